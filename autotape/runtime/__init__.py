@@ -1,0 +1,1 @@
+"""Tensors, op definitions and how ops run. Knows recorders, not gradients."""

@@ -1,0 +1,54 @@
+"""Turns an op's static attributes into cache keys."""
+
+import copy
+import dataclasses
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from autotape.errors import InvalidArgumentError
+
+_PLAIN = frozenset({int, bool, str, type(None)})
+
+
+def freeze(value: Any) -> Any:
+    """A key that is equal only for interchangeable values: 1, 1.0 and True differ, as do ±0.0."""
+    kind = type(value)
+    if kind in _PLAIN:
+        return kind, value
+    if isinstance(value, tuple | list):
+        return kind, *map(freeze, value)
+    if isinstance(value, np.ndarray | np.generic):
+        return kind, value.dtype, value.shape, value.tobytes()
+    if isinstance(value, float | complex):
+        return kind, repr(value)
+    if isinstance(value, dict):
+        return kind, *map(freeze, value.items())
+    if isinstance(value, set | frozenset):
+        return kind, frozenset(map(freeze, value))
+    if kind is slice:
+        return kind, freeze((value.start, value.stop, value.step))
+    if _is_record(value):
+        return kind, *(freeze(getattr(value, field.name)) for field in dataclasses.fields(value))
+    if not isinstance(value, Hashable):
+        raise InvalidArgumentError(
+            f"A static value must be hashable, and a {kind.__name__} is not. Pass tensors as "
+            "positional arguments, and use numbers, strings or tuples for static ones."
+        )
+    return kind, value
+
+
+def snapshot(value: Any) -> Any:
+    """A copy that the caller's later changes cannot reach."""
+    if type(value) in (tuple, list):
+        return type(value)(map(snapshot, value))
+    if type(value) is dict:
+        return {key: snapshot(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | set) or _is_record(value):
+        return copy.deepcopy(value)
+    return value
+
+
+def _is_record(value: Any) -> bool:
+    return dataclasses.is_dataclass(value) and not isinstance(value, type)

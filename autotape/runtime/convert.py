@@ -1,0 +1,110 @@
+"""Turns what users pass into tensors, copying host data at the call."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autotape.errors import InvalidArgumentError
+from autotape.runtime.settings import current_settings
+from autotape.runtime.spec import make_spec
+from autotape.runtime.tensor import Operand, Tensor, new_tensor
+
+_X64_REMEDY = (
+    'Turn on 64-bit types with jax.config.update("jax_enable_x64", True), or inside '
+    "`with jax.enable_x64(True):`."
+)
+_NUMBERS = (bool, int, float, complex)
+
+
+def checked_dtype(dtype: Any) -> np.dtype:
+    """The dtype that a user asked for. Python's `float` and `int` follow the x64 switch."""
+    try:
+        requested = np.dtype(dtype)
+    except TypeError:
+        requested = np.dtype(object)
+    _require_numeric(requested, repr(dtype))
+    available = jax.dtypes.canonicalize_dtype(requested)
+    if available != requested and not any(dtype is kind for kind in _NUMBERS):
+        raise InvalidArgumentError(f"{requested} is not available while x64 is off. {_X64_REMEDY}")
+    return available
+
+
+def _require_numeric(dtype: np.dtype, subject: str) -> None:
+    numeric = dtype.kind in "biufc" or (dtype.kind == "V" and jnp.issubdtype(dtype, jnp.number))
+    if not numeric or dtype.char in "gG":
+        raise InvalidArgumentError(
+            f"A tensor cannot hold {subject}. Use booleans, or numbers of at most 64 bits."
+        )
+
+
+def from_number(number: Any) -> Tensor:
+    """A Python number, weakly typed as in JAX."""
+    settings = current_settings()
+    if type(number) is int and not -settings.int_bound <= number < settings.int_bound:
+        if not 0 <= number < 2 * settings.int_bound:
+            raise _does_not_fit(number, settings.scalar_specs[int].dtype)
+        if settings.x64:
+            return from_host(np.uint64(number))
+        raise _does_not_fit(number, np.dtype(np.int32))
+    return new_tensor(settings.scalar_specs[type(number)], number)
+
+
+def from_host(data: Any, dtype: np.dtype | None = None) -> Tensor:
+    """A private copy of anything that NumPy reads as an array."""
+    if isinstance(data, np.ma.MaskedArray):
+        raise InvalidArgumentError(
+            "A tensor cannot hold a masked array's mask. Pass `array.filled(value)`."
+        )
+    try:
+        array = np.asarray(data)
+        if dtype is not None and not isinstance(data, np.ndarray | np.generic):
+            if array.dtype.kind in "fO" and not (dtype.kind in "iu" and _has_float(data)):
+                array = np.asarray(data, dtype)  # Python ints too large for int64 stay exact.
+    except (ValueError, OverflowError, TypeError) as error:
+        if isinstance(error, InvalidArgumentError):
+            raise
+        raise InvalidArgumentError(
+            f"This {type(data).__name__} cannot become a tensor: {error}"
+        ) from error
+    _require_numeric(array.dtype, f"a {type(data).__name__} of dtype {array.dtype}")
+    if dtype is None:
+        dtype = jax.dtypes.canonicalize_dtype(array.dtype.newbyteorder("="))
+    if dtype.kind in "iu" and array.dtype.kind in "iu" and array.dtype != dtype and array.size:
+        bounds = np.iinfo(dtype)
+        for extreme in (int(array.min()), int(array.max())):
+            if not bounds.min <= extreme <= bounds.max:
+                raise _does_not_fit(extreme, dtype)
+    return new_tensor(make_spec(array.shape, dtype), np.array(array, dtype, order="C"))
+
+
+def _has_float(data: Any) -> bool:
+    return any(isinstance(leaf, float) for leaf in jax.tree.leaves(data))
+
+
+def _does_not_fit(number: int, dtype: np.dtype) -> Exception:
+    remedy = "Use a float or a wider dtype." + ("" if current_settings().x64 else f" {_X64_REMEDY}")
+    return InvalidArgumentError(f"The integer {number} does not fit in {dtype}. {remedy}")
+
+
+def from_jax(array: Any) -> Tensor:
+    if not isinstance(array.dtype, np.dtype):
+        raise InvalidArgumentError(
+            f"A tensor cannot hold {array.dtype}. For a random key, pass jax.random.key_data(key)."
+        )
+    device = None
+    if not isinstance(array, jax.core.Tracer) and array.committed and len(array.devices()) == 1:
+        (device,) = array.devices()
+    return new_tensor(make_spec(array.shape, array.dtype, array.weak_type, device), array)
+
+
+def holds_tensors(data: Any) -> bool:
+    """Whether a nested list has an element that NumPy must not be allowed to read."""
+    for item in data:
+        if type(item) not in _NUMBERS and (
+            isinstance(item, Operand | jax.core.Tracer)
+            or (isinstance(item, list | tuple) and holds_tensors(item))
+        ):
+            return True
+    return False

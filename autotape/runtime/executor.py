@@ -1,0 +1,144 @@
+"""Decides how a graph runs: as one cached program, or op by op. It counts, and never times."""
+
+import collections
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from autotape.errors import InternalError, ResourceExhaustedError
+from autotape.runtime.cache import BoundedCache
+from autotape.runtime.graph import Graph
+from autotape.runtime.op import Call
+from autotape.runtime.program import Program
+
+# XLA's compile time is superlinear in longer graphs, so they run in pieces.
+MAX_PROGRAM_STEPS = 4000
+# A new kernel takes as long to compile as about this many steps of a whole program.
+STEPS_PER_KERNEL = 15
+MIN_NEW_KERNELS = 12
+
+programs: BoundedCache[Program] = BoundedCache(256)
+_kernels: BoundedCache[Program] = BoundedCache(1024)
+_sighted: BoundedCache[bool] = BoundedCache(1024)
+counts: collections.Counter[str] = collections.Counter()
+
+
+class Failure:
+    """Takes the place of a value that could not be computed."""
+
+    def __init__(self, call: Call, cause: Exception) -> None:
+        self._call = call
+        self._cause = cause.with_traceback(None)
+
+    def error(self) -> Exception:
+        error: Exception
+        if isinstance(self._cause, MemoryError) or "RESOURCE_EXHAUSTED" in str(self._cause):
+            error = ResourceExhaustedError(
+                f"{self._call} ran out of memory making {list(self._call.outputs)}. Use smaller "
+                f"tensors, or drop some that are alive. {self._cause}"
+            )
+        else:
+            error = InternalError(
+                f"The kernel of {self._call} failed: {self._cause}\nTensors that do not depend on "
+                'it are valid. Under at.execution_mode("eager") it raises at the call.'
+            )
+        error.__cause__ = self._cause
+        return error
+
+
+def run_graph(graph: Graph, inputs: Sequence[Any], compile_now: bool = False) -> list[Any]:
+    """The values of the graph's outputs, with a `Failure` for each that could not be computed."""
+    program = programs.get(graph)
+    if program is None:
+        flat = graph.flattened()
+        starts = _piece_starts(flat)
+        if starts:
+            return _run_pieces(flat, starts, inputs, compile_now)
+        if not (compile_now or _worth_compiling(graph, flat)):
+            return flat.evaluate(inputs, _run_or_fail)
+        counts["compilations"] += 1
+        program = programs.put(graph, Program(flat))
+    try:
+        results = program(inputs)
+    except Exception:
+        # Op by op finds the culprit, and saves every value that does not depend on it.
+        return graph.flattened().evaluate(inputs, _run_or_fail)
+    counts["program_runs"] += 1
+    return results
+
+
+def run_call(call: Call, *values: Any) -> list[Any]:
+    """Runs one op now."""
+    results = _run_or_fail(call, *values)
+    if type(results[0]) is Failure:
+        raise results[0].error()
+    return results
+
+
+def _run_or_fail(call: Call, *values: Any) -> list[Any]:
+    for value in values:
+        if type(value) is Failure:
+            return [value] * len(call.outputs)
+    kernel = _kernels.get(call)
+    if kernel is None:
+        step = (call, *(~number for number in range(len(values))))
+        graph = Graph((step, *call.padding), tuple(range(len(call.outputs))))
+        kernel = _kernels.put(call, Program(graph))
+        call.seen = True
+    try:
+        return kernel(values)
+    except Exception as error:
+        return [Failure(call, error)] * len(call.outputs)
+
+
+def _worth_compiling(graph: Graph, flat: Graph) -> bool:
+    calls = list(flat.calls())
+    if len(calls) < 2:
+        return False
+    fingerprint = hash(graph)  # A collision only compiles early, and a whole log is not kept.
+    if _sighted.get(fingerprint):
+        return True
+    _sighted.put(fingerprint, True)
+    # At first sight, one program is cheaper than many new kernels. Each kernel is this excuse
+    # only once, so that structure which never repeats soon stops being compiled.
+    new = {call for call in calls if not call.seen}
+    for call in new:
+        call.seen = True
+    return len(new) >= MIN_NEW_KERNELS and len(new) * STEPS_PER_KERNEL > len(calls)
+
+
+def _piece_starts(graph: Graph) -> list[int]:
+    """Where to cut so that no piece is too long to compile, or spans two devices."""
+    starts = [0]
+    device = None
+    for at, step in enumerate(graph.steps):
+        if step is not None:
+            wanted = step[0].device
+            if at - starts[-1] >= MAX_PROGRAM_STEPS or (device and wanted and wanted != device):
+                starts.append(at)
+                device = None
+            device = wanted or device
+    return starts[1:]
+
+
+def _run_pieces(
+    graph: Graph, starts: list[int], inputs: Sequence[Any], compile_now: bool
+) -> list[Any]:
+    pieces = list(graph.pieces(starts))
+    last_reader = {slot: number for number, (_, reads, _) in enumerate(pieces) for slot in reads}
+    last_reader.update(dict.fromkeys(graph.outputs, -1))
+    values = [None] * len(graph.steps) + list(reversed(inputs))
+    for number, (piece, reads, fills) in enumerate(pieces):
+        results = run_graph(piece, [values[slot] for slot in reads], compile_now)
+        for slot, value in zip(fills, results, strict=True):
+            values[slot] = value
+        for slot in reads:
+            if last_reader[slot] == number:
+                values[slot] = None
+    return [values[slot] for slot in graph.outputs]
+
+
+def outside_traces() -> Any:
+    """A context in which JAX computes values, even if the caller is inside `jax.jit`."""
+    return jax.core.eval_context()

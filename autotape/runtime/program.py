@@ -1,0 +1,97 @@
+"""A graph compiled by XLA."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from autotape.runtime.graph import Graph
+from autotape.runtime.spec import Spec
+
+# XLA's CPU fusion pass recomputes long elementwise chains many times over: without it an
+# unrolled 100-step ODE compiles 6x sooner and runs 2x faster. Shorter programs gain from it.
+MAX_FUSED_STEPS = 700
+_NO_FUSION = {"xla_disable_hlo_passes": "fusion"}
+
+
+class Program:
+    """Runs a flat graph whose steps all belong on one device, or on none in particular."""
+
+    def __init__(self, graph: Graph) -> None:
+        specs = graph.input_specs()
+        self._arrays = [number for number, spec in specs.items() if not spec.host_scalar]
+        # A Python number costs 4 µs as an argument of its own, so each dtype shares one array.
+        scalars: dict[Spec, list[int]] = {}
+        for number, spec in specs.items():
+            if spec.host_scalar:
+                scalars.setdefault(spec, []).append(number)
+        self._scalars = list(scalars.items())
+        self._outputs = graph.outputs
+        self._passes_inputs_on = any(slot < 0 for slot in graph.outputs)
+        computed = graph._replace(outputs=tuple(slot for slot in graph.outputs if slot >= 0))
+
+        self._device = next((call.device for call in graph.calls() if call.device), None)
+        self._takes_placed_inputs = any(spec.device for spec in specs.values())
+        self._unplaced = [
+            position
+            for position, slot in enumerate(computed.outputs)
+            if self._device is not None and graph.result_spec(slot).device is None
+        ]
+        function = _as_function(computed, self._arrays, self._scalars)
+        platform = self._device.platform if self._device else jax.default_backend()
+        unfused = platform == "cpu" and len(graph.steps) > MAX_FUSED_STEPS and _can_skip_fusion()
+        self._compiled = jax.jit(function, compiler_options=_NO_FUSION if unfused else None)
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        arguments = [inputs[number] for number in self._arrays]
+        for spec, numbers in self._scalars:
+            arguments.append(np.array([inputs[number] for number in numbers], spec.dtype))
+        if self._device is None:
+            if self._takes_placed_inputs:
+                arguments = jax.device_put(arguments, jax.local_devices()[0])
+            results = self._compiled(*arguments)
+        else:
+            results = self._run_placed(arguments)
+        if results:
+            # A failure fails all outputs, and must be known before any is handed out.
+            results[0].block_until_ready()
+        if self._passes_inputs_on:
+            computed = iter(results)
+            return [next(computed) if slot >= 0 else inputs[~slot] for slot in self._outputs]
+        return results
+
+    def _run_placed(self, arguments: list[Any]) -> list[Any]:
+        with jax.default_device(self._device):
+            results = self._compiled(*jax.device_put(arguments, self._device))
+            results = jax.device_put(results, self._device)
+        for position in self._unplaced:
+            if self._device != jax.local_devices()[0]:
+                results[position] = jax.device_put(results[position], jax.local_devices()[0])
+        return results
+
+
+def _as_function(graph: Graph, arrays: list[int], scalars: list[tuple[Spec, list[int]]]) -> Any:
+    def autotape_program(*arguments: Any) -> list[Any]:
+        inputs: dict[int, Any] = dict(zip(arrays, arguments, strict=False))
+        for (spec, numbers), packed in zip(scalars, arguments[len(arrays) :], strict=True):
+            for position, number in enumerate(numbers):
+                inputs[number] = retyped(jax.lax.index_in_dim(packed, position, 0, False), spec)
+        return graph.evaluate([inputs.get(number) for number in range(max(inputs, default=0) + 1)])
+
+    return autotape_program
+
+
+def retyped(array: Any, spec: Spec) -> Any:
+    """Gives a scalar back the weak type that it lost by being stored in an array."""
+    return jax.lax.full_like(spec.dtype.type(0).item(), array) if spec.weak else array
+
+
+@functools.cache
+def _can_skip_fusion() -> bool:
+    try:
+        jax.jit(lambda: 0, compiler_options=_NO_FUSION).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True

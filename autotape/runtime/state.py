@@ -1,0 +1,112 @@
+"""What each thread is doing: its execution mode, pending log and active recorders."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from autotape.errors import InvalidArgumentError
+
+if TYPE_CHECKING:
+    from autotape.runtime.op import Call
+    from autotape.runtime.spec import Axis
+    from autotape.runtime.tensor import Tensor
+    from autotape.runtime.variable import Variable
+
+FollowUp = Callable[[], None]
+
+
+class Recorder:
+    """Something that is told of the ops that run in its thread, such as a tape."""
+
+    def record(
+        self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+    ) -> FollowUp | None:
+        """Notes one op. Work that runs other ops is returned, to run once all have noted it."""
+        raise NotImplementedError
+
+    def record_pair(self, call: Call, x: Tensor, y: Tensor | None, out: Tensor) -> None:
+        """`record`, for a lone recorder and an op with one output and at most two inputs."""
+        follow_up = self.record(call, (x,) if y is None else (x, y), (out,))
+        if follow_up is not None:
+            follow_up()
+
+    def read_variable(self, variable: Variable, value: Tensor) -> None:
+        """Notes that `value`, a new identity, is a read of `variable`."""
+        raise NotImplementedError
+
+    def tracks(self, operand: Tensor | Variable) -> bool:
+        """Whether a derivative would be lost if `operand` left autotape."""
+        raise NotImplementedError
+
+
+class _NoLog:
+    """Stands in while no log is open. Its settings match none, so calls take the general path."""
+
+    flag_values = None
+    steps = ()
+    holds_backward_pass = False
+
+    def flush(self) -> None:
+        pass
+
+
+NO_LOG: Any = _NoLog()
+
+
+def checked_mode(mode: str, source: str) -> str:
+    if mode not in ("deferred", "eager"):
+        raise InvalidArgumentError(f'{source} is {mode!r}; use "deferred" or "eager".')
+    return mode
+
+
+_DEFAULT_MODE = checked_mode(
+    os.environ.get("AUTOTAPE_EXECUTION") or "deferred", "AUTOTAPE_EXECUTION"
+)
+
+
+class ThreadState:
+    __slots__ = (
+        "mode", "log", "trace", "recorders", "lone_recorder", "epoch", "open_axes", "in_factory",
+        "always_compile",
+    )  # fmt: skip
+
+    def __init__(self) -> None:
+        self.mode = _DEFAULT_MODE
+        self.log: Any = NO_LOG
+        self.trace: Any = None
+        self.open_axes: tuple[Axis, ...] = ()
+        self.in_factory = False
+        self.always_compile = False
+        self.set_recorders(())
+
+    def set_recorders(self, recorders: tuple[Recorder, ...]) -> None:
+        self.recorders = recorders
+        self.lone_recorder = recorders[0] if len(recorders) == 1 else None
+        self.epoch = object()  # A Variable's last read can be reused until this changes.
+
+    def add_recorder(self, recorder: Recorder) -> None:
+        self.set_recorders((*self.recorders, recorder))
+
+    def remove_recorder(self, recorder: Recorder) -> None:
+        self.set_recorders(tuple(other for other in self.recorders if other is not recorder))
+
+    @contextlib.contextmanager
+    def recording_only(self, recorders: Sequence[Recorder]) -> Iterator[None]:
+        previous = self.recorders
+        try:
+            self.set_recorders(tuple(recorders))
+            yield
+        finally:
+            self.set_recorders(previous)
+
+
+class _Local(threading.local):
+    def __init__(self) -> None:
+        self.state = ThreadState()
+
+
+local = _Local()

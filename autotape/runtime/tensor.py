@@ -1,0 +1,238 @@
+"""The immutable tensor, and what it shares with Variable."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autotape.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from autotape.runtime.executor import outside_traces
+from autotape.runtime.spec import Spec
+from autotape.runtime.state import local
+
+if TYPE_CHECKING:
+    Method = Callable[..., "Tensor"]
+
+
+class Operand:
+    """The array interface of tensors and Variables. `autotape.ops` binds the operators."""
+
+    __slots__ = ()
+    _spec: Spec
+    __array_priority__ = 1000
+    __hash__: ClassVar[None] = None  # type: ignore[assignment]
+
+    def _current(self) -> Tensor:
+        """The value, with no recorder told of the read."""
+        raise NotImplementedError
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._spec.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._spec.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self._spec.ndim
+
+    @property
+    def size(self) -> int:
+        return self._spec.size
+
+    @property
+    def device(self) -> Any:
+        """The `jax.Device` that holds the value."""
+        return self._spec.device or jax.local_devices()[0]
+
+    def numpy(self) -> np.ndarray:
+        """The value as a read-only NumPy array. No gradient flows through it."""
+        value = self._read()
+        if isinstance(value, jax.core.Tracer):
+            raise FailedPreconditionError(
+                "This tensor is being traced by a JAX transformation, so it has no value yet. "
+                "Return `tensor.jax()` from the transformed function and read the result."
+            )
+        array = np.asarray(value, self._spec.dtype).view()
+        array.flags.writeable = False
+        return array
+
+    def jax(self) -> jax.Array:
+        """The value as a JAX array. No gradient flows through it."""
+        value = self._read()
+        if isinstance(value, jax.Array):
+            return value
+        with outside_traces():
+            return jnp.asarray(value)
+
+    def item(self) -> Any:
+        """The only element, as a Python number. No gradient flows through it."""
+        if self._spec.size != 1:
+            raise InvalidArgumentError(
+                f"A tensor of shape {self.shape} is not one number. Index it, or reduce it with "
+                "at.sum, at.any or at.all."
+            )
+        return self.numpy().item()
+
+    def tolist(self) -> Any:
+        """The value as nested Python lists. No gradient flows through it."""
+        return self.numpy().tolist()
+
+    def _read(self) -> Any:
+        tensor = self._current()
+        if tensor._spec.axes:
+            raise tensor._spec.axes[-1].unreadable()
+        return tensor._stored()
+
+    def _data_for_shape(self, subject: str) -> np.ndarray:
+        """The value, for an op whose output's shape depends on it."""
+        tensor = self._current()
+        traced = tensor._log is not None and tensor._log.is_trace
+        if traced or tensor._spec.axes or isinstance(tensor._stored(), jax.core.Tracer):
+            raise UnimplementedError(
+                f"{subject} gives a shape that depends on the data, so it cannot be traced, "
+                "batched or run on a parallel device. Keep the shape fixed with at.where."
+            )
+        return tensor.numpy()
+
+    def _refuse_if_tracked(self, conversion: str) -> None:
+        if any(recorder.tracks(self) for recorder in local.state.recorders):  # type: ignore[arg-type]
+            raise InvalidArgumentError(
+                f"{conversion} would silently cut the gradient of a tensor that is being recorded. "
+                "Use autotape's ops on it, or call .numpy() or .jax() if the cut is intended."
+            )
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        self._refuse_if_tracked("Conversion to a NumPy or JAX array")
+        return np.asarray(self.numpy(), dtype, copy=copy)
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __index__(self) -> int:
+        if self._spec.shape or self._spec.dtype.kind not in "iu":
+            raise TypeError(f"Only an integer scalar can be used as an index, not {self._spec}.")
+        return self.item()
+
+    def __len__(self) -> int:
+        if not self._spec.shape:
+            raise TypeError("A 0-d tensor has no length. Use .item() to get its number.")
+        return self._spec.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[row] for row in range(len(self)))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        raise TypeError(
+            "Items cannot be assigned in place. Write `x = x.at[i].set(v)`, or for a Variable "
+            "`x.assign(x.at[i].set(v))`."
+        )
+
+    def __format__(self, format_spec: str) -> str:
+        return format(self.item(), format_spec) if format_spec else str(self)
+
+    def _describe(self) -> str:
+        tensor = self._current()
+        layout = f"shape={self.shape}, dtype={self.dtype.name}"
+        if tensor._spec.axes:
+            return f"<mapped>, {layout}"
+        if (tensor._log is not None and not tensor._log.readable) or isinstance(
+            tensor._stored(), jax.core.Tracer
+        ):
+            return f"<no value>, {layout}"
+        return f"{np.array2string(self.numpy(), separator=', ', prefix='Tensor(')}, {layout}"
+
+    if TYPE_CHECKING:
+        __getitem__: Method
+        __add__: Method
+        __radd__: Method
+        __sub__: Method
+        __rsub__: Method
+        __mul__: Method
+        __rmul__: Method
+        __truediv__: Method
+        __rtruediv__: Method
+        __floordiv__: Method
+        __rfloordiv__: Method
+        __mod__: Method
+        __rmod__: Method
+        __pow__: Method
+        __rpow__: Method
+        __matmul__: Method
+        __rmatmul__: Method
+        __and__: Method
+        __rand__: Method
+        __or__: Method
+        __ror__: Method
+        __xor__: Method
+        __rxor__: Method
+        __lshift__: Method
+        __rshift__: Method
+        __neg__: Method
+        __pos__: Method
+        __abs__: Method
+        __invert__: Method
+        __lt__: Method
+        __le__: Method
+        __gt__: Method
+        __ge__: Method
+        __eq__: Method  # type: ignore[assignment]
+        __ne__: Method  # type: ignore[assignment]
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+class Tensor(Operand):
+    """An immutable array. Make one with `asarray`."""
+
+    __slots__ = ("_spec", "_value", "_log", "_slot", "_link", "__weakref__")
+    _value: Any  # A JAX array or tracer, a private NumPy array, a number; None while pending
+    _log: Any  # The log or trace that will produce the value, until it has
+    _slot: int
+    _link: Any  # The head of the chain in which recorders keep what they know of this tensor
+
+    def _current(self) -> Tensor:
+        return self
+
+    def _stored(self) -> Any:
+        """The value, with its hidden axes, computed now if it is pending."""
+        while self._value is None:
+            log = self._log
+            if log is not None:
+                log.materialize()
+        return self._value
+
+    def _alias(self) -> Tensor:
+        """The same value under a new identity that no recorder knows."""
+        log = self._log
+        if log is None:
+            return new_tensor(self._spec, self._value)
+        return log.alias(self)
+
+    def __repr__(self) -> str:
+        return f"Tensor({self._describe()})"
+
+
+def new_tensor(spec: Spec, value: Any, log: Any = None, slot: int = 0) -> Tensor:
+    tensor = Tensor()
+    tensor._spec = spec
+    tensor._value = value
+    tensor._log = log
+    tensor._slot = slot
+    tensor._link = None
+    return tensor

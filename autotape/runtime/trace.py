@@ -1,0 +1,71 @@
+"""Runs Python on tensors that have no values, to get the graph of the ops that it calls."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+
+from autotape.runtime.graph import Graph, Step
+from autotape.runtime.op import Call, Op
+from autotape.runtime.settings import current_settings
+from autotape.runtime.spec import Spec
+from autotape.runtime.state import NO_LOG, local
+from autotape.runtime.tensor import Tensor, new_tensor
+
+CONSTANT = Op("Constant", lambda *, value: jnp.asarray(value))
+
+
+class Trace:
+    """Collects steps. Tensors from outside become constants, so only pure code is traced."""
+
+    readable = False
+    is_trace = True
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.input_specs: list[Spec] = []
+        self.settings = current_settings()
+
+    def placeholder(self, spec: Spec) -> Tensor:
+        self.input_specs.append(spec)
+        return new_tensor(spec, None, self, -len(self.input_specs))
+
+    def append(self, call: Call, inputs: Sequence[Tensor]) -> list[Tensor]:
+        slots = [self.slot_of(tensor) for tensor in inputs]
+        start = len(self.steps)
+        self.steps += ((call, *slots), *call.padding)
+        return [new_tensor(spec, None, self, at) for at, spec in enumerate(call.outputs, start)]
+
+    def slot_of(self, tensor: Tensor) -> int:
+        return tensor._slot if tensor._log is self else self.capture(tensor)
+
+    def capture(self, tensor: Tensor) -> int:
+        value = tensor._value if tensor._spec.host_scalar else tensor.numpy()
+        call = CONSTANT.resolve((), {"value": value}, self.settings)
+        return self.append(call, ())[0]._slot
+
+    def alias(self, tensor: Tensor) -> Tensor:
+        return new_tensor(tensor._spec, None, self, tensor._slot)
+
+    def materialize(self) -> None:
+        raise NeedsValues
+
+    def graph(self, outputs: Sequence[Tensor]) -> Graph:
+        slots = tuple(map(self.slot_of, outputs))
+        return Graph(tuple(self.steps), slots)
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[Any]:
+        state = local.state
+        previous = state.trace, state.log
+        try:
+            state.trace, state.log = self, NO_LOG
+            with state.recording_only(()):
+                yield self
+        finally:
+            state.trace, state.log = previous
+
+
+class NeedsValues(Exception):
+    """The traced code asked for a tensor's value."""

@@ -1,0 +1,167 @@
+"""A mutable holder of a tensor."""
+
+import itertools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autotape.errors import FailedPreconditionError, InvalidArgumentError
+from autotape.runtime.convert import checked_dtype, from_host, holds_tensors
+from autotape.runtime.dispatch import apply, to_tensor
+from autotape.runtime.executor import outside_traces
+from autotape.runtime.fast_dispatch import fast_function
+from autotape.runtime.op import Op
+from autotape.runtime.spec import make_spec
+from autotape.runtime.state import local
+from autotape.runtime.tensor import Operand, Tensor
+
+_identities = itertools.count()
+# These run on untracked values only, so they need no rules.
+_STRENGTHEN = Op("Assign", lambda x, *, dtype: jax.lax.convert_element_type(x, dtype))
+_add = fast_function(Op("AssignAdd", lambda old, delta: jnp.add(old, delta)))
+_subtract = fast_function(Op("AssignSub", lambda old, delta: jnp.subtract(old, delta)))
+
+
+class Variable(Operand):
+    """A value of fixed shape and dtype that can be replaced. Use it wherever a tensor goes.
+
+    Tapes watch a trainable Variable when it is read. No gradient flows through an assignment.
+    """
+
+    __slots__ = (
+        "trainable", "name", "_spec", "_tensor", "_identity", "_destroyed", "_last_read",
+        "__weakref__",
+    )  # fmt: skip
+    _last_read: tuple[object, bool, Tensor] | None
+
+    def __init__(self, value: Any, trainable: bool = True, name: str | None = None) -> None:
+        tensor = to_tensor(value)._alias()
+        if tensor._spec.weak or tensor._spec.host_scalar:
+            tensor = apply(_STRENGTHEN, [tensor], {"dtype": tensor.dtype})
+        self._declare(tensor.shape, tensor.dtype, trainable, name)
+        self._store(tensor)
+
+    @classmethod
+    def uninitialized(
+        cls, shape: Any, dtype: Any, trainable: bool = True, name: str | None = None
+    ) -> "Variable":
+        """A Variable that cannot be read until it is assigned."""
+        variable = cls.__new__(cls)
+        variable._declare(np.broadcast_shapes(shape), checked_dtype(dtype), trainable, name)
+        return variable
+
+    def _declare(self, shape: tuple, dtype: np.dtype, trainable: bool, name: str | None) -> None:
+        self.trainable = trainable
+        self.name = name
+        self._spec = make_spec(shape, dtype)
+        self._identity = next(_identities)
+        self._destroyed = False
+        self._hold(None)
+
+    def read(self) -> Tensor:
+        """The current value, which later assignments do not change."""
+        value = self._current()._alias()
+        for recorder in local.state.recorders:
+            recorder.read_variable(self, value)
+        return value
+
+    def assign(self, value: Any) -> "Variable":
+        """Replaces the value with one of the same shape and dtype."""
+        self._store(self._conforming(value, "assign"))
+        return self
+
+    def assign_add(self, delta: Any) -> "Variable":
+        """Adds a value of the same shape and dtype."""
+        self._store(_add(self._current()._alias(), self._conforming(delta, "assign_add")))
+        return self
+
+    def assign_sub(self, delta: Any) -> "Variable":
+        """Subtracts a value of the same shape and dtype."""
+        self._store(_subtract(self._current()._alias(), self._conforming(delta, "assign_sub")))
+        return self
+
+    def destroy(self) -> None:
+        """Frees the value for good. Tensors that were read from it stay valid."""
+        self._destroyed = True
+        self._hold(None)
+
+    def _label(self) -> str:
+        return f"Variable {self.name!r}" if self.name else f"Variable {self._spec}"
+
+    def _current(self) -> Tensor:
+        tensor = self._tensor
+        if tensor is None:
+            self._refuse_if_destroyed()
+            raise FailedPreconditionError(f"{self._label()} is uninitialised. Assign to it first.")
+        return tensor
+
+    def _refuse_if_destroyed(self) -> None:
+        if self._destroyed:
+            raise FailedPreconditionError(f"{self._label()} was destroyed. Make a new Variable.")
+
+    def _read_as_operand(self) -> Tensor:
+        state = local.state
+        if not state.recorders:
+            return self._current()
+        last = self._last_read
+        if last is None or last[0] is not state.epoch or last[1] is not self.trainable:
+            last = self._last_read = (state.epoch, self.trainable, self.read())
+        return last[2]
+
+    def _conforming(self, value: Any, method: str) -> Tensor:
+        """`value` as an untracked tensor of this Variable's shape and dtype."""
+        self._refuse_if_destroyed()
+        if value is None:
+            raise InvalidArgumentError(
+                f"{self._label()}: {method} got None. If that is a gradient, the target does not "
+                "depend on this Variable."
+            )
+        untyped = type(value) in (bool, int, float, complex) or (
+            isinstance(value, list | tuple) and not holds_tensors(value)
+        )
+        tensor = to_tensor(value)._alias()
+        spec, own = tensor._spec, self._spec
+        if (untyped or spec.weak) and jnp.result_type(spec.dtype.type(0).item(), own.dtype) == (
+            own.dtype
+        ):
+            tensor = (
+                from_host(value, own.dtype)
+                if untyped
+                else apply(_STRENGTHEN, [tensor], {"dtype": own.dtype})
+            )
+            spec = tensor._spec
+        if spec.shape != own.shape or spec.dtype != own.dtype:
+            raise InvalidArgumentError(
+                f"{self._label()} has shape {own.shape} and dtype {own.dtype}, but {method} got "
+                f"shape {spec.shape} and dtype {spec.dtype}. Reshape or cast the value."
+            )
+        return tensor
+
+    def _store(self, tensor: Tensor) -> None:
+        value, log = tensor._value, tensor._log
+        if isinstance(value, jax.core.Tracer):
+            raise FailedPreconditionError(
+                f"{self._label()} cannot keep a value that a JAX transformation is tracing. "
+                "Return the value, and assign it outside."
+            )
+        if type(value) is np.ndarray:
+            with outside_traces():
+                tensor._value = jax.device_put(value)
+        elif log is not None:
+            log.replaced.setdefault(self._identity, (self, self._tensor))
+        self._hold(tensor)
+
+    def _hold(self, tensor: Tensor | None) -> None:
+        self._last_read = None
+        self._tensor = tensor
+        if tensor is not None:
+            self._spec = tensor._spec
+
+    def __repr__(self) -> str:
+        label = f", name={self.name!r}" if self.name else ""
+        if self._tensor is None:
+            status = "destroyed" if self._destroyed else "uninitialised"
+            return f"Variable(<{status}>, shape={self.shape}, dtype={self.dtype.name}{label})"
+        return f"Variable({self._describe()}{label})"
