@@ -1,0 +1,1 @@
+"""The registry, the tape and the backward pass."""

@@ -1,0 +1,132 @@
+"""The backward pass: a loop over a tape's nodes, from the last to the first."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from autotape.gradients.conform import as_gradient, fitted, one_per_input
+from autotape.gradients.core_ops import (
+    FLOAT32,
+    HALF_PRECISION,
+    add,
+    cast,
+    mask_unreached,
+    ones_for,
+    zeros_for,
+)
+from autotape.gradients.links import Node
+from autotape.gradients.plan import LEAF, Output, Plan
+from autotape.gradients.rule import Patch
+from autotape.runtime.spec import Spec
+from autotape.runtime.tensor import Tensor
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Request:
+    """Which gradients to compute, in terms of node indices."""
+
+    targets: tuple[tuple[int, Spec], ...]
+    sources: tuple[tuple[int, ...], ...]  # A Variable has one node for each read.
+    nan_safe: bool = False
+    sums_hidden_axes: bool = True
+
+
+class _Sums:
+    """Running sums of gradients by key. Sums of half-precision terms are kept in float32."""
+
+    def __init__(self) -> None:
+        self._sums: dict[Any, Tensor] = {}
+        self._narrow: dict[Any, Any] = {}
+
+    def add(self, key: Any, term: Tensor | Patch) -> None:
+        total = self._sums.get(key)
+        if total is None:
+            self._sums[key] = term.dense() if isinstance(term, Patch) else term
+            return
+        if total._spec.dtype in HALF_PRECISION:
+            self._narrow[key] = total._spec.dtype
+            total = cast(total, FLOAT32)
+        if isinstance(term, Patch):
+            self._sums[key] = term.add_to(total)
+        else:
+            self._sums[key] = add(total, cast(term, FLOAT32) if key in self._narrow else term)
+
+    def take(self, key: Any) -> Tensor | None:
+        total = self._sums.pop(key, None)
+        if total is not None and key in self._narrow:
+            return cast(total, self._narrow.pop(key))
+        return total
+
+
+def backpropagate(
+    nodes: Sequence[Node],
+    request: Request,
+    seeds: Sequence[Tensor | None],
+    consume: bool,
+) -> list[Tensor | None]:
+    """The gradient of each source. With `consume`, saved values are freed as it goes."""
+    source_indices = {index for indices in request.sources for index in indices}
+    needed = set(source_indices)
+    for node in nodes:
+        if not needed.isdisjoint(node.key[2:]):
+            needed.add(node.index)
+
+    sums = _Sums()
+    for (index, spec), seed in zip(request.targets, seeds, strict=True):
+        if index in needed:
+            sums.add(index, ones_for(spec) if seed is None else seed)
+    found: dict[int, Tensor] = {}
+    by_output: dict[int, dict[int, Tensor]] = {}
+    for node in reversed(nodes):
+        plan, index, *parents = node.key
+        saved = node.saved
+        if consume:
+            node.saved = ()
+        gradient = sums.take(index)
+        if gradient is not None and index in source_indices:
+            found[index] = gradient
+        if type(plan) is Output:
+            if gradient is not None:
+                by_output.setdefault(parents[0], {})[plan.position] = gradient
+        elif plan is not LEAF and (gradient is not None or index in by_output):
+            given = {0: gradient} if gradient is not None else by_output.pop(index)
+            wanted = [parent in needed for parent in parents]
+            if any(wanted):
+                for position, term in differentiate(plan, saved, given, wanted, request):
+                    sums.add(parents[position], term)
+
+    for number, indices in enumerate(request.sources):
+        for index in indices:
+            if index in found:
+                sums.add(("source", number), found[index])
+    return [sums.take(("source", number)) for number in range(len(request.sources))]
+
+
+def differentiate(
+    plan: Plan, saved: Any, given: dict[int, Tensor], wanted: Sequence[bool], request: Request
+) -> list[tuple[int, Any]]:
+    """Runs one rule on the outputs' gradients; gives (input position, gradient) pairs."""
+    gradients = [
+        given[i] if i in given else None if i in plan.none_indices else zeros_for(spec)
+        for i, spec in enumerate(plan.outputs)
+    ]
+    terms = []
+    for position, term in enumerate(one_per_input(plan, plan.run(saved, gradients, wanted))):
+        if term is None or not wanted[position]:
+            continue
+        if type(term) is Patch:
+            if not plan.axes:
+                terms.append((position, term))
+                continue
+            term = term.dense()
+        if type(term) is not Tensor:
+            term = as_gradient(plan, position, term)
+        if request.nan_safe and plan.elementwise and term is not gradients[0]:
+            term = mask_unreached(term, term, gradients[0])
+        term = fitted(plan, position, term)
+        if request.sums_hidden_axes:
+            for axis in reversed(plan.axes):
+                if axis not in plan.inputs[position].axes and axis.is_summed():
+                    term = axis.sum(term)
+        terms.append((position, term))
+    return terms

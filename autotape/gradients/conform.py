@@ -1,0 +1,62 @@
+"""Checks what a rule returned, and fits each gradient to its input."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from autotape.errors import InvalidArgumentError
+from autotape.gradients.core_ops import cast, gradient_dtype, sum_over, with_shape
+from autotape.gradients.plan import Plan
+from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.spec import Spec
+from autotape.runtime.tensor import Operand, Tensor
+
+_ARRAY_TYPES = (Operand, np.ndarray, np.generic, jax.Array, float, int, complex)
+
+
+def one_per_input(plan: Plan, results: Any) -> Sequence[Any]:
+    if not isinstance(results, tuple | list):
+        results = (results,)
+    if len(results) != len(plan.inputs):
+        raise InvalidArgumentError(
+            f"The gradient function of {plan.name} ({plan.origin}) returned {len(results)} "
+            f"gradients, but the op has {len(plan.inputs)} inputs. Return one for each input, "
+            "with None for those that have no gradient."
+        )
+    return results
+
+
+def as_gradient(plan: Plan, position: int, result: Any) -> Tensor:
+    if not isinstance(result, _ARRAY_TYPES):
+        raise InvalidArgumentError(
+            f"The gradient function of {plan.name} ({plan.origin}) returned a "
+            f"{type(result).__name__} for input {position}. Return a tensor or None."
+        )
+    return to_tensor(result)
+
+
+def fitted(plan: Plan, position: int, gradient: Tensor) -> Tensor:
+    """Summed over the axes along which the input was broadcast, and cast to its dtype."""
+    spec = plan.inputs[position]
+    if gradient._spec.shape != spec.shape:
+        shape = gradient._spec.shape
+        extra = len(shape) - spec.ndim
+        if extra < 0 or any(
+            n not in (1, m) for n, m in zip(spec.shape, shape[extra:], strict=True)
+        ):
+            raise InvalidArgumentError(
+                f"The gradient function of {plan.name} ({plan.origin}) returned shape {shape} for "
+                f"input {position}, which has shape {spec.shape}. Return the input's shape, or "
+                "one that it broadcasts to."
+            )
+        axes = [i for i, size in enumerate(shape) if i < extra or size != spec.shape[i - extra]]
+        gradient = with_shape(sum_over(gradient, tuple(axes)), spec.shape)
+    return with_dtype_of(spec, gradient)
+
+
+def with_dtype_of(spec: Spec, gradient: Tensor) -> Tensor:
+    if gradient._spec.dtype != spec.dtype or gradient._spec.weak:
+        return cast(gradient, gradient_dtype(spec))
+    return gradient

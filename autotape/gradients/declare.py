@@ -1,0 +1,88 @@
+"""Declares a built-in op: its kernel, and its rule in the default registry."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, ParamSpec, Protocol
+
+from autotape.gradients.registry import default_registry
+from autotape.gradients.rule import Formula, Rule
+from autotape.runtime.dispatch import as_function
+from autotape.runtime.fast_dispatch import fast_function
+from autotape.runtime.op import Op
+from autotape.runtime.tensor import Tensor
+
+Kernel = Callable[..., Any]
+Arguments = ParamSpec("Arguments")
+builtin_ops: dict[str, Op] = {}
+
+
+class Declaration(Protocol):
+    """A decorator that keeps the kernel's signature and docstring."""
+
+    def __call__(self, kernel: Callable[Arguments, Any], /) -> Callable[Arguments, Tensor]: ...
+
+
+def register_builtin(
+    definition: Op,
+    *partials: Formula | None,
+    joint: Formula | None = None,
+    none_indices: Iterable[int] = (),
+    holomorphic: bool = True,
+    elementwise: bool = False,
+) -> Op:
+    """Registers a rule (see `rule.py`). An op with no formula is not differentiable.
+
+    With `holomorphic`, formulas are written as for reals, and are conjugated for complex values.
+    Without it they stand as written: right for an op that only moves or adds elements, and
+    needed for one that is not holomorphic, whose formula follows the steepest-ascent convention.
+    `elementwise` marks the ops that `nan_safe` applies to.
+    """
+    if joint or any(partials):
+        rule = Rule(definition, partials, joint, _conjugate if holomorphic else None)
+        default_registry.register(definition.name, rule, none_indices=none_indices)
+    else:
+        default_registry.register_not_differentiable(definition.name)
+    definition.elementwise = elementwise
+    builtin_ops[definition.name] = definition
+    return definition
+
+
+def op(name: str, *partials: Formula | None, **options: Any) -> Callable[[Kernel], Kernel]:
+    """A decorator that turns a kernel into an op; `options` are `register_builtin`'s."""
+    return lambda kernel: as_function(register_builtin(Op(name, kernel), *partials, **options))
+
+
+def unary(name: str, partial: Formula | None = None, **options: Any) -> Declaration:
+    """`op`, on the hot path, for an elementwise kernel of `x`."""
+    return lambda kernel: _fast(name, kernel, [partial], **options)
+
+
+def binary(name: str, *partials: Formula | None, **options: Any) -> Declaration:
+    """`op`, on the hot path, for a kernel of `x` and `y` that is elementwise by default."""
+    return lambda kernel: _fast(name, kernel, partials, **options)
+
+
+def keyed(name: str, *partials: Formula | None, **options: Any) -> Callable[[Kernel], Kernel]:
+    """`op`, on the hot path, called as `f(x, y or ABSENT, attrs, key)`; see `fast_function`."""
+    return lambda kernel: _fast(name, kernel, partials, **{"elementwise": False} | options)
+
+
+def _fast(
+    name: str,
+    kernel: Kernel,
+    partials: Iterable[Formula | None],
+    elementwise: bool = True,
+    **options: Any,
+) -> Any:
+    definition = register_builtin(Op(name, kernel), *partials, elementwise=elementwise, **options)
+    return functools.wraps(kernel)(fast_function(definition))
+
+
+def _conjugate(x: Tensor) -> Tensor:
+    return conj(x) if x._spec.is_complex else x
+
+
+@unary("Conj", lambda g: _conjugate(g), holomorphic=False)
+def conj(x: Any, /) -> Any:
+    """The complex conjugate."""
+    return x.conj()

@@ -1,0 +1,183 @@
+"""What a tape does for one call, given which of its inputs are tracked."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from autotape.errors import InvalidArgumentError
+from autotape.gradients.registry import (
+    Entry,
+    ForwardOperation,
+    GradientFunction,
+    GradientRegistry,
+    missing_rule,
+    not_differentiable,
+)
+from autotape.gradients.rule import Rule
+from autotape.runtime.attributes import snapshot
+from autotape.runtime.op import MAX_CALLS, Call
+from autotape.runtime.spec import Axis, Spec
+from autotape.runtime.tensor import Tensor
+
+
+class Plan:
+    """How to differentiate a recorded op. Hashes by identity, so it can key a backward pass."""
+
+    pure = False  # Whether its rule may be replayed from a cache instead of being run
+    saves: Sequence[int] = ()  # Positions among the inputs followed by the outputs
+    none_indices: frozenset[int] = frozenset()
+    elementwise = False
+    axes: tuple[Axis, ...] = ()
+    origin = ""  # Where the rule came from, for error messages
+
+    def __init__(self, name: str, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> None:
+        self.name = name
+        self.inputs = inputs
+        self.outputs = outputs
+        self.multiple = len(outputs) > 1
+
+    def run(self, saved: Any, gradients: Sequence[Any], wanted: Sequence[bool]) -> Any:
+        """The inputs' gradients as the rule returned them, given one gradient per output."""
+        raise NotImplementedError
+
+
+class Leaf(Plan):
+    """A watched tensor, or a read of a Variable."""
+
+    pure = True
+
+
+class Output(Plan):
+    """One output of an op that has a node of its own."""
+
+    pure = True
+
+    def __init__(self, position: int) -> None:
+        super().__init__("Output", (), ())
+        self.position = position
+
+
+LEAF = Leaf("Leaf", (), ())
+_outputs: dict[int, Output] = {}
+
+
+def output_plan(position: int) -> Output:
+    return _outputs.get(position) or _outputs.setdefault(position, Output(position))
+
+
+class CallPlan(Plan):
+    def __init__(self, call: Call, entry: Entry | None, tracked: Sequence[bool]) -> None:
+        super().__init__(call.op.name, call.inputs, call.outputs)
+        self.call = call
+        self.tracked = tracked
+        self.elementwise = call.op.elementwise
+        self.axes = call.axes
+        self.has_gradient = any(spec.inexact for spec in call.outputs)
+        if entry is not None:
+            self.none_indices = entry.none_indices
+            self.origin = f"registered at {entry.location}"
+
+
+class MissingPlan(CallPlan):
+    def run(self, saved: Any, gradients: Sequence[Any], wanted: Sequence[bool]) -> Any:
+        raise missing_rule(self.name)
+
+
+class NotDifferentiablePlan(CallPlan):
+    pure = True
+
+    def run(self, saved: Any, gradients: Sequence[Any], wanted: Sequence[bool]) -> Any:
+        return (None,) * len(wanted)
+
+
+class BuiltinPlan(CallPlan):
+    pure = True
+
+    def __init__(self, call: Call, entry: Entry, tracked: Sequence[bool], rule: Rule) -> None:
+        super().__init__(call, entry, tracked)
+        specs = call.inputs + call.outputs
+        self.saves, self._run = rule.bind(specs, call.multiple, call.attrs, tracked)
+
+    def run(self, saved: Any, gradients: Sequence[Any], wanted: Sequence[bool]) -> Any:
+        return self._run(saved, tuple(gradients) if self.call.multiple else gradients[0], wanted)
+
+
+class FactoryPlan(CallPlan):
+    """A user's rule. Once its factory has run, the node holds only the gradient function."""
+
+    def __init__(self, call: Call, entry: Entry, tracked: Sequence[bool]) -> None:
+        super().__init__(call, entry, tracked)
+        self._factory = entry.factory
+        self.saves = range(len(call.inputs) + len(call.outputs))
+
+    def build(self, saved: Sequence[Tensor]) -> GradientFunction:
+        count = len(self.inputs)
+        skipped = tuple(index for index, tracked in enumerate(self.tracked) if not tracked)
+        attrs = snapshot(self.call.attrs)
+        function = self._factory(
+            ForwardOperation(self.name, tuple(saved[:count]), tuple(saved[count:]), attrs, skipped)
+        )
+        if not callable(function):
+            raise InvalidArgumentError(
+                f"The factory for {self.name} ({self.origin}) returned {type(function).__name__}. "
+                "It must return a function from the outputs' gradients to the inputs'."
+            )
+        return function
+
+    def run(self, saved: Any, gradients: Sequence[Any], wanted: Sequence[bool]) -> Any:
+        return (saved if callable(saved) else self.build(saved))(*gradients)
+
+
+class FunctionPlan(Plan):
+    """An op recorded by hand. Its node holds the gradient function."""
+
+    def __init__(
+        self, name: str, inputs: Sequence[Spec], outputs: Sequence[Spec], location: str
+    ) -> None:
+        super().__init__(name or "an unnamed operation", inputs, outputs)
+        self.origin = f"recorded at {location}"
+
+    def run(self, saved: Callable | None, gradients: Sequence[Any], wanted: Sequence[bool]) -> Any:
+        if saved is None:
+            raise InvalidArgumentError(
+                f"A gradient reached {self.name}, {self.origin} with a null gradient_function. "
+                "Pass a gradient function, or if the op has no gradient, declare that with "
+                "register_not_differentiable and pass what the registry's lookup returns."
+            )
+        return saved(*gradients)
+
+
+_PATTERNS = {(True,): 0, (True, False): 0, (False, True): 1, (True, True): 2}
+
+
+def plan_for(registry: GradientRegistry, call: Call, tracked: tuple[bool, ...]) -> CallPlan:
+    pattern = _PATTERNS.get(tracked, 3)
+    plans = registry._plans[pattern]
+    key = call if pattern < 3 else (call, tracked)
+    plan = plans.get(key)
+    if plan is None:
+        if len(plans) >= MAX_CALLS:
+            plans.clear()
+        plan = plans[key] = _new_plan(registry._entry(call.op.name), call, tracked)
+    return plan
+
+
+def _new_plan(entry: Entry | None, call: Call, tracked: tuple[bool, ...]) -> CallPlan:
+    if entry is None:
+        return MissingPlan(call, entry, tracked)
+    if entry.factory is not_differentiable:
+        return NotDifferentiablePlan(call, entry, tracked)
+    if isinstance(entry.factory, Rule):
+        if entry.factory.op is not call.op:
+            return _ClashPlan(call, entry, tracked)
+        return BuiltinPlan(call, entry, tracked, entry.factory)
+    return FactoryPlan(call, entry, tracked)
+
+
+class _ClashPlan(CallPlan):
+    """A user's op that has a built-in op's name, whose rule would be wrong for it."""
+
+    def run(self, saved: Any, gradients: Sequence[Any], wanted: Sequence[bool]) -> Any:
+        raise InvalidArgumentError(
+            f"An op was defined with the name {self.name}, whose rule belongs to a built-in op. "
+            "Give your op another name, and register a rule for it."
+        )

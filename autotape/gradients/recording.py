@@ -1,0 +1,237 @@
+"""A tape's records: which tensors it tracks, and the ops that made them."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+from weakref import ref
+
+from autotape.errors import InvalidArgumentError
+from autotape.gradients.links import Node, attach, find, new_node, stand_in, strong, tie_together
+from autotape.gradients.plan import LEAF, FactoryPlan, Plan, output_plan, plan_for
+from autotape.gradients.registry import GradientRegistry
+from autotape.runtime.op import Call
+from autotape.runtime.state import FollowUp, Recorder, local
+from autotape.runtime.tensor import Tensor
+from autotape.runtime.variable import Variable
+
+_FIRST_SWEEP = 16384
+
+
+class Recording(Recorder):
+    def __init__(self, registry: GradientRegistry, watch_accessed_variables: bool) -> None:
+        self.registry = registry
+        self._first_plans, self._second_plans, self._both_plans, _ = registry._plans
+        self._watch_accessed_variables = watch_accessed_variables
+        self._clear()
+
+    def _clear(self) -> None:
+        self._owner = object()
+        self._nodes: list[ref[Node]] = []  # In order of index; tensors own the nodes
+        self._count = 0
+        self._next_sweep = _FIRST_SWEEP
+        # By the Variable's identity: the Variable, and the indices of its reads
+        self.variables: dict[int, tuple[Variable, list[int]]] = {}
+
+    def live_nodes(self) -> list[Node]:
+        return list(filter(None, map(operator.call, self._nodes)))
+
+    def release_nodes(self) -> None:
+        """Frees every record, even where tensors outlive the tape."""
+        for node in self.live_nodes():
+            node.owner = node.saved = None
+            node.parents = ()
+        self._nodes = []
+
+    def release(self) -> None:
+        self.release_nodes()
+        self._clear()
+
+    def indices_of(self, source: Tensor | Variable) -> tuple[int, ...]:
+        if isinstance(source, Variable):
+            return tuple(self.variables.get(source._identity, (source, ()))[1])
+        node = self.node_of(source)
+        return () if node is None else (node.index,)
+
+    def node_of(self, tensor: Tensor) -> Node | None:
+        return find(tensor._link, self._owner)
+
+    def tracks(self, operand: Tensor | Variable) -> bool:
+        if isinstance(operand, Tensor):
+            return self.node_of(operand) is not None
+        return operand._identity in self.variables or (
+            self._watch_accessed_variables and operand.trainable and operand._spec.inexact
+        )
+
+    def watch(self, tensor: Tensor) -> None:
+        if self.node_of(tensor) is None:
+            attach(tensor, self._add(LEAF))
+
+    def watch_variable(self, variable: Variable) -> list[int]:
+        return self.variables.setdefault(variable._identity, (variable, []))[1]
+
+    def read_variable(self, variable: Variable, value: Tensor) -> None:
+        if self.tracks(variable):
+            node = self._add(LEAF)
+            attach(value, node)
+            self.watch_variable(variable).append(node.index)
+
+    def untrack(self, operand: Tensor | Variable) -> None:
+        if isinstance(operand, Variable):
+            self.variables.pop(operand._identity, None)
+            operand._last_read = None
+        elif (node := self.node_of(operand)) is not None:
+            node.owner, node.key, node.parents, node.saved = None, (LEAF, node.index), (), ()
+
+    def record_pair(self, call: Call, x: Tensor, y: Tensor | None, out: Tensor) -> None:
+        """`record` written out for a built-in rule on this tape's own tensors: 3x as fast."""
+        owner = self._owner
+        index = self._count
+        a = x._link
+        b = None if y is None else y._link
+        if b is None:
+            plan = self._first_plans.get(call) if a.owner is owner else None
+            key: Any = plan and (
+                (plan, index, a.index) if y is None else (plan, index, a.index, -1)
+            )
+        elif a is None:
+            plan = self._second_plans.get(call) if b.owner is owner else None
+            key = plan and (plan, index, -1, b.index)
+        else:
+            plan = self._both_plans.get(call) if a.owner is owner and b.owner is owner else None
+            key = plan and (plan, index, a.index, b.index)
+        if plan is None or not plan.pure or not plan.has_gradient or index >= self._next_sweep:
+            return super().record_pair(call, x, y, out)
+
+        node = out._link = Node()
+        node.owner = owner
+        node.index = index
+        node.key = key
+        node.parents = (a, b)
+        node.next = None
+        saves = plan.saves
+        if not saves:
+            node.saved = ()
+        elif saves == (0,):
+            node.saved = (x,)
+        elif y is not None and saves == (1,):
+            node.saved = (y,)
+        elif y is not None and saves == (1, 0):
+            node.saved = (y, x)
+        else:
+            node.saved = _saved(plan, (x,) if y is None else (x, y), (out,))
+        self._count = index + 1
+        self._nodes.append(ref(node))
+
+    def record(
+        self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+    ) -> FollowUp | None:
+        sources = [find(x._link, self._owner) for x in inputs]
+        if not any(sources):
+            return None
+        plan = plan_for(self.registry, call, tuple([node is not None for node in sources]))
+        if not plan.has_gradient:
+            return None
+        node = self._add_op(plan, inputs, sources)
+        if plan.multiple:
+            tie_together(outputs)
+            for position, output in enumerate(outputs):
+                if output._spec.inexact:
+                    attach(output, self._add(output_plan(position), [node.index], (node,)))
+        else:
+            attach(outputs[0], node)
+        node.saved = _saved(plan, inputs, outputs)
+        # An op that a factory calls has its own factory run later, or they could recur for ever.
+        if type(plan) is FactoryPlan and not local.state.in_factory:
+            return lambda: _run_factory(plan, node)
+        return None
+
+    def record_function(
+        self,
+        plan: Plan,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        function: Callable | None,
+    ) -> None:
+        """Records an op whose outputs already exist, replacing any earlier record of them."""
+        sources = [self.node_of(x) for x in inputs]
+        if not any(sources):
+            return
+        earlier = [self.node_of(output) for output in outputs]
+        moved = self._with_dependents([node for node in earlier if node is not None])
+        if any(source is not None and source.index in moved for source in sources):
+            raise InvalidArgumentError(
+                f"An input of {plan.name} is, or was computed from, one of its outputs. "
+                "Record an op only with outputs that come from its inputs."
+            )
+        node = self._add_op(plan, inputs, sources)
+        node.saved = function
+        for position, (output, old) in enumerate(zip(outputs, earlier, strict=True)):
+            if old is not None:
+                old.key = (output_plan(position), old.index, node.index)
+                old.parents, old.saved = (node,), ()
+            elif output._spec.inexact:
+                attach(output, self._add(output_plan(position), [node.index], (node,)))
+        if moved:
+            self._move_to_end(moved)
+
+    def _add_op(self, plan: Plan, inputs: Sequence[Tensor], sources: Sequence[Node | None]) -> Node:
+        indices = [-1 if source is None else source.index for source in sources]
+        parents = tuple([s and strong(x._link) for x, s in zip(inputs, sources, strict=True)])
+        return self._add(plan, indices, parents)
+
+    def _add(self, plan: Plan, indices: Sequence[int] = (), parents: tuple = ()) -> Node:
+        if self._count >= self._next_sweep:
+            self._nodes = [node for node in self._nodes if node() is not None]
+            self._next_sweep = self._count + max(_FIRST_SWEEP, len(self._nodes))
+        node = new_node(self._owner, (plan, self._count, *indices), parents, ())
+        self._count += 1
+        self._nodes.append(ref(node))
+        return node
+
+    def _with_dependents(self, roots: list[Node]) -> dict[int, Node]:
+        if not roots:
+            return {}
+        found = {root.index: root for root in roots}
+        first = min(found)
+        later = []
+        for reference in reversed(self._nodes):
+            if (node := reference()) is not None:
+                if node.index <= first:
+                    break
+                later.append(node)
+        for node in reversed(later):
+            if not found.keys().isdisjoint(node.key[2:]):
+                found[node.index] = node
+        return found
+
+    def _move_to_end(self, nodes: dict[int, Node]) -> None:
+        """Renumbers nodes, so that each still comes after those that it depends on."""
+        renumbered = {old: new for new, old in enumerate(sorted(nodes), self._count)}
+        self._count += len(renumbered)
+        first = min(nodes)
+        later = []
+        while self._nodes and ((node := self._nodes[-1]()) is None or node.index >= first):
+            self._nodes.pop()
+            later += [node] if node is not None else []
+        for node in nodes.values():
+            node.key = (node.key[0], *(renumbered.get(index, index) for index in node.key[1:]))
+            node.index = node.key[1]
+        self._nodes += map(ref, sorted(later, key=lambda node: node.index))
+        for _, reads in self.variables.values():
+            reads[:] = [renumbered.get(index, index) for index in reads]
+
+
+def _saved(plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    count = len(inputs)
+    return tuple(
+        [inputs[i] if i < count else stand_in(outputs[i - count], i - count) for i in plan.saves]
+    )
+
+
+def _run_factory(plan: FactoryPlan, node: Node) -> None:
+    state = local.state
+    try:
+        state.in_factory = True
+        node.saved = plan.build(node.saved)
+    finally:
+        state.in_factory = False

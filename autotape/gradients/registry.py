@@ -1,0 +1,137 @@
+"""Maps op names to gradient-function factories."""
+
+from __future__ import annotations
+
+import dataclasses
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from autotape.errors import AlreadyExistsError, InvalidArgumentError, NotFoundError
+from autotape.runtime.location import user_location
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ForwardOperation:
+    """What a factory is told of a recorded op.
+
+    `skip_input_indices` lists the inputs that the tape does not track; their gradients may be None.
+    """
+
+    op_name: str
+    inputs: Sequence[Any]
+    outputs: Sequence[Any]
+    attrs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    skip_input_indices: Sequence[int] = ()
+
+
+GradientFunction = Callable[..., Any]
+Factory = Callable[[ForwardOperation], GradientFunction]
+
+
+class Entry(NamedTuple):
+    factory: Factory
+    none_indices: frozenset[int]
+    location: str
+
+
+def not_differentiable(op: ForwardOperation) -> GradientFunction:
+    count = len(op.inputs)
+    return lambda *gradients: (None,) * count
+
+
+class GradientRegistry:
+    """Gradient rules by op name. A child shadows its `parent` without changing it."""
+
+    def __init__(self, parent: GradientRegistry | None = None) -> None:
+        if parent is not None and not isinstance(parent, GradientRegistry):
+            raise InvalidArgumentError(
+                f"parent must be a GradientRegistry or None, not {parent!r}."
+            )
+        self._parent = parent
+        self._entries: dict[str, Entry] = {}
+        self._children: weakref.WeakSet[GradientRegistry] = weakref.WeakSet()
+        # What tapes derived from the entries, for ops whose first, second or both inputs are
+        # tracked, and for any other pattern. Emptied in place when an entry changes.
+        self._plans: tuple[dict, dict, dict, dict] = ({}, {}, {}, {})
+        if parent is not None:
+            parent._children.add(self)
+
+    def register(
+        self,
+        op_name: str,
+        factory: Factory | None = None,
+        *,
+        none_indices: Iterable[int] = (),
+        override: bool = False,
+    ) -> Any:
+        """Registers `factory(forward_op) -> gradient_function`. Without `factory`, a decorator.
+
+        The gradient function takes one gradient per output and returns one per input. An output
+        that got no gradient is passed as zeros, or as None if its index is in `none_indices`.
+        """
+        if not isinstance(op_name, str) or not op_name:
+            raise InvalidArgumentError(
+                f'An op\'s name must be a string, not {op_name!r}. Write register("Name").'
+            )
+        indices = frozenset(none_indices)
+        if not all(isinstance(index, int) and index >= 0 for index in indices):
+            raise InvalidArgumentError(
+                f"none_indices of {op_name} must be output positions from 0, not {set(indices)}."
+            )
+        if factory is None:
+            return lambda f: self.register(op_name, f, none_indices=indices, override=override)
+        if not callable(factory):
+            raise InvalidArgumentError(
+                f"The factory for {op_name} must be a function of the forward op, not {factory!r}."
+            )
+        if op_name in self._entries and not override:
+            raise AlreadyExistsError(
+                f"A gradient for op {op_name} was already registered at "
+                f"{self._entries[op_name].location}. Pass override=True to replace it, or shadow "
+                "it in GradientRegistry(parent=...)."
+            )
+        location = getattr(factory, "declared_at", None) or user_location()
+        self._entries[op_name] = Entry(factory, indices, location)
+        self._forget_plans()
+        return factory
+
+    def register_not_differentiable(self, op_name: str, *, override: bool = False) -> None:
+        """Declares that an op passes no gradient to its inputs."""
+        self.register(op_name, not_differentiable, override=override)
+
+    def lookup(self, forward_op: ForwardOperation) -> GradientFunction:
+        """Runs the op's factory, and returns its gradient function."""
+        entry = self._entry(forward_op.op_name)
+        if entry is None:
+            raise missing_rule(forward_op.op_name)
+        return entry.factory(forward_op)
+
+    def _entry(self, op_name: str) -> Entry | None:
+        registry: GradientRegistry | None = self
+        while registry is not None and op_name not in registry._entries:
+            registry = registry._parent
+        return None if registry is None else registry._entries[op_name]
+
+    def _forget_plans(self) -> None:
+        for plans in self._plans:
+            plans.clear()
+        for child in list(self._children):
+            child._forget_plans()
+
+    def __contains__(self, op_name: object) -> bool:
+        return isinstance(op_name, str) and self._entry(op_name) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict.fromkeys([*(self._parent or ()), *self._entries]))
+
+
+def missing_rule(op_name: str) -> Exception:
+    return NotFoundError(
+        f"No gradient defined for op: {op_name}. Register one with "
+        f'default_registry.register("{op_name}"), or declare that it has none with '
+        f'register_not_differentiable("{op_name}").'
+    )
+
+
+default_registry = GradientRegistry()

@@ -1,0 +1,72 @@
+"""Runs the backward pass of a repeated tape as one logged call, with no Python for each op."""
+
+import itertools
+import operator
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from autotape.gradients.backward import Request, backpropagate
+from autotape.gradients.links import Node, new_node
+from autotape.runtime.cache import BoundedCache
+from autotape.runtime.dispatch import execute
+from autotape.runtime.op import Call
+from autotape.runtime.settings import current_settings
+from autotape.runtime.state import local
+from autotape.runtime.tensor import Tensor
+from autotape.runtime.trace import NeedsValues, Trace
+
+MAX_NODES = 200_000
+_key_of = operator.attrgetter("key")
+_saved_of = operator.attrgetter("saved")
+
+
+class _Pass(NamedTuple):
+    call: Call | None  # From all saved values and seeds to the connected sources' gradients
+    connected: tuple[bool, ...]
+
+
+_UNTRACEABLE = _Pass(None, ())
+_passes: BoundedCache[_Pass] = BoundedCache(2 * MAX_NODES)
+
+
+def replay_or_backpropagate(
+    nodes: Sequence[Node], request: Request, seeds: Sequence[Tensor | None], consume: bool
+) -> list[Tensor | None]:
+    """`backpropagate`, from a cache where that cannot be told from running the rules."""
+    state = local.state
+    if state.recorders or state.mode == "eager" or state.trace or len(nodes) > MAX_NODES:
+        return backpropagate(nodes, request, seeds, consume)
+    seed_specs = tuple(None if seed is None else seed._spec for seed in seeds)
+    key = (tuple(map(_key_of, nodes)), request, seed_specs, state.open_axes, current_settings())
+    known = _passes.get(key)
+    if known is None:
+        if not all(node.key[0].pure for node in nodes):
+            return backpropagate(nodes, request, seeds, consume)
+        known = _passes.put(key, _traced(nodes, request, seeds), len(nodes) + 100)
+    if known is _UNTRACEABLE:
+        return backpropagate(nodes, request, seeds, consume)
+    if known.call is None:
+        return [None] * len(request.sources)
+    inputs = [*itertools.chain.from_iterable(map(_saved_of, nodes))]
+    inputs += [seed for seed in seeds if seed is not None]
+    gradients = iter(execute(state, known.call, inputs))
+    return [next(gradients) if connected else None for connected in known.connected]
+
+
+def _traced(nodes: Sequence[Node], request: Request, seeds: Sequence[Tensor | None]) -> _Pass:
+    trace = Trace()
+    copies = [
+        new_node(None, node.key, (), [trace.placeholder(x._spec) for x in node.saved])
+        for node in nodes
+    ]
+    given = [None if seed is None else trace.placeholder(seed._spec) for seed in seeds]
+    try:
+        with trace.active():
+            gradients = backpropagate(copies, request, given, consume=True)
+    except NeedsValues:
+        return _UNTRACEABLE
+    connected = tuple(gradient is not None for gradient in gradients)
+    if not any(connected):
+        return _Pass(None, connected)
+    graph = trace.graph([gradient for gradient in gradients if gradient is not None]).pruned()
+    return _Pass(graph.as_call("Backward", trace.input_specs, trace.settings), connected)

@@ -1,0 +1,143 @@
+"""The built-in rules: pure functions whose parameter names say what they need.
+
+The first parameter is the output's gradient (a tuple, if there are several outputs). Each other
+parameter is one of:
+
+- the name of one of the kernel's inputs, or `out`: that value is saved for the backward pass;
+- such a name followed by `_spec`: its shape and dtype, with nothing saved;
+- the name of an attribute;
+- `wanted`: for each input, whether its gradient is needed.
+
+A name that stands for several tensors (`*parts`, or `out` of several outputs) gives a tuple.
+Knowing this much without running a rule lets a tape save only what is needed, and replay a whole
+backward pass from a cache.
+"""
+
+import inspect
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from autotape.gradients.registry import ForwardOperation, GradientFunction
+from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.op import Attrs, Op
+from autotape.runtime.spec import Spec
+from autotape.runtime.tensor import Tensor
+
+Formula = Callable[..., Any]
+
+
+class Patch(NamedTuple):
+    """A gradient that is zero outside a region, so it is added in place instead of being built."""
+
+    add_to: Callable[[Tensor], Tensor]
+    zeros: Callable[[], Tensor]
+
+    def dense(self) -> Tensor:
+        return self.add_to(self.zeros())
+
+
+class BoundRule(NamedTuple):
+    saves: tuple[int, ...]  # Positions among the inputs followed by the outputs
+    run: Callable[[Sequence[Tensor], Any, Sequence[bool]], Sequence[Any]]  # (saved, g, wanted)
+
+
+class Rule:
+    """A gradient-function factory made of one formula per input, or of one `joint` formula.
+
+    `conjugate` wraps a formula as conj(formula(conj(g))) on complex values, so that a holomorphic
+    op's rule is written as for reals.
+    """
+
+    def __init__(
+        self,
+        op: Op,
+        partials: Sequence[Formula | None],
+        joint: Formula | None,
+        conjugate: Callable[[Tensor], Tensor] | None,
+    ) -> None:
+        self.op = op
+        self._partials = partials
+        self._joint = joint
+        self._conjugate = conjugate
+        code = getattr(inspect.unwrap(op.kernel), "__code__", None)
+        self.declared_at = code and f"{code.co_filename}:{code.co_firstlineno}"
+
+    def __call__(self, op: ForwardOperation) -> GradientFunction:
+        tensors = [to_tensor(x) for x in (*op.inputs, *op.outputs)]
+        specs = [x._spec for x in tensors]
+        count, multiple = len(op.inputs), len(op.outputs) > 1
+        wanted = [i not in op.skip_input_indices and specs[i].inexact for i in range(count)]
+        attrs = self.op.default_attrs | dict(op.attrs)
+        bound = self.bind(specs, multiple, attrs, wanted)
+        saved = [tensors[position] for position in bound.saves]
+
+        def gradient_function(*gradients: Any) -> tuple:
+            given = tuple(g if g is None else to_tensor(g) for g in gradients)
+            results = bound.run(saved, given if multiple else given[0], wanted)
+            return tuple(r.dense() if type(r) is Patch else r for r in results)
+
+        return gradient_function
+
+    def bind(
+        self, specs: Sequence[Spec], multiple: bool, attrs: Attrs, wanted: Sequence[bool]
+    ) -> BoundRule:
+        """The rule for one call; `specs` are the inputs' followed by the outputs'."""
+        positions = self._positions(len(wanted), len(specs), multiple)
+        saves: dict[int, int] = {}
+
+        def getter(name: str) -> Callable[[Sequence[Any]], Any]:
+            if name == "wanted":
+                return operator.itemgetter(-1)
+            if name in positions:
+                where = positions[name]
+                if isinstance(where, int):
+                    return operator.itemgetter(saves.setdefault(where, len(saves)))
+                indices = [saves.setdefault(position, len(saves)) for position in where]
+                return lambda saved: tuple(saved[index] for index in indices)
+            if name in attrs:
+                return lambda _: attrs[name]
+            where = positions[name.removesuffix("_spec")]
+            spec = specs[where] if isinstance(where, int) else tuple(specs[i] for i in where)
+            return lambda _: spec
+
+        def bound(formula: Formula) -> Callable[[Any, Sequence[Any]], Any]:
+            code = formula.__code__
+            getters = [getter(name) for name in code.co_varnames[1 : code.co_argcount]]
+            return lambda g, saved: formula(g, *[get(saved) for get in getters])
+
+        joint = self._joint and bound(self._joint)
+        formulas = [*self._partials, *[None] * (len(wanted) - len(self._partials))]
+        partials = [
+            bound(f) if f and want else None for f, want in zip(formulas, wanted, strict=False)
+        ]
+        conjugate = self._conjugate if any(spec.is_complex for spec in specs) else None
+
+        def run(saved: Sequence[Tensor], g: Any, wanted: Sequence[bool]) -> Sequence[Any]:
+            known = (*saved, wanted)
+            if conjugate:
+                g = tuple(_apply(conjugate, g)) if multiple else conjugate(g)
+            if joint:
+                results = joint(g, known)
+            else:
+                results = [
+                    partial(g, known) if partial and want else None
+                    for partial, want in zip(partials, wanted, strict=True)
+                ]
+            return _apply(conjugate, results) if conjugate else results
+
+        return BoundRule(tuple(saves), run)
+
+    def _positions(self, inputs: int, total: int, multiple: bool) -> dict[str, int | range]:
+        positions: dict[str, int | range] = {"out": range(inputs, total) if multiple else inputs}
+        for index, parameter in enumerate(self.op.parameters):
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                positions[parameter.name] = range(index, inputs)
+            elif parameter.kind is not parameter.KEYWORD_ONLY:
+                positions[parameter.name] = index
+        return positions
+
+
+def _apply(function: Callable[[Tensor], Tensor], gradients: Sequence[Any]) -> list[Any]:
+    dense = (g.dense() if type(g) is Patch else g for g in gradients)
+    return [g if g is None else function(g) for g in dense]

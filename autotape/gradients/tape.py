@@ -1,0 +1,255 @@
+"""The gradient tape."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+import jax
+
+from autotape.errors import FailedPreconditionError, InvalidArgumentError
+from autotape.gradients.arguments import identities, seeds_for
+from autotape.gradients.backward import Request
+from autotape.gradients.core_ops import zeros_for
+from autotape.gradients.plan import FunctionPlan
+from autotape.gradients.recording import Recording
+from autotape.gradients.registry import GradientRegistry, default_registry
+from autotape.gradients.replay import replay_or_backpropagate
+from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.location import user_location
+from autotape.runtime.state import NO_LOG, ThreadState, local
+from autotape.runtime.tensor import Operand, Tensor
+from autotape.runtime.variable import Variable
+
+
+class Tape:
+    """Records the ops run in its context on the tensors that it watches, to differentiate them.
+
+    Args:
+        persistent: Allows more than one `gradient` call, by keeping the saved values.
+        watch_accessed_variables: Watches each trainable Variable when it is read.
+        registry: Where rules are looked up; `default_registry` if None.
+        nan_safe: Through elementwise ops, keeps a gradient of exactly 0 at 0 against inf or NaN.
+    """
+
+    def __init__(
+        self,
+        persistent: bool = False,
+        watch_accessed_variables: bool = True,
+        *,
+        registry: GradientRegistry | None = None,
+        nan_safe: bool = False,
+    ) -> None:
+        if registry is not None and not isinstance(registry, GradientRegistry):
+            raise InvalidArgumentError(f"registry must be a GradientRegistry, not {registry!r}.")
+        self._recording = Recording(registry or default_registry, watch_accessed_variables)
+        self._persistent = persistent
+        self._nan_safe = nan_safe
+        self._consumed = False
+        self._entered_in: ThreadState | None = None
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        state = local.state
+        if self._entered_in is not None:
+            raise FailedPreconditionError(
+                "This tape is already recording. Leave its `with` block first, or use another tape."
+            )
+        # A new outermost tape after a backward pass starts the next step: a structural cut.
+        if state.log.holds_backward_pass and not state.recorders:
+            state.log.flush()
+        self._entered_in = state
+        if not self._consumed:
+            state.add_recorder(self._recording)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._entered_in is not None:
+            self._entered_in.remove_recorder(self._recording)
+            self._entered_in = None
+
+    def __del__(self) -> None:
+        if hasattr(self, "_recording") and self._entered_in is None:
+            self._recording.release()
+
+    def watch(self, nest: Any) -> None:
+        """Tracks each tensor or Variable in `nest`, from now on."""
+        leaves, _ = identities(nest, "What a tape watches")
+        for leaf in leaves:
+            if not leaf._spec.inexact:
+                raise InvalidArgumentError(
+                    f"Only float and complex tensors can be watched, not {leaf.dtype}. Cast it "
+                    "first: x = at.astype(x, at.float32)."
+                )
+        for leaf in leaves:
+            if isinstance(leaf, Variable):
+                self._recording.watch_variable(leaf)
+                leaf._last_read = None
+            else:
+                self._recording.watch(leaf)
+
+    def gradient(
+        self,
+        target: Any,
+        sources: Any,
+        output_gradients: Any = None,
+        unconnected_gradients: str = "none",
+    ) -> Any:
+        """The gradient of the sum of `target` with respect to each of `sources`, in their nest.
+
+        Args:
+            target: A tensor or a nest of them.
+            sources: A tensor, a Variable or a nest of them.
+            output_gradients: A seed for each target; None stands for ones.
+            unconnected_gradients: For a source that the target does not depend on: "none",
+                "zero" or "raise".
+        """
+        if unconnected_gradients not in ("none", "zero", "raise"):
+            raise InvalidArgumentError(
+                f"unconnected_gradients is {unconnected_gradients!r}; "
+                'use "none", "zero" or "raise".'
+            )
+        self._refuse_if_consumed()
+        leaves, structure = identities(sources, "A source")
+        targets, target_structure = self._targets(target)
+        seeds = seeds_for(targets, target_structure, output_gradients)
+        with self._one_use():
+            gradients = self._backward(targets, seeds, leaves, consume=not self._persistent)
+        for number, (leaf, gradient) in enumerate(zip(leaves, gradients, strict=True)):
+            if gradient is None and unconnected_gradients == "zero":
+                gradients[number] = zeros_for(leaf._spec)
+            elif gradient is None and unconnected_gradients == "raise":
+                raise InvalidArgumentError(
+                    f"The target is not connected to source {number} ({leaf._spec}) on this tape. "
+                    "Watch the source, and compute the target from it inside the tape."
+                )
+        return structure.unflatten(gradients)
+
+    def _targets(self, target: Any) -> tuple[list[Tensor], Any]:
+        leaves, structure = jax.tree.flatten(target, is_leaf=lambda leaf: leaf is None)
+        if any(leaf is None for leaf in leaves):
+            raise InvalidArgumentError(
+                "A target is None. If it came from an inner gradient call, that source was not "
+                'connected: watch it, or pass unconnected_gradients="zero".'
+            )
+        return [self._tracked_tensor(leaf) for leaf in leaves], structure
+
+    def _tracked_tensor(self, value: Any) -> Tensor:
+        """`value` as a tensor; a Variable is read on this tape even if it is not recording."""
+        if not isinstance(value, Variable):
+            return to_tensor(value)
+        tensor = value.read()
+        if self._recording.node_of(tensor) is None:
+            self._recording.read_variable(value, tensor)
+        return tensor
+
+    def _refuse_if_consumed(self) -> None:
+        if self._consumed:
+            raise FailedPreconditionError(
+                "This tape has already computed a gradient, and freed what it saved. Create it "
+                "with persistent=True to use it more than once."
+            )
+
+    @contextlib.contextmanager
+    def _one_use(self) -> Iterator[None]:
+        if self._persistent:
+            yield
+            return
+        with self._lock:
+            self._refuse_if_consumed()
+            self._consumed = True
+        if self._entered_in is not None:
+            self._entered_in.remove_recorder(self._recording)
+        try:
+            yield
+        finally:
+            self._recording.release_nodes()
+
+    def _backward(
+        self, targets: list[Tensor], seeds: list[Tensor | None], sources: list[Any], consume: bool
+    ) -> list[Tensor | None]:
+        recording = self._recording
+        roots = [recording.node_of(target) for target in targets]
+        request = Request(
+            tuple((r.index, t._spec) for r, t in zip(roots, targets, strict=True) if r is not None),
+            tuple(map(recording.indices_of, sources)),
+            self._nan_safe,
+        )
+        seeds = [seed for root, seed in zip(roots, seeds, strict=True) if root is not None]
+        gradients = replay_or_backpropagate(recording.live_nodes(), request, seeds, consume)
+        if (log := local.state.log) is not NO_LOG:
+            log.holds_backward_pass = True
+        return gradients
+
+    def record_operation(
+        self,
+        inputs: Sequence[Any],
+        outputs: Sequence[Tensor],
+        gradient_function: Callable[..., Any] | None,
+        op_name: str = "",
+    ) -> None:
+        """Records that `outputs` came from `inputs`, replacing any earlier record of them.
+
+        `gradient_function` takes one gradient per output and returns one per input.
+        """
+        if gradient_function is not None and not callable(gradient_function):
+            raise InvalidArgumentError(
+                f"gradient_function must be a function or None, not {gradient_function!r}."
+            )
+        results, _ = identities(outputs, "An output")
+        operands = list(inputs) if isinstance(inputs, list | tuple) else jax.tree.leaves(inputs)
+        if not all(isinstance(result, Tensor) for result in results):
+            raise InvalidArgumentError("An output cannot be a Variable. Pass a read of it.")
+        if len({*map(id, results)} - {*map(id, operands)}) != len(results):
+            raise InvalidArgumentError(
+                f"An output of {op_name or 'this operation'} is also an input, or is repeated. "
+                "Give it an identity of its own with at.stop_gradient(x)."
+            )
+        tensors = [self._tracked_tensor(operand) for operand in operands]
+        specs = [x._spec for x in tensors], [y._spec for y in results]
+        plan = FunctionPlan(op_name, *specs, user_location())
+        self._recording.record_function(plan, tensors, results, gradient_function)
+
+    def should_record(self, tensors: Any) -> bool:
+        """Whether this tape would record an op on `tensors`: whether it tracks any of them."""
+        leaves = jax.tree.leaves(tensors)
+        return any(isinstance(x, Operand) and self._recording.tracks(x) for x in leaves)  # type: ignore[arg-type]
+
+    def delete_trace(self, tensor: Tensor) -> None:
+        """Stops tracking `tensor`, and frees the ops that only it needed."""
+        for leaf in identities(tensor, "What delete_trace untracks")[0]:
+            self._recording.untrack(leaf)
+
+    @contextlib.contextmanager
+    def stop_recording(self) -> Iterator[None]:
+        """A context in which this tape, and no other, records nothing."""
+        state = local.state
+        if self._entered_in is not state:
+            raise FailedPreconditionError(
+                "This tape is not recording. Call stop_recording inside its `with` block."
+            )
+        was_recording = self._recording in state.recorders
+        position = state.recorders.index(self._recording) if was_recording else 0
+        try:
+            state.remove_recorder(self._recording)
+            yield
+        finally:
+            others = tuple(r for r in state.recorders if r is not self._recording)
+            if was_recording and not self._consumed and self._entered_in is state:
+                state.set_recorders((*others[:position], self._recording, *others[position:]))
+
+    def reset(self) -> None:
+        """Drops all recorded ops and watches, and goes on recording."""
+        self._recording.release()
+        state = self._entered_in
+        if state is not None:
+            resumed = (self._recording,) if self._consumed else ()
+            state.set_recorders(state.recorders + resumed)
+        self._consumed = False
+
+    def watched_variables(self) -> tuple[Variable, ...]:
+        """The Variables that this tape watches, in the order in which it met them."""
+        return tuple(variable for variable, _ in self._recording.variables.values())
+
+
+GradientTape = Tape
