@@ -1,0 +1,140 @@
+"""Arithmetic and powers, with broadcasting."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from autotape.gradients.core_ops import add as add
+from autotape.gradients.declare import binary, conj, keyed, unary
+from autotape.ops.casts import like
+from autotape.ops.exponential import log
+from autotape.ops.selection import where
+from autotape.runtime.fast_dispatch import ABSENT
+from autotape.runtime.tensor import Tensor
+
+
+@unary("Neg", lambda g: -g, holomorphic=False)
+def negative(x: Any, /) -> Any:
+    """Elementwise `-x`."""
+    return jnp.negative(x)
+
+
+@unary("Pos", lambda g: g, holomorphic=False)
+def positive(x: Any, /) -> Any:
+    """Elementwise `+x`."""
+    return jnp.positive(x)
+
+
+@binary("Sub", lambda g: g, lambda g: -g, holomorphic=False)
+def subtract(x: Any, y: Any, /) -> Any:
+    """Elementwise `x - y`."""
+    return jnp.subtract(x, y)
+
+
+@binary("Mul", lambda g, y: g * y, lambda g, x: g * x)
+def multiply(x: Any, y: Any, /) -> Any:
+    """Elementwise `x * y`."""
+    return jnp.multiply(x, y)
+
+
+@binary("Div", lambda g, y: g / y, lambda g, y, out: -g * (out / y))
+def divide(x: Any, y: Any, /) -> Any:
+    """Elementwise `x / y`."""
+    # Without the barrier XLA turns x / y / y into x / (y * y), which overflows.
+    return jax.lax.optimization_barrier(jnp.true_divide(x, y))
+
+
+@unary("Reciprocal", lambda g, out: -(g * out) * out)
+def reciprocal(x: Any, /) -> Any:
+    """Elementwise `1 / x`."""
+    return jax.lax.optimization_barrier(jnp.reciprocal(x))
+
+
+@binary("FloorDiv")
+def floor_divide(x: Any, y: Any, /) -> Any:
+    """Elementwise `x // y`. Not differentiable."""
+    return jnp.floor_divide(x, y)
+
+
+@binary("Mod", lambda g: g, lambda g, x, y: -g * floor_divide(x, y))
+def remainder(x: Any, y: Any, /) -> Any:
+    """Elementwise `x % y`, with the sign of `y`."""
+    return jnp.remainder(x, y)
+
+
+@unary("Square", lambda g, x: g * x * 2)
+def square(x: Any, /) -> Any:
+    """Elementwise `x * x`."""
+    return jnp.square(x)
+
+
+@unary("Sqrt", lambda g, out: g / (out * 2))
+def sqrt(x: Any, /) -> Any:
+    """The elementwise square root."""
+    return jnp.sqrt(x)
+
+
+@unary("Rsqrt", lambda g, x, out: g * (out / x) * -0.5)
+def rsqrt(x: Any, /) -> Any:
+    """Elementwise `1 / sqrt(x)`."""
+    return jax.lax.rsqrt(x.astype(jnp.result_type(x, float)))
+
+
+def _base_gradient(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    x, y = like(x, g), like(y, g)
+    # x**0 is constant, also at 0, where y * x**(y - 1) would be 0 * inf.
+    return g * (y * _pow(x, where((y == 0) & (x == 0), 0, y - 1)))
+
+
+def _exponent_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
+    # Where the power is 0 its limit has slope 0, and out * log(x) would be 0 * inf.
+    return g * (out * log(where((x == 0) | (out == 0), 1, like(x, g))))
+
+
+@binary("Pow", _base_gradient, _exponent_gradient)
+def _pow(x: Any, y: Any, /) -> Any:
+    return jnp.power(x, y)
+
+
+@keyed("IntegerPow", lambda g, x, n: g * (n * (x if n == 2 else pow(x, n - 1))), elementwise=True)
+def _integer_pow(x: Any, *, n: int) -> Any:
+    return jnp.power(x, n)
+
+
+def pow(x: Any, y: Any, /) -> Tensor:
+    """Elementwise `x ** y`."""
+    # Products are several times faster than a power with a run-time exponent.
+    if type(y) is int and 2 <= y <= 4:
+        return _integer_pow(x, ABSENT, {"n": y}, y)
+    return _pow(x, y)
+
+
+@unary("Abs", lambda g, x: g * sign(x), holomorphic=False)
+def abs(x: Any, /) -> Any:
+    """The elementwise magnitude. Its gradient at 0 is 0."""
+    return jnp.abs(x)
+
+
+def _sign_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
+    if not x._spec.is_complex:
+        return where(False, g, 0)
+    return where(x == 0, 0, (g - conj(g) * out * out) / (2 * where(x == 0, 1, abs(x))))
+
+
+@unary("Sign", _sign_gradient, holomorphic=False)
+def sign(x: Any, /) -> Any:
+    """Elementwise `x / abs(x)`, and 0 at 0."""
+    return jnp.sign(x)
+
+
+@unary("Floor")
+def floor(x: Any, /) -> Any:
+    """Rounds down. Not differentiable."""
+    return jnp.floor(x)
+
+
+@unary("Ceil")
+def ceil(x: Any, /) -> Any:
+    """Rounds up. Not differentiable."""
+    return jnp.ceil(x)

@@ -1,0 +1,103 @@
+"""Making tensors of other values, and changing their dtype, device or identity."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autotape.errors import InvalidArgumentError
+from autotape.gradients.core_ops import cast
+from autotape.gradients.declare import op, register_builtin, unary
+from autotape.runtime.convert import checked_dtype, from_host, holds_tensors
+from autotape.runtime.dispatch import apply, to_tensor
+from autotape.runtime.placement import TO_DEVICE
+from autotape.runtime.tensor import Operand, Tensor
+from autotape.runtime.variable import Variable
+
+
+def asarray(obj: Any, dtype: Any = None, device: Any = None, *, copy: bool | None = None) -> Tensor:
+    """A tensor of `obj`: a number, a nested list, a NumPy or JAX array, a tensor or a Variable.
+
+    Host data is copied at the call. Gradients flow to tensors and Variables, also inside lists.
+    """
+    dtype = None if dtype is None else checked_dtype(dtype)
+    if isinstance(obj, Variable):
+        tensor = obj.read()
+    elif isinstance(obj, Operand | jax.Array):
+        tensor = to_tensor(obj)
+    elif copy is False:
+        raise InvalidArgumentError("asarray always copies host data. Leave out copy=False.")
+    elif isinstance(obj, list | tuple) and holds_tensors(obj):
+        tensor = to_tensor(obj)
+    else:
+        tensor = from_host(obj, dtype)
+    if dtype is not None and (tensor.dtype != dtype or tensor._spec.weak):
+        if copy is False and tensor.dtype != dtype:
+            raise InvalidArgumentError(f"A cast to {dtype} needs a copy. Leave out copy=False.")
+        tensor = cast(tensor, dtype)
+    elif copy and tensor is obj:
+        tensor = identity(tensor)
+    return to_device(tensor, device)
+
+
+def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Tensor:
+    """`x` cast to `dtype`. Complex to real keeps the real part; integers carry no gradient."""
+    x, dtype = to_tensor(x), checked_dtype(dtype)
+    unchanged = not copy and x.dtype == dtype and not x._spec.weak
+    return to_device(x if unchanged else cast(x, dtype), device)
+
+
+def to_device(x: Tensor, device: Any) -> Tensor:
+    """`x` on `device`; None leaves it where it is."""
+    if device is None or device == x._spec.device:
+        return x
+    if not isinstance(device, jax.Device):
+        raise InvalidArgumentError(f"device must be one of jax.devices(), not {device!r}.")
+    return apply(TO_DEVICE, [x], {"device": device})
+
+
+register_builtin(
+    TO_DEVICE,
+    lambda g, x_spec: apply(TO_DEVICE, [g], {"device": x_spec.device}),
+    holomorphic=False,
+)
+
+
+def floating(x: Any) -> Tensor:
+    """`x` as a tensor, with integers and booleans cast to the default float."""
+    x = to_tensor(x)
+    return x if x._spec.inexact else cast(x, checked_dtype(float))
+
+
+def like(x: Tensor, model: Any) -> Tensor:
+    """`x` in the dtype of a tensor or spec."""
+    dtype: np.dtype = model.dtype
+    return x if x.dtype == dtype else cast(x, dtype)
+
+
+@unary("Identity", lambda g: g, holomorphic=False)
+def identity(x: Any, /) -> Any:
+    """The same value under a new identity."""
+    return jnp.asarray(x)
+
+
+@unary("StopGradient")
+def _stop_gradient(x: Any, /) -> Any:
+    return jax.lax.stop_gradient(x)
+
+
+def stop_gradient(x: Any) -> Any:
+    """The same values, through which no gradient flows. `x` may be a nest."""
+    return jax.tree.map(_stop_gradient, x)
+
+
+@op("IdentityN", joint=lambda g: g if isinstance(g, tuple) else (g,), holomorphic=False)
+def _identity_n(*parts: Any) -> tuple[Any, ...]:
+    return parts
+
+
+def identity_n(tensors: Any) -> Any:
+    """The tensors of a nest under new identities, as one op with an output for each."""
+    leaves, structure = jax.tree.flatten(tensors)
+    return jax.tree.unflatten(structure, _identity_n(*leaves) if leaves else ())

@@ -1,0 +1,48 @@
+"""Tensors made from a shape."""
+
+from typing import Any
+
+from autotape.gradients import core_ops
+from autotape.ops.arguments import shape_of
+from autotape.ops.casts import asarray, to_device
+from autotape.runtime.convert import checked_dtype
+from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.tensor import Tensor
+
+
+def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
+    """A tensor of zeros."""
+    dtype = checked_dtype(float if dtype is None else dtype)
+    return to_device(core_ops.zeros(shape=shape_of("zeros", shape), dtype=dtype), device)
+
+
+def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
+    """A tensor of ones."""
+    dtype = checked_dtype(float if dtype is None else dtype)
+    return to_device(core_ops.ones(shape=shape_of("ones", shape), dtype=dtype), device)
+
+
+def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
+    """A tensor filled with `fill_value`, to which gradients flow."""
+    return core_ops.broadcast_to(asarray(fill_value, dtype, device), shape_of("full", shape))
+
+
+def _layout(x: Any, dtype: Any, device: Any) -> dict[str, Any]:
+    spec = to_tensor(x)._spec
+    dtype = spec.dtype if dtype is None else dtype
+    return {"shape": spec.shape, "dtype": dtype, "device": device or spec.device}
+
+
+def zeros_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Tensor:
+    """Zeros with the shape and, by default, the dtype and device of `x`."""
+    return zeros(**_layout(x, dtype, device))
+
+
+def ones_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Tensor:
+    """Ones with the shape and, by default, the dtype and device of `x`."""
+    return ones(**_layout(x, dtype, device))
+
+
+def full_like(x: Any, /, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
+    """`fill_value` with the shape and, by default, the dtype and device of `x`."""
+    return full(fill_value=fill_value, **_layout(x, dtype, device))

@@ -1,0 +1,86 @@
+"""Reading and writing at integer arrays of indices, which address a tensor's leading axes.
+
+An index that is out of range reads NaN, or the lowest integer, and writes nothing.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+
+from autotape.gradients.core_ops import zeros_for
+from autotape.gradients.declare import op
+from autotape.gradients.rule import Patch
+from autotape.runtime.spec import Spec
+from autotape.runtime.tensor import Tensor
+
+
+def _positions(shape: Sequence[int], indices: Sequence[Any]) -> tuple[Any, ...]:
+    """Broadcast, non-negative indices, with the axis's size for any that is out of range."""
+    positions = []
+    for size, index in zip(shape, jnp.broadcast_arrays(*indices), strict=False):
+        wide = index.astype(int)
+        unsigned = index.dtype.kind == "u"
+        valid = (wide < size) & (wide >= (0 if unsigned else -size))
+        positions.append(jnp.where(valid, jnp.where(wide < 0, wide + size, wide), size))
+    return tuple(positions)
+
+
+def _missing(dtype: Any) -> Any:
+    if jnp.issubdtype(dtype, jnp.inexact):
+        return math.nan
+    return False if dtype == jnp.bool_ else jnp.iinfo(dtype).min
+
+
+def _gather_gradient(g: Tensor, x_spec: Spec, indices: Sequence[Tensor]) -> Patch:
+    return Patch(lambda total: scatter_add(total, g, *indices), lambda: zeros_for(x_spec))
+
+
+@op("Gather", _gather_gradient, holomorphic=False)
+def gather(x: Any, *indices: Any, zero_fill: bool = False) -> Any:
+    positions = _positions(x.shape, indices)
+    fill = 0 if zero_fill else _missing(x.dtype)
+    if x.size == 0:
+        return jnp.full(positions[0].shape + x.shape[len(indices) :], fill, x.dtype)
+    return x.at[positions].get(mode="fill", fill_value=fill)
+
+
+@op(
+    "ScatterAdd",
+    lambda g: g,
+    lambda g, indices: gather(g, *indices, zero_fill=True),
+    holomorphic=False,
+)
+def scatter_add(x: Any, values: Any, *indices: Any) -> Any:
+    wide = jnp.float32 if x.dtype in (jnp.float16, jnp.bfloat16) else x.dtype
+    target = x.astype(wide).at[_positions(x.shape, indices)]
+    return target.add(values.astype(wide), mode="drop").astype(x.dtype) if x.size else x
+
+
+@op("LastWrites")
+def _last_writes(*indices: Any, shape: tuple[int, ...]) -> Any:
+    """The first index array, out of range wherever a later entry addresses the same element."""
+    positions = _positions(shape, indices)
+    if 0 in shape:
+        return positions[0]
+    order = jnp.arange(positions[0].size).reshape(positions[0].shape)
+    latest = jnp.full(shape, -1).at[positions].max(order, mode="drop")
+    return jnp.where(latest.at[positions].get(mode="clip") == order, positions[0], shape[0])
+
+
+@op(
+    "ScatterSet",
+    lambda g, values_spec, indices: _scatter_distinct(g, zeros_for(values_spec), *indices),
+    lambda g, indices: gather(g, *indices, zero_fill=True),
+    holomorphic=False,
+)
+def _scatter_distinct(x: Any, values: Any, *indices: Any) -> Any:
+    target = x.at[_positions(x.shape, indices)]
+    return target.set(values.astype(x.dtype), mode="drop") if x.size else x
+
+
+def scatter_set(x: Tensor, values: Tensor, *indices: Tensor) -> Tensor:
+    """Of several writes to one element the last wins, on every backend."""
+    first = _last_writes(*indices, shape=x.shape[: len(indices)])
+    return _scatter_distinct(x, values, first, *indices[1:])

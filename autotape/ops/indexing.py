@@ -1,0 +1,108 @@
+"""`x[index]` and `x.at[index]`, with all of NumPy's kinds of index."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autotape.errors import InvalidArgumentError
+from autotape.gradients.core_ops import broadcast_to, with_shape
+from autotape.ops.casts import asarray, like
+from autotape.ops.gather import gather, scatter_add, scatter_set
+from autotape.ops.index_parsing import Index, parse_index
+from autotape.ops.shapes import moveaxis
+from autotape.ops.slices import read_slice, slice_add, slice_set
+from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.tensor import Tensor
+
+
+def getitem(x: Any, index: Any) -> Tensor:
+    parsed = parse_index(x._spec.shape, index)
+    if not parsed.arrays:
+        return read_slice(x, parsed.offsets, parsed.box)
+    gathered = gather(_indexed_axes_first(to_tensor(x), parsed), *parsed.arrays)
+    return _moved(gathered, range(_array_ndim(parsed)), _destinations(parsed))
+
+
+def _array_ndim(index: Index) -> int:
+    return max(array.ndim for array in index.arrays)
+
+
+def _destinations(index: Index) -> range:
+    return range(index.destination, index.destination + _array_ndim(index))
+
+
+def _moved(x: Tensor, source: Any, destination: Any) -> Tensor:
+    return x if tuple(source) == tuple(destination) else moveaxis(x, source, destination)
+
+
+def _is_whole(x: Tensor, index: Index) -> bool:
+    return index.box.counts == x.shape and all(step == 1 for step in index.box.steps)
+
+
+def _indexed_axes_first(x: Tensor, index: Index) -> Tensor:
+    whole = _is_whole(x, index)
+    block = with_shape(x, index.box.shape) if whole else read_slice(x, index.offsets, index.box)
+    return _moved(block, index.array_axes, range(len(index.arrays)))
+
+
+class Indexer:
+    """What `x.at` gives: index it, then call `set` or `add` for an updated copy of `x`."""
+
+    def __init__(self, x: Any) -> None:
+        self._x = x
+
+    def __getitem__(self, index: Any) -> "Selection":
+        return Selection(asarray(self._x), index)
+
+
+class Selection:
+    """Some elements of a tensor. Values are broadcast to them, and cast to the tensor's dtype."""
+
+    def __init__(self, x: Tensor, index: Any) -> None:
+        self._x = x
+        self._raw_index = index
+        self._index = parse_index(x.shape, index)
+
+    def get(self) -> Tensor:
+        """`x[index]`."""
+        return getitem(self._x, self._raw_index)
+
+    def set(self, values: Any) -> Tensor:
+        """A copy after `x[index] = values`. Of several writes to one element, the last wins."""
+        return self._updated(values, slice_set, scatter_set)
+
+    def add(self, values: Any) -> Tensor:
+        """A copy with `values` added. Every write to an element counts, as in `np.add.at`."""
+        return self._updated(values, slice_add, scatter_add)
+
+    def subtract(self, values: Any) -> Tensor:
+        """A copy with `values` subtracted; see `add`."""
+        return self.add(-to_tensor(values))
+
+    def _updated(self, values: Any, in_box: Callable, at_indices: Callable) -> Tensor:
+        x, index = self._x, self._index
+        if not index.arrays:
+            return in_box(x, self._fitted(values, index.box.shape), *index.offsets, box=index.box)
+        block = _indexed_axes_first(x, index)
+        rest, at = block.shape[len(index.arrays) :], index.destination
+        chosen = np.broadcast_shapes(*(array.shape for array in index.arrays))
+        values = self._fitted(values, (*rest[:at], *chosen, *rest[at:]))
+        values = _moved(values, _destinations(index), range(len(chosen)))
+        block = at_indices(block, values, *index.arrays)
+        block = _moved(block, range(len(index.arrays)), index.array_axes)
+        if _is_whole(x, index):
+            return with_shape(block, x.shape)
+        return slice_set(x, block, *index.offsets, box=index.box)
+
+    def _fitted(self, values: Any, shape: tuple[int, ...]) -> Tensor:
+        values, own = to_tensor(values), self._x._spec
+        if (values._spec.inexact, values._spec.is_complex) > (own.inexact, own.is_complex):
+            raise InvalidArgumentError(
+                f"Writing {values.dtype} values into a tensor of {own.dtype} would lose part of "
+                "them, and their gradient. Cast one of the two first."
+            )
+        while values.ndim > len(shape) and values.shape[0] == 1:
+            values = with_shape(values, values.shape[1:])
+        values = like(values, own)
+        return values if values.shape == shape else broadcast_to(values, shape)

@@ -1,0 +1,172 @@
+"""Ops that reduce a tensor along axes."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+
+from autotape.gradients.core_ops import (
+    FLOAT32,
+    HALF_PRECISION,
+    cast,
+    spread,
+    sum_over,
+    with_kept_axes,
+    with_shape,
+)
+from autotape.gradients.declare import keyed, op
+from autotape.ops.arguments import one_axis, several_axes
+from autotape.ops.casts import astype, like
+from autotape.ops.creation import ones
+from autotape.ops.joining import concat
+from autotape.ops.selection import where
+from autotape.ops.shapes import moveaxis
+from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.fast_dispatch import ABSENT
+from autotape.runtime.spec import Spec
+from autotape.runtime.tensor import Tensor
+
+Axes = tuple[int, ...]
+
+
+def reduced_axes(name: str, x: Tensor, axis: Any) -> Axes:
+    return tuple(sorted(several_axes(name, axis, x.ndim)))
+
+
+def reduce_with(kernel: Any, name: str, x: Any, axis: Any, keepdims: bool) -> Tensor:
+    """Calls a `keyed` op whose attributes are `axis` and `keepdims`."""
+    x = to_tensor(x)
+    axes, keepdims = reduced_axes(name, x, axis), bool(keepdims)
+    return kernel(x, ABSENT, {"axis": axes, "keepdims": keepdims}, (axes, keepdims))
+
+
+def count(x: Tensor | Spec, axes: Axes) -> int:
+    return math.prod(x.shape[axis] for axis in axes)
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x`, in float32 if it has half precision."""
+    return cast(x, FLOAT32) if x.dtype in HALF_PRECISION else x
+
+
+def sum(x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+    """The sum over `axis`, or over all axes, computed in `dtype` if one is given."""
+    x = to_tensor(x) if dtype is None else astype(x, dtype)
+    total = sum_over(x, reduced_axes("sum", x, axis), bool(keepdims))
+    return total if dtype is None else like(total, x)
+
+
+def _mean_gradient(g: Tensor, x_spec: Spec, axis: Axes) -> Tensor:
+    return spread(like(widened(g) / float(count(x_spec, axis)), g), x_spec.shape, axis)
+
+
+@keyed("Mean", _mean_gradient, holomorphic=False)
+def _mean(x: Any, *, axis: Axes, keepdims: bool) -> Any:
+    return jnp.mean(x, axis, keepdims=keepdims)
+
+
+def mean(x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+    """The mean over `axis`, or over all axes."""
+    return reduce_with(_mean, "mean", x if dtype is None else astype(x, dtype), axis, keepdims)
+
+
+def _extreme_gradient(g: Tensor, x: Tensor, out: Tensor, axis: Axes) -> Tensor:
+    chosen = (x == with_kept_axes(out, x.shape, axis)) | (x != x)
+    shares = widened(with_kept_axes(g, x.shape, axis)) / sum_over(chosen, axis, True)
+    return where(chosen, shares, 0)
+
+
+@keyed("Max", _extreme_gradient, holomorphic=False)
+def _max(x: Any, *, axis: Axes, keepdims: bool) -> Any:
+    return jnp.max(x, axis, keepdims=keepdims)
+
+
+def max(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """The largest value over `axis`, or over all axes. Ties split the gradient equally."""
+    return reduce_with(_max, "max", x, axis, keepdims)
+
+
+@keyed("Min", _extreme_gradient, holomorphic=False)
+def _min(x: Any, *, axis: Axes, keepdims: bool) -> Any:
+    return jnp.min(x, axis, keepdims=keepdims)
+
+
+def min(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """The smallest value over `axis`, or over all axes. Ties split the gradient equally."""
+    return reduce_with(_min, "min", x, axis, keepdims)
+
+
+def _product_of_others(x: Tensor) -> Tensor:
+    """Along the last axis. It only multiplies, so that zeros are right at every order."""
+    *batch, length = x.shape
+    if length <= 1:
+        return ones(x.shape, x.dtype)
+    if length % 2:
+        return _product_of_others(concat([x, ones((*batch, 1), x.dtype)], -1))[..., :length]
+    left, right = x[..., : length // 2], x[..., length // 2 :]
+    other_pairs = _product_of_others(left * right)
+    return concat([other_pairs * right, other_pairs * left], -1)
+
+
+def _prod_gradient(g: Tensor, x: Tensor, axis: Axes) -> Tensor:
+    last = range(x.ndim - len(axis), x.ndim)
+    moved = moveaxis(widened(x), axis, last)
+    rows = with_shape(moved, (*moved.shape[: last.start], count(x, axis)))
+    others = moveaxis(with_shape(_product_of_others(rows), moved.shape), last, axis)
+    return with_kept_axes(g, x.shape, axis) * others
+
+
+@keyed("Prod", _prod_gradient)
+def _prod(x: Any, *, axis: Axes, keepdims: bool) -> Any:
+    return jnp.prod(x, axis, keepdims=keepdims)
+
+
+def prod(x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+    """The product over `axis`, or over all axes, computed in `dtype` if one is given."""
+    x = to_tensor(x) if dtype is None else astype(x, dtype)
+    product = reduce_with(_prod, "prod", x, axis, keepdims)
+    return product if dtype is None else like(product, x)
+
+
+@keyed("All")
+def _all(x: Any, *, axis: Axes, keepdims: bool) -> Any:
+    return jnp.all(x != 0, axis, keepdims=keepdims)
+
+
+def all(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """Whether every element is non-zero, over `axis` or over all axes."""
+    return reduce_with(_all, "all", x, axis, keepdims)
+
+
+@keyed("Any")
+def _any(x: Any, *, axis: Axes, keepdims: bool) -> Any:
+    return jnp.any(x != 0, axis, keepdims=keepdims)
+
+
+def any(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """Whether some element is non-zero, over `axis` or over all axes."""
+    return reduce_with(_any, "any", x, axis, keepdims)
+
+
+@op("ArgMax")
+def _argmax(x: Any, *, axis: int | None, keepdims: bool) -> Any:
+    return jnp.argmax(x, axis, keepdims=keepdims)
+
+
+def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """The index of the first largest value along `axis`, or in the flattened tensor."""
+    x = to_tensor(x)
+    axis = None if axis is None else one_axis("argmax", axis, x.ndim)
+    return _argmax(x, axis=axis, keepdims=bool(keepdims))
+
+
+@op("ArgMin")
+def _argmin(x: Any, *, axis: int | None, keepdims: bool) -> Any:
+    return jnp.argmin(x, axis, keepdims=keepdims)
+
+
+def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """The index of the first smallest value along `axis`, or in the flattened tensor."""
+    x = to_tensor(x)
+    axis = None if axis is None else one_axis("argmin", axis, x.ndim)
+    return _argmin(x, axis=axis, keepdims=bool(keepdims))

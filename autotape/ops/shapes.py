@@ -1,0 +1,101 @@
+"""Ops that rearrange one tensor's elements."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+
+from autotape.errors import InvalidArgumentError
+from autotape.gradients import core_ops
+from autotape.gradients.declare import keyed
+from autotape.ops.arguments import integers, one_axis, several_axes, shape_of
+from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.fast_dispatch import ABSENT
+from autotape.runtime.tensor import Tensor
+
+
+def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Tensor:
+    """The same elements in a new shape, in row-major order. One size may be -1."""
+    x, sizes = to_tensor(x), integers("reshape", shape)
+    known = math.prod(size for size in sizes if size != -1)
+    if sizes.count(-1) == 1 and known:
+        sizes = tuple(x.size // known if size == -1 else size for size in sizes)
+    if math.prod(sizes) != x.size or min(sizes, default=0) < 0:
+        raise InvalidArgumentError(
+            f"Reshape cannot turn shape {x.shape} into {shape}. Keep the number of elements, "
+            f"{x.size}, and use -1 for at most one size."
+        )
+    return core_ops.reshape(x, sizes)
+
+
+def broadcast_to(x: Any, /, shape: Any) -> Tensor:
+    """`x` repeated along new and unit axes to fill `shape`."""
+    return core_ops.broadcast_to(x, shape_of("broadcast_to", shape))
+
+
+def expand_dims(x: Any, /, axis: Any = 0) -> Tensor:
+    """`x` with a new axis of size 1 at each of `axis`."""
+    x = to_tensor(x)
+    ndim = x.ndim + len(integers("expand_dims", axis))
+    new, sizes = several_axes("expand_dims", axis, ndim), iter(x.shape)
+    return core_ops.reshape(x, tuple(1 if i in new else next(sizes) for i in range(ndim)))
+
+
+def squeeze(x: Any, /, axis: Any = None) -> Tensor:
+    """`x` without the given axes of size 1, or without all of them."""
+    x = to_tensor(x)
+    axes = several_axes("squeeze", axis, x.ndim)
+    if axis is not None and any(x.shape[i] != 1 for i in axes):
+        raise InvalidArgumentError(
+            f"squeeze cannot drop axis {axis} of shape {x.shape}. Name only axes of size 1."
+        )
+    return core_ops.reshape(x, tuple(n for i, n in enumerate(x.shape) if n != 1 or i not in axes))
+
+
+def ravel(x: Any, /) -> Tensor:
+    """The elements of `x` along one axis, in row-major order."""
+    return reshape(x, -1)
+
+
+@keyed(
+    "Transpose",
+    lambda g, axes: permute_dims(g, sorted(range(len(axes)), key=axes.__getitem__)),
+    holomorphic=False,
+)
+def _transpose(x: Any, *, axes: tuple[int, ...]) -> Any:
+    return jnp.transpose(x, axes)
+
+
+def permute_dims(x: Any, /, axes: Any = None) -> Tensor:
+    """`x` with its axes in the order `axes`; reversed by default."""
+    x = to_tensor(x)
+    order = several_axes("permute_dims", axes, x.ndim)
+    order = order[::-1] if axes is None else order
+    return _transpose(x, ABSENT, {"axes": order}, order)
+
+
+def swapaxes(x: Any, /, axis1: int, axis2: int) -> Tensor:
+    """`x` with two axes exchanged."""
+    x = to_tensor(x)
+    order = list(range(x.ndim))
+    first, second = one_axis("swapaxes", axis1, x.ndim), one_axis("swapaxes", axis2, x.ndim)
+    order[first], order[second] = second, first
+    return permute_dims(x, order)
+
+
+def matrix_transpose(x: Any, /) -> Tensor:
+    """Each matrix in the last two axes, transposed."""
+    return swapaxes(x, -2, -1)
+
+
+def moveaxis(x: Any, /, source: Any, destination: Any) -> Tensor:
+    """`x` with the axes `source` moved to `destination`, and the others in their order."""
+    x = to_tensor(x)
+    sources = several_axes("moveaxis", source, x.ndim)
+    destinations = several_axes("moveaxis", destination, x.ndim)
+    if len(sources) != len(destinations):
+        raise InvalidArgumentError("moveaxis needs one destination for each source axis.")
+    order = [axis for axis in range(x.ndim) if axis not in sources]
+    for position, axis in sorted(zip(destinations, sources, strict=True)):
+        order.insert(position, axis)
+    return permute_dims(x, order)

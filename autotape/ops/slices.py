@@ -1,0 +1,91 @@
+"""Reading and writing a strided box of a tensor, whose position is a run-time value."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+
+from autotape.gradients.core_ops import zeros_for
+from autotape.gradients.declare import op, register_builtin
+from autotape.gradients.rule import Patch
+from autotape.runtime.dispatch import apply
+from autotape.runtime.fast_dispatch import ABSENT, fast_function
+from autotape.runtime.op import Op
+from autotape.runtime.spec import Spec
+from autotape.runtime.tensor import Tensor
+
+
+class Box(NamedTuple):
+    """The static part of a basic index."""
+
+    corner: tuple[int | None, ...]  # The lowest index on each axis; None if given at run time
+    counts: tuple[int, ...]
+    steps: tuple[int, ...]
+    shape: tuple[int, ...]  # Of the result: without indexed axes, and with new ones
+
+    @property
+    def extents(self) -> list[int]:
+        return [
+            n and (n - 1) * abs(step) + 1 for n, step in zip(self.counts, self.steps, strict=True)
+        ]
+
+    def start(self, offsets: Sequence[Any]) -> list[Any]:
+        given = iter(offsets)
+        return [jnp.int32(next(given) if low is None else low) for low in self.corner]
+
+    def read(self, x: Any, offsets: Sequence[Any]) -> Any:
+        """The box with its gaps."""
+        return lax.dynamic_slice(x, self.start(offsets), self.extents, allow_negative_indices=False)
+
+    def write(self, x: Any, block: Any, offsets: Sequence[Any]) -> Any:
+        return lax.dynamic_update_slice(x, block, self.start(offsets), allow_negative_indices=False)
+
+    def flipped(self, block: Any) -> Any:
+        return lax.rev(block, [axis for axis, step in enumerate(self.steps) if step < 0])
+
+    def with_gaps(self, values: Any) -> Any:
+        block = self.flipped(values.reshape(self.counts))
+        gaps = [(0, 0, abs(step) - 1) for step in self.steps]
+        return lax.pad(block, jnp.zeros((), block.dtype), gaps) if self.has_gaps else block
+
+    @property
+    def has_gaps(self) -> bool:
+        return any(abs(step) > 1 for step in self.steps)
+
+
+def _slice(x: Any, *offsets: Any, box: Box) -> Any:
+    block = lax.slice(box.read(x, offsets), [0] * x.ndim, box.extents, [*map(abs, box.steps)])
+    return box.flipped(block).reshape(box.shape)
+
+
+def _slice_gradient(g: Tensor, x_spec: Spec, offsets: Sequence[Tensor], box: Box) -> Patch:
+    return Patch(lambda total: slice_add(total, g, *offsets, box=box), lambda: zeros_for(x_spec))
+
+
+_SLICE = register_builtin(Op("Slice", _slice), _slice_gradient, holomorphic=False)
+_fast_slice = fast_function(_SLICE)
+
+
+def read_slice(x: Any, offsets: Sequence[Any], box: Box) -> Tensor:
+    if len(offsets) > 1:
+        return apply(_SLICE, (x, *offsets), {"box": box})
+    return _fast_slice(x, offsets[0] if offsets else ABSENT, {"box": box}, box)
+
+
+@op("SliceAdd", lambda g: g, lambda g, offsets, box: read_slice(g, offsets, box), holomorphic=False)
+def slice_add(x: Any, values: Any, *offsets: Any, box: Box) -> Any:
+    return box.write(x, box.read(x, offsets) + box.with_gaps(values.astype(x.dtype)), offsets)
+
+
+@op(
+    "SliceSet",
+    lambda g, values_spec, offsets, box: slice_set(g, zeros_for(values_spec), *offsets, box=box),
+    lambda g, offsets, box: read_slice(g, offsets, box),
+    holomorphic=False,
+)
+def slice_set(x: Any, values: Any, *offsets: Any, box: Box) -> Any:
+    block = box.with_gaps(values.astype(x.dtype))
+    if box.has_gaps:
+        block = jnp.where(box.with_gaps(jnp.ones(box.shape, bool)), block, box.read(x, offsets))
+    return box.write(x, block, offsets)

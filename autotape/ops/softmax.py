@@ -1,0 +1,149 @@
+"""Softmax, and the cross-entropies built on it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from autotape.errors import InvalidArgumentError
+from autotape.gradients.core_ops import sum_over
+from autotape.gradients.declare import keyed, op
+from autotape.ops.arguments import check_host_range
+from autotape.ops.casts import floating
+from autotape.ops.exponential import exp
+from autotape.ops.reductions import Axes, reduced_axes
+from autotape.ops.selection import where
+from autotape.ops.shapes import expand_dims
+from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.fast_dispatch import ABSENT
+from autotape.runtime.tensor import Tensor
+
+_DOMINANT = 0.75
+
+
+def _rebalance(terms: Any, p: Any, axis: Axes) -> Any:
+    """Terms that sum to 0, with a dominant class's term recomputed as minus the others' sum.
+
+    Computed directly, it is a difference of nearly equal numbers, and rounds to 0.
+    """
+    dominant = p > _DOMINANT
+    return jnp.where(dominant, -jnp.sum(jnp.where(dominant, 0, terms), axis, keepdims=True), terms)
+
+
+def _balanced_gradient(g: Tensor, p: Tensor, axis: Axes) -> Tensor:
+    return where(p > _DOMINANT, 0, g - sum_over(where(p > _DOMINANT, g, 0), axis, True))
+
+
+@op("SoftmaxBalance", _balanced_gradient)
+def _balanced(terms: Any, p: Any, *, axis: Axes) -> Any:
+    return _rebalance(terms, p, axis)
+
+
+def _softmax_gradient(g: Tensor, out: Tensor, axis: Axes) -> Tensor:
+    return _balanced(out * (g - sum_over(g * out, axis, True)), out, axis=axis)
+
+
+@keyed("Softmax", _softmax_gradient)
+def _softmax(x: Any, *, axis: Axes) -> Any:
+    return jax.nn.softmax(x, axis)
+
+
+def _log_softmax_gradient(g: Tensor, out: Tensor, axis: Axes) -> Tensor:
+    p = exp(out)
+    return _balanced(g - p * sum_over(g, axis, True), p, axis=axis)
+
+
+@keyed("LogSoftmax", _log_softmax_gradient)
+def _log_softmax(x: Any, *, axis: Axes) -> Any:
+    return jax.nn.log_softmax(x, axis)
+
+
+def _real_logits(name: str, x: Any) -> Tensor:
+    x = floating(x)
+    if x._spec.is_complex:
+        raise InvalidArgumentError(f"{name} needs real values, but got {x.dtype}.")
+    return x
+
+
+def _along(kernel: Any, name: str, x: Any, axis: Any) -> Tensor:
+    x = _real_logits(name, x)
+    axes = reduced_axes(name, x, axis)
+    return kernel(x, ABSENT, {"axis": axes}, axes)
+
+
+def softmax(x: Any, /, axis: Any = -1) -> Tensor:
+    """`exp(x)`, scaled to sum to 1 over `axis`."""
+    return _along(_softmax, "softmax", x, axis)
+
+
+def log_softmax(x: Any, /, axis: Any = -1) -> Tensor:
+    """The logarithm of `softmax`, computed without overflow."""
+    return _along(_log_softmax, "log_softmax", x, axis)
+
+
+def _with_residual_gradient(total: Tensor, g: Tensor | None, logits: Tensor) -> Tensor:
+    """Adds what reaches the logits through the second output, softmax minus labels."""
+    return total if g is None else total + _softmax_gradient(g, softmax(logits), (logits.ndim - 1,))
+
+
+def _dense_gradient(g: Any, logits: Tensor, labels: Tensor, wanted: Sequence[bool]) -> Any:
+    weight, last = expand_dims(g[0], -1), (logits.ndim - 1,)
+    of_logits = of_labels = None
+    if wanted[0]:
+        p = softmax(logits)
+        slope = _balanced(p * sum_over(labels, last, True) - labels, p, axis=last)
+        of_logits = _with_residual_gradient(weight * slope, g[1], logits)
+    if wanted[1]:
+        of_labels = -weight * log_softmax(logits)
+        of_labels = of_labels if g[1] is None else of_labels - g[1]
+    return of_logits, of_labels
+
+
+@op("SoftmaxCrossEntropyWithLogits", joint=_dense_gradient, none_indices=[1])
+def _dense_cross_entropy(logits: Any, labels: Any) -> Any:
+    log_p = jax.nn.log_softmax(logits)
+    # A class with no weight may have a logit of -inf.
+    terms = jnp.where((labels == 0) & jnp.isneginf(log_p), 0, labels * log_p)
+    return -jnp.sum(terms, -1), jnp.exp(log_p) - labels
+
+
+def softmax_cross_entropy_with_logits(*, labels: Any, logits: Any) -> Tensor:
+    """`-sum(labels * log_softmax(logits))` over the last axis: the loss of each example."""
+    logits, labels = _real_logits("SoftmaxCrossEntropyWithLogits", logits), to_tensor(labels)
+    if logits.ndim == 0 or labels.shape != logits.shape:
+        raise InvalidArgumentError(
+            f"SoftmaxCrossEntropyWithLogits got labels of shape {labels.shape} and logits of shape "
+            f"{logits.shape}. Give both the same shape, with classes last, or pass class numbers "
+            "to sparse_softmax_cross_entropy_with_logits."
+        )
+    return _dense_cross_entropy(logits, labels)[0]
+
+
+def _sparse_gradient(g: Any, logits: Tensor, out: Sequence[Tensor]) -> Tensor:
+    return _with_residual_gradient(expand_dims(g[0], -1) * out[1], g[1], logits)
+
+
+@op("SparseSoftmaxCrossEntropyWithLogits", _sparse_gradient, none_indices=[1])
+def _sparse_cross_entropy(logits: Any, labels: Any) -> Any:
+    log_p = jax.nn.log_softmax(logits)
+    p = jnp.exp(log_p)
+    labels = labels.astype(int)
+    chosen = labels[..., None] == jnp.arange(logits.shape[-1])
+    valid = (labels >= 0) & (labels < logits.shape[-1])
+    loss = -jnp.sum(jnp.where(chosen, log_p, 0), -1)
+    residual = _rebalance(p - chosen.astype(p.dtype), p, (-1,))
+    return jnp.where(valid, loss, jnp.nan), jnp.where(valid[..., None], residual, jnp.nan)
+
+
+def sparse_softmax_cross_entropy_with_logits(*, labels: Any, logits: Any) -> Tensor:
+    """`-log_softmax(logits)[label]` over the last axis: the loss of each example."""
+    logits, labels = _real_logits("SparseSoftmaxCrossEntropyWithLogits", logits), to_tensor(labels)
+    if logits.ndim == 0 or labels.shape != logits.shape[:-1] or labels.dtype.kind not in "iu":
+        raise InvalidArgumentError(
+            f"SparseSoftmaxCrossEntropyWithLogits got {labels.dtype} labels of shape "
+            f"{labels.shape} and logits of shape {logits.shape}. Pass one integer class for each "
+            "row of logits."
+        )
+    check_host_range(labels, 0, logits.shape[-1], "Class label")
+    return _sparse_cross_entropy(logits, labels)[0]

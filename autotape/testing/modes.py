@@ -1,0 +1,55 @@
+"""Runs one model in each of the ways that autotape can execute it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from autotape.errors import InvalidArgumentError
+from autotape.ops.casts import asarray
+from autotape.runtime.control import execution_mode
+from autotape.runtime.state import local
+from autotape.runtime.tensor import Operand
+
+Model = Callable[..., Any]
+
+
+def _to_numpy(nest: Any) -> Any:
+    return jax.tree.map(lambda x: x.numpy() if isinstance(x, Operand) else np.asarray(x), nest)
+
+
+def _eager(model: Model, inputs: Sequence[Any]) -> Any:
+    with execution_mode("eager"):
+        return _to_numpy(model(*inputs))
+
+
+def _deferred(model: Model, inputs: Sequence[Any]) -> Any:
+    state = local.state
+    previous = state.always_compile
+    try:
+        state.always_compile = True
+        with execution_mode("deferred"):
+            return _to_numpy(model(*inputs))
+    finally:
+        state.always_compile = previous
+
+
+_RUNNERS = {"eager": _eager, "deferred": _deferred}
+MODES = tuple(_RUNNERS)
+
+
+def run_model(model: Model, inputs: Sequence[Any], mode: str) -> Any:
+    """`model(*inputs)` in one of `MODES`, as a nest of NumPy arrays and Nones.
+
+    Arrays and floats among the inputs reach the model as tensors. "deferred" compiles the ops
+    even if they have not been seen before.
+    """
+    if mode not in _RUNNERS:
+        raise InvalidArgumentError(f"mode is {mode!r}; use one of {MODES}.")
+    return _RUNNERS[mode](model, jax.tree.map(_as_input, tuple(inputs)))
+
+
+def _as_input(leaf: Any) -> Any:
+    is_data = isinstance(leaf, np.ndarray | np.generic | jax.Array | float | complex)
+    return asarray(leaf) if is_data else leaf
