@@ -1,6 +1,18 @@
 """Tape-based automatic differentiation on JAX kernels. The names here are the public ones."""
 
-from autotape import errors as errors, nn as nn, testing as testing
+from autotape import (
+    errors as errors,
+    fft as fft,
+    linalg as linalg,
+    nn as nn,
+    random as random,
+    special as special,
+    testing as testing,
+)
+from autotape._names_arrays import *  # noqa: F403
+from autotape._names_math import *  # noqa: F403
+from autotape._names_products import *  # noqa: F403
+from autotape._names_statistics import *  # noqa: F403
 from autotape.gradients.declare import conj as conj
 from autotape.gradients.registry import (
     ForwardOperation as ForwardOperation,

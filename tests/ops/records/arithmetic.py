@@ -1,0 +1,41 @@
+import numpy as np
+
+import autotape as at
+from tests.ops.record import Record, Sample, binary, complex_uniform, unary, uniform
+
+
+def safe_log(x):
+    with at.Tape(nan_safe=True) as tape:
+        tape.watch(x)
+        y = at.log(x)
+    return tape.gradient(y, x)
+
+
+RECORDS = [
+    binary("add", "Add", np.add),
+    binary("subtract", "Sub", np.subtract),
+    binary("multiply", "Mul", np.multiply),
+    binary("divide", "Div", np.divide, low=0.5),
+    binary("floor_divide", "FloorDiv", np.floor_divide, complex=False, differentiable=False),
+    binary("remainder", "Mod", np.remainder, low=0.5, complex=False),
+    binary("pow", "Pow", np.power, low=0.5),
+    Record(
+        "x ** n",
+        "IntegerPow",
+        np.power,
+        [Sample(uniform(2, 3), n) for n in (2, 3, 4, 5, 0)] + [Sample(complex_uniform(2, 3), 3)],
+        function=at.pow,
+    ),
+    unary("negative", "Neg", np.negative),
+    unary("positive", "Pos", np.positive),
+    unary("reciprocal", "Reciprocal", np.reciprocal, low=0.5),
+    unary("square", "Square", np.square),
+    unary("sqrt", "Sqrt", np.sqrt, low=0.5),
+    unary("rsqrt", "Rsqrt", lambda x: 1 / np.sqrt(x), low=0.5),
+    unary("abs", "Abs", np.abs),
+    unary("sign", "Sign", np.sign),
+    unary("conj", "Conj", np.conj),
+    unary("floor", "Floor", np.floor, complex=False, differentiable=False),
+    unary("ceil", "Ceil", np.ceil, complex=False, differentiable=False),
+    unary("a nan_safe gradient", "MaskUnreached", np.reciprocal, 0.5, 2, False, function=safe_log),
+]

@@ -1,0 +1,31 @@
+import numpy as np
+
+from tests.ops.record import Record, Sample, binary, complex_uniform, uniform
+
+MASK = np.array([[True, False, True], [False, False, True]])
+
+RECORDS = [
+    Record(
+        "where",
+        "Where",
+        np.where,
+        [
+            Sample(MASK, uniform(2, 1), uniform(3)),
+            Sample(np.array(False), uniform(), 2.0),
+            Sample(MASK[0], uniform(0, 3), uniform(3)),
+            Sample(MASK, complex_uniform(2, 3), uniform(2, 3)),
+        ],
+    ),
+    binary("maximum", "Maximum", np.maximum, complex=False),
+    binary("minimum", "Minimum", np.minimum, complex=False),
+    Record(
+        "clip",
+        "",
+        np.clip,
+        [
+            Sample(uniform(2, 3), uniform(3, low=-1, high=0), uniform(2, 1, low=0, high=1)),
+            Sample(uniform(), None, 0.5),
+            Sample(uniform(0, 3), 0.0, None),
+        ],
+    ),
+]

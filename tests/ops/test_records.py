@@ -1,0 +1,123 @@
+"""Checks every op record: values, and derivatives against float64 finite differences."""
+
+import functools
+from unittest import mock
+
+import jax
+import numpy as np
+from absl.testing import parameterized
+
+import autotape as at
+from autotape.gradients.declare import builtin_ops
+from autotape.runtime.op import Op
+from tests.ops.oracle import Oracle
+from tests.ops.record import all_records
+
+RECORDS = {record.name: record for record in all_records()}
+NARROW_TOLERANCES = {"float32": 2e-4, "bfloat16": 8e-2}
+
+
+@functools.cache
+def oracles(name):
+    return [Oracle(RECORDS[name], sample) for sample in RECORDS[name].samples]
+
+
+def cases(keep=lambda record: True):
+    return [(f"_{name}", name) for name, record in RECORDS.items() if keep(record)]
+
+
+def has_gradient(oracle):
+    return oracle.record.differentiable and oracle.varied and oracle.smooth
+
+
+def first_order(oracle, inputs):
+    sources = [inputs[i] for i in oracle.varied]
+    with at.Tape() as tape:
+        tape.watch(sources)
+        values = oracle.call(oracle.record, inputs)
+    targets = [values[i] for i in oracle.smooth]
+    seeds = [y + w.astype(y.dtype) for y, w in zip(targets, oracle.weights, strict=True)]
+    unconnected = "zero" if oracle.record.differentiable else "none"
+    return values, tape.gradient(targets, sources, seeds, unconnected)
+
+
+def second_order(oracle, inputs):
+    if not has_gradient(oracle):
+        return *first_order(oracle, inputs), []
+    sources = [inputs[i] for i in oracle.varied]
+    with at.Tape() as tape:
+        tape.watch(sources)
+        values, gradients = first_order(oracle, inputs)
+    return values, gradients, tape.gradient(gradients, sources, oracle.directions, "zero")
+
+
+def assert_close(actual, expected, tolerance, subject):
+    assert len(actual) == len(expected), subject
+    for number, (got, want) in enumerate(zip(actual, expected, strict=True)):
+        assert got.shape == want.shape, f"{subject} {number}"
+        got = got.astype(complex if got.dtype.kind == "c" else float)
+        scale = max(1.0, np.max(np.abs(want[np.isfinite(want)]), initial=0.0))
+        np.testing.assert_allclose(got, want, 0, tolerance * scale, err_msg=f"{subject} {number}")
+
+
+def check_second_order(oracle, results, subject):
+    values, gradients, products = results
+    assert [y.dtype.kind for y in values] == [y.dtype.kind for y in oracle.values], subject
+    assert_close(values, oracle.values, 1e-9, f"{subject}, output")
+    if has_gradient(oracle):
+        assert [g.dtype for g in gradients] == [oracle.inputs[i].dtype for i in oracle.varied]
+        assert_close(gradients, oracle.gradients, 1e-6, f"{subject}, gradient")
+        assert_close(products, oracle.hessian_products, 3e-5, f"{subject}, second order")
+    elif not oracle.record.differentiable:
+        assert all(gradient is None for gradient in gradients), subject
+
+
+class RecordTest(parameterized.TestCase):
+    def setUp(self):
+        super().setUp()
+        self.enter_context(jax.enable_x64(True))
+
+    def check_mode(self, name, mode):
+        def model(*all_inputs):
+            return [second_order(o, xs) for o, xs in zip(oracles(name), all_inputs, strict=True)]
+
+        results = at.testing.run_model(model, [o.inputs for o in oracles(name)], mode)
+        for number, (oracle, result) in enumerate(zip(oracles(name), results, strict=True)):
+            check_second_order(oracle, result, f"sample {number}")
+
+    @parameterized.named_parameters(cases())
+    def test_eager(self, name):
+        with mock.patch.object(Op, "resolve", autospec=True, side_effect=Op.resolve) as resolve:
+            self.check_mode(name, "eager")
+        called = {call.args[0].name for call in resolve.call_args_list}
+        self.assertContainsSubset(RECORDS[name].ops.split(), called)
+
+    @parameterized.named_parameters(cases())
+    def test_deferred(self, name):
+        runs = at.stats().program_runs
+        self.check_mode(name, "deferred")
+        if not RECORDS[name].reads_values:
+            self.assertGreater(at.stats().program_runs, runs)
+
+    @parameterized.named_parameters(cases(lambda r: r.differentiable and r.narrow_dtypes))
+    def test_narrow_dtypes(self, name):
+        oracle, dtypes = oracles(name)[0], RECORDS[name].narrow_dtypes
+        narrowed = [
+            [x.astype(dtype) if i in oracle.varied else x for i, x in enumerate(oracle.inputs)]
+            for dtype in dtypes
+        ]
+        with jax.enable_x64(False):
+            results = at.testing.run_model(
+                lambda *inputs: [first_order(oracle, xs) for xs in inputs], narrowed, "deferred"
+            )
+        for dtype, (values, gradients) in zip(dtypes, results, strict=True):
+            self.assertEqual({gradient.dtype.name for gradient in gradients}, {dtype})
+            assert_close(values, oracle.values, NARROW_TOLERANCES[dtype], f"{dtype} output")
+            assert_close(gradients, oracle.gradients, NARROW_TOLERANCES[dtype], f"{dtype} gradient")
+
+    def test_every_op_has_a_record(self):
+        covered = {name for record in RECORDS.values() for name in record.ops.split()}
+        self.assertSetEqual(set(builtin_ops), covered)
+
+    def test_record_names_are_distinct(self):
+        self.assertLen(all_records(), len(RECORDS))
