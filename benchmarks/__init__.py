@@ -1,0 +1,1 @@
+"""Times autotape beside other engines. Run `python -m benchmarks --help`."""

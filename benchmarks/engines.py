@@ -1,0 +1,154 @@
+"""The engines. To add one, write a function from a workload to a step and list it in `ENGINES`."""
+
+import functools
+import importlib.util
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import autotape as at
+from benchmarks.namespace import Namespace
+from benchmarks.workloads import Workload
+
+# From a batch's number to the loss and each parameter's gradient, by name.
+Step = Callable[[int], dict[str, np.ndarray]]
+
+AUTOTAPE = Namespace(
+    sin=at.sin,
+    tanh=at.tanh,
+    rsqrt=at.rsqrt,
+    sigmoid=at.nn.sigmoid,
+    relu=at.nn.relu,
+    softmax=at.nn.softmax,
+    sum=at.sum,
+    mean=at.mean,
+    reshape=at.reshape,
+    permute_dims=at.permute_dims,
+    cross_entropy=lambda logits, labels: at.mean(
+        at.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=logits)
+    ),
+)
+JAX = Namespace(
+    sin=jnp.sin,
+    tanh=jnp.tanh,
+    rsqrt=jax.lax.rsqrt,
+    sigmoid=jax.nn.sigmoid,
+    relu=jax.nn.relu,
+    softmax=jax.nn.softmax,
+    sum=jnp.sum,
+    mean=jnp.mean,
+    reshape=jnp.reshape,
+    permute_dims=jnp.permute_dims,
+    cross_entropy=lambda logits, labels: (
+        -jnp.mean(jnp.take_along_axis(jax.nn.log_softmax(logits), labels[:, None], 1))
+    ),
+)
+
+
+def _autotape(workload: Workload) -> Step:
+    parameters = jax.tree.map(at.Variable, workload.parameters)
+    batches = jax.tree.map(at.asarray, workload.batches)
+
+    def step(number: int) -> dict[str, np.ndarray]:
+        with at.Tape() as tape:
+            loss = workload.loss(AUTOTAPE, parameters, batches[number])
+        gradients = tape.gradient(loss, parameters)
+        return {"loss": loss.numpy()} | {name: g.numpy() for name, g in gradients.items()}
+
+    return step
+
+
+def _jax(workload: Workload, transform: Callable[[Any], Any] = lambda f: f) -> Step:
+    parameters, batches = jax.tree.map(jnp.asarray, (workload.parameters, workload.batches))
+    differentiate = transform(jax.value_and_grad(functools.partial(workload.loss, JAX)))
+
+    def step(number: int) -> dict[str, np.ndarray]:
+        loss, gradients = differentiate(parameters, batches[number])
+        return {"loss": np.asarray(loss)} | {name: np.asarray(g) for name, g in gradients.items()}
+
+    return step
+
+
+def _torch(workload: Workload) -> Step:
+    import torch
+
+    xp = Namespace(
+        sin=torch.sin,
+        tanh=torch.tanh,
+        rsqrt=torch.rsqrt,
+        sigmoid=torch.sigmoid,
+        relu=torch.relu,
+        softmax=torch.softmax,
+        sum=torch.sum,
+        mean=torch.mean,
+        reshape=torch.reshape,
+        permute_dims=torch.permute,
+        cross_entropy=torch.nn.functional.cross_entropy,
+    )
+    parameters = {n: torch.tensor(p, requires_grad=True) for n, p in workload.parameters.items()}
+    batches = jax.tree.map(torch.tensor, workload.batches)
+    sources = list(parameters.values())
+
+    def step(number: int) -> dict[str, np.ndarray]:
+        loss = workload.loss(xp, parameters, batches[number])
+        gradients = zip(parameters, torch.autograd.grad(loss, sources), strict=True)
+        return {"loss": loss.detach().numpy()} | {name: g.numpy() for name, g in gradients}
+
+    return step
+
+
+def _tensorflow(workload: Workload) -> Step:
+    import tensorflow as tf
+
+    xp = Namespace(
+        sin=tf.sin,
+        tanh=tf.tanh,
+        rsqrt=tf.math.rsqrt,
+        sigmoid=tf.sigmoid,
+        relu=tf.nn.relu,
+        softmax=tf.nn.softmax,
+        sum=tf.reduce_sum,
+        mean=tf.reduce_mean,
+        reshape=tf.reshape,
+        permute_dims=tf.transpose,
+        cross_entropy=lambda logits, labels: tf.reduce_mean(
+            tf.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=logits)
+        ),
+    )
+    parameters = jax.tree.map(tf.Variable, workload.parameters)
+    batches = jax.tree.map(tf.constant, workload.batches)
+
+    def step(number: int) -> dict[str, np.ndarray]:
+        with tf.GradientTape() as tape:
+            loss = workload.loss(xp, parameters, batches[number])
+        gradients = tape.gradient(loss, parameters)
+        return {"loss": loss.numpy()} | {name: g.numpy() for name, g in gradients.items()}
+
+    return step
+
+
+class Engine(NamedTuple):
+    """How to make a step, and how much of the benchmark's time the engine gets."""
+
+    make_step: Callable[[Workload], Step]
+    module: str
+    slow: bool = False  # Timed on fewer steps
+    max_shapes: int | None = None  # Left out of workloads with more batch shapes than this
+
+    def installed(self) -> bool:
+        """Whether the engine can be imported."""
+        return importlib.util.find_spec(self.module) is not None
+
+
+BASELINE = "torch"
+ENGINES = {
+    "torch": Engine(_torch, "torch"),
+    "autotape": Engine(_autotape, "autotape"),
+    "jax.grad": Engine(_jax, "jax", slow=True),
+    # It compiles for seconds for each length of an unrolled loop.
+    "jax.jit": Engine(functools.partial(_jax, transform=jax.jit), "jax", max_shapes=4),
+    "tensorflow": Engine(_tensorflow, "tensorflow", slow=True),
+}

@@ -1,0 +1,105 @@
+"""Checks that engines agree on a workload, and times them in interleaved blocks."""
+
+import collections
+import itertools
+import statistics
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import jax.monitoring
+import numpy as np
+
+from benchmarks.engines import ENGINES, Step
+from benchmarks.workloads import Workload
+
+TOLERANCE = 2e-3
+MAX_WARM_UP_CYCLES = 20
+SLOW_BLOCK = 2
+# Another engine's worker threads spin for some milliseconds after its last op.
+SETTLE_SECONDS = 0.05
+
+_jax_events: collections.Counter[str] = collections.Counter()
+jax.monitoring.register_event_duration_secs_listener(
+    lambda event, duration, **_: _jax_events.update([event])
+)
+
+
+class Measurement(NamedTuple):
+    """One engine on one workload; times are in seconds."""
+
+    step: float
+    ratio: float  # The median, over steps, of the time over the baseline's in the same round
+    first_step: float
+    until_steady: float | None  # To the end of the last step that compiled; None if it never stops
+
+
+def check_agreement(engine: str, got: Mapping[str, Any], expected: Mapping[str, Any]) -> None:
+    """Raises unless the loss and every gradient are within `TOLERANCE`, in relative norm."""
+    for name, value in expected.items():
+        if got[name].shape != value.shape:
+            raise AssertionError(f"{engine}: {name} has shape {got[name].shape}, not {value.shape}")
+        error, norm = np.linalg.norm(got[name] - value), np.linalg.norm(value)
+        if not error <= TOLERANCE * norm:
+            raise AssertionError(f"{engine}: {name} is off by {error:.3g} in a norm of {norm:.3g}")
+
+
+def _timed(step: Step, numbers: Iterable[int]) -> list[float]:
+    times = []
+    for number in numbers:
+        start = time.perf_counter()
+        step(number)
+        times.append(time.perf_counter() - start)
+    return times
+
+
+def _compilations() -> int:
+    return _jax_events["/jax/core/compile/backend_compile_duration"]
+
+
+def warm_up(step: Step, batches: int) -> tuple[float, float | None]:
+    """Steps until a whole cycle compiles nothing. Gives `first_step` and `until_steady`."""
+    times: list[float] = []
+    cold_steps = 1
+    for count in range(MAX_WARM_UP_CYCLES * batches):
+        before = _compilations()
+        times += _timed(step, [count % batches])
+        if _compilations() > before:
+            cold_steps = len(times)
+        if len(times) >= cold_steps + batches + 2:
+            return times[0], sum(times[:cold_steps])
+    return times[0], None
+
+
+def measure(
+    workload: Workload, engines: list[str], rounds: int, block: int
+) -> dict[str, Measurement]:
+    """Each engine's figures. The first engine is the baseline, for values and for ratios."""
+    batches = len(workload.batches)
+    steps = {name: ENGINES[name].make_step(workload) for name in engines}
+    cold = {name: warm_up(step, batches) for name, step in steps.items()}
+    for number in range(batches):
+        expected = steps[engines[0]](number)
+        for name in engines[1:]:
+            check_agreement(name, steps[name](number), expected)
+
+    times: dict[str, list[float]] = {name: [] for name in engines}
+    ratios: dict[str, list[float]] = {name: [] for name in engines}
+    upcoming = itertools.cycle(range(batches))
+    for _ in range(rounds):
+        numbers = list(itertools.islice(upcoming, block))
+        blocks = {}
+        for name, step in steps.items():
+            time.sleep(SETTLE_SECONDS)
+            step(numbers[-1])  # Wakes the engine's threads and refills the CPU's caches.
+            blocks[name] = _timed(step, numbers[: SLOW_BLOCK if ENGINES[name].slow else block])
+            times[name] += blocks[name]
+            ratios[name] += [
+                t / base for t, base in zip(blocks[name], blocks[engines[0]], strict=False)
+            ]
+    return {
+        name: Measurement(
+            statistics.median(times[name]), statistics.median(ratios[name]), *cold[name]
+        )
+        for name in engines
+    }
