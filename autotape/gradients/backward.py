@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from autotape.gradients.conform import as_gradient, fitted, one_per_input
+from autotape.gradients.conform import as_gradient, fitted, on_device_of, one_per_input
 from autotape.gradients.core_ops import (
     FLOAT32,
     HALF_PRECISION,
@@ -74,7 +74,7 @@ def backpropagate(
     sums = _Sums()
     for (index, spec), seed in zip(request.targets, seeds, strict=True):
         if index in needed:
-            sums.add(index, ones_for(spec) if seed is None else seed)
+            sums.add(index, on_device_of(spec, ones_for(spec) if seed is None else seed))
     found: dict[int, Tensor] = {}
     by_output: dict[int, dict[int, Tensor]] = {}
     for node in reversed(nodes):
@@ -115,7 +115,7 @@ def differentiate(
         if term is None or not wanted[position]:
             continue
         if type(term) is Patch:
-            if not plan.axes:
+            if not plan.axes and plan.inputs[position].device == plan.outputs[0].device:
                 terms.append((position, term))
                 continue
             term = term.dense()

@@ -9,7 +9,8 @@ import numpy as np
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import cast, gradient_dtype, sum_over, with_shape
 from autotape.gradients.plan import Plan
-from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.dispatch import apply, to_tensor
+from autotape.runtime.placement import TO_DEVICE
 from autotape.runtime.spec import Spec
 from autotape.runtime.tensor import Operand, Tensor
 
@@ -38,7 +39,7 @@ def as_gradient(plan: Plan, position: int, result: Any) -> Tensor:
 
 
 def fitted(plan: Plan, position: int, gradient: Tensor) -> Tensor:
-    """Summed over the axes along which the input was broadcast, and cast to its dtype."""
+    """Summed over the axes along which the input was broadcast, in its dtype and on its device."""
     spec = plan.inputs[position]
     if gradient._spec.shape != spec.shape:
         shape = gradient._spec.shape
@@ -53,7 +54,13 @@ def fitted(plan: Plan, position: int, gradient: Tensor) -> Tensor:
             )
         axes = [i for i, size in enumerate(shape) if i < extra or size != spec.shape[i - extra]]
         gradient = with_shape(sum_over(gradient, tuple(axes)), spec.shape)
-    return with_dtype_of(spec, gradient)
+    return on_device_of(spec, with_dtype_of(spec, gradient))
+
+
+def on_device_of(spec: Spec, gradient: Tensor) -> Tensor:
+    if gradient._spec.device != spec.device:
+        return apply(TO_DEVICE, [gradient], {"device": spec.device})
+    return gradient
 
 
 def with_dtype_of(spec: Spec, gradient: Tensor) -> Tensor:

@@ -1,11 +1,13 @@
 """Runs the backward pass of a repeated tape as one logged call, with no Python for each op."""
 
+import collections
 import itertools
 import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from autotape.gradients.backward import Request, backpropagate
+from autotape.gradients.core_ops import cast
 from autotape.gradients.links import Node, new_node
 from autotape.runtime.cache import BoundedCache
 from autotape.runtime.dispatch import execute
@@ -35,22 +37,41 @@ def replay_or_backpropagate(
     """`backpropagate`, from a cache where that cannot be told from running the rules."""
     state = local.state
     if state.recorders or state.mode == "eager" or state.trace or len(nodes) > MAX_NODES:
-        return backpropagate(nodes, request, seeds, consume)
+        return _run_rules(nodes, request, seeds, consume)
     seed_specs = tuple(None if seed is None else seed._spec for seed in seeds)
     key = (tuple(map(_key_of, nodes)), request, seed_specs, state.open_axes, current_settings())
     known = _passes.get(key)
     if known is None:
         if not all(node.key[0].pure for node in nodes):
-            return backpropagate(nodes, request, seeds, consume)
+            return _run_rules(nodes, request, seeds, consume)
         known = _passes.put(key, _traced(nodes, request, seeds), len(nodes) + 100)
     if known is _UNTRACEABLE:
-        return backpropagate(nodes, request, seeds, consume)
+        return _run_rules(nodes, request, seeds, consume)
     if known.call is None:
         return [None] * len(request.sources)
     inputs = [*itertools.chain.from_iterable(map(_saved_of, nodes))]
     inputs += [seed for seed in seeds if seed is not None]
     gradients = iter(execute(state, known.call, inputs))
     return [next(gradients) if connected else None for connected in known.connected]
+
+
+def _run_rules(
+    nodes: Sequence[Node], request: Request, seeds: Sequence[Tensor | None], consume: bool
+) -> list[Tensor | None]:
+    """`backpropagate`, with an identity of its own for each gradient, as a replay gives.
+
+    Rules pass gradients on unchanged, so watching one result would also watch another, or a seed.
+    """
+    gradients = backpropagate(nodes, request, seeds, consume)
+    uses = collections.Counter(map(id, [*seeds, *gradients]))
+    for number, gradient in enumerate(gradients):
+        if gradient is None:
+            continue
+        if gradient._link is None or not local.state.recorders:
+            gradients[number] = gradient._alias()
+        elif uses[id(gradient)] > 1:
+            gradients[number] = cast(gradient, gradient.dtype)
+    return gradients
 
 
 def _traced(nodes: Sequence[Node], request: Request, seeds: Sequence[Tensor | None]) -> _Pass:

@@ -10,6 +10,7 @@ import jax
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.gradients.arguments import identities, seeds_for
 from autotape.gradients.backward import Request
+from autotape.gradients.conform import on_device_of
 from autotape.gradients.core_ops import zeros_for
 from autotape.gradients.plan import FunctionPlan
 from autotape.gradients.recording import Recording
@@ -117,7 +118,7 @@ class Tape:
             gradients = self._backward(targets, seeds, leaves, consume=not self._persistent)
         for number, (leaf, gradient) in enumerate(zip(leaves, gradients, strict=True)):
             if gradient is None and unconnected_gradients == "zero":
-                gradients[number] = zeros_for(leaf._spec)
+                gradients[number] = on_device_of(leaf._spec, zeros_for(leaf._spec))
             elif gradient is None and unconnected_gradients == "raise":
                 raise InvalidArgumentError(
                     f"The target is not connected to source {number} ({leaf._spec}) on this tape. "

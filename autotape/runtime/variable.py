@@ -149,7 +149,7 @@ class Variable(Operand):
         if type(value) is np.ndarray:
             with outside_traces():
                 tensor._value = jax.device_put(value)
-        elif log is not None:
+        elif log is not None and self._tensor is not None:
             log.replaced.setdefault(self._identity, (self, self._tensor))
         self._hold(tensor)
 
