@@ -47,6 +47,7 @@ class Tape:
         self._persistent = persistent
         self._nan_safe = nan_safe
         self._consumed = False
+        self._paused = False
         self._entered_in: ThreadState | None = None
         self._lock = threading.Lock()
 
@@ -229,14 +230,19 @@ class Tape:
             raise FailedPreconditionError(
                 "This tape is not recording. Call stop_recording inside its `with` block."
             )
-        was_recording = self._recording in state.recorders
-        position = state.recorders.index(self._recording) if was_recording else 0
+        recorders, was_paused = state.recorders, self._paused
+        was_recording = self._recording in recorders
+        position = recorders.index(self._recording) if was_recording else len(recorders)
+        # A consumed tape starts recording again if it is reset in the meantime.
+        resumes = was_recording or (self._consumed and not was_paused)
         try:
+            self._paused = True
             state.remove_recorder(self._recording)
             yield
         finally:
+            self._paused = was_paused
             others = tuple(r for r in state.recorders if r is not self._recording)
-            if was_recording and not self._consumed and self._entered_in is state:
+            if resumes and not self._consumed and self._entered_in is state:
                 state.set_recorders((*others[:position], self._recording, *others[position:]))
 
     def reset(self) -> None:
@@ -244,7 +250,7 @@ class Tape:
         self._recording.release()
         state = self._entered_in
         if state is not None:
-            resumed = (self._recording,) if self._consumed else ()
+            resumed = (self._recording,) if self._consumed and not self._paused else ()
             state.set_recorders(state.recorders + resumed)
         self._consumed = False
 

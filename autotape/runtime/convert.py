@@ -1,5 +1,6 @@
 """Turns what users pass into tensors, copying host data at the call."""
 
+import copyreg
 from typing import Any
 
 import jax
@@ -77,6 +78,10 @@ def from_host(data: Any, dtype: np.dtype | None = None) -> Tensor:
             if not bounds.min <= extreme <= bounds.max:
                 raise _does_not_fit(extreme, dtype)
     return new_tensor(make_spec(array.shape, dtype), np.array(array, dtype, order="C"))
+
+
+# A pickle holds the value alone: no log, device or record of a tape.
+copyreg.pickle(Tensor, lambda tensor: (from_host, (tensor.numpy(),)))
 
 
 def _has_float(data: Any) -> bool:

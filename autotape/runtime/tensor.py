@@ -224,6 +224,13 @@ class Tensor(Operand):
             return new_tensor(self._spec, self._value)
         return log.alias(self)
 
+    def __copy__(self) -> Tensor:
+        """`copy()`: a new identity, through which gradients flow."""
+        return self.copy()
+
+    def __deepcopy__(self, memo: dict) -> Tensor:
+        return self.copy()
+
     def __repr__(self) -> str:
         return f"Tensor({self._describe()})"
 

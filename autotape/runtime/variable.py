@@ -87,6 +87,20 @@ class Variable(Operand):
         self._destroyed = True
         self._hold(None)
 
+    def __getstate__(self) -> tuple:
+        """Leaves out the identity: a copy that shared it would also share its gradient."""
+        declaration = self.shape, self.dtype, self.trainable, self.name
+        return declaration, self._tensor, self._destroyed, getattr(self, "__dict__", {})
+
+    def __setstate__(self, state: tuple) -> None:
+        declaration, tensor, destroyed, subclass_attributes = state
+        self._declare(*declaration)
+        self._destroyed = destroyed
+        if tensor is not None:
+            self._store(tensor._alias())
+        if subclass_attributes:
+            vars(self).update(subclass_attributes)
+
     def _label(self) -> str:
         return f"Variable {self.name!r}" if self.name else f"Variable {self._spec}"
 

@@ -176,6 +176,18 @@ def test_reset_drops_ops_and_watches_and_goes_on_recording(check):
     check(model, [X, X], [X**3, None, None])
 
 
+def test_reset_of_a_consumed_tape_waits_for_the_end_of_a_pause(execution):
+    tape, x, y = square_tape()
+    with tape:
+        tape.gradient(y, x)
+        with tape.stop_recording():
+            tape.reset()
+            tape.watch(x)
+            square = x * x
+        z = square * x
+    assert tape.gradient(z, x).tolist() == [1, 4, 9]
+
+
 def test_nested_tapes_to_fourth_order(check):
     def derivative(x, order):
         if order == 0:
