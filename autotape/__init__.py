@@ -14,6 +14,7 @@ from autotape._names_math import *  # noqa: F403
 from autotape._names_products import *  # noqa: F403
 from autotape._names_statistics import *  # noqa: F403
 from autotape.gradients.declare import conj as conj
+from autotape.gradients.lift import lift as lift
 from autotape.gradients.registry import (
     ForwardOperation as ForwardOperation,
     GradientRegistry as GradientRegistry,

@@ -29,6 +29,14 @@ GradientFunction = Callable[..., Any]
 Factory = Callable[[ForwardOperation], GradientFunction]
 
 
+class _EveryIndex(frozenset[int]):
+    def __contains__(self, index: object) -> bool:
+        return True
+
+
+EVERY_INDEX = _EveryIndex()  # The `none_indices` of an op with any number of outputs
+
+
 class Entry(NamedTuple):
     factory: Factory
     none_indices: frozenset[int]
@@ -74,7 +82,7 @@ class GradientRegistry:
             raise InvalidArgumentError(
                 f'An op\'s name must be a string, not {op_name!r}. Write register("Name").'
             )
-        indices = frozenset(none_indices)
+        indices = none_indices if isinstance(none_indices, frozenset) else frozenset(none_indices)
         if not all(isinstance(index, int) and index >= 0 for index in indices):
             raise InvalidArgumentError(
                 f"none_indices of {op_name} must be output positions from 0, not {set(indices)}."

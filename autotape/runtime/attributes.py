@@ -52,3 +52,22 @@ def snapshot(value: Any) -> Any:
 
 def _is_record(value: Any) -> bool:
     return dataclasses.is_dataclass(value) and not isinstance(value, type)
+
+
+def freeze_any(value: Any) -> Any:
+    """`freeze`, but an object that cannot be frozen, such as a model, stands for itself."""
+    try:
+        return freeze(value)
+    except InvalidArgumentError:
+        return _ByIdentity(value)
+
+
+class _ByIdentity:
+    def __init__(self, value: Any) -> None:
+        self._value = value  # Kept alive, so that its address is not reused
+
+    def __hash__(self) -> int:
+        return id(self._value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ByIdentity) and other._value is self._value

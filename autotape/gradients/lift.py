@@ -1,0 +1,127 @@
+"""Brings a JAX function under a tape, with JAX's own derivative as its rule."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autotape.errors import InvalidArgumentError
+from autotape.gradients.declare import op
+from autotape.gradients.registry import EVERY_INDEX
+from autotape.runtime.attributes import freeze_any
+from autotape.runtime.cache import BoundedCache
+from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.settings import current_settings
+from autotape.runtime.tensor import Operand, Tensor
+
+_ARRAYS = (jax.Array, np.ndarray, np.generic)
+_RUN_TIME = (Operand, float, complex, *_ARRAYS)
+
+
+class FlatFunction:
+    """A JAX function from arrays to a tuple of arrays. Hashes by identity."""
+
+    def __init__(self, function: Callable[..., tuple]) -> None:
+        self.function = function
+        self._pullbacks: dict[tuple, FlatFunction] = {}
+
+    def pullback(self, wanted: tuple[bool, ...], given: tuple[bool, ...]) -> "FlatFunction":
+        """From the inputs and the given outputs' gradients to the wanted inputs' gradients."""
+
+        def pullback(*arrays: Any) -> tuple:
+            inputs, seeds = arrays[: len(wanted)], arrays[len(wanted) :]
+
+            def restricted(*varied: Any) -> list[Any]:
+                return _chosen(self.function(*_merged(varied, inputs, wanted)), given)
+
+            # JAX's gradients are the conjugates of the steepest-ascent ones.
+            outputs, pull = jax.vjp(restricted, *_chosen(inputs, wanted))
+            conjugates = [jnp.conj(g).astype(y.dtype) for g, y in zip(seeds, outputs, strict=True)]
+            return tuple(map(jnp.conj, pull(conjugates)))
+
+        return self._pullbacks.setdefault((wanted, given), FlatFunction(pullback))
+
+
+def _chosen(items: Sequence[Any], mask: Sequence[bool]) -> list[Any]:
+    return [item for item, keep in zip(items, mask, strict=True) if keep]
+
+
+def _merged(chosen: Sequence[Any], others: Sequence[Any], mask: Sequence[bool]) -> list[Any]:
+    supply = iter(chosen)
+    return [next(supply) if keep else other for other, keep in zip(others, mask, strict=True)]
+
+
+def _lift_gradient(
+    g: Sequence[Tensor | None], inputs: Sequence[Tensor], flat: FlatFunction, wanted: Sequence[bool]
+) -> list[Tensor | None]:
+    given = tuple(gradient is not None for gradient in g)
+    gradients = _lifted(*inputs, *_chosen(g, given), flat=flat.pullback(tuple(wanted), given))
+    return _merged(gradients, [None] * len(wanted), wanted)
+
+
+@op("Lift", joint=_lift_gradient, none_indices=EVERY_INDEX, holomorphic=False)
+def _lifted(*inputs: Any, flat: FlatFunction) -> tuple:
+    return flat.function(*inputs)
+
+
+class _Signature:
+    """A function specialised to one nest of arguments, with the nest of results that it gives."""
+
+    def __init__(self, function: Callable[..., Any], structure: Any, leaves: list[Any]) -> None:
+        run_time = [isinstance(leaf, _RUN_TIME) for leaf in leaves]
+        static = _merged([None] * len(leaves), leaves, run_time)
+
+        def flat(*arrays: Any) -> tuple:
+            args, kwargs = jax.tree.unflatten(structure, _merged(arrays, static, run_time))
+            results, self._structure = jax.tree.flatten(function(*args, **kwargs))
+            if any(isinstance(result, Operand) for result in results):
+                raise InvalidArgumentError(
+                    "A lifted function used an autotape tensor that it closes over, which would "
+                    "get no gradient. Pass the tensor as an argument."
+                )
+            self._is_array = [isinstance(result, _ARRAYS) for result in results]
+            self._static = _merged([None] * len(results), results, self._is_array)
+            return tuple(map(jnp.asarray, _chosen(results, self._is_array)))
+
+        self.flat = FlatFunction(flat)
+
+    def results(self, tensors: Sequence[Tensor]) -> Any:
+        return jax.tree.unflatten(self._structure, _merged(tensors, self._static, self._is_array))
+
+
+_signatures: BoundedCache[_Signature] = BoundedCache(512)
+
+
+def lift(jax_function: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes a pure JAX function of nests into one op, differentiated by JAX.
+
+    Tensors, Variables, arrays and Python floats among the arguments are run-time values, and
+    everything else is static. The function is traced once for each signature, as by `jax.jit`.
+    """
+    if not callable(jax_function):
+        raise InvalidArgumentError(f"lift needs a function, but got {jax_function!r}.")
+
+    @functools.wraps(jax_function, updated=())
+    def lifted(*args: Any, **kwargs: Any) -> Any:
+        # A callable nest, such as an Equinox model, may hold tensors of its own.
+        leaves, structure = jax.tree.flatten(((jax_function, *args), kwargs))
+        inputs = [to_tensor(leaf) for leaf in leaves if isinstance(leaf, _RUN_TIME)]
+        key = (
+            structure,
+            current_settings(),
+            *(None if isinstance(leaf, _RUN_TIME) else freeze_any(leaf) for leaf in leaves),
+            *((x._spec.shape, x._spec.dtype, x._spec.weak) for x in inputs),
+        )
+        signature = _signatures.get(key) or _signatures.put(
+            key, _Signature(_call_first, structure, leaves)
+        )
+        return signature.results(_lifted(*inputs, flat=signature.flat))
+
+    return lifted
+
+
+def _call_first(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
