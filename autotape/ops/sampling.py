@@ -1,0 +1,119 @@
+"""Ops that draw random values from a key, which is raw threefry data: two uint32 words."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import digamma
+
+from autotape.gradients.core_ops import Shape
+from autotape.gradients.declare import op
+
+
+def _key(data: Any) -> Any:
+    return jax.random.wrap_key_data(data, impl="threefry2x32")
+
+
+def _wide(x: Any) -> Any:
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+@op("SplitKey")
+def split_key(key: Any) -> Any:
+    return tuple(jax.random.key_data(jax.random.split(_key(key))))
+
+
+@op("RandomStandard")
+def standard(key: Any, *, distribution: str, shape: Shape, dtype: np.dtype) -> Any:
+    """Draws from one of `jax.random`'s distributions that need no parameter."""
+    # Half-precision bits would cut the tails short, but a rounded uniform draw could reach 1.
+    drawn = dtype if distribution == "uniform" else jnp.promote_types(dtype, jnp.float32)
+    return getattr(jax.random, distribution)(_key(key), shape, drawn).astype(dtype)
+
+
+@op("RandomIntegers")
+def integers(key: Any, low: Any, high: Any, *, shape: Shape, dtype: np.dtype) -> Any:
+    """Draws from `low` to `high`, both included, so that a dtype's whole range can be asked for."""
+    unsigned = np.dtype(f"u{max(dtype.itemsize, 4)}")
+    low, high = (bound.astype(dtype).astype(unsigned) for bound in (low, high))
+    offsets = jax.random.randint(_key(key), shape, 0, high - low + 1, unsigned)
+    whole_range = high - low + 1 == 0
+    offsets = jnp.where(whole_range, jax.random.bits(_key(key), shape, unsigned), offsets)
+    return (low + offsets).astype(dtype)
+
+
+@op("RandomPermutation")
+def permutation(key: Any, *, shape: Shape, axis: int) -> Any:
+    """The flat positions of a tensor of `shape`, with each lane along `axis` shuffled alone."""
+    positions = jnp.arange(np.prod(shape, dtype=int)).reshape(shape)
+    return jax.random.permutation(_key(key), positions, axis, independent=True)
+
+
+@op("RandomChoice")
+def choice(key: Any, p: Any, *, shape: Shape, replace: bool) -> Any:
+    return jax.random.choice(_key(key), len(p), shape, replace, _wide(p)).astype(int)
+
+
+@op("RandomPoisson")
+def poisson(key: Any, lam: Any, *, shape: Shape) -> Any:
+    return jax.random.poisson(_key(key), lam, shape, int)
+
+
+@op("RandomBinomial")
+def binomial(key: Any, n: Any, p: Any, *, shape: Shape) -> Any:
+    return jax.random.binomial(_key(key), n.astype(float), p.astype(float), shape).astype(int)
+
+
+@op("RandomMultinomial")
+def multinomial(key: Any, n: Any, p: Any, *, shape: Shape) -> Any:
+    p = p.astype(float)
+    p = p.at[..., -1].set(jnp.maximum(1 - p[..., :-1].sum(-1), 0))
+    counts = jax.random.multinomial(_key(key), n.astype(float), p, shape=(*shape, p.shape[-1]))
+    return counts.astype(int)
+
+
+@op("RandomLogGamma", None, lambda g, a, out: g * _log_gamma_slope(a, out))
+def log_gamma(key: Any, a: Any, *, shape: Shape) -> Any:
+    """Logarithms of gamma draws, which do not underflow when the shape `a` is small."""
+    return jax.random.loggamma(_key(key), _wide(a), shape, _wide(a).dtype)
+
+
+def _quantile_slope(a: Any, y: Any) -> Any:
+    """dy/da at a fixed quantile, where `exp(y)` has the gamma distribution of shape `a`.
+
+    It is the integral of the score `t - digamma(a)` over a tail, divided by the density at `y`.
+    The tail that leads away from the mode is integrated, by the double-exponential rule.
+    """
+    step = 0.125
+    grid = np.arange(-3.5, 4.5, step)
+    nodes = np.exp(grid - np.exp(-grid))
+    weights = (step * nodes * (1 + np.exp(-grid))).astype(y.dtype)
+    a, y = a[..., None], y[..., None]
+    x = jnp.exp(y)
+    upper = x > a + 1
+    decay = jnp.where(upper, x - a, jnp.maximum(a - x, 0)) + jnp.minimum(a, jnp.sqrt(a))
+    width = jax.lax.stop_gradient(1 / decay)
+    distance = width * nodes.astype(y.dtype)
+    offset = jnp.where(upper, jnp.log1p(distance), -distance)
+    density = jnp.exp(a * offset - x * jnp.expm1(offset))
+    jacobian = width * jnp.where(upper, 1 / (1 + distance), -1)
+    return jnp.sum(weights * jacobian * density * (y - digamma(a) + offset), -1)
+
+
+def _partial_derivative(function: Any, position: int) -> Any:
+    def derivative(*args: Any) -> Any:
+        tangents = tuple(jnp.full_like(x, i == position) for i, x in enumerate(args))
+        return jax.jvp(function, args, tangents)[1]
+
+    return derivative
+
+
+@op(
+    "LogGammaSlope",
+    lambda g, a, y, partials: g * _log_gamma_slope(a, y, partials=(0, *partials)),
+    lambda g, a, y, partials: g * _log_gamma_slope(a, y, partials=(*partials, 1)),
+)
+def _log_gamma_slope(a: Any, y: Any, *, partials: tuple[int, ...] = ()) -> Any:
+    return functools.reduce(_partial_derivative, partials, _quantile_slope)(a.astype(y.dtype), y)

@@ -1,0 +1,83 @@
+"""A draw is a function of its parameters once the seed is fixed, or for gamma, the quantile."""
+
+import jax
+import numpy as np
+from scipy import special
+
+import autotape as at
+from tests.ops.record import Record, Sample, uniform
+
+
+def subkey():
+    state = jax.random.wrap_key_data(np.random.SeedSequence(7).generate_state(2))
+    return jax.random.split(state)[1]
+
+
+def draw(method, ops, reference, *samples, **options):
+    def function(*args, **kwargs):
+        return getattr(at.random.default_rng(7), method)(*args, **kwargs)
+
+    options = {"narrow_dtypes": ()} | options
+    return Record(f"random.{method}", ops, reference, list(samples), function, **options)
+
+
+def discrete(method, ops, reference, sample):
+    def as_integers(*args, **kwargs):
+        return np.asarray(reference(subkey(), *args, **kwargs), int)
+
+    return draw(method, ops, as_integers, sample, differentiable=False)
+
+
+SHAPES = np.array([[0.1, 0.7, 1.0], [2.5, 9.0, 60.0]])
+P = np.array([0.25, 0.125, 0.625])
+
+
+def gamma_at_fixed_quantiles(a):
+    quantiles = special.gammainc(SHAPES, np.exp(jax.random.loggamma(subkey(), SHAPES)))
+    return np.log(special.gammaincinv(SHAPES * a, quantiles)) * np.minimum(SHAPES, 1)
+
+
+RECORDS = [
+    draw(
+        "normal",
+        "SplitKey RandomStandard",
+        lambda loc, scale: (
+            loc + scale * np.asarray(jax.random.normal(subkey(), np.shape(loc + scale)))
+        ),
+        Sample(uniform(2, 1), uniform(3, low=0.5)),
+        Sample(uniform(), uniform(low=0.5)),
+        Sample(uniform(0, 3), uniform(3, low=0.5)),
+    ),
+    Record(
+        "random.standard_gamma",
+        "RandomLogGamma LogGammaSlope",
+        gamma_at_fixed_quantiles,
+        [Sample(np.ones((2, 3)))],
+        lambda a: (
+            at.log(at.random.default_rng(7).standard_gamma(a * SHAPES)) * np.minimum(SHAPES, 1)
+        ),
+        narrow_dtypes=(),
+    ),
+    draw(
+        "permutation",
+        "RandomPermutation",
+        lambda x, axis: np.take(x, jax.random.permutation(subkey(), x.shape[axis]), axis),
+        Sample(uniform(2, 3), axis=-1),
+        Sample(uniform(0, 3), axis=0),
+    ),
+    draw(
+        "choice",
+        "RandomChoice",
+        lambda x, size, p: x[np.asarray(jax.random.choice(subkey(), 3, size, p=p))],
+        Sample(uniform(3), size=(2, 3), p=P),
+    ),
+    discrete(
+        "integers",
+        "RandomIntegers",
+        lambda key, low, high, size: jax.random.randint(key, size, low, high),
+        Sample(-3, np.array([4, 9, 100]), size=(2, 3)),
+    ),
+    discrete("poisson", "RandomPoisson", jax.random.poisson, Sample(P * 30)),
+    discrete("binomial", "RandomBinomial", jax.random.binomial, Sample(20, P)),
+    discrete("multinomial", "RandomMultinomial", jax.random.multinomial, Sample(20, P)),
+]
