@@ -107,3 +107,21 @@ def isinf(x: Any, /) -> Any:
 def isfinite(x: Any, /) -> Any:
     """Whether each element is neither infinite nor NaN."""
     return jnp.isfinite(x)
+
+
+@binary("LeftShift")
+def bitwise_left_shift(x: Any, y: Any, /) -> Any:
+    """Elementwise `x << y`."""
+    return jnp.left_shift(x, y)
+
+
+@binary("RightShift")
+def bitwise_right_shift(x: Any, y: Any, /) -> Any:
+    """Elementwise `x >> y`, which keeps the sign."""
+    return jnp.right_shift(x, y)
+
+
+@unary("SignBit")
+def signbit(x: Any, /) -> Any:
+    """Whether each element's sign bit is set, as that of -0.0 is."""
+    return jnp.signbit(x)

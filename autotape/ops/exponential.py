@@ -1,10 +1,16 @@
 """Exponentials and logarithms."""
 
+import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
-from autotape.gradients.declare import unary
+from autotape.gradients.declare import binary, unary
+from autotape.ops.float_kernels import inexact_kernel, real_kernel
+from autotape.runtime.tensor import Tensor
+
+_LN2 = math.log(2)
 
 
 @unary("Exp", lambda g, out: g * out)
@@ -29,3 +35,63 @@ def log(x: Any, /) -> Any:
 def log1p(x: Any, /) -> Any:
     """Elementwise `log(1 + x)`, accurate near 0."""
     return jnp.log1p(x)
+
+
+@unary("Exp2", lambda g, out: g * (out * _LN2))
+@inexact_kernel
+def exp2(x: Any, /) -> Any:
+    """Elementwise `2 ** x`."""
+    # jnp.exp2 is exp(x * log(2)), which is not exact at integers.
+    return jnp.power(2.0, x)
+
+
+def _exact_at_powers(logarithm: Any, x: Any, base: float) -> Any:
+    if jnp.iscomplexobj(x):
+        return jax.lax.complex(logarithm.real / math.log(base), logarithm.imag / math.log(base))
+    estimate = logarithm / math.log(base)
+    whole = jnp.round(estimate)
+    return jnp.where(jnp.power(base, whole) == x, whole, estimate)
+
+
+@unary("Log2", lambda g, x: g / _LN2 / x)
+@inexact_kernel
+def log2(x: Any, /) -> Any:
+    """The elementwise logarithm to base 2."""
+    return _exact_at_powers(jnp.log(x), x, 2.0)
+
+
+@unary("Log10", lambda g, x: g / math.log(10) / x)
+@inexact_kernel
+def log10(x: Any, /) -> Any:
+    """The elementwise logarithm to base 10."""
+    return _exact_at_powers(jnp.log(x), x, 10.0)
+
+
+@binary("LogAddExp", lambda g, x, y: g * _share(x, y), lambda g, x, y: g * _share(y, x))
+@real_kernel
+def logaddexp(x: Any, y: Any, /) -> Any:
+    """Elementwise `log(exp(x) + exp(y))`. Where both are -inf, the gradients are 0."""
+    return jnp.logaddexp(x, y)
+
+
+@binary(
+    "LogAddExpShare",
+    lambda g, x, y, out: g * (out * _share(y, x)),
+    lambda g, x, y, out: -g * (out * _share(y, x)),
+)
+@real_kernel
+def _share(x: Any, y: Any, /) -> Any:
+    """`exp(x) / (exp(x) + exp(y))`."""
+    decay = jnp.exp(-jnp.abs(jnp.where(x == y, 0, x - y)))
+    return jnp.where(jnp.isneginf(x) & (x == y), 0, jnp.where(x > y, 1, decay) / (1 + decay))
+
+
+def _share2(x: Tensor, y: Tensor) -> Tensor:
+    return _share(x * _LN2, y * _LN2)
+
+
+@binary("LogAddExp2", lambda g, x, y: g * _share2(x, y), lambda g, x, y: g * _share2(y, x))
+@real_kernel
+def logaddexp2(x: Any, y: Any, /) -> Any:
+    """Elementwise `log2(2**x + 2**y)`. Where both are -inf, the gradients are 0."""
+    return jnp.logaddexp2(x, y)

@@ -1,10 +1,16 @@
 """Circular and hyperbolic functions."""
 
+import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
-from autotape.gradients.declare import unary
+from autotape.gradients.declare import binary, unary
+from autotape.ops.casts import floating
+from autotape.ops.float_kernels import inexact_kernel, real_kernel
+from autotape.ops.selection import where
+from autotape.runtime.tensor import Tensor
 
 
 @unary("Sin", lambda g, x: g * cos(x))
@@ -36,3 +42,138 @@ def _tanh_slope(x: Any, /) -> Any:
     # 1 - tanh(x)**2 rounds to 0 in the tails.
     decay = jnp.exp(-2 * jnp.where(x.real < 0, -x, x))
     return 4 * decay / jnp.square(1 + decay)
+
+
+@unary("Sinh", lambda g, x: g * cosh(x))
+def sinh(x: Any, /) -> Any:
+    """The elementwise hyperbolic sine."""
+    return jnp.sinh(x)
+
+
+@unary("Cosh", lambda g, x: g * sinh(x))
+def cosh(x: Any, /) -> Any:
+    """The elementwise hyperbolic cosine."""
+    return jnp.cosh(x)
+
+
+@unary("Asin", lambda g, x: g * _asin_slope(x))
+def asin(x: Any, /) -> Any:
+    """The elementwise inverse sine."""
+    return jnp.asin(x)
+
+
+@unary("Acos", lambda g, x: -g * _asin_slope(x))
+def acos(x: Any, /) -> Any:
+    """The elementwise inverse cosine."""
+    return jnp.acos(x)
+
+
+@unary("AsinSlope", lambda g, x, out: g * (x * out * out * out))
+@inexact_kernel
+def _asin_slope(x: Any, /) -> Any:
+    if not jnp.iscomplexobj(x):
+        return 1 / jnp.sqrt((1 - x) * (1 + x))
+    # Built by parts, since the sign of a zero imaginary part picks the side of the branch cut.
+    below, above = jax.lax.complex(1 - x.real, -x.imag), jax.lax.complex(1 + x.real, x.imag)
+    return 1 / (jnp.sqrt(below) * jnp.sqrt(above))
+
+
+@unary("Atan", lambda g, x: g * _atan_slope(x))
+def atan(x: Any, /) -> Any:
+    """The elementwise inverse tangent."""
+    return jnp.atan(x)
+
+
+@unary("AtanSlope", lambda g, x, out: g * (where(out == 0, 0, x) * out * out * -2))
+@inexact_kernel
+def _atan_slope(x: Any, /) -> Any:
+    return 1 / ((x - 1j) * (x + 1j) if jnp.iscomplexobj(x) else 1 + x * x)
+
+
+def _asinh_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return g * (_asin_slope(_times_i(x)) if x._spec.is_complex else _direction(1.0, x))
+
+
+@unary("TimesI", lambda g: _times_i(g))
+def _times_i(x: Any, /) -> Any:
+    # Unlike x * 1j, it keeps the signs of zeros.
+    return jax.lax.complex(-x.imag, x.real)
+
+
+@unary("Asinh", _asinh_gradient)
+def asinh(x: Any, /) -> Any:
+    """The elementwise inverse hyperbolic sine."""
+    return jnp.asinh(x)
+
+
+@unary("Acosh", lambda g, x: g * _acosh_slope(x))
+def acosh(x: Any, /) -> Any:
+    """The elementwise inverse hyperbolic cosine."""
+    return jnp.acosh(x)
+
+
+@unary("AcoshSlope", lambda g, x, out: -g * (where(out == 0, 0, x) * out * out * out))
+@inexact_kernel
+def _acosh_slope(x: Any, /) -> Any:
+    if not jnp.iscomplexobj(x):
+        return 1 / (jnp.sqrt(x - 1) * jnp.sqrt(x + 1))
+    below, above = jax.lax.complex(x.real - 1, x.imag), jax.lax.complex(x.real + 1, x.imag)
+    return 1 / (jnp.sqrt(below) * jnp.sqrt(above))
+
+
+@unary("Atanh", lambda g, x: g * _atanh_slope(x))
+def atanh(x: Any, /) -> Any:
+    """The elementwise inverse hyperbolic tangent."""
+    return jnp.atanh(x)
+
+
+@unary("AtanhSlope", lambda g, x, out: g * (x * out * out * 2))
+@inexact_kernel
+def _atanh_slope(x: Any, /) -> Any:
+    return 1 / ((1 - x) * (1 + x))
+
+
+def _over_radius(value: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    radius = hypot(x, y)
+    return value / where(radius == 0, math.inf, radius)
+
+
+@binary("Hypot", lambda g, x, y: g * _direction(x, y), lambda g, x, y: g * _direction(y, x))
+@real_kernel
+def hypot(x: Any, y: Any, /) -> Any:
+    """Elementwise `sqrt(x**2 + y**2)` without overflow. Its gradient at the origin is 0."""
+    return jnp.hypot(x, y)
+
+
+@binary(
+    "Direction",
+    lambda g, x, y: g * (_over_radius(_direction(y, x), x, y) * _direction(y, x)),
+    lambda g, x, y, out: -g * (_over_radius(_direction(y, x), x, y) * out),
+)
+@real_kernel
+def _direction(x: Any, y: Any, /) -> Any:
+    """`x / hypot(x, y)`, and 0 at the origin."""
+    x, y = (jnp.clip(v, jnp.finfo(v.dtype).min / 2, jnp.finfo(v.dtype).max / 2) for v in (x, y))
+    radius = jnp.hypot(x, y)
+    return x / jnp.where(radius == 0, 1, radius)
+
+
+@binary(
+    "Atan2",
+    lambda g, y, x: g * _over_radius(_direction(x, y), x, y),
+    lambda g, y, x: -g * _over_radius(_direction(y, x), x, y),
+)
+@real_kernel
+def atan2(y: Any, x: Any, /) -> Any:
+    """The angle of the point `(x, y)`, from -pi to pi. Its gradient at the origin is 0."""
+    return jnp.atan2(y, x)
+
+
+def deg2rad(x: Any, /) -> Tensor:
+    """Degrees as radians."""
+    return floating(x) * (math.pi / 180)
+
+
+def rad2deg(x: Any, /) -> Tensor:
+    """Radians as degrees."""
+    return floating(x) * (180 / math.pi)

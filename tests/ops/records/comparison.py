@@ -30,4 +30,7 @@ RECORDS = [
     logic("isnan", "IsNan", SINGLES),
     logic("isinf", "IsInf", SINGLES),
     logic("isfinite", "IsFinite", SINGLES),
+    logic("signbit", "SignBit", [Sample(np.array([-0.0, 0.0, -2.0, np.inf]))]),
+    logic("bitwise_left_shift", "LeftShift", BITS[:1]),
+    logic("bitwise_right_shift", "RightShift", BITS[:1]),
 ]

@@ -1,0 +1,35 @@
+"""Adapts kernels that are written for inputs of one float dtype of at least 32 bits."""
+
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+
+from autotape.gradients.core_ops import FLOAT32, HALF_PRECISION
+from autotape.gradients.declare import Kernel
+
+
+def inexact_kernel(kernel: Kernel) -> Kernel:
+    """Promotes the inputs to one float or complex dtype; half precision computes in float32."""
+
+    @functools.wraps(kernel)
+    def adapted(*inputs: Any, **attrs: Any) -> Any:
+        dtype = jnp.result_type(*inputs, float)
+        working = FLOAT32 if dtype in HALF_PRECISION else dtype
+        arrays = [jnp.asarray(x) for x in inputs]
+        out = kernel(*(x if x.dtype == working else x.astype(working) for x in arrays), **attrs)
+        return out if working == dtype else out.astype(dtype)
+
+    return adapted
+
+
+def real_kernel(kernel: Kernel) -> Kernel:
+    """`inexact_kernel`, refusing complex inputs."""
+
+    @functools.wraps(kernel)
+    def checked(*inputs: Any, **attrs: Any) -> Any:
+        if any(jnp.iscomplexobj(x) for x in inputs):
+            raise TypeError("it is defined for real values only.")
+        return kernel(*inputs, **attrs)
+
+    return inexact_kernel(checked)

@@ -1,0 +1,73 @@
+"""The logarithm of a sum of exponentials."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+
+from autotape.gradients.core_ops import broadcast_to, spread, sum_over, with_kept_axes, with_shape
+from autotape.gradients.declare import keyed
+from autotape.ops import reductions
+from autotape.ops.arithmetic import abs, sign
+from autotape.ops.casts import floating, like, stop_gradient
+from autotape.ops.comparison import isfinite, isinf
+from autotape.ops.complex_parts import real
+from autotape.ops.exponential import exp, log
+from autotape.ops.float_kernels import real_kernel
+from autotape.ops.reductions import Axes, reduce_with, reduced_axes, widened
+from autotape.ops.selection import where
+from autotape.ops.softmax import softmax
+from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.tensor import Tensor
+
+
+def _gradient(g: Tensor, x: Tensor, out: Tensor, axis: Axes) -> Tensor:
+    if x.size == 0:
+        return spread(g, x.shape, axis)
+    g, out = with_kept_axes(g, x.shape, axis), with_kept_axes(out, x.shape, axis)
+    # Infinite terms share the gradient equally, and a sum of nothing but -inf has none.
+    logits = where(isinf(out), where(x == out, 0.0, -math.inf), widened(x))
+    return where(out == -math.inf, 0, g) * softmax(logits, axis)
+
+
+@keyed("LogSumExp", _gradient)
+@real_kernel
+def _logsumexp(x: Any, *, axis: Axes, keepdims: bool) -> Any:
+    top = jnp.max(x, axis, keepdims=True, initial=-jnp.inf)
+    # One largest term is left out of the sum, so that log1p keeps the small ones.
+    ties = jnp.sum(x == top, axis, keepdims=True, dtype=x.dtype)
+    rest = jnp.sum(jnp.where(x == top, 0, jnp.exp(x - top)), axis, keepdims=True)
+    out = top + jnp.log1p(rest + (ties - 1))
+    return out if keepdims else jnp.squeeze(out, axis)
+
+
+def _weighted(a: Tensor, b: Tensor, axis: Any, keepdims: bool, signed: bool) -> Any:
+    model = a * b
+    a, b = (broadcast_to(widened(like(x, model)), model.shape) for x in (a, b))
+    axes = reduced_axes("logsumexp", a, axis)
+    top = to_tensor(0.0)
+    if a.size:
+        counted = where(b == 0, -math.inf, real(stop_gradient(a)))
+        top = reductions.max(counted, axes, keepdims=True)
+        top = where(isfinite(top), top, 0)
+    # A term with no weight counts for nothing, even if its exponential is not finite.
+    ignored = (b == 0) & ~isfinite(exp(a - top))
+    total = sum_over(b * exp(where(ignored, -math.inf, a - top)), axes, True)
+    nonzero = where(total == 0, 1, total)
+    out = where(total == 0, -math.inf, log(abs(nonzero) if signed else nonzero) + top)
+    shape = out.shape if keepdims else tuple(n for i, n in enumerate(a.shape) if i not in axes)
+    out = with_shape(like(out, real(model) if signed else model), shape)
+    return (out, with_shape(like(sign(total), model), shape)) if signed else out
+
+
+def logsumexp(
+    a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
+) -> Any:
+    """`log(sum(b * exp(a)))` over `axis` without overflow. Where it is -inf, the gradient is 0.
+
+    With `return_sign`, it gives the logarithm of the sum's magnitude, and the sum's sign.
+    """
+    a = floating(a)
+    if b is None and not return_sign and not a._spec.is_complex:
+        return reduce_with(_logsumexp, "logsumexp", a, axis, keepdims)
+    return _weighted(a, to_tensor(1.0 if b is None else b), axis, keepdims, return_sign)
