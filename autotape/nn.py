@@ -1,10 +1,66 @@
 """Neural-network functions."""
 
-from autotape.ops.activations import relu as relu, sigmoid as sigmoid
-from autotape.ops.normalization import fused_batch_norm as fused_batch_norm
+from autotape.ops.activations import (
+    celu as celu,
+    elu as elu,
+    gelu as gelu,
+    glu as glu,
+    hard_sigmoid as hard_sigmoid,
+    hard_silu as hard_silu,
+    hard_tanh as hard_tanh,
+    leaky_relu as leaky_relu,
+    log1mexp as log1mexp,
+    log_sigmoid as log_sigmoid,
+    mish as mish,
+    relu as relu,
+    relu6 as relu6,
+    selu as selu,
+    sigmoid as sigmoid,
+    silu as silu,
+    soft_sign as soft_sign,
+    softplus as softplus,
+    sparse_plus as sparse_plus,
+    sparse_sigmoid as sparse_sigmoid,
+    squareplus as squareplus,
+)
+from autotape.ops.attention import dot_product_attention as dot_product_attention
+from autotape.ops.casts import identity as identity
+from autotape.ops.convolution import (
+    conv as conv,
+    conv1d as conv1d,
+    conv2d as conv2d,
+    conv3d as conv3d,
+    conv_transpose as conv_transpose,
+    conv_transpose1d as conv_transpose1d,
+    conv_transpose2d as conv_transpose2d,
+    conv_transpose3d as conv_transpose3d,
+)
+from autotape.ops.dropout import dropout as dropout
+from autotape.ops.losses import (
+    absolute_error as absolute_error,
+    cosine_similarity as cosine_similarity,
+    hinge_loss as hinge_loss,
+    huber_loss as huber_loss,
+    kl_divergence as kl_divergence,
+    sigmoid_cross_entropy_with_logits as sigmoid_cross_entropy_with_logits,
+    squared_error as squared_error,
+)
+from autotape.ops.normalization import (
+    fused_batch_norm as fused_batch_norm,
+    group_norm as group_norm,
+    layer_norm as layer_norm,
+    rms_norm as rms_norm,
+    standardize as standardize,
+)
+from autotape.ops.one_hot import one_hot as one_hot
+from autotape.ops.pooling import avg_pool as avg_pool, max_pool as max_pool
 from autotape.ops.softmax import (
     log_softmax as log_softmax,
     softmax as softmax,
     softmax_cross_entropy_with_logits as softmax_cross_entropy_with_logits,
     sparse_softmax_cross_entropy_with_logits as sparse_softmax_cross_entropy_with_logits,
 )
+from autotape.ops.trigonometric import tanh as tanh
+
+hard_swish = hard_silu
+swish = silu

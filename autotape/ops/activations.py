@@ -1,17 +1,79 @@
 """Elementwise activations."""
 
+import functools
+import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from autotape.errors import InvalidArgumentError
+from autotape.gradients.core_ops import HALF_PRECISION
 from autotape.gradients.declare import binary, unary
+from autotape.ops.arguments import one_axis
+from autotape.ops.arithmetic import abs, reciprocal
+from autotape.ops.casts import floating
+from autotape.ops.comparison import isinf
+from autotape.ops.exponential import exp, expm1
+from autotape.ops.reductions import widened
+from autotape.ops.selection import where
 from autotape.ops.trigonometric import tanh
+from autotape.runtime.tensor import Tensor
+
+# Beyond these, exp(-x) and exp(-x**2 / 2) are 0 in float64.
+_EXPONENTIAL_TAIL = 800.0
+_GAUSSIAN_TAIL = 40.0
+
+_GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
+_GELU_CUBIC = 0.044715 * _GELU_LINEAR
+_NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
+_SELU_ALPHA = 1.6732632423543772
+_SELU_SCALE = 1.0507009873554805
 
 
 def as_float(x: Any) -> Any:
     """A kernel's input, with integers cast to the default float."""
     return x if jnp.issubdtype(x.dtype, jnp.inexact) else x.astype(float)
+
+
+def _check_real(name: str, x: Any) -> None:
+    if x.dtype.kind == "c":
+        raise InvalidArgumentError(
+            f"{name} needs real values, but got {x.dtype}. Pass the real part or the magnitude."
+        )
+
+
+def real_floats(name: str, x: Any) -> Tensor:
+    """`x` as a real tensor, with integers and booleans cast to the default float."""
+    x = floating(x)
+    _check_real(name, x)
+    return x
+
+
+def on_reals(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes a kernel refuse complex inputs, cast integers, and compute in at least float32."""
+
+    @functools.wraps(kernel)
+    def wrapped(*inputs: Any) -> Any:
+        for x in inputs:
+            _check_real(kernel.__name__.lstrip("_"), x)
+        dtype = jnp.result_type(*inputs, float)
+        if dtype in HALF_PRECISION:
+            return kernel(*(x.astype(jnp.float32) for x in inputs)).astype(dtype)
+        return kernel(*(x if x.dtype == dtype else x.astype(dtype) for x in inputs))
+
+    return wrapped
+
+
+def _bounded(x: Tensor, limit: float) -> Tensor:
+    """`x`, held where a slope has reached its limit, so that no product in it is 0 * inf."""
+    x = widened(x)
+    return where(x < -limit, -limit, where(x > limit, limit, x))
+
+
+def _between(g: Tensor, x: Tensor, low: float, high: float) -> Tensor:
+    return where((x <= low) | (x >= high), 0, g)
 
 
 @unary("Relu", lambda g, out: _where_positive(g, out))
@@ -36,3 +98,237 @@ def _sigmoid_slope(x: Any, /) -> Any:
     # s * (1 - s) rounds to 0 in the upper tail.
     decay = jnp.exp(-jnp.where(x.real < 0, -x, x))
     return decay / jnp.square(1 + decay)
+
+
+@unary("Relu6", lambda g, x: _between(g, x, 0, 6))
+@on_reals
+def relu6(x: Any, /) -> Any:
+    """`x` limited to `[0, 6]`. Its gradient at both kinks is 0."""
+    return jnp.clip(x, 0, 6)
+
+
+@unary("HardTanh", lambda g, x: _between(g, x, -1, 1))
+@on_reals
+def hard_tanh(x: Any, /) -> Any:
+    """`x` limited to `[-1, 1]`. Its gradient at both kinks is 0."""
+    return jnp.clip(x, -1, 1)
+
+
+@unary("HardSigmoid", lambda g, x: _between(g / 6, x, -3, 3))
+@on_reals
+def hard_sigmoid(x: Any, /) -> Any:
+    """Elementwise `relu6(x + 3) / 6`. Its gradient at both kinks is 0."""
+    return jnp.clip(x + 3, 0, 6) / 6
+
+
+@unary("SparseSigmoid", lambda g, x: _between(g * 0.5, x, -1, 1))
+@on_reals
+def sparse_sigmoid(x: Any, /) -> Any:
+    """`(x + 1) / 2` limited to `[0, 1]`. Its gradient at both kinks is 0."""
+    return jnp.clip(x + 1, 0, 2) / 2
+
+
+@unary("SparsePlus", lambda g, x: g * sparse_sigmoid(x))
+@on_reals
+def sparse_plus(x: Any, /) -> Any:
+    """0 below -1, `x` above 1, and `(x + 1)**2 / 4` between."""
+    return jnp.where(x >= 1, x, jnp.square(jnp.maximum(x + 1, 0)) / 4)
+
+
+@unary("HardSilu", lambda g, x: g * where(x >= 3, 1, where(x <= -3, 0, x / 3 + 0.5)))
+@on_reals
+def hard_silu(x: Any, /) -> Any:
+    """Elementwise `x * hard_sigmoid(x)`. Its gradient is 0 at -3 and 1 at 3."""
+    return jnp.where(x <= -3, 0, x * (jnp.minimum(x + 3, 6) / 6))
+
+
+@binary("LeakyRelu", lambda g, x, y: where(x > 0, g, g * y), lambda g, x: g * where(x > 0, 0, x))
+@on_reals
+def _leaky_relu(x: Any, y: Any, /) -> Any:
+    return jnp.where(x > 0, x, jnp.where((y == 0) & (x < 0), 0, x * y))
+
+
+def leaky_relu(x: Any, /, negative_slope: Any = 0.01) -> Tensor:
+    """`x` above 0, and `negative_slope * x` elsewhere. Its gradient at 0 is `negative_slope`."""
+    return _leaky_relu(x, negative_slope)
+
+
+@binary(
+    "Elu",
+    lambda g, x, y: where(x > 0, g, g * y * exp(where(x > 0, 0, x))),
+    lambda g, x: g * expm1(where(x > 0, 0, x)),
+)
+@on_reals
+def _elu(x: Any, y: Any, /) -> Any:
+    return jnp.where(x > 0, x, y * jnp.expm1(x))
+
+
+def elu(x: Any, /, alpha: Any = 1.0) -> Tensor:
+    """`x` above 0, and `alpha * expm1(x)` elsewhere. Its gradient at 0 is `alpha`."""
+    return _elu(x, alpha)
+
+
+def selu(x: Any, /) -> Tensor:
+    """`elu`, with the constants that keep the mean at 0 and the variance at 1."""
+    return _elu(x, _SELU_ALPHA) * _SELU_SCALE
+
+
+def celu(x: Any, /, alpha: Any = 1.0) -> Tensor:
+    """`x` above 0, and `alpha * expm1(x / alpha)` elsewhere."""
+    x = real_floats("celu", x)
+    positive, saturated = x > 0, x / alpha == -math.inf
+    curve = expm1(where(positive | saturated, 0, x) / alpha)
+    return where(positive, x, where(saturated, -1, curve) * alpha)
+
+
+@unary("Softplus", lambda g, x: g * sigmoid(x))
+@on_reals
+def softplus(x: Any, /) -> Any:
+    """Elementwise `log(1 + exp(x))`."""
+    return jax.nn.softplus(x)
+
+
+@unary("LogSigmoid", lambda g, x: g * sigmoid(-x))
+@on_reals
+def log_sigmoid(x: Any, /) -> Any:
+    """Elementwise `log(sigmoid(x))`."""
+    return jax.nn.log_sigmoid(x)
+
+
+def _silu_slope(x: Tensor) -> Tensor:
+    return sigmoid(x) * (1 + x * sigmoid(-x))
+
+
+@unary("Silu", lambda g, x: g * _silu_slope(_bounded(x, _EXPONENTIAL_TAIL)))
+@on_reals
+def silu(x: Any, /) -> Any:
+    """Elementwise `x * sigmoid(x)`."""
+    return jnp.maximum(x, -_EXPONENTIAL_TAIL) * jax.nn.sigmoid(x)
+
+
+def _mish_slope(x: Tensor) -> Tensor:
+    soft = softplus(x)
+    return tanh(soft) + x * sigmoid(x) * _sigmoid_slope(soft * 2) * 4
+
+
+@unary("Mish", lambda g, x: g * _mish_slope(_bounded(x, _EXPONENTIAL_TAIL)))
+@on_reals
+def mish(x: Any, /) -> Any:
+    """Elementwise `x * tanh(softplus(x))`."""
+    return jnp.maximum(x, -_EXPONENTIAL_TAIL) * jnp.tanh(jax.nn.softplus(x))
+
+
+def _normal_cdf(x: Any) -> Any:
+    return jax.lax.erfc(x * -math.sqrt(0.5)) / 2
+
+
+@unary("GeluSlope", lambda g, x: g * (exp(x * x * -0.5) * (2 - x * x) * _NORMAL_PEAK))
+def _gelu_slope(x: Any, /) -> Any:
+    return _normal_cdf(x) + x * jnp.exp(x * x * -0.5) * _NORMAL_PEAK
+
+
+@unary("Gelu", lambda g, x: g * _gelu_slope(_bounded(x, _GAUSSIAN_TAIL)))
+@on_reals
+def _gelu(x: Any, /) -> Any:
+    return jnp.maximum(x, -_GAUSSIAN_TAIL) * _normal_cdf(x)
+
+
+def _gelu_logit(x: Any) -> Any:
+    """The approximation's `(1 + tanh(u)) / 2` is `sigmoid(2 * u)`, which keeps the lower tail."""
+    return x * (_GELU_LINEAR + _GELU_CUBIC * (x * x))
+
+
+def _approximate_gelu_slope(x: Tensor) -> Tensor:
+    logit = _gelu_logit(x)
+    return sigmoid(logit) * (1 + x * (_GELU_LINEAR + 3 * _GELU_CUBIC * (x * x)) * sigmoid(-logit))
+
+
+@unary("ApproximateGelu", lambda g, x: g * _approximate_gelu_slope(_bounded(x, _GAUSSIAN_TAIL)))
+@on_reals
+def _approximate_gelu(x: Any, /) -> Any:
+    return jnp.maximum(x, -_GAUSSIAN_TAIL) * jax.nn.sigmoid(_gelu_logit(x))
+
+
+def gelu(x: Any, /, approximate: bool = True) -> Tensor:
+    """`x` times the normal distribution function of `x`, or by default its tanh approximation."""
+    if isinstance(approximate, str):
+        raise InvalidArgumentError(f"gelu got approximate={approximate!r}. Pass True or False.")
+    return _approximate_gelu(x) if approximate else _gelu(x)
+
+
+@unary("SoftSign", lambda g, x: g * reciprocal(1 + abs(x)) ** 2)
+@on_reals
+def soft_sign(x: Any, /) -> Any:
+    """Elementwise `x / (1 + abs(x))`."""
+    # Held where the result is already 1, so that infinity gives 1 too
+    x = jnp.clip(x, -1e30, 1e30)
+    return x / (1 + jnp.abs(x))
+
+
+def _x_over_root_cubed(x: Tensor, inverse_root: Tensor) -> Tensor:
+    return where(isinf(x), 0, x) * inverse_root * inverse_root * inverse_root
+
+
+@binary(
+    "SquareplusInverseRoot",
+    lambda g, x, out: -g * _x_over_root_cubed(x, out),
+    lambda g, out: g * out**3 * -0.5,
+)
+@on_reals
+def _inverse_root(x: Any, y: Any, /) -> Any:
+    return 1 / jnp.hypot(x, jnp.sqrt(y))
+
+
+@binary(
+    "SquareplusSlope",
+    lambda g, x, y: g * (y * _inverse_root(x, y) ** 3 * 0.5),
+    lambda g, x, y: g * _x_over_root_cubed(x, _inverse_root(x, y)) * -0.25,
+)
+@on_reals
+def _squareplus_slope(x: Any, y: Any, /) -> Any:
+    root = jnp.hypot(x, jnp.sqrt(y))
+    lower = jnp.where(y == 0, 0, y / (2 * root * (root + jnp.abs(x))))
+    return jnp.where(x > 0, 1 - lower, lower)
+
+
+@binary(
+    "Squareplus",
+    lambda g, x, y: g * _squareplus_slope(x, y),
+    lambda g, x, y: g * _inverse_root(x, y) * 0.25,
+)
+@on_reals
+def _squareplus(x: Any, y: Any, /) -> Any:
+    # The sum in the definition cancels in the lower tail.
+    excess = y / (jnp.hypot(x, jnp.sqrt(y)) + jnp.abs(x)) / 2
+    return jnp.maximum(x, 0) + jnp.where(y == 0, 0, excess)
+
+
+def squareplus(x: Any, /, b: Any = 4) -> Tensor:
+    """Elementwise `(x + sqrt(x**2 + b)) / 2`, for `b >= 0`."""
+    return _squareplus(x, b)
+
+
+@unary("Log1mexpSlope", lambda g, out: -(g * out) * (1 + out))
+@on_reals
+def _log1mexp_slope(x: Any, /) -> Any:
+    return 1 / jnp.expm1(x)
+
+
+@unary("Log1mexp", lambda g, x: g * _log1mexp_slope(x))
+@on_reals
+def log1mexp(x: Any, /) -> Any:
+    """Elementwise `log(1 - exp(-x))`, for `x >= 0`."""
+    return jnp.where(x < math.log(2), jnp.log(-jnp.expm1(-x)), jnp.log1p(-jnp.exp(-x)))
+
+
+def glu(x: Any, /, axis: int = -1) -> Tensor:
+    """The first half of `x` along `axis`, times the sigmoid of the second half."""
+    x = floating(x)
+    axis = one_axis("glu", axis, x.ndim)
+    half, odd = divmod(x.shape[axis], 2)
+    if odd:
+        raise InvalidArgumentError(
+            f"glu cannot halve axis {axis} of {x.shape}. Make its size even."
+        )
+    before = (slice(None),) * axis
+    return x[(*before, slice(half))] * sigmoid(x[(*before, slice(half, None))])

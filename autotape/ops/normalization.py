@@ -7,10 +7,16 @@ import jax
 import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError
+from autotape.gradients.core_ops import broadcast_to, sum_over, with_shape
 from autotape.gradients.declare import op
-from autotape.ops.casts import floating
+from autotape.ops import selection
+from autotape.ops.activations import real_floats
+from autotape.ops.arguments import integer
+from autotape.ops.arithmetic import rsqrt
+from autotape.ops.casts import floating, like
 from autotape.ops.moments import deviations
-from autotape.ops.reductions import count, mean
+from autotape.ops.reductions import Axes, count, mean, reduced_axes, widened
+from autotape.ops.softmax import check_fits, mask_for
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 
@@ -58,3 +64,119 @@ def fused_batch_norm(
             "one offset for each channel."
         )
     return _fused_batch_norm(x, scale, offset, epsilon=float(epsilon))[:3]
+
+
+def _normalize_gradient(
+    g: Any, out: Sequence[Tensor], axis: Axes, centred: bool, wanted: Sequence[bool]
+) -> Any:
+    (of_y, of_inverse), (y, inverse) = g, out
+    size = max(count(y, axis), 1)
+    along_y = sum_over(of_y * y, axis, True)
+    if of_inverse is not None:
+        along_y += of_inverse * inverse
+    direct = of_y - mean(of_y, axis, keepdims=True) if centred else of_y
+    of_epsilon = along_y * inverse * inverse * -0.5 if wanted[1] else None
+    return (direct - y * (along_y / size)) * inverse, of_epsilon
+
+
+@op("Normalize", joint=_normalize_gradient, none_indices=[1])
+def _normalize(x: Any, epsilon: Any, *, axis: Axes, centred: bool) -> Any:
+    if centred:
+        # Shifting first gives exactly 0 where all values are equal.
+        x = x - x[tuple(slice(1) if i in axis else slice(None) for i in range(x.ndim))]
+        x = x - jnp.mean(x, axis, keepdims=True)
+    # Scaled, so that the squares neither overflow nor underflow
+    floor = jnp.sqrt(epsilon.astype(x.dtype))
+    largest = jnp.maximum(jnp.max(jnp.abs(x), axis, keepdims=True, initial=0), floor)
+    limits = jnp.finfo(x.dtype)
+    shrink = 1 / jnp.clip(largest, limits.tiny, 0.5 / limits.tiny)
+    power = jnp.mean(jnp.square(x * shrink), axis, keepdims=True) + jnp.square(floor * shrink)
+    inverse = jax.lax.rsqrt(power) * shrink
+    return x * inverse, inverse
+
+
+def _checked_epsilon(name: str, epsilon: Any) -> Tensor:
+    tensor = real_floats(name, epsilon)
+    if tensor.ndim or (isinstance(epsilon, int | float) and epsilon < 0):
+        raise InvalidArgumentError(f"{name} got a bad epsilon. Pass one number, at least 0.")
+    return tensor
+
+
+def normalized(name: str, x: Tensor, axis: Any, epsilon: Any, *, centred: bool) -> Tensor:
+    """`x`, or its deviations, over their root mean square; computed in at least float32."""
+    axes, epsilon = reduced_axes(name, x, axis), _checked_epsilon(name, epsilon)
+    return like(_normalize(widened(x), epsilon, axis=axes, centred=centred)[0], x)
+
+
+def _affine(name: str, y: Tensor, scale: Any, offset: Any) -> Tensor:
+    if scale is not None:
+        scale = to_tensor(scale)
+        check_fits(f"The scale of {name}", scale, y.shape)
+        y = y * scale
+    if offset is not None:
+        offset = to_tensor(offset)
+        check_fits(f"The offset of {name}", offset, y.shape)
+        y = y + offset
+    return y
+
+
+def layer_norm(
+    x: Any, scale: Any = None, offset: Any = None, *, axis: Any = -1, epsilon: Any = 1e-5
+) -> Tensor:
+    """`(x - mean) / sqrt(variance + epsilon) * scale + offset`, with moments over `axis`.
+
+    `scale` and `offset` broadcast against `x`.
+    """
+    y = normalized("layer_norm", real_floats("layer_norm", x), axis, epsilon, centred=True)
+    return _affine("layer_norm", y, scale, offset)
+
+
+def rms_norm(x: Any, scale: Any = None, *, axis: Any = -1, epsilon: Any = 1e-5) -> Tensor:
+    """`x / sqrt(mean(x**2) + epsilon) * scale`, with the mean over `axis`."""
+    y = normalized("rms_norm", real_floats("rms_norm", x), axis, epsilon, centred=False)
+    return _affine("rms_norm", y, scale, None)
+
+
+def group_norm(
+    x: Any, num_groups: int, scale: Any = None, offset: Any = None, *, epsilon: Any = 1e-5
+) -> Tensor:
+    """`layer_norm` over groups of adjacent channels, for each example of (batch, ..., channels)."""
+    x, groups = real_floats("group_norm", x), integer("group_norm", num_groups)
+    if x.ndim < 2 or groups < 1 or x.shape[-1] % groups:
+        raise InvalidArgumentError(
+            f"group_norm got {groups} groups for x of shape {x.shape}. Pass x as (batch, ..., "
+            "channels), and a number of groups that divides the channels."
+        )
+    grouped = with_shape(x, (*x.shape[:-1], groups, x.shape[-1] // groups))
+    y = normalized("group_norm", grouped, (*range(1, x.ndim - 1), -1), epsilon, centred=True)
+    return _affine("group_norm", with_shape(y, x.shape), scale, offset)
+
+
+def _masked_mean(x: Tensor, axes: Axes, mask: Tensor) -> Tensor:
+    kept = selection.maximum(sum_over(mask, axes, True), 1)
+    return sum_over(selection.where(mask, x, 0), axes, True) / kept
+
+
+def standardize(
+    x: Any,
+    /,
+    axis: Any = -1,
+    mean: Any = None,
+    variance: Any = None,
+    epsilon: Any = 1e-5,
+    where: Any = None,
+) -> Tensor:
+    """`(x - mean) / sqrt(variance + epsilon)`.
+
+    A moment that is not given is taken over `axis`, from the elements that `where` keeps; the
+    variance is taken about `mean`.
+    """
+    x = real_floats("standardize", x)
+    if mean is None and variance is None and where is None:
+        return normalized("standardize", x, axis, epsilon, centred=True)
+    axes, wide = reduced_axes("standardize", x, axis), widened(x)
+    mask = broadcast_to(mask_for("standardize", True if where is None else where, x.shape), x.shape)
+    centred = wide - (_masked_mean(wide, axes, mask) if mean is None else mean)
+    if variance is None:
+        variance = _masked_mean(selection.where(mask, centred, 0) ** 2, axes, mask)
+    return like(centred * rsqrt(to_tensor(variance) + _checked_epsilon("standardize", epsilon)), x)

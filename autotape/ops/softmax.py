@@ -1,5 +1,6 @@
 """Softmax, and the cross-entropies built on it."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,10 +8,11 @@ import jax
 import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError
-from autotape.gradients.core_ops import sum_over
+from autotape.gradients.core_ops import broadcast_to, sum_over
 from autotape.gradients.declare import keyed, op
+from autotape.ops import reductions
+from autotape.ops.activations import real_floats
 from autotape.ops.arguments import check_host_range
-from autotape.ops.casts import floating
 from autotape.ops.exponential import exp
 from autotape.ops.reductions import Axes, reduced_axes
 from autotape.ops.selection import where
@@ -59,27 +61,68 @@ def _log_softmax(x: Any, *, axis: Axes) -> Any:
     return jax.nn.log_softmax(x, axis)
 
 
-def _real_logits(name: str, x: Any) -> Tensor:
-    x = floating(x)
-    if x._spec.is_complex:
-        raise InvalidArgumentError(f"{name} needs real values, but got {x.dtype}.")
-    return x
+@keyed("SoftmaxOrZero", _softmax_gradient)
+def _softmax_or_zero(x: Any, *, axis: Axes) -> Any:
+    largest = jnp.max(x, axis, keepdims=True, initial=-jnp.inf)
+    weights = jnp.exp(x - jnp.where(jnp.isneginf(largest), 0, largest))
+    total = jnp.sum(weights, axis, keepdims=True)
+    return weights / jnp.where(total == 0, 1, total)
 
 
 def _along(kernel: Any, name: str, x: Any, axis: Any) -> Tensor:
-    x = _real_logits(name, x)
+    x = real_floats(name, x)
     axes = reduced_axes(name, x, axis)
     return kernel(x, ABSENT, {"axis": axes}, axes)
 
 
-def softmax(x: Any, /, axis: Any = -1) -> Tensor:
-    """`exp(x)`, scaled to sum to 1 over `axis`."""
-    return _along(_softmax, "softmax", x, axis)
+def check_fits(subject: str, x: Tensor, shape: tuple[int, ...]) -> None:
+    """Raises unless `x` broadcasts to `shape`."""
+    pairs = zip(reversed(x.shape), reversed(shape), strict=False)
+    if x.ndim > len(shape) or not all(size in (1, full) for size, full in pairs):
+        raise InvalidArgumentError(
+            f"{subject} has shape {x.shape}. Give it a shape that broadcasts to {shape}."
+        )
 
 
-def log_softmax(x: Any, /, axis: Any = -1) -> Tensor:
-    """The logarithm of `softmax`, computed without overflow."""
-    return _along(_log_softmax, "log_softmax", x, axis)
+def mask_for(name: str, mask: Any, shape: tuple[int, ...]) -> Tensor:
+    """A boolean tensor that broadcasts to `shape`."""
+    mask = to_tensor(mask)
+    if mask.dtype != bool:
+        raise InvalidArgumentError(
+            f"The mask of {name} is {mask.dtype}. Pass booleans, True for the elements to keep."
+        )
+    check_fits(f"The mask of {name}", mask, shape)
+    return mask
+
+
+def softmax_or_zero(x: Tensor, axis: Any = -1) -> Tensor:
+    """`softmax`, but 0 in a row that is all -inf."""
+    return _along(_softmax_or_zero, "softmax", x, axis)
+
+
+def _masked_softmax(x: Tensor, axis: Any, mask: Any) -> Tensor:
+    return softmax_or_zero(where(mask_for("softmax", mask, x.shape), x, -math.inf), axis)
+
+
+def _masked_log_softmax(x: Tensor, axis: Any, mask: Any) -> Tensor:
+    mask = broadcast_to(mask_for("log_softmax", mask, x.shape), x.shape)
+    occupied = reductions.any(mask, reduced_axes("log_softmax", x, axis), keepdims=True)
+    filled = where(occupied, where(mask, x, -math.inf), 0)
+    return where(mask, log_softmax(filled, axis), -math.inf)
+
+
+def softmax(x: Any, /, axis: Any = -1, where: Any = None) -> Tensor:
+    """`exp(x)`, scaled to sum to 1 over `axis`. Elements that `where` leaves out give 0."""
+    if where is None:
+        return _along(_softmax, "softmax", x, axis)
+    return _masked_softmax(real_floats("softmax", x), axis, where)
+
+
+def log_softmax(x: Any, /, axis: Any = -1, where: Any = None) -> Tensor:
+    """The logarithm of `softmax`, without overflow. Elements that `where` leaves out give -inf."""
+    if where is None:
+        return _along(_log_softmax, "log_softmax", x, axis)
+    return _masked_log_softmax(real_floats("log_softmax", x), axis, where)
 
 
 def _with_residual_gradient(total: Tensor, g: Tensor | None, logits: Tensor) -> Tensor:
@@ -110,7 +153,7 @@ def _dense_cross_entropy(logits: Any, labels: Any) -> Any:
 
 def softmax_cross_entropy_with_logits(*, labels: Any, logits: Any) -> Tensor:
     """`-sum(labels * log_softmax(logits))` over the last axis: the loss of each example."""
-    logits, labels = _real_logits("SoftmaxCrossEntropyWithLogits", logits), to_tensor(labels)
+    logits, labels = real_floats("SoftmaxCrossEntropyWithLogits", logits), to_tensor(labels)
     if logits.ndim == 0 or labels.shape != logits.shape:
         raise InvalidArgumentError(
             f"SoftmaxCrossEntropyWithLogits got labels of shape {labels.shape} and logits of shape "
@@ -138,7 +181,7 @@ def _sparse_cross_entropy(logits: Any, labels: Any) -> Any:
 
 def sparse_softmax_cross_entropy_with_logits(*, labels: Any, logits: Any) -> Tensor:
     """`-log_softmax(logits)[label]` over the last axis: the loss of each example."""
-    logits, labels = _real_logits("SparseSoftmaxCrossEntropyWithLogits", logits), to_tensor(labels)
+    logits, labels = real_floats("SparseSoftmaxCrossEntropyWithLogits", logits), to_tensor(labels)
     if logits.ndim == 0 or labels.shape != logits.shape[:-1] or labels.dtype.kind not in "iu":
         raise InvalidArgumentError(
             f"SparseSoftmaxCrossEntropyWithLogits got {labels.dtype} labels of shape "

@@ -10,6 +10,12 @@ LOGITS = [
     Sample(uniform(2, 3, 2), axis=(0, 2)),
     Sample(uniform(0, 3), axis=-1),
 ]
+MASK = np.array([[True, False, True], [False, False, False]])
+
+
+def softmax(x, axis, where=True):
+    weights = np.exp(x) * where
+    return weights / np.maximum(weights.sum(axis, keepdims=True), 1e-300)
 
 
 def dense_loss(labels, logits):
@@ -21,7 +27,23 @@ def by_keyword(loss):
 
 
 RECORDS = [
-    Record("nn.softmax", "Softmax SoftmaxBalance", special.softmax, LOGITS),
+    Record(
+        "nn.one_hot",
+        "OneHot",
+        lambda x, n, axis=-1: np.moveaxis(np.eye(n)[x], -1, axis),
+        [
+            Sample(np.array([[0, 2]]), 3, axis=-2),
+            Sample(np.array(1), 3),
+            Sample(np.zeros(0, int), 3),
+        ],
+        differentiable=False,
+    ),
+    Record(
+        "nn.softmax",
+        "Softmax SoftmaxBalance SoftmaxOrZero",
+        softmax,
+        [*LOGITS, Sample(CONFIDENT, axis=-1, where=MASK)],
+    ),
     Record("nn.log_softmax", "LogSoftmax", special.log_softmax, LOGITS),
     Record(
         "nn.softmax_cross_entropy_with_logits",

@@ -1,0 +1,116 @@
+"""Scaled dot-product attention."""
+
+import functools
+import math
+import operator
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from autotape.errors import InvalidArgumentError
+from autotape.gradients.core_ops import with_shape
+from autotape.gradients.declare import op
+from autotape.ops.activations import real_floats
+from autotape.ops.arguments import integers
+from autotape.ops.casts import like
+from autotape.ops.reductions import widened
+from autotape.ops.selection import where
+from autotape.ops.shapes import moveaxis, swapaxes
+from autotape.ops.softmax import check_fits, mask_for, softmax_or_zero
+from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.tensor import Tensor
+
+_NAME = "dot_product_attention"
+
+
+@op("AttentionBand")
+def _band(*, shape: tuple[int, int], before: int, after: int) -> Any:
+    ahead = jnp.arange(shape[1]) - jnp.arange(shape[0])[:, None]
+    return (ahead >= -before) & (ahead <= after)
+
+
+def _within(lengths: Any, batch: tuple[int, ...], positions: np.ndarray) -> Tensor:
+    lengths = to_tensor(lengths)
+    if lengths.dtype.kind not in "iu" or lengths.shape not in (batch, batch or (1,)):
+        raise InvalidArgumentError(
+            f"{_NAME} got {lengths.dtype} lengths of shape {lengths.shape}. Pass integers of "
+            f"shape {batch}."
+        )
+    return with_shape(lengths, (*batch, 1, 1, 1)) > positions
+
+
+def _reach(window: Any, longest: int) -> tuple[int, int]:
+    sizes = integers(_NAME, longest if window is None else window)
+    if len(sizes) not in (1, 2):
+        raise InvalidArgumentError(
+            f"{_NAME} got local_window_size={window}. Pass one size, or (before, after)."
+        )
+    return sizes[0], sizes[-1]
+
+
+def _check_shapes(query: Tensor, key: Tensor, value: Tensor) -> None:
+    if not (
+        query.ndim == key.ndim >= 3
+        and query.shape[:-3] == key.shape[:-3]
+        and key.shape[:-1] == value.shape[:-1]
+        and query.shape[-1] == key.shape[-1]
+        and key.shape[-2] > 0
+        and query.shape[-2] % key.shape[-2] == 0
+    ):
+        raise InvalidArgumentError(
+            f"{_NAME} got query {query.shape}, key {key.shape} and value {value.shape}. Pass "
+            "(batch, T, N, H), (batch, S, K, H) and (batch, S, K, V), where K divides N."
+        )
+
+
+def dot_product_attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    bias: Any = None,
+    mask: Any = None,
+    *,
+    scale: Any = None,
+    is_causal: bool = False,
+    query_seq_lengths: Any = None,
+    key_value_seq_lengths: Any = None,
+    local_window_size: Any = None,
+) -> Tensor:
+    """`softmax(scale * query @ key.T + bias) @ value` for each head, of shape (..., T, N, V).
+
+    `query` is (..., T, N, H), `key` is (..., S, K, H) and `value` is (..., S, K, V); each of the K
+    heads serves N / K adjacent query heads. `bias` and `mask` (True to attend) broadcast to
+    (..., N, T, S). `scale` defaults to `1 / sqrt(H)`. With `is_causal`, query i sees keys 0 to i;
+    with `local_window_size=(before, after)`, keys i - before to i + after. A query that sees no
+    key gives zeros.
+    """
+    query, key, value = (real_floats(_NAME, x) for x in (query, key, value))
+    _check_shapes(query, key, value)
+    batch, (queries, heads, depth) = query.shape[:-3], query.shape[-3:]
+    keys, groups = key.shape[-3:-1]
+    shape = (*batch, heads, queries, keys)
+    # The query heads that share a key head are rows of one matrix product.
+    rows = (*batch, groups, heads // groups * queries)
+    scaled = widened(query) * (1 / math.sqrt(depth or 1) if scale is None else scale)
+    logits = with_shape(swapaxes(scaled, -3, -2), (*rows, depth)) @ moveaxis(widened(key), -3, -1)
+    logits = with_shape(logits, shape)
+    if bias is not None:
+        bias = to_tensor(bias)
+        if bias.dtype == bool:
+            raise InvalidArgumentError(f"The bias of {_NAME} is boolean. Pass it as mask=.")
+        check_fits(f"The bias of {_NAME}", bias, shape)
+        logits = logits + bias
+    masks = [] if mask is None else [mask_for(_NAME, mask, shape)]
+    if is_causal or local_window_size is not None:
+        before, after = _reach(local_window_size, max(queries, keys))
+        masks.append(_band(shape=(queries, keys), before=before, after=0 if is_causal else after))
+    if query_seq_lengths is not None:
+        masks.append(_within(query_seq_lengths, batch, np.arange(queries)[:, None]))
+    if key_value_seq_lengths is not None:
+        masks.append(_within(key_value_seq_lengths, batch, np.arange(keys)))
+    if masks:
+        logits = where(functools.reduce(operator.and_, masks), logits, -math.inf)
+    weights = with_shape(like(softmax_or_zero(logits), value), (*rows, keys))
+    mixed = weights @ swapaxes(value, -3, -2)
+    return swapaxes(with_shape(mixed, (*shape[:-1], value.shape[-1])), -3, -2)

@@ -1,0 +1,32 @@
+"""Dropout."""
+
+import numbers
+from typing import Any
+
+from autotape.errors import InvalidArgumentError
+from autotape.ops.activations import real_floats
+from autotape.ops.casts import floating, like
+from autotape.ops.reductions import widened
+from autotape.ops.selection import where
+from autotape.ops.softmax import check_fits
+from autotape.runtime.tensor import Tensor
+
+
+def dropout(x: Any, rate: Any, rng: Any) -> Tensor:
+    """Zeroes each element with probability `rate`, and divides the others by `1 - rate`.
+
+    `rng` is a Generator from `at.random.default_rng`. Changing `rate` compiles nothing new.
+    """
+    x = floating(x)
+    if not callable(getattr(rng, "random", None)):
+        raise InvalidArgumentError(f"dropout got rng={rng!r}. Pass at.random.default_rng(seed).")
+    if isinstance(rate, numbers.Real):
+        rate = float(rate)
+        if not 0 <= rate <= 1:
+            raise InvalidArgumentError(f"dropout got the rate {rate}. Pass one from 0 to 1.")
+        share = 1 - rate or 1.0
+    else:
+        rate = widened(real_floats("dropout", rate))
+        check_fits("The rate of dropout", rate, x.shape)
+        share = where(rate == 1, 1, 1 - rate)
+    return like(where(rng.random(x.shape) >= rate, x, 0) / share, x)

@@ -1,0 +1,34 @@
+"""Class numbers as indicator vectors."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from autotape.errors import InvalidArgumentError
+from autotape.gradients.declare import op
+from autotape.ops.arguments import check_host_range, integer, one_axis
+from autotape.runtime.convert import checked_dtype
+from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.tensor import Tensor
+
+
+@op("OneHot")
+def _one_hot(x: Any, *, classes: int, dtype: np.dtype, axis: int) -> Any:
+    return jax.nn.one_hot(x.astype(int), classes, dtype=dtype, axis=axis)
+
+
+def one_hot(x: Any, /, num_classes: int, *, dtype: Any = None, axis: int = -1) -> Tensor:
+    """1 at each label's position along a new `axis`, and 0 elsewhere.
+
+    A label out of range raises if it came from the host. A computed one gives a row of zeros.
+    """
+    x, classes = to_tensor(x), integer("one_hot", num_classes)
+    if classes < 0 or (x.dtype.kind not in "iub" and x.size):
+        raise InvalidArgumentError(
+            f"one_hot got {x.dtype} labels and {classes} classes. Pass integer labels, and a "
+            "number of classes that is not negative."
+        )
+    check_host_range(x, 0, classes, "Class label")
+    dtype = checked_dtype(float if dtype is None else dtype)
+    return _one_hot(x, classes=classes, dtype=dtype, axis=one_axis("one_hot", axis, x.ndim + 1))

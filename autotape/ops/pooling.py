@@ -1,0 +1,129 @@
+"""Pooling over the spatial axes of a (batch, *space, channels) tensor."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from autotape.errors import InvalidArgumentError
+from autotape.gradients.core_ops import ones, sum_over, with_kept_axes
+from autotape.gradients.declare import op
+from autotape.ops.casts import floating, like
+from autotape.ops.convolution_kernels import transposed
+from autotape.ops.reductions import widened
+from autotape.ops.selection import where
+from autotape.ops.window_geometry import Sizes, Window, per_axis, placed
+from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.tensor import Tensor
+
+
+def _cut(x: Any, window: Window, fill: Any = 0) -> Any:
+    """Each spatial axis becomes two: the window's position, and the place within it."""
+    axes = list(
+        enumerate(zip(window.counts(x.shape[1:-1]), window.shape, window.strides, strict=True), 1)
+    )
+    x = jnp.pad(x, window.padding_of_all_axes, constant_values=fill)
+    for axis, (count, size, stride) in reversed(axes):
+        if size == stride or count <= 1:
+            tiles = jax.lax.slice_in_dim(x, 0, count * size, axis=axis)
+            x = tiles.reshape(*x.shape[:axis], count, size, *x.shape[axis + 1 :])
+        else:
+            extent = (count - 1) * stride + 1
+            taps = [jax.lax.slice_in_dim(x, i, i + extent, stride, axis) for i in range(size)]
+            x = jnp.stack(taps, axis + 1)
+    return x
+
+
+def _inner_axes(window: Window) -> Sizes:
+    return tuple(range(2, 2 * len(window.shape) + 1, 2))
+
+
+@op(
+    "Windows",
+    lambda g, x_spec, window: _add_windows(g, shape=x_spec.shape, window=window),
+    holomorphic=False,
+)
+def _windows(x: Any, *, window: Window) -> Any:
+    return _cut(x, window)
+
+
+@op("AddWindows", lambda g, window: _windows(g, window=window), holomorphic=False)
+def _add_windows(x: Any, *, shape: Sizes, window: Window) -> Any:
+    return transposed(lambda whole: _cut(whole, window), shape, x)
+
+
+def _inside(x: Tensor, window: Window) -> Tensor:
+    """Which places of the windows are not padding."""
+    return _windows(ones(shape=(1, *x.shape[1:-1], 1), dtype=bool), window=window)
+
+
+def _is_padded(window: Window) -> bool:
+    return any(map(any, window.padding))
+
+
+def _max_pool_gradient(g: Tensor, x: Tensor, out: Tensor, window: Window) -> Tensor:
+    values, inner = _windows(x, window=window), _inner_axes(window)
+    chosen = (values == with_kept_axes(out, values.shape, inner)) | (values != values)
+    if _is_padded(window):
+        chosen &= _inside(x, window)
+    shares = widened(with_kept_axes(g, values.shape, inner)) / sum_over(chosen, inner, True)
+    return _add_windows(where(chosen, shares, 0), shape=x.shape, window=window)
+
+
+@op("MaxPool", _max_pool_gradient)
+def _max_pool(x: Any, *, window: Window) -> Any:
+    return jnp.max(_cut(x, window, _lowest(x.dtype)), _inner_axes(window))
+
+
+def _lowest(dtype: Any) -> Any:
+    if jnp.issubdtype(dtype, jnp.floating):
+        return -math.inf
+    return False if dtype == jnp.bool_ else jnp.iinfo(dtype).min
+
+
+def _window(name: str, x: Tensor, window_shape: Any, strides: Any, padding: Any) -> Window:
+    rank = x.ndim - 2
+    if rank < 1:
+        raise InvalidArgumentError(
+            f"{name} got x of shape {x.shape}. Pass it as (batch, *space, channels)."
+        )
+    shape = per_axis(name, "window_shape", window_shape, rank)
+    strides = shape if strides is None else per_axis(name, "strides", strides, rank)
+    window = placed(name, Window(shape, strides, (1,) * rank), padding, x.shape[1:-1])
+    if any(max(pad) >= size for pad, size in zip(window.padding, shape, strict=True)):
+        raise InvalidArgumentError(
+            f"{name} got padding {window.padding} for a window of {shape}, so a window could hold "
+            "only padding. Pad by less than the window's size."
+        )
+    return window
+
+
+def max_pool(x: Any, window_shape: Any, strides: Any = None, padding: Any = "VALID") -> Tensor:
+    """The largest value in each window of `x`, which is (batch, *space, channels).
+
+    `strides` defaults to `window_shape`, and `padding` is as for `conv`. Padding is never the
+    largest value. Ties in a window split its gradient equally.
+    """
+    x = to_tensor(x)
+    if x._spec.is_complex:
+        raise InvalidArgumentError(f"max_pool cannot order {x.dtype} values. Pass real ones.")
+    return _max_pool(x, window=_window("max_pool", x, window_shape, strides, padding))
+
+
+def avg_pool(
+    x: Any,
+    window_shape: Any,
+    strides: Any = None,
+    padding: Any = "VALID",
+    *,
+    count_include_pad: bool = True,
+) -> Tensor:
+    """The mean of each window; see `max_pool`. Padding counts as zeros, if `count_include_pad`."""
+    x = floating(x)
+    window = _window("avg_pool", x, window_shape, strides, padding)
+    inner = _inner_axes(window)
+    totals = sum_over(_windows(widened(x), window=window), inner)
+    if count_include_pad or not _is_padded(window):
+        return like(totals / math.prod(window.shape), x)
+    return like(totals / sum_over(_inside(x, window), inner), x)
