@@ -14,6 +14,7 @@ from autotape._names_math import *  # noqa: F403
 from autotape._names_products import *  # noqa: F403
 from autotape._names_statistics import *  # noqa: F403
 from autotape.gradients.declare import conj as conj
+from autotape.gradients.forward import ForwardAccumulator as ForwardAccumulator
 from autotape.gradients.lift import lift as lift
 from autotape.gradients.registry import (
     ForwardOperation as ForwardOperation,
@@ -131,5 +132,19 @@ from autotape.ops.shapes import (
 from autotape.ops.trigonometric import cos as cos, sin as sin, tan as tan, tanh as tanh
 from autotape.runtime.control import execution_mode as execution_mode, stats as stats, sync as sync
 from autotape.runtime.dispatch import define_op as define_op
+from autotape.runtime.host_op import define_host_op as define_host_op
 from autotape.runtime.tensor import Tensor as Tensor
+from autotape.runtime.tensor_spec import TensorSpec as TensorSpec
 from autotape.runtime.variable import Variable as Variable
+from autotape.transforms.checkpoint import checkpoint as checkpoint
+from autotape.transforms.custom_gradient import custom_gradient as custom_gradient
+from autotape.transforms.functional import (
+    grad as grad,
+    hessian as hessian,
+    hvp as hvp,
+    jacobian as jacobian,
+    jvp as jvp,
+    value_and_grad as value_and_grad,
+    vjp as vjp,
+)
+from autotape.transforms.vmap import vmap as vmap

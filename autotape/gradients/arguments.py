@@ -24,6 +24,21 @@ def identities(nest: Any, role: str) -> tuple[list[Any], Any]:
     return leaves, structure
 
 
+def mirrored(structure: Any, nest: Any, requirement: str) -> list[Any]:
+    """What `nest` has in place of each leaf of `structure`."""
+    try:
+        return structure.flatten_up_to(nest)
+    except (ValueError, TypeError) as error:
+        raise InvalidArgumentError(f"{requirement}: {error}") from None
+
+
+def check_unconnected_option(option: str) -> None:
+    if option not in ("none", "zero", "raise"):
+        raise InvalidArgumentError(
+            f'unconnected_gradients is {option!r}; use "none", "zero" or "raise".'
+        )
+
+
 def seeds_for(targets: list[Tensor], structure: Any, given: Any) -> list[Tensor | None]:
     """One seed of the target's shape and dtype, or None, for each target."""
     if given is None:

@@ -14,8 +14,9 @@ from autotape.gradients.core_ops import (
     ones_for,
     zeros_for,
 )
+from autotape.gradients.linearity import run_if_linear
 from autotape.gradients.links import Node
-from autotape.gradients.plan import LEAF, Output, Plan
+from autotape.gradients.plan import LEAF, Output, Plan, Policy
 from autotape.gradients.rule import Patch
 from autotape.runtime.spec import Spec
 from autotape.runtime.tensor import Tensor
@@ -27,8 +28,7 @@ class Request:
 
     targets: tuple[tuple[int, Spec], ...]
     sources: tuple[tuple[int, ...], ...]  # A Variable has one node for each read.
-    nan_safe: bool = False
-    sums_hidden_axes: bool = True
+    policy: Policy
 
 
 class _Sums:
@@ -92,7 +92,7 @@ def backpropagate(
             given = {0: gradient} if gradient is not None else by_output.pop(index)
             wanted = [parent in needed for parent in parents]
             if any(wanted):
-                for position, term in differentiate(plan, saved, given, wanted, request):
+                for position, term in differentiate(plan, saved, given, wanted, request.policy):
                     sums.add(parents[position], term)
 
     for number, indices in enumerate(request.sources):
@@ -103,15 +103,19 @@ def backpropagate(
 
 
 def differentiate(
-    plan: Plan, saved: Any, given: dict[int, Tensor], wanted: Sequence[bool], request: Request
+    plan: Plan, saved: Any, given: dict[int, Tensor], wanted: Sequence[bool], policy: Policy
 ) -> list[tuple[int, Any]]:
     """Runs one rule on the outputs' gradients; gives (input position, gradient) pairs."""
     gradients = [
         given[i] if i in given else None if i in plan.none_indices else zeros_for(spec)
         for i, spec in enumerate(plan.outputs)
     ]
+    if policy.must_be_linear and plan.runs_user_code:
+        results = run_if_linear(plan, saved, gradients, wanted, policy)
+    else:
+        results = one_per_input(plan, plan.run(saved, gradients, wanted, policy))
     terms = []
-    for position, term in enumerate(one_per_input(plan, plan.run(saved, gradients, wanted))):
+    for position, term in enumerate(results):
         if term is None or not wanted[position]:
             continue
         if type(term) is Patch:
@@ -121,10 +125,10 @@ def differentiate(
             term = term.dense()
         if type(term) is not Tensor:
             term = as_gradient(plan, position, term)
-        if request.nan_safe and plan.elementwise and term is not gradients[0]:
+        if policy.nan_safe and plan.elementwise and term is not gradients[0]:
             term = mask_unreached(term, term, gradients[0])
         term = fitted(plan, position, term)
-        if request.sums_hidden_axes:
+        if policy.sums_hidden_axes:
             for axis in reversed(plan.axes):
                 if axis not in plan.inputs[position].axes and axis.is_summed():
                     term = axis.sum(term)

@@ -8,12 +8,16 @@ import numpy as np
 
 from autotape.gradients.declare import binary, keyed, op
 from autotape.runtime.fast_dispatch import ABSENT
+from autotape.runtime.op import Op
 from autotape.runtime.spec import Spec
 from autotape.runtime.tensor import Tensor
 
 Shape = tuple[int, ...]
 HALF_PRECISION = frozenset({np.dtype(jnp.float16), np.dtype(jnp.bfloat16)})
 FLOAT32 = np.dtype(np.float32)
+
+# Its rule slices, so `ops.joining` registers it.
+CONCAT = Op("Concat", lambda *parts, axis=0: jnp.concatenate(parts, axis))
 
 
 @binary("Add", lambda g: g, lambda g: g, holomorphic=False)

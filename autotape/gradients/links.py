@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+from autotape.runtime.state import local
 from autotape.runtime.tensor import Tensor
 
 _chain_lock = threading.RLock()
@@ -101,6 +102,8 @@ def tie_together(outputs: Sequence[Tensor]) -> None:
 
 def stand_in(output: Tensor, position: int = 0) -> Tensor:
     """An op's output, with the same value and identity, that does not keep the op alive."""
+    if local.state.trace is not None:
+        return output  # A trace keeps its tensors anyway, and must see each identity as one object.
     alias = output._alias()
     head = output._link
     if head is not None:

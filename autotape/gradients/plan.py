@@ -1,7 +1,7 @@
 """What a tape does for one call, given which of its inputs are tracked."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.registry import (
@@ -15,14 +15,27 @@ from autotape.gradients.registry import (
 from autotape.gradients.rule import Rule
 from autotape.runtime.attributes import snapshot
 from autotape.runtime.op import MAX_CALLS, Call
-from autotape.runtime.spec import Axis, Spec
+from autotape.runtime.spec import Axis, Spec, sorted_axes
 from autotape.runtime.tensor import Tensor
+
+Mask = Sequence[bool]
+
+
+class Policy(NamedTuple):
+    """How one backward pass treats every op."""
+
+    registry: GradientRegistry
+    nan_safe: bool = False
+    sums_hidden_axes: bool = True
+    must_be_linear: bool = False  # The pass is going to be transposed.
 
 
 class Plan:
     """How to differentiate a recorded op. Hashes by identity, so it can key a backward pass."""
 
     pure = False  # Whether its rule may be replayed from a cache instead of being run
+    runs_user_code = False
+    call: Call | None = None
     saves: Sequence[int] = ()  # Positions among the inputs followed by the outputs
     none_indices: frozenset[int] = frozenset()
     elementwise = False
@@ -35,7 +48,7 @@ class Plan:
         self.outputs = outputs
         self.multiple = len(outputs) > 1
 
-    def run(self, saved: Any, gradients: Sequence[Any], wanted: Sequence[bool]) -> Any:
+    def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, policy: Policy) -> Any:
         """The inputs' gradients as the rule returned them, given one gradient per output."""
         raise NotImplementedError
 
@@ -65,6 +78,8 @@ def output_plan(position: int) -> Output:
 
 
 class CallPlan(Plan):
+    call: Call
+
     def __init__(self, call: Call, entry: Entry | None, tracked: Sequence[bool]) -> None:
         super().__init__(call.op.name, call.inputs, call.outputs)
         self.call = call
@@ -78,14 +93,14 @@ class CallPlan(Plan):
 
 
 class MissingPlan(CallPlan):
-    def run(self, saved: Any, gradients: Sequence[Any], wanted: Sequence[bool]) -> Any:
+    def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, policy: Policy) -> Any:
         raise missing_rule(self.name)
 
 
 class NotDifferentiablePlan(CallPlan):
     pure = True
 
-    def run(self, saved: Any, gradients: Sequence[Any], wanted: Sequence[bool]) -> Any:
+    def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, policy: Policy) -> Any:
         return (None,) * len(wanted)
 
 
@@ -97,12 +112,14 @@ class BuiltinPlan(CallPlan):
         specs = call.inputs + call.outputs
         self.saves, self._run = rule.bind(specs, call.multiple, call.attrs, tracked)
 
-    def run(self, saved: Any, gradients: Sequence[Any], wanted: Sequence[bool]) -> Any:
+    def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, policy: Policy) -> Any:
         return self._run(saved, tuple(gradients) if self.call.multiple else gradients[0], wanted)
 
 
 class FactoryPlan(CallPlan):
     """A user's rule. Once its factory has run, the node holds only the gradient function."""
+
+    runs_user_code = True
 
     def __init__(self, call: Call, entry: Entry, tracked: Sequence[bool]) -> None:
         super().__init__(call, entry, tracked)
@@ -123,20 +140,25 @@ class FactoryPlan(CallPlan):
             )
         return function
 
-    def run(self, saved: Any, gradients: Sequence[Any], wanted: Sequence[bool]) -> Any:
+    def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, policy: Policy) -> Any:
         return (saved if callable(saved) else self.build(saved))(*gradients)
 
 
 class FunctionPlan(Plan):
     """An op recorded by hand. Its node holds the gradient function."""
 
+    runs_user_code = True
+
     def __init__(
         self, name: str, inputs: Sequence[Spec], outputs: Sequence[Spec], location: str
     ) -> None:
         super().__init__(name or "an unnamed operation", inputs, outputs)
         self.origin = f"recorded at {location}"
+        self.axes = sorted_axes(axis for spec in (*inputs, *outputs) for axis in spec.axes)
 
-    def run(self, saved: Callable | None, gradients: Sequence[Any], wanted: Sequence[bool]) -> Any:
+    def run(
+        self, saved: Callable | None, gradients: Sequence[Any], wanted: Mask, policy: Policy
+    ) -> Any:
         if saved is None:
             raise InvalidArgumentError(
                 f"A gradient reached {self.name}, {self.origin} with a null gradient_function. "
@@ -176,7 +198,7 @@ def _new_plan(entry: Entry | None, call: Call, tracked: tuple[bool, ...]) -> Cal
 class _ClashPlan(CallPlan):
     """A user's op that has a built-in op's name, whose rule would be wrong for it."""
 
-    def run(self, saved: Any, gradients: Sequence[Any], wanted: Sequence[bool]) -> Any:
+    def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, policy: Policy) -> Any:
         raise InvalidArgumentError(
             f"An op was defined with the name {self.name}, whose rule belongs to a built-in op. "
             "Give your op another name, and register a rule for it."

@@ -1,7 +1,7 @@
 """A tape's records: which tensors it tracks, and the ops that made them."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 from weakref import ref
 
@@ -9,6 +9,7 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.links import Node, attach, find, new_node, stand_in, strong, tie_together
 from autotape.gradients.plan import LEAF, FactoryPlan, Plan, output_plan, plan_for
 from autotape.gradients.registry import GradientRegistry
+from autotape.runtime.jax_trace import current_jax_trace
 from autotape.runtime.op import Call
 from autotape.runtime.state import FollowUp, Recorder, local
 from autotape.runtime.tensor import Tensor
@@ -22,6 +23,7 @@ class Recording(Recorder):
         self.registry = registry
         self._first_plans, self._second_plans, self._both_plans, _ = registry._plans
         self._watch_accessed_variables = watch_accessed_variables
+        self.jax_trace = current_jax_trace()
         self._clear()
 
     def _clear(self) -> None:
@@ -41,6 +43,7 @@ class Recording(Recorder):
             node.owner = node.saved = None
             node.parents = ()
         self._nodes = []
+        self.batch_levels = frozenset()
 
     def release(self) -> None:
         self.release_nodes()
@@ -61,6 +64,17 @@ class Recording(Recorder):
         return operand._identity in self.variables or (
             self._watch_accessed_variables and operand.trainable and operand._spec.inexact
         )
+
+    def note_export(self, operand: Tensor | Variable) -> None:
+        self.check_jax_trace([operand])
+
+    def check_jax_trace(self, operands: Sequence[Tensor | Variable]) -> None:
+        if any(map(self.tracks, operands)) and current_jax_trace() != self.jax_trace:
+            raise InvalidArgumentError(
+                "A tensor that is being recorded was used inside a JAX transformation, where its "
+                "gradient would be lost. Wrap the JAX function with at.lift, and pass the tensor "
+                "as an argument."
+            )
 
     def watch(self, tensor: Tensor) -> None:
         if self.node_of(tensor) is None:
@@ -150,7 +164,7 @@ class Recording(Recorder):
         plan: Plan,
         inputs: Sequence[Tensor],
         outputs: Sequence[Tensor],
-        function: Callable | None,
+        saved: Any,
     ) -> None:
         """Records an op whose outputs already exist, replacing any earlier record of them."""
         sources = [self.node_of(x) for x in inputs]
@@ -164,7 +178,7 @@ class Recording(Recorder):
                 "Record an op only with outputs that come from its inputs."
             )
         node = self._add_op(plan, inputs, sources)
-        node.saved = function
+        node.saved = saved
         for position, (output, old) in enumerate(zip(outputs, earlier, strict=True)):
             if old is not None:
                 old.key = (output_plan(position), old.index, node.index)

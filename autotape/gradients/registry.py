@@ -62,6 +62,7 @@ class GradientRegistry:
         # What tapes derived from the entries, for ops whose first, second or both inputs are
         # tracked, and for any other pattern. Emptied in place when an entry changes.
         self._plans: tuple[dict, dict, dict, dict] = ({}, {}, {}, {})
+        self._version = 0
         if parent is not None:
             parent._children.add(self)
 
@@ -122,6 +123,7 @@ class GradientRegistry:
         return None if registry is None else registry._entries[op_name]
 
     def _forget_plans(self) -> None:
+        self._version += 1
         for plans in self._plans:
             plans.clear()
         for child in list(self._children):

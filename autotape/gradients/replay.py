@@ -4,18 +4,21 @@ import collections
 import itertools
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from autotape.gradients.backward import Request, backpropagate
+from autotape.gradients.batching import share_levels
 from autotape.gradients.core_ops import cast
 from autotape.gradients.links import Node, new_node
+from autotape.gradients.plan import Policy
+from autotape.gradients.recording import Recording
 from autotape.runtime.cache import BoundedCache
 from autotape.runtime.dispatch import execute
 from autotape.runtime.op import Call
 from autotape.runtime.settings import current_settings
-from autotape.runtime.state import local
+from autotape.runtime.state import NO_LOG, local
 from autotape.runtime.tensor import Tensor
-from autotape.runtime.trace import NeedsValues, Trace
+from autotape.runtime.trace import ClosedTrace, NeedsValues
 
 MAX_NODES = 200_000
 _key_of = operator.attrgetter("key")
@@ -31,7 +34,32 @@ _UNTRACEABLE = _Pass(None, ())
 _passes: BoundedCache[_Pass] = BoundedCache(2 * MAX_NODES)
 
 
-def replay_or_backpropagate(
+def gradients_of(
+    recording: Recording,
+    targets: Sequence[Tensor],
+    seeds: Sequence[Tensor | None],
+    sources: Sequence[Any],
+    policy: Policy,
+    consume: bool = False,
+) -> list[Tensor | None]:
+    """Each source's gradient, or None, given one seed or None (ones) for each target."""
+    state = local.state
+    if recording.batch_levels:
+        share_levels(recording)
+    roots = [recording.node_of(target) for target in targets]
+    request = Request(
+        tuple((r.index, t._spec) for r, t in zip(roots, targets, strict=True) if r is not None),
+        tuple(map(recording.indices_of, sources)),
+        policy,
+    )
+    seeds = [seed for root, seed in zip(roots, seeds, strict=True) if root is not None]
+    gradients = _replay_or_run(recording.live_nodes(), request, seeds, consume)
+    if state.log is not NO_LOG:
+        state.log.holds_backward_pass = True
+    return gradients
+
+
+def _replay_or_run(
     nodes: Sequence[Node], request: Request, seeds: Sequence[Tensor | None], consume: bool
 ) -> list[Tensor | None]:
     """`backpropagate`, from a cache where that cannot be told from running the rules."""
@@ -63,11 +91,12 @@ def _run_rules(
     Rules pass gradients on unchanged, so watching one result would also watch another, or a seed.
     """
     gradients = backpropagate(nodes, request, seeds, consume)
+    state = local.state
     uses = collections.Counter(map(id, [*seeds, *gradients]))
     for number, gradient in enumerate(gradients):
         if gradient is None:
             continue
-        if gradient._link is None or not local.state.recorders:
+        if (gradient._link is None and state.trace is None) or not state.recorders:
             gradients[number] = gradient._alias()
         elif uses[id(gradient)] > 1:
             gradients[number] = cast(gradient, gradient.dtype)
@@ -75,7 +104,7 @@ def _run_rules(
 
 
 def _traced(nodes: Sequence[Node], request: Request, seeds: Sequence[Tensor | None]) -> _Pass:
-    trace = Trace()
+    trace = ClosedTrace()
     copies = [
         new_node(None, node.key, (), [trace.placeholder(x._spec) for x in node.saved])
         for node in nodes

@@ -8,17 +8,18 @@ from typing import Any, Self
 import jax
 
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
-from autotape.gradients.arguments import identities, seeds_for
-from autotape.gradients.backward import Request
+from autotape.gradients.arguments import check_unconnected_option, identities, seeds_for
 from autotape.gradients.conform import on_device_of
 from autotape.gradients.core_ops import zeros_for
-from autotape.gradients.plan import FunctionPlan
+from autotape.gradients.jacobian import check_jacobian_arguments, reverse_jacobian
+from autotape.gradients.plan import FunctionPlan, Policy
 from autotape.gradients.recording import Recording
 from autotape.gradients.registry import GradientRegistry, default_registry
-from autotape.gradients.replay import replay_or_backpropagate
+from autotape.gradients.replay import gradients_of
 from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.jax_trace import current_jax_trace
 from autotape.runtime.location import user_location
-from autotape.runtime.state import NO_LOG, ThreadState, local
+from autotape.runtime.state import ThreadState, local
 from autotape.runtime.tensor import Operand, Tensor
 from autotape.runtime.variable import Variable
 
@@ -44,11 +45,13 @@ class Tape:
         if registry is not None and not isinstance(registry, GradientRegistry):
             raise InvalidArgumentError(f"registry must be a GradientRegistry, not {registry!r}.")
         self._recording = Recording(registry or default_registry, watch_accessed_variables)
+        self._recording.reusable_levels = not persistent
+        self._policy = Policy(self._recording.registry, nan_safe)
         self._persistent = persistent
-        self._nan_safe = nan_safe
         self._consumed = False
         self._paused = False
         self._entered_in: ThreadState | None = None
+        self._entered_trace = local.state.trace
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -61,6 +64,8 @@ class Tape:
         if state.log.holds_backward_pass and not state.recorders:
             state.log.flush()
         self._entered_in = state
+        self._entered_trace = state.trace
+        self._recording.jax_trace = current_jax_trace()
         if not self._consumed:
             state.add_recorder(self._recording)
         return self
@@ -76,6 +81,7 @@ class Tape:
 
     def watch(self, nest: Any) -> None:
         """Tracks each tensor or Variable in `nest`, from now on."""
+        self._refuse_across_traces("watch")
         leaves, _ = identities(nest, "What a tape watches")
         for leaf in leaves:
             if not leaf._spec.inexact:
@@ -106,26 +112,73 @@ class Tape:
             unconnected_gradients: For a source that the target does not depend on: "none",
                 "zero" or "raise".
         """
-        if unconnected_gradients not in ("none", "zero", "raise"):
-            raise InvalidArgumentError(
-                f"unconnected_gradients is {unconnected_gradients!r}; "
-                'use "none", "zero" or "raise".'
-            )
+        check_unconnected_option(unconnected_gradients)
         self._refuse_if_consumed()
         leaves, structure = identities(sources, "A source")
         targets, target_structure = self._targets(target)
         seeds = seeds_for(targets, target_structure, output_gradients)
         with self._one_use():
-            gradients = self._backward(targets, seeds, leaves, consume=not self._persistent)
+            gradients = gradients_of(
+                self._recording, targets, seeds, leaves, self._policy, consume=not self._persistent
+            )
         for number, (leaf, gradient) in enumerate(zip(leaves, gradients, strict=True)):
-            if gradient is None and unconnected_gradients == "zero":
-                gradients[number] = on_device_of(leaf._spec, zeros_for(leaf._spec))
-            elif gradient is None and unconnected_gradients == "raise":
-                raise InvalidArgumentError(
-                    f"The target is not connected to source {number} ({leaf._spec}) on this tape. "
-                    "Watch the source, and compute the target from it inside the tape."
-                )
+            if gradient is None:
+                gradients[number] = self._unconnected(unconnected_gradients, targets, leaf, ())
         return structure.unflatten(gradients)
+
+    def jacobian(self, target: Any, sources: Any, unconnected_gradients: str = "none") -> Any:
+        """The derivative of each element of `target` by each element of `sources`.
+
+        The result is the target's nest, with the sources' nest in place of each leaf. A block has
+        the target's dimensions, then the source's.
+        """
+        return self._jacobian(target, sources, unconnected_gradients, shared_axes=0)
+
+    def batch_jacobian(self, target: Any, source: Any, unconnected_gradients: str = "none") -> Any:
+        """The Jacobian of each `target[i]` by `source[i]`: `(batch, *target rest, *source rest)`.
+
+        `target[i]` must not depend on any other row of the source. That is not checked.
+        """
+        return self._jacobian(target, source, unconnected_gradients, shared_axes=1)
+
+    def per_example_gradient(
+        self, losses: Any, sources: Any, unconnected_gradients: str = "none"
+    ) -> Any:
+        """The gradient of each entry of the vector `losses`, stacked along a new first axis."""
+        if not isinstance(losses, Operand) or losses.ndim != 1:
+            raise InvalidArgumentError(
+                "per_example_gradient needs a tensor with one loss for each example, but got "
+                f"{getattr(losses, '_spec', type(losses).__name__)}. Sum over the other axes."
+            )
+        return self.jacobian(losses, sources, unconnected_gradients)
+
+    def _jacobian(self, target: Any, sources: Any, unconnected: str, shared_axes: int) -> Any:
+        check_unconnected_option(unconnected)
+        self._refuse_if_consumed()
+        leaves, structure = identities(sources, "A source")
+        targets, target_structure = self._targets(target)
+        check_jacobian_arguments(targets, leaves, shared_axes)
+        with self._one_use():
+            rows = [
+                reverse_jacobian(self._recording, y, leaves, self._policy, shared_axes)
+                for y in targets
+            ]
+        for y, row in zip(targets, rows, strict=True):
+            for number, leaf in enumerate(leaves):
+                if row[number] is None:
+                    row[number] = self._unconnected(unconnected, [y], leaf, y.shape, shared_axes)
+        return target_structure.unflatten(map(structure.unflatten, rows))
+
+    def _unconnected(
+        self, option: str, targets: list[Tensor], source: Any, rows: tuple, shared_axes: int = 0
+    ) -> Tensor | None:
+        if option == "raise":
+            raise InvalidArgumentError(
+                f"The target is not connected to the source {source._spec} on this tape. "
+                "Watch the source, and compute the target from it inside the tape."
+            )
+        spec = source._spec.replace(shape=rows + source.shape[shared_axes:])
+        return on_device_of(spec, zeros_for(spec)) if option == "zero" else None
 
     def _targets(self, target: Any) -> tuple[list[Tensor], Any]:
         leaves, structure = jax.tree.flatten(target, is_leaf=lambda leaf: leaf is None)
@@ -144,6 +197,13 @@ class Tape:
         if self._recording.node_of(tensor) is None:
             self._recording.read_variable(value, tensor)
         return tensor
+
+    def _refuse_across_traces(self, method: str) -> None:
+        if self._entered_in is local.state and self._entered_trace is not local.state.trace:
+            raise FailedPreconditionError(
+                f"{method} was called inside a traced or checkpointed function, on a tape from "
+                "outside, which sees the whole call as one op. Call it outside the function."
+            )
 
     def _refuse_if_consumed(self) -> None:
         if self._consumed:
@@ -167,22 +227,6 @@ class Tape:
         finally:
             self._recording.release_nodes()
 
-    def _backward(
-        self, targets: list[Tensor], seeds: list[Tensor | None], sources: list[Any], consume: bool
-    ) -> list[Tensor | None]:
-        recording = self._recording
-        roots = [recording.node_of(target) for target in targets]
-        request = Request(
-            tuple((r.index, t._spec) for r, t in zip(roots, targets, strict=True) if r is not None),
-            tuple(map(recording.indices_of, sources)),
-            self._nan_safe,
-        )
-        seeds = [seed for root, seed in zip(roots, seeds, strict=True) if root is not None]
-        gradients = replay_or_backpropagate(recording.live_nodes(), request, seeds, consume)
-        if (log := local.state.log) is not NO_LOG:
-            log.holds_backward_pass = True
-        return gradients
-
     def record_operation(
         self,
         inputs: Sequence[Any],
@@ -198,6 +242,7 @@ class Tape:
             raise InvalidArgumentError(
                 f"gradient_function must be a function or None, not {gradient_function!r}."
             )
+        self._refuse_across_traces("record_operation")
         results, _ = identities(outputs, "An output")
         operands = list(inputs) if isinstance(inputs, list | tuple) else jax.tree.leaves(inputs)
         if not all(isinstance(result, Tensor) for result in results):
@@ -226,6 +271,7 @@ class Tape:
     def stop_recording(self) -> Iterator[None]:
         """A context in which this tape, and no other, records nothing."""
         state = local.state
+        self._refuse_across_traces("stop_recording")
         if self._entered_in is not state:
             raise FailedPreconditionError(
                 "This tape is not recording. Call stop_recording inside its `with` block."

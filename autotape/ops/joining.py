@@ -4,13 +4,12 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import jax.numpy as jnp
-
 from autotape.errors import InvalidArgumentError
-from autotape.gradients.declare import op, register_builtin
+from autotape.gradients.core_ops import CONCAT
+from autotape.gradients.declare import register_builtin
 from autotape.ops.arguments import one_axis
 from autotape.ops.shapes import ravel
-from autotape.runtime.dispatch import STACK, apply, to_tensor
+from autotape.runtime.dispatch import STACK, apply, as_function, to_tensor
 from autotape.runtime.spec import Spec
 from autotape.runtime.tensor import Tensor
 
@@ -34,9 +33,7 @@ def _concat_gradient(
     return _pieces(g, axis, itertools.starmap(slice, itertools.pairwise(ends)), wanted)
 
 
-@op("Concat", joint=_concat_gradient, holomorphic=False)
-def _concat(*parts: Any, axis: int = 0) -> Any:
-    return jnp.concatenate(parts, axis)
+_concat = as_function(register_builtin(CONCAT, joint=_concat_gradient, holomorphic=False))
 
 
 def concat(arrays: Iterable[Any], /, axis: int | None = 0) -> Tensor:

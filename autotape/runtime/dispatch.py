@@ -10,11 +10,12 @@ import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.runtime.convert import from_host, from_jax, from_number, holds_tensors
-from autotape.runtime.executor import outside_traces, run_call
+from autotape.runtime.executor import run_call
+from autotape.runtime.jax_trace import outside_traces
 from autotape.runtime.log import Log
 from autotape.runtime.op import Attrs, Call, Op
 from autotape.runtime.settings import current_settings
-from autotape.runtime.state import ThreadState, local
+from autotape.runtime.state import FollowUp, Recorder, ThreadState, local
 from autotape.runtime.tensor import Operand, Tensor, new_tensor
 
 _NO_ATTRS: Attrs = {}
@@ -30,15 +31,19 @@ def define_op(name: str, kernel: Callable[..., Any] | None = None) -> Any:
     attributes; a tuple is several outputs. It is traced and cached, so it must be pure. `name` is
     the name under which a `GradientRegistry` looks for the op's rule.
     """
+    check_definition(name, define_op if kernel is None else kernel)
+    if kernel is None:
+        return functools.partial(define_op, name)
+    return as_function(Op(name, kernel))
+
+
+def check_definition(name: Any, kernel: Any) -> None:
     if not isinstance(name, str) or not name:
         raise InvalidArgumentError(
             f'An op\'s name must be a string, not {name!r}. Write @define_op("Name").'
         )
-    if kernel is None:
-        return functools.partial(define_op, name)
     if not callable(kernel):
         raise InvalidArgumentError(f"The kernel of {name} must be a function, not {kernel!r}.")
-    return as_function(Op(name, kernel))
 
 
 def as_function(op: Op) -> Callable[..., Any]:
@@ -77,11 +82,16 @@ def apply(op: Op, operands: Sequence[Any], attrs: Attrs = _NO_ATTRS) -> Any:
     return tuple(outputs) if call.multiple else outputs[0]
 
 
-def execute(state: ThreadState, call: Call, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """Traces the call, logs it, emits it into a JAX trace or runs it now."""
+def execute(
+    state: ThreadState, call: Call, inputs: Sequence[Tensor], now: bool = False
+) -> list[Tensor]:
+    """Traces the call, logs it, emits it into a JAX trace or runs it now.
+
+    With `now`, a composite call is not logged: it runs as a program of its own.
+    """
     if state.trace is not None:
         return state.trace.append(call, inputs)
-    if state.mode == "deferred":
+    if state.mode == "deferred" and not now and not call.op.on_host:
         log = state.log
         if log.flag_values is not call.settings.values or (
             len(log.steps) >= log.limit and log.wants_cut(call, bool(state.recorders))
@@ -93,21 +103,37 @@ def execute(state: ThreadState, call: Call, inputs: Sequence[Tensor]) -> list[Te
             return log.append(call, slots)
     values = [x._stored() for x in inputs]
     if any(isinstance(value, jax.core.Tracer) for value in values):
+        for recorder in state.recorders:
+            recorder.check_jax_trace(inputs)
         results = call.emit(*map(jnp.asarray, values))
     else:
         with outside_traces():
-            results = run_call(call, *values)
+            results = run_call(call, values, now)
     return list(map(new_tensor, call.outputs, results))
 
 
 def notify(
     state: ThreadState, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
 ) -> None:
-    for x in inputs:
-        if x._link is not None:
-            break
-    else:
-        return
-    for follow_up in [recorder.record(call, inputs, outputs) for recorder in state.recorders]:
-        if follow_up is not None:
-            follow_up()
+    if state.trace is None:  # A trace notes every op: any of its inputs may be tracked later.
+        for x in inputs:
+            if x._link is not None:
+                break
+        else:
+            return
+    _follow_up([(r, r.record(call, inputs, outputs)) for r in state.recorders])
+
+
+def notify_function(
+    plan: Any, inputs: Sequence[Tensor], outputs: Sequence[Tensor], saved: Any
+) -> None:
+    """Tells the recorders of an op that brings its own gradient."""
+    recorders = local.state.recorders
+    _follow_up([(r, r.record_function(plan, inputs, outputs, saved)) for r in recorders])
+
+
+def _follow_up(work: Sequence[tuple[Recorder, FollowUp | None]]) -> None:
+    for early in (True, False):
+        for recorder, follow_up in work:
+            if follow_up is not None and recorder.follows_up_early is early:
+                follow_up()

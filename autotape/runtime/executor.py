@@ -1,10 +1,9 @@
 """Decides how a graph runs: as one cached program, or op by op. It counts, and never times."""
 
 import collections
+import functools
 from collections.abc import Sequence
 from typing import Any
-
-import jax
 
 from autotape.errors import InternalError, ResourceExhaustedError
 from autotape.runtime.cache import BoundedCache
@@ -29,9 +28,11 @@ class Failure:
 
     def __init__(self, call: Call, cause: Exception) -> None:
         self._call = call
-        self._cause = cause.with_traceback(None)
+        self._cause = cause if call.op.on_host else cause.with_traceback(None)
 
     def error(self) -> Exception:
+        if self._call.op.on_host:
+            return self._cause
         error: Exception
         if isinstance(self._cause, MemoryError) or "RESOURCE_EXHAUSTED" in str(self._cause):
             error = ResourceExhaustedError(
@@ -68,23 +69,34 @@ def run_graph(graph: Graph, inputs: Sequence[Any], compile_now: bool = False) ->
     return results
 
 
-def run_call(call: Call, *values: Any) -> list[Any]:
-    """Runs one op now."""
-    results = _run_or_fail(call, *values)
-    if type(results[0]) is Failure:
-        raise results[0].error()
+def run_call(call: Call, values: Sequence[Any], compiled: bool) -> list[Any]:
+    """Runs one call now. A composite one runs as one program if `compiled`, or else op by op."""
+    if call.graph is None:
+        results = _run_or_fail(call, *values)
+    elif compiled:
+        results = run_graph(_single_step(call), values, compile_now=True)
+    else:
+        results = call.graph.flattened().evaluate(values, _run_or_fail)
+    for result in results:
+        if type(result) is Failure:
+            raise result.error()
     return results
+
+
+def _single_step(call: Call) -> Graph:
+    step = (call, *range(-1, -1 - len(call.inputs), -1))
+    return Graph((step, *call.padding), tuple(range(len(call.outputs))))
 
 
 def _run_or_fail(call: Call, *values: Any) -> list[Any]:
     for value in values:
         if type(value) is Failure:
             return [value] * len(call.outputs)
-    kernel = _kernels.get(call)
-    if kernel is None:
-        step = (call, *(~number for number in range(len(values))))
-        graph = Graph((step, *call.padding), tuple(range(len(call.outputs))))
-        kernel = _kernels.put(call, Program(graph))
+    kernel: Any = _kernels.get(call)
+    if call.op.on_host:
+        kernel = functools.partial(call.op.run_on_host, call)  # type: ignore[attr-defined]
+    elif kernel is None:
+        kernel = _kernels.put(call, Program(_single_step(call)))
         call.seen = True
     try:
         return kernel(values)
@@ -137,8 +149,3 @@ def _run_pieces(
             if last_reader[slot] == number:
                 values[slot] = None
     return [values[slot] for slot in graph.outputs]
-
-
-def outside_traces() -> Any:
-    """A context in which JAX computes values, even if the caller is inside `jax.jit`."""
-    return jax.core.eval_context()

@@ -108,6 +108,16 @@ class Graph(NamedTuple):
             fills = [slot for slot in range(start, stop) if last_use.get(slot, -1) >= stop]
             yield Graph(tuple(steps), tuple(slot - start for slot in fills)), list(reads), fills
 
+    def with_inputs(self, numbers: Sequence[int]) -> "Graph":
+        """The same graph, whose inputs are now the old inputs `numbers`, in that order."""
+        moved = {~old: ~new for new, old in enumerate(numbers)}
+
+        def renumbered(slots: Sequence[int]) -> list[int]:
+            return [slot if slot >= 0 else moved[slot] for slot in slots]
+
+        steps = tuple(step and (step[0], *renumbered(step[1:])) for step in self.steps)
+        return Graph(steps, tuple(renumbered(self.outputs)))
+
     def as_call(self, name: str, inputs: Sequence[Spec], settings: Settings) -> Call:
         """One composite call that stands for all the steps."""
         outputs = tuple(

@@ -13,8 +13,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from autotape.runtime.executor import Failure, outside_traces, run_graph
+from autotape.runtime.executor import Failure, run_graph
 from autotape.runtime.graph import Graph, Step
+from autotape.runtime.jax_trace import outside_traces
 from autotape.runtime.op import Call
 from autotape.runtime.settings import Settings
 from autotape.runtime.state import NO_LOG, local
@@ -109,7 +110,7 @@ class Log:
             self._anchor = min(recent, key=lambda c: (recent[c], c.serial), default=call)
         return call is self._anchor or len(self.steps) >= self.limit + MAX_STEPS
 
-    def materialize(self) -> None:
+    def materialize(self, tensor: Tensor) -> None:
         self.flush()
 
     def flush(self) -> Failure | None:
@@ -164,7 +165,7 @@ class FailedLog:
     def __init__(self, failure: Failure) -> None:
         self._failure = failure
 
-    def materialize(self) -> None:
+    def materialize(self, tensor: Tensor) -> None:
         raise self._failure.error()
 
     def alias(self, tensor: Tensor) -> Tensor:

@@ -28,6 +28,7 @@ class Op:
     """A named JAX kernel. Positional arguments are tensors; keyword-only ones are attributes."""
 
     elementwise = False
+    on_host = False  # Whether the kernel leaves JAX; such an op has `run_on_host`
 
     def __init__(self, name: str, kernel: Callable[..., Any]) -> None:
         self.name = name
@@ -174,7 +175,8 @@ class Call:
         return function(*arrays)
 
     def _unmapped(self, *arrays: Any) -> tuple[Any, ...]:
-        result = self.op.kernel(*arrays, **self.attrs)
+        with self.settings.applied():
+            result = self.op.kernel(*arrays, **self.attrs)
         return tuple(result) if self.multiple else (result,)
 
     def __repr__(self) -> str:

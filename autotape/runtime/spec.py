@@ -25,6 +25,10 @@ class Axis:
         """Adds up the components; a tensor without the axis counts once for each."""
         raise NotImplementedError
 
+    def spread(self, tensor: Any) -> Any:
+        """The tensor with this axis: a copy for each component, if it did not have it."""
+        raise NotImplementedError
+
     def unreadable(self) -> Exception:
         """The error for asking a tensor with this axis for one value."""
         raise NotImplementedError

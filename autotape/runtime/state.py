@@ -22,6 +22,10 @@ FollowUp = Callable[[], None]
 class Recorder:
     """Something that is told of the ops that run in its thread, such as a tape."""
 
+    follows_up_early = False  # Whether others' follow-ups may need the result of its own
+    batch_levels: frozenset[int] = frozenset()  # Of the finished batches that it recorded
+    reusable_levels = False  # Whether a later batch may share them while it records
+
     def record(
         self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
     ) -> FollowUp | None:
@@ -34,13 +38,24 @@ class Recorder:
         if follow_up is not None:
             follow_up()
 
+    def record_function(
+        self, plan: Any, inputs: Sequence[Tensor], outputs: Sequence[Tensor], saved: Any
+    ) -> FollowUp | None:
+        """Notes an op that brings its own gradient, in place of a rule in a registry."""
+        raise NotImplementedError
+
     def read_variable(self, variable: Variable, value: Tensor) -> None:
         """Notes that `value`, a new identity, is a read of `variable`."""
-        raise NotImplementedError
+
+    def note_export(self, operand: Tensor | Variable) -> None:
+        """Notes that a value is leaving for NumPy, JAX or Python."""
+
+    def check_jax_trace(self, operands: Sequence[Tensor | Variable]) -> None:
+        """Raises if these operands are crossing into a JAX transformation that it cannot see."""
 
     def tracks(self, operand: Tensor | Variable) -> bool:
         """Whether a derivative would be lost if `operand` left autotape."""
-        raise NotImplementedError
+        return False
 
 
 class _NoLog:

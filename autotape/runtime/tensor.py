@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
-from autotape.runtime.executor import outside_traces
+from autotape.runtime.jax_trace import outside_traces
 from autotape.runtime.spec import Spec
 from autotape.runtime.state import local
 
@@ -86,6 +86,8 @@ class Operand:
 
     def _read(self) -> Any:
         tensor = self._current()
+        for recorder in local.state.recorders:
+            recorder.note_export(self)  # type: ignore[arg-type]
         if tensor._spec.axes:
             raise tensor._spec.axes[-1].unreadable()
         return tensor._stored()
@@ -93,8 +95,9 @@ class Operand:
     def _data_for_shape(self, subject: str) -> np.ndarray:
         """The value, for an op whose output's shape depends on it."""
         tensor = self._current()
-        traced = tensor._log is not None and tensor._log.is_trace
-        if traced or tensor._spec.axes or isinstance(tensor._stored(), jax.core.Tracer):
+        if not tensor._is_readable():
+            if tensor._log is not None and not tensor._log.is_trace and not tensor._spec.axes:
+                tensor._stored()  # Raises the error that kept it from being computed
             raise UnimplementedError(
                 f"{subject} gives a shape that depends on the data, so it cannot be traced, "
                 "batched or run on a parallel device. Keep the shape fixed with at.where."
@@ -102,10 +105,13 @@ class Operand:
         return tensor.numpy()
 
     def _refuse_if_tracked(self, conversion: str) -> None:
-        if any(recorder.tracks(self) for recorder in local.state.recorders):  # type: ignore[arg-type]
+        operand: Any = self
+        if any(recorder.tracks(operand) for recorder in local.state.recorders):
+            local.state.recorders[0].note_export(operand)  # It may have a more exact objection.
             raise InvalidArgumentError(
                 f"{conversion} would silently cut the gradient of a tensor that is being recorded. "
-                "Use autotape's ops on it, or call .numpy() or .jax() if the cut is intended."
+                "Use autotape's ops on it, or at.lift for a JAX function. If the cut is intended, "
+                "call .numpy() or .jax()."
             )
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -151,11 +157,10 @@ class Operand:
         layout = f"shape={self.shape}, dtype={self.dtype.name}"
         if tensor._spec.axes:
             return f"<mapped>, {layout}"
-        if (tensor._log is not None and not tensor._log.readable) or isinstance(
-            tensor._stored(), jax.core.Tracer
-        ):
+        if not tensor._is_readable():
             return f"<no value>, {layout}"
-        return f"{np.array2string(self.numpy(), separator=', ', prefix='Tensor(')}, {layout}"
+        values = np.asarray(tensor._stored(), self.dtype)
+        return f"{np.array2string(values, separator=', ', prefix='Tensor(')}, {layout}"
 
     if TYPE_CHECKING:
         __getitem__: Method
@@ -214,8 +219,15 @@ class Tensor(Operand):
         while self._value is None:
             log = self._log
             if log is not None:
-                log.materialize()
+                log.materialize(self)
         return self._value
+
+    def _is_readable(self) -> bool:
+        """Whether it has, or can be given, one value on the host."""
+        log = self._log
+        if self._spec.axes or (log is not None and not log.readable):
+            return False
+        return not isinstance(self._value, jax.core.Tracer)
 
     def _alias(self) -> Tensor:
         """The same value under a new identity that no recorder knows."""

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import jax.numpy as jnp
 
@@ -10,14 +9,14 @@ from autotape.runtime.graph import Graph, Step
 from autotape.runtime.op import Call, Op
 from autotape.runtime.settings import current_settings
 from autotape.runtime.spec import Spec
-from autotape.runtime.state import NO_LOG, local
+from autotape.runtime.state import NO_LOG, Recorder, local
 from autotape.runtime.tensor import Tensor, new_tensor
 
 CONSTANT = Op("Constant", lambda *, value: jnp.asarray(value))
 
 
 class Trace:
-    """Collects steps. Tensors from outside become constants, so only pure code is traced."""
+    """Collects steps. A subclass says what becomes of tensors from outside, and of reads."""
 
     readable = False
     is_trace = True
@@ -41,30 +40,40 @@ class Trace:
         return tensor._slot if tensor._log is self else self.capture(tensor)
 
     def capture(self, tensor: Tensor) -> int:
-        value = tensor._value if tensor._spec.host_scalar else tensor.numpy()
-        call = CONSTANT.resolve((), {"value": value}, self.settings)
-        return self.append(call, ())[0]._slot
+        raise NotImplementedError
+
+    def materialize(self, tensor: Tensor) -> None:
+        raise NotImplementedError
 
     def alias(self, tensor: Tensor) -> Tensor:
         return new_tensor(tensor._spec, None, self, tensor._slot)
-
-    def materialize(self) -> None:
-        raise NeedsValues
 
     def graph(self, outputs: Sequence[Tensor]) -> Graph:
         slots = tuple(map(self.slot_of, outputs))
         return Graph(tuple(self.steps), slots)
 
     @contextlib.contextmanager
-    def active(self) -> Iterator[Any]:
+    def active(self, recorders: Sequence[Recorder] = ()) -> Iterator[None]:
         state = local.state
         previous = state.trace, state.log
         try:
             state.trace, state.log = self, NO_LOG
-            with state.recording_only(()):
-                yield self
+            with state.recording_only(recorders):
+                yield
         finally:
             state.trace, state.log = previous
+
+
+class ClosedTrace(Trace):
+    """A trace of the engine's own pure code, in which a tensor from outside is a constant."""
+
+    def capture(self, tensor: Tensor) -> int:
+        value = tensor._value if tensor._spec.host_scalar else tensor.numpy()
+        call = CONSTANT.resolve((), {"value": value}, self.settings)
+        return self.append(call, ())[0]._slot
+
+    def materialize(self, tensor: Tensor) -> None:
+        raise NeedsValues
 
 
 class NeedsValues(Exception):

@@ -10,8 +10,8 @@ import numpy as np
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.runtime.convert import checked_dtype, from_host, holds_tensors
 from autotape.runtime.dispatch import apply, to_tensor
-from autotape.runtime.executor import outside_traces
 from autotape.runtime.fast_dispatch import fast_function
+from autotape.runtime.jax_trace import outside_traces
 from autotape.runtime.op import Op
 from autotape.runtime.spec import make_spec
 from autotape.runtime.state import local
@@ -41,7 +41,8 @@ class Variable(Operand):
         if tensor._spec.weak or tensor._spec.host_scalar:
             tensor = apply(_STRENGTHEN, [tensor], {"dtype": tensor.dtype})
         self._declare(tensor.shape, tensor.dtype, trainable, name)
-        self._store(tensor)
+        trace = local.state.trace
+        self._keep(tensor if trace is None else trace.initial_value(tensor))
 
     @classmethod
     def uninitialized(
@@ -105,6 +106,11 @@ class Variable(Operand):
         return f"Variable {self.name!r}" if self.name else f"Variable {self._spec}"
 
     def _current(self) -> Tensor:
+        trace = local.state.trace
+        return self._kept() if trace is None else trace.use_of(self).current
+
+    def _kept(self) -> Tensor:
+        """The value outside any trace."""
         tensor = self._tensor
         if tensor is None:
             self._refuse_if_destroyed()
@@ -154,7 +160,20 @@ class Variable(Operand):
         return tensor
 
     def _store(self, tensor: Tensor) -> None:
+        trace = local.state.trace
+        if trace is None:
+            self._keep(tensor)
+        else:
+            trace.assign(self, tensor)
+            self._last_read = None
+
+    def _keep(self, tensor: Tensor) -> None:
         value, log = tensor._value, tensor._log
+        if tensor._spec.axes and not all(axis.across_devices for axis in tensor._spec.axes):
+            raise InvalidArgumentError(
+                f"{self._label()} cannot take a different value for each element of a vmap batch. "
+                "Return the values, and assign outside."
+            )
         if isinstance(value, jax.core.Tracer):
             raise FailedPreconditionError(
                 f"{self._label()} cannot keep a value that a JAX transformation is tracing. "

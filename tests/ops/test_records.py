@@ -51,6 +51,19 @@ def second_order(oracle, inputs):
     return values, gradients, tape.gradient(gradients, sources, oracle.directions, "zero")
 
 
+def forward_mode(oracle, inputs):
+    with at.ForwardAccumulator([inputs[i] for i in oracle.varied], oracle.directions) as forward:
+        values = oracle.call(oracle.record, inputs)
+    return forward.jvp([values[i] for i in oracle.smooth], "zero")
+
+
+def under_vmap(oracle, inputs):
+    """The sample as the second element of a batch whose first is different."""
+    axes = [0 if i in oracle.varied else None for i in range(len(inputs))]
+    batch = [x if a is None else at.stack([x * 0.9, x]) for x, a in zip(inputs, axes, strict=True)]
+    return at.vmap(lambda *xs: first_order(oracle, xs), axes)(*batch)
+
+
 def assert_close(actual, expected, tolerance, subject):
     assert len(actual) == len(expected), subject
     for number, (got, want) in enumerate(zip(actual, expected, strict=True)):
@@ -98,6 +111,22 @@ class RecordTest(parameterized.TestCase):
         self.check_mode(name, "deferred")
         if not RECORDS[name].reads_values:
             self.assertGreater(at.stats().program_runs, runs)
+
+    @parameterized.named_parameters(cases(lambda record: record.differentiable))
+    def test_forward_mode_and_vmap(self, name):
+        checked = [oracle for oracle in oracles(name) if has_gradient(oracle)]
+        mapped = [] if RECORDS[name].reads_values else checked[:1]
+
+        def model(inputs):
+            tangents = [forward_mode(o, xs) for o, xs in zip(checked, inputs, strict=True)]
+            return tangents, [under_vmap(oracle, inputs[0]) for oracle in mapped]
+
+        tangents, batches = at.testing.run_model(model, [[o.inputs for o in checked]], "deferred")
+        for oracle, result in zip(checked, tangents, strict=True):
+            assert_close(result, oracle.tangents, 1e-6, "tangent")
+        for oracle, (values, gradients) in zip(mapped, batches, strict=True):
+            assert_close([y[1] for y in values], oracle.values, 1e-9, "batched output")
+            assert_close([g[1] for g in gradients], oracle.gradients, 1e-6, "batched gradient")
 
     @parameterized.named_parameters(cases(lambda r: r.differentiable and r.narrow_dtypes))
     def test_narrow_dtypes(self, name):

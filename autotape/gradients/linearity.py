@@ -1,0 +1,121 @@
+"""Checks that a user's rule is linear in its gradient, since only then has it a transpose."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from autotape.errors import UnimplementedError
+from autotape.gradients.conform import one_per_input
+from autotape.gradients.plan import BuiltinPlan, Mask, NotDifferentiablePlan, Plan, Policy, plan_for
+from autotape.gradients.recording import Recording
+from autotape.gradients.registry import default_registry
+from autotape.runtime.cache import BoundedCache
+from autotape.runtime.op import Call
+from autotape.runtime.state import Recorder, local
+from autotape.runtime.tensor import Operand, Tensor
+
+
+class NotLinearError(UnimplementedError):
+    """Forward mode met a rule that has no transpose."""
+
+
+class _Probe(Recording):
+    """Follows what a rule computes from its gradients."""
+
+    record_pair = Recorder.record_pair
+
+    def __init__(self, rule: Plan) -> None:
+        super().__init__(default_registry, watch_accessed_variables=False)
+        self._rule = rule
+
+    def refusal(self, reason: str) -> Exception:
+        return NotLinearError(
+            f"Forward mode transposes the rule of {self._rule.name} ({self._rule.origin}), but "
+            f"that rule is not linear in its gradient: it {reason}. Use reverse mode, or a rule "
+            "that only scales, moves and adds up the gradient."
+        )
+
+    def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        tracked = tuple(map(self.tracks, inputs))
+        if any(tracked):
+            if not _is_linear(call, tracked):
+                raise self.refusal(f"applies {call.op.name} to it")
+            for output in outputs:
+                self.watch(output)
+
+    def record_function(
+        self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor], saved: Any
+    ) -> None:
+        if plan.call is not None:
+            self.record(plan.call, inputs, outputs)
+        elif any(map(self.tracks, inputs)):  # A custom gradient, whose body was checked op by op
+            for output in outputs:
+                self.watch(output)
+
+    def note_export(self, operand: Any) -> None:
+        if self.tracks(operand):
+            raise self.refusal("reads its value on the host")
+
+
+def run_if_linear(
+    plan: Plan, saved: Any, gradients: Sequence[Any], wanted: Mask, policy: Policy
+) -> Sequence[Any]:
+    probe, state = _Probe(plan), local.state
+    try:
+        for gradient in gradients:
+            if gradient is not None:
+                probe.watch(gradient)
+        with state.recording_only((probe, *state.recorders)):
+            results = one_per_input(plan, plan.run(saved, gradients, wanted, policy))
+        for result, want in zip(results, wanted, strict=True):
+            if want and _is_nonzero_constant(result, probe):
+                raise probe.refusal("returns a value that does not depend on it")
+        return results
+    finally:
+        probe.release()
+
+
+def _is_nonzero_constant(result: Any, probe: _Probe) -> bool:
+    if not isinstance(result, Operand):
+        return isinstance(result, np.ndarray | float | int) and bool(np.any(result))
+    tensor = result._current()
+    if probe.tracks(tensor) or not tensor._is_readable():
+        return False
+    return bool(np.any(np.asarray(tensor._stored())))
+
+
+_verdicts: BoundedCache[bool] = BoundedCache(4096)
+
+
+def _is_linear(call: Call, tracked: tuple[bool, ...]) -> bool:
+    plan = plan_for(default_registry, call, tracked)
+    if call.op.on_host or isinstance(plan, NotDifferentiablePlan) or not plan.has_gradient:
+        return False
+    # If its own rule needs neither these inputs nor the output, its slope is constant in them.
+    if isinstance(plan, BuiltinPlan):
+        if not any(i >= len(tracked) or tracked[i] for i in plan.saves):
+            return True
+    verdict = _verdicts.get((call, tracked))
+    return (
+        _verdicts.put((call, tracked), _transposes(call, tracked)) if verdict is None else verdict
+    )
+
+
+def _transposes(call: Call, tracked: tuple[bool, ...]) -> bool:
+    def transposed(*arrays: Any) -> Any:
+        def restricted(*varied: Any) -> list[Any]:
+            supply = iter(varied)
+            inputs = [next(supply) if t else x for x, t in zip(arrays, tracked, strict=True)]
+            outputs = zip(call.emit(*inputs), call.outputs, strict=True)
+            return [y for y, spec in outputs if spec.inexact]
+
+        varied = [x for x, t in zip(arrays, tracked, strict=True) if t]
+        return jax.linear_transpose(restricted, *varied)(restricted(*varied))
+
+    try:
+        jax.eval_shape(transposed, *(spec.abstract() for spec in call.inputs))
+    except Exception:  # JAX refuses a nonlinear function with errors of many types.
+        return False
+    return True

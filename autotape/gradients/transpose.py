@@ -1,0 +1,54 @@
+"""Turns a map from outputs' gradients to inputs' gradients into the map that goes the other way."""
+
+from collections.abc import Callable, Sequence
+
+from autotape.gradients.conform import on_device_of
+from autotape.gradients.core_ops import zeros_for
+from autotape.gradients.plan import Policy
+from autotape.gradients.recording import Recording
+from autotape.gradients.replay import gradients_of
+from autotape.runtime.spec import Axis, Spec
+from autotape.runtime.state import local
+from autotape.runtime.tensor import Tensor
+
+Tensors = Sequence[Tensor | None]
+
+
+class Transposed:
+    """Records `pullback` on stand-in gradients. It is linear, so their values never matter.
+
+    The stand-ins lack the hidden axes in `mapped`, over which the map acts on each component alone.
+    """
+
+    def __init__(
+        self,
+        pullback: Callable[[list[Tensor]], Tensors],
+        outputs: Sequence[Spec],
+        policy: Policy,
+        mapped: Sequence[Axis] = (),
+    ) -> None:
+        self.policy = policy._replace(must_be_linear=False, nan_safe=False)
+        self.recording = Recording(policy.registry, watch_accessed_variables=False)
+        self.stand_ins = []
+        for spec in outputs:
+            stand_in = on_device_of(spec, zeros_for(spec))
+            for axis in spec.axes:
+                stand_in = stand_in if axis in mapped else axis.spread(stand_in)
+            self.recording.watch(stand_in)
+            self.stand_ins.append(stand_in)
+        state = local.state
+        with state.recording_only((*state.recorders, self.recording)):
+            self.results = pullback(self.stand_ins)
+
+    def push(self, tangents: Tensors) -> list[Tensor | None]:
+        """The outputs' tangents, given the inputs'."""
+        pairs = [
+            (result, tangent)
+            for result, tangent in zip(self.results, tangents, strict=True)
+            if result is not None and tangent is not None
+        ]
+        results, seeds = [result for result, _ in pairs], [tangent for _, tangent in pairs]
+        return gradients_of(self.recording, results, seeds, self.stand_ins, self.policy)
+
+    def __del__(self) -> None:
+        self.recording.release()

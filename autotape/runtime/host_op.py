@@ -1,0 +1,105 @@
+"""Ops whose kernels run on the host: NumPy, SciPy or a simulator."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from autotape.errors import InvalidArgumentError
+from autotape.runtime.dispatch import as_function, check_definition
+from autotape.runtime.op import Attrs, Call, Op
+from autotape.runtime.spec import Spec, make_spec
+from autotape.runtime.tensor_spec import TensorSpec
+
+
+class _HostOp(Op):
+    on_host = True
+
+    def __init__(self, name: str, kernel: Callable[..., Any], outputs: Callable[..., Any]) -> None:
+        # Not wrapped with functools: a ufunc or a built-in may have no signature to inspect.
+        super().__init__(name, lambda *arrays, **attrs: self._callback(arrays, attrs))
+        self.kernel.__name__, self.kernel.__doc__ = name, kernel.__doc__
+        self.default_attrs = dict(getattr(kernel, "__kwdefaults__", None) or {})
+        self._host_kernel = kernel
+        self._outputs = outputs
+
+    def infer(self, specs: Sequence[Any], attrs: Attrs) -> Any:
+        names = getattr(getattr(self._outputs, "__code__", None), "co_varnames", ())
+        declared = self._outputs(
+            *(TensorSpec(spec.shape, jax.dtypes.canonicalize_dtype(spec.dtype)) for spec in specs),
+            **{name: value for name, value in attrs.items() if name in names},
+        )
+        several = isinstance(declared, tuple | list)
+        items = declared if several else [declared]
+        if not items or not all(isinstance(s, TensorSpec) and None not in s.shape for s in items):
+            raise InvalidArgumentError(
+                f"`outputs` of {self.name} returned {declared!r}. Return a TensorSpec with a "
+                "known shape, or a tuple of them."
+            )
+        results = tuple(make_spec(item.shape, item.dtype) for item in items)
+        return results if several else results[0]
+
+    def _callback(self, arrays: Sequence[Any], attrs: Attrs) -> Any:
+        declared = self.infer(arrays, attrs)
+        specs = declared if isinstance(declared, tuple) else (declared,)
+        results = jax.pure_callback(
+            functools.partial(self._checked, specs, attrs),
+            [spec.abstract() for spec in specs],
+            *arrays,
+            vmap_method="sequential",
+        )
+        return results if isinstance(declared, tuple) else results[0]
+
+    def run_on_host(self, call: Call, values: Sequence[Any]) -> list[np.ndarray]:
+        """Calls the kernel directly, so that what it raises keeps its type and traceback."""
+        arrays = [np.asarray(x, spec.dtype) for x, spec in zip(values, call.inputs, strict=True)]
+        sizes = tuple(axis.size for axis in call.axes)
+        results = [np.empty(sizes + spec.shape, spec.dtype) for spec in call.outputs]
+        for index in np.ndindex(sizes):
+            where = dict(zip(call.axes, index, strict=True))
+            parts = (
+                x[tuple(where[axis] for axis in spec.axes)]
+                for x, spec in zip(arrays, call.inputs, strict=True)
+            )
+            computed = self._checked(call.outputs, call.attrs, *parts)
+            for result, part in zip(results, computed, strict=True):
+                result[index] = part
+        return results
+
+    def _checked(self, specs: Sequence[Spec], attrs: Attrs, *arrays: Any) -> list[np.ndarray]:
+        # The kernel gets copies, which it may overwrite.
+        returned = self._host_kernel(*map(np.array, arrays), **attrs)
+        several = len(specs) > 1 or (isinstance(returned, tuple) and len(returned) == 1)
+        results = [*map(np.asarray, returned if several and np.iterable(returned) else [returned])]
+        if len(results) != len(specs) or any(
+            result.shape != spec.shape
+            or not (result.dtype == spec.dtype or _is_safe_kind(result.dtype, spec))
+            for result, spec in zip(results, specs, strict=True)
+        ):
+            raise InvalidArgumentError(
+                f"The kernel of {self.name} returned {[(r.shape, r.dtype.name) for r in results]}, "
+                f"but `outputs` declared {list(specs)}. Make the two agree."
+            )
+        return [result.astype(spec.dtype) for result, spec in zip(results, specs, strict=True)]
+
+
+def _is_safe_kind(dtype: np.dtype, spec: Spec) -> bool:
+    return dtype.kind in ("biufc" if spec.is_complex else "biuf" if spec.inexact else "biu")
+
+
+def define_host_op(
+    name: str, kernel: Callable[..., Any], outputs: Callable[..., Any]
+) -> Callable[..., Any]:
+    """Makes an op of a function of NumPy arrays. Register its rule under `name`.
+
+    `outputs(*input_specs)` gives the `TensorSpec` of the result, or a tuple of them. It also gets
+    those of the op's attributes that it names.
+    """
+    check_definition(name, kernel)
+    if not callable(outputs):
+        raise InvalidArgumentError(
+            f"`outputs` of {name} must be a function of the inputs' specs, such as lambda x: x."
+        )
+    return as_function(_HostOp(name, kernel, outputs))

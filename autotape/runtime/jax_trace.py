@@ -1,0 +1,16 @@
+"""Where the caller stands among JAX's transformations. The only user of `jax.extend`."""
+
+from typing import Any
+
+import jax
+from jax.extend.core import get_opaque_trace_state
+
+
+def current_jax_trace() -> Any:
+    """A value that differs inside each `jax.jit`, `jax.vmap` or other transformation."""
+    return get_opaque_trace_state()
+
+
+def outside_traces() -> Any:
+    """A context in which JAX computes values, even if the caller is inside `jax.jit`."""
+    return jax.core.eval_context()

@@ -1,0 +1,1 @@
+"""Transformations of functions: derivatives, batching, tracing and control flow."""

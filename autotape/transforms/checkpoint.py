@@ -1,0 +1,60 @@
+"""Trades time for memory: a function's intermediates are computed again in the backward pass."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from autotape.gradients.plan import Mask, Policy
+from autotape.runtime.op import Call, Op
+from autotape.runtime.settings import current_settings
+from autotape.runtime.state import local
+from autotape.runtime.tensor import Tensor
+from autotape.transforms.composite import Gradients, interned, run_composite
+from autotape.transforms.nests import Template
+from autotape.transforms.open_trace import OpenTrace
+from autotape.transforms.subgraph import Subgraph
+
+
+def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
+    """`f`, with only its inputs saved for the backward pass.
+
+    Its Python code runs once for each call. The backward pass repeats the ops that it called, on
+    the same tensors, Variables' values and random draws.
+    """
+
+    @functools.wraps(f, updated=())
+    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+        if not local.state.recorders:
+            return f(*args, **kwargs)
+        template = Template()
+        trace = OpenTrace("a checkpointed function", readable=True)
+        body = Subgraph("Checkpoint", trace, [], lambda _: template.extract(f(*args, **kwargs)))
+        outputs = body.apply(body.implicit_inputs(), functools.partial(_recompute, body))
+        return template.fill(body.commit(outputs))
+
+    return checkpointed
+
+
+def _recompute(
+    body: Subgraph, inputs: Sequence[Tensor], gradients: Gradients, wanted: Mask, policy: Policy
+) -> Gradients:
+    values: list[Any] = [*inputs, *gradients]
+    arrays = [i for i, x in enumerate(values) if x is not None and not x._spec.host_scalar]
+    if not policy.must_be_linear:  # Forward mode has no backward pass to wait for.
+        for position, x in zip(arrays, _barrier([values[i] for i in arrays]), strict=True):
+            values[position] = x
+    return body.pull(values[: len(inputs)], values[len(inputs) :], wanted, policy)
+
+
+def _barrier(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """The same values, once all are ready. XLA cannot then reuse the first computation."""
+    specs, settings = tuple(x._spec for x in tensors), current_settings()
+    call = interned(
+        (_BARRIER, specs, settings), 1, lambda: Call(_BARRIER, {}, specs, specs, True, settings)
+    )
+    return run_composite(call, tensors, lambda inputs, gradients, *_: gradients)
+
+
+_BARRIER = Op("Barrier", lambda *arrays: jax.lax.optimization_barrier(arrays))

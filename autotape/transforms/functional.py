@@ -1,0 +1,169 @@
+"""Derivatives of functions, all built on tapes and accumulators."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from autotape.errors import AutotapeError, InvalidArgumentError
+from autotape.gradients.arguments import mirrored
+from autotape.gradients.forward import ForwardAccumulator
+from autotape.gradients.jacobian import forward_jacobian
+from autotape.gradients.tape import Tape
+from autotape.ops.casts import asarray, identity
+from autotape.runtime.tensor import Operand, Tensor
+
+Function = Callable[..., Any]
+Argnums = int | Sequence[int]
+
+
+def _fresh(primals: Any) -> Any:
+    """The primals under new identities, so that no other use of them counts as one of `f`'s."""
+
+    def fresh(leaf: Any) -> Tensor:
+        tensor = asarray(leaf)
+        if not tensor._spec.inexact:
+            raise InvalidArgumentError(
+                f"Derivatives need float or complex arguments, but got {tensor.dtype}. Write 1.0 "
+                "for 1, cast the argument, or leave it out of argnums."
+            )
+        return identity(tensor) if tensor is leaf else tensor
+
+    return jax.tree.map(fresh, primals)
+
+
+def _recorded(
+    f: Function, argnums: Argnums, args: tuple, kwargs: dict, persistent: bool
+) -> tuple[Tape, Any, Any]:
+    """A tape, the chosen arguments as it watches them, and what `f` returned."""
+    numbers = [argnums] if isinstance(argnums, int) else list(argnums)
+    if not all(isinstance(n, int) and -len(args) <= n < len(args) for n in numbers) or len(
+        {n % len(args) for n in numbers}
+    ) != len(numbers):
+        raise InvalidArgumentError(
+            f"argnums is {argnums}, but the function got {len(args)} positional arguments. Name "
+            "each at most once, and pass it by position."
+        )
+    arguments = list(args)
+    for number in numbers:
+        arguments[number] = _fresh(arguments[number])
+    chosen = tuple(arguments[number] for number in numbers)
+    with Tape(persistent, watch_accessed_variables=False) as tape:
+        tape.watch(chosen)
+        result = f(*arguments, **kwargs)
+    return tape, chosen[0] if isinstance(argnums, int) else chosen, result
+
+
+def _split_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
+    if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+        raise InvalidArgumentError("With has_aux=True, the function must return (value, aux).")
+    return tuple(result) if has_aux else (result, None)
+
+
+def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """A function that gives `f`'s value, or `(value, aux)`, and its gradient; see `grad`."""
+
+    @functools.wraps(f, updated=())
+    def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        tape, sources, result = _recorded(f, argnums, args, kwargs, persistent=False)
+        value, aux = _split_aux(result, has_aux)
+        if value is not None and not isinstance(value, tuple | list | dict):
+            value = asarray(value)
+        spec = value._spec if isinstance(value, Operand) else None
+        if spec is None or spec.shape or not spec.inexact or spec.is_complex:
+            raise InvalidArgumentError(
+                f"grad needs a function that returns a real float scalar, but got "
+                f"{spec or type(value).__name__}. Sum it, pass has_aux=True, or use at.jacobian."
+            )
+        gradients = tape.gradient(value, sources, unconnected_gradients="zero")
+        return (value, aux) if has_aux else value, gradients
+
+    return evaluate
+
+
+def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """A function that gives the gradient of the scalar `f` by the arguments `argnums`.
+
+    With `has_aux`, `f` returns `(value, aux)` and the result is `(gradient, aux)`.
+    """
+    evaluate = value_and_grad(f, argnums, has_aux)
+
+    @functools.wraps(f, updated=())
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        value, gradients = evaluate(*args, **kwargs)
+        return (gradients, value[1]) if has_aux else gradients
+
+    return gradient
+
+
+def vjp(f: Function, *primals: Any) -> tuple[Any, Function]:
+    """`f(*primals)`, and a function from the value's gradient to a tuple of the primals'."""
+    tape, sources, value = _recorded(f, range(len(primals)), primals, {}, persistent=True)
+    value = jax.tree.map(asarray, value)
+    leaves, structure = jax.tree.flatten(value)
+
+    def pullback(cotangent: Any) -> tuple:
+        seeds = mirrored(structure, cotangent, "The cotangent must be a nest like the value")
+        return tape.gradient(leaves, sources, seeds, "zero")
+
+    return value, pullback
+
+
+def _as_arguments(name: str, primals: Any, tangents: Any) -> tuple[tuple, tuple]:
+    if isinstance(primals, tuple | list) != isinstance(tangents, tuple | list):
+        raise InvalidArgumentError(f"{name} needs tuples of primals and of tangents that match.")
+    if isinstance(primals, tuple | list):
+        return tuple(primals), tuple(tangents)
+    return (primals,), (tangents,)
+
+
+def jvp(f: Function, primals: Any, tangents: Any) -> tuple[Any, Any]:
+    """`f(*primals)` and its derivative along `tangents`, in forward mode."""
+    arguments, directions = _as_arguments("jvp", primals, tangents)
+    arguments = _fresh(arguments)
+    with ForwardAccumulator(arguments, directions) as accumulator:
+        value = jax.tree.map(asarray, f(*arguments))
+    return value, accumulator.jvp(value, "zero")
+
+
+def hvp(f: Function, primals: Any, tangents: Any) -> Any:
+    """The Hessian of the scalar `f` at `primals` times `tangents`, in a nest like `primals`."""
+    arguments, directions = _as_arguments("hvp", primals, tangents)
+    # The Hessian is symmetric, so reverse mode twice does it, and needs no transposes.
+    products = vjp(grad(f, range(len(arguments))), *arguments)[1](directions)
+    if not isinstance(primals, tuple | list):
+        return products[0]
+    return list(products) if isinstance(primals, list) else products
+
+
+def jacobian(f: Function, argnums: Argnums = 0) -> Function:
+    """A function that gives the Jacobian of `f`: its result's nest, of the arguments' nests.
+
+    A block has the result's dimensions, then the argument's. It uses forward mode if the arguments
+    are smaller than the result and every rule has a transpose, and reverse mode otherwise.
+    """
+
+    @functools.wraps(f, updated=())
+    def evaluate(*args: Any, **kwargs: Any) -> Any:
+        tape, sources, value = _recorded(f, argnums, args, kwargs, persistent=True)
+        value = jax.tree.map(asarray, value)
+        xs, of_sources = jax.tree.flatten(sources)
+        ys, of_value = jax.tree.flatten(value)
+        real = all(x._spec.inexact and not x._spec.is_complex for x in xs + ys)
+        if real and sum(x.size for x in xs) < sum(y.size for y in ys):
+            try:
+                rows = forward_jacobian(tape._recording, ys, xs, tape._policy)
+                return jax.tree.unflatten(
+                    of_value, [jax.tree.unflatten(of_sources, r) for r in rows]
+                )
+            except AutotapeError:
+                pass  # A rule has no transpose. Any other fault comes up again in reverse mode.
+        return tape.jacobian(value, sources, unconnected_gradients="zero")
+
+    return evaluate
+
+
+def hessian(f: Function, argnums: Argnums = 0) -> Function:
+    """A function that gives the second derivatives of `f`: `jacobian` of `jacobian`."""
+    return jacobian(jacobian(f, argnums), argnums)

@@ -1,0 +1,140 @@
+"""Traced code as a function of explicit inputs, differentiated by a tape's own registry."""
+
+from collections.abc import Callable, Sequence
+
+from autotape.gradients.batching import hold_levels
+from autotape.gradients.plan import Mask, Policy
+from autotape.gradients.recording import Recording
+from autotape.gradients.replay import gradients_of
+from autotape.runtime.cache import BoundedCache
+from autotape.runtime.op import Call
+from autotape.runtime.settings import current_settings
+from autotape.runtime.spec import Spec
+from autotape.runtime.state import local
+from autotape.runtime.tensor import Tensor
+from autotape.transforms.composite import Gradients, interned, run_composite
+from autotape.transforms.open_trace import Journal, OpenTrace
+
+
+class Subgraph:
+    """Its inputs are the parameters, the captured tensors, the Variables' handles and then their
+    values. Its outputs are the results, and then the new values of the assigned Variables.
+
+    With `now`, a call runs at once as a program of its own, instead of joining the pending log.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        trace: OpenTrace,
+        parameters: Sequence[Tensor],
+        body: Callable[[Journal], Sequence[Tensor]],
+        now: bool = False,
+    ) -> None:
+        self._name, self._trace, self._now = name, trace, now
+        with trace.opened() as journal:
+            self.results = list(body(journal))
+            self.uses = list(journal.uses.values())
+            self.assigned = [use for use in self.uses if use.current is not use.initial]
+            graph = trace.graph([*self.results, *(use.current for use in self.assigned)]).pruned()
+            given = {~trace.slot_of(parameter) for parameter in parameters}
+            self.captures = [x for number, x in journal.captures.items() if number not in given]
+            self.inputs = [*parameters, *self.captures]
+            self.inputs += [use.handle for use in self.uses] + [use.initial for use in self.uses]
+            self.graph = graph.with_inputs([~trace.slot_of(x) for x in self.inputs])
+        self._events, self._levels = journal.events, journal.batch_levels
+        specs = tuple(x._spec for x in self.inputs)
+        self.call = interned(
+            (name, self.graph, specs, trace.settings),
+            len(self.graph.steps),
+            lambda: self.graph.as_call(name, specs, trace.settings),
+        )
+        self._pullbacks: BoundedCache[tuple[Subgraph, list[bool]]] = BoundedCache(32)
+
+    def __call__(self, arguments: Sequence[Tensor]) -> list[Tensor]:
+        """The results. Variables are read before, and assigned after."""
+        return self.commit(self.apply([*arguments, *self.implicit_inputs()]))
+
+    def implicit_inputs(self) -> list[Tensor]:
+        values = [use.variable._current() for use in self.uses]
+        if not local.state.recorders:
+            return [*self.captures, *values, *values]
+        handles = [use.variable._read_as_operand() for use in self.uses]
+        return [*self.captures, *handles, *(value._alias() for value in values)]
+
+    def commit(self, outputs: list[Tensor]) -> list[Tensor]:
+        for use, value in zip(self.assigned, outputs[len(self.results) :], strict=True):
+            use.variable._store(value._alias())
+        return outputs[: len(self.results)]
+
+    def apply(self, inputs: Sequence[Tensor], pullback: Callable | None = None) -> list[Tensor]:
+        if self._levels:
+            hold_levels(self._levels)
+        return run_composite(self.call, inputs, pullback or self.pull, self._now)
+
+    def pull(
+        self, inputs: Sequence[Tensor], gradients: Gradients, wanted: Mask, policy: Policy
+    ) -> Gradients:
+        """The inputs' gradients, from a program that computes the forward values again."""
+        specs = [None if gradient is None else gradient._spec for gradient in gradients]
+        backward, connected = self.pullback(specs, wanted, policy)
+        results = iter(backward([*inputs, *(g for g in gradients if g is not None)]))
+        return [next(results) if is_connected else None for is_connected in connected]
+
+    def pullback(
+        self, seed_specs: Sequence[Spec | None], wanted: Mask, policy: Policy
+    ) -> tuple["Subgraph", list[bool]]:
+        """The backward pass as a subgraph, and which inputs it gives a gradient for."""
+        context = policy, policy.registry._version, local.state.open_axes, current_settings()
+        key = (tuple(seed_specs), tuple(wanted), context)
+        return self._pullbacks.get(key) or self._pullbacks.put(
+            key, self._traced_pullback(seed_specs, wanted, policy)
+        )
+
+    def _traced_pullback(
+        self, seed_specs: Sequence[Spec | None], wanted: Mask, policy: Policy
+    ) -> tuple["Subgraph", list[bool]]:
+        connected: list[bool] = []
+
+        def body(journal: Journal) -> list[Tensor]:
+            journal.events += self._events
+            recording = Recording(policy.registry, watch_accessed_variables=False)
+            recording.batch_levels = self._levels
+            try:
+                self._replay(recording, sources)
+                found = iter(gradients_of(recording, targets, seeds, sources, policy))
+            finally:
+                recording.release()
+            gradients = [next(found) if want else None for want in wanted]
+            connected.extend(gradient is not None for gradient in gradients)
+            return [gradient for gradient in gradients if gradient is not None]
+
+        with self._trace.lock:
+            seeded = [
+                (y, s) for y, s in zip(self.results, seed_specs, strict=False) if s is not None
+            ]
+            targets = [result for result, _ in seeded]
+            # Nothing flows back through an assigned value, but its seed is still an argument.
+            every_seed = [self._trace.placeholder(s) for s in seed_specs if s is not None]
+            seeds = every_seed[: len(targets)]
+            sources = [x for x, want in zip(self.inputs, wanted, strict=True) if want]
+            parameters = [*self.inputs, *every_seed]
+            name = f"{self._name}Gradient"
+            return Subgraph(name, self._trace, parameters, body, self._now), connected
+
+    def _replay(self, recording: Recording, sources: Sequence[Tensor]) -> None:
+        for source in sources:
+            recording.watch(source)
+        for subject, inputs, outputs, saved in self._events:
+            if not isinstance(subject, Call):
+                recording.record_function(subject, inputs, outputs, saved)
+            elif (follow_up := recording.record(subject, inputs, outputs)) is not None:
+                follow_up()
+
+    def dependent_results(self, inputs: Mask) -> list[bool]:
+        """Which results a tape would track, if it tracked the given inputs."""
+        tracked = {id(x) for x, given in zip(self.inputs, inputs, strict=True) if given}
+        for event in self._events:
+            if not tracked.isdisjoint(map(id, event.inputs)):
+                tracked.update(id(y) for y in event.outputs if y._spec.inexact)
+        return [id(result) in tracked for result in self.results]
