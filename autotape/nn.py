@@ -45,6 +45,7 @@ from autotape.ops.losses import (
     sigmoid_cross_entropy_with_logits as sigmoid_cross_entropy_with_logits,
     squared_error as squared_error,
 )
+from autotape.ops.masked_logsumexp import logmeanexp as logmeanexp, logsumexp as logsumexp
 from autotape.ops.normalization import (
     fused_batch_norm as fused_batch_norm,
     group_norm as group_norm,

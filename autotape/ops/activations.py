@@ -1,21 +1,19 @@
 """Elementwise activations."""
 
-import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError
-from autotape.gradients.core_ops import HALF_PRECISION
 from autotape.gradients.declare import binary, unary
 from autotape.ops.arguments import one_axis
 from autotape.ops.arithmetic import abs, reciprocal
 from autotape.ops.casts import floating
 from autotape.ops.comparison import isinf
 from autotape.ops.exponential import exp, expm1
+from autotape.ops.float_kernels import real_kernel
 from autotape.ops.reductions import widened
 from autotape.ops.selection import where
 from autotape.ops.trigonometric import tanh
@@ -37,33 +35,14 @@ def as_float(x: Any) -> Any:
     return x if jnp.issubdtype(x.dtype, jnp.inexact) else x.astype(float)
 
 
-def _check_real(name: str, x: Any) -> None:
-    if x.dtype.kind == "c":
-        raise InvalidArgumentError(
-            f"{name} needs real values, but got {x.dtype}. Pass the real part or the magnitude."
-        )
-
-
 def real_floats(name: str, x: Any) -> Tensor:
     """`x` as a real tensor, with integers and booleans cast to the default float."""
     x = floating(x)
-    _check_real(name, x)
+    if x._spec.is_complex:
+        raise InvalidArgumentError(
+            f"{name} needs real values, but got {x.dtype}. Pass the real part or the magnitude."
+        )
     return x
-
-
-def on_reals(kernel: Callable[..., Any]) -> Callable[..., Any]:
-    """Makes a kernel refuse complex inputs, cast integers, and compute in at least float32."""
-
-    @functools.wraps(kernel)
-    def wrapped(*inputs: Any) -> Any:
-        for x in inputs:
-            _check_real(kernel.__name__.lstrip("_"), x)
-        dtype = jnp.result_type(*inputs, float)
-        if dtype in HALF_PRECISION:
-            return kernel(*(x.astype(jnp.float32) for x in inputs)).astype(dtype)
-        return kernel(*(x if x.dtype == dtype else x.astype(dtype) for x in inputs))
-
-    return wrapped
 
 
 def _bounded(x: Tensor, limit: float) -> Tensor:
@@ -101,49 +80,49 @@ def _sigmoid_slope(x: Any, /) -> Any:
 
 
 @unary("Relu6", lambda g, x: _between(g, x, 0, 6))
-@on_reals
+@real_kernel
 def relu6(x: Any, /) -> Any:
     """`x` limited to `[0, 6]`. Its gradient at both kinks is 0."""
     return jnp.clip(x, 0, 6)
 
 
 @unary("HardTanh", lambda g, x: _between(g, x, -1, 1))
-@on_reals
+@real_kernel
 def hard_tanh(x: Any, /) -> Any:
     """`x` limited to `[-1, 1]`. Its gradient at both kinks is 0."""
     return jnp.clip(x, -1, 1)
 
 
 @unary("HardSigmoid", lambda g, x: _between(g / 6, x, -3, 3))
-@on_reals
+@real_kernel
 def hard_sigmoid(x: Any, /) -> Any:
     """Elementwise `relu6(x + 3) / 6`. Its gradient at both kinks is 0."""
     return jnp.clip(x + 3, 0, 6) / 6
 
 
 @unary("SparseSigmoid", lambda g, x: _between(g * 0.5, x, -1, 1))
-@on_reals
+@real_kernel
 def sparse_sigmoid(x: Any, /) -> Any:
     """`(x + 1) / 2` limited to `[0, 1]`. Its gradient at both kinks is 0."""
     return jnp.clip(x + 1, 0, 2) / 2
 
 
 @unary("SparsePlus", lambda g, x: g * sparse_sigmoid(x))
-@on_reals
+@real_kernel
 def sparse_plus(x: Any, /) -> Any:
     """0 below -1, `x` above 1, and `(x + 1)**2 / 4` between."""
     return jnp.where(x >= 1, x, jnp.square(jnp.maximum(x + 1, 0)) / 4)
 
 
 @unary("HardSilu", lambda g, x: g * where(x >= 3, 1, where(x <= -3, 0, x / 3 + 0.5)))
-@on_reals
+@real_kernel
 def hard_silu(x: Any, /) -> Any:
     """Elementwise `x * hard_sigmoid(x)`. Its gradient is 0 at -3 and 1 at 3."""
     return jnp.where(x <= -3, 0, x * (jnp.minimum(x + 3, 6) / 6))
 
 
 @binary("LeakyRelu", lambda g, x, y: where(x > 0, g, g * y), lambda g, x: g * where(x > 0, 0, x))
-@on_reals
+@real_kernel
 def _leaky_relu(x: Any, y: Any, /) -> Any:
     return jnp.where(x > 0, x, jnp.where((y == 0) & (x < 0), 0, x * y))
 
@@ -158,7 +137,7 @@ def leaky_relu(x: Any, /, negative_slope: Any = 0.01) -> Tensor:
     lambda g, x, y: where(x > 0, g, g * y * exp(where(x > 0, 0, x))),
     lambda g, x: g * expm1(where(x > 0, 0, x)),
 )
-@on_reals
+@real_kernel
 def _elu(x: Any, y: Any, /) -> Any:
     return jnp.where(x > 0, x, y * jnp.expm1(x))
 
@@ -182,14 +161,14 @@ def celu(x: Any, /, alpha: Any = 1.0) -> Tensor:
 
 
 @unary("Softplus", lambda g, x: g * sigmoid(x))
-@on_reals
+@real_kernel
 def softplus(x: Any, /) -> Any:
     """Elementwise `log(1 + exp(x))`."""
     return jax.nn.softplus(x)
 
 
 @unary("LogSigmoid", lambda g, x: g * sigmoid(-x))
-@on_reals
+@real_kernel
 def log_sigmoid(x: Any, /) -> Any:
     """Elementwise `log(sigmoid(x))`."""
     return jax.nn.log_sigmoid(x)
@@ -200,7 +179,7 @@ def _silu_slope(x: Tensor) -> Tensor:
 
 
 @unary("Silu", lambda g, x: g * _silu_slope(_bounded(x, _EXPONENTIAL_TAIL)))
-@on_reals
+@real_kernel
 def silu(x: Any, /) -> Any:
     """Elementwise `x * sigmoid(x)`."""
     return jnp.maximum(x, -_EXPONENTIAL_TAIL) * jax.nn.sigmoid(x)
@@ -212,7 +191,7 @@ def _mish_slope(x: Tensor) -> Tensor:
 
 
 @unary("Mish", lambda g, x: g * _mish_slope(_bounded(x, _EXPONENTIAL_TAIL)))
-@on_reals
+@real_kernel
 def mish(x: Any, /) -> Any:
     """Elementwise `x * tanh(softplus(x))`."""
     return jnp.maximum(x, -_EXPONENTIAL_TAIL) * jnp.tanh(jax.nn.softplus(x))
@@ -228,7 +207,7 @@ def _gelu_slope(x: Any, /) -> Any:
 
 
 @unary("Gelu", lambda g, x: g * _gelu_slope(_bounded(x, _GAUSSIAN_TAIL)))
-@on_reals
+@real_kernel
 def _gelu(x: Any, /) -> Any:
     return jnp.maximum(x, -_GAUSSIAN_TAIL) * _normal_cdf(x)
 
@@ -244,7 +223,7 @@ def _approximate_gelu_slope(x: Tensor) -> Tensor:
 
 
 @unary("ApproximateGelu", lambda g, x: g * _approximate_gelu_slope(_bounded(x, _GAUSSIAN_TAIL)))
-@on_reals
+@real_kernel
 def _approximate_gelu(x: Any, /) -> Any:
     return jnp.maximum(x, -_GAUSSIAN_TAIL) * jax.nn.sigmoid(_gelu_logit(x))
 
@@ -257,7 +236,7 @@ def gelu(x: Any, /, approximate: bool = True) -> Tensor:
 
 
 @unary("SoftSign", lambda g, x: g * reciprocal(1 + abs(x)) ** 2)
-@on_reals
+@real_kernel
 def soft_sign(x: Any, /) -> Any:
     """Elementwise `x / (1 + abs(x))`."""
     # Held where the result is already 1, so that infinity gives 1 too
@@ -274,7 +253,7 @@ def _x_over_root_cubed(x: Tensor, inverse_root: Tensor) -> Tensor:
     lambda g, x, out: -g * _x_over_root_cubed(x, out),
     lambda g, out: g * out**3 * -0.5,
 )
-@on_reals
+@real_kernel
 def _inverse_root(x: Any, y: Any, /) -> Any:
     return 1 / jnp.hypot(x, jnp.sqrt(y))
 
@@ -284,7 +263,7 @@ def _inverse_root(x: Any, y: Any, /) -> Any:
     lambda g, x, y: g * (y * _inverse_root(x, y) ** 3 * 0.5),
     lambda g, x, y: g * _x_over_root_cubed(x, _inverse_root(x, y)) * -0.25,
 )
-@on_reals
+@real_kernel
 def _squareplus_slope(x: Any, y: Any, /) -> Any:
     root = jnp.hypot(x, jnp.sqrt(y))
     lower = jnp.where(y == 0, 0, y / (2 * root * (root + jnp.abs(x))))
@@ -296,7 +275,7 @@ def _squareplus_slope(x: Any, y: Any, /) -> Any:
     lambda g, x, y: g * _squareplus_slope(x, y),
     lambda g, x, y: g * _inverse_root(x, y) * 0.25,
 )
-@on_reals
+@real_kernel
 def _squareplus(x: Any, y: Any, /) -> Any:
     # The sum in the definition cancels in the lower tail.
     excess = y / (jnp.hypot(x, jnp.sqrt(y)) + jnp.abs(x)) / 2
@@ -309,13 +288,13 @@ def squareplus(x: Any, /, b: Any = 4) -> Tensor:
 
 
 @unary("Log1mexpSlope", lambda g, out: -(g * out) * (1 + out))
-@on_reals
+@real_kernel
 def _log1mexp_slope(x: Any, /) -> Any:
     return 1 / jnp.expm1(x)
 
 
 @unary("Log1mexp", lambda g, x: g * _log1mexp_slope(x))
-@on_reals
+@real_kernel
 def log1mexp(x: Any, /) -> Any:
     """Elementwise `log(1 - exp(-x))`, for `x >= 0`."""
     return jnp.where(x < math.log(2), jnp.log(-jnp.expm1(-x)), jnp.log1p(-jnp.exp(-x)))

@@ -10,10 +10,11 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, cast
 from autotape.gradients.declare import binary, conj
 from autotape.ops import reductions
-from autotape.ops.activations import on_reals, real_floats, relu, sigmoid
+from autotape.ops.activations import real_floats, relu, sigmoid
 from autotape.ops.arithmetic import abs, square
 from autotape.ops.casts import floating, like
 from autotape.ops.exponential import log
+from autotape.ops.float_kernels import real_kernel
 from autotape.ops.normalization import normalized
 from autotape.ops.selection import where
 from autotape.ops.softmax import check_fits
@@ -40,7 +41,7 @@ def _weighted(weight: Any, loss: Any) -> Any:
     lambda g, x, y: g * ((1 - y) * sigmoid(x) - y * sigmoid(-x)),
     lambda g, x: -g * x,
 )
-@on_reals
+@real_kernel
 def _sigmoid_cross_entropy(x: Any, y: Any, /) -> Any:
     return _weighted(jnp.where(x > 0, 1 - y, y), jnp.abs(x)) + jax.nn.softplus(-jnp.abs(x))
 
@@ -71,7 +72,7 @@ def absolute_error(*, labels: Any, predictions: Any) -> Tensor:
     lambda g, x, y: g * where(x > y, y, where(x < -y, -y, x)),
     lambda g, x, y: g * relu(abs(x) - y),
 )
-@on_reals
+@real_kernel
 def _huber(x: Any, y: Any, /) -> Any:
     return jnp.where(jnp.abs(x) > y, y * (jnp.abs(x) - y / 2), x * x / 2)
 

@@ -26,7 +26,16 @@ def by_keyword(loss):
     return lambda labels, logits: loss(labels=labels, logits=logits)
 
 
+REDUCED = [
+    Sample(CONFIDENT, axis=-1, where=MASK[0]),
+    Sample(uniform()),
+    Sample(uniform(0, 3), axis=1, keepdims=True),
+]
 RECORDS = [
+    Record("nn.logsumexp", "", lambda x, **options: np.log(np.sum(np.exp(x), **options)), REDUCED),
+    Record(
+        "nn.logmeanexp", "", lambda x, **options: np.log(np.mean(np.exp(x), **options)), REDUCED
+    ),
     Record(
         "nn.one_hot",
         "OneHot",

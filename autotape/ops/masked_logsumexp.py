@@ -1,0 +1,34 @@
+"""`logsumexp` and `logmeanexp` with the `where` masks of `jax.nn`."""
+
+import math
+from typing import Any
+
+from autotape.gradients.core_ops import broadcast_to
+from autotape.ops import logsumexp as unmasked, reductions, selection
+from autotape.ops.casts import floating, like
+from autotape.ops.exponential import log
+from autotape.ops.softmax import mask_for
+from autotape.runtime.tensor import Tensor
+
+
+def logsumexp(
+    a: Any,
+    axis: Any = None,
+    b: Any = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
+    where: Any = None,
+) -> Any:
+    """`special.logsumexp`, over the elements that `where` keeps."""
+    a = floating(a)
+    if where is not None:
+        a = selection.where(mask_for("logsumexp", where, a.shape), a, -math.inf)
+    return unmasked.logsumexp(a, axis, b, keepdims, return_sign)
+
+
+def logmeanexp(x: Any, /, axis: Any = None, where: Any = None, keepdims: bool = False) -> Tensor:
+    """`log(mean(exp(x)))` over `axis`, of the elements that `where` keeps, without overflow."""
+    x = floating(x)
+    mask = broadcast_to(mask_for("logmeanexp", True if where is None else where, x.shape), x.shape)
+    kept = reductions.sum(mask, axis, keepdims=keepdims)
+    return logsumexp(x, axis, keepdims=keepdims, where=where) - like(log(kept), x)
