@@ -5,11 +5,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from autotape.gradients.core_ops import add as add
+from autotape.errors import InvalidArgumentError
+from autotape.gradients.core_ops import add as add, cast
 from autotape.gradients.declare import binary, conj, keyed, unary
-from autotape.ops.casts import like
+from autotape.ops.casts import floating, like
 from autotape.ops.exponential import log
+from autotape.ops.float_kernels import real_kernel
 from autotape.ops.selection import where
+from autotape.runtime.convert import checked_dtype
+from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.fast_dispatch import ABSENT
 from autotape.runtime.tensor import Tensor
 
@@ -54,13 +58,42 @@ def reciprocal(x: Any, /) -> Any:
 @binary("FloorDiv")
 def floor_divide(x: Any, y: Any, /) -> Any:
     """Elementwise `x // y`. Not differentiable."""
-    return jnp.floor_divide(x, y)
+    out = jnp.floor_divide(x, y)
+    if not jnp.issubdtype(out.dtype, jnp.floating):
+        return jnp.where(y == 0, 0, out)
+    ratio = jnp.true_divide(x, y)
+    special = jnp.isinf(x) | jnp.isinf(y) | (y == 0)
+    return jnp.where(special, ratio, jnp.copysign(out, ratio))
 
 
 @binary("Mod", lambda g: g, lambda g, x, y: -g * floor_divide(x, y))
 def remainder(x: Any, y: Any, /) -> Any:
     """Elementwise `x % y`, with the sign of `y`."""
-    return jnp.remainder(x, y)
+    out = jnp.remainder(x, y)
+    return jnp.copysign(out, y) if jnp.issubdtype(out.dtype, jnp.floating) else out
+
+
+def divmod(x: Any, y: Any, /) -> tuple[Tensor, Tensor]:
+    """`x // y` and `x % y`."""
+    return floor_divide(x, y), remainder(x, y)
+
+
+@binary("Fmod", lambda g: g, lambda g, x, y: -g * (floor_divide(abs(x), abs(y)) * sign(x / y)))
+def fmod(x: Any, y: Any, /) -> Any:
+    """The elementwise remainder of division, with the sign of `x`."""
+    return jnp.fmod(x, y)
+
+
+@binary("Gcd")
+def gcd(x: Any, y: Any, /) -> Any:
+    """The elementwise greatest common divisor of integers."""
+    return jnp.gcd(x, y)
+
+
+@binary("Lcm")
+def lcm(x: Any, y: Any, /) -> Any:
+    """The elementwise least common multiple of integers."""
+    return jnp.lcm(x, y)
 
 
 @unary("Square", lambda g, x: g * x * 2)
@@ -79,6 +112,13 @@ def sqrt(x: Any, /) -> Any:
 def rsqrt(x: Any, /) -> Any:
     """Elementwise `1 / sqrt(x)`."""
     return jax.lax.rsqrt(x.astype(jnp.result_type(x, float)))
+
+
+@unary("Cbrt", lambda g, out: g / (out * out * 3))
+@real_kernel
+def cbrt(x: Any, /) -> Any:
+    """The elementwise real cube root."""
+    return jnp.cbrt(x)
 
 
 def _base_gradient(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
@@ -110,10 +150,33 @@ def pow(x: Any, y: Any, /) -> Tensor:
     return _pow(x, y)
 
 
+def float_power(x: Any, y: Any, /) -> Tensor:
+    """Elementwise `x ** y`, in the widest float or complex dtype that is enabled."""
+    x, y = to_tensor(x), to_tensor(y)
+    dtype = checked_dtype(complex if x._spec.is_complex or y._spec.is_complex else float)
+    return _pow(cast(x, dtype), cast(y, dtype))
+
+
+def polyval(p: Any, x: Any) -> Tensor:
+    """The polynomial at `x`; `p` has its coefficients along the first axis, highest power first."""
+    p, x = to_tensor(p), to_tensor(x)
+    if p.ndim == 0:
+        raise InvalidArgumentError("polyval got a scalar for p. Pass a list of coefficients.")
+    total = where(False, x, 0)
+    for power in range(p.shape[0]):
+        total = (total * x if power else total) + p[power]
+    return total
+
+
 @unary("Abs", lambda g, x: g * sign(x), holomorphic=False)
 def abs(x: Any, /) -> Any:
     """The elementwise magnitude. Its gradient at 0 is 0."""
     return jnp.abs(x)
+
+
+def fabs(x: Any, /) -> Tensor:
+    """The elementwise magnitude, as a float."""
+    return abs(floating(x))
 
 
 def _sign_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:

@@ -125,3 +125,33 @@ def bitwise_right_shift(x: Any, y: Any, /) -> Any:
 def signbit(x: Any, /) -> Any:
     """Whether each element's sign bit is set, as that of -0.0 is."""
     return jnp.signbit(x)
+
+
+@unary("BitwiseCount")
+def bitwise_count(x: Any, /) -> Any:
+    """The number of 1 bits in each element's magnitude."""
+    return jnp.bitwise_count(x)
+
+
+@unary("IsPosInf")
+def isposinf(x: Any, /) -> Any:
+    """Whether each element is +inf."""
+    return jnp.isposinf(x)
+
+
+@unary("IsNegInf")
+def isneginf(x: Any, /) -> Any:
+    """Whether each element is -inf."""
+    return jnp.isneginf(x)
+
+
+@unary("IsReal")
+def isreal(x: Any, /) -> Any:
+    """Whether each element's imaginary part is 0."""
+    return jnp.isreal(x)
+
+
+@unary("IsComplex")
+def iscomplex(x: Any, /) -> Any:
+    """Whether each element's imaginary part is not 0."""
+    return jnp.iscomplex(x)

@@ -22,7 +22,11 @@ def exp(x: Any, /) -> Any:
 @unary("Expm1", lambda g, x: g * exp(x))
 def expm1(x: Any, /) -> Any:
     """Elementwise `exp(x) - 1`, accurate near 0."""
-    return jnp.expm1(x)
+    if not jnp.iscomplexobj(x):
+        return jnp.expm1(x)
+    whole = jnp.exp(x)
+    out = jnp.where(jnp.abs(x.real) < 1, jnp.expm1(x), jax.lax.complex(whole.real - 1, whole.imag))
+    return jnp.where(x == 0, jax.lax.complex(jnp.abs(x.real), x.imag), out)
 
 
 @unary("Log", lambda g, x: g / x)
@@ -34,7 +38,9 @@ def log(x: Any, /) -> Any:
 @unary("Log1p", lambda g, x: g / (1 + x))
 def log1p(x: Any, /) -> Any:
     """Elementwise `log(1 + x)`, accurate near 0."""
-    return jnp.log1p(x)
+    if not jnp.iscomplexobj(x):
+        return jnp.log1p(x)
+    return jnp.where(jnp.abs(x) < 0.5, jnp.log1p(x), jnp.log(jax.lax.complex(1 + x.real, x.imag)))
 
 
 @unary("Exp2", lambda g, out: g * (out * _LN2))

@@ -3,9 +3,12 @@
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
+from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import binary, op
-from autotape.ops.casts import identity
+from autotape.ops.casts import floating, identity, like
+from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 
 
@@ -51,10 +54,67 @@ def minimum(x: Any, y: Any, /) -> Any:
     return jnp.minimum(x, y)
 
 
-def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
-    """`x` limited to `[min, max]`. At a bound, `x` and the bound each get half the gradient."""
-    if min is None and max is None:
+@binary(
+    "Fmax",
+    lambda g, x, y: _share(g, (x > y) | (y != y), x == y),
+    lambda g, x, y: _share(g, (y > x) | ((x != x) & (y == y)), x == y),
+    holomorphic=False,
+)
+def fmax(x: Any, y: Any, /) -> Any:
+    """`maximum`, but a NaN loses to a number."""
+    return jnp.fmax(x, y)
+
+
+@binary(
+    "Fmin",
+    lambda g, x, y: _share(g, (x < y) | (y != y), x == y),
+    lambda g, x, y: _share(g, (y < x) | ((x != x) & (y == y)), x == y),
+    holomorphic=False,
+)
+def fmin(x: Any, y: Any, /) -> Any:
+    """`minimum`, but a NaN loses to a number."""
+    return jnp.fmin(x, y)
+
+
+def _within_dtype(bound: Any, x: Tensor) -> Any:
+    if type(bound) is not int or x.dtype.kind not in "iu":
+        return bound
+    limits = np.iinfo(x.dtype)
+    return np.asarray(min(max(bound, limits.min), limits.max), x.dtype)
+
+
+def clip(
+    x: Any, /, min: Any = None, max: Any = None, *, a_min: Any = None, a_max: Any = None
+) -> Tensor:
+    """`x` limited to `[min, max]`. At a bound, `x` and the bound each get half the gradient.
+
+    The result has the dtype of `x`, unless `x` is an integer and a bound is a float.
+    """
+    if (min is not None and a_min is not None) or (max is not None and a_max is not None):
+        raise InvalidArgumentError("clip got a bound twice. Pass min and max only.")
+    x = out = to_tensor(x)
+    for limit, bound in [(maximum, min), (maximum, a_min), (minimum, max), (minimum, a_max)]:
+        if bound is not None:
+            out = limit(out, _within_dtype(bound, x))
+    if out is x:
         return identity(x)
-    if min is not None:
-        x = maximum(x, min)
-    return x if max is None else minimum(x, max)
+    same_kind = out._spec.inexact == x._spec.inexact and out._spec.is_complex == x._spec.is_complex
+    return like(out, x) if same_kind and not x._spec.weak and x.dtype != bool else out
+
+
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Tensor:
+    """For each element, the choice of the first condition that holds, or else `default`."""
+    if len(condlist) != len(choicelist) or len(condlist) == 0:
+        raise InvalidArgumentError(
+            f"select got {len(condlist)} conditions and {len(choicelist)} choices. Pass at least "
+            "one condition, and one choice for each."
+        )
+    for position in reversed(range(len(condlist))):
+        default = where(condlist[position], choicelist[position], default)
+    return default
+
+
+def heaviside(x: Any, at_zero: Any, /) -> Tensor:
+    """0 where `x` is negative, 1 where it is positive, and `at_zero` where it is 0."""
+    x = floating(x)
+    return where(x == 0, at_zero, where(x != x, x, like(x > 0, x)))

@@ -25,7 +25,12 @@ def cos(x: Any, /) -> Any:
     return jnp.cos(x)
 
 
-@unary("Tan", lambda g, out: g * (1 + out * out))
+def _tan_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
+    # Far from the real axis, 1 + tan(x)**2 rounds to 0.
+    return g * (_tanh_slope(_times_i(x)) if x._spec.is_complex else 1 + out * out)
+
+
+@unary("Tan", _tan_gradient)
 def tan(x: Any, /) -> Any:
     """The elementwise tangent."""
     return jnp.tan(x)

@@ -38,4 +38,21 @@ RECORDS = [
     unary("floor", "Floor", np.floor, complex=False, differentiable=False),
     unary("ceil", "Ceil", np.ceil, complex=False, differentiable=False),
     unary("a nan_safe gradient", "MaskUnreached", np.reciprocal, 0.5, 2, False, function=safe_log),
+    binary("divmod", "", np.divmod, low=0.5, complex=False),
+    binary("fmod", "Fmod", np.fmod, complex=False),
+    binary("float_power", "", np.float_power, low=0.5),
+    unary("cbrt", "Cbrt", np.cbrt, low=-3.0, high=-0.5, complex=False),
+    unary("fabs", "", np.fabs, complex=False),
+    Record("gcd", "Gcd", np.gcd, [Sample(np.array([12, -9, 0]), 6)], differentiable=False),
+    Record("lcm", "Lcm", np.lcm, [Sample(np.array([12, -9, 0]), 6)], differentiable=False),
+    Record(
+        "polyval",
+        "",
+        np.polyval,
+        [
+            Sample(uniform(3), uniform(2, 3)),
+            Sample(uniform(1), uniform(0, 3)),
+            Sample(complex_uniform(3), uniform()),
+        ],
+    ),
 ]

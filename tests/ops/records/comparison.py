@@ -33,4 +33,12 @@ RECORDS = [
     logic("signbit", "SignBit", [Sample(np.array([-0.0, 0.0, -2.0, np.inf]))]),
     logic("bitwise_left_shift", "LeftShift", BITS[:1]),
     logic("bitwise_right_shift", "RightShift", BITS[:1]),
+    logic("bitwise_count", "BitwiseCount", [Sample(np.array([5, -2, 0]))]),
+    logic("isposinf", "IsPosInf", SINGLES),
+    logic("isneginf", "IsNegInf", [Sample(-NUMBERS)]),
+    logic("isreal", "IsReal", [Sample(np.array([1j, 2])), *SINGLES]),
+    logic("iscomplex", "IsComplex", [Sample(np.array([1j, 2])), *SINGLES]),
+    logic("isclose", "IsClose", [*PAIRS, Sample(NUMBERS, NUMBERS + 0.1, 0.06, 0.0, True)]),
+    logic("allclose", "", [*PAIRS, Sample(NUMBERS, NUMBERS + 1e-9, equal_nan=True)]),
+    logic("array_equal", "", [*PAIRS, Sample(NUMBERS, NUMBERS), Sample(NUMBERS, NUMBERS, True)]),
 ]

@@ -28,4 +28,13 @@ RECORDS = [
             Sample(uniform(0, 3), 0.0, None),
         ],
     ),
+    binary("fmax", "Fmax", np.fmax, complex=False),
+    binary("fmin", "Fmin", np.fmin, complex=False),
+    binary("heaviside", "", np.heaviside, complex=False),
+    Record(
+        "select",
+        "",
+        np.select,
+        [Sample([MASK, MASK[::-1]], [uniform(2, 3), uniform(3)], uniform())],
+    ),
 ]

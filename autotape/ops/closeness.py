@@ -1,0 +1,34 @@
+"""Whether tensors are equal, or nearly. Results are boolean tensors, so they can be traced."""
+
+from typing import Any
+
+import jax.numpy as jnp
+
+from autotape.gradients.declare import op
+from autotape.ops import reductions
+from autotape.ops.casts import asarray
+from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.tensor import Tensor
+
+
+@op("IsClose")
+def _isclose(a: Any, b: Any, rtol: Any, atol: Any, *, equal_nan: bool) -> Any:
+    return jnp.isclose(a, b, rtol, atol, equal_nan)
+
+
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
+    """Elementwise `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close only to itself."""
+    return _isclose(a, b, rtol, atol, equal_nan=bool(equal_nan))
+
+
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
+    """Whether `isclose` holds for every element."""
+    return reductions.all(isclose(a, b, rtol, atol, equal_nan))
+
+
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Tensor:
+    """Whether the shapes and all elements are equal."""
+    a1, a2 = to_tensor(a1), to_tensor(a2)
+    if a1.shape != a2.shape:
+        return asarray(False)
+    return reductions.all((a1 == a2) | ((a1 != a1) & (a2 != a2)) if equal_nan else a1 == a2)
