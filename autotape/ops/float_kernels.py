@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 from autotape.gradients.core_ops import FLOAT32, HALF_PRECISION
@@ -18,6 +19,8 @@ def inexact_kernel(kernel: Kernel) -> Kernel:
         working = FLOAT32 if dtype in HALF_PRECISION else dtype
         arrays = [jnp.asarray(x) for x in inputs]
         out = kernel(*(x if x.dtype == working else x.astype(working) for x in arrays), **attrs)
+        # XLA would merge a final division with a later one, whose divisors' product may overflow.
+        out = jax.lax.optimization_barrier(out)
         return out if working == dtype else out.astype(dtype)
 
     return adapted

@@ -164,10 +164,19 @@ def _direction(x: Any, y: Any, /) -> Any:
 
 
 @binary(
-    "Atan2",
-    lambda g, y, x: g * _over_radius(_direction(x, y), x, y),
-    lambda g, y, x: -g * _over_radius(_direction(y, x), x, y),
+    "Atan2Slope",
+    lambda g, x, y, out: g * (_atan2_slope(y, x) - out) * (_atan2_slope(y, x) + out),
+    lambda g, x, y, out: g * (out * _atan2_slope(y, x) * -2),
 )
+@real_kernel
+def _atan2_slope(x: Any, y: Any, /) -> Any:
+    """`x / (x**2 + y**2)`, and 0 at the origin."""
+    radius = jnp.hypot(x, y)
+    slope = jax.lax.optimization_barrier(x / radius) / radius
+    return jnp.where((radius == 0) | jnp.isinf(radius), 0, slope)
+
+
+@binary("Atan2", lambda g, y, x: g * _atan2_slope(x, y), lambda g, y, x: -g * _atan2_slope(y, x))
 @real_kernel
 def atan2(y: Any, x: Any, /) -> Any:
     """The angle of the point `(x, y)`, from -pi to pi. Its gradient at the origin is 0."""

@@ -47,7 +47,8 @@ CASES = {
     "gammainc": (lambda x: special.gammainc(2.0, x), 0.0, [0, 0, 1]),
     # The reflection formula, whose cotangent terms at a half-integer are 0, pi**2 and 0.
     "digamma": (
-        special.digamma, -80.5, scipy.special.polygamma([0, 1, 2], 81.5) * [1, -1, 1] + [0, PI**2, 0],
+        special.digamma, -80.5,
+        scipy.special.polygamma([0, 1, 2], 81.5) * [1, -1, 1] + [0, PI**2, 0],
     ),
     "fmax": (lambda x: at.fmax(x, NAN), 2.0, [2, 1, 0]),
     "nan_to_num": (at.nan_to_num, NAN, [0, 0, 0]),

@@ -15,7 +15,7 @@ RECORDS = [
     unary("asinh", "Asinh TimesI", np.asinh),
     unary("acosh", "Acosh AcoshSlope", np.acosh, low=1.3, high=3.0),
     unary("atanh", "Atanh AtanhSlope", np.atanh, low=-0.8, high=0.8),
-    binary("atan2", "Atan2", np.atan2, complex=False),
+    binary("atan2", "Atan2 Atan2Slope", np.atan2, complex=False),
     binary("hypot", "Hypot Direction", np.hypot, complex=False),
     unary("deg2rad", "", np.deg2rad, complex=False),
     unary("rad2deg", "", np.rad2deg, complex=False),
