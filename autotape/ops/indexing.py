@@ -46,6 +46,17 @@ def _indexed_axes_first(x: Tensor, index: Index) -> Tensor:
     return _moved(block, index.array_axes, range(len(index.arrays)))
 
 
+def storable(values: Any, x: Tensor) -> Tensor:
+    """`values` in the dtype of `x`, unless that drops their fractions or imaginary parts."""
+    values, own = to_tensor(values), x._spec
+    if (values._spec.inexact, values._spec.is_complex) > (own.inexact, own.is_complex):
+        raise InvalidArgumentError(
+            f"Writing {values.dtype} values into a tensor of {own.dtype} would lose part of "
+            "them, and their gradient. Cast one of the two first."
+        )
+    return like(values, own)
+
+
 class Indexer:
     """What `x.at` gives: index it, then call `set` or `add` for an updated copy of `x`."""
 
@@ -96,13 +107,7 @@ class Selection:
         return slice_set(x, block, *index.offsets, box=index.box)
 
     def _fitted(self, values: Any, shape: tuple[int, ...]) -> Tensor:
-        values, own = to_tensor(values), self._x._spec
-        if (values._spec.inexact, values._spec.is_complex) > (own.inexact, own.is_complex):
-            raise InvalidArgumentError(
-                f"Writing {values.dtype} values into a tensor of {own.dtype} would lose part of "
-                "them, and their gradient. Cast one of the two first."
-            )
+        values = storable(values, self._x)
         while values.ndim > len(shape) and values.shape[0] == 1:
             values = with_shape(values, values.shape[1:])
-        values = like(values, own)
         return values if values.shape == shape else broadcast_to(values, shape)

@@ -1,9 +1,11 @@
 """Ops that rearrange one tensor's elements."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients import core_ops
@@ -11,7 +13,7 @@ from autotape.gradients.declare import keyed
 from autotape.ops.arguments import integers, one_axis, several_axes, shape_of
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.fast_dispatch import ABSENT
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Operand, Tensor
 
 
 def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Tensor:
@@ -99,3 +101,63 @@ def moveaxis(x: Any, /, source: Any, destination: Any) -> Tensor:
     for position, axis in sorted(zip(destinations, sources, strict=True)):
         order.insert(position, axis)
     return permute_dims(x, order)
+
+
+def broadcast_shapes(*shapes: Any) -> tuple[int, ...]:
+    """The shape that tensors of these shapes broadcast to."""
+    sizes = [shape_of("broadcast_shapes", shape) for shape in shapes]
+    try:
+        return np.broadcast_shapes(*sizes)
+    except ValueError:
+        raise InvalidArgumentError(
+            f"The shapes {sizes} do not broadcast. Counted from the last axis, sizes must be "
+            "equal or 1."
+        ) from None
+
+
+def broadcast_arrays(*arrays: Any) -> tuple[Tensor, ...]:
+    """The tensors, each broadcast to their common shape."""
+    tensors = [to_tensor(x) for x in arrays]
+    common = broadcast_shapes(*(x.shape for x in tensors))
+    return tuple(x if x.shape == common else core_ops.broadcast_to(x, common) for x in tensors)
+
+
+def _at_least(arrays: tuple, widen: Callable[[tuple[int, ...]], tuple[int, ...]]) -> Any:
+    results = tuple(core_ops.with_shape(x, widen(x.shape)) for x in map(to_tensor, arrays))
+    return results[0] if len(results) == 1 else results
+
+
+def with_rank(shape: tuple[int, ...], ndim: int) -> tuple[int, ...]:
+    """`shape` with leading ones, up to `ndim` axes."""
+    return (1,) * (ndim - len(shape)) + shape
+
+
+def atleast_1d(*arrays: Any) -> Any:
+    """Each tensor, as a vector if it is a scalar."""
+    return _at_least(arrays, lambda shape: with_rank(shape, 1))
+
+
+def atleast_2d(*arrays: Any) -> Any:
+    """Each tensor, as a row if it has fewer than two axes."""
+    return _at_least(arrays, lambda shape: with_rank(shape, 2))
+
+
+def atleast_3d(*arrays: Any) -> Any:
+    """Each tensor, as `(1, n, 1)` or `(m, n, 1)` if it has fewer than three axes."""
+    return _at_least(arrays, lambda shape: shape if len(shape) > 2 else (*with_rank(shape, 2), 1))
+
+
+def shape(x: Any, /) -> tuple[int, ...]:
+    """The size of each axis."""
+    return x.shape if isinstance(x, Operand) else to_tensor(x).shape
+
+
+def ndim(x: Any, /) -> int:
+    """The number of axes."""
+    return len(shape(x))
+
+
+def size(x: Any, /, axis: Any = None) -> int:
+    """The number of elements, in all or along `axis`."""
+    sizes = shape(x)
+    return math.prod(sizes[i] for i in several_axes("size", axis, len(sizes)))

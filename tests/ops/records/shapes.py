@@ -39,4 +39,6 @@ RECORDS = [
     shaping("swapaxes", "", Sample(CUBE, 0, -2), Sample(EMPTY, 0, 1), Sample(Z, 0, 1)),
     shaping("matrix_transpose", "", Sample(CUBE), Sample(EMPTY), Sample(Z)),
     shaping("moveaxis", "", Sample(CUBE, 0, -1), Sample(CUBE, (0, 1), (2, 0)), Sample(Z, 0, 1)),
+    shaping("broadcast_arrays", "", Sample(uniform(2, 1), uniform(3)), Sample(EMPTY, uniform())),
+    *(shaping(f"atleast_{n}d", "", Sample(X, uniform(3), uniform())) for n in (1, 2, 3)),
 ]

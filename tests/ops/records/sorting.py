@@ -1,0 +1,18 @@
+import numpy as np
+
+from tests.ops.record import Record, Sample
+from tests.ops.records.rearranging import EMPTY, SCALAR, X, Z, numpy
+
+
+def top_k(x, k, axis=-1):
+    indices = np.take(np.argsort(-x, axis), range(k), axis)
+    return np.take_along_axis(x, indices, axis), indices
+
+
+RECORDS = [
+    numpy("sort", "", Sample(X), Sample(Z, 0), Sample(SCALAR, None), Sample(EMPTY, -2)),
+    numpy("argsort", "ArgSort", Sample(X), Sample(EMPTY, 0), differentiable=False),
+    numpy("partition", "", Sample(X, 1)),
+    numpy("argpartition", "", Sample(X, 1), differentiable=False),
+    Record("top_k", "ArgTopK", top_k, [Sample(X, 2), Sample(X, 1, -2), Sample(EMPTY, 0)]),
+]
