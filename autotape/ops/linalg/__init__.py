@@ -1,0 +1,1 @@
+"""Decompositions, solvers, norms and functions of matrices."""

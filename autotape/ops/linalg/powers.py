@@ -1,0 +1,120 @@
+"""Repeated matrix products: powers, chains and the exponential."""
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from autotape.errors import InvalidArgumentError
+from autotape.gradients.declare import op
+from autotape.ops.arguments import integer
+from autotape.ops.casts import identity
+from autotape.ops.creation import ones
+from autotape.ops.diagonals import diagonal_matrices
+from autotape.ops.linalg.matrices import check_matrices, matrices, narrowed
+from autotape.ops.linalg.solvers import inv
+from autotape.ops.reductions import widened
+from autotape.ops.selection import where
+from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.tensor import Tensor
+
+# The [13/13] Padé approximant of exp is exact in float64 up to this norm (Higham, 2005).
+_PADE_NORM = 5.37
+_PADE = [math.comb(13, k) / math.perm(26, k) for k in range(14)]
+
+
+def matrix_power(x: Any, n: int, /) -> Tensor:
+    """Each matrix to the integer power `n`, by products; a negative `n` inverts it first."""
+    x, n = check_matrices("matrix_power", to_tensor(x), square=True), integer("matrix_power", n)
+    if n == 0:  # Through `where`, so that the gradient is zero instead of missing
+        return where(False, x, diagonal_matrices(ones(x.shape[-1], x.dtype)))
+    base = inv(x) if n < 0 else identity(x)
+    result = base
+    for bit in f"{abs(n):b}"[1:]:
+        result = result @ result @ base if bit == "1" else result @ result
+    return result
+
+
+def multi_dot(arrays: Iterable[Any]) -> Tensor:
+    """The product of a chain of matrices, in the cheapest order. Its ends may be vectors."""
+    chain = [to_tensor(x) for x in arrays]
+    ndims = [x.ndim for x in chain]
+    if len(chain) < 2 or set(ndims[1:-1]) - {2} or set(ndims) - {1, 2}:
+        raise InvalidArgumentError(
+            f"multi_dot got the shapes {[x.shape for x in chain]}. Pass two or more matrices; "
+            "only the first and the last may be vectors."
+        )
+    sizes = [math.prod(chain[0].shape[:-1]), *(x.shape[0] for x in chain[1:])]
+    sizes.append(math.prod(chain[-1].shape[1:]))
+
+    @functools.cache
+    def cheapest(start: int, stop: int) -> tuple[int, int]:
+        """The cost of a part of the chain, and where to split it."""
+        outer = sizes[start] * sizes[stop]
+        options = (
+            (cheapest(start, i)[0] + cheapest(i, stop)[0] + outer * sizes[i], i)
+            for i in range(start + 1, stop)
+        )
+        return min(options, default=(0, start))
+
+    return _chain_product(chain, cheapest, 0, len(chain))
+
+
+def _chain_product(chain: Sequence[Tensor], cheapest: Any, start: int, stop: int) -> Tensor:
+    if stop == start + 1:
+        return chain[start]
+    split = cheapest(start, stop)[1]
+    return _chain_product(chain, cheapest, start, split) @ _chain_product(
+        chain, cheapest, split, stop
+    )
+
+
+def _scale_and_square(x: Any) -> Any:
+    size = jnp.abs(jax.lax.stop_gradient(x)).sum(0).max(initial=0)
+    halvings = jnp.where(jnp.isfinite(size), jnp.maximum(jnp.frexp(size / _PADE_NORM)[1], 0), 0)
+    x = x * jnp.ldexp(jnp.ones_like(size), -halvings)
+    powers = [jnp.eye(len(x), dtype=x.dtype), x @ x]
+    while len(powers) < len(_PADE) // 2:
+        powers.append(powers[-1] @ powers[1])
+    even, odd = (sum(c * p for c, p in zip(_PADE[i::2], powers, strict=True)) for i in (0, 1))
+    odd = x @ odd
+    return jax.lax.fori_loop(
+        0, halvings, lambda _, y: y @ y, jnp.linalg.solve(even - odd, even + odd)
+    )
+
+
+def _exponential(x: Any, *directions: Any) -> Any:
+    if not directions:
+        return _scale_and_square(x)
+    return jax.jvp(lambda x: _exponential(x, *directions[1:]), (x,), directions[:1])[1]
+
+
+def _expm_gradient(
+    g: Tensor, x: Tensor, directions: Sequence[Tensor], wanted: Sequence[bool]
+) -> list[Any]:
+    # These are derivatives of trace(expm(x)), so they are symmetric in `g.mT` and the directions.
+    others = [
+        directions,
+        *((*directions[:i], *directions[i + 1 :]) for i in range(len(directions))),
+    ]
+    return [
+        _expm(x, *rest, g.mT).mT if want else None
+        for rest, want in zip(others, wanted, strict=True)
+    ]
+
+
+@op("Expm", joint=_expm_gradient)
+def _expm(x: Any, *directions: Any) -> Any:
+    """The exponential, differentiated along each of `directions`."""
+    signature = ",".join(["(n,n)"] * (1 + len(directions))) + "->(n,n)"
+    with jax.default_matmul_precision("highest"):
+        return jnp.vectorize(_exponential, signature=signature)(x, *directions) if x.size else x
+
+
+def expm(x: Any, /) -> Tensor:
+    """The exponential of each matrix."""
+    x = matrices("expm", x, square=True)
+    return narrowed(_expm(widened(x)), x)

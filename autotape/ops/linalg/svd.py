@@ -1,0 +1,104 @@
+"""The singular value decomposition."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+
+from autotape.gradients.declare import conj, op
+from autotape.ops.diagonals import diagonal_matrices
+from autotape.ops.joining import concat
+from autotape.ops.linalg.degeneracy import (
+    complement,
+    must_vanish,
+    negligible,
+    off_diagonal,
+    quotient,
+    rotation_gradient,
+    unit_phases,
+    values_gradient,
+)
+from autotape.ops.linalg.matrices import adjoint, as_column, as_row, matrices, narrowed, skew_part
+from autotape.ops.reductions import any, widened
+from autotape.runtime.tensor import Tensor
+
+
+class SVDResult(NamedTuple):
+    U: Tensor
+    S: Tensor
+    Vh: Tensor
+
+
+def svd_kernel(x: Any) -> tuple[Any, Any, Any]:
+    """The reduced decomposition of a JAX array; NaN for a matrix that is not finite."""
+    # LAPACK may never return from an infinite element.
+    finite = jnp.isfinite(x).all((-2, -1), keepdims=True)
+    u, values, vh = jnp.linalg.svd(jnp.where(finite, x, 0), full_matrices=False)
+    return (
+        jnp.where(finite, u, jnp.nan),
+        jnp.where(finite[..., 0], values, jnp.nan),
+        jnp.where(finite, vh, jnp.nan),
+    )
+
+
+def _leaving_the_span(g: Tensor, vectors: Tensor, overlaps: Tensor, values: Tensor) -> Tensor:
+    outside, zero = g - vectors @ overlaps, negligible(as_row(values), values)
+    return quotient(outside, as_row(values), zero) + must_vanish(outside, zero, g, both_ways=True)
+
+
+def _svd_gradient(g: Sequence[Any], out: Sequence[Tensor]) -> list[Tensor]:
+    (u, values, vh), (g_u, g_values, g_vh) = out, g
+    if g_u is None and g_vh is None:
+        return [(u * as_row(values_gradient(g_values, values, False))) @ vh]
+    rows, columns = u.shape[-2], vh.shape[-1]
+    left: Any = 0 if g_u is None else adjoint(u) @ g_u
+    right: Any = 0 if g_vh is None else vh @ adjoint(g_vh)
+    sums, opposed = as_row(values) + as_column(values), skew_part(left - right)
+    zeros = negligible(sums * 0.5, values)
+    inner = rotation_gradient(left + right, values, g_values is not None)
+    inner = inner + quotient(opposed, sums, zeros)
+    inner = inner + must_vanish(opposed, zeros, left - right, both_ways=True)
+    if g_values is not None:
+        # A zero value hides the gradient of its vectors, which matters unless they are unique.
+        unique = rows == columns and not u._spec.is_complex
+        hidden = as_row(any(off_diagonal(zeros) if unique else zeros, -1))
+        undefined = must_vanish(as_row(g_values), hidden, as_row(g_values))[..., 0, :]
+        inner = inner + diagonal_matrices(values_gradient(g_values, values, True) + undefined)
+    if rows > columns and g_u is not None:
+        return [(u @ inner + _leaving_the_span(g_u, u, left, values)) @ vh]
+    if rows < columns and g_vh is not None:
+        outside = _leaving_the_span(adjoint(g_vh), adjoint(vh), right, values)
+        return [u @ (inner @ vh + adjoint(outside))]
+    return [u @ inner @ vh]
+
+
+@op("Svd", joint=_svd_gradient, none_indices=(0, 1, 2), holomorphic=False)
+def reduced_svd(x: Any) -> Any:
+    return svd_kernel(x)
+
+
+def svd(
+    x: Any, /, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> Any:
+    """`(U, S, Vh)` with `U @ diag(S) @ Vh == x` and `S` descending; only `S` without `compute_uv`.
+
+    `full_matrices` completes `U` and `Vh` to square matrices. `hermitian` has no effect.
+    """
+    if not compute_uv:
+        return svdvals(x)
+    x = matrices("svd", x)
+    u, values, vh = reduced_svd(widened(x))
+    if x._spec.is_complex and x.size:
+        phases = unit_phases(u)
+        u, vh = u * phases, vh * conj(phases).mT
+    if full_matrices and x.shape[-2] > x.shape[-1]:
+        u = concat([u, complement(u)], -1)
+    elif full_matrices and x.shape[-2] < x.shape[-1]:
+        vh = concat([vh, complement(vh.mT).mT], -2)
+    return SVDResult(narrowed(u, x), narrowed(values, x), narrowed(vh, x))
+
+
+def svdvals(x: Any, /) -> Tensor:
+    """The descending singular values. Tied ones split their gradient equally."""
+    x = matrices("svdvals", x)
+    return narrowed(reduced_svd(widened(x))[1], x)
