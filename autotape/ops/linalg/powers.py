@@ -21,8 +21,9 @@ from autotape.ops.selection import where
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 
-# The [13/13] Padé approximant of exp is exact in float64 up to this norm (Higham, 2005).
-_PADE_NORM = 5.37
+# The [13/13] Padé approximant is exact in float64 up to a norm of 5.37 (Higham, 2005), but its
+# denominator cancels less at a smaller one.
+_PADE_NORM = 2.0
 _PADE = [math.comb(13, k) / math.perm(26, k) for k in range(14)]
 
 
