@@ -1,14 +1,16 @@
 """Variance and standard deviation."""
 
+import math
 from typing import Any
 
 import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError
-from autotape.gradients.core_ops import with_kept_axes
+from autotape.gradients.core_ops import broadcast_to, with_kept_axes
 from autotape.gradients.declare import op
-from autotape.ops.casts import floating
-from autotape.ops.reductions import Axes, count, mean, reduced_axes, widened
+from autotape.ops.arithmetic import sqrt
+from autotape.ops.casts import astype, floating, like, stop_gradient
+from autotape.ops.reductions import Axes, count, count_nonzero, mean, reduced_axes, widened
 from autotape.ops.selection import where
 from autotape.runtime.tensor import Tensor
 
@@ -63,25 +65,68 @@ def _std(x: Any, *, axis: Axes, correction: float, keepdims: bool) -> Any:
     return result if keepdims else jnp.squeeze(result, axis)
 
 
+def _masked_moment(
+    kernel: Any, x: Tensor, mask: Tensor, axes: Axes, correction: float, keepdims: bool
+) -> Tensor:
+    """Entries outside the mask become the mean of the others, and so add nothing to the spread."""
+    wide = widened(x)
+    # The second pass makes the mean exact where all values are equal.
+    rough = stop_gradient(mean(wide, axes, keepdims=True, where=mask))
+    centre = rough + mean(wide - rough, axes, keepdims=True, where=mask)
+    size = count_nonzero(mask, axes, keepdims=keepdims)
+    filled = where(mask, wide, where(with_kept_axes(size, x.shape, axes) == 0, 0, centre))
+    moment = kernel(filled, axis=axes, correction=0.0, keepdims=keepdims)
+    defined = (size > correction) & (size > 0)
+    ratio = count(x, axes) / where(defined, like(size, moment) - correction, 1)
+    result = where(defined, moment * (ratio if kernel is _var else sqrt(ratio)), math.nan)
+    return result if wide is x else like(result, x)
+
+
 def _moment(
-    kernel: Any, name: str, x: Any, axis: Any, correction: float, ddof: float, keepdims: bool
+    kernel: Any,
+    name: str,
+    x: Any,
+    axis: Any,
+    dtype: Any,
+    correction: float,
+    ddof: float,
+    keepdims: bool,
+    mask: Any,
 ) -> Tensor:
     if correction and ddof:
         raise InvalidArgumentError(f"{name} got both correction and ddof. They are one argument.")
-    x = floating(x)
-    axes = reduced_axes(name, x, axis)
-    return kernel(x, axis=axes, correction=float(correction or ddof), keepdims=bool(keepdims))
+    x = floating(x if dtype is None else astype(x, dtype))
+    axes, correction, keepdims = reduced_axes(name, x, axis), correction or ddof, bool(keepdims)
+    if mask is not None:
+        return _masked_moment(kernel, x, broadcast_to(mask, x.shape), axes, correction, keepdims)
+    return kernel(x, axis=axes, correction=float(correction), keepdims=keepdims)
 
 
 def var(
-    x: Any, /, axis: Any = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False
+    x: Any,
+    /,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    correction: float = 0,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: Any = None,
 ) -> Tensor:
     """The variance over `axis`, with divisor `n - correction`. `ddof` is NumPy's name for it."""
-    return _moment(_var, "var", x, axis, correction, ddof, keepdims)
+    return _moment(_var, "var", x, axis, dtype, correction, ddof, keepdims, where)
 
 
 def std(
-    x: Any, /, axis: Any = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False
+    x: Any,
+    /,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    correction: float = 0,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: Any = None,
 ) -> Tensor:
     """The standard deviation; see `var`. Its gradient is 0 where all values are equal."""
-    return _moment(_std, "std", x, axis, correction, ddof, keepdims)
+    return _moment(_std, "std", x, axis, dtype, correction, ddof, keepdims, where)

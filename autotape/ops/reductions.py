@@ -5,9 +5,11 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import (
     FLOAT32,
     HALF_PRECISION,
+    broadcast_to,
     cast,
     spread,
     sum_over,
@@ -15,11 +17,11 @@ from autotape.gradients.core_ops import (
     with_shape,
 )
 from autotape.gradients.declare import keyed, op
+from autotape.ops import selection
 from autotape.ops.arguments import one_axis, several_axes
-from autotape.ops.casts import astype, like
+from autotape.ops.casts import astype, floating, like
 from autotape.ops.creation import ones
 from autotape.ops.joining import concat
-from autotape.ops.selection import where
 from autotape.ops.shapes import moveaxis
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.fast_dispatch import ABSENT
@@ -49,10 +51,32 @@ def widened(x: Tensor) -> Tensor:
     return cast(x, FLOAT32) if x.dtype in HALF_PRECISION else x
 
 
-def sum(x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
-    """The sum over `axis`, or over all axes, computed in `dtype` if one is given."""
+def _masked(x: Any, mask: Any, neutral: Any) -> Any:
+    """`x`, with `neutral` wherever there is a mask and it is false."""
+    if mask is None:
+        return x
+    x = to_tensor(x)
+    return selection.where(broadcast_to(mask, x.shape), x, neutral)
+
+
+def sum(
+    x: Any,
+    /,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = None,
+) -> Tensor:
+    """The sum over `axis`, or over all axes, computed in `dtype` if one is given.
+
+    As in the other reductions, only entries where `where` is true count, and so does `initial`.
+    """
+    x = x if where is None else _masked(x, where, False)
     x = to_tensor(x) if dtype is None else astype(x, dtype)
     total = sum_over(x, reduced_axes("sum", x, axis), bool(keepdims))
+    total = total if initial is None else total + astype(initial, total.dtype)
     return total if dtype is None else like(total, x)
 
 
@@ -65,15 +89,37 @@ def _mean(x: Any, *, axis: Axes, keepdims: bool) -> Any:
     return jnp.mean(x, axis, keepdims=keepdims)
 
 
-def mean(x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+def mean(
+    x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = None
+) -> Tensor:
     """The mean over `axis`, or over all axes."""
-    return reduce_with(_mean, "mean", x if dtype is None else astype(x, dtype), axis, keepdims)
+    x = x if dtype is None else astype(x, dtype)
+    if where is None:
+        return reduce_with(_mean, "mean", x, axis, keepdims)
+    x = floating(x)
+    size = count_nonzero(broadcast_to(where, x.shape), axis, keepdims=keepdims)
+    average = sum(widened(x), axis, keepdims=keepdims, where=where) / selection.maximum(size, 1)
+    return like(selection.where(size == 0, math.nan, average), x)
+
+
+def _bounded(
+    kernel: Any, name: str, x: Any, axis: Any, keepdims: bool, initial: Any, mask: Any
+) -> Tensor:
+    """The extreme of `initial` and the entries under `mask`."""
+    if initial is None:
+        raise InvalidArgumentError(f"{name} may find nothing under `where`. Also give `initial`.")
+    x = to_tensor(x)
+    axes, initial = reduced_axes(name, x, axis), astype(initial, x.dtype)
+    if count(x, axes) == 0:
+        return like(sum_over(x, axes, bool(keepdims)) + initial, x)
+    extreme = reduce_with(kernel, name, _masked(x, mask, initial), axes, keepdims)
+    return (selection.maximum if kernel is _max else selection.minimum)(extreme, initial)
 
 
 def _extreme_gradient(g: Tensor, x: Tensor, out: Tensor, axis: Axes) -> Tensor:
     chosen = (x == with_kept_axes(out, x.shape, axis)) | (x != x)
     shares = widened(with_kept_axes(g, x.shape, axis)) / sum_over(chosen, axis, True)
-    return where(chosen, shares, 0)
+    return selection.where(chosen, shares, 0)
 
 
 @keyed("Max", _extreme_gradient, holomorphic=False)
@@ -81,9 +127,13 @@ def _max(x: Any, *, axis: Axes, keepdims: bool) -> Any:
     return jnp.max(x, axis, keepdims=keepdims)
 
 
-def max(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+def max(
+    x: Any, /, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = None
+) -> Tensor:
     """The largest value over `axis`, or over all axes. Ties split the gradient equally."""
-    return reduce_with(_max, "max", x, axis, keepdims)
+    if initial is None and where is None:
+        return reduce_with(_max, "max", x, axis, keepdims)
+    return _bounded(_max, "max", x, axis, keepdims, initial, where)
 
 
 @keyed("Min", _extreme_gradient, holomorphic=False)
@@ -91,9 +141,19 @@ def _min(x: Any, *, axis: Axes, keepdims: bool) -> Any:
     return jnp.min(x, axis, keepdims=keepdims)
 
 
-def min(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+def min(
+    x: Any, /, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = None
+) -> Tensor:
     """The smallest value over `axis`, or over all axes. Ties split the gradient equally."""
-    return reduce_with(_min, "min", x, axis, keepdims)
+    if initial is None and where is None:
+        return reduce_with(_min, "min", x, axis, keepdims)
+    return _bounded(_min, "min", x, axis, keepdims, initial, where)
+
+
+def ptp(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """The largest value minus the smallest, over `axis` or over all axes."""
+    x = to_tensor(x)
+    return max(x, axis, keepdims=keepdims) - min(x, axis, keepdims=keepdims)
 
 
 def _product_of_others(x: Tensor) -> Tensor:
@@ -121,11 +181,28 @@ def _prod(x: Any, *, axis: Axes, keepdims: bool) -> Any:
     return jnp.prod(x, axis, keepdims=keepdims)
 
 
-def prod(x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+def prod(
+    x: Any,
+    /,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = None,
+) -> Tensor:
     """The product over `axis`, or over all axes, computed in `dtype` if one is given."""
+    x = _masked(x, where, True)
     x = to_tensor(x) if dtype is None else astype(x, dtype)
     product = reduce_with(_prod, "prod", x, axis, keepdims)
+    product = product if initial is None else product * astype(initial, product.dtype)
     return product if dtype is None else like(product, x)
+
+
+def count_nonzero(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """How many elements are non-zero, over `axis` or over all axes."""
+    x = to_tensor(x)
+    return sum_over(x != 0, reduced_axes("count_nonzero", x, axis), bool(keepdims))
 
 
 @keyed("All")
@@ -133,9 +210,9 @@ def _all(x: Any, *, axis: Axes, keepdims: bool) -> Any:
     return jnp.all(x != 0, axis, keepdims=keepdims)
 
 
-def all(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+def all(x: Any, /, axis: Any = None, *, keepdims: bool = False, where: Any = None) -> Tensor:
     """Whether every element is non-zero, over `axis` or over all axes."""
-    return reduce_with(_all, "all", x, axis, keepdims)
+    return reduce_with(_all, "all", _masked(x, where, True), axis, keepdims)
 
 
 @keyed("Any")
@@ -143,9 +220,9 @@ def _any(x: Any, *, axis: Axes, keepdims: bool) -> Any:
     return jnp.any(x != 0, axis, keepdims=keepdims)
 
 
-def any(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+def any(x: Any, /, axis: Any = None, *, keepdims: bool = False, where: Any = None) -> Tensor:
     """Whether some element is non-zero, over `axis` or over all axes."""
-    return reduce_with(_any, "any", x, axis, keepdims)
+    return reduce_with(_any, "any", _masked(x, where, False), axis, keepdims)
 
 
 @op("ArgMax")

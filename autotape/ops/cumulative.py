@@ -1,0 +1,111 @@
+"""Running sums and products."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import lax
+
+from autotape.errors import InvalidArgumentError
+from autotape.gradients.core_ops import FLOAT32, HALF_PRECISION
+from autotape.gradients.declare import op
+from autotape.ops.arguments import one_axis
+from autotape.ops.casts import astype, like
+from autotape.ops.creation import full
+from autotape.ops.joining import concat
+from autotape.ops.reductions import widened
+from autotape.ops.shapes import ravel
+from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.tensor import Tensor
+
+
+def span(x: Tensor, axis: int, start: int | None, stop: int | None) -> Tensor:
+    """`x[start:stop]` along a non-negative axis."""
+    return x[(*[slice(None)] * axis, slice(start, stop))]
+
+
+def _with_initial(x: Tensor, axis: int, value: int) -> Tensor:
+    return concat([full((*x.shape[:axis], 1, *x.shape[axis + 1 :]), value, x.dtype), x], axis)
+
+
+def _accumulated(scan: Any, x: Any, axis: int, reverse: bool) -> Any:
+    dtype = jnp.sum(x).dtype
+    return scan(x.astype(FLOAT32 if dtype in HALF_PRECISION else dtype), axis, reverse).astype(
+        dtype
+    )
+
+
+@op(
+    "CumSum", lambda g, axis, reverse: _cumsum(g, axis=axis, reverse=not reverse), holomorphic=False
+)
+def _cumsum(x: Any, *, axis: int, reverse: bool = False) -> Any:
+    return _accumulated(lax.cumsum, x, axis, reverse)
+
+
+def _recurrence_gradient(
+    g: Tensor, factors: Tensor, out: Tensor, axis: int, reverse: bool
+) -> tuple[Tensor, Tensor]:
+    adjoint = _recurrence(factors, g, axis=axis, reverse=not reverse)
+    earlier, later = (adjoint, out) if reverse else (out, adjoint)
+    return span(earlier, axis, None, -1) * span(later, axis, 1, None), adjoint
+
+
+@op("LinearRecurrence", joint=_recurrence_gradient)
+def _recurrence(factors: Any, terms: Any, *, axis: int, reverse: bool) -> Any:
+    """Each term plus the previous result times the factor that lies between the two."""
+    unused = jnp.ones_like(lax.slice_in_dim(terms, 0, 1, axis=axis))
+    factors = jnp.concatenate([factors, unused] if reverse else [unused, factors], axis)
+
+    def chain(first: Any, second: Any) -> Any:
+        # A product of factors may have overflowed, and must not turn a term of 0 into NaN.
+        return first[0] * second[0], jnp.where(first[1] == 0, 0, first[1] * second[0]) + second[1]
+
+    return lax.associative_scan(chain, (factors, terms.astype(factors.dtype)), reverse, axis)[1]
+
+
+def _cumprod_gradient(g: Tensor, x: Tensor, out: Tensor, axis: int) -> Tensor:
+    if x.shape[axis] <= 1:
+        return g
+    # It only multiplies, so that zeros are right at every order.
+    before = _with_initial(span(out, axis, None, -1), axis, 1)
+    return before * _recurrence(span(widened(x), axis, 1, None), g, axis=axis, reverse=True)
+
+
+@op("CumProd", _cumprod_gradient)
+def _cumprod(x: Any, *, axis: int) -> Any:
+    return _accumulated(lax.cumprod, x, axis, False)
+
+
+def _running(
+    kernel: Any, name: str, x: Any, axis: int | None, dtype: Any, initial: int | None
+) -> Tensor:
+    x = to_tensor(x) if dtype is None else astype(x, dtype)
+    if axis is None and x.ndim > 1:
+        raise InvalidArgumentError(f"{name} got shape {x.shape}. Name the axis to run along.")
+    x = x if x.ndim else ravel(x)
+    axis = one_axis(name, 0 if axis is None else axis, x.ndim)
+    result = kernel(x, axis=axis) if dtype is None else like(kernel(x, axis=axis), x)
+    return result if initial is None else _with_initial(result, axis, initial)
+
+
+def cumulative_sum(
+    x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Tensor:
+    """The running sum along `axis`, after a leading 0 if `include_initial`."""
+    return _running(_cumsum, "cumulative_sum", x, axis, dtype, 0 if include_initial else None)
+
+
+def cumulative_prod(
+    x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Tensor:
+    """The running product along `axis`, after a leading 1 if `include_initial`."""
+    return _running(_cumprod, "cumulative_prod", x, axis, dtype, 1 if include_initial else None)
+
+
+def cumsum(x: Any, /, axis: int | None = None, dtype: Any = None) -> Tensor:
+    """The running sum along `axis`, or of the flattened tensor."""
+    return _running(_cumsum, "cumsum", ravel(x) if axis is None else x, axis, dtype, None)
+
+
+def cumprod(x: Any, /, axis: int | None = None, dtype: Any = None) -> Tensor:
+    """The running product along `axis`, or of the flattened tensor."""
+    return _running(_cumprod, "cumprod", ravel(x) if axis is None else x, axis, dtype, None)
