@@ -46,3 +46,13 @@ def ones_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Tensor:
 def full_like(x: Any, /, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
     """`fill_value` with the shape and, by default, the dtype and device of `x`."""
     return full(fill_value=fill_value, **_layout(x, dtype, device))
+
+
+def array(obj: Any, dtype: Any = None, *, copy: bool | None = True, device: Any = None) -> Tensor:
+    """`asarray`, but a tensor gets a new identity. Gradients flow through it."""
+    return asarray(obj, dtype, device, copy=copy)
+
+
+def copy(x: Any, /) -> Tensor:
+    """The same value under a new identity. Gradients flow through it."""
+    return asarray(x, copy=True)

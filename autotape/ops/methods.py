@@ -3,7 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
-from autotape.ops import arithmetic, casts, comparison, moments, reductions, selection, shapes
+from autotape.ops import (
+    arithmetic,
+    array_api,
+    casts,
+    comparison,
+    moments,
+    numpy_dispatch,
+    reductions,
+    selection,
+    shapes,
+)
 from autotape.ops.indexing import Indexer, getitem
 from autotape.ops.matmul import matmul
 from autotape.runtime.tensor import Operand, Tensor
@@ -21,6 +31,9 @@ _REFLECTABLE: dict[str, Function] = {
     "matmul": matmul,
     "and": comparison.bitwise_and,
     "or": comparison.bitwise_or,
+    "lshift": lambda x, y: numpy_dispatch.public("bitwise_left_shift")(x, y),
+    "rshift": lambda x, y: numpy_dispatch.public("bitwise_right_shift")(x, y),
+    "divmod": lambda x, y: (arithmetic.floor_divide(x, y), arithmetic.remainder(x, y)),
     "xor": comparison.bitwise_xor,
 }
 
@@ -50,9 +63,38 @@ def transpose(self: Operand, *axes: Any) -> Tensor:
     return shapes.permute_dims(self, _packed(axes) if axes else None)
 
 
+def _public(name: str) -> Function:
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return numpy_dispatch.public(name)(*args, **kwargs)
+
+    method.__name__, method.__doc__ = name, f"See `autotape.{name}`."
+    return method
+
+
+def to_device(self: Operand, device: Any, /, *, stream: None = None) -> Tensor:
+    """The tensor on `device`. Gradients flow back."""
+    return casts.asarray(self, device=device)
+
+
+_BY_NAME = (
+    "argpartition argsort conj conjugate cumprod cumsum diagonal dot nonzero repeat round "
+    "searchsorted take trace"
+).split()
+
 _MEMBERS: dict[str, Any] = {
     **{f"__{name}__": function for name, function in _REFLECTABLE.items()},
     **{f"__r{name}__": _reflected(function) for name, function in _REFLECTABLE.items()},
+    **{name: _public(name) for name in _BY_NAME},
+    "real": property(_public("real")),
+    "imag": property(_public("imag")),
+    "itemsize": property(lambda self: self.dtype.itemsize),
+    "nbytes": property(lambda self: self.size * self.dtype.itemsize),
+    "to_device": to_device,
+    "__array_namespace__": array_api.array_namespace,
+    "__dlpack__": array_api.dlpack,
+    "__dlpack_device__": array_api.dlpack_device,
+    "__array_ufunc__": numpy_dispatch.array_ufunc,
+    "__array_function__": numpy_dispatch.array_function,
     "__neg__": arithmetic.negative,
     "__pos__": arithmetic.positive,
     "__abs__": arithmetic.abs,

@@ -1,0 +1,7 @@
+from tests.ops.record import Sample, uniform
+from tests.ops.records.rearranging import SCALAR, numpy
+
+RECORDS = [
+    numpy("linspace", "", Sample(SCALAR, uniform(2), 4, axis=-1), Sample(SCALAR, 1, 2, False)),
+    numpy("logspace", "", Sample(SCALAR, 1, 3, base=2.0)),
+]
