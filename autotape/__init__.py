@@ -137,7 +137,11 @@ from autotape.runtime.tensor import Tensor as Tensor
 from autotape.runtime.tensor_spec import TensorSpec as TensorSpec
 from autotape.runtime.variable import Variable as Variable
 from autotape.transforms.checkpoint import checkpoint as checkpoint
+from autotape.transforms.control_flow.cond import cond as cond
+from autotape.transforms.control_flow.scan import scan as scan
+from autotape.transforms.control_flow.while_loop import while_loop as while_loop
 from autotape.transforms.custom_gradient import custom_gradient as custom_gradient
+from autotape.transforms.function import function as function
 from autotape.transforms.functional import (
     grad as grad,
     hessian as hessian,
@@ -147,4 +151,5 @@ from autotape.transforms.functional import (
     value_and_grad as value_and_grad,
     vjp as vjp,
 )
+from autotape.transforms.optimizer import Optimizer as Optimizer
 from autotape.transforms.vmap import vmap as vmap

@@ -24,6 +24,8 @@ class Recording(Recorder):
         self._first_plans, self._second_plans, self._both_plans, _ = registry._plans
         self._watch_accessed_variables = watch_accessed_variables
         self.jax_trace = current_jax_trace()
+        if (trace := local.state.trace) is not None:
+            trace.registries.add(registry)
         self._clear()
 
     def _clear(self) -> None:

@@ -101,7 +101,7 @@ def execute(
         slots = [x._slot if x._log is log else log.admit(x) for x in inputs]
         if None not in slots:
             return log.append(call, slots)
-    values = [x._stored() for x in inputs]
+    values = [x._as_argument() for x in inputs]
     if any(isinstance(value, jax.core.Tracer) for value in values):
         for recorder in state.recorders:
             recorder.check_jax_trace(inputs)

@@ -64,13 +64,8 @@ class Log:
             return slot
         if isinstance(value, jax.core.Tracer):
             return None
-        if type(value) is np.ndarray and tensor._spec.inexact:
-            # NumPy data goes straight into its first program, and to the device if it is reused.
-            # Integers stay on the host, where they can be checked when used as indices.
-            if tensor._slot:
-                with outside_traces():
-                    value = tensor._value = jax.device_put(value)
-            tensor._slot = 1
+        if type(value) is np.ndarray:
+            value = tensor._as_argument()
         slot = ~len(self.inputs)
         self.inputs.append(value)
         if type(value) is not int:  # Small ints share an id by accident.

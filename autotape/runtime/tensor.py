@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -150,7 +151,12 @@ class Operand:
         )
 
     def __format__(self, format_spec: str) -> str:
-        return format(self.item(), format_spec) if format_spec else str(self)
+        if format_spec:
+            return format(self.item(), format_spec)
+        # JAX refuses a tensor by quoting it, so this is the only place to give the remedy.
+        if sys._getframe(1).f_globals.get("__name__", "").partition(".")[0] == "jax":
+            return f"{self!r} (wrap the JAX function with at.lift, or pass tensor.jax())"
+        return str(self)
 
     def _describe(self) -> str:
         tensor = self._current()
@@ -221,6 +227,22 @@ class Tensor(Operand):
             if log is not None:
                 log.materialize(self)
         return self._value
+
+    def _as_argument(self) -> Any:
+        """`_stored`, for a program. NumPy data moves to the device when it is used a second time.
+
+        Integers stay on the host, where they can be checked when they are used as indices.
+        """
+        value = self._value
+        if value is None:
+            return self._stored()
+        if type(value) is np.ndarray and self._spec.inexact:
+            if self._slot:
+                with outside_traces():
+                    value = self._value = jax.device_put(value)
+            elif self._log is None:
+                self._slot = 1
+        return value
 
     def _is_readable(self) -> bool:
         """Whether it has, or can be given, one value on the host."""

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax.numpy as jnp
 
@@ -25,6 +26,9 @@ class Trace:
         self.steps: list[Step] = []
         self.input_specs: list[Spec] = []
         self.settings = current_settings()
+        outer = local.state.trace
+        # The registries whose rules were traced: a change to one makes the trace stale.
+        self.registries: set[Any] = set() if outer is None else outer.registries
 
     def placeholder(self, spec: Spec) -> Tensor:
         self.input_specs.append(spec)

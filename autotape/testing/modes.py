@@ -11,6 +11,7 @@ from autotape.ops.casts import asarray
 from autotape.runtime.control import execution_mode
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Operand
+from autotape.transforms.function import function
 
 Model = Callable[..., Any]
 
@@ -35,7 +36,11 @@ def _deferred(model: Model, inputs: Sequence[Any]) -> Any:
         state.always_compile = previous
 
 
-_RUNNERS = {"eager": _eager, "deferred": _deferred}
+def _traced(model: Model, inputs: Sequence[Any]) -> Any:
+    return _to_numpy(function(model)(*inputs))
+
+
+_RUNNERS = {"eager": _eager, "deferred": _deferred, "traced": _traced}
 MODES = tuple(_RUNNERS)
 
 

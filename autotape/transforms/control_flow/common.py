@@ -1,0 +1,83 @@
+"""What the three constructs share: predicates, and matching one nest of tensors to another."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from autotape.errors import InvalidArgumentError
+from autotape.gradients.core_ops import cast
+from autotape.ops.casts import asarray
+from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.op import Call, Op
+from autotape.runtime.settings import current_settings
+from autotape.runtime.spec import Axis, Spec
+from autotape.runtime.state import local
+from autotape.runtime.tensor import Tensor
+from autotape.transforms.composite import interned
+from autotape.transforms.subgraph import Subgraph
+
+
+def flatten(nest: Any) -> tuple[list[Tensor], Any]:
+    leaves, structure = jax.tree.flatten(nest)
+    return [asarray(leaf) for leaf in leaves], structure
+
+
+def predicate(name: str, value: Any) -> Tensor:
+    tensor = to_tensor(value)
+    if tensor.shape:
+        raise InvalidArgumentError(
+            f"{name} needs a scalar predicate, but got shape {tensor.shape}. Reduce it with at.any "
+            "or at.all, or choose elementwise with at.where."
+        )
+    return tensor if tensor.dtype == bool else tensor != 0
+
+
+def in_python(tensors: Sequence[Tensor]) -> bool:
+    """Whether control flow on these tensors can run as plain Python."""
+    trace = local.state.trace
+    traced_by_jax = any(isinstance(x._value, jax.core.Tracer) for x in tensors)
+    return not traced_by_jax and (trace is None or trace.readable)
+
+
+def strong(x: Tensor) -> Tensor:
+    return cast(x, x.dtype) if x._spec.weak or x._spec.host_scalar else x
+
+
+def with_axes(x: Tensor, axes: Sequence[Axis]) -> Tensor:
+    for axis in axes:
+        x = axis.spread(x)
+    return x
+
+
+def check_alike(subject: str, first: tuple[Sequence[Any], Any], second: tuple[Any, Any]) -> None:
+    """Each of the two is a list of tensors and their nest's structure."""
+    described = [
+        structure.unflatten(f"{x.dtype}{list(x.shape)}" for x in tensors)
+        for tensors, structure in (first, second)
+    ]
+    if first[1] != second[1] or any(
+        (x.shape, x.dtype) != (y.shape, y.dtype) for x, y in zip(first[0], second[0], strict=True)
+    ):
+        raise InvalidArgumentError(
+            f"{subject} must have the same structure, shapes and dtypes, but are {described[0]} "
+            f"and {described[1]}. Cast or reshape one of them."
+        )
+
+
+def control_call(
+    name: str,
+    key: tuple,
+    bodies: Sequence[Subgraph],
+    kernel: Callable[..., Any],
+    inputs: Sequence[Tensor],
+    outputs: Sequence[Spec],
+) -> Call:
+    """A call whose kernel runs the bodies' graphs; `key` must determine the rest of it."""
+    specs, settings = tuple(x._spec for x in inputs), current_settings()
+    device = next((spec.device for spec in outputs if spec.device), None)
+    return interned(
+        (name, key, specs, settings, *(body.call for body in bodies)),
+        sum(len(body.graph.steps) for body in bodies),
+        lambda: Call(Op(name, kernel), {}, specs, tuple(outputs), True, settings, device),
+    )

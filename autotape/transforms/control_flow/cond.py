@@ -1,0 +1,164 @@
+"""A choice between two computations."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from autotape.errors import UnimplementedError
+from autotape.gradients.core_ops import zeros_for
+from autotape.gradients.plan import Mask, Policy
+from autotape.ops.casts import stop_gradient
+from autotape.ops.selection import where
+from autotape.runtime.spec import sorted_axes
+from autotape.runtime.tensor import Tensor
+from autotape.transforms.composite import Gradients, run_composite
+from autotape.transforms.control_flow.common import (
+    check_alike,
+    control_call,
+    flatten,
+    in_python,
+    predicate,
+    strong,
+    with_axes,
+)
+from autotape.transforms.open_trace import OpenTrace
+from autotape.transforms.subgraph import Subgraph
+
+
+def cond(
+    pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any
+) -> Any:
+    """`true_fun(*operands)` if `pred` holds, else `false_fun(*operands)`, also when traced.
+
+    If `pred` differs across a `vmap` batch, both run and each element takes its own result.
+    """
+    pred = predicate("cond", pred)
+    leaves, structure = flatten(operands)
+    operands = structure.unflatten(leaves)
+    if in_python([pred]) and pred._is_readable():
+        results, structure = flatten((true_fun if pred else false_fun)(*operands))
+        return structure.unflatten(results)
+    returned: list[tuple[list[Tensor], Any]] = []
+
+    def branch(function: Callable[..., Any]) -> list[Tensor]:
+        returned.append(flatten(function(*operands)))
+        check_alike("The results of cond's branches", returned[0], returned[-1])
+        return returned[-1][0]
+
+    chosen = traced_cond(pred, [functools.partial(branch, f) for f in (true_fun, false_fun)])
+    return returned[0][1].unflatten(chosen)
+
+
+class _Branch:
+    """A traced function of no arguments, whose results may be None."""
+
+    def __init__(self, function: Callable[[], Gradients]) -> None:
+        self.results: Gradients = ()
+
+        def body(_: Any) -> list[Tensor]:
+            self.results = function()
+            return [result for result in self.results if result is not None]
+
+        self.body = Subgraph("Branch", OpenTrace("a branch of cond"), [], body)
+        self.inputs = self.body.implicit_inputs()
+
+    def run(self, inputs: Sequence[Tensor], unchanged: dict[int, Tensor]) -> list[Tensor | None]:
+        """The results, and then a value for each Variable in `unchanged`."""
+        outputs = iter(self.body.apply(inputs))
+        results = [None if result is None else next(outputs) for result in self.results]
+        assigned = {use.variable._identity: next(outputs) for use in self.body.assigned}
+        return [*results, *(unchanged | assigned).values()]
+
+
+def traced_cond(pred: Tensor, functions: Sequence[Callable[[], Gradients]]) -> Gradients:
+    """A result that is None in one branch is zeros there; None in both, it stays None."""
+    first, second = branches = [_Branch(function) for function in functions]
+    variables = {u.variable._identity: u.variable for b in branches for u in b.body.assigned}
+    if pred._spec.axes:
+        if variables:
+            raise UnimplementedError(
+                "A branch of cond assigns a Variable or draws random numbers, while the predicate "
+                "differs across a batch or across devices. Do that before the cond."
+            )
+        return _selected(pred, branches)
+
+    old_values = [variable._current()._alias() for variable in variables.values()]
+    inputs = [*first.inputs, *second.inputs, *old_values]
+    middle, end = len(first.inputs), len(first.inputs) + len(second.inputs)
+
+    def run(number: int, xs: Sequence[Tensor]) -> list[Tensor | None]:
+        own = xs[middle:end] if number else xs[:middle]
+        return branches[number].run(own, dict(zip(variables, xs[end:], strict=True)))
+
+    versions: list[list[Any]] = [
+        list(pair) for pair in zip(first.results, second.results, strict=True)
+    ]
+    versions += [
+        [old, *(u.current for b in branches for u in b.body.assigned if u.variable is variable)]
+        for old, variable in zip(old_values, variables.values(), strict=True)
+    ]
+    specs = [[x._spec for x in options if x is not None] for options in versions]
+
+    def aligned(number: int) -> Subgraph:
+        """Both branches as functions of the same inputs, with outputs of the same specs."""
+        trace = OpenTrace("a branch of cond")
+        parameters = [trace.placeholder(x._spec) for x in inputs]
+
+        def body(_: Any) -> list[Tensor]:
+            return [
+                with_axes(
+                    zeros_for(options[0]) if output is None else strong(output),
+                    sorted_axes(axis for spec in options for axis in spec.axes),
+                )
+                for output, options in zip(run(number, parameters), specs, strict=True)
+                if options
+            ]
+
+        return Subgraph("Branch", trace, parameters, body)
+
+    outputs = iter(_switch(pred, aligned(0), aligned(1), inputs))
+    results = [next(outputs) if options else None for options in specs[: len(first.results)]]
+    for variable, value in zip(variables.values(), outputs, strict=True):
+        variable._store(value._alias())
+    return results
+
+
+def _switch(pred: Tensor, first: Subgraph, second: Subgraph, inputs: list[Tensor]) -> list[Tensor]:
+    functions = [body.call.emit for body in (first, second)]
+
+    def pullback(xs: Sequence[Tensor], gradients: Gradients, wanted: Mask, policy: Policy) -> Any:
+        pulls = [
+            functools.partial(body.pull, xs[1:], gradients, wanted[1:], policy)
+            for body in (first, second)
+        ]
+        return [None, *traced_cond(xs[0], pulls)]
+
+    operands = [pred, *inputs]
+    call = control_call(
+        "Cond",
+        (),
+        [first, second],
+        lambda pred, *arrays: jax.lax.cond(pred, *functions, *arrays),
+        operands,
+        first.call.outputs,
+    )
+    return run_composite(call, operands, pullback)
+
+
+def _selected(pred: Tensor, branches: Sequence[_Branch]) -> Gradients:
+    def gated(x: Tensor, taken: Tensor) -> Tensor:
+        """Keeps the branch not taken from sending an element a gradient of NaN."""
+        if x._spec.inexact and not x._spec.weak and set(pred._spec.axes) <= set(x._spec.axes):
+            return where(taken, x, stop_gradient(x))
+        return x
+
+    first, second = (
+        branch.run([gated(x, taken) for x in branch.inputs], {})
+        for branch, taken in zip(branches, (pred, ~pred), strict=True)
+    )
+    return [
+        None if a is b is None else where(pred, 0 if a is None else a, 0 if b is None else b)
+        for a, b in zip(first, second, strict=True)
+    ]

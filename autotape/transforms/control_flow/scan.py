@@ -1,0 +1,195 @@
+"""A loop over the first axis of some tensors, which carries values and stacks outputs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from autotape.errors import InvalidArgumentError
+from autotape.gradients.core_ops import zeros_for
+from autotape.gradients.plan import Mask, Policy
+from autotape.ops.arguments import shape_of
+from autotape.ops.joining import stack
+from autotape.ops.reductions import widened
+from autotape.runtime.spec import Spec
+from autotape.runtime.tensor import Tensor
+from autotape.transforms.composite import Gradients, run_composite
+from autotape.transforms.control_flow.common import (
+    check_alike,
+    control_call,
+    flatten,
+    in_python,
+    strong,
+)
+from autotape.transforms.control_flow.loop_body import Carry, LoopBody, Step
+
+
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+) -> tuple[Any, Any]:
+    """Runs `carry, y = f(carry, x)` for each `x` along the first axis of `xs`, also when traced.
+
+    Gives the last carry and the stacked `y`s. `length` is needed only if `xs` is None.
+    """
+    carry = Carry("scan", init)
+    sequences, of_xs = flatten(xs)
+    lengths = {x.shape[0] if x.ndim else None for x in sequences}
+    lengths |= set() if length is None else set(shape_of("scan", length))
+    if len(lengths) != 1 or (steps := lengths.pop()) is None:
+        raise InvalidArgumentError(
+            f"scan got xs of shapes {[x.shape for x in sequences]} and length {length}. Give "
+            "them one first size, or give a length if there are no xs."
+        )
+    first_outputs: list[tuple[list[Tensor], Any]] = []
+
+    def step(old: list[Tensor], x: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        returned = f(carry.structure.unflatten(old), of_xs.unflatten(x))
+        if not isinstance(returned, tuple | list) or len(returned) != 2:
+            raise InvalidArgumentError("The body of scan must return a pair: (carry, output).")
+        outputs = flatten(returned[1])
+        first_outputs[:] = first_outputs or [outputs]
+        if outputs[1] != first_outputs[0][1]:
+            check_alike("The outputs of scan's steps", first_outputs[0], outputs)
+        return carry.checked(old, returned[0]), outputs[0]
+
+    run = _python_scan if steps and in_python([*carry.initial, *sequences]) else traced_scan
+    last, stacked = run(step, carry.initial, sequences, steps, bool(reverse))
+    return carry.structure.unflatten(last), first_outputs[0][1].unflatten(stacked)
+
+
+def _python_scan(
+    step: Step, carry: Sequence[Tensor], xs: Sequence[Tensor], length: int, reverse: bool
+) -> tuple[Sequence[Tensor], list[Tensor]]:
+    outputs: list[Any] = [None] * length
+    for t in reversed(range(length)) if reverse else range(length):
+        carry, outputs[t] = step(list(carry), [x[t] for x in xs])
+    return carry, [stack(column) for column in zip(*outputs, strict=True)]
+
+
+def traced_scan(
+    step: Step, carry: Sequence[Tensor], xs: Sequence[Tensor], length: int, reverse: bool
+) -> tuple[Sequence[Tensor], list[Tensor]]:
+    xs = [strong(x) for x in xs]
+    loop = LoopBody("scan", step, list(carry), [x._spec.replace(shape=x.shape[1:]) for x in xs])
+    body, count = loop.subgraph, len(carry)
+    op = _Scan(loop, range(count, count + len(xs)), length, reverse)
+    results = body.commit(op.run([*loop.initial, *xs, *body.implicit_inputs()]))
+    return results[:count], results[count:]
+
+
+def _stored_first_axis(spec: Spec) -> int:
+    return sum(not axis.across_devices for axis in spec.axes)
+
+
+class _Scan:
+    """Its inputs and outputs are the body's, with a first axis on the `sliced` and stacked ones."""
+
+    def __init__(self, loop: LoopBody, sliced: range, length: int, reverse: bool) -> None:
+        self._body, self._carried, self._sliced = loop.subgraph, loop.carried, sliced
+        self._length, self._reverse = length, reverse
+        outputs = range(len(self._body.call.outputs))
+        self._stacked = [i for i in outputs if i not in self._carried.values()]
+
+    def run(self, inputs: list[Tensor]) -> list[Tensor]:
+        body, carried, sliced, stacked = self._body.call, self._carried, self._sliced, self._stacked
+        length, reverse = self._length, self._reverse
+
+        def kernel(*arrays: Any) -> list[Any]:
+            def step(carry: dict[int, Any], x: dict[int, Any]) -> Any:
+                outputs = body.emit(*(dict(enumerate(arrays)) | carry | x).values())
+                return {i: outputs[o] for i, o in carried.items()}, [outputs[o] for o in stacked]
+
+            xs = {i: jnp.moveaxis(arrays[i], _stored_first_axis(body.inputs[i]), 0) for i in sliced}
+            last, ys = jax.lax.scan(step, {i: arrays[i] for i in carried}, xs, length, reverse)
+            results = {o: last[i] for i, o in carried.items()}
+            for o, y in zip(stacked, ys, strict=True):
+                results[o] = jnp.moveaxis(y, 0, _stored_first_axis(body.outputs[o]))
+            return [results[o] for o in range(len(results))]
+
+        specs = [
+            spec.replace(shape=(length, *spec.shape)) if o in stacked else spec
+            for o, spec in enumerate(body.outputs)
+        ]
+        key = (tuple(carried.items()), sliced, length, reverse)
+        call = control_call("Scan", key, [self._body], kernel, inputs, specs)
+        return run_composite(call, inputs, self._pullback)
+
+    def _history(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """What each step was given as carried values, from a second run of the loop."""
+
+        def step(carry: list[Tensor], x: list[Tensor]) -> Any:
+            outputs = self._body.apply(self._step_inputs(inputs, carry, x))
+            return [outputs[o] for o in self._carried.values()], carry
+
+        carry, xs = ([inputs[i] for i in part] for part in (self._carried, self._sliced))
+        return traced_scan(step, carry, xs, self._length, self._reverse)[1]
+
+    def _step_inputs(
+        self, inputs: Sequence[Tensor], carry: Sequence[Tensor], x: Sequence[Tensor]
+    ) -> list[Tensor]:
+        given = dict(zip([*self._carried, *self._sliced], [*carry, *x], strict=True))
+        return list((dict(enumerate(inputs)) | given).values())
+
+    def _reach(
+        self, gradients: Gradients, wanted: Mask, policy: Policy
+    ) -> tuple[list[bool], list[Spec | None], list[bool]]:
+        """Over any number of steps: which inputs matter, which outputs and inputs get gradients."""
+        body, state = self._body, range(self._sliced.start)
+        matters = list(wanted)
+        while True:
+            dependent = body.dependent_results(matters)
+            if not any(dependent[i] and not matters[i] for i in state):
+                break
+            matters[: len(state)] = [matters[i] or dependent[i] for i in state]
+        seeds = [
+            spec if gradient is not None and o < len(body.results) and dependent[o] else None
+            for o, (gradient, spec) in enumerate(zip(gradients, body.call.outputs, strict=True))
+        ]
+        while True:
+            connected = body.pullback(seeds, matters, policy)[1]
+            unseeded = [i for i in state if connected[i] and dependent[i] and seeds[i] is None]
+            if not unseeded:
+                return matters, seeds, connected
+            for i in unseeded:
+                seeds[i] = body.call.outputs[i]
+
+    def _pullback(
+        self, inputs: Sequence[Tensor], gradients: Gradients, wanted: Mask, policy: Policy
+    ) -> Gradients:
+        if not self._length:
+            return [*gradients[: self._sliced.start], *[None] * (len(inputs) - self._sliced.start)]
+        matters, seed_specs, connected = self._reach(gradients, wanted, policy)
+        state = [i for i in range(self._sliced.start) if connected[i] or seed_specs[i]]
+        shared = [i for i in range(self._sliced.stop, len(inputs)) if connected[i]]
+        sliced = [i for i in self._sliced if connected[i]]
+        seeded = [o for o in self._stacked if seed_specs[o]]
+        count = len(self._carried)
+
+        def step(carry: list[Tensor], x: list[Tensor]) -> Any:
+            stop = len(x) - len(seeded)
+            given = dict(zip([*state, *seeded], [*carry[: len(state)], *x[stop:]], strict=True))
+            seeds = [given[o] if spec else None for o, spec in enumerate(seed_specs)]
+            values = self._step_inputs(inputs, x[:count], x[count:stop])
+            found: Any = self._body.pull(values, seeds, matters, policy)
+            back = [zeros_for(inputs[i]._spec) if found[i] is None else found[i] for i in state]
+            totals = [
+                t + widened(found[i]) for t, i in zip(carry[len(state) :], shared, strict=True)
+            ]
+            return back + totals, [found[i] for i in sliced]
+
+        given: Any = gradients
+        carry = [zeros_for(inputs[i]._spec) if given[i] is None else given[i] for i in state]
+        carry += [widened(zeros_for(inputs[i]._spec)) for i in shared]
+        xs = [
+            *self._history(inputs),
+            *(inputs[i] for i in self._sliced),
+            *(given[o] for o in seeded),
+        ]
+        last, stacked = traced_scan(step, carry, xs, self._length, not self._reverse)
+        found = dict(zip([*state, *shared, *sliced], [*last, *stacked], strict=True))
+        return [found[i] if connected[i] else None for i in range(len(inputs))]

@@ -1,0 +1,104 @@
+"""A loop that runs while a condition holds."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from autotape.errors import UnimplementedError
+from autotape.ops.arguments import shape_of
+from autotape.ops.selection import where
+from autotape.runtime.tensor import Tensor
+from autotape.transforms.composite import run_composite
+from autotape.transforms.control_flow.common import control_call, in_python, predicate
+from autotape.transforms.control_flow.cond import traced_cond
+from autotape.transforms.control_flow.loop_body import Carry, LoopBody
+from autotape.transforms.control_flow.scan import traced_scan
+
+
+def while_loop(
+    cond_fun: Callable[[Any], Any],
+    body_fun: Callable[[Any], Any],
+    init_val: Any,
+    *,
+    max_steps: int | None = None,
+) -> Any:
+    """Repeats `value = body_fun(value)` while `cond_fun(value)` holds, also when traced.
+
+    It stops after `max_steps` at the latest. A traced loop needs that bound to be differentiated,
+    and then costs memory for `max_steps` carried values.
+    """
+    carry = Carry("while_loop", init_val)
+    bound = None if max_steps is None else shape_of("while_loop", max_steps)[0]
+
+    def test(values: list[Tensor]) -> Tensor:
+        return predicate("while_loop", cond_fun(carry.structure.unflatten(values)))
+
+    def advance(values: list[Tensor]) -> list[Tensor]:
+        """The condition comes first among the carried values."""
+        new = carry.checked(values, body_fun(carry.structure.unflatten(values)))
+        return [test(new), *new]
+
+    state, steps = [test(carry.initial), *carry.initial], 0
+    while in_python(state[:1]) and _any(state[0])._is_readable():
+        if steps == bound or not _any(state[0]):
+            return carry.structure.unflatten(state[1:])
+        state = _guarded(advance, state) if state[0]._spec.axes else advance(state[1:])
+        steps += 1
+    if carry.has_weak_values:  # Their final dtypes are needed before a step can be skipped.
+        loop = LoopBody("while_loop", lambda old, _: (advance(old[1:]), []), state, [])
+        state = loop.initial
+    if bound is None:
+        state = _unbounded(advance, state)
+    else:
+        last, _ = traced_scan(
+            lambda old, _: (_guarded(advance, old), []), state, [], bound - steps, False
+        )
+        state = list(last)
+    return carry.structure.unflatten(state[1:])
+
+
+Advance = Callable[[list[Tensor]], list[Tensor]]
+
+
+def _any(pred: Tensor) -> Tensor:
+    """Whether the condition holds for some element of a batch, or on some device."""
+    for axis in reversed(pred._spec.axes):
+        pred = axis.sum(where(pred, 1, 0)) > 0
+    return pred
+
+
+def _guarded(advance: Advance, state: list[Tensor]) -> list[Tensor]:
+    """One step where the condition holds, and none elsewhere."""
+    results = traced_cond(state[0], [lambda: advance(state[1:]), lambda: state])
+    return [result for result in results if result is not None]
+
+
+def _unbounded(advance: Advance, state: list[Tensor]) -> list[Tensor]:
+    def step(old: list[Tensor], _: Any) -> Any:
+        new = _guarded(advance, old[1:]) if old[1]._spec.axes else advance(old[2:])
+        return [_any(new[0]), *new], []
+
+    loop = LoopBody("while_loop", step, [_any(state[0]), *state], [])
+    body, carried = loop.subgraph.call, loop.carried
+
+    def kernel(*arrays: Any) -> list[Any]:
+        def repeat(carry: dict[int, Any]) -> dict[int, Any]:
+            outputs = body.emit(*(dict(enumerate(arrays)) | carry).values())
+            return {i: outputs[o] for i, o in carried.items()}
+
+        last = jax.lax.while_loop(lambda carry: carry[0], repeat, {i: arrays[i] for i in carried})
+        return [last[i] for i in sorted(carried, key=carried.__getitem__)]
+
+    inputs = [*loop.initial, *loop.subgraph.implicit_inputs()]
+    call = control_call(
+        "While", tuple(carried.items()), [loop.subgraph], kernel, inputs, body.outputs
+    )
+    return loop.subgraph.commit(run_composite(call, inputs, _needs_a_bound))[1:]
+
+
+def _needs_a_bound(inputs: Sequence[Tensor], *_: Any) -> Any:
+    raise UnimplementedError(
+        "A traced while_loop can be differentiated only with a bound on its steps, because each "
+        "step's values must be kept. Pass max_steps=..., or apply at.stop_gradient to its result."
+    )

@@ -1,0 +1,205 @@
+"""Traces a Python function once for each signature, and runs it as one compiled program."""
+
+import functools
+import inspect
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from autotape.errors import FailedPreconditionError, InvalidArgumentError
+from autotape.runtime.attributes import freeze_any
+from autotape.runtime.cache import BoundedCache
+from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.settings import current_settings
+from autotape.runtime.state import local
+from autotape.runtime.tensor import Tensor
+from autotape.runtime.variable import Variable
+from autotape.transforms.inspection import TracedProgram, inspect_function
+from autotape.transforms.nests import Template
+from autotape.transforms.open_trace import OpenTrace
+from autotape.transforms.subgraph import Subgraph
+
+MAX_TRACES = 64
+TRACES_BEFORE_WARNING = 5
+_RUN_TIME = (np.ndarray, np.generic, jax.Array, float, complex)
+
+
+class _Static:
+    """Hides an argument from flattening."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+class _Traced:
+    """One trace, and what must not have changed for it to be reused."""
+
+    def __init__(self, f: Callable[..., Any], name: str, leaves: list[Any], structure: Any) -> None:
+        trace = OpenTrace(f"the traced function {name}")
+        leaves = [trace.parameter(x) if type(x) is Tensor else x for x in leaves]
+        self._template = Template()
+        self._body = Subgraph(
+            "Function",
+            trace,
+            [leaf for leaf in leaves if type(leaf) is Tensor],
+            lambda _: self._template.extract(_call(f, leaves, structure)),
+            now=True,
+        )
+        self.created_variables = trace.created_variables
+        self._registries = [(registry, registry._version) for registry in trace.registries]
+        self._variables = [
+            (use.variable, use.initial._spec, use.variable.trainable) for use in self._body.uses
+        ]
+
+    def is_current(self) -> bool:
+        for registry, version in self._registries:
+            if registry._version != version:
+                return False
+        for variable, spec, trainable in self._variables:
+            if variable._spec is not spec or variable.trainable != trainable:
+                return False
+        return True
+
+    def __call__(self, tensors: Sequence[Tensor]) -> Any:
+        return self._template.fill(self._body(tensors))
+
+
+def _call(f: Callable[..., Any], leaves: list[Any], structure: Any) -> Any:
+    args, kwargs = structure.unflatten([x.value if type(x) is _Static else x for x in leaves])
+    return f(*args, **kwargs)
+
+
+class Function:
+    """What `function` returns."""
+
+    def __init__(self, f: Callable[..., Any], static_argnames: frozenset[str]) -> None:
+        functools.update_wrapper(self, f, updated=())
+        self._f = f
+        self._name: str = getattr(f, "__name__", type(f).__name__)
+        self._static_names = static_argnames
+        parameters = inspect.signature(f).parameters
+        self._positional = [
+            name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD
+        ]
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        if not takes_any and not static_argnames <= parameters.keys():
+            raise InvalidArgumentError(
+                f"static_argnames has {sorted(static_argnames - parameters.keys())}, but "
+                f"{self._name} takes {list(parameters)}. Name only its parameters."
+            )
+        self._traces: BoundedCache[_Traced] = BoundedCache(MAX_TRACES)
+        self._trace_count = 0
+        self._last_signature: dict[str, Any] = {}
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        """As a method, each instance has traces of its own, which die with it."""
+        if instance is None:
+            return self
+        if not hasattr(instance, "__dict__"):
+            return functools.partial(self, instance)
+        methods = vars(instance).setdefault("_autotape_methods", _Methods())
+        if self not in methods or methods[self]._f.__self__ is not instance:
+            methods[self] = Function(self._f.__get__(instance, owner), self._static_names)
+        return methods[self]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        leaves, structure = self._flatten(args, kwargs)
+        tensors, signature = [], []
+        for position, leaf in enumerate(leaves):
+            if type(leaf) is not Tensor and isinstance(leaf, _RUN_TIME):
+                leaf = leaves[position] = to_tensor(leaf)
+            if type(leaf) is Tensor:
+                tensors.append(leaf)
+                signature.append(leaf._spec)
+            else:
+                signature.append(_static_key(leaf))
+        state = local.state
+        if state.trace is not None:
+            return _call(self._f, leaves, structure)
+        key = (structure, current_settings(), state.open_axes, *signature)
+        traced = self._traces.get(key)
+        if traced is not None and traced.is_current():
+            return traced(tensors)
+
+        self._note_trace(structure.unflatten(range(len(leaves))), signature)
+        traced = _Traced(self._f, self._name, leaves, structure)
+        lasting = traced
+        if traced.created_variables:  # The first call may create them, and it alone.
+            lasting = _Traced(self._f, self._name, leaves, structure)
+            if lasting.created_variables:
+                raise FailedPreconditionError(
+                    f"{self._name} creates a Variable or a random generator on every call, but a "
+                    "traced function's Python code runs only once. Create it outside, or only on "
+                    "the first call."
+                )
+        self._traces.put(key, lasting)
+        return traced(tensors)
+
+    def trace(self, *args: Any, **kwargs: Any) -> TracedProgram:
+        """The program for arguments given as `TensorSpec`s or as values, without running it."""
+        leaves, structure = self._flatten(args, kwargs)
+        leaves = [to_tensor(x) if isinstance(x, _RUN_TIME) else x for x in leaves]
+        return inspect_function(self._name, lambda xs: _call(self._f, xs, structure), leaves)
+
+    def _flatten(self, args: tuple, kwargs: dict[str, Any]) -> tuple[list[Any], Any]:
+        if self._static_names:
+            static = {i for i, name in enumerate(self._positional) if name in self._static_names}
+            args = tuple(_Static(x) if i in static else x for i, x in enumerate(args))
+            kwargs = {k: _Static(x) if k in self._static_names else x for k, x in kwargs.items()}
+        return jax.tree.flatten((args, kwargs))
+
+    def _note_trace(self, positions: tuple[tuple, dict[str, Any]], signature: list[Any]) -> None:
+        args, kwargs = positions
+        names = [*self._positional, *(f"#{i}" for i in range(len(self._positional), len(args)))]
+        by_name = {
+            name: jax.tree.map(lambda position: [signature[position]], nest)
+            for name, nest in (dict(zip(names, args, strict=False)) | kwargs).items()
+        }
+        last, self._last_signature = self._last_signature, by_name
+        self._trace_count += 1
+        if self._trace_count == TRACES_BEFORE_WARNING:
+            changed = [name for name in by_name | last if by_name.get(name) != last.get(name)]
+            cause = (
+                f"the argument {', '.join(map(repr, changed))} changed its shape, dtype or static "
+                "value. Pass numbers that change as arrays or floats, and pad to a few shapes"
+                if changed
+                else "a rule, a Variable or one of JAX's settings changed"
+            )
+            warnings.warn(
+                f"{self._name} was traced {self._trace_count} times, last because {cause}.",
+                stacklevel=3,
+            )
+
+
+class _Methods(dict[Function, Any]):
+    """An instance's traced methods. A copy of the instance has its own Variables, so gets none."""
+
+    def __reduce__(self) -> tuple:
+        return dict, ()
+
+
+def _static_key(leaf: Any) -> Any:
+    if isinstance(leaf, Variable):
+        return Variable, leaf._identity
+    if type(leaf) is not _Static:
+        return freeze_any(leaf)
+    if isinstance(leaf.value, Tensor):
+        raise InvalidArgumentError("A tensor cannot be static. Leave it out of static_argnames.")
+    return freeze_any(leaf.value)
+
+
+def function(f: Callable[..., Any] | None = None, *, static_argnames: Iterable[str] = ()) -> Any:
+    """Decorates `f`: its Python code runs once for each signature, and its ops as one program.
+
+    Tensors, arrays and Python floats are run-time values; everything else, and the arguments in
+    `static_argnames`, is static. Variables are read and assigned afresh on every call.
+    """
+    names = frozenset([static_argnames] if isinstance(static_argnames, str) else static_argnames)
+    if f is None:
+        return functools.partial(function, static_argnames=names)
+    if not callable(f):
+        raise InvalidArgumentError(f"function needs something to call, but got {f!r}.")
+    return Function(f, names)

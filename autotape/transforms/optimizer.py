@@ -1,0 +1,97 @@
+"""Applies an optax transformation to Variables."""
+
+from typing import Any
+
+import jax
+
+from autotape.errors import InvalidArgumentError
+from autotape.gradients.arguments import mirrored
+from autotape.gradients.lift import lift
+from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.tensor import Tensor
+from autotape.runtime.variable import Variable
+
+
+class Optimizer:
+    """Updates a nest of Variables with an optax `GradientTransformation`.
+
+    The update is one op, so it joins the backward pass's program, traced or not.
+    """
+
+    _structure: Any
+
+    def __init__(self, optax_transform: Any, variables: Any) -> None:
+        if not all(callable(getattr(optax_transform, name, None)) for name in ("init", "update")):
+            raise InvalidArgumentError(
+                f"Optimizer needs an optax transformation, such as optax.adam(1e-3), but got "
+                f"{optax_transform!r}."
+            )
+        self._variables, self._structure = jax.tree.flatten(variables)
+        if not all(isinstance(v, Variable) and v._spec.inexact for v in self._variables):
+            raise InvalidArgumentError(
+                "Optimizer updates float or complex Variables, and no others."
+            )
+        if len({variable._identity for variable in self._variables}) != len(self._variables):
+            raise InvalidArgumentError("A Variable is listed twice. List a shared one once.")
+
+        def step(gradients: Any, state: Any, values: Any, extra: dict[str, Any]) -> Any:
+            updates, new_state = optax_transform.update(gradients, state, values, **extra)
+            new = jax.tree.map(lambda x, update: x + update, values, updates), new_state
+            return jax.tree.map(
+                lambda x, old: jax.numpy.asarray(x, old.dtype), new, (values, state)
+            )
+
+        self._step = lift(step)
+        initial = lift(optax_transform.init)(jax.tree.map(_value, variables))
+        self._state = jax.tree.map(lambda x: Variable(x, trainable=False), initial)
+
+    @property
+    def state(self) -> Any:
+        """The transformation's state, as its nest of Variables. Set it to a like nest of values."""
+        return self._state
+
+    @state.setter
+    def state(self, values: Any) -> None:
+        variables, structure = jax.tree.flatten(self._state)
+        leaves = mirrored(structure, values, "The state must be a nest like optimizer.state")
+        _assign_all(variables, leaves)
+
+    def apply(self, gradients: Any, **extra: Any) -> None:
+        """Takes one step, given a nest of gradients like the Variables.
+
+        Keyword arguments go to the transformation's `update`.
+        """
+        leaves = mirrored(self._structure, gradients, "Gradients must be a nest like the Variables")
+        paths = self._structure.unflatten(range(len(leaves)))
+        for number, (variable, gradient) in enumerate(zip(self._variables, leaves, strict=True)):
+            if gradient is None or (gradient := to_tensor(gradient)).shape != variable.shape:
+                path = jax.tree_util.keystr(jax.tree.leaves_with_path(paths)[number][0])
+                raise _bad_gradient(f"{variable._label()} (variables{path})", variable, gradient)
+            leaves[number] = gradient._alias()
+        values = self._structure.unflatten(map(_value, self._variables))
+        state = jax.tree.map(_value, self._state)
+        new = self._step(self._structure.unflatten(leaves), state, values, extra)
+        _assign_all([*self._variables, *jax.tree.leaves(self._state)], jax.tree.leaves(new))
+
+
+def _value(variable: Variable) -> Tensor:
+    return variable._current()._alias()
+
+
+def _assign_all(variables: list[Variable], values: list[Any]) -> None:
+    """Checks every value before it assigns any."""
+    checked = [v._conforming(x, "assign") for v, x in zip(variables, values, strict=True)]
+    for variable, value in zip(variables, checked, strict=True):
+        variable._store(value)
+
+
+def _bad_gradient(label: str, variable: Variable, gradient: Tensor | None) -> Exception:
+    if gradient is not None:
+        return InvalidArgumentError(
+            f"{label} has shape {variable.shape}, but its gradient has shape {gradient.shape}. "
+            "Pass the gradients in the order of the Variables."
+        )
+    return InvalidArgumentError(
+        f"The gradient of {label} is None, so the loss does not depend on it. Leave it out of the "
+        'optimizer, or pass unconnected_gradients="zero" if that is meant.'
+    )
