@@ -13,6 +13,7 @@ from autotape.ops.arguments import integer, one_axis, shape_of
 from autotape.ops.arithmetic import floor, sqrt
 from autotape.ops.casts import astype, floating, like
 from autotape.ops.exponential import exp, expm1, log1p
+from autotape.ops.linalg.cholesky import cholesky
 from autotape.ops.reductions import widened
 from autotape.ops.selection import where
 from autotape.ops.shapes import ravel, reshape
@@ -111,6 +112,17 @@ class Generator:
     def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Tensor:
         """Draws whose logarithms are `normal(mean, sigma)`."""
         return exp(self.normal(mean, sigma, size))
+
+    def multivariate_normal(self, mean: Any, cov: Any, size: Any = None) -> Tensor:
+        """Normal vectors along the last axis. `cov` must be positive definite."""
+        mean, cov = _vectors("mean", to_tensor(mean)), floating(cov)
+        if cov.shape != mean.shape * 2:
+            raise InvalidArgumentError(
+                f"multivariate_normal got shapes {mean.shape} and {cov.shape}. Give n and n by n."
+            )
+        dtype = _float_dtype(None, mean, cov)
+        noise = self.standard_normal((*_shape(size), mean.size), dtype)
+        return mean + noise @ cholesky((cov + cov.T) / 2).T
 
     def exponential(self, scale: Any = 1.0, size: Any = None) -> Tensor:
         """Exponential draws of mean `scale`."""
