@@ -46,7 +46,9 @@ from autotape.ops.searching import (
 )
 from autotape.ops.segments import (
     bincount as bincount,
+    segment_max as segment_max,
     segment_mean as segment_mean,
+    segment_min as segment_min,
     segment_sum as segment_sum,
 )
 from autotape.ops.sets import (

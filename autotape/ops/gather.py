@@ -9,9 +9,11 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from autotape.gradients.core_ops import zeros_for
+from autotape.gradients.core_ops import FLOAT32, cast, zeros_for
 from autotape.gradients.declare import op
 from autotape.gradients.rule import Patch
+from autotape.ops.casts import like
+from autotape.ops.selection import where
 from autotape.runtime.spec import Spec
 from autotape.runtime.tensor import Tensor
 
@@ -84,3 +86,21 @@ def scatter_set(x: Tensor, values: Tensor, *indices: Tensor) -> Tensor:
     """Of several writes to one element the last wins, on every backend."""
     first = _last_writes(*indices, shape=x.shape[: len(indices)])
     return _scatter_distinct(x, values, first, *indices[1:])
+
+
+def _extreme_gradients(
+    g: Tensor, x: Tensor, values: Tensor, indices: Sequence[Tensor], out: Tensor, seeded: bool
+) -> list[Any]:
+    """Equal shares for the ties. Elements of a `seeded` x only stand for "nothing yet"."""
+    kept = ((x == out) | (x != x)) & (not seeded)
+    won = (values == gather(out, *indices)) | (values != values)
+    ties = scatter_add(cast(kept, FLOAT32), cast(won, FLOAT32), *indices)
+    share = like(g / where(ties == 0, 1, ties), g)
+    theirs = where(won, gather(share, *indices, zero_fill=True), 0)
+    return [where(kept, share, 0), theirs, *[None] * len(indices)]
+
+
+@op("ScatterExtreme", joint=_extreme_gradients, holomorphic=False)
+def scatter_extreme(x: Any, values: Any, *indices: Any, kind: str, seeded: bool = False) -> Any:
+    update = getattr(x.at[_positions(x.shape, indices)], kind)
+    return update(values.astype(x.dtype), mode="drop") if x.size else x

@@ -1,5 +1,6 @@
 """`x[index]` and `x.at[index]`, with all of NumPy's kinds of index."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,8 +9,9 @@ import numpy as np
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, with_shape
 from autotape.ops.casts import asarray, like
-from autotape.ops.gather import gather, scatter_add, scatter_set
+from autotape.ops.gather import gather, scatter_add, scatter_extreme, scatter_set
 from autotape.ops.index_parsing import Index, parse_index
+from autotape.ops.selection import maximum, minimum
 from autotape.ops.shapes import moveaxis
 from autotape.ops.slices import read_slice, slice_add, slice_set
 from autotape.runtime.dispatch import to_tensor
@@ -90,6 +92,20 @@ class Selection:
     def subtract(self, values: Any) -> Tensor:
         """A copy with `values` subtracted; see `add`."""
         return self.add(-to_tensor(values))
+
+    def max(self, values: Any) -> Tensor:
+        """A copy with each element raised to the values for it. Ties split the gradient."""
+        return self._extreme(values, maximum, "max")
+
+    def min(self, values: Any) -> Tensor:
+        """A copy with each element lowered to the values for it. Ties split the gradient."""
+        return self._extreme(values, minimum, "min")
+
+    def _extreme(self, values: Any, pick: Callable, kind: str) -> Tensor:
+        def in_box(x: Tensor, fitted: Tensor, *offsets: Any, box: Any) -> Tensor:
+            return slice_set(x, pick(self.get(), fitted), *offsets, box=box)
+
+        return self._updated(values, in_box, functools.partial(scatter_extreme, kind=kind))
 
     def _updated(self, values: Any, in_box: Callable, at_indices: Callable) -> Tensor:
         x, index = self._x, self._index

@@ -1,12 +1,15 @@
-"""Sums and means over the rows that share an id."""
+"""Reductions over the rows that share an id."""
 
+import math
 from typing import Any
+
+import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import with_shape
 from autotape.ops.casts import floating, like
-from autotape.ops.creation import ones, zeros
-from autotape.ops.gather import scatter_add
+from autotape.ops.creation import full, ones, zeros
+from autotape.ops.gather import scatter_add, scatter_extreme
 from autotape.ops.reductions import widened
 from autotape.ops.selection import maximum
 from autotape.ops.taking import index_tensor, without_negatives
@@ -18,16 +21,41 @@ def _needed(name: str, ids: Tensor) -> int:
     return int(ids._data_for_shape(name).max()) + 1 if ids.size else 0
 
 
-def segment_sum(data: Any, segment_ids: Any, num_segments: int | None = None) -> Tensor:
-    """Row `i` is the sum of the rows with id `i`. Give `num_segments` to trace it."""
-    data, ids = to_tensor(data), index_tensor("segment_sum", segment_ids)
+def _layout(name: str, data: Tensor, ids: Any, count: int | None) -> tuple[tuple, Tensor]:
+    """The result's shape, and the ids as indices into it."""
+    ids = index_tensor(name, ids)
     if data.shape[: ids.ndim] != ids.shape:
         raise InvalidArgumentError(
             f"Ids of shape {ids.shape} do not match data of shape {data.shape}. Give one per row."
         )
-    count = _needed("Leaving out num_segments", ids) if num_segments is None else num_segments
-    total = zeros((count, *data.shape[ids.ndim :]), int if data.dtype == bool else data.dtype)
-    return scatter_add(total, data, without_negatives(ids, count, "Segment id"))
+    count = _needed(f"{name} without num_segments", ids) if count is None else count
+    return (count, *data.shape[ids.ndim :]), without_negatives(ids, count, "Segment id")
+
+
+def segment_sum(data: Any, segment_ids: Any, num_segments: int | None = None) -> Tensor:
+    """Row `i` is the sum of the rows with id `i`. Give `num_segments` to trace it."""
+    data = to_tensor(data)
+    shape, ids = _layout("segment_sum", data, segment_ids, num_segments)
+    return scatter_add(zeros(shape, int if data.dtype == bool else data.dtype), data, ids)
+
+
+def _extreme(kind: str, data: Tensor, segment_ids: Any, count: int | None) -> Tensor:
+    shape, ids = _layout(f"segment_{kind}", data, segment_ids, count)
+    ends: Any = (-math.inf, math.inf) if data._spec.inexact else (False, True)
+    if data.dtype.kind in "iu":
+        ends = np.iinfo(data.dtype).min, np.iinfo(data.dtype).max
+    start = full(shape, ends[kind == "min"], data.dtype)
+    return scatter_extreme(start, data, ids, kind=kind, seeded=True)
+
+
+def segment_max(data: Any, segment_ids: Any, num_segments: int | None = None) -> Tensor:
+    """The largest of the rows with each id, or the lowest value. Ties split the gradient."""
+    return _extreme("max", to_tensor(data), segment_ids, num_segments)
+
+
+def segment_min(data: Any, segment_ids: Any, num_segments: int | None = None) -> Tensor:
+    """The smallest of the rows with each id, or the highest value. Ties split the gradient."""
+    return _extreme("min", to_tensor(data), segment_ids, num_segments)
 
 
 def segment_mean(data: Any, segment_ids: Any, num_segments: int | None = None) -> Tensor:

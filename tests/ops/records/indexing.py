@@ -21,6 +21,17 @@ def added(x, values, *, index):
     return x
 
 
+def extreme(kind):
+    def reference(x, values, *, index):
+        getattr(np, f"{kind}imum").at(x, index, values)
+        return x
+
+    def function(x, values, *, index):
+        return getattr(x.at[index], kind)(values)
+
+    return Record(f"x.at[index].{kind}", "ScatterExtreme", reference, UPDATES[:2], function)
+
+
 UPDATES = [
     Sample(X, uniform(3, 1), index=ROWS),
     Sample(X, uniform(2), index=s[1, ::-2]),
@@ -82,4 +93,6 @@ RECORDS = [
         UPDATES,
         function=lambda x, values, *, index: x.at[index].add(values),
     ),
+    extreme("max"),
+    extreme("min"),
 ]

@@ -9,4 +9,6 @@ RECORDS = [
     Record("segment_sum", "", lambda x, *_: MEMBERS @ x, [Sample(X.T, IDS, 3)]),
     Record("segment_mean", "", lambda x, *_: MEMBERS @ x / [[2], [1], [1]], [Sample(X.T, IDS, 3)]),
     numpy("bincount", "", Sample(IDS, uniform(3), 4)),
+    Record("segment_max", "", lambda x, _: x.max(0)[None], [Sample(X, [0, 0])]),
+    Record("segment_min", "", lambda x, _: x.min(0)[None], [Sample(X, [0, 0])]),
 ]
