@@ -77,10 +77,11 @@ from autotape.ops.sorting import (
     sort as sort,
     top_k as top_k,
 )
-from autotape.ops.spacing import linspace as linspace, logspace as logspace
+from autotape.ops.spacing import geomspace as geomspace, linspace as linspace, logspace as logspace
 from autotape.ops.stacking import (
     append as append,
     array_split as array_split,
+    block as block,
     column_stack as column_stack,
     dsplit as dsplit,
     dstack as dstack,

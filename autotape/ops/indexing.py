@@ -1,6 +1,7 @@
 """`x[index]` and `x.at[index]`, with all of NumPy's kinds of index."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -8,9 +9,10 @@ import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, with_shape
-from autotape.ops.casts import asarray, like
+from autotape.ops.casts import asarray, floating, like
 from autotape.ops.gather import gather, scatter_add, scatter_extreme, scatter_set
 from autotape.ops.index_parsing import Index, parse_index
+from autotape.ops.scatter_product import factors
 from autotape.ops.selection import maximum, minimum
 from autotape.ops.shapes import moveaxis
 from autotape.ops.slices import read_slice, slice_add, slice_set
@@ -92,6 +94,20 @@ class Selection:
     def subtract(self, values: Any) -> Tensor:
         """A copy with `values` subtracted; see `add`."""
         return self.add(-to_tensor(values))
+
+    def multiply(self, values: Any) -> Tensor:
+        """A copy multiplied by `values`. Every write counts, as in `np.multiply.at`."""
+        return self._scaled(values, operator.mul)
+
+    def divide(self, values: Any) -> Tensor:
+        """A copy divided by `values`, in floats; see `multiply`."""
+        return Selection(floating(self._x), self._raw_index)._scaled(values, operator.truediv)
+
+    def _scaled(self, values: Any, scale: Callable) -> Tensor:
+        def in_box(x: Tensor, fitted: Tensor, *offsets: Any, box: Any) -> Tensor:
+            return slice_set(x, scale(self.get(), fitted), *offsets, box=box)
+
+        return self._updated(values, in_box, lambda x, *rest: scale(x, factors(x, *rest)))
 
     def max(self, values: Any) -> Tensor:
         """A copy with each element raised to the values for it. Ties split the gradient."""

@@ -6,6 +6,7 @@ from autotape.gradients.core_ops import with_shape
 from autotape.ops.arguments import shape_of
 from autotape.ops.arithmetic import floor
 from autotape.ops.casts import asarray, floating, like
+from autotape.ops.exponential import exp, log
 from autotape.ops.ranges import along, iota
 from autotape.ops.reductions import widened
 from autotape.ops.selection import where
@@ -46,3 +47,10 @@ def logspace(
 ) -> Tensor:
     """`base` to the powers `linspace(start, stop, num)`."""
     return base ** linspace(start, stop, num, endpoint)
+
+
+def geomspace(start: Any, stop: Any, /, num: int = 50, endpoint: bool = True) -> Tensor:
+    """`num` values from `start` to `stop`, of one sign, with a constant ratio."""
+    start, stop = floating(start), floating(stop)
+    direction = start / abs(start)
+    return direction * exp(linspace(log(abs(start)), log(stop / direction), num, endpoint))

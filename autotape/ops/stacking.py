@@ -6,7 +6,7 @@ from typing import Any
 from autotape.errors import InvalidArgumentError
 from autotape.ops.arguments import integer, integers
 from autotape.ops.joining import concat, tensors_of
-from autotape.ops.shapes import atleast_1d, atleast_2d, atleast_3d, ndim
+from autotape.ops.shapes import atleast_1d, atleast_2d, atleast_3d, ndim, reshape, shape, with_rank
 from autotape.ops.taking import on_axis, with_axis
 from autotape.runtime.tensor import Tensor
 
@@ -82,3 +82,25 @@ def hsplit(x: Any, /, indices_or_sections: Any) -> list[Tensor]:
 def dsplit(x: Any, /, indices_or_sections: Any) -> list[Tensor]:
     """`split` along axis 2."""
     return split(x, indices_or_sections, 2)
+
+
+def _depth(blocks: Any) -> int:
+    depths = set(map(_depth, blocks)) if isinstance(blocks, list) else {-1}
+    if len(depths) != 1:
+        raise InvalidArgumentError("block needs non-empty lists, all nested to the same depth.")
+    return depths.pop() + 1
+
+
+def block(arrays: Any) -> Tensor:
+    """Nested lists of tensors as one; the innermost lists are joined along the last axis."""
+
+    def rank(blocks: Any) -> int:
+        return max(map(rank, blocks)) if isinstance(blocks, list) else ndim(blocks)
+
+    def joined(blocks: Any, depth: int) -> Tensor:
+        if depth == 0:
+            return reshape(blocks, with_rank(shape(blocks), axes))
+        return concat([joined(part, depth - 1) for part in blocks], -depth)
+
+    axes = max(_depth(arrays), rank(arrays))
+    return joined(arrays, _depth(arrays))

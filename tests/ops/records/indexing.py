@@ -21,15 +21,15 @@ def added(x, values, *, index):
     return x
 
 
-def extreme(kind):
+def update(kind, ufunc, ops=""):
     def reference(x, values, *, index):
-        getattr(np, f"{kind}imum").at(x, index, values)
+        ufunc.at(x, index, values)
         return x
 
     def function(x, values, *, index):
         return getattr(x.at[index], kind)(values)
 
-    return Record(f"x.at[index].{kind}", "ScatterExtreme", reference, UPDATES[:2], function)
+    return Record(f"x.at[index].{kind}", ops, reference, UPDATES[:2], function)
 
 
 UPDATES = [
@@ -93,6 +93,8 @@ RECORDS = [
         UPDATES,
         function=lambda x, values, *, index: x.at[index].add(values),
     ),
-    extreme("max"),
-    extreme("min"),
+    update("max", np.maximum, "ScatterExtreme"),
+    update("min", np.minimum),
+    update("multiply", np.multiply),
+    update("divide", np.divide),
 ]

@@ -6,6 +6,7 @@ RECORDS = [
         numpy(name, "", Sample([X[0], X[1]]))
         for name in ("vstack", "hstack", "dstack", "column_stack")
     ),
+    numpy("block", "", Sample([[X], [X[0]]])),
     numpy("append", "", Sample(X, SCALAR)),
     numpy("unstack", "", Sample(X, axis=-1)),
     numpy("split", "", Sample(X, [1, 5], -1)),
