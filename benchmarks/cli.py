@@ -1,24 +1,17 @@
 """Times a step (the loss and all gradients, read into NumPy) and prints a Markdown table."""
 
 import argparse
-import multiprocessing
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 
+from benchmarks.command import in_fresh_process, positive, row, timing_cells, timing_header
 from benchmarks.engines import BASELINE, ENGINES
 from benchmarks.measure import measure
 from benchmarks.workloads import WORKLOADS, sizes_of
 
 
-def _positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text} is not a positive integer")
-    return int(text)
-
-
 def _size(text: str) -> tuple[str, int]:
     name, _, value = text.partition("=")
-    return name, _positive(value)
+    return name, positive(value)
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
@@ -30,8 +23,8 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--engines", nargs="+", choices=ENGINES, default=installed)
     add("--scale", type=float, default=1.0, help="multiplies every size")
     add("--sizes", nargs="+", type=_size, default=[], metavar="NAME=N", help="such as steps=200")
-    add("--rounds", type=_positive, default=12, help="timed blocks for each engine")
-    add("--block", type=_positive, default=15, help="steps in a block")
+    add("--rounds", type=positive, default=12, help="timed blocks for each engine")
+    add("--block", type=positive, default=15, help="steps in a block")
     add("--all-shapes", action="store_true", help="let jax.jit compile every ragged length")
     options = parser.parse_args(arguments)
     if missing := set(options.engines) - set(installed):
@@ -41,14 +34,6 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         parser.error(f"unknown sizes {sorted(unknown)}; these workloads have {sorted(known)}")
     options.engines = sorted(dict.fromkeys(options.engines), key=lambda name: name != BASELINE)
     return options
-
-
-def _row(*cells: str) -> str:
-    return f"| {' | '.join(cells)} |"
-
-
-def _seconds(seconds: float | None) -> str:
-    return "never" if seconds is None else f"{seconds:.3f}"
 
 
 def rows_for(name: str, options: argparse.Namespace) -> list[str]:
@@ -68,20 +53,15 @@ def rows_for(name: str, options: argparse.Namespace) -> list[str]:
     for engine in options.engines:
         cells = [f"skipped: {shapes} shapes", "", "", ""]
         if result := results.get(engine):
-            cells = [f"{result.step * 1e3:.3f}", f"{result.ratio:.2f}"]
-            cells += map(_seconds, (result.first_step, result.until_steady))
-        rows.append(_row(name, engine, *cells))
+            cells = timing_cells(result)
+        rows.append(row(name, engine, *cells))
     return rows
 
 
 def _table(options: argparse.Namespace) -> Iterator[str]:
-    ratio = f"Ratio to {options.engines[0]}"
-    yield _row("Workload", "Engine", "Step (ms)", ratio, "First step (s)", "Until steady (s)")
-    yield _row("---", "---", *["---:"] * 4)
+    yield from timing_header("Workload", options.engines[0])
     for name in options.workloads:
-        # A process for each workload, so that no first step finds kernels already compiled.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            yield from pool.submit(rows_for, name, options).result()
+        yield from in_fresh_process(rows_for, name, options)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

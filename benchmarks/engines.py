@@ -72,10 +72,11 @@ def _jax(workload: Workload, transform: Callable[[Any], Any] = lambda f: f) -> S
     return step
 
 
-def _torch(workload: Workload) -> Step:
+def torch_namespace() -> Namespace:
+    """PyTorch's functions. It is imported here, since it is optional."""
     import torch
 
-    xp = Namespace(
+    return Namespace(
         sin=torch.sin,
         tanh=torch.tanh,
         rsqrt=torch.rsqrt,
@@ -88,6 +89,12 @@ def _torch(workload: Workload) -> Step:
         permute_dims=torch.permute,
         cross_entropy=torch.nn.functional.cross_entropy,
     )
+
+
+def _torch(workload: Workload) -> Step:
+    import torch
+
+    xp = torch_namespace()
     parameters = {n: torch.tensor(p, requires_grad=True) for n, p in workload.parameters.items()}
     batches = jax.tree.map(torch.tensor, workload.batches)
     sources = list(parameters.values())

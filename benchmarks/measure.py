@@ -75,8 +75,15 @@ def measure(
     workload: Workload, engines: list[str], rounds: int, block: int
 ) -> dict[str, Measurement]:
     """Each engine's figures. The first engine is the baseline, for values and for ratios."""
-    batches = len(workload.batches)
     steps = {name: ENGINES[name].make_step(workload) for name in engines}
+    return measure_steps(steps, len(workload.batches), rounds, block)
+
+
+def measure_steps(
+    steps: Mapping[str, Step], batches: int, rounds: int, block: int
+) -> dict[str, Measurement]:
+    """`measure`, for steps that are already made, by engine."""
+    engines = list(steps)
     cold = {name: warm_up(step, batches) for name, step in steps.items()}
     for number in range(batches):
         expected = steps[engines[0]](number)

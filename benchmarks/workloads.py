@@ -50,13 +50,18 @@ def ode(*, size: int = 16, steps: int = 100) -> Workload:
     return Workload(loss, {name: _normal(rng, size) for name in "qvk"}, [{}])
 
 
+def mlp_logits(xp: Namespace, p: Arrays, x: Any) -> Any:
+    """The network of `mlp`, without its loss."""
+    x = xp.tanh(_apply_dense(p, "0", x))
+    x = xp.tanh(_apply_dense(p, "1", x))
+    return _apply_dense(p, "2", x)
+
+
 def mlp(*, inputs: int = 64, hidden: int = 128, classes: int = 10, batch: int = 64) -> Workload:
     """A classifier with two tanh layers."""
 
     def loss(xp: Namespace, p: Arrays, data: Arrays) -> Any:
-        x = xp.tanh(_apply_dense(p, "0", data["x"]))
-        x = xp.tanh(_apply_dense(p, "1", x))
-        return xp.cross_entropy(_apply_dense(p, "2", x), data["labels"])
+        return xp.cross_entropy(mlp_logits(xp, p, data["x"]), data["labels"])
 
     rng = np.random.default_rng(0)
     parameters: Arrays = {}
