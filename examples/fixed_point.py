@@ -2,7 +2,7 @@
 
 If z = f(z, p), the gradient g of z gives p the gradient u ∂f/∂p, where u = g + u ∂f/∂z. So the
 backward pass is another fixed point. The solver reads values to know when to stop, so this rule
-serves first derivatives in reverse mode; Jacobians loop over it.
+has no forward mode, and Jacobians loop over it.
 """
 
 from collections.abc import Callable
@@ -29,15 +29,16 @@ def fixed_point(f: Callable[[at.Tensor, Any], at.Tensor], p: Any, guess: Any) ->
     @at.custom_gradient
     def solve(p: at.Tensor) -> tuple[at.Tensor, Callable[[at.Tensor], at.Tensor]]:
         constant = at.stop_gradient(p)  # Keeps the iterations off the tape.
-        z = iterate(lambda z: f(z, constant), at.stop_gradient(guess))
 
         def backward(g: at.Tensor) -> at.Tensor:
-            _, pull = at.vjp(f, z, p)
+            # `solution` carries this rule, so second derivatives see how it moves with p.
+            _, pull = at.vjp(f, solution, p)
             return pull(iterate(lambda u: g + pull(u)[0], g))[1]
 
-        return z, backward
+        return iterate(lambda z: f(z, constant), at.stop_gradient(guess)), backward
 
-    return solve(at.asarray(p))
+    solution = solve(at.asarray(p))
+    return solution
 
 
 def eccentric_anomaly(orbit: Any) -> at.Tensor:

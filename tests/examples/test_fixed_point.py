@@ -22,6 +22,12 @@ def test_jacobian_of_a_linear_system_is_its_inverse(load_example):
     np.testing.assert_allclose(jacobian(at.ones(2)), np.linalg.inv(np.eye(2) - a), rtol=1e-4)
 
 
+def test_second_derivative_of_a_square_root(load_example):
+    fixed_point = load_example("fixed_point").fixed_point
+    slope = at.grad(lambda a: fixed_point(lambda z, a: z - 0.2 * (z * z - a), a, 1.0))
+    np.testing.assert_allclose(at.grad(slope)(4.0), -1 / 32, rtol=1e-4)
+
+
 def test_divergence_is_reported(load_example):
     with pytest.raises(RuntimeError, match="No fixed point"):
         load_example("fixed_point").fixed_point(lambda z, p: z + p, 1.0, 0.0)
