@@ -9,10 +9,6 @@ from autotape import (
     special as special,
     testing as testing,
 )
-from autotape._names_arrays import *  # noqa: F403
-from autotape._names_math import *  # noqa: F403
-from autotape._names_products import *  # noqa: F403
-from autotape._names_statistics import *  # noqa: F403
 from autotape.gradients.declare import conj as conj
 from autotape.gradients.forward import ForwardAccumulator as ForwardAccumulator
 from autotape.gradients.lift import lift as lift
@@ -26,12 +22,20 @@ from autotape.ops import methods as _methods  # noqa: F401
 from autotape.ops.arithmetic import (
     abs as abs,
     add as add,
+    cbrt as cbrt,
     ceil as ceil,
     divide as divide,
+    divmod as divmod,
+    fabs as fabs,
+    float_power as float_power,
     floor as floor,
     floor_divide as floor_divide,
+    fmod as fmod,
+    gcd as gcd,
+    lcm as lcm,
     multiply as multiply,
     negative as negative,
+    polyval as polyval,
     positive as positive,
     pow as pow,
     reciprocal as reciprocal,
@@ -42,23 +46,45 @@ from autotape.ops.arithmetic import (
     square as square,
     subtract as subtract,
 )
+from autotape.ops.array_api import (
+    __array_api_version__ as __array_api_version__,
+    __array_namespace_info__ as __array_namespace_info__,
+    can_cast as can_cast,
+    finfo as finfo,
+    from_dlpack as from_dlpack,
+    iinfo as iinfo,
+    isdtype as isdtype,
+    result_type as result_type,
+)
 from autotape.ops.casts import (
     asarray as asarray,
     astype as astype,
     identity_n as identity_n,
     stop_gradient as stop_gradient,
 )
+from autotape.ops.closeness import (
+    allclose as allclose,
+    array_equal as array_equal,
+    isclose as isclose,
+)
 from autotape.ops.comparison import (
     bitwise_and as bitwise_and,
+    bitwise_count as bitwise_count,
     bitwise_invert as bitwise_invert,
+    bitwise_left_shift as bitwise_left_shift,
     bitwise_or as bitwise_or,
+    bitwise_right_shift as bitwise_right_shift,
     bitwise_xor as bitwise_xor,
     equal as equal,
     greater as greater,
     greater_equal as greater_equal,
+    iscomplex as iscomplex,
     isfinite as isfinite,
     isinf as isinf,
     isnan as isnan,
+    isneginf as isneginf,
+    isposinf as isposinf,
+    isreal as isreal,
     less as less,
     less_equal as less_equal,
     logical_and as logical_and,
@@ -66,14 +92,39 @@ from autotape.ops.comparison import (
     logical_or as logical_or,
     logical_xor as logical_xor,
     not_equal as not_equal,
+    signbit as signbit,
 )
+from autotape.ops.complex_parts import angle as angle, imag as imag, real as real
+from autotape.ops.covariance import average as average, corrcoef as corrcoef, cov as cov
 from autotape.ops.creation import (
+    array as array,
+    copy as copy,
     full as full,
     full_like as full_like,
     ones as ones,
     ones_like as ones_like,
     zeros as zeros,
     zeros_like as zeros_like,
+)
+from autotape.ops.cumulative import (
+    cumprod as cumprod,
+    cumsum as cumsum,
+    cumulative_prod as cumulative_prod,
+    cumulative_sum as cumulative_sum,
+)
+from autotape.ops.diagonals import (
+    diag as diag,
+    diagflat as diagflat,
+    diagonal as diagonal,
+    trace as trace,
+    tril as tril,
+    triu as triu,
+)
+from autotape.ops.differences import (
+    diff as diff,
+    ediff1d as ediff1d,
+    gradient as gradient,
+    trapezoid as trapezoid,
 )
 from autotape.ops.dtypes import (
     bfloat16 as bfloat16,
@@ -97,39 +148,196 @@ from autotape.ops.dtypes import (
     uint32 as uint32,
     uint64 as uint64,
 )
-from autotape.ops.exponential import exp as exp, expm1 as expm1, log as log, log1p as log1p
+from autotape.ops.einsum import einsum as einsum
+from autotape.ops.exponential import (
+    exp as exp,
+    exp2 as exp2,
+    expm1 as expm1,
+    log as log,
+    log1p as log1p,
+    log2 as log2,
+    log10 as log10,
+    logaddexp as logaddexp,
+    logaddexp2 as logaddexp2,
+)
+from autotape.ops.float_parts import (
+    copysign as copysign,
+    frexp as frexp,
+    ldexp as ldexp,
+    nan_to_num as nan_to_num,
+    nextafter as nextafter,
+)
+from autotape.ops.interpolation import interp as interp
 from autotape.ops.joining import concat as concat, stack as stack
 from autotape.ops.matmul import matmul as matmul
 from autotape.ops.moments import std as std, var as var
+from autotape.ops.nan_reductions import (
+    nanargmax as nanargmax,
+    nanargmin as nanargmin,
+    nancumprod as nancumprod,
+    nancumsum as nancumsum,
+    nanmax as nanmax,
+    nanmean as nanmean,
+    nanmin as nanmin,
+    nanprod as nanprod,
+    nanstd as nanstd,
+    nansum as nansum,
+    nanvar as nanvar,
+)
+from autotape.ops.padding import pad as pad
+from autotape.ops.products import (
+    cross as cross,
+    dot as dot,
+    inner as inner,
+    kron as kron,
+    matvec as matvec,
+    outer as outer,
+    tensordot as tensordot,
+    vdot as vdot,
+    vecdot as vecdot,
+    vecmat as vecmat,
+)
+from autotape.ops.quantiles import (
+    median as median,
+    nanmedian as nanmedian,
+    nanpercentile as nanpercentile,
+    nanquantile as nanquantile,
+    percentile as percentile,
+    quantile as quantile,
+)
+from autotape.ops.ranges import (
+    arange as arange,
+    eye as eye,
+    identity as identity,
+    meshgrid as meshgrid,
+    tril_indices as tril_indices,
+    triu_indices as triu_indices,
+)
+from autotape.ops.rearranging import (
+    delete as delete,
+    flip as flip,
+    fliplr as fliplr,
+    flipud as flipud,
+    insert as insert,
+    repeat as repeat,
+    roll as roll,
+    rot90 as rot90,
+    tile as tile,
+)
 from autotape.ops.reductions import (
     all as all,
     any as any,
     argmax as argmax,
     argmin as argmin,
+    count_nonzero as count_nonzero,
     max as max,
     mean as mean,
     min as min,
     prod as prod,
+    ptp as ptp,
     sum as sum,
+)
+from autotape.ops.rounding import modf as modf, rint as rint, round as round, trunc as trunc
+from autotape.ops.searching import (
+    argwhere as argwhere,
+    digitize as digitize,
+    flatnonzero as flatnonzero,
+    nonzero as nonzero,
+    searchsorted as searchsorted,
+)
+from autotape.ops.segments import (
+    bincount as bincount,
+    segment_max as segment_max,
+    segment_mean as segment_mean,
+    segment_min as segment_min,
+    segment_sum as segment_sum,
 )
 from autotape.ops.selection import (
     clip as clip,
+    fmax as fmax,
+    fmin as fmin,
+    heaviside as heaviside,
     maximum as maximum,
     minimum as minimum,
+    select as select,
     where as where,
 )
+from autotape.ops.sets import (
+    isin as isin,
+    unique as unique,
+    unique_all as unique_all,
+    unique_counts as unique_counts,
+    unique_inverse as unique_inverse,
+    unique_values as unique_values,
+)
 from autotape.ops.shapes import (
+    atleast_1d as atleast_1d,
+    atleast_2d as atleast_2d,
+    atleast_3d as atleast_3d,
+    broadcast_arrays as broadcast_arrays,
+    broadcast_shapes as broadcast_shapes,
     broadcast_to as broadcast_to,
     expand_dims as expand_dims,
     matrix_transpose as matrix_transpose,
     moveaxis as moveaxis,
+    ndim as ndim,
     permute_dims as permute_dims,
     ravel as ravel,
     reshape as reshape,
+    shape as shape,
+    size as size,
     squeeze as squeeze,
     swapaxes as swapaxes,
 )
-from autotape.ops.trigonometric import cos as cos, sin as sin, tan as tan, tanh as tanh
+from autotape.ops.signal import convolve as convolve, correlate as correlate
+from autotape.ops.sorting import (
+    argpartition as argpartition,
+    argsort as argsort,
+    partition as partition,
+    sort as sort,
+    top_k as top_k,
+)
+from autotape.ops.spacing import geomspace as geomspace, linspace as linspace, logspace as logspace
+from autotape.ops.special.bessel import i0 as i0
+from autotape.ops.special.removable import sinc as sinc
+from autotape.ops.stacking import (
+    append as append,
+    array_split as array_split,
+    block as block,
+    column_stack as column_stack,
+    dsplit as dsplit,
+    dstack as dstack,
+    hsplit as hsplit,
+    hstack as hstack,
+    split as split,
+    unstack as unstack,
+    vsplit as vsplit,
+    vstack as vstack,
+)
+from autotape.ops.taking import (
+    choose as choose,
+    compress as compress,
+    take as take,
+    take_along_axis as take_along_axis,
+)
+from autotape.ops.trigonometric import (
+    acos as acos,
+    acosh as acosh,
+    asin as asin,
+    asinh as asinh,
+    atan as atan,
+    atan2 as atan2,
+    atanh as atanh,
+    cos as cos,
+    cosh as cosh,
+    deg2rad as deg2rad,
+    hypot as hypot,
+    rad2deg as rad2deg,
+    sin as sin,
+    sinh as sinh,
+    tan as tan,
+    tanh as tanh,
+)
 from autotape.runtime.control import execution_mode as execution_mode, stats as stats, sync as sync
 from autotape.runtime.dispatch import define_op as define_op
 from autotape.runtime.host_op import define_host_op as define_host_op
@@ -153,3 +361,39 @@ from autotape.transforms.functional import (
 )
 from autotape.transforms.optimizer import Optimizer as Optimizer
 from autotape.transforms.vmap import vmap as vmap
+
+# NumPy's spellings, and other aliases.
+absolute = abs
+amax = max
+amin = min
+arccos = acos
+arccosh = acosh
+arcsin = asin
+arcsinh = asinh
+arctan = atan
+arctan2 = atan2
+arctanh = atanh
+around = round
+bitwise_not = bitwise_invert
+concatenate = concat
+conjugate = conj
+degrees = rad2deg
+empty = zeros
+empty_like = zeros_like
+fix = trunc
+invert = bitwise_invert
+left_shift = bitwise_left_shift
+mod = remainder
+power = pow
+radians = deg2rad
+right_shift = bitwise_right_shift
+transpose = permute_dims
+true_divide = divide
+
+# Importing from a subpackage binds its name here too.
+_INTERNAL = {"gradients", "ops", "parallel", "runtime", "transforms"}
+__all__ = [name for name in dir() if not name.startswith("_") and name not in _INTERNAL]
+
+
+def __dir__() -> list[str]:
+    return __all__ + [name for name in globals() if name.startswith("__")]

@@ -26,6 +26,10 @@ from autotape.runtime.variable import Variable
 __all__ = ["Generator", "default_rng"]
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def default_rng(seed: Any = None) -> "Generator":
     """A Generator seeded by non-negative integers, or by the system. A Generator is kept."""
     return seed if isinstance(seed, Generator) else Generator(seed)
