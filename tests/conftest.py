@@ -1,4 +1,5 @@
 import jax
+import numpy as np
 import pytest
 
 import autotape as at
@@ -11,3 +12,24 @@ def execution(request):
     """Runs a test once in each execution mode."""
     with at.execution_mode(request.param):
         yield request.param
+
+
+@pytest.fixture(params=at.testing.MODES)
+def check(request):
+    """`check(model, inputs, expected)` runs a model in one mode and compares its whole nest."""
+
+    def check(model, inputs, expected, rtol=1e-5):
+        runs = at.stats().program_runs
+        actual = at.testing.run_model(model, inputs, request.param)
+        structure = jax.tree.structure(actual, is_leaf=lambda leaf: leaf is None)
+        pairs = zip(structure.flatten_up_to(actual), structure.flatten_up_to(expected), strict=True)
+        for value, wanted in pairs:
+            assert (value is None) == (wanted is None)
+            if value is not None:
+                assert value.shape == np.shape(wanted)
+                np.testing.assert_allclose(value.astype(complex), wanted, rtol=rtol)
+        if request.param == "deferred" and jax.tree.leaves(actual):
+            assert at.stats().program_runs > runs
+        return actual
+
+    return check

@@ -6,12 +6,17 @@ from typing import Any, Self
 
 import jax
 
-from autotape.errors import AutotapeError, FailedPreconditionError, InvalidArgumentError
+from autotape.errors import (
+    AutotapeError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+)
 from autotape.gradients.arguments import check_unconnected_option, identities, mirrored
 from autotape.gradients.backward import differentiate
 from autotape.gradients.conform import on_device_of, with_dtype_of
 from autotape.gradients.core_ops import zeros_for
-from autotape.gradients.plan import Plan, Policy, plan_for
+from autotape.gradients.plan import NotDifferentiablePlan, Plan, Policy, plan_for
 from autotape.gradients.recording import Recording
 from autotape.gradients.registry import GradientRegistry, default_registry
 from autotape.gradients.rule import Patch
@@ -65,9 +70,11 @@ class _Tangents(Recording):
         if not any(tracked):
             return None
         plan = plan_for(self.registry, call, tracked)
+        if not plan.has_gradient or isinstance(plan, NotDifferentiablePlan):
+            return None
         tensors = (*inputs, *outputs)
         saved = tuple(tensors[position] for position in plan.saves)
-        return self.record_function(plan, inputs, outputs, saved) if plan.has_gradient else None
+        return self.record_function(plan, inputs, outputs, saved)
 
     def record_function(  # type: ignore[override]
         self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor], saved: Any
@@ -88,13 +95,14 @@ class _Tangents(Recording):
         try:
             for tangent in tangents:
                 if isinstance(tangent, Exception):
-                    raise tangent
+                    raise tangent.with_traceback(None)
             with state.recording_only((*state.recorders[:position], *inner)):
                 results = _output_tangents(plan, saved, tangents, self._policy)
         except AutotapeError as error:
-            if not self.postponing:
+            # As on a tape, an op without a rule is an error only on a path that is asked for.
+            if not self.postponing and not isinstance(error, NotFoundError):
                 raise
-            results = [error] * len(outputs)
+            results = [error.with_traceback(None)] * len(outputs)
         for output, tangent in zip(outputs, results, strict=True):
             self.set(output, tangent)
 

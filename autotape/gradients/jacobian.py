@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from autotape.errors import InvalidArgumentError, UnimplementedError
+from autotape.errors import AutotapeError, InvalidArgumentError
 from autotape.gradients.batching import open_batch
 from autotape.gradients.conform import with_dtype_of
 from autotape.gradients.core_ops import CONCAT, broadcast_to, gradient_dtype, with_shape, zeros_for
@@ -129,7 +129,7 @@ class _Rows:
                 with open_batch(len(seeds), reuse_levels=False) as axis:
                     rows = self._pull(self._seed(axis.enter(seeds)))
                     return [[None if row is None else axis.leave(row) for row in rows]]
-            except UnimplementedError:  # A rule read a value; any other cause comes up again.
+            except AutotapeError:  # A rule read or stored a value; other causes come up again.
                 self._batchable = False
         pulled = (self._pull(self._seed(seed)) for seed in seeds)
         return [[None if row is None else row[None] for row in rows] for rows in pulled]

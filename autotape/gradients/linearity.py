@@ -29,6 +29,9 @@ class _Probe(Recording):
     def __init__(self, rule: Plan) -> None:
         super().__init__(default_registry, watch_accessed_variables=False)
         self._rule = rule
+        self._zeros: dict[int, Tensor] = {}  # By id; the tensor keeps it unique
+        self.offsets: list[Tensor] = []  # What it adds to, or mixes with, the gradient
+        self.has_opaque_ops = False
 
     def refusal(self, reason: str) -> Exception:
         return NotLinearError(
@@ -44,6 +47,22 @@ class _Probe(Recording):
                 raise self.refusal(f"applies {call.op.name} to it")
             for output in outputs:
                 self.watch(output)
+            if not _has_constant_slope(call, tracked):
+                self.has_opaque_ops = True
+            elif _is_additive(call):
+                pairs = zip(inputs, tracked, strict=True)
+                self.offsets += [x for x, t in pairs if not t and not self.is_zero(x, call)]
+        elif call.op.name == "Zeros" or (
+            inputs and _is_additive(call) and all(self.is_zero(x, call) for x in inputs)
+        ):
+            self._zeros.update((id(output), output) for output in outputs)
+
+    def is_zero(self, x: Tensor, call: Call | None = None) -> bool:
+        """Whether `x` is known to add nothing, without computing it. Masks and indices do not."""
+        if x._spec.host_scalar and isinstance(x._value, int | float | complex):
+            if x._spec.inexact or call is None or call.op.elementwise:
+                return not x._value or isinstance(x._value, bool)
+        return id(x) in self._zeros or not x._spec.inexact
 
     def record_function(
         self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor], saved: Any
@@ -70,20 +89,45 @@ def run_if_linear(
         with state.recording_only((probe, *state.recorders)):
             results = one_per_input(plan, plan.run(saved, gradients, wanted, policy))
         for result, want in zip(results, wanted, strict=True):
-            if want and _is_nonzero_constant(result, probe):
-                raise probe.refusal("returns a value that does not depend on it")
+            if want and _has_constant_term(result, probe):
+                raise probe.refusal("returns a term that does not depend on it")
         return results
     finally:
         probe.release()
 
 
-def _is_nonzero_constant(result: Any, probe: _Probe) -> bool:
+def _has_constant_term(result: Any, probe: _Probe) -> bool:
+    """The gradients are stand-in zeros here, so a linear rule gives only zeros and NaNs."""
     if not isinstance(result, Operand):
-        return isinstance(result, np.ndarray | float | int) and bool(np.any(result))
+        return isinstance(result, np.ndarray | np.generic | jax.Array | float | int) and bool(
+            np.any(result)
+        )
     tensor = result._current()
-    if probe.tracks(tensor) or not tensor._is_readable():
+    suspects = probe.offsets if probe.tracks(tensor) else [] if probe.is_zero(tensor) else [tensor]
+    if not suspects and not probe.has_opaque_ops:
         return False
-    return bool(np.any(np.asarray(tensor._stored())))
+    value = _value_if_known(tensor)
+    if value is not None:
+        return bool(np.any((value != 0) & ~np.isnan(value)))
+    # In a trace, what cannot be shown to be zero is taken not to be.
+    return any((known := _value_if_known(x)) is None or np.any(known) for x in suspects)
+
+
+def _value_if_known(tensor: Tensor) -> np.ndarray | None:
+    if tensor._log is not None and not tensor._log.readable:
+        return None
+    value = tensor._stored()
+    return None if isinstance(value, jax.core.Tracer) else np.asarray(value)
+
+
+def _is_additive(call: Call) -> bool:
+    """Whether it is linear in all its float inputs together, as Add is and Mul is not."""
+    plan = plan_for(default_registry, call, tuple(spec.inexact for spec in call.inputs))
+    specs = call.inputs + call.outputs
+    if not isinstance(plan, BuiltinPlan):
+        return False
+    scales = (specs[i].inexact or specs[i].host_scalar and call.op.elementwise for i in plan.saves)
+    return not any(scales)
 
 
 _verdicts: BoundedCache[bool] = BoundedCache(4096)
@@ -93,13 +137,19 @@ def _is_linear(call: Call, tracked: tuple[bool, ...]) -> bool:
     plan = plan_for(default_registry, call, tracked)
     if call.op.on_host or isinstance(plan, NotDifferentiablePlan) or not plan.has_gradient:
         return False
-    # If its own rule needs neither these inputs nor the output, its slope is constant in them.
-    if isinstance(plan, BuiltinPlan):
-        if not any(i >= len(tracked) or tracked[i] for i in plan.saves):
-            return True
+    if _has_constant_slope(call, tracked):
+        return True
     verdict = _verdicts.get((call, tracked))
     return (
         _verdicts.put((call, tracked), _transposes(call, tracked)) if verdict is None else verdict
+    )
+
+
+def _has_constant_slope(call: Call, tracked: tuple[bool, ...]) -> bool:
+    """Whether its own rule needs neither these inputs nor the output."""
+    plan = plan_for(default_registry, call, tracked)
+    return isinstance(plan, BuiltinPlan) and all(
+        i < len(tracked) and not tracked[i] for i in plan.saves
     )
 
 

@@ -1,6 +1,7 @@
 """Ops whose kernels run on the host: NumPy, SciPy or a simulator."""
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,12 +25,15 @@ class _HostOp(Op):
         self.default_attrs = dict(getattr(kernel, "__kwdefaults__", None) or {})
         self._host_kernel = kernel
         self._outputs = outputs
+        parameters = inspect.signature(outputs).parameters
+        takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        self._attributes_of_outputs = None if takes_all else set(parameters)
 
     def infer(self, specs: Sequence[Any], attrs: Attrs) -> Any:
-        names = getattr(getattr(self._outputs, "__code__", None), "co_varnames", ())
+        names = self._attributes_of_outputs
         declared = self._outputs(
             *(TensorSpec(spec.shape, jax.dtypes.canonicalize_dtype(spec.dtype)) for spec in specs),
-            **{name: value for name, value in attrs.items() if name in names},
+            **{name: value for name, value in attrs.items() if names is None or name in names},
         )
         several = isinstance(declared, tuple | list)
         items = declared if several else [declared]

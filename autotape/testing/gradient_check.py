@@ -16,6 +16,7 @@ FlatFunction = Callable[..., list[Tensor]]
 MAX_ELEMENTS = 128  # Of each input; a larger one is sampled, and checked along one direction
 TOLERANCE = 2e-5
 _STEP = 1e-5
+_LONG_STEPS = (1e-3, 2e-2)
 
 
 class GradientCheckError(AssertionError):
@@ -124,6 +125,15 @@ class _Check:
                 if doubt <= TOLERANCE * abs(fine):
                     break
         doubt, want = min(estimates, default=(np.nan, np.nan))
+        # Rounding swamps a small step if the result is float32, or large beside its slope.
+        for step in _LONG_STEPS:
+            if not doubt > 5 * TOLERANCE * max(abs(want), abs(got)) > 0:
+                break
+            coarse, fine = (self._difference(number, direction, h) for h in (step, step / 2))
+            sharper = abs(fine - coarse) + self._rounding / step
+            if not (sharper < doubt and abs(fine - want) <= doubt):
+                break
+            doubt, want = sharper, fine + (fine - coarse) / 3
         if not abs(got - want) <= TOLERANCE * abs(want) + doubt:
             raise GradientCheckError(
                 f"Reverse mode, order {self._order}, {self._names[number]}, {where}: the rules "

@@ -80,6 +80,8 @@ class OpenTrace(Trace):
         outer = local.state.trace
         self.subject = subject
         self.readable = readable and (outer is None or outer.readable)
+        self.may_be_read = readable
+        self.reads = 0
         self.created_variables = False
         self.lock = threading.RLock()
         self._captured: dict[int, tuple[int, Tensor]] = {}  # By id; the tensor keeps it unique
@@ -92,6 +94,12 @@ class OpenTrace(Trace):
         placeholder = self.placeholder(actual._spec)
         self._actual[~placeholder._slot] = actual
         return placeholder
+
+    def supply(self, numbers: Sequence[int], actual: Sequence[Tensor]) -> None:
+        """Lets the code that runs when it is next opened read values, given these inputs."""
+        outer = local.state.trace
+        self.readable = self.may_be_read and (outer is None or outer.readable)
+        self._actual = dict(zip(numbers, actual, strict=True))
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[Journal]:
@@ -116,6 +124,7 @@ class OpenTrace(Trace):
             self._captured[key] = ~self.parameter(tensor)._slot, tensor
         number, original = self._captured[key]
         self._journal.captures[number] = original
+        self._actual.setdefault(number, original)
         return ~number
 
     def use_of(self, variable: Variable) -> VariableUse:
@@ -159,6 +168,7 @@ class OpenTrace(Trace):
         with self._suspended():
             tensor._value = actual._stored()
         self._evaluated.append(tensor)
+        self.reads += 1
 
     def _actual_value(self, tensor: Tensor) -> Tensor:
         graph = self.graph([tensor]).pruned()

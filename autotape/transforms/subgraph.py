@@ -41,7 +41,8 @@ class Subgraph:
             self.captures = [x for number, x in journal.captures.items() if number not in given]
             self.inputs = [*parameters, *self.captures]
             self.inputs += [use.handle for use in self.uses] + [use.initial for use in self.uses]
-            self.graph = graph.with_inputs([~trace.slot_of(x) for x in self.inputs])
+            self._numbers = [~trace.slot_of(x) for x in self.inputs]
+            self.graph = graph.with_inputs(self._numbers)
         self._events, self._levels = journal.events, journal.batch_levels
         specs = tuple(x._spec for x in self.inputs)
         self.call = interned(
@@ -77,22 +78,34 @@ class Subgraph:
     ) -> Gradients:
         """The inputs' gradients, from a program that computes the forward values again."""
         specs = [None if gradient is None else gradient._spec for gradient in gradients]
-        backward, connected = self.pullback(specs, wanted, policy)
-        results = iter(backward([*inputs, *(g for g in gradients if g is not None)]))
+        values = [*inputs, *(g for g in gradients if g is not None)]
+        backward, connected = self.pullback(specs, wanted, policy, values)
+        results = iter(backward(values))
         return [next(results) if is_connected else None for is_connected in connected]
 
     def pullback(
-        self, seed_specs: Sequence[Spec | None], wanted: Mask, policy: Policy
+        self,
+        seed_specs: Sequence[Spec | None],
+        wanted: Mask,
+        policy: Policy,
+        values: Sequence[Tensor] = (),
     ) -> tuple["Subgraph", list[bool]]:
         """The backward pass as a subgraph, and which inputs it gives a gradient for."""
         context = policy, policy.registry._version, local.state.open_axes, current_settings()
         key = (tuple(seed_specs), tuple(wanted), context)
-        return self._pullbacks.get(key) or self._pullbacks.put(
-            key, self._traced_pullback(seed_specs, wanted, policy)
-        )
+        if known := self._pullbacks.get(key):
+            return known
+        reads = self._trace.reads
+        traced = self._traced_pullback(seed_specs, wanted, policy, values)
+        # If a rule read a value, this pass holds for these `values` only.
+        return self._pullbacks.put(key, traced) if self._trace.reads == reads else traced
 
     def _traced_pullback(
-        self, seed_specs: Sequence[Spec | None], wanted: Mask, policy: Policy
+        self,
+        seed_specs: Sequence[Spec | None],
+        wanted: Mask,
+        policy: Policy,
+        values: Sequence[Tensor],
     ) -> tuple["Subgraph", list[bool]]:
         connected: list[bool] = []
 
@@ -119,6 +132,8 @@ class Subgraph:
             seeds = every_seed[: len(targets)]
             sources = [x for x, want in zip(self.inputs, wanted, strict=True) if want]
             parameters = [*self.inputs, *every_seed]
+            if values and self._trace.may_be_read:
+                self._trace.supply([*self._numbers, *(~x._slot for x in every_seed)], values)
             name = f"{self._name}Gradient"
             return Subgraph(name, self._trace, parameters, body, self._now), connected
 

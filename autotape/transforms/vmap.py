@@ -20,6 +20,9 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
 
     `in_axes` and `out_axes` are an axis, None for "not mapped", or nests of those that are
     prefixes of the arguments and of the result. Keyword arguments are mapped over axis 0.
+
+    `f` runs once, so a random draw or an assignment in it happens once, for the whole batch. For
+    noise that differs between elements, draw it outside and pass it as a mapped argument.
     """
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
 

@@ -1,0 +1,69 @@
+"""Watches the body of a custom gradient for what it uses besides its arguments."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from autotape.gradients.forward import forward_errors_postponed
+from autotape.gradients.plan import NotDifferentiablePlan, plan_for
+from autotape.gradients.recording import Recording
+from autotape.gradients.registry import default_registry
+from autotape.ops.casts import identity
+from autotape.runtime.op import Call
+from autotape.runtime.state import Recorder, local
+from autotape.runtime.tensor import Tensor
+from autotape.runtime.variable import Variable
+
+
+class BodyUses(Recording):
+    """Finds the Variables that a body reads, and the outside tensors that it differentiates."""
+
+    record_pair = Recorder.record_pair
+
+    def __init__(self, outer: Sequence[Recorder]) -> None:
+        super().__init__(default_registry, watch_accessed_variables=False)
+        self._outer = outer
+        self._trace = local.state.trace
+        self._read: dict[int, Variable] = {}
+        self.closed_over: dict[int, Tensor] = {}
+
+    @property
+    def variables_read(self) -> list[Variable]:
+        return list(self._read.values())
+
+    def own(self, argument: Tensor) -> Tensor:
+        """A new identity, which tells the argument from the same tensor closed over."""
+        with forward_errors_postponed():
+            inside = identity(argument) if argument._spec.inexact else argument
+        self.watch(inside)
+        return inside
+
+    def tracks(self, operand: Tensor | Variable) -> bool:
+        return False
+
+    def read_variable(self, variable: Variable, value: Tensor) -> None:
+        # Any other read counts as a closed-over tensor, which a tape around a trace may track.
+        tracked = variable.trainable or any(r.tracks(variable) for r in self._outer)
+        if variable._spec.inexact and tracked:
+            self._read.setdefault(variable._identity, variable)
+            self.watch(value)
+
+    def note_uses(self, tensors: Sequence[Tensor]) -> None:
+        for x in tensors:
+            # In a trace, a tape may come to track a tensor later.
+            may_be_tracked = self._trace is not None or any(r.tracks(x) for r in self._outer)
+            if x._spec.inexact and not x._spec.host_scalar and may_be_tracked:
+                if self.node_of(x) is None:
+                    self.closed_over[id(x)] = x
+
+    def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        if any(spec.inexact for spec in call.outputs):
+            plan = plan_for(default_registry, call, tuple(spec.inexact for spec in call.inputs))
+            cuts = isinstance(plan, NotDifferentiablePlan)
+            self.record_function(plan, () if cuts else inputs, outputs, None)
+
+    def record_function(
+        self, plan: Any, inputs: Sequence[Tensor], outputs: Sequence[Tensor], saved: Any
+    ) -> None:
+        self.note_uses(inputs)
+        for output in outputs:
+            self.watch(output)

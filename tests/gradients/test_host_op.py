@@ -1,0 +1,68 @@
+import traceback
+
+import numpy as np
+import pytest
+import scipy.special
+
+import autotape as at
+from autotape.errors import InvalidArgumentError
+
+X = np.array([0.3, 0.7, 1.2], np.float32)
+bessel = at.define_host_op("HostBessel", lambda x, *, n: scipy.special.jv(n, x), lambda x: x)
+
+
+@at.default_registry.register("HostBessel")
+def bessel_gradient(op):
+    (x,), n = op.inputs, op.attrs["n"]
+    return lambda g: g * (bessel(x, n=n - 1) - bessel(x, n=n + 1)) / 2
+
+
+def test_one_rule_gives_every_derivative():
+    at.testing.check_gradients(lambda x: bessel(x, n=1), [X])
+
+
+def test_under_nested_vmaps(check):
+    grid = np.stack([X, X / 2])
+    f = at.vmap(at.vmap(at.grad(lambda x: bessel(x, n=1))))
+    check(f, [grid], scipy.special.jvp(1, grid))
+
+
+class DivergedError(Exception):
+    pass
+
+
+def simulator(x):
+    raise DivergedError("at step 3")
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda f: f, at.vmap, lambda f: lambda x: at.vjp(at.checkpoint(f), x)[0]],
+    ids=["plain", "vmap", "checkpoint"],
+)
+@pytest.mark.parametrize("mode", at.testing.MODES)
+def test_an_exception_keeps_its_type_and_traceback(mode, wrap):
+    simulate = at.define_host_op("Simulate", simulator, lambda x: x)
+    with pytest.raises(DivergedError, match="at step 3") as caught:
+        at.testing.run_model(wrap(lambda x: simulate(x * 2) + 1), [X], mode)
+    assert traceback.extract_tb(caught.value.__traceback__)[-1].name == "simulator"
+
+
+@pytest.mark.parametrize("kernel", [lambda x: x[:2], lambda x: x * 1j, lambda x: (x, x)])
+def test_a_result_unlike_its_declaration_raises(execution, kernel):
+    with pytest.raises(InvalidArgumentError, match=r"Misdeclared.*declared"):
+        at.define_host_op("Misdeclared", kernel, lambda x: x)(X).numpy()
+
+
+def test_outputs_gets_the_attributes_that_it_takes(execution):
+    def with_local(x):
+        size = (2,)
+        return at.TensorSpec(size, x.dtype)
+
+    for outputs in (
+        with_local,
+        lambda x, size: at.TensorSpec((size,), x.dtype),
+        lambda x, **attrs: at.TensorSpec((attrs["size"],), x.dtype),
+    ):
+        head = at.define_host_op("Head", lambda x, *, size: x[:size], outputs)
+        np.testing.assert_array_equal(head(X, size=2).numpy(), X[:2])

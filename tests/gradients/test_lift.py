@@ -1,0 +1,55 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import autotape as at
+from autotape.errors import InvalidArgumentError
+
+X = np.array([0.3, -0.7, 1.2], np.float32)
+
+
+def test_nests_integers_and_static_arguments(check):
+    @at.lift
+    def pick(parts, indices, power):
+        return {
+            "picked": parts["x"][indices] ** power * parts["scale"],
+            "best": parts["x"].argmax(),
+        }
+
+    def loss(parts):
+        result = pick(parts, np.array([0, 0, 2]), 2)
+        return at.sum(result["picked"]), result["best"]
+
+    expected = {"x": X * [8, 0, 4], "scale": X**2 @ [2, 0, 1]}
+    check(at.grad(loss, has_aux=True), [{"x": X, "scale": 2.0}], (expected, 2))
+
+
+def test_complex_gradients_are_steepest_ascent(check):
+    check(at.grad(at.lift(lambda z: jnp.abs(z) ** 2)), [1 + 2j], 2 + 4j)
+
+
+def test_every_derivative_of_a_complex_function():
+    f = at.lift(lambda z, x: (jnp.conj(z) * z * z * x, jnp.abs(z)))
+    at.testing.check_gradients(f, [1 + 2j, 0.7])
+
+
+@pytest.mark.parametrize("use", [lambda a, w: a * w, lambda a, w: a * jnp.asarray(w)])
+def test_closing_over_a_tracked_tensor_raises(execution, use):
+    with pytest.raises(InvalidArgumentError, match="argument"):
+        at.grad(lambda w: at.sum(at.lift(lambda a: use(a, w))(X)))(X)
+
+
+def test_a_closure_that_is_tracked_only_after_the_first_call_raises(execution):
+    w = at.asarray(X)
+    f = at.lift(lambda a: a * jnp.asarray(w))
+    np.testing.assert_allclose(f(X).numpy(), X * X)
+    with at.Tape() as tape, pytest.raises(InvalidArgumentError, match="closes over"):
+        tape.watch(w)
+        f(X)
+
+
+@pytest.mark.parametrize("read", [jnp.asarray, lambda v: v.jax(), lambda v: (v * 2).jax()])
+def test_closing_over_a_variable_raises(execution, read):
+    v = at.Variable(X)
+    with pytest.raises(InvalidArgumentError, match="Pass the Variable"):
+        at.lift(lambda a: a * read(v))(X)
