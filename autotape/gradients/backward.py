@@ -127,10 +127,9 @@ def differentiate(
             term = as_gradient(plan, position, term)
         if policy.nan_safe and plan.elementwise and term is not gradients[0]:
             term = mask_unreached(term, term, gradients[0])
-        term = fitted(plan, position, term)
         if policy.sums_hidden_axes:
             for axis in reversed(plan.axes):
                 if axis not in plan.inputs[position].axes and axis.is_summed():
                     term = axis.sum(term)
-        terms.append((position, term))
+        terms.append((position, fitted(plan, position, term)))
     return terms

@@ -58,6 +58,11 @@ def fitted(plan: Plan, position: int, gradient: Tensor) -> Tensor:
 
 
 def on_device_of(spec: Spec, gradient: Tensor) -> Tensor:
+    """A parallel tensor's gradient is parallel; a plain one's is summed over the components."""
+    if spec.across is not None:
+        return spec.across.spread(gradient)
+    if gradient._spec.across is not None:
+        gradient = gradient._spec.across.sum(gradient)
     if gradient._spec.device != spec.device:
         return apply(TO_DEVICE, [gradient], {"device": spec.device})
     return gradient

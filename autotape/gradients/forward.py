@@ -243,4 +243,9 @@ def _fitted_tangent(primal: Operand, direction: Any) -> Tensor:
             f"A primal is {primal._spec}, but its tangent is {tangent._spec}. Give the tangent "
             "the primal's shape and dtype."
         )
-    return with_dtype_of(primal._spec, tangent)
+    across = primal._spec.across
+    if across is None and tangent._spec.across is not None:
+        raise InvalidArgumentError(
+            "A primal is a plain tensor, but its tangent is parallel. Replicate the primal."
+        )
+    return with_dtype_of(primal._spec, tangent if across is None else across.spread(tangent))

@@ -12,6 +12,7 @@ from autotape.gradients.declare import op, register_builtin, unary
 from autotape.runtime.convert import checked_dtype, from_host, holds_tensors
 from autotape.runtime.dispatch import apply, to_tensor
 from autotape.runtime.placement import TO_DEVICE
+from autotape.runtime.spec import DeviceAxis
 from autotape.runtime.tensor import Operand, Tensor
 from autotape.runtime.variable import Variable
 
@@ -52,6 +53,10 @@ def to_device(x: Tensor, device: Any) -> Tensor:
     """`x` on `device`; None leaves it where it is."""
     if device is None or device == x._spec.device:
         return x
+    if isinstance(axis := getattr(device, "_axis", None), DeviceAxis):
+        return axis.spread(x)
+    if x._spec.across is not None:
+        raise InvalidArgumentError(f"A parallel tensor cannot move to {device!r}. Unpack it first.")
     if not isinstance(device, jax.Device):
         raise InvalidArgumentError(f"device must be one of jax.devices(), not {device!r}.")
     return apply(TO_DEVICE, [x], {"device": device})

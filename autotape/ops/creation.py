@@ -30,7 +30,8 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) 
 def _layout(x: Any, dtype: Any, device: Any) -> dict[str, Any]:
     spec = to_tensor(x)._spec
     dtype = spec.dtype if dtype is None else dtype
-    return {"shape": spec.shape, "dtype": dtype, "device": device or spec.device}
+    own = spec.device if spec.across is None else spec.across.device
+    return {"shape": spec.shape, "dtype": dtype, "device": device or own}
 
 
 def zeros_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Tensor:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autotape.errors import InvalidArgumentError
+from autotape.errors import InvalidArgumentError, UnimplementedError
 from autotape.runtime.convert import from_host, from_jax, from_number, holds_tensors
 from autotape.runtime.executor import run_call
 from autotape.runtime.jax_trace import outside_traces
@@ -91,6 +91,8 @@ def execute(
     """
     if state.trace is not None:
         return state.trace.append(call, inputs)
+    if call.joins_processes or call.op.runs_alone:
+        now = now or state.mode == "deferred"
     if state.mode == "deferred" and not now and not call.op.on_host:
         log = state.log
         if log.flag_values is not call.settings.values or (
@@ -103,6 +105,11 @@ def execute(
             return log.append(call, slots)
     values = [x._as_argument() for x in inputs]
     if any(isinstance(value, jax.core.Tracer) for value in values):
+        if call.across is not None:
+            raise UnimplementedError(
+                f"{call.op.name} cannot mix a parallel device with values that a JAX "
+                "transformation is tracing. Use at.function, at.vmap or at.grad in its place."
+            )
         for recorder in state.recorders:
             recorder.check_jax_trace(inputs)
         results = call.emit(*map(jnp.asarray, values))

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from autotape.errors import InternalError, ResourceExhaustedError
+from autotape.errors import AutotapeError, InternalError, ResourceExhaustedError
 from autotape.runtime.cache import BoundedCache
 from autotape.runtime.graph import Graph
 from autotape.runtime.op import Call
@@ -31,7 +31,7 @@ class Failure:
         self._cause = cause if call.op.on_host else cause.with_traceback(None)
 
     def error(self) -> Exception:
-        if self._call.op.on_host:
+        if self._call.op.on_host or isinstance(self._cause, AutotapeError):
             return self._cause
         error: Exception
         if isinstance(self._cause, MemoryError) or "RESOURCE_EXHAUSTED" in str(self._cause):
@@ -59,7 +59,7 @@ def run_graph(graph: Graph, inputs: Sequence[Any], compile_now: bool = False) ->
         if not (compile_now or _worth_compiling(graph, flat)):
             return flat.evaluate(inputs, _run_or_fail)
         counts["compilations"] += 1
-        program = programs.put(graph, Program(flat))
+        program = programs.put(graph, _new_program(flat))
     try:
         results = program(inputs)
     except Exception:
@@ -83,6 +83,11 @@ def run_call(call: Call, values: Sequence[Any], compiled: bool) -> list[Any]:
     return results
 
 
+def _new_program(graph: Graph) -> Program:
+    across = next((call.across for call in graph.calls() if call.across), None)
+    return Program(graph) if across is None else across.program(graph)
+
+
 def _single_step(call: Call) -> Graph:
     step = (call, *range(-1, -1 - len(call.inputs), -1))
     return Graph((step, *call.padding), tuple(range(len(call.outputs))))
@@ -93,10 +98,10 @@ def _run_or_fail(call: Call, *values: Any) -> list[Any]:
         if type(value) is Failure:
             return [value] * len(call.outputs)
     kernel: Any = _kernels.get(call)
-    if call.op.on_host:
+    if call.op.on_host and call.across is None:
         kernel = functools.partial(call.op.run_on_host, call)  # type: ignore[attr-defined]
     elif kernel is None:
-        kernel = _kernels.put(call, Program(_single_step(call)))
+        kernel = _kernels.put(call, _new_program(_single_step(call)))
         call.seen = True
     try:
         return kernel(values)
@@ -123,14 +128,15 @@ def _worth_compiling(graph: Graph, flat: Graph) -> bool:
 def _piece_starts(graph: Graph) -> list[int]:
     """Where to cut so that no piece is too long to compile, or spans two devices."""
     starts = [0]
-    device = None
+    device, alone = None, False
     for at, step in enumerate(graph.steps):
         if step is not None:
-            wanted = step[0].device
-            if at - starts[-1] >= MAX_PROGRAM_STEPS or (device and wanted and wanted != device):
+            wanted = step[0].across or step[0].device
+            moves = alone or step[0].op.runs_alone or (device and wanted and wanted != device)
+            if at - starts[-1] >= MAX_PROGRAM_STEPS or (at and moves):
                 starts.append(at)
                 device = None
-            device = wanted or device
+            device, alone = wanted or device, step[0].op.runs_alone
     return starts[1:]
 
 

@@ -126,4 +126,4 @@ class Graph(NamedTuple):
         op = Op(name, lambda *arrays: self.evaluate(arrays))
         call = Call(op, {}, tuple(inputs), outputs, True, settings)
         call.graph = self
-        return call
+        return call.containing(self.calls())

@@ -1,5 +1,6 @@
 """Ops whose kernels run on the host: NumPy, SciPy or a simulator."""
 
+import contextvars
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -13,6 +14,9 @@ from autotape.runtime.dispatch import as_function, check_definition
 from autotape.runtime.op import Attrs, Call, Op
 from autotape.runtime.spec import Spec, make_spec
 from autotape.runtime.tensor_spec import TensorSpec
+
+# Takes the place of `jax.pure_callback` while a parallel program is traced.
+callback_guard: contextvars.ContextVar[Any] = contextvars.ContextVar("callback_guard", default=None)
 
 
 class _HostOp(Op):
@@ -48,7 +52,7 @@ class _HostOp(Op):
     def _callback(self, arrays: Sequence[Any], attrs: Attrs) -> Any:
         declared = self.infer(arrays, attrs)
         specs = declared if isinstance(declared, tuple) else (declared,)
-        results = jax.pure_callback(
+        results = (callback_guard.get() or jax.pure_callback)(
             functools.partial(self._checked, specs, attrs),
             [spec.abstract() for spec in specs],
             *arrays,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -29,6 +29,8 @@ class Op:
 
     elementwise = False
     on_host = False  # Whether the kernel leaves JAX; such an op has `run_on_host`
+    collective = False  # Whether the kernel communicates between the devices of a parallel device
+    runs_alone = False  # Whether it only hands buffers over, between programs
 
     def __init__(self, name: str, kernel: Callable[..., Any]) -> None:
         self.name = name
@@ -86,6 +88,8 @@ class Op:
             unmapped = [
                 spec.replace(axes=tuple(a for a in spec.axes if a not in mapped)) for spec in specs
             ]
+            if mapped[0].across_devices:  # Plain operands are broadcast from wherever they are.
+                unmapped = [spec.replace(device=None) for spec in unmapped]
             base = self.resolve(unmapped, attrs, settings)
             outputs = tuple(s.replace(axes=sorted_axes(s.axes + mapped)) for s in base.outputs)
             return Call(self, attrs, specs, outputs, base.multiple, settings, base.device, mapped)
@@ -133,7 +137,7 @@ class Call:
 
     __slots__ = (
         "op", "attrs", "inputs", "outputs", "multiple", "settings", "device", "axes",
-        "padding", "serial", "graph", "seen",
+        "padding", "serial", "graph", "seen", "across", "joins_processes",
     )  # fmt: skip
 
     def __init__(
@@ -159,6 +163,17 @@ class Call:
         self.serial = next(_serials)
         self.graph: Graph | None = None  # The steps that this call stands for, if it is composite
         self.seen = False  # Whether it has ever run
+        self.across = next((spec.across for spec in inputs + outputs if spec.across), None)
+        # Such a call is never logged: a log runs at different times in different processes.
+        self.joins_processes = op.collective and bool(self.across and self.across.spans_processes)
+
+    def containing(self, calls: Iterable[Call]) -> Call:
+        """Notes that the kernel runs `calls`, which may use a parallel device."""
+        for call in calls:
+            if call.across is not None:
+                self.across = self.across or call.across
+                self.joins_processes |= call.joins_processes
+        return self
 
     def emit(self, *arrays: Any) -> Sequence[Any]:
         """Applies the kernel to JAX arrays or tracers that carry their batch dimensions."""

@@ -39,10 +39,14 @@ class Program:
             for position, slot in enumerate(computed.outputs)
             if self._device is not None and graph.result_spec(slot).device is None
         ]
-        function = _as_function(computed, self._arrays, self._scalars)
+        self._compiled = self._compile(
+            _as_function(computed, self._arrays, self._scalars), computed
+        )
+
+    def _compile(self, function: Any, graph: Graph) -> Any:
         platform = self._device.platform if self._device else jax.default_backend()
         unfused = platform == "cpu" and len(graph.steps) > MAX_FUSED_STEPS and _can_skip_fusion()
-        self._compiled = jax.jit(function, compiler_options=_NO_FUSION if unfused else None)
+        return jax.jit(function, compiler_options=_NO_FUSION if unfused else None)
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         arguments = [inputs[number] for number in self._arrays]

@@ -34,11 +34,31 @@ class Axis:
         raise NotImplementedError
 
 
+class DeviceAxis(Axis):
+    """The hidden axis of a parallel device, which `autotape.parallel` implements."""
+
+    order = -1
+    across_devices = True
+    device: Any  # What `Tensor.device` gives
+    spans_processes: bool
+
+    def is_summed(self) -> bool:
+        return False  # `conform.on_device_of` sums it, also in a pass that will be transposed.
+
+    def program(self, graph: Any) -> Any:
+        """What runs a flat graph that involves these devices, in place of a `Program`."""
+        raise NotImplementedError
+
+    def describe(self, tensor: Any) -> str:
+        """The components, for a `repr`."""
+        raise NotImplementedError
+
+
 class Spec:
     """Shape, dtype and placement. Interned by `make_spec`, so specs hash by identity."""
 
     __slots__ = (
-        "shape", "dtype", "weak", "device", "axes", "host_scalar",
+        "shape", "dtype", "weak", "device", "axes", "across", "host_scalar",
         "ndim", "size", "nbytes", "inexact", "is_complex", "__weakref__",
     )  # fmt: skip
 
@@ -56,6 +76,7 @@ class Spec:
         self.weak = weak
         self.device = device  # None unless the value is committed to one device
         self.axes = axes
+        self.across = axes[0] if axes and isinstance(axes[0], DeviceAxis) else None
         self.host_scalar = host_scalar  # The value is a Python number.
         self.ndim = len(shape)
         self.size = math.prod(shape)
@@ -85,6 +106,8 @@ def make_spec(
     axes: tuple[Axis, ...] = (),
     host_scalar: bool = False,
 ) -> Spec:
+    if axes and axes[0].across_devices:
+        device = None
     key = (shape, dtype, weak, device, axes, host_scalar)
     return _interned.get(key) or _interned.setdefault(key, Spec(*key))
 

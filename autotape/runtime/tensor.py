@@ -49,7 +49,9 @@ class Operand:
 
     @property
     def device(self) -> Any:
-        """The `jax.Device` that holds the value."""
+        """The `jax.Device` or the `ParallelDevice` that holds the value."""
+        if self._spec.across is not None:
+            return self._spec.across.device
         return self._spec.device or jax.local_devices()[0]
 
     def numpy(self) -> np.ndarray:
@@ -161,6 +163,8 @@ class Operand:
     def _describe(self) -> str:
         tensor = self._current()
         layout = f"shape={self.shape}, dtype={self.dtype.name}"
+        if tensor._spec.across is not None and len(tensor._spec.axes) == 1:
+            return f"{tensor._spec.across.describe(tensor)}, {layout}"
         if tensor._spec.axes:
             return f"<mapped>, {layout}"
         if not tensor._is_readable():

@@ -157,7 +157,8 @@ class Variable(Operand):
                 f"{self._label()} has shape {own.shape} and dtype {own.dtype}, but {method} got "
                 f"shape {spec.shape} and dtype {spec.dtype}. Reshape or cast the value."
             )
-        return tensor
+        # A parallel Variable stays parallel, or its gradients would turn into their sum.
+        return tensor if own.across is None else own.across.spread(tensor)
 
     def _store(self, tensor: Tensor) -> None:
         trace = local.state.trace

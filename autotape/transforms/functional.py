@@ -152,7 +152,9 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
         xs, of_sources = jax.tree.flatten(sources)
         ys, of_value = jax.tree.flatten(value)
         real = all(x._spec.inexact and not x._spec.is_complex for x in xs + ys)
-        if real and sum(x.size for x in xs) < sum(y.size for y in ys):
+        # A parallel result stands for its components' sum, which only reverse mode forms.
+        plain = not any(x._spec.across for x in xs + ys)
+        if real and plain and sum(x.size for x in xs) < sum(y.size for y in ys):
             try:
                 rows = forward_jacobian(tape._recording, ys, xs, tape._policy)
                 return jax.tree.unflatten(

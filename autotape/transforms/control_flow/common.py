@@ -76,8 +76,18 @@ def control_call(
     """A call whose kernel runs the bodies' graphs; `key` must determine the rest of it."""
     specs, settings = tuple(x._spec for x in inputs), current_settings()
     device = next((spec.device for spec in outputs if spec.device), None)
+
+    def new_call() -> Call:
+        inner = [call for body in bodies for call in body.graph.flattened().calls()]
+        if len({call.across for call in inner} - {None}) > 1:
+            raise InvalidArgumentError(
+                f"The body of a traced {name} uses two parallel devices. Give each its own {name}."
+            )
+        call = Call(Op(name, kernel), {}, specs, tuple(outputs), True, settings, device)
+        return call.containing(inner)
+
     return interned(
         (name, key, specs, settings, *(body.call for body in bodies)),
         sum(len(body.graph.steps) for body in bodies),
-        lambda: Call(Op(name, kernel), {}, specs, tuple(outputs), True, settings, device),
+        new_call,
     )
