@@ -64,6 +64,7 @@ def _slice_gradient(g: Tensor, x_spec: Spec, offsets: Sequence[Tensor], box: Box
 
 
 _SLICE = register_builtin(Op("Slice", _slice), _slice_gradient, holomorphic=False)
+_SLICE.ignores_padding = True
 _fast_slice = fast_function(_SLICE)
 
 

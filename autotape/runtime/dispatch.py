@@ -22,6 +22,7 @@ _NO_ATTRS: Attrs = {}
 
 # Defined here because a list that holds tensors is an operand, and must stay differentiable.
 STACK = Op("Stack", lambda *parts, axis=0: jnp.stack(parts, axis))
+STACK.stacks_inputs = True
 
 
 def define_op(name: str, kernel: Callable[..., Any] | None = None) -> Any:

@@ -2,12 +2,13 @@
 
 import collections
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from autotape.errors import AutotapeError, InternalError, ResourceExhaustedError
 from autotape.runtime.cache import BoundedCache
 from autotape.runtime.graph import Graph
+from autotape.runtime.loops.rolling import roll
 from autotape.runtime.op import Call
 from autotape.runtime.program import Program
 
@@ -16,8 +17,14 @@ MAX_PROGRAM_STEPS = 4000
 # A new kernel takes as long to compile as about this many steps of a whole program.
 STEPS_PER_KERNEL = 15
 MIN_NEW_KERNELS = 12
+OP_RUNS_PER_COMPILED_STEP = 200
+
+Runner = Callable[[Sequence[Any]], list[Any]]
+_RUNNER_WEIGHT = 4000  # In steps
 
 programs: BoundedCache[Program] = BoundedCache(256)
+# By the graph as it was logged. Logs that differ only in their loops' lengths share a program.
+_runners: BoundedCache[Runner] = BoundedCache(256 * _RUNNER_WEIGHT)
 _kernels: BoundedCache[Program] = BoundedCache(1024)
 _sighted: BoundedCache[bool] = BoundedCache(1024)
 counts: collections.Counter[str] = collections.Counter()
@@ -50,21 +57,44 @@ class Failure:
 
 def run_graph(graph: Graph, inputs: Sequence[Any], compile_now: bool = False) -> list[Any]:
     """The values of the graph's outputs, with a `Failure` for each that could not be computed."""
-    program = programs.get(graph)
-    if program is None:
+    runner = _runners.get(graph)
+    if runner is None:
         flat = graph.flattened()
-        starts = _piece_starts(flat)
-        if starts:
-            return _run_pieces(flat, starts, inputs, compile_now)
-        if not (compile_now or _worth_compiling(graph, flat)):
+        runner = _new_runner(flat, compile_now)
+        if runner is None:
             return flat.evaluate(inputs, _run_or_fail)
-        counts["compilations"] += 1
-        program = programs.put(graph, _new_program(flat))
+        _runners.put(graph, runner, _RUNNER_WEIGHT + len(graph.steps))
     try:
-        results = program(inputs)
+        return runner(inputs)
     except Exception:
         # Op by op finds the culprit, and saves every value that does not depend on it.
         return graph.flattened().evaluate(inputs, _run_or_fail)
+
+
+def _new_runner(flat: Graph, compile_now: bool) -> Runner | None:
+    """How to run a flat graph from now on, or None to run it op by op this time."""
+    rolled = roll(flat)
+    graph = flat if rolled is None else rolled.graph
+    # So many ops take as long to run one by one as their loop does to compile.
+    compile_now |= len(flat.steps) > OP_RUNS_PER_COMPILED_STEP * sum(
+        c.weight for c in graph.calls()
+    )
+    run: Runner
+    if starts := _piece_starts(graph):
+        run = functools.partial(_run_pieces, graph, list(graph.pieces(starts)), compile_now)
+    else:
+        program = programs.get(graph)
+        if program is None:
+            if not (compile_now or _worth_compiling(graph, flat)):
+                return None
+            counts["compilations"] += 1
+            program = programs.put(graph, _new_program(graph))
+        run = functools.partial(_run_program, program)
+    return run if rolled is None else lambda inputs: run(rolled.inputs(inputs))
+
+
+def _run_program(program: Program, inputs: Sequence[Any]) -> list[Any]:
+    results = program(inputs)
     counts["program_runs"] += 1
     return results
 
@@ -122,7 +152,8 @@ def _worth_compiling(graph: Graph, flat: Graph) -> bool:
     new = {call for call in calls if not call.seen}
     for call in new:
         call.seen = True
-    return len(new) >= MIN_NEW_KERNELS and len(new) * STEPS_PER_KERNEL > len(calls)
+    steps = sum(call.weight for call in graph.calls())
+    return len(new) >= MIN_NEW_KERNELS and len(new) * STEPS_PER_KERNEL > steps
 
 
 def _piece_starts(graph: Graph) -> list[int]:
@@ -141,9 +172,8 @@ def _piece_starts(graph: Graph) -> list[int]:
 
 
 def _run_pieces(
-    graph: Graph, starts: list[int], inputs: Sequence[Any], compile_now: bool
+    graph: Graph, pieces: list[Any], compile_now: bool, inputs: Sequence[Any]
 ) -> list[Any]:
-    pieces = list(graph.pieces(starts))
     last_reader = {slot: number for number, (_, reads, _) in enumerate(pieces) for slot in reads}
     last_reader.update(dict.fromkeys(graph.outputs, -1))
     values = [None] * len(graph.steps) + list(reversed(inputs))

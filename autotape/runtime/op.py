@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -13,6 +13,7 @@ import numpy as np
 
 from autotape.errors import AutotapeError, InvalidArgumentError, UnimplementedError
 from autotape.runtime.attributes import freeze, snapshot
+from autotape.runtime.cache import BoundedCache
 from autotape.runtime.settings import Settings
 from autotape.runtime.spec import Axis, Spec, make_spec, sorted_axes
 
@@ -28,6 +29,9 @@ class Op:
     """A named JAX kernel. Positional arguments are tensors; keyword-only ones are attributes."""
 
     elementwise = False
+    forbids_merging = False  # Whether XLA must not reuse earlier results for what follows it
+    stacks_inputs = False  # Whether the kernel is `jnp.stack`
+    ignores_padding = False  # Whether rows added at the end of its first input change nothing
     on_host = False  # Whether the kernel leaves JAX; such an op has `run_on_host`
     collective = False  # Whether the kernel communicates between the devices of a parallel device
     runs_alone = False  # Whether it only hands buffers over, between programs
@@ -137,7 +141,7 @@ class Call:
 
     __slots__ = (
         "op", "attrs", "inputs", "outputs", "multiple", "settings", "device", "axes",
-        "padding", "serial", "graph", "seen", "across", "joins_processes",
+        "padding", "serial", "graph", "seen", "weight", "across", "joins_processes",
     )  # fmt: skip
 
     def __init__(
@@ -162,6 +166,7 @@ class Call:
         self.padding = (None,) * (len(outputs) - 1)  # Reserves a slot for each further output
         self.serial = next(_serials)
         self.graph: Graph | None = None  # The steps that this call stands for, if it is composite
+        self.weight = 1  # How many steps it compiles to
         self.seen = False  # Whether it has ever run
         self.across = next((spec.across for spec in inputs + outputs if spec.across), None)
         # Such a call is never logged: a log runs at different times in different processes.
@@ -192,10 +197,27 @@ class Call:
     def _unmapped(self, *arrays: Any) -> tuple[Any, ...]:
         with self.settings.applied():
             result = self.op.kernel(*arrays, **self.attrs)
-        return tuple(result) if self.multiple else (result,)
+        results = result if self.multiple else (result,)
+        # An input loses its weak type by being stored in a table, and could widen the result.
+        return tuple(
+            y if y.dtype == spec.dtype else y.astype(spec.dtype)
+            for y, spec in zip(results, self.outputs, strict=True)
+        )
 
     def __repr__(self) -> str:
         return describe(self.op.name, self.inputs)
+
+
+_interned: BoundedCache[Call] = BoundedCache(400_000)
+
+
+def interned_call(key: Hashable, steps: int, make: Callable[[], Call]) -> Call:
+    """The one call for `key`, for a call made of `steps` others, so that programs repeat."""
+    call = _interned.get(key)
+    if call is None:
+        call = _interned.put(key, make(), steps + 100)
+        call.weight = steps
+    return call
 
 
 def _dimension(spec: Spec, axis: Axis, removed: Sequence[Axis]) -> int | None:

@@ -13,7 +13,6 @@ from autotape.runtime.spec import Spec
 # XLA's CPU fusion pass recomputes long elementwise chains many times over: without it an
 # unrolled 100-step ODE compiles 6x sooner and runs 2x faster. Shorter programs gain from it.
 MAX_FUSED_STEPS = 700
-_NO_FUSION = {"xla_disable_hlo_passes": "fusion"}
 
 
 class Program:
@@ -45,8 +44,8 @@ class Program:
 
     def _compile(self, function: Any, graph: Graph) -> Any:
         platform = self._device.platform if self._device else jax.default_backend()
-        unfused = platform == "cpu" and len(graph.steps) > MAX_FUSED_STEPS and _can_skip_fusion()
-        return jax.jit(function, compiler_options=_NO_FUSION if unfused else None)
+        options = _cpu_options(graph) if platform == "cpu" else None
+        return jax.jit(function, compiler_options=options)
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         arguments = [inputs[number] for number in self._arrays]
@@ -92,10 +91,21 @@ def retyped(array: Any, spec: Spec) -> Any:
     return jax.lax.full_like(spec.dtype.type(0).item(), array) if spec.weak else array
 
 
+def _cpu_options(graph: Graph) -> dict[str, str] | None:
+    passes = []
+    if sum(call.weight for call in graph.calls()) > MAX_FUSED_STEPS:
+        passes.append("fusion")
+    if any(call.op.forbids_merging for call in graph.calls()):
+        passes.append("cse_barrier_expander")  # It drops barriers, and then merges across them.
+    return _options_to_skip(",".join(passes)) if passes else None
+
+
 @functools.cache
-def _can_skip_fusion() -> bool:
+def _options_to_skip(passes: str) -> dict[str, str] | None:
+    """None if this version of XLA cannot do without them."""
+    options = {"xla_disable_hlo_passes": passes}
     try:
-        jax.jit(lambda: 0, compiler_options=_NO_FUSION).lower().compile()
+        jax.jit(jax.lax.optimization_barrier, compiler_options=options).lower(0).compile()
     except jax.errors.JaxRuntimeError:
-        return False
-    return True
+        return None
+    return options

@@ -7,11 +7,11 @@ from typing import Any
 import jax
 
 from autotape.gradients.plan import Mask, Policy
-from autotape.runtime.op import Call, Op
+from autotape.runtime.op import Call, Op, interned_call
 from autotape.runtime.settings import current_settings
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Tensor
-from autotape.transforms.composite import Gradients, interned, run_composite
+from autotape.transforms.composite import Gradients, run_composite
 from autotape.transforms.nests import Template
 from autotape.transforms.open_trace import OpenTrace
 from autotape.transforms.subgraph import Subgraph
@@ -51,10 +51,11 @@ def _recompute(
 def _barrier(tensors: Sequence[Tensor]) -> list[Tensor]:
     """The same values, once all are ready. XLA cannot then reuse the first computation."""
     specs, settings = tuple(x._spec for x in tensors), current_settings()
-    call = interned(
+    call = interned_call(
         (_BARRIER, specs, settings), 1, lambda: Call(_BARRIER, {}, specs, specs, True, settings)
     )
     return run_composite(call, tensors, lambda inputs, gradients, *_: gradients)
 
 
 _BARRIER = Op("Barrier", lambda *arrays: jax.lax.optimization_barrier(arrays))
+_BARRIER.forbids_merging = True

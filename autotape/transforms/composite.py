@@ -1,11 +1,10 @@
 """An op made of other ops, which tapes record as one and which brings its own gradient."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from autotape.gradients.plan import Mask, Plan, Policy
 from autotape.gradients.registry import EVERY_INDEX
-from autotape.runtime.cache import BoundedCache
 from autotape.runtime.dispatch import execute, notify_function
 from autotape.runtime.op import Call
 from autotape.runtime.state import local
@@ -14,13 +13,6 @@ from autotape.runtime.tensor import Tensor
 Gradients = Sequence[Tensor | None]
 # (inputs, outputs' gradients, wanted inputs, policy) -> inputs' gradients
 Pullback = Callable[[Sequence[Tensor], Gradients, Mask, Policy], Gradients]
-
-_calls: BoundedCache[Call] = BoundedCache(400_000)
-
-
-def interned(key: Hashable, steps: int, make: Callable[[], Call]) -> Call:
-    """The one call for `key`, so that code which is traced again hits the same programs."""
-    return _calls.get(key) or _calls.put(key, make(), steps + 200)
 
 
 class _CompositePlan(Plan):

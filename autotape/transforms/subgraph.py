@@ -7,12 +7,12 @@ from autotape.gradients.plan import Mask, Policy
 from autotape.gradients.recording import Recording
 from autotape.gradients.replay import gradients_of
 from autotape.runtime.cache import BoundedCache
-from autotape.runtime.op import Call
+from autotape.runtime.op import Call, interned_call
 from autotape.runtime.settings import current_settings
 from autotape.runtime.spec import Spec
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Tensor
-from autotape.transforms.composite import Gradients, interned, run_composite
+from autotape.transforms.composite import Gradients, run_composite
 from autotape.transforms.open_trace import Journal, OpenTrace
 
 
@@ -45,7 +45,7 @@ class Subgraph:
             self.graph = graph.with_inputs(self._numbers)
         self._events, self._levels = journal.events, journal.batch_levels
         specs = tuple(x._spec for x in self.inputs)
-        self.call = interned(
+        self.call = interned_call(
             (name, self.graph, specs, trace.settings),
             len(self.graph.steps),
             lambda: self.graph.as_call(name, specs, trace.settings),

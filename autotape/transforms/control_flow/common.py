@@ -9,12 +9,11 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import cast
 from autotape.ops.casts import asarray
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.op import Call, Op
+from autotape.runtime.op import Call, Op, interned_call
 from autotape.runtime.settings import current_settings
 from autotape.runtime.spec import Axis, Spec
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Tensor
-from autotape.transforms.composite import interned
 from autotape.transforms.subgraph import Subgraph
 
 
@@ -86,7 +85,7 @@ def control_call(
         call = Call(Op(name, kernel), {}, specs, tuple(outputs), True, settings, device)
         return call.containing(inner)
 
-    return interned(
+    return interned_call(
         (name, key, specs, settings, *(body.call for body in bodies)),
         sum(len(body.graph.steps) for body in bodies),
         new_call,

@@ -1,0 +1,144 @@
+"""The calls that a rolled graph is made of.
+
+A table holds one value for each trip, along a new first axis. It has spare rows, and the number of
+trips is a run-time value, so that loops of different lengths share a program.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+
+from autotape.runtime.graph import Graph
+from autotape.runtime.op import Call, Op, interned_call
+from autotape.runtime.program import retyped
+from autotape.runtime.settings import Settings
+from autotape.runtime.spec import Spec, make_spec
+
+
+def stored_shape(spec: Spec) -> tuple[int, ...]:
+    return (*(axis.size for axis in spec.axes), *spec.shape)
+
+
+def table_spec(row: Spec, rows: int) -> Spec:
+    return make_spec((rows, *stored_shape(row)), row.dtype, device=row.device)
+
+
+class Loop(NamedTuple):
+    """A loop's operands are its trip count, `constants`, the first values of what it carries, its
+    tables, its index vectors, and the trip of each pick.
+
+    The body's inputs are the constants, the carried values and a row for each of `columns`. Its
+    outputs are the new carried values, a row for each table that it fills, and its picks: values
+    kept from one trip. The loop's outputs are those tables and picks.
+    """
+
+    body: Graph
+    constants: int
+    lags: tuple[int, ...]  # For each carried value, how many trips later it is read
+    tables: int
+    columns: tuple[tuple[int, int | None, Spec], ...]  # Table, index vector (None: the trip), spec
+    filled: tuple[Spec, ...]
+    picks: tuple[tuple[Spec, bool], ...]  # With whether it is from the last trip
+
+    def run(self, trips: Any, *operands: Any) -> list[Any]:
+        supply = iter(operands)
+        constants = [next(supply) for _ in range(self.constants)]
+        queues = [[_strong(next(supply)) for _ in range(lag)] for lag in self.lags]
+        tables = [next(supply) for _ in range(self.tables)]
+        rest = list(supply)
+        indices, pick_trips = (
+            rest[: len(rest) - len(self.picks)],
+            rest[len(rest) - len(self.picks) :],
+        )
+
+        def trip(number: Any, state: Any) -> Any:
+            queues, filled, picks = state
+            positions = [_row(vector, number) for vector in indices]
+            rows = [
+                _typed_row(tables[table], number if index is None else positions[index], spec)
+                for table, index, spec in self.columns
+            ]
+            inputs = [*constants, *(queue[0] for queue in queues), *rows]
+            outputs = map(_strong, self.body.evaluate(inputs))
+            return (
+                [[*queue[1:], next(outputs)] for queue in queues],
+                [
+                    lax.dynamic_update_index_in_dim(
+                        table, next(outputs), number, 0, allow_negative_indices=False
+                    )
+                    for table in filled
+                ],
+                [
+                    next(outputs) if last else jnp.where(number == wanted, next(outputs), old)
+                    for old, wanted, (_, last) in zip(picks, pick_trips, self.picks, strict=True)
+                ],
+            )
+
+        filled = [lax.empty(spec.shape, spec.dtype) for spec in self.filled]
+        picks = [jnp.zeros(stored_shape(spec), spec.dtype) for spec, _ in self.picks]
+        _, filled, picks = lax.fori_loop(
+            jnp.int32(0), trips.astype(jnp.int32), trip, (queues, filled, picks)
+        )
+        return [*filled, *picks]
+
+
+def _strong(array: Any) -> Any:
+    return lax.convert_element_type(array, array.dtype)
+
+
+def _row(table: Any, index: Any) -> Any:
+    return lax.dynamic_index_in_dim(table, index, 0, False, allow_negative_indices=False)
+
+
+def _typed_row(table: Any, index: Any, spec: Spec) -> Any:
+    row = _row(table, index)
+    return row if row.ndim else retyped(row, spec)
+
+
+def _call(
+    name: str,
+    key: Hashable,
+    kernel: Callable[..., Sequence[Any]],
+    inputs: Sequence[Spec],
+    outputs: Sequence[Spec],
+    settings: Settings,
+    steps: int = 1,
+) -> Call:
+    device = next((spec.device for spec in outputs if spec.device), None)
+
+    def make() -> Call:
+        return Call(Op(name, kernel), {}, tuple(inputs), tuple(outputs), True, settings, device)
+
+    return interned_call((name, key, *inputs, *outputs, settings), steps, make)
+
+
+def loop_call(loop: Loop, inputs: Sequence[Spec], settings: Settings) -> Call:
+    outputs = [*loop.filled, *(spec for spec, _ in loop.picks)]
+    return _call("Loop", loop, loop.run, inputs, outputs, settings, len(loop.body.steps))
+
+
+def row_call(table: Spec, index: Spec, row: Spec, settings: Settings) -> Call:
+    return _call("Row", row, lambda t, i: [_typed_row(t, i, row)], [table, index], [row], settings)
+
+
+def table_call(tables: Sequence[Spec], row: Spec, singles: int, settings: Settings) -> Call:
+    """Joins whole tables, and then single rows, into one."""
+
+    def kernel(*parts: Any) -> list[Any]:
+        rows = [jnp.stack(parts[len(tables) :])] if singles else []
+        return [jnp.concatenate([*parts[: len(tables)], *rows])]
+
+    joined = table_spec(row, sum(table.shape[0] for table in tables) + singles)
+    return _call("Table", len(tables), kernel, [*tables, *[row] * singles], [joined], settings)
+
+
+def stack_call(table: Spec, index: Spec, stack: Call) -> Call:
+    """What `stack` gives for the table's rows at `index`, without one operand for each."""
+    axis = len(stack.outputs[0].axes) + stack.attrs["axis"]
+
+    def kernel(table: Any, index: Any) -> list[Any]:
+        return [jnp.moveaxis(table.at[index].get(mode="promise_in_bounds"), 0, axis)]
+
+    return _call("StackRows", axis, kernel, [table, index], stack.outputs, stack.settings)
