@@ -1,12 +1,16 @@
 """Times a step (the loss and all gradients, read into NumPy) and prints a Markdown table."""
 
 import argparse
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from benchmarks.command import in_fresh_process, positive, row, timing_cells, timing_header
 from benchmarks.engines import BASELINE, ENGINES
-from benchmarks.measure import measure
-from benchmarks.workloads import WORKLOADS, sizes_of
+from benchmarks.measure import SLOW_BLOCK, Measurement, measure_steps, warm_up
+from benchmarks.resident import STATUS, peak_mib, resident_mib
+from benchmarks.workloads import WORKLOADS, Workload, sizes_of
+
+JIT = "jax.jit"
 
 
 def _size(text: str) -> tuple[str, int]:
@@ -25,7 +29,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--sizes", nargs="+", type=_size, default=[], metavar="NAME=N", help="such as steps=200")
     add("--rounds", type=positive, default=12, help="timed blocks for each engine")
     add("--block", type=positive, default=15, help="steps in a block")
-    add("--all-shapes", action="store_true", help="let jax.jit compile every ragged length")
+    add("--no-skips", action="store_true", help="also run pairs that take many minutes")
     options = parser.parse_args(arguments)
     if missing := set(options.engines) - set(installed):
         parser.error(f"not installed: {', '.join(sorted(missing))}")
@@ -36,35 +40,56 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     return options
 
 
-def rows_for(name: str, options: argparse.Namespace) -> list[str]:
-    """Measures one workload, and gives its rows of the table."""
+def _workload(name: str, options: argparse.Namespace) -> Workload:
     chosen = dict(options.sizes)
     sizes = {key: chosen.get(key, size) for key, size in sizes_of(name, options.scale).items()}
-    workload = WORKLOADS[name](**sizes)
-    shapes = len(workload.batches)
-    baseline, *others = options.engines
-    affordable = [
-        engine
-        for engine in others
-        if options.all_shapes or shapes <= (ENGINES[engine].max_shapes or shapes)
-    ]
-    results = measure(workload, [baseline, *affordable], options.rounds, options.block)
-    rows = []
-    for engine in options.engines:
-        cells = [f"skipped: {shapes} shapes", "", "", ""]
-        if result := results.get(engine):
-            cells = timing_cells(result)
-        rows.append(row(name, engine, *cells))
-    return rows
+    return WORKLOADS[name](**sizes)
 
 
-def _table(options: argparse.Namespace) -> Iterator[str]:
-    yield from timing_header("Workload", options.engines[0])
+def _affordable(engine: str, workload: Workload, options: argparse.Namespace) -> bool:
+    limits, shapes = ENGINES[engine], len(workload.batches)
+    if options.no_skips or engine == options.engines[0]:
+        return True
+    return shapes <= (limits.max_shapes or shapes) and (limits.takes_long or not workload.long)
+
+
+def together(name: str, options: argparse.Namespace) -> dict[str, Measurement]:
+    """Steady-state times on one workload, with the engines taking turns."""
+    workload = _workload(name, options)
+    engines = [engine for engine in options.engines if _affordable(engine, workload, options)]
+    steps = {engine: ENGINES[engine].make_step(workload) for engine in engines}
+    block = min(options.block, SLOW_BLOCK) if workload.long else options.block
+    return measure_steps(steps, len(workload.batches), options.rounds, block)
+
+
+def alone(name: str, engine: str, options: argparse.Namespace) -> tuple[float, float | None, str]:
+    """What needs a process to itself: the first step, the time until steady, and peak memory."""
+    make_step = ENGINES[engine].make_step
+    warm_up(make_step(WORKLOADS[name](**dict.fromkeys(sizes_of(name), 2))), 1)  # Loads libraries.
+    workload = _workload(name, options)
+    step = make_step(workload)
+    if not STATUS.exists():
+        return *warm_up(step, len(workload.batches)), ""
+    baseline = resident_mib()
+    return *warm_up(step, len(workload.batches)), f"{peak_mib() - baseline:.0f}"
+
+
+def table(options: argparse.Namespace, run: Callable[..., Any] = in_fresh_process) -> Iterator[str]:
+    """The lines of the table, as they are measured."""
+    yield from timing_header("Workload", options.engines[0], f"Ratio to {JIT}", "Peak (MiB)")
     for name in options.workloads:
-        yield from in_fresh_process(rows_for, name, options)
+        results = run(together, name, options)
+        for engine in options.engines:
+            if engine not in results:
+                yield row(name, engine, "skipped", *[""] * 5)
+                continue
+            first_step, until_steady, peak = run(alone, name, engine, options)
+            result = results[engine]._replace(first_step=first_step, until_steady=until_steady)
+            to_jit = f"{result.ratios[JIT]:.2f}" if JIT in results else ""
+            yield row(name, engine, *timing_cells(result), to_jit, peak)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Prints the table as its rows are measured."""
-    for line in _table(parse(arguments)):
+    for line in table(parse(arguments)):
         print(line, flush=True)

@@ -21,9 +21,9 @@ def row(*cells: str) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def timing_header(subject: str, baseline: str) -> list[str]:
-    """The head of a table whose rows are a subject, an engine and `timing_cells`."""
-    columns = "Step (ms)", f"Ratio to {baseline}", "First step (s)", "Until steady (s)"
+def timing_header(subject: str, baseline: str, *more: str) -> list[str]:
+    """The head of a table whose rows are a subject, an engine, `timing_cells` and `more`."""
+    columns = "Step (ms)", f"Ratio to {baseline}", "First step (s)", "Until steady (s)", *more
     return [row(subject, "Engine", *columns), row("---", "---", *["---:"] * len(columns))]
 
 

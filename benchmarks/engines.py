@@ -27,6 +27,8 @@ AUTOTAPE = Namespace(
     mean=at.mean,
     reshape=at.reshape,
     permute_dims=at.permute_dims,
+    conv=functools.partial(at.nn.conv, padding="SAME"),
+    max_pool=functools.partial(at.nn.max_pool, window_shape=2),
     cross_entropy=lambda logits, labels: at.mean(
         at.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=logits)
     ),
@@ -42,20 +44,30 @@ JAX = Namespace(
     mean=jnp.mean,
     reshape=jnp.reshape,
     permute_dims=jnp.permute_dims,
+    conv=lambda x, kernel: jax.lax.conv_general_dilated(
+        x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
+    ),
+    max_pool=lambda x: jax.lax.reduce_window(
+        x, -np.inf, jax.lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID"
+    ),
     cross_entropy=lambda logits, labels: (
         -jnp.mean(jnp.take_along_axis(jax.nn.log_softmax(logits), labels[:, None], 1))
     ),
 )
 
 
-def _autotape(workload: Workload) -> Step:
+def _autotape(workload: Workload, transform: Callable[[Any], Any] = lambda f: f) -> Step:
     parameters = jax.tree.map(at.Variable, workload.parameters)
     batches = jax.tree.map(at.asarray, workload.batches)
 
-    def step(number: int) -> dict[str, np.ndarray]:
+    @transform
+    def differentiate(batch: Any) -> Any:
         with at.Tape() as tape:
-            loss = workload.loss(AUTOTAPE, parameters, batches[number])
-        gradients = tape.gradient(loss, parameters)
+            loss = workload.loss(AUTOTAPE, parameters, batch)
+        return loss, tape.gradient(loss, parameters)
+
+    def step(number: int) -> dict[str, np.ndarray]:
+        loss, gradients = differentiate(batches[number])
         return {"loss": loss.numpy()} | {name: g.numpy() for name, g in gradients.items()}
 
     return step
@@ -87,6 +99,11 @@ def torch_namespace() -> Namespace:
         mean=torch.mean,
         reshape=torch.reshape,
         permute_dims=torch.permute,
+        # The permutations are views, which give PyTorch its faster channels-last kernels.
+        conv=lambda x, kernel: torch.conv2d(
+            x.permute(0, 3, 1, 2), kernel.permute(3, 2, 0, 1), padding=1
+        ).permute(0, 2, 3, 1),
+        max_pool=lambda x: torch.max_pool2d(x.permute(0, 3, 1, 2), 2).permute(0, 2, 3, 1),
         cross_entropy=torch.nn.functional.cross_entropy,
     )
 
@@ -121,6 +138,8 @@ def _tensorflow(workload: Workload) -> Step:
         mean=tf.reduce_mean,
         reshape=tf.reshape,
         permute_dims=tf.transpose,
+        conv=lambda x, kernel: tf.nn.conv2d(x, kernel, 1, "SAME"),
+        max_pool=lambda x: tf.nn.max_pool2d(x, 2, 2, "VALID"),
         cross_entropy=lambda logits, labels: tf.reduce_mean(
             tf.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=logits)
         ),
@@ -143,6 +162,7 @@ class Engine(NamedTuple):
     make_step: Callable[[Workload], Step]
     module: str
     slow: bool = False  # Timed on fewer steps
+    takes_long: bool = True  # Whether it gets through a long workload in minutes
     max_shapes: int | None = None  # Left out of workloads with more batch shapes than this
 
     def installed(self) -> bool:
@@ -154,8 +174,11 @@ BASELINE = "torch"
 ENGINES = {
     "torch": Engine(_torch, "torch"),
     "autotape": Engine(_autotape, "autotape"),
-    "jax.grad": Engine(_jax, "jax", slow=True),
+    "at.function": Engine(functools.partial(_autotape, transform=at.function), "autotape"),
+    "jax.grad": Engine(_jax, "jax", slow=True, takes_long=False),
     # It compiles for seconds for each length of an unrolled loop.
-    "jax.jit": Engine(functools.partial(_jax, transform=jax.jit), "jax", max_shapes=4),
+    "jax.jit": Engine(
+        functools.partial(_jax, transform=jax.jit), "jax", takes_long=False, max_shapes=4
+    ),
     "tensorflow": Engine(_tensorflow, "tensorflow", slow=True),
 }

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import operator
 import statistics
 import time
 from collections.abc import Iterable, Mapping
@@ -11,7 +12,6 @@ import jax.monitoring
 import numpy as np
 
 from benchmarks.engines import ENGINES, Step
-from benchmarks.workloads import Workload
 
 TOLERANCE = 2e-3
 MAX_WARM_UP_CYCLES = 20
@@ -32,6 +32,7 @@ class Measurement(NamedTuple):
     ratio: float  # The median, over steps, of the time over the baseline's in the same round
     first_step: float
     until_steady: float | None  # To the end of the last step that compiled; None if it never stops
+    ratios: Mapping[str, float]  # `ratio`, with each engine as the baseline
 
 
 def check_agreement(engine: str, got: Mapping[str, Any], expected: Mapping[str, Any]) -> None:
@@ -71,18 +72,10 @@ def warm_up(step: Step, batches: int) -> tuple[float, float | None]:
     return times[0], None
 
 
-def measure(
-    workload: Workload, engines: list[str], rounds: int, block: int
-) -> dict[str, Measurement]:
-    """Each engine's figures. The first engine is the baseline, for values and for ratios."""
-    steps = {name: ENGINES[name].make_step(workload) for name in engines}
-    return measure_steps(steps, len(workload.batches), rounds, block)
-
-
 def measure_steps(
     steps: Mapping[str, Step], batches: int, rounds: int, block: int
 ) -> dict[str, Measurement]:
-    """`measure`, for steps that are already made, by engine."""
+    """Each engine's figures. The first engine is the baseline, for values and for ratios."""
     engines = list(steps)
     cold = {name: warm_up(step, batches) for name, step in steps.items()}
     for number in range(batches):
@@ -91,7 +84,7 @@ def measure_steps(
             check_agreement(name, steps[name](number), expected)
 
     times: dict[str, list[float]] = {name: [] for name in engines}
-    ratios: dict[str, list[float]] = {name: [] for name in engines}
+    ratios: dict[tuple[str, str], list[float]] = collections.defaultdict(list)
     upcoming = itertools.cycle(range(batches))
     for _ in range(rounds):
         numbers = list(itertools.islice(upcoming, block))
@@ -101,12 +94,11 @@ def measure_steps(
             step(numbers[-1])  # Wakes the engine's threads and refills the CPU's caches.
             blocks[name] = _timed(step, numbers[: SLOW_BLOCK if ENGINES[name].slow else block])
             times[name] += blocks[name]
-            ratios[name] += [
-                t / base for t, base in zip(blocks[name], blocks[engines[0]], strict=False)
-            ]
-    return {
-        name: Measurement(
-            statistics.median(times[name]), statistics.median(ratios[name]), *cold[name]
-        )
-        for name in engines
-    }
+        for name, peer in itertools.product(engines, repeat=2):
+            ratios[name, peer] += map(operator.truediv, blocks[name], blocks[peer])
+    results = {}
+    for name in engines:
+        medians = {peer: statistics.median(ratios[name, peer]) for peer in engines}
+        median_time = statistics.median(times[name])
+        results[name] = Measurement(median_time, medians[engines[0]], *cold[name], medians)
+    return results

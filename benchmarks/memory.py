@@ -1,8 +1,6 @@
 """Measures the peak memory of a deep network's step, with and without checkpoint. Linux only."""
 
 import argparse
-import pathlib
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,14 +8,9 @@ import numpy as np
 import autotape as at
 from benchmarks.command import in_fresh_process, positive, row
 from benchmarks.measure import check_agreement
+from benchmarks.resident import STATUS, peak_mib, resident_mib
 
-_STATUS = pathlib.Path("/proc/self/status")
 MODES = ("deferred", "eager")
-
-
-def _resident_mib(field: str) -> float:
-    # getrusage's peak would not do: a child process inherits its parent's.
-    return int(re.findall(rf"{field}:\s*(\d+) kB", _STATUS.read_text())[0]) / 1024
 
 
 def _layers(x: at.Tensor, weights: Sequence[at.Variable]) -> at.Tensor:
@@ -48,10 +41,10 @@ def peak(
     weights = [at.Variable(w) for w in initial]
     with at.execution_mode(mode):
         step(x[:1], weights[:1], 1, checkpointed)  # Loads the compiler.
-        baseline = _resident_mib("VmRSS")
+        baseline = resident_mib()
         for _ in range(options.steps):
             gradients = step(x, weights, options.segment, checkpointed)
-    return _resident_mib("VmHWM") - baseline, gradients
+    return peak_mib() - baseline, gradients
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -65,8 +58,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     add("--batch", type=positive, default=32768)
     add("--steps", type=positive, default=3, help="a deferred step compiles when it repeats")
     options = parser.parse_args(arguments)
-    if not _STATUS.exists():
-        parser.error(f"this benchmark reads {_STATUS}, so it needs Linux")
+    if not STATUS.exists():
+        parser.error(f"this benchmark reads {STATUS}, so it needs Linux")
     print(row("Mode", "Plain (MiB)", "With checkpoint (MiB)", "Cut"))
     print(row("---", *["---:"] * 3), flush=True)
     for mode in options.modes:

@@ -17,4 +17,6 @@ class Namespace(NamedTuple):
     mean: Callable[..., Any]  # (x, axis=, keepdims=)
     reshape: Callable[..., Any]  # (x, shape)
     permute_dims: Callable[..., Any]  # (x, axes)
+    conv: Callable[..., Any]  # (x, kernel), channels last, padded to keep the size
+    max_pool: Callable[..., Any]  # (x), over 2x2 windows
     cross_entropy: Callable[..., Any]  # (logits, integer labels) -> the mean loss

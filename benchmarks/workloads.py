@@ -19,6 +19,7 @@ class Workload(NamedTuple):
     loss: Callable[[Namespace, Arrays, Arrays], Any]
     parameters: Arrays
     batches: Sequence[Arrays]
+    long: bool = False  # Whether a step has tens of thousands of ops
 
 
 def _normal(rng: np.random.Generator, *shape: int) -> np.ndarray:
@@ -37,17 +38,18 @@ def _apply_dense(p: Arrays, name: str, x: Any) -> Any:
 
 
 def ode(*, size: int = 16, steps: int = 100) -> Workload:
-    """Pendulums, integrated by a Python loop."""
+    """Pendulums, integrated over one unit of time by a Python loop."""
+    dt = 1 / steps
 
     def loss(xp: Namespace, p: Arrays, data: Arrays) -> Any:
         q, v, k = p["q"], p["v"], p["k"]
         for _ in range(steps):
-            v = v - xp.sin(q) * k * 0.01
-            q = q + v * 0.01
+            v = v - xp.sin(q) * k * dt
+            q = q + v * dt
         return xp.sum(q * q)
 
     rng = np.random.default_rng(0)
-    return Workload(loss, {name: _normal(rng, size) for name in "qvk"}, [{}])
+    return Workload(loss, {name: _normal(rng, size) for name in "qvk"}, [{}], steps > 1000)
 
 
 def mlp_logits(xp: Namespace, p: Arrays, x: Any) -> Any:
@@ -146,6 +148,24 @@ def transformer(
     return Workload(loss, parameters, [{"x": _normal(rng, batch, tokens, width)}])
 
 
+def convnet(*, side: int = 28, channels: int = 16, classes: int = 10, batch: int = 32) -> Workload:
+    """Two 3x3 convolutions, each followed by pooling, and a dense layer."""
+
+    def loss(xp: Namespace, p: Arrays, data: Arrays) -> Any:
+        x = data["x"]
+        for layer in "01":
+            x = xp.max_pool(xp.relu(xp.conv(x, p[f"{layer}.w"]) + p[f"{layer}.b"]))
+        return xp.cross_entropy(_apply_dense(p, "2", xp.reshape(x, (batch, -1))), data["labels"])
+
+    rng, side = np.random.default_rng(0), max(side, 4)
+    parameters = _dense(rng, "2", (side // 4) ** 2 * 2 * channels, classes)
+    for layer, (inputs, outputs) in enumerate([(3, channels), (channels, 2 * channels)]):
+        parameters |= _dense(rng, str(layer), 9 * inputs, outputs)
+        parameters[f"{layer}.w"] = parameters[f"{layer}.w"].reshape(3, 3, inputs, outputs)
+    data = {"x": _normal(rng, batch, side, side, 3), "labels": rng.integers(classes, size=batch)}
+    return Workload(loss, parameters, [data])
+
+
 WORKLOADS: dict[str, Callable[..., Workload]] = {
     "ode": ode,
     "mlp": mlp,
@@ -153,6 +173,8 @@ WORKLOADS: dict[str, Callable[..., Workload]] = {
     "ragged": ragged,
     "wide": functools.partial(mlp, inputs=784, hidden=1024, batch=512),
     "transformer": transformer,
+    "convnet": convnet,
+    "long_ode": functools.partial(ode, steps=10_000),
 }
 
 

@@ -1,8 +1,10 @@
+import operator
+
 import jax
 import numpy as np
 import pytest
 
-from benchmarks.cli import parse, rows_for
+from benchmarks.cli import parse, table
 from benchmarks.engines import ENGINES
 from benchmarks.measure import check_agreement, warm_up
 from benchmarks.workloads import WORKLOADS, sizes_of
@@ -41,10 +43,12 @@ def test_warm_up_outlasts_a_late_compilation():
 
 
 def test_rows_have_ratios_to_the_first_engine():
-    options = parse("--engines autotape jax.jit --sizes steps=2 --rounds 1 --block 2".split())
-    ours, theirs = (row.strip("| ").split(" | ") for row in rows_for("ode", options))
-    assert (ours[1], ours[3]) == ("autotape", "1.00")
-    assert theirs[:2] == ["ode", "jax.jit"]
+    arguments = "--workloads ode --engines at.function jax.jit --sizes steps=2 --rounds 1 --block 2"
+    lines = table(parse(arguments.split()), run=operator.call)
+    head, _, ours, theirs = (line[2:-2].split(" | ") for line in lines)
+    assert len(head) == len(ours) == len(theirs)
+    assert (ours[1], ours[3]) == ("at.function", "1.00")
+    assert (theirs[1], theirs[head.index("Ratio to jax.jit")]) == ("jax.jit", "1.00")
 
 
 @pytest.mark.parametrize("arguments", ["--sizes colour=2", "--sizes steps=0", "--rounds 0"])
