@@ -111,6 +111,7 @@ from autotape.ops.cumulative import (
     cumsum as cumsum,
     cumulative_prod as cumulative_prod,
     cumulative_sum as cumulative_sum,
+    vander as vander,
 )
 from autotape.ops.diagonals import (
     diag as diag,
@@ -244,6 +245,7 @@ from autotape.ops.searching import (
     flatnonzero as flatnonzero,
     nonzero as nonzero,
     searchsorted as searchsorted,
+    where as where,
 )
 from autotape.ops.segments import (
     bincount as bincount,
@@ -260,7 +262,6 @@ from autotape.ops.selection import (
     maximum as maximum,
     minimum as minimum,
     select as select,
-    where as where,
 )
 from autotape.ops.sets import (
     isin as isin,

@@ -4,11 +4,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import add as add, cast
 from autotape.gradients.declare import binary, conj, keyed, unary
 from autotape.ops.casts import floating, like
+from autotape.ops.complex_limits import complex_limits
 from autotape.ops.exponential import log
 from autotape.ops.float_kernels import real_kernel
 from autotape.ops.selection import where
@@ -103,6 +105,7 @@ def square(x: Any, /) -> Any:
 
 
 @unary("Sqrt", lambda g, out: g / (out * 2))
+@complex_limits(np.sqrt)
 def sqrt(x: Any, /) -> Any:
     """The elementwise square root."""
     return jnp.sqrt(x)
@@ -188,7 +191,7 @@ def _sign_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
 @unary("Sign", _sign_gradient, holomorphic=False)
 def sign(x: Any, /) -> Any:
     """Elementwise `x / abs(x)`, and 0 at 0."""
-    return jnp.sign(x)
+    return jnp.where(x == 0, 0, jnp.sign(x)) if jnp.iscomplexobj(x) else jnp.sign(x)
 
 
 @unary("Floor")

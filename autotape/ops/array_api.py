@@ -85,11 +85,21 @@ def iinfo(type: Any, /) -> Any:
     return jnp.iinfo(_dtype(type))
 
 
-def dlpack(self: Operand, /, **options: Any) -> Any:
+def dlpack(
+    self: Operand,
+    /,
+    *,
+    stream: Any = None,
+    max_version: Any = None,
+    dl_device: Any = None,
+    copy: bool | None = None,
+) -> Any:
     self._refuse_if_tracked("Export through DLPack")
     # A consumer may write to what it gets, and tensors are immutable: share only when told to.
-    array = self.jax()
-    return (array if options.get("copy") is False else array.copy()).__dlpack__(**options)
+    array: Any = self.jax() if copy is False else self.jax().copy()
+    if max_version is not None and max_version[0] < 1:
+        max_version = None  # Before 1.0, all versions share one capsule.
+    return array.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 
 
 def dlpack_device(self: Operand, /) -> Any:

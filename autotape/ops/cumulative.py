@@ -8,11 +8,13 @@ from jax import lax
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import FLOAT32, HALF_PRECISION
 from autotape.gradients.declare import op
-from autotape.ops.arguments import one_axis
+from autotape.ops.arguments import one_axis, shape_of
 from autotape.ops.casts import astype, like
 from autotape.ops.creation import full
 from autotape.ops.joining import concat
+from autotape.ops.ranges import iota
 from autotape.ops.reductions import widened
+from autotape.ops.selection import where
 from autotape.ops.shapes import ravel
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
@@ -109,3 +111,14 @@ def cumsum(x: Any, /, axis: int | None = None, dtype: Any = None) -> Tensor:
 def cumprod(x: Any, /, axis: int | None = None, dtype: Any = None) -> Tensor:
     """The running product along `axis`, or of the flattened tensor."""
     return _running(_cumprod, "cumprod", ravel(x) if axis is None else x, axis, dtype, None)
+
+
+def vander(x: Any, N: int | None = None, increasing: bool = False) -> Tensor:
+    """The matrix whose columns are the first `N` powers of the vector `x`, highest first."""
+    x = to_tensor(x)
+    if x.ndim != 1:
+        raise InvalidArgumentError(f"vander got the shape {x.shape}. Pass a vector.")
+    (columns,) = shape_of("vander", x.size if N is None else N)
+    # Products, unlike `pow`, have every derivative at 0.
+    powers = cumprod(where(iota(columns) == 0, 1, x[:, None]), 1)
+    return powers if increasing else powers[:, ::-1]

@@ -5,8 +5,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from autotape.gradients.declare import binary, unary
+from autotape.ops.complex_limits import complex_limits
 from autotape.ops.float_kernels import inexact_kernel, real_kernel
 from autotape.runtime.tensor import Tensor
 
@@ -14,12 +16,14 @@ _LN2 = math.log(2)
 
 
 @unary("Exp", lambda g, out: g * out)
+@complex_limits(np.exp)
 def exp(x: Any, /) -> Any:
     """The elementwise exponential."""
     return jnp.exp(x)
 
 
 @unary("Expm1", lambda g, x: g * exp(x))
+@complex_limits(lambda x: np.exp(x) - 1)
 def expm1(x: Any, /) -> Any:
     """Elementwise `exp(x) - 1`, accurate near 0."""
     if not jnp.iscomplexobj(x):
@@ -30,12 +34,14 @@ def expm1(x: Any, /) -> Any:
 
 
 @unary("Log", lambda g, x: g / x)
+@complex_limits(np.log)
 def log(x: Any, /) -> Any:
     """The elementwise natural logarithm."""
     return jnp.log(x)
 
 
 @unary("Log1p", lambda g, x: g / (1 + x))
+@complex_limits(np.log)
 def log1p(x: Any, /) -> Any:
     """Elementwise `log(1 + x)`, accurate near 0."""
     if not jnp.iscomplexobj(x):

@@ -1,4 +1,4 @@
-"""Functions that find positions. None of them has a gradient."""
+"""Functions that find positions. Positions have no gradient."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import op
+from autotape.ops import selection
 from autotape.ops.casts import asarray
 from autotape.ops.taking import take
 from autotape.runtime.dispatch import to_tensor
@@ -55,3 +56,12 @@ def argwhere(x: Any, /) -> Tensor:
 def flatnonzero(x: Any, /) -> Tensor:
     """The indices of the non-zero elements of the flattened tensor."""
     return _found("flatnonzero", x, np.flatnonzero)
+
+
+def where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
+    """`x` where `condition` holds, and `y` elsewhere. With neither, `nonzero(condition)`."""
+    if x is not None and y is not None:
+        return selection.where(condition, x, y)
+    if x is None and y is None:
+        return nonzero(condition)
+    raise InvalidArgumentError("where got only one of x and y. Pass both, or neither.")

@@ -1,6 +1,9 @@
 """Values spaced between two ends, to which gradients flow."""
 
+import math
 from typing import Any
+
+import numpy as np
 
 from autotape.gradients.core_ops import with_shape
 from autotape.ops.arguments import shape_of
@@ -18,39 +21,68 @@ from autotape.runtime.tensor import Tensor
 def linspace(
     start: Any,
     stop: Any,
-    /,
     num: int = 50,
     endpoint: bool = True,
-    *,
+    retstep: bool = False,
     dtype: Any = None,
     axis: int = 0,
+    *,
     device: Any = None,
-) -> Tensor:
-    """`num` evenly spaced values from `start` to `stop`, along the new axis `axis`."""
+) -> Any:
+    """`num` evenly spaced values from `start` to `stop`, along the new axis `axis`.
+
+    With `retstep`, the values and their spacing, which is NaN if there is no interval.
+    """
     (num,) = shape_of("linspace", num)
-    start, stop = broadcast_arrays(floating(start), floating(stop))
-    model = start + stop
-    positions = with_shape(iota(num), along(0, model.ndim + 1, num))
     steps = max(num - bool(endpoint), 1)
-    share = like(positions, widened(model)) / steps
-    values = start * (1 - share) + stop * share
-    values = where(positions == 0, start, where(positions == steps, stop, values))
-    dtype = model.dtype if dtype is None else checked_dtype(dtype)
-    if dtype.kind in "iu":
+    whole = dtype is not None and checked_dtype(dtype).kind in "iu"
+    values: Any
+    if {type(start), type(stop)} <= {int, float}:
+        # In float64, and the same in every mode: compiled code may fuse the product and the sum.
+        values = np.linspace(float(start), float(stop), num, endpoint)
+        values = np.floor(values) if whole else values
+    else:
+        start, stop = broadcast_arrays(floating(start), floating(stop))
+        distance = stop - start
+        positions = like(with_shape(iota(num), along(0, start.ndim + 1, num)), widened(distance))
         # Multiplying before dividing keeps whole numbers whole.
-        values = floor(start + (stop - start) * like(positions, share) / steps)
-    return asarray(moveaxis(values, 0, axis), dtype, device)
+        offsets = distance * positions / steps if whole else widened(distance) / steps * positions
+        values = start + offsets
+        values = _with_exact_ends(values, start, stop, endpoint)
+        values = floor(values) if whole else values
+        dtype = distance.dtype if dtype is None else dtype
+    values = asarray(values, dtype, device)
+    values = moveaxis(values, 0, axis) if axis else values
+    if retstep:
+        return values, floating(stop - start) / (steps if num > bool(endpoint) else math.nan)
+    return values
 
 
 def logspace(
-    start: Any, stop: Any, /, num: int = 50, endpoint: bool = True, base: float = 10.0
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
 ) -> Tensor:
     """`base` to the powers `linspace(start, stop, num)`."""
-    return base ** linspace(start, stop, num, endpoint)
+    start, stop, _ = broadcast_arrays(start, stop, base)
+    return asarray(moveaxis(base ** linspace(start, stop, num, endpoint), 0, axis), dtype)
 
 
-def geomspace(start: Any, stop: Any, /, num: int = 50, endpoint: bool = True) -> Tensor:
+def geomspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+) -> Tensor:
     """`num` values from `start` to `stop`, of one sign, with a constant ratio."""
     start, stop = floating(start), floating(stop)
     direction = start / abs(start)
-    return direction * exp(linspace(log(abs(start)), log(stop / direction), num, endpoint))
+    values = direction * exp(linspace(log(abs(start)), log(stop / direction), num, endpoint))
+    return asarray(moveaxis(_with_exact_ends(values, start, stop, endpoint), 0, axis), dtype)
+
+
+def _with_exact_ends(values: Tensor, start: Tensor, stop: Tensor, endpoint: bool) -> Tensor:
+    num = values.shape[0]
+    positions = with_shape(iota(num), along(0, values.ndim, num))
+    return where(positions == 0, start, where(positions == num - bool(endpoint), stop, values))

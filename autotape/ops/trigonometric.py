@@ -5,9 +5,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from autotape.gradients.declare import binary, unary
 from autotape.ops.casts import floating
+from autotape.ops.complex_limits import complex_limits
 from autotape.ops.float_kernels import inexact_kernel, real_kernel
 from autotape.ops.selection import where
 from autotape.runtime.tensor import Tensor
@@ -37,6 +39,7 @@ def tan(x: Any, /) -> Any:
 
 
 @unary("Tanh", lambda g, x: g * _tanh_slope(x))
+@complex_limits(np.tanh)
 def tanh(x: Any, /) -> Any:
     """The elementwise hyperbolic tangent."""
     return jnp.tanh(x)
@@ -50,12 +53,14 @@ def _tanh_slope(x: Any, /) -> Any:
 
 
 @unary("Sinh", lambda g, x: g * cosh(x))
+@complex_limits(np.sinh)
 def sinh(x: Any, /) -> Any:
     """The elementwise hyperbolic sine."""
     return jnp.sinh(x)
 
 
 @unary("Cosh", lambda g, x: g * sinh(x))
+@complex_limits(np.cosh)
 def cosh(x: Any, /) -> Any:
     """The elementwise hyperbolic cosine."""
     return jnp.cosh(x)
@@ -68,6 +73,7 @@ def asin(x: Any, /) -> Any:
 
 
 @unary("Acos", lambda g, x: -g * _asin_slope(x))
+@complex_limits(np.arccos)
 def acos(x: Any, /) -> Any:
     """The elementwise inverse cosine."""
     return jnp.acos(x)
@@ -106,12 +112,14 @@ def _times_i(x: Any, /) -> Any:
 
 
 @unary("Asinh", _asinh_gradient)
+@complex_limits(np.arcsinh)
 def asinh(x: Any, /) -> Any:
     """The elementwise inverse hyperbolic sine."""
     return jnp.asinh(x)
 
 
 @unary("Acosh", lambda g, x: g * _acosh_slope(x))
+@complex_limits(np.arccosh)
 def acosh(x: Any, /) -> Any:
     """The elementwise inverse hyperbolic cosine."""
     return jnp.acosh(x)
@@ -127,6 +135,7 @@ def _acosh_slope(x: Any, /) -> Any:
 
 
 @unary("Atanh", lambda g, x: g * _atanh_slope(x))
+@complex_limits(np.arctanh)
 def atanh(x: Any, /) -> Any:
     """The elementwise inverse hyperbolic tangent."""
     return jnp.atanh(x)

@@ -10,10 +10,17 @@ from absl.testing import parameterized
 import autotape as at
 from autotape.gradients.declare import builtin_ops
 from autotape.runtime.op import Op
+from tests.ops import table
 from tests.ops.oracle import Oracle
 from tests.ops.record import all_records
 
 RECORDS = {record.name: record for record in all_records()}
+# Transforms, controls, and questions about shapes and dtypes.
+NOT_OPS = set(
+    "checkpoint cond custom_gradient function grad hessian hvp jvp scan value_and_grad vjp "
+    "while_loop define_host_op define_op execution_mode stats sync "
+    "broadcast_shapes can_cast finfo iinfo isdtype ndim result_type shape size".split()
+)
 NARROW_TOLERANCES = {"float32": 2e-4, "bfloat16": 8e-2}
 
 
@@ -147,6 +154,14 @@ class RecordTest(parameterized.TestCase):
     def test_every_op_has_a_record(self):
         covered = {name for record in RECORDS.values() for name in record.ops.split()}
         self.assertSetEqual(set(builtin_ops), covered)
+
+    def test_every_public_function_has_a_record(self):
+        missing = {names[0] for names in table.public_functions() if not RECORDS.keys() & names}
+        self.assertSetEqual(missing, NOT_OPS)
+
+    def test_the_table_of_ops_is_current(self):
+        stale = table.PAGE.read_text("utf-8") != table.page()
+        self.assertFalse(stale, "Run `python -m tests.ops.table`.")
 
     def test_record_names_are_distinct(self):
         self.assertLen(all_records(), len(RECORDS))

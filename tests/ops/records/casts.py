@@ -23,6 +23,7 @@ RECORDS = [
         ],
     ),
     unary("x.copy()", "Identity", np.copy, function=lambda x: x.copy()),
+    unary("nn.identity", "Identity", np.copy),
     unary("stop_gradient", "StopGradient", np.copy, differentiable=False),
     Record(
         "identity_n",

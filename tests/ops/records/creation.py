@@ -8,7 +8,15 @@ RECORDS = [
     Record("zeros", "Zeros", np.zeros, SHAPES, differentiable=False),
     Record("ones", "Ones", np.ones, SHAPES, differentiable=False),
     Record("full", "", np.full, [Sample((2, 3), uniform()), Sample((0, 3), uniform(3))]),
+    unary("array", "", np.array),
+    unary("copy", "", np.copy),
+    unary("from_dlpack", "", np.copy),
     unary("zeros_like", "", np.zeros_like, differentiable=False),
     unary("ones_like", "", np.ones_like, differentiable=False),
-    Record("full_like", "", np.full_like, [Sample(uniform(2, 3), uniform())]),
+    Record(
+        "full_like",
+        "",
+        np.full_like,
+        [Sample(uniform(2, 3), uniform()), Sample(uniform(0, 3), 1.0)],
+    ),
 ]

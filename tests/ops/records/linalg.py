@@ -11,7 +11,9 @@ STACK, WIDE, TALL, B = (
     complex_uniform(3, 2),
     uniform(3),
 )
-SQUARE, ANY = [S(A), S(Z), S(STACK)], [S(WIDE), S(TALL), S(STACK)]
+NO_MATRICES = S(uniform(0, 2, 2))
+SQUARE = [S(A), S(Z), S(STACK), NO_MATRICES]
+ANY = [S(WIDE), S(TALL), S(STACK), NO_MATRICES]
 SYSTEMS = [S(A, B), S(Z, WIDE)]
 
 
@@ -69,13 +71,13 @@ RECORDS = [
     ),
     record("tensorsolve", "", [S(A.reshape(3, 1, 3), B)]),
     record("tensorinv", "", [S(A.reshape(3, 1, 3))]),
-    record("cholesky", "Cholesky", [S(A), S(Z, upper=True), S(STACK)], cholesky),
+    record("cholesky", "Cholesky", [S(A), S(Z, upper=True), S(STACK), NO_MATRICES], cholesky),
     invariant("cho_factor", "", [S(A)], cho_factor),
     record("cho_solve", "", [S((A, True), B), S((Z, False), WIDE)]),
     record("det", "Det Cofactors", [*SQUARE, S(uniform(0, 0))]),
     record("slogdet", "Slogdet", SQUARE),
     invariant("eigh", "Eigh MustVanish Negligible OffDiagonal LargestInColumn", SQUARE, eigh),
-    record("eigvalsh", "", [S(A, "U"), S(Z, "L")]),
+    record("eigvalsh", "", [S(A, "U"), S(Z, "L"), NO_MATRICES]),
     invariant("eig", "Eig", SQUARE, eig, narrow_dtypes=("float32",)),
     invariant(
         "eigvals",
@@ -86,7 +88,7 @@ RECORDS = [
     ),
     invariant("svd", "Svd Complement", ANY, svd),
     record("svdvals", "", ANY),
-    record("qr", "Qr", [S(WIDE), S(TALL), S(WIDE.T, "complete"), S(STACK, "r")]),
+    record("qr", "Qr", [S(WIDE), S(TALL), S(WIDE.T, "complete"), S(STACK, "r"), NO_MATRICES]),
     record("pinv", "Pinv", [*ANY, S(A, rtol=0.55)]),
     invariant("lstsq", "", [S(WIDE.T, B), S(TALL, A)], lambda xp, a, b: xp.linalg.lstsq(a, b)[:2]),
     record("matrix_rank", "", [S(WIDE), S(A, rtol=0.55), S(B)], differentiable=False),
@@ -95,14 +97,30 @@ RECORDS = [
         "PNorm NormScale",
         [S(WIDE, axis=-1), S(TALL, ord=3), S(B, ord=-1.5), S(uniform()), S(uniform(0, 3))],
     ),
-    record("matrix_norm", "", [S(WIDE), S(TALL, ord="nuc"), S(STACK, ord=-2, keepdims=True)]),
-    record("norm", "", [S(WIDE), S(STACK, 1, (-1, 0)), S(WIDE, -np.inf), S(B, 0), S(B, 1)]),
+    record(
+        "matrix_norm",
+        "",
+        [S(WIDE), S(TALL, ord="nuc"), S(STACK, ord=-2, keepdims=True), NO_MATRICES],
+    ),
+    record(
+        "norm",
+        "",
+        [
+            S(WIDE),
+            S(STACK, 1, (-1, 0)),
+            S(WIDE, -np.inf),
+            S(B, 0),
+            S(B, 1),
+            S(uniform()),
+            S(uniform(0)),
+        ],
+    ),
     record("cond", "", [S(A), S(Z, "fro")]),
     record("matrix_power", "", [S(A, -2), S(Z, 0), S(np.array([[0.0, 1], [0, 0]]), 3)]),
     record("multi_dot", "", [S([B, A, WIDE.T])]),
-    record("expm", "Expm", [S(A - 7 * np.eye(3)), S(-STACK * 1j)]),
+    record("expm", "Expm", [S(A - 7 * np.eye(3)), S(-STACK * 1j), NO_MATRICES]),
     record("cross", "", [S(WIDE, B)]),
-    record("diagonal", "", [S(STACK, offset=1)]),
-    record("trace", "", [S(STACK)]),
+    record("diagonal", "", [S(STACK, offset=1), NO_MATRICES]),
+    record("trace", "", [S(STACK), NO_MATRICES]),
     record("outer", "", [S(B, uniform(2))]),
 ]

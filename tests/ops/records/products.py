@@ -32,7 +32,9 @@ RECORDS = [
             Sample(MATRIX, [0, ...], uniform(2), [0], [...]),
         ],
     ),
-    Record("dot", "", np.dot, pairs(((2, 3), (3,)), ((), (3,)), ((2, 3), (2, 3, 2)))),
+    Record(
+        "dot", "", np.dot, pairs(((2, 3), (3,)), ((), (3,)), ((2, 3), (2, 3, 2)), ((0, 3), (3,)))
+    ),
     Record("vdot", "", np.vdot, pairs(((2, 3), (3, 2)), ((), ()), ((0, 3), (0,)))),
     Record("inner", "", np.inner, pairs(((2, 3), (2, 3)), ((), (3,)), ((0, 3), (3,)))),
     Record("outer", "", np.outer, pairs(((2,), (3,)), ((), (2, 3)), ((0, 3), (3,)))),
@@ -64,7 +66,11 @@ RECORDS = [
         "cross",
         "",
         np.cross,
-        [*pairs(((2, 3), (3,))), Sample(uniform(3, 2), uniform(3, 1), axis=-2)],
+        [
+            *pairs(((2, 3), (3,))),
+            Sample(uniform(3, 2), uniform(3, 1), axis=-2),
+            Sample(EMPTY, uniform(3)),
+        ],
     ),
     Record("diagonal", "Diagonal EmbedDiagonal", np.diagonal, DIAGONALS),
     Record("trace", "", np.trace, [*DIAGONALS, Sample(complex_uniform(2, 3))]),

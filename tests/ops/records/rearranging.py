@@ -17,9 +17,11 @@ def given(mode, value):
 
 RECORDS = [
     numpy("flip", "", Sample(X, -1), Sample(SCALAR), Sample(EMPTY), Sample(Z)),
-    numpy("fliplr", "", Sample(X)),
-    numpy("flipud", "", Sample(X)),
-    numpy("rot90", "", Sample(X), Sample(X, -1, (-1, 0)), Sample(X, 2), Sample(X, 3)),
+    numpy("fliplr", "", Sample(X), Sample(EMPTY)),
+    numpy("flipud", "", Sample(X), Sample(EMPTY)),
+    numpy(
+        "rot90", "", Sample(X), Sample(X, -1, (-1, 0)), Sample(X, 2), Sample(X, 3), Sample(EMPTY)
+    ),
     numpy(
         "roll",
         "Roll",
@@ -28,15 +30,25 @@ RECORDS = [
         Sample(SCALAR, 2),
         Sample(EMPTY, 1, 0),
     ),
-    numpy("tile", "", Sample(X, 2), Sample(SCALAR, (2, 1)), Sample(X, (0, 1))),
-    numpy("repeat", "", Sample(X, 2, -1), Sample(X, [0, 2], 0), Sample(SCALAR, 0)),
-    numpy("delete", "", Sample(X, 1, -1), Sample(X, obj=slice(0, 6, 2))),
+    numpy("tile", "", Sample(X, 2), Sample(SCALAR, (2, 1)), Sample(X, (0, 1)), Sample(EMPTY, 2)),
+    numpy(
+        "repeat", "", Sample(X, 2, -1), Sample(X, [0, 2], 0), Sample(SCALAR, 0), Sample(EMPTY, 2, 0)
+    ),
+    numpy(
+        "delete",
+        "",
+        Sample(X, 1, -1),
+        Sample(X, obj=slice(0, 6, 2)),
+        Sample(SCALAR, 0),
+        Sample(EMPTY, 1, 1),
+    ),
     numpy(
         "insert",
         "",
         Sample(X, 1, uniform(2), -1),
         Sample(X, [3, -3], uniform(2, 1), 1),
         Sample(X, [1], uniform(2)),
+        Sample(EMPTY, 0, SCALAR, 0),
     ),
     Record(
         "pad",

@@ -9,6 +9,7 @@ POSITIONS = [
     Sample(uniform(2, 3), axis=-1),
     Sample(uniform(2, 3), keepdims=True),
     Sample(uniform()),
+    Sample(uniform(0, 3), axis=1),
 ]
 
 RECORDS = [

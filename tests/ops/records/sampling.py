@@ -2,7 +2,7 @@
 
 import jax
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 import autotape as at
 from tests.ops.record import Record, Sample, uniform
@@ -28,6 +28,16 @@ def discrete(method, ops, reference, sample):
     return draw(method, ops, as_integers, sample, differentiable=False)
 
 
+def rescaled(method, noise, formula, count):
+    """A draw that is `formula` of its `count` parameters and of one of JAX's standard draws."""
+
+    def reference(*parameters):
+        return formula(np.asarray(getattr(jax.random, noise)(subkey(), (3,))), *parameters)
+
+    parameters = [uniform(3, low=0.5, high=1.5), uniform(low=2, high=3)]
+    return draw(method, "", reference, Sample(*parameters[:count]))
+
+
 SHAPES = np.array([[0.1, 0.7, 1.0], [2.5, 9.0, 60.0]])
 P = np.array([0.25, 0.125, 0.625])
 
@@ -38,6 +48,17 @@ def gamma_at_fixed_quantiles(a):
 
 
 RECORDS = [
+    *(
+        rescaled(name, name, lambda z, loc, scale: loc + scale * z, 2)
+        for name in ("laplace", "logistic", "gumbel")
+    ),
+    rescaled("uniform", "uniform", lambda u, low, high: stats.uniform.ppf(u, low, high - low), 2),
+    rescaled("lognormal", "normal", lambda z, mean, sigma: np.exp(mean + sigma * z), 2),
+    rescaled("exponential", "exponential", np.multiply, 1),
+    rescaled("rayleigh", "exponential", lambda e, a: stats.rayleigh.isf(np.exp(-e), scale=a), 1),
+    rescaled("weibull", "exponential", lambda e, a: stats.weibull_min.isf(np.exp(-e), a), 1),
+    rescaled("pareto", "exponential", lambda e, a: stats.lomax.isf(np.exp(-e), a), 1),
+    rescaled("power", "exponential", lambda e, a: stats.powerlaw.ppf(np.exp(-e), a), 1),
     draw(
         "normal",
         "SplitKey RandomStandard",

@@ -20,6 +20,8 @@ RECORDS = [
         "Digitize",
         Sample(X, EDGES),
         Sample(EDGES, EDGES[::-1], True),
+        Sample(uniform(), EDGES),
+        Sample(EMPTY, EDGES),
         differentiable=False,
     ),
     *(

@@ -1,5 +1,6 @@
 import numpy as np
 
+import autotape as at
 from tests.ops.record import Record, Sample, binary, complex_uniform, uniform
 
 MASK = np.array([[True, False, True], [False, False, True]])
@@ -15,6 +16,15 @@ RECORDS = [
             Sample(MASK[0], uniform(0, 3), uniform(3)),
             Sample(MASK, complex_uniform(2, 3), uniform(2, 3)),
         ],
+    ),
+    Record(
+        "where(condition)",
+        "",
+        np.where,
+        [Sample(MASK)],
+        at.where,
+        differentiable=False,
+        reads_values=True,
     ),
     binary("maximum", "Maximum", np.maximum, complex=False),
     binary("minimum", "Minimum", np.minimum, complex=False),
@@ -35,6 +45,9 @@ RECORDS = [
         "select",
         "",
         np.select,
-        [Sample([MASK, MASK[::-1]], [uniform(2, 3), uniform(3)], uniform())],
+        [
+            Sample([MASK, MASK[::-1]], [uniform(2, 3), uniform(3)], uniform()),
+            Sample([MASK[0]], [uniform(0, 3)]),
+        ],
     ),
 ]

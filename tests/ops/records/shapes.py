@@ -25,7 +25,9 @@ RECORDS = [
         Sample(uniform(), (0, 3)),
         Sample(Z, (2, 2, 3)),
     ),
-    shaping("expand_dims", "", Sample(X, -1), Sample(uniform(), (0, 1)), Sample(Z, 1)),
+    shaping(
+        "expand_dims", "", Sample(X, -1), Sample(uniform(), (0, 1)), Sample(Z, 1), Sample(EMPTY, 0)
+    ),
     shaping("squeeze", "", Sample(uniform(2, 1), -1), Sample(uniform(1, 0, 1)), Sample(Z)),
     unary("ravel", "", np.ravel),
     shaping(
@@ -38,7 +40,14 @@ RECORDS = [
     ),
     shaping("swapaxes", "", Sample(CUBE, 0, -2), Sample(EMPTY, 0, 1), Sample(Z, 0, 1)),
     shaping("matrix_transpose", "", Sample(CUBE), Sample(EMPTY), Sample(Z)),
-    shaping("moveaxis", "", Sample(CUBE, 0, -1), Sample(CUBE, (0, 1), (2, 0)), Sample(Z, 0, 1)),
+    shaping(
+        "moveaxis",
+        "",
+        Sample(CUBE, 0, -1),
+        Sample(CUBE, (0, 1), (2, 0)),
+        Sample(EMPTY, 0, 1),
+        Sample(Z, 0, 1),
+    ),
     shaping("broadcast_arrays", "", Sample(uniform(2, 1), uniform(3)), Sample(EMPTY, uniform())),
-    *(shaping(f"atleast_{n}d", "", Sample(X, uniform(3), uniform())) for n in (1, 2, 3)),
+    *(shaping(f"atleast_{n}d", "", Sample(X, uniform(3), uniform(), EMPTY)) for n in (1, 2, 3)),
 ]

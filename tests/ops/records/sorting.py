@@ -12,7 +12,7 @@ def top_k(x, k, axis=-1):
 RECORDS = [
     numpy("sort", "", Sample(X), Sample(Z, 0), Sample(SCALAR, None), Sample(EMPTY, -2)),
     numpy("argsort", "ArgSort", Sample(X), Sample(EMPTY, 0), differentiable=False),
-    numpy("partition", "", Sample(X, 1)),
-    numpy("argpartition", "", Sample(X, 1), differentiable=False),
+    numpy("partition", "", Sample(X, 1), Sample(EMPTY, 1, -1)),
+    numpy("argpartition", "", Sample(X, 1), Sample(EMPTY, 1, -1), differentiable=False),
     Record("top_k", "ArgTopK", top_k, [Sample(X, 2), Sample(X, 1, -2), Sample(EMPTY, 0)]),
 ]

@@ -20,6 +20,10 @@ RECORDS = [
         Sample(X, np.array([5]), None),
         Sample(EMPTY, np.array([[1]]), 1),
     ),
-    numpy("choose", "", Sample(np.array([1, 0, 1]), [X, SCALAR])),
-    numpy("compress", "", Sample([True, False], X, -1), Sample([False], X)),
+    numpy(
+        "choose", "", Sample(np.array([1, 0, 1]), [X, SCALAR]), Sample(np.array(1), [EMPTY, SCALAR])
+    ),
+    numpy(
+        "compress", "", Sample([True, False], X, -1), Sample([False], X), Sample([True], EMPTY, 1)
+    ),
 ]

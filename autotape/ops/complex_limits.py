@@ -1,0 +1,41 @@
+"""The C standard's values for complex inputs with infinite or NaN parts, which XLA lacks."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from autotape.gradients.declare import Kernel
+
+_EXAMPLES = [0.0, 1.0, np.inf, -0.0, -1.0, -np.inf, np.nan]
+_GRID = np.array([[complex(real, imag) for imag in _EXAMPLES] for real in _EXAMPLES])
+
+
+def _kind(part: Any) -> Any:
+    """The position in `_EXAMPLES` of the value that stands for `part`."""
+    magnitude = jnp.where(jnp.isinf(part), 2, part != 0)
+    return jnp.where(jnp.isnan(part), 6, magnitude + 3 * jnp.signbit(part))
+
+
+def complex_limits(reference: Callable[[np.ndarray], np.ndarray]) -> Callable[[Kernel], Kernel]:
+    """Gives a kernel NumPy's `reference` values where the real part is NaN or the other not finite.
+
+    There, an exponential, hyperbolic or root function depends only on the kind of each part.
+    """
+    with np.errstate(all="ignore"):
+        table = reference(_GRID)
+
+    def decorate(kernel: Kernel) -> Kernel:
+        @functools.wraps(kernel)
+        def corrected(x: Any, /) -> Any:
+            out = kernel(x)
+            if not jnp.iscomplexobj(x):
+                return out
+            limit = jnp.asarray(table.astype(out.dtype))[_kind(x.real), _kind(x.imag)]
+            return jnp.where(jnp.isnan(x.real) | ~jnp.isfinite(x.imag), limit, out)
+
+        return corrected
+
+    return decorate
