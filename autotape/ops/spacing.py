@@ -8,6 +8,7 @@ import numpy as np
 from autotape.gradients.core_ops import with_shape
 from autotape.ops.arguments import shape_of
 from autotape.ops.arithmetic import floor
+from autotape.ops.array_api import result_type
 from autotape.ops.casts import asarray, floating, like
 from autotape.ops.exponential import exp, log
 from autotape.ops.ranges import along, iota
@@ -15,6 +16,7 @@ from autotape.ops.reductions import widened
 from autotape.ops.selection import where
 from autotape.ops.shapes import broadcast_arrays, moveaxis
 from autotape.runtime.convert import checked_dtype
+from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 
 
@@ -42,6 +44,7 @@ def linspace(
         values = np.linspace(float(start), float(stop), num, endpoint)
         values = np.floor(values) if whole else values
     else:
+        dtype = result_type(to_tensor(start), to_tensor(stop), float) if dtype is None else dtype
         start, stop = broadcast_arrays(floating(start), floating(stop))
         distance = stop - start
         positions = like(with_shape(iota(num), along(0, start.ndim + 1, num)), widened(distance))
@@ -50,7 +53,6 @@ def linspace(
         values = start + offsets
         values = _with_exact_ends(values, start, stop, endpoint)
         values = floor(values) if whole else values
-        dtype = distance.dtype if dtype is None else dtype
     values = asarray(values, dtype, device)
     values = moveaxis(values, 0, axis) if axis else values
     if retstep:

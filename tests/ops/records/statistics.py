@@ -53,7 +53,13 @@ RECORDS = [
     record("trapezoid", Sample(X, KNOTS), Sample(X, dx=0.5, axis=0), Sample(EMPTY, axis=0)),
     record("count_nonzero", Sample(ZEROS), *DEGENERATE, differentiable=False),
     record("ptp", Sample(X, -1), *DEGENERATE),
-    record("average", Sample(X, -1, WEIGHTS, True), Sample(X), *DEGENERATE),
+    record(
+        "average",
+        Sample(X, -1, WEIGHTS, True),
+        Sample(X),
+        Sample(SCALAR),
+        Sample(EMPTY, -1, WEIGHTS),
+    ),
     *(
         record(f"nan{name}", Sample(GAPS, -1), *DEGENERATE)
         for name in "sum prod mean var std median cumsum cumprod".split()
