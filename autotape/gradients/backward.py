@@ -66,7 +66,8 @@ def backpropagate(
 ) -> list[Tensor | None]:
     """The gradient of each source. With `consume`, saved values are freed as it goes."""
     source_indices = {index for indices in request.sources for index in indices}
-    needed = set(source_indices)
+    asked_outputs = _asked_outputs(nodes, source_indices)
+    needed = source_indices | asked_outputs.keys()
     for node in nodes:
         if not needed.isdisjoint(node.key[2:]):
             needed.add(node.index)
@@ -91,6 +92,13 @@ def backpropagate(
         elif plan is not LEAF and (gradient is not None or index in by_output):
             given = {0: gradient} if gradient is not None else by_output.pop(index)
             wanted = [parent in needed for parent in parents]
+            asked = asked_outputs.get(index)
+            if asked and len(given.keys() | asked.keys()) > 1:
+                outputs = list(map(given.get, range(len(plan.outputs))))
+                tracked = [parent >= 0 for parent in parents]
+                whole = plan.output_gradients(saved, outputs, tracked, [*asked], request.policy)
+                pairs = zip(asked.values(), whole, strict=True)
+                found.update({source: g for source, g in pairs if g is not None})
             if any(wanted):
                 for position, term in differentiate(plan, saved, given, wanted, request.policy):
                     sums.add(parents[position], term)
@@ -100,6 +108,23 @@ def backpropagate(
             if index in found:
                 sums.add(("source", number), found[index])
     return [sums.take(("source", number)) for number in range(len(request.sources))]
+
+
+def _asked_outputs(nodes: Sequence[Node], sources: set[int]) -> dict[int, dict[int, int]]:
+    """The sources among the outputs of ops that may compute one output from another.
+
+    By the op's index, and then the output's position.
+    """
+    composite: set[int] = set()
+    asked: dict[int, dict[int, int]] = {}
+    for node in nodes:
+        plan = node.key[0]
+        if type(plan) is Output:
+            if node.index in sources and node.key[2] in composite:
+                asked.setdefault(node.key[2], {})[plan.position] = node.index
+        elif plan.output_gradients is not None:
+            composite.add(node.index)
+    return asked
 
 
 def differentiate(

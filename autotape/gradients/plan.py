@@ -41,6 +41,8 @@ class Plan:
     elementwise = False
     axes: tuple[Axis, ...] = ()
     origin = ""  # Where the rule came from, for error messages
+    # If one output may be computed from another: a function that gives outputs' whole gradients
+    output_gradients: Any = None
 
     def __init__(self, name: str, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> None:
         self.name = name

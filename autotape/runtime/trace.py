@@ -46,6 +46,9 @@ class Trace:
     def capture(self, tensor: Tensor) -> int:
         raise NotImplementedError
 
+    def note_identity(self, tensor: Tensor) -> None:
+        """Notes that the traced code depends on which tensor this is."""
+
     def materialize(self, tensor: Tensor) -> None:
         raise NotImplementedError
 

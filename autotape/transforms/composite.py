@@ -13,27 +13,34 @@ from autotape.runtime.tensor import Tensor
 Gradients = Sequence[Tensor | None]
 # (inputs, outputs' gradients, wanted inputs, policy) -> inputs' gradients
 Pullback = Callable[[Sequence[Tensor], Gradients, Mask, Policy], Gradients]
+# (inputs, outputs' gradients, tracked inputs, outputs' positions, policy) -> their gradients
+InnerPullback = Callable[[Sequence[Tensor], Gradients, Mask, Sequence[int], Policy], Gradients]
 
 
 class _CompositePlan(Plan):
     none_indices = EVERY_INDEX
 
-    def __init__(self, call: Call, pullback: Pullback) -> None:
+    def __init__(self, call: Call, pullback: Pullback, inner: InnerPullback | None) -> None:
         super().__init__(call.op.name, call.inputs, call.outputs)
         self.call = call
         self._pullback = pullback
+        self.output_gradients = inner
 
     def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, policy: Policy) -> Any:
         return self._pullback(saved, gradients, wanted, policy)
 
 
 def run_composite(
-    call: Call, inputs: Sequence[Tensor], pullback: Pullback, now: bool = False
+    call: Call,
+    inputs: Sequence[Tensor],
+    pullback: Pullback,
+    now: bool = False,
+    inner: InnerPullback | None = None,
 ) -> list[Tensor]:
     if not call.outputs:
         return []
     state = local.state
     outputs = execute(state, call, inputs, now)
     if state.recorders:
-        notify_function(_CompositePlan(call, pullback), inputs, outputs, tuple(inputs))
+        notify_function(_CompositePlan(call, pullback, inner), inputs, outputs, tuple(inputs))
     return outputs

@@ -37,17 +37,28 @@ class _Static:
 class _Traced:
     """One trace, and what must not have changed for it to be reused."""
 
-    def __init__(self, f: Callable[..., Any], name: str, leaves: list[Any], structure: Any) -> None:
+    def __init__(
+        self,
+        f: Callable[..., Any],
+        name: str,
+        leaves: list[Any],
+        structure: Any,
+        arguments: Sequence[Tensor],
+    ) -> None:
+        """`arguments` become parameters; any other tensor among the leaves is captured."""
         trace = OpenTrace(f"the traced function {name}")
-        leaves = [trace.parameter(x) if type(x) is Tensor else x for x in leaves]
+        parameters = {id(x): trace.parameter(x) for x in arguments}
+        leaves = [parameters.get(id(x), x) for x in leaves]
+        given = list(parameters.values())
         self._template = Template()
         self._body = Subgraph(
             "Function",
             trace,
-            [leaf for leaf in leaves if type(leaf) is Tensor],
-            lambda _: self._template.extract(_call(f, leaves, structure)),
+            given,
+            lambda _: self._template.extract(_call(f, leaves, structure), given),
             now=True,
         )
+        self.captured = frozenset(map(id, self._body.captures))
         self.created_variables = trace.created_variables
         self._registries = [(registry, registry._version) for registry in trace.registries]
         self._variables = [
@@ -64,7 +75,7 @@ class _Traced:
         return True
 
     def __call__(self, tensors: Sequence[Tensor]) -> Any:
-        return self._template.fill(self._body(tensors))
+        return self._template.fill(self._body(tensors), tensors)
 
 
 def _call(f: Callable[..., Any], leaves: list[Any], structure: Any) -> Any:
@@ -120,15 +131,32 @@ class Function:
         if state.trace is not None:
             return _call(self._f, leaves, structure)
         key = (structure, current_settings(), state.open_axes, *signature)
-        traced = self._traces.get(key)
-        if traced is not None and traced.is_current():
-            return traced(tensors)
 
-        self._note_trace(structure.unflatten(range(len(leaves))), signature)
-        traced = _Traced(self._f, self._name, leaves, structure)
-        lasting = traced
+        # A tape inside tells tensors by identity, so which of them are the same is part of the key.
+        identities = set(map(id, tensors))
+        if len(identities) != len(tensors):
+            first = {id(x): x for x in tensors}
+            places = {identity: place for place, identity in enumerate(first)}
+            key = (key, "repeated", *(places[id(x)] for x in tensors))
+            tensors = list(first.values())
+        while True:
+            traced = self._traces.get(key)
+            if traced is None or not traced.is_current():
+                self._note_trace(structure.unflatten(range(len(leaves))), signature)
+                traced = self._new_trace(key, leaves, structure, tensors)
+            captured = traced.captured
+            if identities.isdisjoint(captured):
+                return traced(tensors)
+            key = (key, "captured", *(id(x) in captured and freeze_any(x) for x in tensors))
+            tensors = [x for x in tensors if id(x) not in captured]
+            identities -= captured
+
+    def _new_trace(
+        self, key: tuple, leaves: list[Any], structure: Any, arguments: Sequence[Tensor]
+    ) -> _Traced:
+        lasting = traced = _Traced(self._f, self._name, leaves, structure, arguments)
         if traced.created_variables:  # The first call may create them, and it alone.
-            lasting = _Traced(self._f, self._name, leaves, structure)
+            lasting = _Traced(self._f, self._name, leaves, structure, arguments)
             if lasting.created_variables:
                 raise FailedPreconditionError(
                     f"{self._name} creates a Variable or a random generator on every call, but a "
@@ -136,7 +164,7 @@ class Function:
                     "the first call."
                 )
         self._traces.put(key, lasting)
-        return traced(tensors)
+        return traced
 
     def trace(self, *args: Any, **kwargs: Any) -> TracedProgram:
         """The program for arguments given as `TensorSpec`s or as values, without running it."""

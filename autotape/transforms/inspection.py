@@ -2,15 +2,19 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
+import numpy as np
+
 from autotape.errors import AutotapeError
+from autotape.ops.casts import asarray
 from autotape.runtime.graph import Graph
 from autotape.runtime.spec import Spec, make_spec
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Operand, Tensor
 from autotape.runtime.tensor_spec import TensorSpec
-from autotape.transforms.nests import Template
 from autotape.transforms.open_trace import OpenTrace
 from autotape.transforms.subgraph import Subgraph
 
@@ -18,6 +22,7 @@ from autotape.transforms.subgraph import Subgraph
 # They have many divisors, for reshapes. The large ones are used only if the small ones fail.
 _SIZES = (12, 24, 1, 5040, 10080)
 _SMALL_SIZES = 3
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +39,7 @@ class TracedProgram:
 
 def inspect_function(name: str, f: Callable[[list[Any]], Any], leaves: list[Any]) -> TracedProgram:
     unknown = any(isinstance(leaf, TensorSpec) and None in leaf.shape for leaf in leaves)
-    traces: list[tuple[Subgraph, Template]] = []
+    traces: list[tuple[Subgraph, Any]] = []
     errors = []
     for attempt, size in enumerate(_SIZES if unknown else _SIZES[:1]):
         if attempt >= _SMALL_SIZES and len(traces) > 1:
@@ -52,13 +57,20 @@ def inspect_function(name: str, f: Callable[[list[Any]], Any], leaves: list[Any]
     bodies = [body for body, _ in traces]
     results = zip(*([y._spec for y in body.results] for body in bodies), strict=True)
     specs = [TensorSpec(_common_shape(versions), versions[0].dtype) for versions in results]
-    return TracedProgram(traces[0][1].fill(specs), _text(name, bodies))
+    supply = iter(specs)
+    nest = jax.tree.map(lambda x: next(supply) if isinstance(x, Operand) else x, traces[0][1])
+    return TracedProgram(nest, _text(name, bodies))
 
 
 def _traced(
     name: str, f: Callable[[list[Any]], Any], leaves: list[Any], size: int
-) -> tuple[Subgraph, Template]:
-    trace, template = OpenTrace(f"the traced function {name}"), Template()
+) -> tuple[Subgraph, Any]:
+    trace = OpenTrace(f"the traced function {name}")
+    returned = []
+
+    def body(_: Any) -> list[Tensor]:
+        returned.append(f(arguments))
+        return [asarray(x) for x in jax.tree.leaves(returned) if isinstance(x, Operand)]
 
     def argument(leaf: Any) -> Any:
         if isinstance(leaf, TensorSpec):
@@ -68,9 +80,7 @@ def _traced(
 
     arguments = [argument(leaf) for leaf in leaves]
     parameters = [x for x in arguments if isinstance(x, Tensor)]
-    return Subgraph(
-        "Function", trace, parameters, lambda _: template.extract(f(arguments))
-    ), template
+    return Subgraph("Function", trace, parameters, body), returned[0]
 
 
 def _common_shape(versions: Sequence[Spec]) -> tuple[int | None, ...]:
@@ -97,10 +107,17 @@ def _text(name: str, bodies: Sequence[Subgraph]) -> str:
         if step is not None:
             call, *operands = step
             results = ", ".join(map(typed, range(at, at + len(call.outputs))))
-            attrs = (f"{key}={value!r}" for key, value in call.attrs.items())
+            attrs = (f"{key}={_shown(value)}" for key, value in call.attrs.items())
             arguments = ", ".join(itertools.chain(map(label, operands), attrs))
             lines.append(f"  {results} = {call.op.name}({arguments})")
     return "\n".join([*lines, f"  return {', '.join(map(label, graph.outputs))}"])
+
+
+def _shown(value: Any) -> str:
+    """A static attribute, in words that are the same on every run."""
+    if type(value).__repr__ is object.__repr__:
+        return f"<{type(value).__name__}>"
+    return str(value) if isinstance(value, np.dtype) else _ADDRESS.sub("", repr(value))
 
 
 def _outline(graph: Graph) -> list[Any]:

@@ -127,6 +127,9 @@ class OpenTrace(Trace):
         self._actual.setdefault(number, original)
         return ~number
 
+    def note_identity(self, tensor: Tensor) -> None:
+        self.slot_of(tensor)
+
     def use_of(self, variable: Variable) -> VariableUse:
         assert self._journal is not None
         use = self._journal.uses.get(variable._identity)

@@ -50,7 +50,7 @@ class Subgraph:
             len(self.graph.steps),
             lambda: self.graph.as_call(name, specs, trace.settings),
         )
-        self._pullbacks: BoundedCache[tuple[Subgraph, list[bool]]] = BoundedCache(32)
+        self._pullbacks: BoundedCache[tuple[Subgraph, list[bool], list[Any]]] = BoundedCache(32)
 
     def __call__(self, arguments: Sequence[Tensor]) -> list[Tensor]:
         """The results. Variables are read before, and assigned after."""
@@ -71,17 +71,33 @@ class Subgraph:
     def apply(self, inputs: Sequence[Tensor], pullback: Callable | None = None) -> list[Tensor]:
         if self._levels:
             hold_levels(self._levels)
-        return run_composite(self.call, inputs, pullback or self.pull, self._now)
+        return run_composite(self.call, inputs, pullback or self.pull, self._now, self.pull_results)
 
     def pull(
-        self, inputs: Sequence[Tensor], gradients: Gradients, wanted: Mask, policy: Policy
+        self,
+        inputs: Sequence[Tensor],
+        gradients: Gradients,
+        wanted: Mask,
+        policy: Policy,
+        of_results: tuple[int, ...] = (),
     ) -> Gradients:
         """The inputs' gradients, from a program that computes the forward values again."""
         specs = [None if gradient is None else gradient._spec for gradient in gradients]
         values = [*inputs, *(g for g in gradients if g is not None)]
-        backward, connected = self.pullback(specs, wanted, policy, values)
+        backward, connected = self.pullback(specs, wanted, policy, values, of_results)
         results = iter(backward(values))
         return [next(results) if is_connected else None for is_connected in connected]
+
+    def pull_results(
+        self,
+        inputs: Sequence[Tensor],
+        gradients: Gradients,
+        tracked: Mask,
+        positions: Sequence[int],
+        policy: Policy,
+    ) -> Gradients:
+        """The whole gradients of some results, since others may be computed from them."""
+        return self.pull(inputs, gradients, tracked, policy, tuple(positions))
 
     def pullback(
         self,
@@ -89,16 +105,25 @@ class Subgraph:
         wanted: Mask,
         policy: Policy,
         values: Sequence[Tensor] = (),
+        of_results: tuple[int, ...] = (),
     ) -> tuple["Subgraph", list[bool]]:
-        """The backward pass as a subgraph, and which inputs it gives a gradient for."""
+        """The backward pass as a subgraph, and which inputs it gives a gradient for.
+
+        With `of_results`, it gives the gradients of those results instead.
+        """
         context = policy, policy.registry._version, local.state.open_axes, current_settings()
-        key = (tuple(seed_specs), tuple(wanted), context)
-        if known := self._pullbacks.get(key):
-            return known
+        key = (tuple(seed_specs), tuple(wanted), of_results, context)
+        known = self._pullbacks.get(key)
+        # A rule may itself use a tape, with another registry.
+        if known and all(registry._version == version for registry, version in known[2]):
+            return known[:2]
         reads = self._trace.reads
-        traced = self._traced_pullback(seed_specs, wanted, policy, values)
+        traced = self._traced_pullback(seed_specs, wanted, policy, values, of_results)
         # If a rule read a value, this pass holds for these `values` only.
-        return self._pullbacks.put(key, traced) if self._trace.reads == reads else traced
+        if self._trace.reads == reads:
+            versions = [(registry, registry._version) for registry in self._trace.registries]
+            self._pullbacks.put(key, (*traced, versions))
+        return traced
 
     def _traced_pullback(
         self,
@@ -106,6 +131,7 @@ class Subgraph:
         wanted: Mask,
         policy: Policy,
         values: Sequence[Tensor],
+        of_results: tuple[int, ...],
     ) -> tuple["Subgraph", list[bool]]:
         connected: list[bool] = []
 
@@ -115,10 +141,13 @@ class Subgraph:
             recording.batch_levels = self._levels
             try:
                 self._replay(recording, sources)
-                found = iter(gradients_of(recording, targets, seeds, sources, policy))
+                asked = [self.results[position] for position in of_results] or sources
+                gradients = gradients_of(recording, targets, seeds, asked, policy)
             finally:
                 recording.release()
-            gradients = [next(found) if want else None for want in wanted]
+            if not of_results:
+                found = iter(gradients)
+                gradients = [next(found) if want else None for want in wanted]
             connected.extend(gradient is not None for gradient in gradients)
             return [gradient for gradient in gradients if gradient is not None]
 

@@ -119,6 +119,21 @@ class RecordTest(parameterized.TestCase):
         if not RECORDS[name].reads_values:
             self.assertGreater(at.stats().program_runs, runs)
 
+    @parameterized.named_parameters(cases())
+    def test_traced(self, name):
+        """The first sample only: the others cost compile time, and "deferred" compiles them."""
+        oracle = oracles(name)[0]
+
+        def run():
+            return at.testing.run_model(
+                lambda xs: second_order(oracle, xs), [oracle.inputs], "traced"
+            )
+
+        if oracle.record.reads_values:
+            self.assertRaisesRegex(at.errors.UnimplementedError, "depends on the data", run)
+        else:
+            check_second_order(oracle, run(), "sample 0")
+
     @parameterized.named_parameters(cases(lambda record: record.differentiable))
     def test_forward_mode_and_vmap(self, name):
         checked = [oracle for oracle in oracles(name) if has_gradient(oracle)]

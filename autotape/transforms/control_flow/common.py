@@ -8,6 +8,7 @@ import jax
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import cast
 from autotape.ops.casts import asarray
+from autotape.ops.selection import where
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.op import Call, Op, interned_call
 from autotape.runtime.settings import current_settings
@@ -41,6 +42,18 @@ def in_python(tensors: Sequence[Tensor]) -> bool:
 
 def strong(x: Tensor) -> Tensor:
     return cast(x, x.dtype) if x._spec.weak or x._spec.host_scalar else x
+
+
+def fresh(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Carried values with identities of their own, as in a traced body, for a tape inside it."""
+    return [cast(x, x.dtype) if x._spec.inexact else x for x in tensors]
+
+
+def any_along(pred: Tensor, axes: Sequence[Axis]) -> Tensor:
+    """Whether `pred` holds for some element of these batches, or on some device."""
+    for axis in reversed(axes):
+        pred = axis.sum(where(pred, 1, 0)) > 0
+    return pred
 
 
 def with_axes(x: Tensor, axes: Sequence[Axis]) -> Tensor:

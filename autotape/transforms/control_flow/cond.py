@@ -7,14 +7,17 @@ from typing import Any
 import jax
 
 from autotape.errors import UnimplementedError
+from autotape.gradients.batching import BatchAxis
 from autotape.gradients.core_ops import zeros_for
 from autotape.gradients.plan import Mask, Policy
 from autotape.ops.casts import stop_gradient
+from autotape.ops.reductions import argmax
 from autotape.ops.selection import where
 from autotape.runtime.spec import sorted_axes
 from autotape.runtime.tensor import Tensor
 from autotape.transforms.composite import Gradients, run_composite
 from autotape.transforms.control_flow.common import (
+    any_along,
     check_alike,
     control_call,
     flatten,
@@ -135,6 +138,13 @@ def _switch(pred: Tensor, first: Subgraph, second: Subgraph, inputs: list[Tensor
         ]
         return [None, *traced_cond(xs[0], pulls)]
 
+    def inner(xs: Sequence[Tensor], gradients: Gradients, tracked: Mask, *rest: Any) -> Gradients:
+        pulls = [
+            functools.partial(body.pull_results, xs[1:], gradients, tracked[1:], *rest)
+            for body in (first, second)
+        ]
+        return traced_cond(xs[0], pulls)
+
     operands = [pred, *inputs]
     call = control_call(
         "Cond",
@@ -144,21 +154,35 @@ def _switch(pred: Tensor, first: Subgraph, second: Subgraph, inputs: list[Tensor
         operands,
         first.call.outputs,
     )
-    return run_composite(call, operands, pullback)
+    return run_composite(call, operands, pullback, inner=inner)
 
 
 def _selected(pred: Tensor, branches: Sequence[_Branch]) -> Gradients:
-    def gated(x: Tensor, taken: Tensor) -> Tensor:
-        """Keeps the branch not taken from sending an element a gradient of NaN."""
-        if x._spec.inexact and not x._spec.weak and set(pred._spec.axes) <= set(x._spec.axes):
-            return where(taken, x, stop_gradient(x))
-        return x
-
     first, second = (
-        branch.run([gated(x, taken) for x in branch.inputs], {})
+        branch.run([_gated(x, taken) for x in branch.inputs], {})
         for branch, taken in zip(branches, (pred, ~pred), strict=True)
     )
     return [
         None if a is b is None else where(pred, 0 if a is None else a, 0 if b is None else b)
         for a, b in zip(first, second, strict=True)
     ]
+
+
+def _gated(x: Tensor, taken: Tensor) -> Tensor:
+    """An input of a branch that runs on every element, kept from the NaNs of those that skip it.
+
+    They pass no gradient back. They also borrow the value of an element that takes the branch, or
+    their 0 times NaN would reach the inputs that the whole batch shares.
+    """
+    lacking = [axis for axis in taken._spec.axes if axis not in x._spec.axes]
+    if x._spec.weak or x._spec.host_scalar or any(axis.across_devices for axis in lacking):
+        return x
+    taken = any_along(taken, lacking)
+    if x._spec.inexact:
+        x = where(taken, x, stop_gradient(x))
+    for axis in reversed(taken._spec.axes):
+        if isinstance(axis, BatchAxis) and axis.size:
+            lender = argmax(axis.leave(taken))
+            x = where(taken, x, axis.leave(stop_gradient(x))[lender])
+            taken = any_along(taken, [axis])
+    return x

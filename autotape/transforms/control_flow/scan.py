@@ -19,6 +19,7 @@ from autotape.transforms.control_flow.common import (
     check_alike,
     control_call,
     flatten,
+    fresh,
     in_python,
     strong,
 )
@@ -67,7 +68,7 @@ def _python_scan(
 ) -> tuple[Sequence[Tensor], list[Tensor]]:
     outputs: list[Any] = [None] * length
     for t in reversed(range(length)) if reverse else range(length):
-        carry, outputs[t] = step(list(carry), [x[t] for x in xs])
+        carry, outputs[t] = step(fresh(carry), [x[t] for x in xs])
     return carry, [stack(column) for column in zip(*outputs, strict=True)]
 
 

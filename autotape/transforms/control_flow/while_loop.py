@@ -7,10 +7,15 @@ import jax
 
 from autotape.errors import UnimplementedError
 from autotape.ops.arguments import shape_of
-from autotape.ops.selection import where
 from autotape.runtime.tensor import Tensor
 from autotape.transforms.composite import run_composite
-from autotape.transforms.control_flow.common import control_call, in_python, predicate
+from autotape.transforms.control_flow.common import (
+    any_along,
+    control_call,
+    fresh,
+    in_python,
+    predicate,
+)
 from autotape.transforms.control_flow.cond import traced_cond
 from autotape.transforms.control_flow.loop_body import Carry, LoopBody
 from autotape.transforms.control_flow.scan import traced_scan
@@ -43,7 +48,7 @@ def while_loop(
     while in_python(state[:1]) and _any(state[0])._is_readable():
         if steps == bound or not _any(state[0]):
             return carry.structure.unflatten(state[1:])
-        state = _guarded(advance, state) if state[0]._spec.axes else advance(state[1:])
+        state = _guarded(advance, state) if state[0]._spec.axes else advance(fresh(state[1:]))
         steps += 1
     if carry.has_weak_values:  # Their final dtypes are needed before a step can be skipped.
         loop = LoopBody("while_loop", lambda old, _: (advance(old[1:]), []), state, [])
@@ -62,15 +67,12 @@ Advance = Callable[[list[Tensor]], list[Tensor]]
 
 
 def _any(pred: Tensor) -> Tensor:
-    """Whether the condition holds for some element of a batch, or on some device."""
-    for axis in reversed(pred._spec.axes):
-        pred = axis.sum(where(pred, 1, 0)) > 0
-    return pred
+    return any_along(pred, pred._spec.axes)
 
 
 def _guarded(advance: Advance, state: list[Tensor]) -> list[Tensor]:
     """One step where the condition holds, and none elsewhere."""
-    results = traced_cond(state[0], [lambda: advance(state[1:]), lambda: state])
+    results = traced_cond(state[0], [lambda: advance(fresh(state[1:])), lambda: state])
     return [result for result in results if result is not None]
 
 

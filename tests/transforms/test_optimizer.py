@@ -1,0 +1,124 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+import safetensors.numpy
+
+import autotape as at
+from autotape import errors
+
+X = np.linspace(-1, 1, 12, dtype=np.float32).reshape(4, 3)
+INITIAL = {"w": X[:3, :2] + 0.5, "b": np.float32([0.1, -0.2])}
+TRANSFORMS = {
+    "clipped adamw": optax.chain(
+        optax.clip_by_global_norm(0.5), optax.adamw(optax.cosine_decay_schedule(0.1, 5))
+    ),
+    "accumulated momentum": optax.MultiSteps(optax.sgd(0.1, momentum=0.9), 2),
+    "injected": optax.inject_hyperparams(optax.adam)(learning_rate=0.1),
+}
+
+
+def loss(m, p, x):
+    return m.sum(m.tanh(x @ p["w"] + p["b"]) ** 2)
+
+
+def training(transform, noise=lambda x: x):
+    variables = jax.tree.map(at.Variable, INITIAL)
+    optimizer = at.Optimizer(transform, variables)
+
+    def step(x):
+        with at.Tape() as tape:
+            value = loss(at, variables, noise(x))
+        optimizer.apply(tape.gradient(value, variables))
+
+    return variables, optimizer, step
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+@pytest.mark.parametrize("wrap", [lambda f: f, at.function], ids=["untraced", "traced"])
+def test_agrees_with_plain_optax(execution, name, wrap):
+    transform = TRANSFORMS[name]
+    variables, optimizer, step = training(transform)
+    step, values, state = wrap(step), INITIAL, transform.init(INITIAL)
+    for _ in range(4):
+        step(X)
+        updates, state = transform.update(jax.grad(loss, 1)(jnp, values, X), state, values)
+        values = optax.apply_updates(values, updates)
+    jax.tree.map(
+        lambda got, want: np.testing.assert_allclose(got.numpy(), want, 1e-4, 1e-6),
+        (variables, optimizer.state),
+        (values, state),
+    )
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, at.function], ids=["untraced", "traced"])
+def test_whole_step_is_one_program(wrap):
+    step = wrap(training(optax.adam(0.1))[2])
+    with at.execution_mode("deferred"):
+        for _ in range(4):
+            before = at.stats()
+            step(X)
+            at.sync()
+    assert at.stats().program_runs - before.program_runs == 1
+    assert at.stats().compilations == before.compilations
+
+
+def test_complex_variable_descends():
+    z = at.Variable(1 + 2j)
+    at.Optimizer(optax.sgd(0.25), z).apply(at.grad(lambda z: at.abs(z) ** 2)(z))
+    np.testing.assert_allclose(z.item(), 0.5 + 1j, 1e-6)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, at.function], ids=["untraced", "traced"])
+@pytest.mark.parametrize("bad, message", [(None, "'bias'.* is None"), (X, "'bias'.*shape")])
+def test_bad_gradient_names_its_variable_and_changes_nothing(wrap, bad, message):
+    variables = [at.Variable(1.0), at.Variable(2.0, name="bias")]
+    with pytest.raises(errors.InvalidArgumentError, match=message):
+        wrap(at.Optimizer(optax.sgd(1.0), variables).apply)([1.0, bad])
+    assert [v.item() for v in variables] == [1, 2]
+
+
+def resumable():
+    """A traced step with dropout, and by name everything that it changes."""
+    rng = at.random.default_rng(0)
+    variables, optimizer, step = training(
+        TRANSFORMS["clipped adamw"], lambda x: x * (rng.random(x.shape) > 0.3)
+    )
+    leaves = jax.tree.leaves_with_path([variables, optimizer.state, rng.state])
+    return at.function(step), {jax.tree_util.keystr(path): v for path, v in leaves}
+
+
+def values_after_steps(step, state):
+    for _ in range(3):
+        step(X)
+    return {name: variable.numpy() for name, variable in state.items()}
+
+
+def test_resumes_bit_for_bit_in_a_new_process(tmp_path):
+    run = resumable()
+    saved = values_after_steps(*run)
+    np.savez(tmp_path / "saved.npz", **saved)
+    safetensors.numpy.save_file(saved, tmp_path / "saved.safetensors")
+    root = str(Path(at.__file__).parents[1])
+    subprocess.run(
+        [sys.executable, __file__], cwd=tmp_path, env=os.environ | {"PYTHONPATH": root}, check=True
+    )
+    expected = values_after_steps(*run)
+    for source in ("npz", "safetensors"):
+        with np.load(tmp_path / f"from_{source}.npz") as resumed:
+            for name, value in expected.items():
+                assert resumed[name].tobytes() == value.tobytes() != saved[name].tobytes(), name
+
+
+if __name__ == "__main__":
+    for source, load in [("npz", np.load), ("safetensors", safetensors.numpy.load_file)]:
+        step, state = resumable()
+        for name, value in load(f"saved.{source}").items():
+            state[name].assign(value)
+        np.savez(f"from_{source}.npz", **values_after_steps(step, state))
