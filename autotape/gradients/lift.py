@@ -116,7 +116,8 @@ class _Signature:
                 raise _closed_over()
             self._is_array = [isinstance(result, _ARRAYS) for result in results]
             self._static = _merged([None] * len(results), results, self._is_array)
-            return tuple(map(jnp.asarray, _chosen(results, self._is_array)))
+            arrays = tuple(map(jnp.asarray, _chosen(results, self._is_array)))
+            return arrays or (jnp.asarray(False),)  # An op needs an output.
 
         self._constants = _Constants()
         self.flat = FlatFunction(flat)

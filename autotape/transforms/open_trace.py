@@ -6,9 +6,10 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from autotape.errors import FailedPreconditionError
+from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.gradients.plan import Mask, Plan, Policy
 from autotape.runtime.dispatch import execute
+from autotape.runtime.jax_trace import current_jax_trace
 from autotape.runtime.op import Call
 from autotape.runtime.state import NO_LOG, Recorder, local
 from autotape.runtime.tensor import Tensor, new_tensor
@@ -89,6 +90,7 @@ class OpenTrace(Trace):
         self._evaluated: list[Tensor] = []
         self._journal: Journal | None = None
         self._outer: Any = None
+        self._jax_trace: Any = None
 
     def parameter(self, actual: Tensor) -> Tensor:
         placeholder = self.placeholder(actual._spec)
@@ -108,6 +110,7 @@ class OpenTrace(Trace):
             previous = self._journal, self._outer
             try:
                 self._journal, self._outer = journal, local.state.trace
+                self._jax_trace = current_jax_trace()
                 with self.active([journal]):
                     yield journal
             finally:
@@ -160,6 +163,12 @@ class OpenTrace(Trace):
             raise FailedPreconditionError(
                 f"This tensor leaked out of {self.subject}, where it was traced, so it has no "
                 "value. Return it from the function, or assign it to a Variable."
+            )
+        if not self.readable and current_jax_trace() != self._jax_trace:
+            raise InvalidArgumentError(
+                f"A tensor of {self.subject} was used inside a JAX transformation, where its "
+                "gradient would be lost. Wrap the JAX function with at.lift, and pass the tensor "
+                "as an argument."
             )
         if not self.readable:
             raise FailedPreconditionError(

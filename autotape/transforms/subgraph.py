@@ -1,6 +1,7 @@
 """Traced code as a function of explicit inputs, differentiated by a tape's own registry."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from autotape.gradients.batching import hold_levels
 from autotape.gradients.plan import Mask, Policy

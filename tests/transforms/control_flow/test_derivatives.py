@@ -42,7 +42,9 @@ def recurrence(m, x, w):
 
 
 def growth(m, x, w):
-    return m.sum(m.while_loop(lambda v: m.sum(v * v) < 9, lambda v: v * (1 + w * w), x, max_steps=5))
+    return m.sum(
+        m.while_loop(lambda v: m.sum(v * v) < 9, lambda v: v * (1 + w * w), x, max_steps=5)
+    )
 
 
 def nested(m, x, w):
