@@ -1,6 +1,7 @@
 """Tape-based automatic differentiation on JAX kernels. The names here are the public ones."""
 
 from autotape import (
+    distributed as distributed,
     errors as errors,
     fft as fft,
     linalg as linalg,
@@ -339,6 +340,7 @@ from autotape.ops.trigonometric import (
     tan as tan,
     tanh as tanh,
 )
+from autotape.parallel.device import ParallelDevice as ParallelDevice
 from autotape.runtime.control import execution_mode as execution_mode, stats as stats, sync as sync
 from autotape.runtime.dispatch import define_op as define_op
 from autotape.runtime.host_op import define_host_op as define_host_op

@@ -32,4 +32,6 @@ def check(request):
             assert at.stats().program_runs > runs
         return actual
 
+    # A plain source's gradient is the sum over this many components.
+    check.components = 2 if request.param == "parallel" else 1
     return check

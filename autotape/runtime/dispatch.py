@@ -92,7 +92,7 @@ def execute(
     """
     if state.trace is not None:
         return state.trace.append(call, inputs)
-    if call.joins_processes or call.op.runs_alone:
+    if call.collectives or call.op.runs_alone:
         now = now or state.mode == "deferred"
     if state.mode == "deferred" and not now and not call.op.on_host:
         log = state.log

@@ -141,7 +141,7 @@ class Call:
 
     __slots__ = (
         "op", "attrs", "inputs", "outputs", "multiple", "settings", "device", "axes",
-        "padding", "serial", "graph", "seen", "weight", "across", "joins_processes",
+        "padding", "serial", "graph", "seen", "weight", "across", "collectives", "mixes_devices",
     )  # fmt: skip
 
     def __init__(
@@ -169,15 +169,19 @@ class Call:
         self.weight = 1  # How many steps it compiles to
         self.seen = False  # Whether it has ever run
         self.across = next((spec.across for spec in inputs + outputs if spec.across), None)
-        # Such a call is never logged: a log runs at different times in different processes.
-        self.joins_processes = op.collective and bool(self.across and self.across.spans_processes)
+        # Those that it runs between processes. A call with any is never logged, because a log runs
+        # at different times in different processes.
+        spans = op.collective and self.across is not None and self.across.spans_processes
+        self.collectives: list[Call] = [self] if spans else []
+        self.mixes_devices = op.collective or op.runs_alone  # One component may reach another.
 
     def containing(self, calls: Iterable[Call]) -> Call:
         """Notes that the kernel runs `calls`, which may use a parallel device."""
         for call in calls:
             if call.across is not None:
                 self.across = self.across or call.across
-                self.joins_processes |= call.joins_processes
+                self.collectives += call.collectives
+                self.mixes_devices |= call.mixes_devices
         return self
 
     def emit(self, *arrays: Any) -> Sequence[Any]:

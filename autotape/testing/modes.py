@@ -1,5 +1,6 @@
 """Runs one model in each of the ways that autotape can execute it."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,9 +9,10 @@ import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.ops.casts import asarray
+from autotape.parallel.device import ParallelDevice
 from autotape.runtime.control import execution_mode
 from autotape.runtime.state import local
-from autotape.runtime.tensor import Operand
+from autotape.runtime.tensor import Operand, Tensor
 from autotape.transforms.function import function
 
 Model = Callable[..., Any]
@@ -40,7 +42,32 @@ def _traced(model: Model, inputs: Sequence[Any]) -> Any:
     return _to_numpy(function(model)(*inputs))
 
 
-_RUNNERS = {"eager": _eager, "deferred": _deferred, "traced": _traced}
+@functools.cache
+def _parallel_device() -> ParallelDevice:
+    return ParallelDevice(jax.local_devices()[:2])
+
+
+def _parallel(model: Model, inputs: Sequence[Any]) -> Any:
+    device = _parallel_device()
+
+    def replicated(*plain: Any) -> Any:
+        return model(
+            *jax.tree.map(lambda x: device.replicate(x) if type(x) is Tensor else x, plain)
+        )
+
+    def agreed(leaf: Any) -> Any:
+        if not isinstance(leaf, Operand) or leaf.device is not device:
+            return leaf
+        components = device._axis.layout.components(leaf._current()._stored())
+        first, *others = (np.asarray(component, leaf.dtype) for component in components)
+        if any(other.tobytes() != first.tobytes() for other in others):
+            raise AssertionError(f"The components of a result differ: {leaf!r}")
+        return first
+
+    return _deferred(lambda *plain: jax.tree.map(agreed, replicated(*plain)), inputs)
+
+
+_RUNNERS = {"eager": _eager, "deferred": _deferred, "traced": _traced, "parallel": _parallel}
 MODES = tuple(_RUNNERS)
 
 
@@ -48,7 +75,8 @@ def run_model(model: Model, inputs: Sequence[Any], mode: str) -> Any:
     """`model(*inputs)` in one of `MODES`, as a nest of NumPy arrays and Nones.
 
     Arrays and floats among the inputs reach the model as tensors. "deferred" compiles the ops
-    even if they have not been seen before.
+    even if they have not been seen before. "parallel" replicates those tensors on two devices, or
+    on the only one, and checks that the components of each result agree.
     """
     if mode not in _RUNNERS:
         raise InvalidArgumentError(f"mode is {mode!r}; use one of {MODES}.")

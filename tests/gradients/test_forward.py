@@ -54,7 +54,7 @@ def test_nested_tangents_are_not_confused(check):
 
 def test_variable_as_primal(check):
     v = at.Variable(X, trainable=False)
-    check(lambda t: pushed(lambda v: (v * v, at.ones(2)), v, t), [T], (2 * X * T, None))
+    check(lambda s: pushed(lambda v: (s * v * v, at.ones(2)), v, T), [3.0], (6 * X * T, None))
 
 
 def test_complex_tangents(check):

@@ -36,7 +36,7 @@ def test_batch_jacobian(check):
 
 def test_per_example_gradient(check):
     w = at.Variable(X)
-    expected = 2 * (A @ X)[:, None] * A
+    expected = 2 * (A @ X)[:, None] * A * check.components
     check(lambda a: taped("per_example_gradient", lambda w: (a @ w) ** 2, w), [A], expected)
 
 

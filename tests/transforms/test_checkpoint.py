@@ -21,7 +21,7 @@ def test_gradients_of_arguments_closures_and_variables(check):
         return gradient(lambda: f(x, unused)[0], [x, c, v, unused])
 
     total = np.sin(X).sum()
-    check(model, [X, 3.0, 1.0], [6 * np.cos(X), 2 * total, 3 * total, None])
+    check(model, [X, 3.0, 1.0], [6 * np.cos(X), 2 * total, 3 * total * check.components, None])
 
 
 def test_random_draws_replay(check):

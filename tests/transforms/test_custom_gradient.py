@@ -97,7 +97,7 @@ def test_variables(check, wrap):
             y = wrap(f)(x)
         return gradient(lambda: wrap(f)(x), [x, v]), accumulator.jvp(y)
 
-    check(model, [X], ([np.full(3, 3.0), 5 * X.sum()], 5 * X))
+    check(model, [X], ([np.full(3, 3.0), 5 * X.sum() * check.components], 5 * X))
 
 
 @WRAPPERS

@@ -19,7 +19,7 @@ def test_argnums_aux_and_zeros_for_unconnected_inputs(check):
 
 def test_a_variable_as_an_argument_is_apart_from_its_other_reads(check):
     v = at.Variable(X)
-    check(lambda s: at.grad(lambda x: at.sum(x * v) * s)(v), [2.0], 2 * X)
+    check(lambda s: at.grad(lambda x: at.sum(x * v) * s)(v), [2.0], 2 * X * check.components)
 
 
 def test_a_pullback_can_be_reused_mapped_and_differentiated(check):

@@ -35,7 +35,7 @@ def test_a_shared_tensor_gets_the_sum_outside_and_one_gradient_each_inside(check
         outside = gradient(lambda: at.vmap(lambda row: row * v)(a))
         return outside, at.vmap(lambda row: gradient(lambda: row * v))(a)
 
-    check(model, [A], (A.sum(0), A))
+    check(model, [A], (A.sum(0) * check.components, A * check.components))
 
 
 def test_batched_indices(check):

@@ -158,10 +158,13 @@ def _switch(pred: Tensor, first: Subgraph, second: Subgraph, inputs: list[Tensor
 
 
 def _selected(pred: Tensor, branches: Sequence[_Branch]) -> Gradients:
-    first, second = (
-        branch.run([_gated(x, taken) for x in branch.inputs], {})
-        for branch, taken in zip(branches, (pred, ~pred), strict=True)
-    )
+    def run(branch: _Branch, taken: Tensor) -> list[Tensor | None]:
+        # Through a collective, a device that skips the branch still feeds those that take it.
+        if pred._spec.across is not None and branch.body.call.mixes_devices:
+            return branch.run(branch.inputs, {})
+        return branch.run([_gated(x, taken) for x in branch.inputs], {})
+
+    first, second = map(run, branches, (pred, ~pred))
     return [
         None if a is b is None else where(pred, 0 if a is None else a, 0 if b is None else b)
         for a, b in zip(first, second, strict=True)

@@ -1,0 +1,1 @@
+"""The parallel device: one program on several devices, in one or several processes."""

@@ -1,0 +1,67 @@
+"""A set of devices as a hidden axis: ops are mapped over it, and tapes see one component."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autotape.errors import InvalidArgumentError, UnimplementedError
+from autotape.parallel import collectives
+from autotape.parallel.layout import Layout
+from autotape.parallel.program import MappedProgram, run_on_host
+from autotape.runtime.graph import Graph
+from autotape.runtime.spec import DeviceAxis
+from autotape.runtime.tensor import Tensor
+
+Runner = Callable[[Sequence[Any]], list[Any]]
+
+
+class ParallelAxis(DeviceAxis):
+    def __init__(self, device: Any, devices: Sequence[Any]) -> None:
+        self.device = device
+        self.layout = Layout(devices)
+        self.size = len(devices)
+        self.spans_processes = len(self.layout.local_devices) < self.size
+        # Never evicted: JAX does not free a dropped pmap's executable, so a second one would leak.
+        self._programs: dict[Graph, MappedProgram] = {}
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        return collectives.all_sum(tensor, self)
+
+    def spread(self, tensor: Tensor) -> Tensor:
+        return tensor if tensor._spec.across is self else collectives.replicate(tensor, self)
+
+    def check_operand(self, name: str, tensor: Tensor) -> None:
+        if tensor._spec.across not in (None, self):
+            raise InvalidArgumentError(
+                f"{name} got operands of two parallel devices. Move one with unpack and pack."
+            )
+
+    def unreadable(self) -> Exception:
+        return UnimplementedError(
+            "This tensor has one value on each device of a parallel device. Read them with the "
+            "device's unpack, or combine them with all_sum, all_mean or all_gather."
+        )
+
+    def describe(self, tensor: Tensor) -> str:
+        if tensor._log is not None and not tensor._log.readable:
+            return "<no value>"
+        components = self.layout.components(tensor._stored())
+        values = (np.array2string(np.asarray(x), separator=", ") for x in components)
+        pairs = zip(self.layout.names(), values, strict=True)
+        return "{" + ", ".join(f'"{name}": {value}' for name, value in pairs) + "}"
+
+    def program(self, graph: Graph) -> Runner:
+        call, *others = graph.calls()
+        if not others and call.op.on_host:
+            return _directly(graph, functools.partial(run_on_host, self.layout, call))
+        if not others and (mover := collectives.mover_for(call)):
+            return _directly(graph, mover)
+        if graph not in self._programs:
+            self._programs[graph] = MappedProgram(graph, self.layout)
+        return self._programs[graph]
+
+
+def _directly(graph: Graph, run: Runner) -> Runner:
+    return lambda inputs: graph.evaluate(inputs, lambda _, *values: run(values))

@@ -1,0 +1,152 @@
+"""Runs a graph on all the devices of a parallel device."""
+
+import functools
+import hashlib
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from autotape.parallel import cluster
+from autotape.parallel.layout import AXIS_NAME, Layout
+from autotape.runtime.graph import Graph
+from autotape.runtime.host_op import callback_guard
+from autotape.runtime.op import Call
+from autotape.runtime.program import Program, retyped
+from autotape.runtime.spec import Spec
+
+# Devices that were given two programs in different orders would wait for each other for ever.
+_one_at_a_time = threading.RLock()
+_callback_failures: list[tuple[int, str, Exception]] = []  # Of the program that is running
+
+
+class MappedProgram(Program):
+    """One `jax.pmap`, over this process's devices alone unless the graph holds a collective."""
+
+    def __init__(self, graph: Graph, layout: Layout) -> None:
+        self._layout = layout
+        self._joins_processes = any(call.collectives for call in graph.calls())
+        super().__init__(graph)
+        self._device, self._takes_placed_inputs = None, False
+
+    def _compile(self, function: Any, graph: Graph) -> Any:
+        layout, specs = self._layout, graph.input_specs()
+        inputs = [specs[number] for number in self._arrays]
+        outputs = [graph.result_spec(slot) for slot in graph.outputs]
+        is_parallel = [spec.across is not None for spec in inputs] + [False] * len(self._scalars)
+
+        def autotape_parallel_program(_: Any, *arguments: Any) -> list[Any]:
+            token = callback_guard.set(functools.partial(_guarded_callback, layout))
+            try:
+                return function(*map(_weak_as, inputs, arguments), *arguments[len(inputs) :])
+            finally:
+                callback_guard.reset(token)
+
+        mapped = jax.pmap(
+            autotape_parallel_program,
+            AXIS_NAME,
+            in_axes=(0, *(0 if parallel else None for parallel in is_parallel)),
+            out_axes=[None if spec.across is None else 0 for spec in outputs],
+            devices=layout.devices if self._joins_processes else layout.local_devices,
+        )
+        # pmap needs one mapped argument.
+        anchor = layout.rows(np.zeros(len(layout.devices), np.int32))
+        signature = _signature(graph) if self._joins_processes else None
+        home = jax.local_devices()[0]
+
+        def run(*arguments: Any) -> list[Any]:
+            pairs = zip(arguments, is_parallel, strict=True)
+            placed = [x if parallel else layout.repeated(x) for x, parallel in pairs]
+            with _one_at_a_time:
+                _callback_failures.clear()
+                if signature is None:
+                    results = jax.block_until_ready(mapped(anchor, *placed))
+                    _raise_lowest(_callback_failures)
+                else:
+                    with cluster.collective(*signature):
+                        results = jax.block_until_ready(mapped(anchor, *placed))
+                        _raise_lowest(_callback_failures)
+            return [
+                result if spec.across else layout.plain(result, spec.device or home)
+                for result, spec in zip(results, outputs, strict=True)
+            ]
+
+        return run
+
+
+def _weak_as(spec: Spec, array: Any) -> Any:
+    """Moving an array between devices or processes loses its weak type."""
+    if not spec.weak or array.weak_type:
+        return array
+    return jax.vmap(lambda x: retyped(x, spec))(array.ravel()).reshape(array.shape)
+
+
+def _signature(graph: Graph) -> tuple[bytes, str]:
+    """What must be equal in every process that runs the graph, and a summary for people."""
+
+    def described(call: Call) -> str:
+        plain = {k: v for k, v in call.attrs.items() if k != "across" and call.op.collective}
+        return f"{call}{plain or ''}"
+
+    steps = [(described(step[0]), step[1:]) for step in graph.steps if step is not None]
+    joining = [call for call in graph.calls() if call.collectives]
+    devices = [device.id for device in joining[0].across.layout.devices]  # type: ignore[union-attr]
+    inner = [described(call) for outer in joining for call in outer.collectives]
+    digest = hashlib.sha256(repr((steps, devices, inner)).encode()).digest()
+    summary = ", ".join(inner)
+    return digest, summary if len(steps) == 1 else f"a program of {len(steps)} ops with {summary}"
+
+
+def _guarded_callback(
+    layout: Layout, function: Callable[..., Any], results: Any, *arrays: Any, **options: Any
+) -> Any:
+    """A callback that raised would leave the other devices waiting at the next collective."""
+
+    def guarded(index: Any, *values: Any) -> Any:
+        try:
+            return function(*values)
+        except Exception as error:
+            name = layout.names()[layout.local_indices.index(int(index))]
+            _callback_failures.append((int(index), name, error))
+            return [np.zeros(result.shape, result.dtype) for result in results]
+
+    return jax.pure_callback(guarded, results, layout.component_index(), *arrays, **options)
+
+
+def run_on_host(layout: Layout, call: Call, values: Sequence[Any]) -> list[Any]:
+    """Runs a host op on every local component, even if one fails."""
+    inputs, outputs = (
+        tuple(spec.replace(axes=spec.axes[1:]) if spec.across else spec for spec in specs)
+        for specs in (call.inputs, call.outputs)
+    )
+    single = Call(
+        call.op, call.attrs, inputs, outputs, call.multiple, call.settings, None, call.axes[1:]
+    )
+    count = len(layout.local_devices)
+    columns = [
+        layout.components(value) if spec.across else [value] * count
+        for value, spec in zip(values, call.inputs, strict=True)
+    ]
+    results, failures = [], []
+    for index, name, *operands in zip(layout.local_indices, layout.names(), *columns, strict=True):
+        try:
+            results.append(call.op.run_on_host(single, operands))  # type: ignore[attr-defined]
+        except Exception as error:
+            failures.append((index, name, error))
+    _raise_lowest(failures)
+    return [layout.stacked(components) for components in zip(*results, strict=True)]
+
+
+def _raise_lowest(failures: Sequence[tuple[int, str, Exception]]) -> None:
+    """Raises the failure of the lowest-numbered component, with its own type and traceback."""
+    if not failures:
+        return
+    index, name, error = min(failures, key=lambda failure: failure[0])
+    place = f"(in component {index} of a parallel device, on {name})"
+    if len(error.args) == 1 and isinstance(error.args[0], str):
+        error.args = (f"{error.args[0].removesuffix(f' {place}')} {place}",)
+    else:
+        error.add_note(place)
+    raise error

@@ -1,0 +1,27 @@
+"""Runs each op record's first sample to second order on a parallel device."""
+
+import jax
+import pytest
+
+import autotape as at
+from tests.ops.test_records import RECORDS, check_second_order, oracles, second_order
+
+# The collectives' records bring a parallel device of their own.
+NAMES = [name for name in RECORDS if not name.startswith("parallel.")]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_parallel(name):
+    with jax.enable_x64(True):
+        oracle = oracles(name)[0]
+
+        def run():
+            return at.testing.run_model(
+                lambda inputs: second_order(oracle, inputs), [oracle.inputs], "parallel"
+            )
+
+        if RECORDS[name].reads_values:
+            with pytest.raises(at.errors.UnimplementedError):
+                run()
+        else:
+            check_second_order(oracle, run(), "sample 0")
