@@ -9,13 +9,15 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.links import Node, attach, find, new_node, stand_in, strong, tie_together
 from autotape.gradients.plan import LEAF, FactoryPlan, Plan, output_plan, plan_for
 from autotape.gradients.registry import GradientRegistry
+from autotape.runtime.collector import RareCollections
 from autotape.runtime.jax_trace import current_jax_trace
 from autotape.runtime.op import Call
 from autotape.runtime.state import FollowUp, Recorder, local
 from autotape.runtime.tensor import Tensor
 from autotape.runtime.variable import Variable
 
-_FIRST_SWEEP = 16384
+_FIRST_SWEEP = 128
+_SWEEP_INTERVAL = 16384
 
 
 class Recording(Recorder):
@@ -32,6 +34,7 @@ class Recording(Recorder):
         self._owner = object()
         self._nodes: list[ref[Node]] = []  # In order of index; tensors own the nodes
         self._count = 0
+        self.collections: RareCollections | None = None
         self._next_sweep = _FIRST_SWEEP
         # By the Variable's identity: the Variable, and the indices of its reads
         self.variables: dict[int, tuple[Variable, list[int]]] = {}
@@ -46,6 +49,7 @@ class Recording(Recorder):
             node.parents = ()
         self._nodes = []
         self.batch_levels = frozenset()
+        self.collections = None
 
     def release(self) -> None:
         self.release_nodes()
@@ -88,7 +92,10 @@ class Recording(Recorder):
     def read_variable(self, variable: Variable, value: Tensor) -> None:
         if self.tracks(variable):
             node = self._add(LEAF)
-            attach(value, node)
+            if value._link is None:  # No other thread has seen this read yet.
+                value._link = node
+            else:
+                attach(value, node)
             self.watch_variable(variable).append(node.index)
 
     def untrack(self, operand: Tensor | Variable) -> None:
@@ -198,7 +205,8 @@ class Recording(Recorder):
     def _add(self, plan: Plan, indices: Sequence[int] = (), parents: tuple = ()) -> Node:
         if self._count >= self._next_sweep:
             self._nodes = [node for node in self._nodes if node() is not None]
-            self._next_sweep = self._count + max(_FIRST_SWEEP, len(self._nodes))
+            self._next_sweep = self._count + max(_SWEEP_INTERVAL, len(self._nodes))
+            self.collections = self.collections or RareCollections()
         node = new_node(self._owner, (plan, self._count, *indices), parents, ())
         self._count += 1
         self._nodes.append(ref(node))

@@ -74,6 +74,8 @@ class Tape:
         if self._entered_in is not None:
             self._entered_in.remove_recorder(self._recording)
             self._entered_in = None
+        if self._persistent:  # It may be kept for ever.
+            self._recording.collections = None
 
     def __del__(self) -> None:
         if hasattr(self, "_recording") and self._entered_in is None:

@@ -54,11 +54,18 @@ def several_axes(name: str, axis: Any, ndim: int) -> tuple[int, ...]:
     return axes
 
 
+def extremes(values: np.ndarray | int) -> tuple[int, int]:
+    if isinstance(values, int):
+        return values, values
+    # On small arrays this is several times as fast as `min` and `max`.
+    return values.item(values.argmin()), values.item(values.argmax())
+
+
 def check_host_range(indices: Tensor, low: int, high: int, subject: str) -> None:
     """Raises if integers that came from the host are not all in `[low, high)`."""
     values = indices._value
     if isinstance(values, np.ndarray | int) and indices.size:
-        for extreme in (int(np.min(values)), int(np.max(values))):
+        for extreme in extremes(values):
             if not low <= extreme < high:
                 raise OutOfRangeError(
                     f"{subject} {extreme} is out of range for size {high}. Use values from {low} "

@@ -7,6 +7,7 @@ from typing import Any
 
 from autotape.errors import AutotapeError, InternalError, ResourceExhaustedError
 from autotape.runtime.cache import BoundedCache
+from autotape.runtime.collector import RareCollections
 from autotape.runtime.graph import Graph
 from autotape.runtime.loops.rolling import roll
 from autotape.runtime.op import Call
@@ -59,8 +60,9 @@ def run_graph(graph: Graph, inputs: Sequence[Any], compile_now: bool = False) ->
     """The values of the graph's outputs, with a `Failure` for each that could not be computed."""
     runner = _runners.get(graph)
     if runner is None:
-        flat = graph.flattened()
-        runner = _new_runner(flat, compile_now)
+        with RareCollections():
+            flat = graph.flattened()
+            runner = _new_runner(flat, compile_now)
         if runner is None:
             return flat.evaluate(inputs, _run_or_fail)
         _runners.put(graph, runner, _RUNNER_WEIGHT + len(graph.steps))

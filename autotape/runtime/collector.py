@@ -1,0 +1,39 @@
+"""Keeps Python's cycle collector from rescanning a growing tape, which has no cycles.
+
+Each recorded op makes about seven containers. At the default threshold, scanning them and the rest
+of the heap took two thirds of the time of a 60,000-op step.
+"""
+
+import gc
+import threading
+
+THRESHOLD = 200_000
+
+
+class RareCollections:
+    """While any instance is alive, the collector waits for `THRESHOLD` new containers."""
+
+    _lock = threading.RLock()
+    _alive: set[int] = set()
+    _previous: int | None = None
+
+    def __init__(self) -> None:
+        with self._lock:
+            self._alive.add(id(self))
+            if 0 < (threshold := gc.get_threshold()[0]) < THRESHOLD:
+                RareCollections._previous = threshold
+                gc.set_threshold(THRESHOLD)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        self.__del__()
+
+    def __del__(self) -> None:
+        with self._lock:
+            self._alive.discard(id(self))
+            if not self._alive and self._previous is not None:
+                if gc.get_threshold()[0] == THRESHOLD:  # Or else the user has chosen another.
+                    gc.set_threshold(self._previous)
+                RareCollections._previous = None
