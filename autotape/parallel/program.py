@@ -37,10 +37,11 @@ class MappedProgram(Program):
         outputs = [graph.result_spec(slot) for slot in graph.outputs]
         is_parallel = [spec.across is not None for spec in inputs] + [False] * len(self._scalars)
 
-        def autotape_parallel_program(_: Any, *arguments: Any) -> list[Any]:
+        def autotape_parallel_program(_: Any, *arguments: Any) -> tuple[Any, ...]:
             token = callback_guard.set(functools.partial(_guarded_callback, layout))
             try:
-                return function(*map(_weak_as, inputs, arguments), *arguments[len(inputs) :])
+                arrays = map(_weak_as, inputs, arguments)
+                return tuple(function(*arrays, *arguments[len(inputs) :]))
             finally:
                 callback_guard.reset(token)
 
@@ -48,7 +49,7 @@ class MappedProgram(Program):
             autotape_parallel_program,
             AXIS_NAME,
             in_axes=(0, *(0 if parallel else None for parallel in is_parallel)),
-            out_axes=[None if spec.across is None else 0 for spec in outputs],
+            out_axes=tuple(None if spec.across is None else 0 for spec in outputs),
             devices=layout.devices if self._joins_processes else layout.local_devices,
         )
         # pmap needs one mapped argument.
