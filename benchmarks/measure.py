@@ -92,7 +92,8 @@ def measure_steps(
         for name, step in steps.items():
             time.sleep(SETTLE_SECONDS)
             step(numbers[-1])  # Wakes the engine's threads and refills the CPU's caches.
-            blocks[name] = _timed(step, numbers[: SLOW_BLOCK if ENGINES[name].slow else block])
+            slow = name in ENGINES and ENGINES[name].slow
+            blocks[name] = _timed(step, numbers[: SLOW_BLOCK if slow else block])
             times[name] += blocks[name]
         for name, peer in itertools.product(engines, repeat=2):
             ratios[name, peer] += map(operator.truediv, blocks[name], blocks[peer])

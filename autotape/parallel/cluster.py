@@ -83,17 +83,15 @@ def check_devices(devices: Sequence[Any]) -> None:
 
 
 @contextlib.contextmanager
-def collective(digest: bytes, summary: str) -> Iterator[None]:
-    """Enters once every process is about to run the program `digest`, and raises otherwise."""
+def collective(digest: bytes, summary: str, confirm: bool) -> Iterator[None]:
+    """Enters once every process is about to run the program `digest`, and raises otherwise.
+
+    With `confirm`, it also leaves only if no process failed: a failed host op sends on zeros.
+    """
     global _failure
+    note = _Note(Code.OK, digest, summary)
     with _lock:
-        if _failure is None:
-            try:
-                _failure = _disagreement(_exchange(_Note(Code.OK, digest, summary)))
-            except (ValueError, jax.errors.JaxRuntimeError) as error:
-                _failure = _lost(error)
-        if _failure is not None:
-            raise _error(*_failure)
+        _agree_on(note)
         try:
             yield
         except Exception as error:
@@ -103,6 +101,19 @@ def collective(digest: bytes, summary: str) -> Iterator[None]:
                 raise _error(*_failure) from error
             report(getattr(error, "code", None), f"raised {type(error).__name__}: {error}")
             raise
+        if confirm:
+            _agree_on(note)
+
+
+def _agree_on(note: _Note) -> None:
+    global _failure
+    if _failure is None:
+        try:
+            _failure = _disagreement(_exchange(note))
+        except (ValueError, jax.errors.JaxRuntimeError) as error:
+            _failure = _lost(error)
+    if _failure is not None:
+        raise _error(*_failure)
 
 
 def _disagreement(notes: Sequence[_Note]) -> tuple[Code, str] | None:
@@ -135,7 +146,5 @@ def report(code: Any, event: str) -> None:
 
 
 def _error(code: Code, message: str) -> Exception:
-    kinds = (kind for kind in vars(errors).values() if isinstance(kind, type))
-    return next(k for k in kinds if vars(k).get("code") == code and k is not errors.AutotapeError)(
-        message
-    )
+    kinds = errors.AutotapeError.__subclasses__()
+    return next(kind for kind in kinds if kind.code == code)(message)

@@ -55,6 +55,7 @@ class MappedProgram(Program):
         # pmap needs one mapped argument.
         anchor = layout.rows(np.zeros(len(layout.devices), np.int32))
         signature = _signature(graph) if self._joins_processes else None
+        may_fail = any(call.calls_host for call in graph.calls())
         home = jax.local_devices()[0]
 
         def run(*arguments: Any) -> list[Any]:
@@ -66,7 +67,7 @@ class MappedProgram(Program):
                     results = jax.block_until_ready(mapped(anchor, *placed))
                     _raise_lowest(_callback_failures)
                 else:
-                    with cluster.collective(*signature):
+                    with cluster.collective(*signature, confirm=may_fail):
                         results = jax.block_until_ready(mapped(anchor, *placed))
                         _raise_lowest(_callback_failures)
             return [
@@ -91,7 +92,7 @@ def _signature(graph: Graph) -> tuple[bytes, str]:
         plain = {k: v for k, v in call.attrs.items() if k != "across" and call.op.collective}
         return f"{call}{plain or ''}"
 
-    steps = [(described(step[0]), step[1:]) for step in graph.steps if step is not None]
+    steps = [(described(s[0]), s[0].calls_host, s[1:]) for s in graph.steps if s is not None]
     joining = [call for call in graph.calls() if call.collectives]
     devices = [device.id for device in joining[0].across.layout.devices]  # type: ignore[union-attr]
     inner = [described(call) for outer in joining for call in outer.collectives]

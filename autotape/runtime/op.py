@@ -142,6 +142,7 @@ class Call:
     __slots__ = (
         "op", "attrs", "inputs", "outputs", "multiple", "settings", "device", "axes",
         "padding", "serial", "graph", "seen", "weight", "across", "collectives", "mixes_devices",
+        "calls_host",
     )  # fmt: skip
 
     def __init__(
@@ -174,10 +175,12 @@ class Call:
         spans = op.collective and self.across is not None and self.across.spans_processes
         self.collectives: list[Call] = [self] if spans else []
         self.mixes_devices = op.collective or op.runs_alone  # One component may reach another.
+        self.calls_host = op.on_host
 
     def containing(self, calls: Iterable[Call]) -> Call:
         """Notes that the kernel runs `calls`, which may use a parallel device."""
         for call in calls:
+            self.calls_host |= call.calls_host
             if call.across is not None:
                 self.across = self.across or call.across
                 self.collectives += call.collectives

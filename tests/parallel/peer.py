@@ -1,7 +1,8 @@
-"""One of two processes: `python -m tests.parallel.peer SCENARIO PORT PROCESS`."""
+"""One of two processes: `python -m tests.parallel.peer SCENARIO PORT PROCESS CULPRIT`."""
 
 import json
 import os
+import pathlib
 import signal
 import sys
 import time
@@ -14,11 +15,20 @@ from tests.parallel import training
 
 
 def say(**facts):
-    print("FACTS", json.dumps(facts), flush=True)
+    """On stderr, in one write: Gloo's threads print on stdout."""
+    os.write(2, f"\nFACTS {json.dumps(facts)}\n".encode())
 
 
 def local(tensor):
     return [component.tolist() for component in tensor.device.unpack(tensor)]
+
+
+def listening_addresses(port):
+    """As Linux writes them; None elsewhere."""
+    tables = list(pathlib.Path("/proc/self/net").glob("tcp*"))
+    rows = [line.split() for table in tables for line in table.read_text().splitlines()[1:]]
+    found = [row[1][:-5] for row in rows if row[3] == "0A" and row[1].endswith(f":{port:04X}")]
+    return found if tables else None
 
 
 def healthy(device, me):
@@ -86,7 +96,7 @@ def all_sum(device, x):
     return device.all_sum(x)
 
 
-# What process 1 does while process 0 calls `all_sum`.
+# What the culprit does while the other process calls `all_sum`.
 FAULTS = {
     "reports": lambda *_: at.distributed.report_error(at.errors.Code.DATA_LOSS, "bad checksum"),
     "raises": raises,
@@ -98,25 +108,27 @@ FAULTS = {
 }
 
 
-def faulty(name, device, me):
+def faulty(name, device, is_culprit):
     x = device.replicate([1.0, 2.0])
     say(before=device.all_sum(x).tolist())
-    first = FAULTS[name] if me or name == "kernel_fails" else all_sum
+    first = FAULTS[name] if is_culprit or name == "kernel_fails" else all_sum
     outcomes, start = [], time.monotonic()
     for attempt in (first, all_sum):
         try:
             outcomes.append(repr(attempt(device, x)))
         except at.errors.AutotapeError as error:
             outcomes.append(f"{type(error).__name__}: {error}")
-    say(outcomes=outcomes, seconds=time.monotonic() - start, local=local(x + 1))
+    say(outcomes=outcomes, seconds=time.monotonic() - start)
+    say(local=local(x + 1))
 
 
 if __name__ == "__main__":
-    scenario, port, me = sys.argv[1], sys.argv[2], int(sys.argv[3])
+    scenario, (port, me, culprit) = sys.argv[1], map(int, sys.argv[2:])
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", 2)
     at.distributed.initialize(f"127.0.0.1:{port}", 2, me)
     if scenario == "healthy":
+        say(listening=listening_addresses(port))
         healthy(at.ParallelDevice(), me)
     else:
-        faulty(scenario, at.ParallelDevice(), me)
+        faulty(scenario, at.ParallelDevice(), me == culprit)
