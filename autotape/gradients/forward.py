@@ -20,6 +20,7 @@ from autotape.gradients.plan import NotDifferentiablePlan, Plan, Policy, plan_fo
 from autotape.gradients.recording import Recording
 from autotape.gradients.registry import GradientRegistry, default_registry
 from autotape.gradients.rule import Patch
+from autotape.gradients.trace_boundary import check_visible, note_identities
 from autotape.gradients.transpose import Transposed
 from autotape.runtime.cache import BoundedCache
 from autotape.runtime.dispatch import execute, to_tensor
@@ -177,7 +178,9 @@ class ForwardAccumulator:
     ) -> None:
         self._tangents = _Tangents(registry or default_registry)
         self._active = False
+        self._entered_trace = local.state.trace
         leaves, structure = identities(primals, "A primal")
+        note_identities(leaves)
         if len({*map(id, leaves)}) != len(leaves):
             raise InvalidArgumentError("A primal is repeated. List it once, with summed tangents.")
         directions = mirrored(structure, tangents, "The tangents must be a nest like the primals")
@@ -197,6 +200,7 @@ class ForwardAccumulator:
         if state.log.holds_backward_pass and not state.recorders:
             state.log.flush()
         self._active = True
+        self._entered_trace = state.trace
         state.add_recorder(self._tangents)
         return self
 
@@ -217,6 +221,7 @@ class ForwardAccumulator:
 
         def tangent_of(leaf: Any) -> Tensor | None:
             operand: Any = leaf if isinstance(leaf, Operand) else to_tensor(leaf)
+            check_visible("accumulator", self._tangents, self._entered_trace, [operand])
             tangent = self._tangents.of(operand)
             if isinstance(tangent, Exception):
                 raise tangent

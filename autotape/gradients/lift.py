@@ -13,9 +13,10 @@ from autotape.gradients.declare import op
 from autotape.gradients.registry import EVERY_INDEX
 from autotape.runtime.attributes import freeze_any
 from autotape.runtime.cache import BoundedCache
+from autotape.runtime.closures import ClosureWatcher
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.settings import current_settings
-from autotape.runtime.state import Recorder, local
+from autotape.runtime.state import local
 from autotape.runtime.tensor import Operand, Tensor
 from autotape.runtime.variable import Variable
 
@@ -69,36 +70,10 @@ def _lifted(*inputs: Any, flat: FlatFunction) -> tuple:
     return flat.function(*inputs)
 
 
-class _Constants(Recorder):
-    """Notes the tensors that a lifted function reads from outside, which its trace freezes."""
-
-    def __init__(self) -> None:
-        self.tensors: dict[int, Tensor] = {}
-
-    def record(self, call: Any, inputs: Any, outputs: Any) -> None:
-        pass
-
-    def record_function(self, plan: Any, inputs: Any, outputs: Any, saved: Any) -> None:
-        pass
-
-    def read_variable(self, variable: Variable, value: Tensor) -> None:
-        self.note_export(variable)
-
-    def note_export(self, operand: Tensor | Variable) -> None:
-        if isinstance(operand, Variable):
-            raise InvalidArgumentError(
-                f"A lifted function reads {operand._label()}, which would keep its present value "
-                "and get no gradient. Pass the Variable as an argument."
-            )
-        if not isinstance(operand._value, jax.core.Tracer):
-            self.tensors[id(operand)] = operand
-
-
-def _closed_over() -> Exception:
-    return InvalidArgumentError(
-        "A lifted function used an autotape tensor that it closes over, which would get no "
-        "gradient. Pass the tensor as an argument."
-    )
+_CLOSED_OVER = (
+    "A lifted function used an autotape tensor that it closes over, which would get no gradient. "
+    "Pass the tensor as an argument."
+)
 
 
 class _Signature:
@@ -110,22 +85,30 @@ class _Signature:
 
         def flat(*arrays: Any) -> tuple:
             args, kwargs = jax.tree.unflatten(structure, _merged(arrays, static, run_time))
-            with local.state.recording_only((*local.state.recorders, self._constants)):
+            with local.state.in_kernel(ClosureWatcher(self._note_constant)):
                 results, self._structure = jax.tree.flatten(function(*args, **kwargs))
             if any(isinstance(result, Operand) for result in results):
-                raise _closed_over()
+                raise InvalidArgumentError(_CLOSED_OVER)
             self._is_array = [isinstance(result, _ARRAYS) for result in results]
             self._static = _merged([None] * len(results), results, self._is_array)
             arrays = tuple(map(jnp.asarray, _chosen(results, self._is_array)))
             return arrays or (jnp.asarray(False),)  # An op needs an output.
 
-        self._constants = _Constants()
+        self._constants: dict[int, Tensor] = {}
         self.flat = FlatFunction(flat)
 
+    def _note_constant(self, operand: Tensor | Variable) -> None:
+        if isinstance(operand, Variable):
+            raise InvalidArgumentError(
+                f"A lifted function reads {operand._label()}, which would keep its present value "
+                "and get no gradient. Pass the Variable as an argument."
+            )
+        self._constants[id(operand)] = operand
+
     def results(self, tensors: Sequence[Tensor]) -> Any:
-        for constant in self._constants.tensors.values():
-            if any(recorder.tracks(constant) for recorder in local.state.recorders):
-                raise _closed_over()
+        for constant in self._constants.values():
+            for recorder in local.state.recorders:
+                recorder.refuse_if_tracked(constant, _CLOSED_OVER)
         return jax.tree.unflatten(self._structure, _merged(tensors, self._static, self._is_array))
 
 

@@ -10,7 +10,7 @@ from autotape.gradients.links import Node, attach, find, new_node, stand_in, str
 from autotape.gradients.plan import LEAF, FactoryPlan, Plan, output_plan, plan_for
 from autotape.gradients.registry import GradientRegistry
 from autotape.runtime.collector import RareCollections
-from autotape.runtime.jax_trace import current_jax_trace
+from autotape.runtime.jax_trace import LOST_IN_JAX, current_jax_trace
 from autotape.runtime.op import Call
 from autotape.runtime.state import FollowUp, Recorder, local
 from autotape.runtime.tensor import Tensor
@@ -76,11 +76,7 @@ class Recording(Recorder):
 
     def check_jax_trace(self, operands: Sequence[Tensor | Variable]) -> None:
         if any(map(self.tracks, operands)) and current_jax_trace() != self.jax_trace:
-            raise InvalidArgumentError(
-                "A tensor that is being recorded was used inside a JAX transformation, where its "
-                "gradient would be lost. Wrap the JAX function with at.lift, and pass the tensor "
-                "as an argument."
-            )
+            raise InvalidArgumentError(LOST_IN_JAX)
 
     def watch(self, tensor: Tensor) -> None:
         if self.node_of(tensor) is None:

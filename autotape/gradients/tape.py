@@ -16,6 +16,7 @@ from autotape.gradients.plan import FunctionPlan, Policy
 from autotape.gradients.recording import Recording
 from autotape.gradients.registry import GradientRegistry, default_registry
 from autotape.gradients.replay import gradients_of
+from autotape.gradients.trace_boundary import check_visible, note_identities
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.jax_trace import current_jax_trace
 from autotape.runtime.location import user_location
@@ -91,7 +92,7 @@ class Tape:
                     f"Only float and complex tensors can be watched, not {leaf.dtype}. Cast it "
                     "first: x = at.astype(x, at.float32)."
                 )
-        self._show_to_trace(leaves, are_known=False)
+        note_identities(leaves)
         for leaf in leaves:
             if isinstance(leaf, Variable):
                 self._recording.watch_variable(leaf)
@@ -119,7 +120,7 @@ class Tape:
         self._refuse_if_consumed()
         leaves, structure = identities(sources, "A source")
         targets, target_structure = self._targets(target)
-        self._show_to_trace([*targets, *leaves])
+        check_visible("tape", self._recording, self._entered_trace, [*targets, *leaves])
         seeds = seeds_for(targets, target_structure, output_gradients)
         with self._one_use():
             gradients = gradients_of(
@@ -161,7 +162,7 @@ class Tape:
         self._refuse_if_consumed()
         leaves, structure = identities(sources, "A source")
         targets, target_structure = self._targets(target)
-        self._show_to_trace([*targets, *leaves])
+        check_visible("tape", self._recording, self._entered_trace, [*targets, *leaves])
         check_jacobian_arguments(targets, leaves, shared_axes)
         with self._one_use():
             rows = [
@@ -202,20 +203,6 @@ class Tape:
         if self._recording.node_of(tensor) is None:
             self._recording.read_variable(value, tensor)
         return tensor
-
-    def _show_to_trace(self, operands: Sequence[Any], are_known: bool = True) -> None:
-        """A trace must know each tensor whose identity matters, even if no op reads it."""
-        if (trace := local.state.trace) is None:
-            return
-        for x in operands:
-            if isinstance(x, Tensor):
-                trace.note_identity(x)
-                is_argument = are_known and x._log is trace and x._slot < 0
-                if is_argument and self._entered_trace is not trace and not self.should_record(x):
-                    raise FailedPreconditionError(
-                        "This tape recorded outside the traced function, so it does not know the "
-                        "function's arguments. Record inside the function, or call it outside."
-                    )
 
     def _refuse_across_traces(self, method: str) -> None:
         if self._entered_in is local.state and self._entered_trace is not local.state.trace:

@@ -2,7 +2,9 @@
 
 import copy
 import dataclasses
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from itertools import repeat
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,31 +14,34 @@ from autotape.errors import InvalidArgumentError
 _PLAIN = frozenset({int, bool, str, type(None)})
 
 
-def freeze(value: Any) -> Any:
+def _refuse(value: Any) -> Any:
+    raise InvalidArgumentError(
+        f"A static value must be hashable, and a {type(value).__name__} is not. Pass tensors as "
+        "positional arguments, and use numbers, strings or tuples for static ones."
+    )
+
+
+def freeze(value: Any, unhashable: Callable[[Any], Any] = _refuse) -> Any:
     """A key that is equal only for interchangeable values: 1, 1.0 and True differ, as do ±0.0."""
     kind = type(value)
     if kind in _PLAIN:
         return kind, value
     if isinstance(value, tuple | list):
-        return kind, *map(freeze, value)
+        return kind, *map(freeze, value, repeat(unhashable))
     if isinstance(value, np.ndarray | np.generic):
         return kind, value.dtype, value.shape, value.tobytes()
     if isinstance(value, float | complex):
         return kind, repr(value)
     if isinstance(value, dict):
-        return kind, *map(freeze, value.items())
+        return kind, *map(freeze, value.items(), repeat(unhashable))
     if isinstance(value, set | frozenset):
         return kind, frozenset(map(freeze, value))
     if kind is slice:
-        return kind, freeze((value.start, value.stop, value.step))
+        return kind, freeze((value.start, value.stop, value.step), unhashable)
     if _is_record(value):
-        return kind, *(freeze(getattr(value, field.name)) for field in dataclasses.fields(value))
-    if not isinstance(value, Hashable):
-        raise InvalidArgumentError(
-            f"A static value must be hashable, and a {kind.__name__} is not. Pass tensors as "
-            "positional arguments, and use numbers, strings or tuples for static ones."
-        )
-    return kind, value
+        fields = [getattr(value, field.name) for field in dataclasses.fields(value)]
+        return kind, *map(freeze, fields, repeat(unhashable))
+    return (kind, value) if isinstance(value, Hashable) else unhashable(value)
 
 
 def snapshot(value: Any) -> Any:
@@ -55,11 +60,17 @@ def _is_record(value: Any) -> bool:
 
 
 def freeze_any(value: Any) -> Any:
-    """`freeze`, but an object that cannot be frozen, such as a model, stands for itself."""
+    """`freeze`, but a part that cannot be frozen, such as a tensor, stands for itself."""
     try:
-        return freeze(value)
-    except InvalidArgumentError:
+        return freeze(value, _freeze_unhashable)
+    except RecursionError:  # It refers to itself.
         return _ByIdentity(value)
+
+
+def _freeze_unhashable(value: Any) -> Any:
+    if isinstance(value, SimpleNamespace):
+        return type(value), freeze(vars(value), _freeze_unhashable)
+    return _ByIdentity(value)
 
 
 class _ByIdentity:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.errors import InvalidArgumentError, UnimplementedError
+from autotape.runtime.closures import UserOp
 from autotape.runtime.convert import from_host, from_jax, from_number, holds_tensors
 from autotape.runtime.executor import run_call
 from autotape.runtime.jax_trace import outside_traces
@@ -35,7 +36,7 @@ def define_op(name: str, kernel: Callable[..., Any] | None = None) -> Any:
     check_definition(name, define_op if kernel is None else kernel)
     if kernel is None:
         return functools.partial(define_op, name)
-    return as_function(Op(name, kernel))
+    return as_function(UserOp(name, kernel))
 
 
 def check_definition(name: Any, kernel: Any) -> None:

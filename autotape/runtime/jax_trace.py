@@ -5,6 +5,12 @@ from typing import Any
 import jax
 from jax.extend.core import get_opaque_trace_state
 
+LOST_IN_JAX = (
+    "A tensor that is being recorded or traced was used inside a JAX transformation, where its "
+    "gradient would be lost. Wrap the JAX function with at.lift, and pass the tensor as an "
+    "argument."
+)
+
 
 def current_jax_trace() -> Any:
     """A value that differs inside each `jax.jit`, `jax.vmap` or other transformation."""

@@ -57,6 +57,12 @@ class Recorder:
         """Whether a derivative would be lost if `operand` left autotape."""
         return False
 
+    def refuse_if_tracked(self, operand: Tensor | Variable, message: str) -> None:
+        """Raises if `operand` is tracked. A trace repeats the check on every call."""
+        if self.tracks(operand):
+            self.note_export(operand)  # It may have a more exact objection.
+            raise InvalidArgumentError(message)
+
 
 class _NoLog:
     """Stands in while no log is open. Its settings match none, so calls take the general path."""
@@ -117,6 +123,17 @@ class ThreadState:
             yield
         finally:
             self.set_recorders(previous)
+
+    @contextlib.contextmanager
+    def in_kernel(self, watcher: Recorder) -> Iterator[None]:
+        """For a user's JAX code, whose ops are no part of the open trace, log or tapes."""
+        previous = self.trace, self.log
+        try:
+            self.trace, self.log = None, NO_LOG
+            with self.recording_only([watcher]):
+                yield
+        finally:
+            self.trace, self.log = previous
 
 
 class _Local(threading.local):

@@ -109,12 +109,12 @@ class Operand:
 
     def _refuse_if_tracked(self, conversion: str) -> None:
         operand: Any = self
-        if any(recorder.tracks(operand) for recorder in local.state.recorders):
-            local.state.recorders[0].note_export(operand)  # It may have a more exact objection.
-            raise InvalidArgumentError(
+        for recorder in local.state.recorders:
+            recorder.refuse_if_tracked(
+                operand,
                 f"{conversion} would silently cut the gradient of a tensor that is being recorded. "
                 "Use autotape's ops on it, or at.lift for a JAX function. If the cut is intended, "
-                "call .numpy() or .jax()."
+                "call .numpy() or .jax().",
             )
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:

@@ -21,6 +21,7 @@ class Trace:
 
     readable = False
     is_trace = True
+    is_open = False
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
@@ -62,13 +63,13 @@ class Trace:
     @contextlib.contextmanager
     def active(self, recorders: Sequence[Recorder] = ()) -> Iterator[None]:
         state = local.state
-        previous = state.trace, state.log
+        previous = state.trace, state.log, self.is_open
         try:
-            state.trace, state.log = self, NO_LOG
+            state.trace, state.log, self.is_open = self, NO_LOG, True
             with state.recording_only(recorders):
                 yield
         finally:
-            state.trace, state.log = previous
+            state.trace, state.log, self.is_open = previous
 
 
 class ClosedTrace(Trace):

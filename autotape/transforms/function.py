@@ -18,7 +18,7 @@ from autotape.runtime.state import local
 from autotape.runtime.tensor import Tensor
 from autotape.runtime.variable import Variable
 from autotape.transforms.inspection import TracedProgram, inspect_function
-from autotape.transforms.nests import Template
+from autotape.transforms.nests import Template, flatten_in_order
 from autotape.transforms.open_trace import OpenTrace
 from autotape.transforms.subgraph import Subgraph
 
@@ -142,7 +142,7 @@ class Function:
         while True:
             traced = self._traces.get(key)
             if traced is None or not traced.is_current():
-                self._note_trace(structure.unflatten(range(len(leaves))), signature)
+                self._note_trace(structure.tree.unflatten(range(len(leaves))), signature)
                 traced = self._new_trace(key, leaves, structure, tensors)
             captured = traced.captured
             if identities.isdisjoint(captured):
@@ -177,7 +177,7 @@ class Function:
             static = {i for i, name in enumerate(self._positional) if name in self._static_names}
             args = tuple(_Static(x) if i in static else x for i, x in enumerate(args))
             kwargs = {k: _Static(x) if k in self._static_names else x for k, x in kwargs.items()}
-        return jax.tree.flatten((args, kwargs))
+        return flatten_in_order((args, kwargs))
 
     def _note_trace(self, positions: tuple[tuple, dict[str, Any]], signature: list[Any]) -> None:
         args, kwargs = positions

@@ -1,12 +1,47 @@
-"""Separates the tensors that a traced function computed from the rest of its results."""
+"""Takes a traced function's arguments and results apart, and puts them back as they were."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Tensor
+
+
+class Structure(NamedTuple):
+    """A nest's structure, with the order of each dict's keys, which JAX would sort."""
+
+    tree: Any
+    orders: tuple[tuple, ...]
+
+    def unflatten(self, leaves: Sequence[Any]) -> Any:
+        nest = self.tree.unflatten(leaves)
+        if self.orders:
+            orders, given = iter(self.orders), set(map(id, leaves))
+
+            def reorder(node: Any) -> bool:
+                if type(node) is dict and len(node) > 1 and id(node) not in given:
+                    for key in next(orders, ()):
+                        if key in node:
+                            node[key] = node.pop(key)
+                return id(node) in given
+
+            jax.tree.flatten(nest, reorder)
+        return nest
+
+
+def flatten_in_order(nest: Any) -> tuple[list[Any], Structure]:
+    orders = []
+
+    def note_order(node: Any) -> bool:
+        if type(node) is dict and len(node) > 1:
+            orders.append(tuple(node))
+        return False
+
+    leaves, tree = jax.tree.flatten(nest, note_order)
+    return leaves, Structure(tree, tuple(orders))
 
 
 class Template:
@@ -19,10 +54,14 @@ class Template:
     def __init__(self) -> None:
         self._structure: Any = None
         self._leaves: list[Any] = []
+        self._arrays: list[int] = []  # Positions of constants that a caller could change
         self._sources: dict[int, int] = {}  # A leaf's position -> its place in arguments + values
 
     def extract(self, nest: Any, parameters: Sequence[Tensor] = ()) -> list[Tensor]:
-        self._leaves, self._structure = jax.tree.flatten(nest)
+        self._leaves, self._structure = flatten_in_order(nest)
+        if all(list(keys) == sorted(keys) for keys in self._structure.orders):
+            self._structure = self._structure.tree  # Faster, and the same
+        self._arrays = [i for i, leaf in enumerate(self._leaves) if isinstance(leaf, np.ndarray)]
         places = {id(x): place for place, x in enumerate(parameters) if not x._spec.host_scalar}
         tensors: list[Tensor] = []
         for position, leaf in enumerate(self._leaves):
@@ -39,4 +78,6 @@ class Template:
         leaves, supply = list(self._leaves), [*arguments, *values]
         for position, place in self._sources.items():
             leaves[position] = supply[place]
+        for position in self._arrays:
+            leaves[position] = leaves[position].copy()
         return self._structure.unflatten(leaves)

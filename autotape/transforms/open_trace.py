@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
-from autotape.gradients.plan import Mask, Plan, Policy
+from autotape.gradients.plan import Mask, NotDifferentiablePlan, Plan, Policy, plan_for
+from autotape.gradients.registry import default_registry
 from autotape.runtime.dispatch import execute
-from autotape.runtime.jax_trace import current_jax_trace
+from autotape.runtime.jax_trace import LOST_IN_JAX, current_jax_trace
 from autotape.runtime.op import Call
 from autotape.runtime.state import NO_LOG, Recorder, local
 from autotape.runtime.tensor import Tensor, new_tensor
@@ -51,6 +52,9 @@ class Journal(Recorder):
         self.events: list[Event] = []
         self.captures: dict[int, Tensor] = {}  # By input number
         self.uses: dict[int, VariableUse] = {}  # By the Variable's identity
+        # What the trace holds as constants, with the error for a tape that tracks one.
+        self.frozen: dict[int, tuple[Tensor | Variable, str]] = {}
+        self.jax_trace = current_jax_trace()
 
     def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         self.events.append(Event(call, inputs, outputs))
@@ -67,6 +71,32 @@ class Journal(Recorder):
         self.events.append(
             Event(_ReadPlan("Read", [handle._spec], [value._spec]), [handle], [value])
         )
+
+    def note_export(self, operand: Tensor | Variable) -> None:
+        if current_jax_trace() != self.jax_trace:
+            self.refuse_if_tracked(operand, LOST_IN_JAX)
+
+    def refuse_if_tracked(self, operand: Tensor | Variable, message: str) -> None:
+        for origin in self._origins(operand):
+            self.frozen[id(origin)] = origin, message
+
+    def _origins(self, operand: Tensor | Variable) -> list[Tensor | Variable]:
+        """The tensors and Variables from outside whose gradients would pass through `operand`."""
+        if isinstance(operand, Variable) or operand._log is not self._trace:
+            return [operand]
+        reached = {id(operand): operand}
+        for subject, inputs, outputs, _ in reversed(self.events):
+            if any(id(y) in reached and y._spec.inexact for y in outputs) and not _cuts(subject):
+                reached.update((id(x), x) for x in inputs)
+        variables = [use.variable for use in self.uses.values() if id(use.handle) in reached]
+        return [*variables, *(x for x in reached.values() if x._log is not self._trace)]
+
+
+def _cuts(subject: Call | Plan) -> bool:
+    if not isinstance(subject, Call):
+        return False
+    plan = plan_for(default_registry, subject, tuple(spec.inexact for spec in subject.inputs))
+    return isinstance(plan, NotDifferentiablePlan)
 
 
 class OpenTrace(Trace):
@@ -90,7 +120,6 @@ class OpenTrace(Trace):
         self._evaluated: list[Tensor] = []
         self._journal: Journal | None = None
         self._outer: Any = None
-        self._jax_trace: Any = None
 
     def parameter(self, actual: Tensor) -> Tensor:
         placeholder = self.placeholder(actual._spec)
@@ -110,7 +139,6 @@ class OpenTrace(Trace):
             previous = self._journal, self._outer
             try:
                 self._journal, self._outer = journal, local.state.trace
-                self._jax_trace = current_jax_trace()
                 with self.active([journal]):
                     yield journal
             finally:
@@ -164,12 +192,8 @@ class OpenTrace(Trace):
                 f"This tensor leaked out of {self.subject}, where it was traced, so it has no "
                 "value. Return it from the function, or assign it to a Variable."
             )
-        if not self.readable and current_jax_trace() != self._jax_trace:
-            raise InvalidArgumentError(
-                f"A tensor of {self.subject} was used inside a JAX transformation, where its "
-                "gradient would be lost. Wrap the JAX function with at.lift, and pass the tensor "
-                "as an argument."
-            )
+        if not self.readable and current_jax_trace() != self._journal.jax_trace:
+            raise InvalidArgumentError(LOST_IN_JAX)
         if not self.readable:
             raise FailedPreconditionError(
                 f"A tensor inside {self.subject} is being traced, so it has no value to give to "

@@ -19,6 +19,7 @@ class Optimizer:
     """
 
     _structure: Any
+    _key_kinds: Any  # A tensor cannot hold a JAX random key, so the state keeps its data.
 
     def __init__(self, optax_transform: Any, variables: Any) -> None:
         if not all(callable(getattr(optax_transform, name, None)) for name in ("init", "update")):
@@ -34,15 +35,22 @@ class Optimizer:
         if len({variable._identity for variable in self._variables}) != len(self._variables):
             raise InvalidArgumentError("A Variable is listed twice. List a shared one once.")
 
+        def start(values: Any) -> Any:
+            state = optax_transform.init(values)
+            self._key_kinds = jax.tree.map(_key_kind, state)
+            return jax.tree.map(_without_key, state)
+
         def step(gradients: Any, state: Any, values: Any, extra: dict[str, Any]) -> Any:
-            updates, new_state = optax_transform.update(gradients, state, values, **extra)
+            keyed = jax.tree.map(_with_key, state, self._key_kinds)
+            updates, keyed = optax_transform.update(gradients, keyed, values, **extra)
+            new_state = jax.tree.map(_without_key, keyed)
             new = jax.tree.map(lambda x, update: x + update, values, updates), new_state
             return jax.tree.map(
                 lambda x, old: jax.numpy.asarray(x, old.dtype), new, (values, state)
             )
 
         self._step = lift(step)
-        initial = lift(optax_transform.init)(jax.tree.map(_value, variables))
+        initial = lift(start)(jax.tree.map(_value, variables))
         self._state = jax.tree.map(lambda x: Variable(x, trainable=False), initial)
 
     @property
@@ -72,6 +80,19 @@ class Optimizer:
         state = jax.tree.map(_value, self._state)
         new = self._step(self._structure.unflatten(leaves), state, values, extra)
         _assign_all([*self._variables, *jax.tree.leaves(self._state)], jax.tree.leaves(new))
+
+
+def _key_kind(x: Any) -> Any:
+    is_key = isinstance(x, jax.Array) and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
+    return jax.random.key_impl(x) if is_key else None
+
+
+def _without_key(x: Any) -> Any:
+    return x if _key_kind(x) is None else jax.random.key_data(x)
+
+
+def _with_key(x: Any, kind: Any) -> Any:
+    return x if kind is None else jax.random.wrap_key_data(x, impl=kind)
 
 
 def _value(variable: Variable) -> Tensor:

@@ -45,6 +45,7 @@ class Subgraph:
             self._numbers = [~trace.slot_of(x) for x in self.inputs]
             self.graph = graph.with_inputs(self._numbers)
         self._events, self._levels = journal.events, journal.batch_levels
+        self._frozen = list(journal.frozen.values())
         specs = tuple(x._spec for x in self.inputs)
         self.call = interned_call(
             (name, self.graph, specs, trace.settings),
@@ -61,6 +62,9 @@ class Subgraph:
         values = [use.variable._current() for use in self.uses]
         if not local.state.recorders:
             return [*self.captures, *values, *values]
+        for operand, message in self._frozen:
+            for recorder in local.state.recorders:
+                recorder.refuse_if_tracked(operand, message)
         handles = [use.variable._read_as_operand() for use in self.uses]
         return [*self.captures, *handles, *(value._alias() for value in values)]
 

@@ -63,7 +63,7 @@ def test_complex_tangents(check):
     check(lambda z: pushed(lambda z: (z * z, at.conj(z), abs(z) ** 2), z, t), [z], expected)
 
 
-def test_tangents_die_with_their_tensors(execution, no_gc):
+def test_tangents_die_with_their_tensors(untraced, no_gc):
     x = at.asarray(X)
     with at.ForwardAccumulator(x, T) as accumulator:
         y = at.sin(x)
@@ -73,7 +73,7 @@ def test_tangents_die_with_their_tensors(execution, no_gc):
         assert tangent() is None
 
 
-def test_memory_is_independent_of_depth(execution):
+def test_memory_is_independent_of_depth(untraced):
     def live_after(depth):
         y = at.ones(1237)
         with at.ForwardAccumulator(y, at.ones(1237)):

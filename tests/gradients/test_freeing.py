@@ -9,7 +9,7 @@ pytestmark = pytest.mark.usefixtures("no_gc")
 
 @pytest.mark.parametrize("function", [at.sin, at.exp, lambda x: at.identity_n([x, x])[0]])
 @pytest.mark.parametrize("nested", [False, True])
-def test_ops_are_freed_with_the_last_tensor_that_they_reach(execution, function, nested):
+def test_ops_are_freed_with_the_last_tensor_that_they_reach(untraced, function, nested):
     x = at.asarray(1.0)
     with at.Tape() as outer, at.Tape() as tape:
         tape.watch(x)
@@ -23,7 +23,7 @@ def test_ops_are_freed_with_the_last_tensor_that_they_reach(execution, function,
 
 
 @pytest.mark.parametrize("how", ["gradient", "reset", "drop the tape", "delete_trace"])
-def test_saved_values_are_freed_while_the_target_lives(execution, how):
+def test_saved_values_are_freed_while_the_target_lives(untraced, how):
     x = at.asarray(1.0)
     with at.Tape() as tape:
         tape.watch(x)
@@ -42,7 +42,7 @@ def test_saved_values_are_freed_while_the_target_lives(execution, how):
     assert saved() is None
 
 
-def test_saved_values_are_freed_as_the_pass_goes(execution):
+def test_saved_values_are_freed_as_the_pass_goes(untraced):
     x, alive = at.asarray(1.0), []
     with at.Tape() as tape:
         tape.watch(x)
@@ -69,7 +69,7 @@ def test_delete_trace_untracks_one_tensor(check):
     check(model, [3.0], [18, None])
 
 
-def test_new_tensor_at_a_freed_address_is_not_tracked(execution):
+def test_new_tensor_at_a_freed_address_is_not_tracked(untraced):
     x = at.asarray(1.0)
     with at.Tape() as tape:
         tape.watch(x)

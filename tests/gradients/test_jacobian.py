@@ -52,7 +52,7 @@ def test_complex_target_of_a_real_source(check):
 
 
 @pytest.mark.parametrize(("budget", "passes"), [(2**20, 1), (3 * 28, 3), (1, 7)])
-def test_rows_go_in_chunks_that_fit(execution, monkeypatch, budget, passes):
+def test_rows_go_in_chunks_that_fit(untraced, monkeypatch, budget, passes):
     monkeypatch.setattr(jacobian, "MAX_CHUNK_BYTES", budget)
     calls, scale = [], np.arange(7, dtype=np.float32)
     f = with_rule(lambda g: calls.append(1) or g * scale)

@@ -53,3 +53,12 @@ def test_closing_over_a_variable_raises(execution, read):
     v = at.Variable(X)
     with pytest.raises(InvalidArgumentError, match="Pass the Variable"):
         at.lift(lambda a: a * read(v))(X)
+
+
+def test_function_may_use_a_tape_of_its_own(check):
+    slope = at.lift(lambda a: at.grad(at.sin)(at.asarray(a)).jax())
+    check(at.grad(slope), [1.0], -np.sin(1.0))
+
+
+def test_function_may_return_no_array():
+    assert at.lift(lambda a: (a.ndim, None))(X) == (1, None)

@@ -117,7 +117,7 @@ def test_factory_runs_at_the_call_and_is_told_of_the_op(execution):
 
 
 @pytest.mark.parametrize("captures", [False, True])
-def test_only_what_a_gradient_function_captures_is_kept(execution, no_gc, captures):
+def test_only_what_a_gradient_function_captures_is_kept(untraced, no_gc, captures):
     def factory(op):
         kept = op.inputs[0] if captures else 1.0
         return lambda g: g * kept
@@ -226,3 +226,26 @@ def test_second_order_flows_through_an_output_that_was_dropped(check):
         return gradient(lambda x: exps(x)[0], x, registry)
 
     check(lambda x: gradient(slope, x, registry), [X], np.exp(X))
+
+
+CLOSURES = {
+    "exported": lambda x, w: x * w.jax(),
+    "converted": lambda x, w: x * jnp.asarray(w),
+    "operand": lambda x, w: (at.asarray(x) * w).jax(),
+    "computed": lambda x, w: x * (w * 2.0).numpy(),
+}
+
+
+@pytest.mark.parametrize("mode", at.testing.MODES)
+@pytest.mark.parametrize("make", [at.asarray, at.Variable])
+@pytest.mark.parametrize("name", CLOSURES)
+def test_kernel_that_closes_over_an_operand_is_refused(mode, make, name):
+    w = make(X)
+    scaled = at.define_op("Scaled", lambda x: CLOSURES[name](x, w))
+    with pytest.raises(errors.InvalidArgumentError, match="Scaled.*Pass it as a positional"):
+        at.testing.run_model(scaled, [X], mode)
+
+
+def test_kernel_may_close_over_arrays_and_use_ops_on_its_arguments(check):
+    wave = at.define_op("Wave", lambda x: X * at.sin(2.0 * at.asarray(x)).jax())
+    check(wave, [X], X * np.sin(2 * X))

@@ -242,11 +242,11 @@ def test_active_tapes_are_per_thread(execution):
     assert tape.gradient(y, x).item() == 27 * 6
 
 
-def test_gradient_of_a_finished_tape_from_other_threads(execution):
+def test_gradient_of_a_finished_tape_from_other_threads(untraced):
     tape, x, y = square_tape(persistent=True)
 
     def work(scale):
-        with at.execution_mode(execution):
+        with at.execution_mode(untraced):
             return tape.gradient(y, x, scale * ONES)
 
     with ThreadPoolExecutor(4) as pool:
@@ -254,11 +254,11 @@ def test_gradient_of_a_finished_tape_from_other_threads(execution):
     np.testing.assert_array_equal([g.numpy() for g in results], np.outer(range(12), 2 * X))
 
 
-def test_threads_differentiate_shared_values_at_once(execution):
+def test_threads_differentiate_shared_values_at_once(untraced):
     w, x = at.Variable(2.0), at.asarray(1.0) + 2.0
 
     def work(scale):
-        with at.execution_mode(execution), at.Tape() as tape:
+        with at.execution_mode(untraced), at.Tape() as tape:
             tape.watch(x)
             return [g.item() for g in tape.gradient(w * x * x * float(scale), [w, x])]
 

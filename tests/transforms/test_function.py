@@ -1,6 +1,8 @@
 """Arguments, state, retracing and misuse of traced functions."""
 
 import copy
+import dataclasses
+import types
 import warnings
 
 import jax
@@ -182,3 +184,40 @@ def test_program_text_has_no_addresses():
     f = at.function(lambda x: at.vmap(at.lift(jax.numpy.sin))(mapped(x, fs=(lambda x: x,))))
     text = f.trace(X).as_text()
     assert "Lift(" in text and "Mapped(" in text and "0x" not in text
+
+
+def test_dicts_and_keywords_keep_their_order():
+    @at.function
+    def f(nest, **more):
+        return {"z": at.stack([*nest["b"].values(), nest["a"], *more.values()]), "y": list(nest)}
+
+    first = f({"b": {"q": 1.0, "p": 2.0}, "a": 3.0}, t=4.0, s=5.0)
+    second = f({"a": 3.0, "b": {"p": 2.0, "q": 1.0}}, s=5.0, t=4.0)
+    assert list(first) == list(second) == ["z", "y"]
+    assert (first["z"].tolist(), first["y"]) == ([1, 2, 3, 4, 5], ["b", "a"])
+    assert (second["z"].tolist(), second["y"]) == ([2, 1, 3, 5, 4], ["a", "b"])
+
+
+@pytest.mark.parametrize(
+    "record", [dataclasses.make_dataclass("Batch", ["x", "k"]), types.SimpleNamespace]
+)
+def test_changed_field_of_a_static_record_is_seen(record):
+    f, traces = counted(lambda batch, _: batch.x * batch.k)
+    batch = record(x=at.asarray(1.0), k=2.0)
+    results = [f(batch), f(batch)]
+    batch.x = at.asarray(5.0)
+    results.append(f(batch))
+    batch.k = 3.0
+    assert [y.item() for y in [*results, f(batch)]] == [2, 2, 10, 15] and len(traces) == 3
+
+
+def test_static_record_may_refer_to_itself():
+    model = types.SimpleNamespace(w=at.Variable(2.0))
+    model.root = model
+    assert at.function(lambda model: model.root.w * 2.0)(model).item() == 4
+
+
+def test_constant_array_in_the_results_is_new_on_every_call():
+    f = at.function(lambda: np.zeros(2))
+    f()[:] = 1
+    assert f().tolist() == [0, 0]

@@ -1,5 +1,7 @@
 """Derivatives around and inside traced functions: each test also runs untraced, as its control."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -193,3 +195,90 @@ def test_tape_from_outside_refuses_what_it_cannot_see():
         with pytest.raises(errors.FailedPreconditionError, match="recorded outside"):
             at.function(method)(y, x)
     assert at.function(lambda seed: tape.gradient(y, x, seed))(3.0).item() == 12
+
+
+def test_recorder_from_outside_refuses_what_the_trace_computed():
+    v = at.Variable(2.0)
+    with at.Tape() as tape, at.ForwardAccumulator(v, 1.0) as forward:
+        for ask in (lambda: tape.gradient(v * v, v), lambda: forward.jvp(v * v)):
+            with pytest.raises(errors.FailedPreconditionError, match="recorded outside"):
+                at.function(ask)()
+
+
+def test_recorder_from_inside_refuses_to_answer_outside():
+    v = at.Variable(2.0)
+    tape, forward = at.Tape(), at.ForwardAccumulator(v, 1.0)
+
+    @at.function
+    def f():
+        with tape, forward:
+            return v * v
+
+    y = f()
+    for ask in (lambda: tape.gradient(y, v), lambda: forward.jvp(y)):
+        with pytest.raises(errors.FailedPreconditionError, match="recorded inside"):
+            ask()
+
+
+def test_primal_both_passed_and_captured(wrap):
+    x = at.asarray(2.0)
+
+    @wrap
+    def f(y):
+        with at.ForwardAccumulator(x, 1.0) as forward:
+            return forward.jvp(y * y)
+
+    assert numbers([f(at.asarray(2.0)), f(x)]) == [None, 4]
+
+
+FREEZES = {
+    "numpy": np.asarray,
+    "jax": jnp.asarray,
+    "jit": lambda w: jax.jit(lambda one: w.jax() * one)(1.0),
+    "lift": lambda w: at.lift(lambda one: jnp.asarray(w) * one)(1.0),
+}
+
+
+@pytest.mark.parametrize("name", FREEZES)
+@pytest.mark.parametrize(
+    "inner", [lambda f: f, at.checkpoint, lambda f: lambda x: at.cond(x > 0, f, f, x)]
+)
+def test_captured_tensor_that_the_trace_froze_cannot_be_tracked(wrap, inner, name):
+    w = at.asarray(2.0)
+    f = wrap(inner(lambda x: x * w * FREEZES[name](w)))
+    assert gradient(f, 1.0) == [4]
+    with pytest.raises(errors.InvalidArgumentError, match="gradient"):
+        slope(lambda: f(at.asarray(1.0)), w)
+
+
+def test_checkpoint_refuses_to_convert_what_a_tape_would_track():
+    def f(cut, v=1.0):
+        return at.checkpoint(lambda x: x * np.asarray(cut(x * v)))
+
+    for cut in (at.stop_gradient, lambda x: (x > 0) * 2.0):
+        assert gradient(f(cut), 2.0) == [2]
+    with pytest.raises(errors.InvalidArgumentError, match="silently cut"):
+        gradient(f(at.sin), 2.0)
+    with pytest.raises(errors.InvalidArgumentError, match="silently cut"), at.Tape():
+        f(at.sin, at.Variable(1.0))(2.0)
+
+
+def test_long_python_loop_with_state_to_second_order():
+    def model(m, w, xs, noise):
+        h, previous, total, outputs = xs[0], xs[1], 0.0, []
+        for t in range(len(xs)):
+            h, previous = m.tanh(h * w + xs[t] * (t / 64) + previous * 0.1 + noise()), h
+            total = total + h
+            outputs.append(h * total)
+        return m.sum(m.stack(outputs)[::3]) + outputs[5]
+
+    xs = np.linspace(-1, 1, 64, dtype=np.float32)
+    rng, twin = at.random.default_rng(0), at.random.default_rng(0)
+    f = at.function(lambda w, xs: model(at, w, xs, rng.random))
+    for w in (0.3, -0.5):
+        draws = [twin.random().item() for _ in xs]
+        up, middle, down = (
+            model(np, w + step, xs.astype(float), iter(draws).__next__) for step in (1e-4, 0, -1e-4)
+        )
+        found = at.grad(at.grad(f))(w, xs).item()
+        np.testing.assert_allclose(found, (up - 2 * middle + down) / 1e-8, 1e-3)

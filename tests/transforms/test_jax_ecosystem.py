@@ -59,7 +59,7 @@ def test_tracked_tensor_cannot_cross_a_bare_transformation(wrap, name, inside):
         (wrap(at.grad(f)) if inside else at.grad(wrap(f)))(1.0)
 
 
-@pytest.mark.parametrize("mode", at.testing.MODES)
+@pytest.mark.parametrize("mode", ["eager", "deferred", "traced"])
 def test_lifted_equinox_model(mode):
     model = equinox.nn.MLP(3, 2, 4, 1, jnp.tanh, key=jax.random.key(0))
     arrays, rest = equinox.partition(model, equinox.is_array)

@@ -20,12 +20,17 @@ TRANSFORMS = {
         optax.clip_by_global_norm(0.5), optax.adamw(optax.cosine_decay_schedule(0.1, 5))
     ),
     "accumulated momentum": optax.MultiSteps(optax.sgd(0.1, momentum=0.9), 2),
+    "with a random key": optax.noisy_sgd(0.1, key=0),
     "injected": optax.inject_hyperparams(optax.adam)(learning_rate=0.1),
 }
 
 
 def loss(m, p, x):
     return m.sum(m.tanh(x @ p["w"] + p["b"]) ** 2)
+
+
+def key_as_data(x):
+    return jax.random.key_data(x) if jnp.issubdtype(x.dtype, jax.dtypes.prng_key) else x
 
 
 def training(transform, noise=lambda x: x):
@@ -53,7 +58,7 @@ def test_agrees_with_plain_optax(execution, name, wrap):
     jax.tree.map(
         lambda got, want: np.testing.assert_allclose(got.numpy(), want, 1e-4, 1e-6),
         (variables, optimizer.state),
-        (values, state),
+        (values, jax.tree.map(key_as_data, state)),
     )
 
 

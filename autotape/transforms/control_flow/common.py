@@ -45,7 +45,7 @@ def strong(x: Tensor) -> Tensor:
 
 
 def fresh(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """Carried values with identities of their own, as in a traced body, for a tape inside it."""
+    """Carried values with identities of their own, as in and after a traced loop."""
     return [cast(x, x.dtype) if x._spec.inexact else x for x in tensors]
 
 

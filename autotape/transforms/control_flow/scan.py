@@ -69,7 +69,7 @@ def _python_scan(
     outputs: list[Any] = [None] * length
     for t in reversed(range(length)) if reverse else range(length):
         carry, outputs[t] = step(fresh(carry), [x[t] for x in xs])
-    return carry, [stack(column) for column in zip(*outputs, strict=True)]
+    return fresh(carry), [stack(column) for column in zip(*outputs, strict=True)]
 
 
 def traced_scan(

@@ -47,7 +47,7 @@ def while_loop(
     state, steps = [test(carry.initial), *carry.initial], 0
     while in_python(state[:1]) and _any(state[0])._is_readable():
         if steps == bound or not _any(state[0]):
-            return carry.structure.unflatten(state[1:])
+            return carry.structure.unflatten(fresh(state[1:]))
         state = _guarded(advance, state) if state[0]._spec.axes else advance(fresh(state[1:]))
         steps += 1
     if carry.has_weak_values:  # Their final dtypes are needed before a step can be skipped.

@@ -14,6 +14,7 @@ def run(request):
     return lambda model, *inputs: at.testing.run_model(model, inputs, request.param)
 
 
+@pytest.mark.parametrize("run", ["eager", "deferred", "traced"], indirect=True)
 def test_variables_are_assigned_in_order_and_every_read_contributes(run):
     v, taken = at.Variable(1.0), at.Variable(0)
 
@@ -116,3 +117,15 @@ def test_misuse(run, model, message):
 def test_traced_branches_must_agree():
     with pytest.raises(errors.InvalidArgumentError, match="cond's branches"):
         at.function(lambda x: at.cond(x[0] > 0, lambda: x, lambda: x[:2]))(X)
+
+
+def test_each_result_of_a_loop_is_a_tensor_of_its_own(run):
+    def model(x):
+        with at.Tape() as tape:
+            tape.watch(x)
+            last, ys = at.scan(lambda c, _: (c * x,) * 2, x, length=2)
+            unchanged = at.while_loop(lambda v: v < 0, at.sin, x, max_steps=1)
+            y = last + at.sum(ys) + unchanged * x
+        return tape.gradient(y, [x, last, unchanged])
+
+    assert run(model, 2.0) == [12 + 16 + 4, 1, 2]
