@@ -139,7 +139,7 @@ def differentiate(
         results = run_if_linear(plan, saved, gradients, wanted, policy)
     else:
         results = one_per_input(plan, plan.run(saved, gradients, wanted, policy))
-    terms = []
+    terms: list[tuple[int, Any]] = []
     for position, term in enumerate(results):
         if term is None or not wanted[position]:
             continue

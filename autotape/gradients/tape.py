@@ -128,7 +128,7 @@ class Tape:
             )
         for number, (leaf, gradient) in enumerate(zip(leaves, gradients, strict=True)):
             if gradient is None:
-                gradients[number] = self._unconnected(unconnected_gradients, targets, leaf, ())
+                gradients[number] = self._unconnected(unconnected_gradients, number, leaf, ())
         return structure.unflatten(gradients)
 
     def jacobian(self, target: Any, sources: Any, unconnected_gradients: str = "none") -> Any:
@@ -172,15 +172,15 @@ class Tape:
         for y, row in zip(targets, rows, strict=True):
             for number, leaf in enumerate(leaves):
                 if row[number] is None:
-                    row[number] = self._unconnected(unconnected, [y], leaf, y.shape, shared_axes)
+                    row[number] = self._unconnected(unconnected, number, leaf, y.shape, shared_axes)
         return target_structure.unflatten(map(structure.unflatten, rows))
 
     def _unconnected(
-        self, option: str, targets: list[Tensor], source: Any, rows: tuple, shared_axes: int = 0
+        self, option: str, number: int, source: Any, rows: tuple, shared_axes: int = 0
     ) -> Tensor | None:
         if option == "raise":
             raise InvalidArgumentError(
-                f"The target is not connected to the source {source._spec} on this tape. "
+                f"The target is not connected to source {number} ({source._spec}) on this tape. "
                 "Watch the source, and compute the target from it inside the tape."
             )
         spec = source._spec.replace(shape=rows + source.shape[shared_axes:])
