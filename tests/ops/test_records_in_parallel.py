@@ -6,8 +6,12 @@ import pytest
 import autotape as at
 from tests.ops.test_records import RECORDS, check_second_order, oracles, second_order
 
-# The collectives' records bring a parallel device of their own.
-NAMES = [name for name in RECORDS if not name.startswith("parallel.")]
+# These two kinds place their operands themselves.
+NAMES = [
+    name
+    for name, record in RECORDS.items()
+    if not name.startswith("parallel.") and record.ops != "ToDevice"
+]
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -20,7 +24,7 @@ def test_parallel(name):
                 lambda inputs: second_order(oracle, inputs), [oracle.inputs], "parallel"
             )
 
-        if RECORDS[name].reads_values:
+        if oracle.record.reads_values and oracle.inputs:
             with pytest.raises(at.errors.UnimplementedError):
                 run()
         else:

@@ -6,6 +6,7 @@ import optax
 import pytest
 
 import autotape as at
+from autotape.errors import InvalidArgumentError, UnimplementedError
 from tests.parallel import training
 from tests.parallel.reading import assert_components, assert_plain
 
@@ -34,8 +35,7 @@ def test_second_order_couples_components(device, run):
         return device.all_sum(x * x) ** 2
 
     v = X[::-1].copy()
-    product = run(lambda x, v: at.hvp(f, (x,), (v,)), device.pack(X), device.pack(v))
-    product = product[0] if isinstance(product, tuple) else product
+    (product,) = run(lambda x, v: at.hvp(f, (x,), (v,)), device.pack(X), device.pack(v))
     assert_components(product, 8 * X * (X @ v) + 4 * (X @ X) * v)
 
 
@@ -46,6 +46,11 @@ def test_forward_mode(device, run):
     _, (each, total) = run(lambda w, x: at.jvp(f, (w, x), (1.0, x)), 2.0, device.pack(X))
     assert_components(each, 3 * X)
     assert_plain(total, 5 * X @ X)
+
+
+def test_refuses_a_parallel_tangent_of_a_plain_primal(device):
+    with pytest.raises(InvalidArgumentError, match="Replicate the primal"):
+        at.jvp(at.sin, (1.0,), (device.pack(X),))
 
 
 def test_jacobian_and_hessian(device, run):
@@ -162,6 +167,13 @@ def test_a_skipped_branch_sends_no_nan(device, run):
     by_w, by_x = run(at.grad(f, (0, 1)), 3.0, device.pack(X - 2))
     assert_components(by_x, [3, 3, 3, 1.5])
     assert_plain(by_w, np.log(2) - 1)
+
+
+def test_refuses_to_assign_in_a_branch_that_devices_choose_apart(device, run):
+    v = at.Variable(0.0)
+    with pytest.raises(UnimplementedError, match="across devices"):
+        run(lambda x: at.cond(x > 2, lambda: v.assign_add(1.0), lambda: v), device.pack(X))
+    assert_plain(v, 0)
 
 
 def test_scan_with_a_collective(device, run):

@@ -121,6 +121,11 @@ def test_placement_follows_the_operands(device):
     assert_components(at.ones_like(x), np.ones((4, 2)))
 
 
+def test_a_parallel_tensor_does_not_move_to_one_device(device):
+    with pytest.raises(InvalidArgumentError, match="Unpack"):
+        at.asarray(device.pack(ROWS), device=jax.devices()[0])
+
+
 def test_refuses_operands_of_two_parallel_devices(device, pair):
     x, y = device.replicate(1.0), pair.replicate(1.0)
     for mix in (lambda: x + y, lambda: device.all_sum(y), lambda: device.unpack(y)):

@@ -64,6 +64,7 @@ def test_lifted_equinox_model(mode):
     model = equinox.nn.MLP(3, 2, 4, 1, jnp.tanh, key=jax.random.key(0))
     arrays, rest = equinox.partition(model, equinox.is_array)
     variables = jax.tree.map(at.Variable, arrays)
+    components = 2 if mode == "parallel" else 1  # A plain Variable gets their sum.
 
     def gradients(x):
         with at.Tape() as tape:
@@ -71,7 +72,7 @@ def test_lifted_equinox_model(mode):
         return tape.gradient(loss, variables)
 
     jax.tree.map(
-        lambda got, want: np.testing.assert_allclose(got, want, 1e-4, 1e-7),
+        lambda got, want: np.testing.assert_allclose(got, components * want, 1e-4, 1e-7),
         at.testing.run_model(gradients, [X], mode),
         equinox.filter_grad(lambda model: jnp.sum(model(X) ** 2))(model),
     )

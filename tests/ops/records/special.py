@@ -22,7 +22,7 @@ def weighted_logsumexp(a, b, **options):
 
 
 def shape_slope(x):
-    a = at.full(x.shape, 1.5, x.dtype)
+    a = at.full_like(x, 1.5)
     with at.Tape() as tape:
         tape.watch(a)
         y = at.special.gammainc(a, x)
