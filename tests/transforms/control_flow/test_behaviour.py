@@ -15,8 +15,6 @@ def run(request):
 
 
 @pytest.mark.parametrize("run", ["eager", "deferred", "traced"], indirect=True)
-# A branch cannot assign when the predicate is parallel.
-@pytest.mark.parametrize("run", ["eager", "deferred", "traced"], indirect=True)
 def test_variables_are_assigned_in_order_and_every_read_contributes(run):
     v, taken = at.Variable(1.0), at.Variable(0)
 
