@@ -186,6 +186,7 @@ from autotape.ops.nan_reductions import (
     nansum as nansum,
     nanvar as nanvar,
 )
+from autotape.ops.numerics import check_numerics as check_numerics
 from autotape.ops.padding import pad as pad
 from autotape.ops.products import (
     cross as cross,
@@ -341,6 +342,8 @@ from autotape.ops.trigonometric import (
     tanh as tanh,
 )
 from autotape.parallel.device import ParallelDevice as ParallelDevice
+from autotape.runtime.anomalies import detect_anomalies as detect_anomalies
+from autotape.runtime.compile_log import log_compiles as log_compiles
 from autotape.runtime.control import execution_mode as execution_mode, stats as stats, sync as sync
 from autotape.runtime.dispatch import define_op as define_op
 from autotape.runtime.host_op import define_host_op as define_host_op

@@ -49,6 +49,10 @@ class InvalidArgumentError(AutotapeError, ValueError):
     code = Code.INVALID_ARGUMENT
 
 
+class NumericsError(InvalidArgumentError, FloatingPointError):
+    """`check_numerics` or `detect_anomalies` found a NaN or an inf."""
+
+
 class DeadlineExceededError(AutotapeError, TimeoutError):
     """The work did not finish in time."""
 

@@ -1,5 +1,6 @@
 """The backward pass: a loop over a tape's nodes, from the last to the first."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
@@ -16,10 +17,14 @@ from autotape.gradients.core_ops import (
 )
 from autotape.gradients.linearity import run_if_linear
 from autotape.gradients.links import Node
+from autotape.gradients.observer import Observer, check_rule, inside_rule
 from autotape.gradients.plan import LEAF, Output, Plan, Policy
 from autotape.gradients.rule import Patch
 from autotape.runtime.spec import Spec
+from autotape.runtime.state import local
 from autotape.runtime.tensor import Tensor
+
+_NO_CONTEXT = contextlib.nullcontext()
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -63,6 +68,7 @@ def backpropagate(
     request: Request,
     seeds: Sequence[Tensor | None],
     consume: bool,
+    observer: Observer | None = None,
 ) -> list[Tensor | None]:
     """The gradient of each source. With `consume`, saved values are freed as it goes."""
     source_indices = {index for indices in request.sources for index in indices}
@@ -84,6 +90,8 @@ def backpropagate(
         if consume:
             node.saved = ()
         gradient = sums.take(index)
+        if observer is not None and gradient is not None:
+            gradient = observer.hooked(index, gradient)
         if gradient is not None and index in source_indices:
             found[index] = gradient
         if type(plan) is Output:
@@ -100,14 +108,16 @@ def backpropagate(
                 pairs = zip(asked.values(), whole, strict=True)
                 found.update({source: g for source, g in pairs if g is not None})
             if any(wanted):
-                for position, term in differentiate(plan, saved, given, wanted, request.policy):
-                    sums.add(parents[position], term)
+                with _NO_CONTEXT if observer is None else observer.at_node(plan, index):
+                    for position, term in differentiate(plan, saved, given, wanted, request.policy):
+                        sums.add(parents[position], term)
 
     for number, indices in enumerate(request.sources):
         for index in indices:
             if index in found:
                 sums.add(("source", number), found[index])
-    return [sums.take(("source", number)) for number in range(len(request.sources))]
+    totals = [sums.take(("source", number)) for number in range(len(request.sources))]
+    return totals if observer is None else observer.hooked_sources(totals)
 
 
 def _asked_outputs(nodes: Sequence[Node], sources: set[int]) -> dict[int, dict[int, int]]:
@@ -135,10 +145,12 @@ def differentiate(
         given[i] if i in given else None if i in plan.none_indices else zeros_for(spec)
         for i, spec in enumerate(plan.outputs)
     ]
-    if policy.must_be_linear and plan.runs_user_code:
-        results = run_if_linear(plan, saved, gradients, wanted, policy)
-    else:
-        results = one_per_input(plan, plan.run(saved, gradients, wanted, policy))
+    detects = local.state.detector is not None
+    with inside_rule() if detects else _NO_CONTEXT:
+        if policy.must_be_linear and plan.runs_user_code:
+            results = run_if_linear(plan, saved, gradients, wanted, policy)
+        else:
+            results = one_per_input(plan, plan.run(saved, gradients, wanted, policy))
     terms: list[tuple[int, Any]] = []
     for position, term in enumerate(results):
         if term is None or not wanted[position]:
@@ -152,6 +164,8 @@ def differentiate(
             term = as_gradient(plan, position, term)
         if policy.nan_safe and plan.elementwise and term is not gradients[0]:
             term = mask_unreached(term, term, gradients[0])
+        if detects:
+            check_rule(plan, position, term, gradients, saved)
         if policy.sums_hidden_axes:
             for axis in reversed(plan.axes):
                 if axis not in plan.inputs[position].axes and axis.is_summed():

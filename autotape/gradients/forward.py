@@ -16,6 +16,7 @@ from autotape.gradients.arguments import check_unconnected_option, identities, m
 from autotape.gradients.backward import differentiate
 from autotape.gradients.conform import on_device_of, with_dtype_of
 from autotape.gradients.core_ops import zeros_for
+from autotape.gradients.observer import in_backward_pass
 from autotape.gradients.plan import NotDifferentiablePlan, Plan, Policy, plan_for
 from autotape.gradients.recording import Recording
 from autotape.gradients.registry import GradientRegistry, default_registry
@@ -127,7 +128,9 @@ def _transposed_rule(plan: Plan, saved: Any, tangents: Tangents, policy: Policy)
 
     def pullback(gradients: list[Tensor]) -> Tangents:
         given = dict(zip(smooth, gradients, strict=True))
-        terms = dict(differentiate(plan, saved, given, wanted, policy))
+        detector = local.state.detector
+        with in_backward_pass(plan.name, detector and detector.origin()):
+            terms = dict(differentiate(plan, saved, given, wanted, policy))
         results = map(terms.get, range(len(wanted)))
         return [result.dense() if type(result) is Patch else result for result in results]
 
@@ -142,7 +145,7 @@ _replays: BoundedCache[tuple[Call | None, list[bool]]] = BoundedCache(4096)
 def _output_tangents(plan: Plan, saved: Any, tangents: Tangents, policy: Policy) -> Tangents:
     """`_transposed_rule`, as one cached call where no recorder needs to see its ops."""
     state = local.state
-    if not plan.pure or state.recorders or state.mode == "eager":
+    if not plan.pure or state.recorders or state.mode == "eager" or state.detector:
         return _transposed_rule(plan, saved, tangents, policy)
     specs = [None if tangent is None else tangent._spec for tangent in tangents]
     key = (plan, *specs, policy.registry._version, current_settings())

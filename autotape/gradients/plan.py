@@ -43,6 +43,7 @@ class Plan:
     origin = ""  # Where the rule came from, for error messages
     # If one output may be computed from another: a function that gives outputs' whole gradients
     output_gradients: Any = None
+    body: Any = None  # The traced code that it stands for
 
     def __init__(self, name: str, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> None:
         self.name = name
@@ -53,6 +54,14 @@ class Plan:
     def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, policy: Policy) -> Any:
         """The inputs' gradients as the rule returned them, given one gradient per output."""
         raise NotImplementedError
+
+    def inside(self, registry: GradientRegistry) -> Any:
+        """The `Outline` of the ops that it is made of, if it knows them."""
+        return self.body and self.body.outline(registry)
+
+    def ignores(self, position: int) -> bool:
+        """Whether it is known to give that input no gradient."""
+        return False
 
 
 class Leaf(Plan):
@@ -89,6 +98,7 @@ class CallPlan(Plan):
         self.elementwise = call.op.elementwise
         self.axes = call.axes
         self.has_gradient = any(spec.inexact for spec in call.outputs)
+        self.cuts = not self.has_gradient or isinstance(self, NotDifferentiablePlan)
         if entry is not None:
             self.none_indices = entry.none_indices
             self.origin = f"registered at {entry.location}"
@@ -105,6 +115,9 @@ class NotDifferentiablePlan(CallPlan):
     def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, policy: Policy) -> Any:
         return (None,) * len(wanted)
 
+    def ignores(self, position: int) -> bool:
+        return True
+
 
 class BuiltinPlan(CallPlan):
     pure = True
@@ -113,6 +126,10 @@ class BuiltinPlan(CallPlan):
         super().__init__(call, entry, tracked)
         specs = call.inputs + call.outputs
         self.saves, self._run = rule.bind(specs, call.multiple, call.attrs, tracked)
+        self._rule = rule
+
+    def ignores(self, position: int) -> bool:
+        return self._rule.ignores(position)
 
     def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, policy: Policy) -> Any:
         return self._run(saved, tuple(gradients) if self.call.multiple else gradients[0], wanted)

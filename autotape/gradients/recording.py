@@ -7,10 +7,21 @@ from weakref import ref
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.links import Node, attach, find, new_node, stand_in, strong, tie_together
-from autotape.gradients.plan import LEAF, FactoryPlan, Plan, output_plan, plan_for
+from autotape.gradients.notes import ASSIGN, DELETE, EXPORT, Notes
+from autotape.gradients.observer import Hook, Observer
+from autotape.gradients.plan import (
+    LEAF,
+    FactoryPlan,
+    NotDifferentiablePlan,
+    Plan,
+    output_plan,
+    plan_for,
+)
 from autotape.gradients.registry import GradientRegistry
+from autotape.runtime.anomalies import Origin
 from autotape.runtime.collector import RareCollections
 from autotape.runtime.jax_trace import LOST_IN_JAX, current_jax_trace
+from autotape.runtime.location import user_site
 from autotape.runtime.op import Call
 from autotape.runtime.state import FollowUp, Recorder, local
 from autotape.runtime.tensor import Tensor
@@ -21,6 +32,9 @@ _SWEEP_INTERVAL = 16384
 
 
 class Recording(Recorder):
+    notes: Notes | None = None  # Only a recording that may have to explain itself takes them.
+    replayed: Origin | None = None  # The origin of the op that it is being told of after the fact
+
     def __init__(self, registry: GradientRegistry, watch_accessed_variables: bool) -> None:
         self.registry = registry
         self._first_plans, self._second_plans, self._both_plans, _ = registry._plans
@@ -38,18 +52,26 @@ class Recording(Recorder):
         self._next_sweep = _FIRST_SWEEP
         # By the Variable's identity: the Variable, and the indices of its reads
         self.variables: dict[int, tuple[Variable, list[int]]] = {}
+        self.has_functions = False  # Whether an op brought its own gradient
+        # By node index, for ops that cut gradients, and for all while anomalies are detected
+        self.origins: dict[int, Origin] = {}
+        self.hooks: dict[int, list[Hook]] = {}  # By node index
+        self.variable_hooks: dict[int, list[Hook]] = {}  # By the Variable's identity
 
     def live_nodes(self) -> list[Node]:
         return list(filter(None, map(operator.call, self._nodes)))
 
-    def release_nodes(self) -> None:
-        """Frees every record, even where tensors outlive the tape."""
-        for node in self.live_nodes():
+    def release_nodes(self) -> list[Node]:
+        """Frees every record, even where tensors outlive the tape. Gives the emptied nodes."""
+        nodes = self.live_nodes()
+        for node in nodes:
             node.owner = node.saved = None
             node.parents = ()
         self._nodes = []
         self.batch_levels = frozenset()
         self.collections = None
+        self.hooks, self.variable_hooks = {}, {}
+        return nodes
 
     def release(self) -> None:
         self.release_nodes()
@@ -73,6 +95,33 @@ class Recording(Recorder):
 
     def note_export(self, operand: Tensor | Variable) -> None:
         self.check_jax_trace([operand])
+        self._note_exit(EXPORT, operand)
+
+    def note_assign(self, variable: Variable, value: Tensor) -> None:
+        if self.notes is not None and (node := self.node_of(value)) is not None:
+            self.notes.exit(ASSIGN, self._count, [node], variable)
+
+    def _note_exit(self, name: str, operand: Tensor | Variable) -> None:
+        if self.notes is None:
+            return
+        if isinstance(operand, Variable):
+            if self.tracks(operand):
+                self.notes.exit(name, self._count, [], operand)
+        elif (node := self.node_of(operand)) is not None:
+            self.notes.exit(name, self._count, [node])
+
+    def add_hook(self, operand: Tensor | Variable, hook: Hook) -> None:
+        if isinstance(operand, Variable):
+            self.variable_hooks.setdefault(operand._identity, []).append(hook)
+        else:
+            self.hooks.setdefault(self.indices_of(operand)[0], []).append(hook)
+
+    def observer(self, sources: Sequence[Any]) -> Observer | None:
+        """What must see each step of a backward pass, if anything must."""
+        if not (self.hooks or self.variable_hooks or local.state.detector):
+            return None
+        variables = [x._identity if isinstance(x, Variable) else None for x in sources]
+        return Observer(self.origins, self.hooks, variables, self.variable_hooks)
 
     def check_jax_trace(self, operands: Sequence[Tensor | Variable]) -> None:
         if any(map(self.tracks, operands)) and current_jax_trace() != self.jax_trace:
@@ -95,6 +144,7 @@ class Recording(Recorder):
             self.watch_variable(variable).append(node.index)
 
     def untrack(self, operand: Tensor | Variable) -> None:
+        self._note_exit(DELETE, operand)
         if isinstance(operand, Variable):
             self.variables.pop(operand._identity, None)
             operand._last_read = None
@@ -118,7 +168,7 @@ class Recording(Recorder):
         else:
             plan = self._both_plans.get(call) if a.owner is owner and b.owner is owner else None
             key = plan and (plan, index, a.index, b.index)
-        if plan is None or not plan.pure or not plan.has_gradient or index >= self._next_sweep:
+        if plan is None or not plan.pure or plan.cuts or index >= self._next_sweep:
             return super().record_pair(call, x, y, out)
 
         node = out._link = Node()
@@ -149,6 +199,9 @@ class Recording(Recorder):
             return None
         plan = plan_for(self.registry, call, tuple([node is not None for node in sources]))
         if not plan.has_gradient:
+            if self.notes is not None:
+                site = self.replayed and self.replayed.site
+                self.notes.exit(plan.name, self._count, [*filter(None, sources)], site=site)
             return None
         node = self._add_op(plan, inputs, sources)
         if plan.multiple:
@@ -184,6 +237,7 @@ class Recording(Recorder):
             )
         node = self._add_op(plan, inputs, sources)
         node.saved = saved
+        self.has_functions = True
         for position, (output, old) in enumerate(zip(outputs, earlier, strict=True)):
             if old is not None:
                 old.key = (output_plan(position), old.index, node.index)
@@ -196,12 +250,23 @@ class Recording(Recorder):
     def _add_op(self, plan: Plan, inputs: Sequence[Tensor], sources: Sequence[Node | None]) -> Node:
         indices = [-1 if source is None else source.index for source in sources]
         parents = tuple([s and strong(x._link) for x, s in zip(inputs, sources, strict=True)])
-        return self._add(plan, indices, parents)
+        node = self._add(plan, indices, parents)
+        if self.replayed is not None:
+            self.origins[node.index] = self.replayed
+        elif (detector := local.state.detector) is not None:
+            self.origins[node.index] = detector.origin()
+        elif self.notes is not None and type(plan) is NotDifferentiablePlan:
+            self.origins[node.index] = Origin(user_site())
+        return node
 
     def _add(self, plan: Plan, indices: Sequence[int] = (), parents: tuple = ()) -> Node:
         if self._count >= self._next_sweep:
             self._nodes = [node for node in self._nodes if node() is not None]
             self._next_sweep = self._count + max(_SWEEP_INTERVAL, len(self._nodes))
+            if self.origins or self.hooks:
+                live = {node.index for node in self.live_nodes()}
+                self.origins = {i: origin for i, origin in self.origins.items() if i in live}
+                self.hooks = {i: hooks for i, hooks in self.hooks.items() if i in live}
             self.collections = self.collections or RareCollections()
         node = new_node(self._owner, (plan, self._count, *indices), parents, ())
         self._count += 1
@@ -239,6 +304,10 @@ class Recording(Recorder):
         self._nodes += map(ref, sorted(later, key=lambda node: node.index))
         for _, reads in self.variables.values():
             reads[:] = [renumbered.get(index, index) for index in reads]
+        for table in (self.origins, self.hooks):
+            table.update({new: table.pop(old) for old, new in renumbered.items() if old in table})  # type: ignore[misc]
+        if self.notes is not None:
+            self.notes.renumber(renumbered)
 
 
 def _saved(plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> tuple[Tensor, ...]:

@@ -10,6 +10,7 @@ from autotape.gradients.backward import Request, backpropagate
 from autotape.gradients.batching import share_levels
 from autotape.gradients.core_ops import cast
 from autotape.gradients.links import Node, new_node
+from autotape.gradients.observer import Observer
 from autotape.gradients.plan import Policy
 from autotape.gradients.recording import Recording
 from autotape.runtime.cache import BoundedCache
@@ -53,7 +54,10 @@ def gradients_of(
         policy,
     )
     seeds = [seed for root, seed in zip(roots, seeds, strict=True) if root is not None]
-    gradients = _replay_or_run(recording.live_nodes(), request, seeds, consume)
+    if observer := recording.observer(sources):
+        gradients = _run_rules(recording.live_nodes(), request, seeds, consume, observer)
+    else:
+        gradients = _replay_or_run(recording.live_nodes(), request, seeds, consume)
     if state.log is not NO_LOG:
         state.log.holds_backward_pass = True
     return gradients
@@ -84,13 +88,17 @@ def _replay_or_run(
 
 
 def _run_rules(
-    nodes: Sequence[Node], request: Request, seeds: Sequence[Tensor | None], consume: bool
+    nodes: Sequence[Node],
+    request: Request,
+    seeds: Sequence[Tensor | None],
+    consume: bool,
+    observer: Observer | None = None,
 ) -> list[Tensor | None]:
     """`backpropagate`, with an identity of its own for each gradient, as a replay gives.
 
     Rules pass gradients on unchanged, so watching one result would also watch another, or a seed.
     """
-    gradients = backpropagate(nodes, request, seeds, consume)
+    gradients = backpropagate(nodes, request, seeds, consume, observer)
     state = local.state
     uses = collections.Counter(map(id, [*seeds, *gradients]))
     for number, gradient in enumerate(gradients):

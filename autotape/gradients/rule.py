@@ -79,6 +79,10 @@ class Rule:
 
         return gradient_function
 
+    def ignores(self, position: int) -> bool:
+        """Whether it has no formula for that input."""
+        return self._joint is None and not any(self._partials[position : position + 1])
+
     def bind(
         self, specs: Sequence[Spec], multiple: bool, attrs: Attrs, wanted: Sequence[bool]
     ) -> BoundRule:

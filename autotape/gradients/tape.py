@@ -1,7 +1,9 @@
 """The gradient tape."""
 
 import contextlib
+import functools
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
@@ -11,15 +13,21 @@ from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.gradients.arguments import check_unconnected_option, identities, seeds_for
 from autotape.gradients.conform import on_device_of
 from autotape.gradients.core_ops import zeros_for
+from autotape.gradients.drawing import MAX_OPS, Drawing
+from autotape.gradients.explanation import Explanation, explain
 from autotape.gradients.jacobian import check_jacobian_arguments, reverse_jacobian
+from autotape.gradients.notes import Notes
+from autotape.gradients.observer import Hook
+from autotape.gradients.outline import Outline, feeds_other_results, outline_of, release_to_outline
 from autotape.gradients.plan import FunctionPlan, Policy
 from autotape.gradients.recording import Recording
 from autotape.gradients.registry import GradientRegistry, default_registry
 from autotape.gradients.replay import gradients_of
 from autotape.gradients.trace_boundary import check_visible, note_identities
+from autotape.runtime.anomalies import Origin
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.jax_trace import current_jax_trace
-from autotape.runtime.location import user_location
+from autotape.runtime.location import user_location, user_site
 from autotape.runtime.state import ThreadState, local
 from autotape.runtime.tensor import Operand, Tensor
 from autotape.runtime.variable import Variable
@@ -47,6 +55,10 @@ class Tape:
             raise InvalidArgumentError(f"registry must be a GradientRegistry, not {registry!r}.")
         self._recording = Recording(registry or default_registry, watch_accessed_variables)
         self._recording.reusable_levels = not persistent
+        self._notes = self._recording.notes = Notes()
+        self._last_outline: Outline | None = None  # What is left once the tape is consumed
+        # The last `gradient` call that gave None: its targets, and the sources that got None
+        self._gave_none: tuple[list[Any], list[Any]] = ([], [])
         self._policy = Policy(self._recording.registry, nan_safe)
         self._persistent = persistent
         self._consumed = False
@@ -64,6 +76,7 @@ class Tape:
         # A new outermost tape after a backward pass starts the next step: a structural cut.
         if state.log.holds_backward_pass and not state.recorders:
             state.log.flush()
+        self._notes.enter(state)
         self._entered_in = state
         self._entered_trace = state.trace
         self._recording.jax_trace = current_jax_trace()
@@ -93,6 +106,7 @@ class Tape:
                     "first: x = at.astype(x, at.float32)."
                 )
         note_identities(leaves)
+        self._notes.watch(local.state, [x for x in leaves if not self._recording.tracks(x)])
         for leaf in leaves:
             if isinstance(leaf, Variable):
                 self._recording.watch_variable(leaf)
@@ -122,14 +136,29 @@ class Tape:
         targets, target_structure = self._targets(target)
         check_visible("tape", self._recording, self._entered_trace, [*targets, *leaves])
         seeds = seeds_for(targets, target_structure, output_gradients)
-        with self._one_use():
-            gradients = gradients_of(
+        with self._one_use(targets, leaves) as gradients:
+            gradients += gradients_of(
                 self._recording, targets, seeds, leaves, self._policy, consume=not self._persistent
             )
+        unreached = []
         for number, (leaf, gradient) in enumerate(zip(leaves, gradients, strict=True)):
             if gradient is None:
-                gradients[number] = self._unconnected(unconnected_gradients, number, leaf, ())
+                gradients[number] = self._unconnected(
+                    unconnected_gradients, targets, number, leaf, ()
+                )
+                unreached.append(leaf)
+        if unreached and unconnected_gradients == "none":
+            self._note_unreached(targets, unreached)
         return structure.unflatten(gradients)
+
+    def _note_unreached(self, targets: list[Tensor], sources: list[Any]) -> None:
+        self._gave_none = [*map(weakref.ref, targets)], [*map(weakref.ref, sources)]
+        if variables := [x for x in sources if isinstance(x, Variable)]:
+            outline = self._outline(keep_bodies=True)
+            ends = [*map(outline.end, targets)]
+            for variable in variables:  # For an optimizer, which never sees the tape
+                source = outline.end(variable)
+                variable._why_unconnected = functools.partial(explain, outline, ends, source, True)
 
     def jacobian(self, target: Any, sources: Any, unconnected_gradients: str = "none") -> Any:
         """The derivative of each element of `target` by each element of `sources`.
@@ -164,24 +193,35 @@ class Tape:
         targets, target_structure = self._targets(target)
         check_visible("tape", self._recording, self._entered_trace, [*targets, *leaves])
         check_jacobian_arguments(targets, leaves, shared_axes)
-        with self._one_use():
+        with self._one_use(targets, leaves) as blocks:
             rows = [
                 reverse_jacobian(self._recording, y, leaves, self._policy, shared_axes)
                 for y in targets
             ]
+            blocks += [block for row in rows for block in row]
         for y, row in zip(targets, rows, strict=True):
             for number, leaf in enumerate(leaves):
                 if row[number] is None:
-                    row[number] = self._unconnected(unconnected, number, leaf, y.shape, shared_axes)
+                    row[number] = self._unconnected(
+                        unconnected, [y], number, leaf, y.shape, shared_axes
+                    )
         return target_structure.unflatten(map(structure.unflatten, rows))
 
     def _unconnected(
-        self, option: str, number: int, source: Any, rows: tuple, shared_axes: int = 0
+        self,
+        option: str,
+        targets: list[Tensor],
+        number: int,
+        source: Any,
+        rows: tuple,
+        shared_axes: int = 0,
     ) -> Tensor | None:
         if option == "raise":
+            outline = self._outline()
+            report = explain(outline, [*map(outline.end, targets)], outline.end(source), True)
             raise InvalidArgumentError(
-                f"The target is not connected to source {number} ({source._spec}) on this tape. "
-                "Watch the source, and compute the target from it inside the tape."
+                f"The target is not connected to source {number} ({source._spec}) on this tape.\n"
+                + report
             )
         spec = source._spec.replace(shape=rows + source.shape[shared_axes:])
         return on_device_of(spec, zeros_for(spec)) if option == "zero" else None
@@ -219,9 +259,11 @@ class Tape:
             )
 
     @contextlib.contextmanager
-    def _one_use(self) -> Iterator[None]:
+    def _one_use(self, targets: list[Tensor], sources: list[Any]) -> Iterator[list[Any]]:
+        """Around a backward pass, which puts its gradients in the list."""
+        found: list[Any] = []
         if self._persistent:
-            yield
+            yield found
             return
         with self._lock:
             self._refuse_if_consumed()
@@ -229,9 +271,10 @@ class Tape:
         if self._entered_in is not None:
             self._entered_in.remove_recorder(self._recording)
         try:
-            yield
+            yield found
         finally:
-            self._recording.release_nodes()
+            any_none = self._recording.has_functions and any(g is None for g in found)
+            self._last_outline = release_to_outline(self._recording, targets + sources, any_none)
 
     def record_operation(
         self,
@@ -287,12 +330,15 @@ class Tape:
         position = recorders.index(self._recording) if was_recording else len(recorders)
         # A consumed tape starts recording again if it is reset in the meantime.
         resumes = was_recording or (self._consumed and not was_paused)
+        site, clock = user_site(), state.clock()
         try:
             self._paused = True
             state.remove_recorder(self._recording)
             yield
         finally:
             self._paused = was_paused
+            if state.clock() != clock:
+                self._notes.pause(site)
             others = tuple(r for r in state.recorders if r is not self._recording)
             if resumes and not self._consumed and self._entered_in is state:
                 state.set_recorders((*others[:position], self._recording, *others[position:]))
@@ -300,6 +346,8 @@ class Tape:
     def reset(self) -> None:
         """Drops all recorded ops and watches, and goes on recording."""
         self._recording.release()
+        self._notes = self._recording.notes = self._notes.restarted(local.state)
+        self._last_outline, self._gave_none = None, ([], [])
         state = self._entered_in
         if state is not None:
             resumed = (self._recording,) if self._consumed and not self._paused else ()
@@ -309,6 +357,67 @@ class Tape:
     def watched_variables(self) -> tuple[Variable, ...]:
         """The Variables that this tape watches, in the order in which it met them."""
         return tuple(variable for variable, _ in self._recording.variables.values())
+
+    def hook(self, tensor: Tensor | Variable, fn: Callable[[Tensor], Any]) -> Hook:
+        """Calls `fn(gradient)` on each backward pass that computes the gradient of `tensor`.
+
+        A result other than None replaces the gradient. The returned handle has `remove()`.
+        """
+        self._refuse_across_traces("hook")
+        self._refuse_if_consumed()
+        if not callable(fn):
+            raise InvalidArgumentError(f"A hook must be a function of the gradient, not {fn!r}.")
+        if not isinstance(tensor, Operand) or not self._recording.tracks(tensor):
+            raise InvalidArgumentError(
+                "hook needs a tensor or Variable that this tape tracks, or it would never run. "
+                "Watch it first, or compute it from a watched one inside the tape."
+            )
+        if isinstance(tensor, Tensor) and feeds_other_results(self._recording, tensor):
+            raise InvalidArgumentError(
+                "This tensor is a result of a traced or checkpointed function that computes "
+                "another result from it, so a hook would miss part of its gradient. Split the "
+                "function at this tensor, or record and hook inside it."
+            )
+        hook = Hook(fn, tensor._spec, Origin(user_site()))
+        self._recording.add_hook(tensor, hook)
+        return hook
+
+    def explain(self, target: Any, source: Any) -> Explanation:
+        """Why the gradient of `target` by `source` is None, or else the path that it takes.
+
+        Print the result. This also works after `gradient`, and does not use the tape up.
+        """
+        if not jax.tree.leaves(target):
+            raise InvalidArgumentError(
+                "explain needs the target that was differentiated, such as the loss, but got "
+                f"{target!r}."
+            )
+        targets, sources = jax.tree.leaves(target), jax.tree.leaves(source)
+        if not sources:
+            raise InvalidArgumentError(f"explain needs a source, but got {source!r}.")
+        outline = self._outline()
+        ends = [*map(outline.end, targets)]
+        asked, unreached = ([id(known()) for known in part] for part in self._gave_none)
+        unreached = unreached if asked == [*map(id, targets)] else []
+        reports = [explain(outline, ends, outline.end(x), id(x) in unreached) for x in sources]
+        return Explanation("\n\n".join(reports), all(report.connected for report in reports))
+
+    def summary(self, max_ops: int = MAX_OPS) -> str:
+        """A table of the sources and ops on this tape, with cuts and the bytes that each holds."""
+        return self._drawing(max_ops).as_text()
+
+    def to_dot(self, max_ops: int = MAX_OPS) -> str:
+        """`summary` as a graph in Graphviz's DOT language. A longer tape is folded."""
+        return self._drawing(max_ops).as_dot()
+
+    def _repr_html_(self) -> str:
+        return self._drawing(MAX_OPS).as_html()
+
+    def _drawing(self, max_ops: int) -> Drawing:
+        return Drawing(self._outline(), self._recording.live_nodes(), max_ops)
+
+    def _outline(self, keep_bodies: bool = False) -> Outline:
+        return self._last_outline or outline_of(self._recording, keep_bodies)
 
 
 GradientTape = Tape

@@ -7,6 +7,7 @@ from autotape.gradients.core_ops import zeros_for
 from autotape.gradients.plan import Policy
 from autotape.gradients.recording import Recording
 from autotape.gradients.replay import gradients_of
+from autotape.runtime.anomalies import unchecked
 from autotape.runtime.spec import Axis, Spec
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Tensor
@@ -37,7 +38,7 @@ class Transposed:
             self.recording.watch(stand_in)
             self.stand_ins.append(stand_in)
         state = local.state
-        with state.recording_only((*state.recorders, self.recording)):
+        with state.recording_only((*state.recorders, self.recording)), unchecked():
             self.results = pullback(self.stand_ins)
 
     def push(self, tangents: Tensors) -> list[Tensor | None]:

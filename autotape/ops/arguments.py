@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from autotape.errors import InvalidArgumentError, OutOfRangeError
+from autotape.runtime.state import local
 from autotape.runtime.tensor import Tensor
 
 
@@ -62,7 +63,10 @@ def extremes(values: np.ndarray | int) -> tuple[int, int]:
 
 
 def check_host_range(indices: Tensor, low: int, high: int, subject: str) -> None:
-    """Raises if integers that came from the host are not all in `[low, high)`."""
+    """Raises if integers that came from the host are not all in `[low, high)`.
+
+    While anomalies are detected, so do computed ones.
+    """
     values = indices._value
     if isinstance(values, np.ndarray | int) and indices.size:
         for extreme in extremes(values):
@@ -71,3 +75,5 @@ def check_host_range(indices: Tensor, low: int, high: int, subject: str) -> None
                     f"{subject} {extreme} is out of range for size {high}. Use values from {low} "
                     f"to {high - 1}."
                 )
+    elif (detector := local.state.detector) is not None:
+        detector.check_range(indices, low, high, subject)

@@ -44,6 +44,12 @@ class ParallelAxis(DeviceAxis):
             "device's unpack, or combine them with all_sum, all_mean or all_gather."
         )
 
+    def local_components(self) -> Sequence[int]:
+        return self.layout.local_indices
+
+    def component_index(self) -> Any:
+        return self.layout.component_index()
+
     def describe(self, tensor: Tensor) -> str:
         if tensor._log is not None and not tensor._log.readable:
             return "<no value>"

@@ -24,6 +24,10 @@ class BoundedCache(Generic[Value]):
     def __len__(self) -> int:
         return len(self._entries)
 
+    def keys(self) -> list[Any]:
+        """From the least recently used to the most."""
+        return [key for key, _ in sorted(self._entries.copy().items(), key=lambda item: item[1][0])]
+
     def get(self, key: Hashable) -> Value | None:
         entry = self._entries.get(key)
         if entry is None:

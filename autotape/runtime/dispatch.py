@@ -1,5 +1,6 @@
 """The general path of an op call: resolve it, hand it to an executor, tell the recorders."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.errors import InvalidArgumentError, UnimplementedError
+from autotape.runtime.alarms import listening
 from autotape.runtime.closures import UserOp
 from autotape.runtime.convert import from_host, from_jax, from_number, holds_tensors
 from autotape.runtime.executor import run_call
@@ -20,6 +22,7 @@ from autotape.runtime.state import FollowUp, Recorder, ThreadState, local
 from autotape.runtime.tensor import Operand, Tensor, new_tensor
 
 _NO_ATTRS: Attrs = {}
+_NO_CONTEXT = contextlib.nullcontext()
 
 # Defined here because a list that holds tensors is an operand, and must stay differentiable.
 STACK = Op("Stack", lambda *parts, axis=0: jnp.stack(parts, axis))
@@ -79,6 +82,8 @@ def apply(op: Op, operands: Sequence[Any], attrs: Attrs = _NO_ATTRS) -> Any:
     state = local.state
     call = op.resolve([x._spec for x in inputs], attrs, current_settings())
     outputs = execute(state, call, inputs)
+    if state.detector is not None:
+        state.detector.check_op(call, inputs, outputs)
     if state.recorders:
         notify(state, call, inputs, outputs)
     return tuple(outputs) if call.multiple else outputs[0]
@@ -91,8 +96,11 @@ def execute(
 
     With `now`, a composite call is not logged: it runs as a program of its own.
     """
+    state.general_calls += 1
     if state.trace is not None:
         return state.trace.append(call, inputs)
+    if call.has_checks or state.detector is not None:
+        now = True
     if call.collectives or call.op.runs_alone:
         now = now or state.mode == "deferred"
     if state.mode == "deferred" and not now and not call.op.on_host:
@@ -116,7 +124,7 @@ def execute(
             recorder.check_jax_trace(inputs)
         results = call.emit(*map(jnp.asarray, values))
     else:
-        with outside_traces():
+        with outside_traces(), listening() if call.has_checks else _NO_CONTEXT:
             results = run_call(call, values, now)
     return list(map(new_tensor, call.outputs, results))
 

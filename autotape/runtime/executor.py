@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autotape.errors import AutotapeError, InternalError, ResourceExhaustedError
+from autotape.runtime import compile_log
 from autotape.runtime.cache import BoundedCache
 from autotape.runtime.collector import RareCollections
 from autotape.runtime.graph import Graph
@@ -90,6 +91,8 @@ def _new_runner(flat: Graph, compile_now: bool) -> Runner | None:
             if not (compile_now or _worth_compiling(graph, flat)):
                 return None
             counts["compilations"] += 1
+            if compile_log.is_on():
+                compile_log.report_program(graph, programs.keys())
             program = programs.put(graph, _new_program(graph))
         run = functools.partial(_run_program, program)
     return run if rolled is None else lambda inputs: run(rolled.inputs(inputs))
@@ -133,6 +136,8 @@ def _run_or_fail(call: Call, *values: Any) -> list[Any]:
     if call.op.on_host and call.across is None:
         kernel = functools.partial(call.op.run_on_host, call)  # type: ignore[attr-defined]
     elif kernel is None:
+        if compile_log.is_on():
+            compile_log.report_kernel(call, _kernels.keys())
         kernel = _kernels.put(call, _new_program(_single_step(call)))
         call.seen = True
     try:

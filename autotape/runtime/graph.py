@@ -74,13 +74,16 @@ class Graph(NamedTuple):
                 steps += ((call, *operands), *call.padding)
         return [moved[slot] if slot >= 0 else input_slot(slot) for slot in self.outputs]
 
-    def pruned(self) -> "Graph":
-        """Without the steps that no output depends on."""
+    def pruned(self, checks_from: int = 0) -> "Graph":
+        """Without the steps that no output, and no check from that position on, depends on."""
         needed = set(self.outputs)
         kept = []
         for at in reversed(range(len(self.steps))):
             step = self.steps[at]
-            if step is not None and not needed.isdisjoint(range(at, at + len(step[0].outputs))):
+            if step is not None and (
+                not needed.isdisjoint(range(at, at + len(step[0].outputs)))
+                or (step[0].has_checks and at >= checks_from)
+            ):
                 needed.update(step[1:])
                 kept.append((at, step))
         steps: list[Step] = []

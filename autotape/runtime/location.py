@@ -1,14 +1,43 @@
 """Finds the user's line behind a call into autotape."""
 
+import contextlib
 import os
 import sys
+from types import CodeType
+
+import jax
+import numpy as np
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# Calls also pass through these on their way in: `jax.tree.map`, NumPy's dispatch, `with` blocks.
+_LIBRARIES = (
+    _PACKAGE,
+    os.path.dirname(jax.__file__) + os.sep,
+    os.path.dirname(np.__file__) + os.sep,
+    contextlib.contextmanager.__code__.co_filename,
+)
+
+# The user's code, the offset of its current instruction, and the name of the function it called.
+# Unlike a frame, it keeps no local variable alive.
+Site = tuple[CodeType, int, str]
+
+
+def user_site() -> Site:
+    """The nearest frame outside autotape, or the outermost frame. `line_of` does the slow part."""
+    frame = sys._getframe(1)
+    code = called = frame.f_code
+    while code.co_filename.startswith(_LIBRARIES) and (outer := frame.f_back) is not None:
+        frame, called, code = outer, code, outer.f_code
+    return code, frame.f_lasti, called.co_name
+
+
+def line_of(site: Site) -> str:
+    """`file:line`."""
+    code, offset, _ = site
+    lines = (line for start, stop, line in code.co_lines() if start <= offset < stop)
+    return f"{code.co_filename}:{next(lines, None) or code.co_firstlineno}"
 
 
 def user_location() -> str:
-    """`file:line` of the nearest frame outside autotape, or of the outermost frame."""
-    frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+    """`file:line` of `user_site`."""
+    return line_of(user_site())

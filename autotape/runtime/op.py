@@ -142,7 +142,7 @@ class Call:
     __slots__ = (
         "op", "attrs", "inputs", "outputs", "multiple", "settings", "device", "axes",
         "padding", "serial", "graph", "seen", "weight", "across", "collectives", "mixes_devices",
-        "calls_host",
+        "calls_host", "has_checks",
     )  # fmt: skip
 
     def __init__(
@@ -168,6 +168,7 @@ class Call:
         self.serial = next(_serials)
         self.graph: Graph | None = None  # The steps that this call stands for, if it is composite
         self.weight = 1  # How many steps it compiles to
+        self.has_checks = False  # Such a call is never logged or pruned; see `alarms.py`.
         self.seen = False  # Whether it has ever run
         self.across = next((spec.across for spec in inputs + outputs if spec.across), None)
         # Those that it runs between processes. A call with any is never logged, because a log runs
@@ -181,6 +182,7 @@ class Call:
         """Notes that the kernel runs `calls`, which may use a parallel device."""
         for call in calls:
             self.calls_host |= call.calls_host
+            self.has_checks |= call.has_checks
             if call.across is not None:
                 self.across = self.across or call.across
                 self.collectives += call.collectives
@@ -202,7 +204,7 @@ class Call:
         return function(*arrays)
 
     def _unmapped(self, *arrays: Any) -> tuple[Any, ...]:
-        with self.settings.applied():
+        with self.settings.applied(), jax.named_scope(self.op.name):
             result = self.op.kernel(*arrays, **self.attrs)
         results = result if self.multiple else (result,)
         # An input loses its weak type by being stored in a table, and could widen the result.

@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -47,6 +47,14 @@ class DeviceAxis(Axis):
 
     def program(self, graph: Any) -> Any:
         """What runs a flat graph that involves these devices, in place of a `Program`."""
+        raise NotImplementedError
+
+    def local_components(self) -> Sequence[int]:
+        """The number of each component that this process stores."""
+        raise NotImplementedError
+
+    def component_index(self) -> Any:
+        """Inside a program: the number of the component."""
         raise NotImplementedError
 
     def describe(self, tensor: Any) -> str:

@@ -50,6 +50,9 @@ class Recorder:
     def note_export(self, operand: Tensor | Variable) -> None:
         """Notes that a value is leaving for NumPy, JAX or Python."""
 
+    def note_assign(self, variable: Variable, value: Tensor) -> None:
+        """Notes that `value` is going into `variable`, where no gradient follows it."""
+
     def check_jax_trace(self, operands: Sequence[Tensor | Variable]) -> None:
         """Raises if these operands are crossing into a JAX transformation that it cannot see."""
 
@@ -92,7 +95,7 @@ _DEFAULT_MODE = checked_mode(
 class ThreadState:
     __slots__ = (
         "mode", "log", "trace", "recorders", "lone_recorder", "epoch", "open_axes", "in_factory",
-        "always_compile",
+        "always_compile", "detector", "general_calls",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -102,7 +105,13 @@ class ThreadState:
         self.open_axes: tuple[Axis, ...] = ()
         self.in_factory = False
         self.always_compile = False
+        self.detector: Any = None  # Set while anomalies are detected
+        self.general_calls = 0  # Of the ops that did not take the hot path
         self.set_recorders(())
+
+    def clock(self) -> tuple[int, int]:
+        """A value that differs once an op has been called, at no cost to the hot path."""
+        return self.general_calls, len(self.log.steps)
 
     def set_recorders(self, recorders: tuple[Recorder, ...]) -> None:
         self.recorders = recorders

@@ -32,9 +32,10 @@ class Variable(Operand):
 
     __slots__ = (
         "trainable", "name", "_spec", "_tensor", "_identity", "_destroyed", "_last_read",
-        "__weakref__",
+        "_why_unconnected", "__weakref__",
     )  # fmt: skip
     _last_read: tuple[object, bool, Tensor] | None
+    _why_unconnected: Any  # Makes the report of the last tape that gave None for it
 
     def __init__(self, value: Any, trainable: bool = True, name: str | None = None) -> None:
         tensor = to_tensor(value)._alias()
@@ -59,6 +60,7 @@ class Variable(Operand):
         self._spec = make_spec(shape, dtype)
         self._identity = next(_identities)
         self._destroyed = False
+        self._why_unconnected = None
         self._hold(None)
 
     def read(self) -> Tensor:
@@ -141,7 +143,10 @@ class Variable(Operand):
         untyped = type(value) in (bool, int, float, complex) or (
             isinstance(value, list | tuple) and not holds_tensors(value)
         )
-        tensor = to_tensor(value)._alias()
+        tensor = to_tensor(value)
+        for recorder in local.state.recorders:
+            recorder.note_assign(self, tensor)
+        tensor = tensor._alias()
         spec, own = tensor._spec, self._spec
         if (untyped or spec.weak) and jnp.result_type(spec.dtype.type(0).item(), own.dtype) == (
             own.dtype

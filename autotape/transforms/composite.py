@@ -20,11 +20,14 @@ InnerPullback = Callable[[Sequence[Tensor], Gradients, Mask, Sequence[int], Poli
 class _CompositePlan(Plan):
     none_indices = EVERY_INDEX
 
-    def __init__(self, call: Call, pullback: Pullback, inner: InnerPullback | None) -> None:
+    def __init__(
+        self, call: Call, pullback: Pullback, inner: InnerPullback | None, body: Any
+    ) -> None:
         super().__init__(call.op.name, call.inputs, call.outputs)
         self.call = call
         self._pullback = pullback
         self.output_gradients = inner
+        self.body = body
 
     def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, policy: Policy) -> Any:
         return self._pullback(saved, gradients, wanted, policy)
@@ -36,11 +39,13 @@ def run_composite(
     pullback: Pullback,
     now: bool = False,
     inner: InnerPullback | None = None,
+    body: Any = None,
 ) -> list[Tensor]:
+    """`body` is the `Subgraph` that the call runs, if it does no more than that."""
     if not call.outputs:
         return []
     state = local.state
     outputs = execute(state, call, inputs, now)
     if state.recorders:
-        notify_function(_CompositePlan(call, pullback, inner), inputs, outputs, tuple(inputs))
+        notify_function(_CompositePlan(call, pullback, inner, body), inputs, outputs, tuple(inputs))
     return outputs

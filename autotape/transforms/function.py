@@ -10,10 +10,13 @@ import jax
 import numpy as np
 
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
+from autotape.runtime import compile_log
+from autotape.runtime.anomalies import detection_key
 from autotape.runtime.attributes import freeze_any
 from autotape.runtime.cache import BoundedCache
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.settings import current_settings
+from autotape.runtime.spec import Spec
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Tensor
 from autotape.runtime.variable import Variable
@@ -130,7 +133,7 @@ class Function:
         state = local.state
         if state.trace is not None:
             return _call(self._f, leaves, structure)
-        key = (structure, current_settings(), state.open_axes, *signature)
+        key = (structure, current_settings(), state.open_axes, detection_key(), *signature)
 
         # A tape inside tells tensors by identity, so which of them are the same is part of the key.
         identities = set(map(id, tensors))
@@ -188,6 +191,9 @@ class Function:
         }
         last, self._last_signature = self._last_signature, by_name
         self._trace_count += 1
+        if compile_log.is_on():
+            cause = "it is the first call" if self._trace_count == 1 else _changes(last, by_name)
+            compile_log.report(f"Tracing {self._name}", cause)
         if self._trace_count == TRACES_BEFORE_WARNING:
             changed = [name for name in by_name | last if by_name.get(name) != last.get(name)]
             cause = (
@@ -200,6 +206,21 @@ class Function:
                 f"{self._name} was traced {self._trace_count} times, last because {cause}.",
                 stacklevel=3,
             )
+
+
+def _changes(old: dict[str, Any], new: dict[str, Any]) -> str:
+    """How two calls' signatures differ, by argument name."""
+    changes = []
+    for name in new | old:
+        if old.get(name) != new.get(name):
+            before, after = (
+                [leaf for leaf in jax.tree.leaves(signature.get(name)) if isinstance(leaf, Spec)]
+                for signature in (old, new)
+            )
+            pairs = [(a, b) for a, b in zip(before, after, strict=False) if str(a) != str(b)]
+            how = "from {} to {}".format(*pairs[0]) if pairs else "its static value or its layout"
+            changes.append(f"the argument {name!r} changed {how}")
+    return "; ".join(changes) or "a rule, a Variable, a setting or anomaly detection changed"
 
 
 class _Methods(dict[Function, Any]):

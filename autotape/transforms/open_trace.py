@@ -8,14 +8,18 @@ from typing import Any, NamedTuple
 
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.gradients.plan import Mask, NotDifferentiablePlan, Plan, Policy, plan_for
-from autotape.gradients.registry import default_registry
+from autotape.gradients.registry import default_registry, not_differentiable
+from autotape.runtime.anomalies import Origin
 from autotape.runtime.dispatch import execute
 from autotape.runtime.jax_trace import LOST_IN_JAX, current_jax_trace
+from autotape.runtime.location import user_site
 from autotape.runtime.op import Call
 from autotape.runtime.state import NO_LOG, Recorder, local
 from autotape.runtime.tensor import Tensor, new_tensor
 from autotape.runtime.trace import Trace
 from autotape.runtime.variable import Variable
+
+_UNKNOWN = Origin(None)
 
 
 @dataclasses.dataclass(eq=False)
@@ -35,11 +39,26 @@ class Event(NamedTuple):
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
     saved: Any = None
+    origin: Origin = _UNKNOWN
 
 
 class _ReadPlan(Plan):
     def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, policy: Policy) -> Any:
         return gradients
+
+
+def _may_cut(call: Call) -> bool:
+    entry = default_registry._entry(call.op.name)
+    return not call.outputs[0].inexact or (
+        entry is not None and entry.factory is not_differentiable
+    )
+
+
+def _origin(may_cut: bool) -> Origin:
+    """The user's line, if a tape would have noted it."""
+    if (detector := local.state.detector) is not None:
+        return detector.origin()
+    return Origin(user_site()) if may_cut else _UNKNOWN
 
 
 class Journal(Recorder):
@@ -57,14 +76,14 @@ class Journal(Recorder):
         self.jax_trace = current_jax_trace()
 
     def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        self.events.append(Event(call, inputs, outputs))
+        self.events.append(Event(call, inputs, outputs, None, _origin(_may_cut(call))))
 
     def record_function(
         self, plan: Any, inputs: Sequence[Tensor], outputs: Sequence[Tensor], saved: Any
     ) -> None:
         for tensor in inputs:
             self._trace.slot_of(tensor)
-        self.events.append(Event(plan, inputs, outputs, saved))
+        self.events.append(Event(plan, inputs, outputs, saved, _origin(False)))
 
     def read_variable(self, variable: Variable, value: Tensor) -> None:
         handle = self._trace.use_of(variable).handle
@@ -85,7 +104,7 @@ class Journal(Recorder):
         if isinstance(operand, Variable) or operand._log is not self._trace:
             return [operand]
         reached = {id(operand): operand}
-        for subject, inputs, outputs, _ in reversed(self.events):
+        for subject, inputs, outputs, *_ in reversed(self.events):
             if any(id(y) in reached and y._spec.inexact for y in outputs) and not _cuts(subject):
                 reached.update((id(x), x) for x in inputs)
         variables = [use.variable for use in self.uses.values() if id(use.handle) in reached]
@@ -207,7 +226,7 @@ class OpenTrace(Trace):
         self.reads += 1
 
     def _actual_value(self, tensor: Tensor) -> Tensor:
-        graph = self.graph([tensor]).pruned()
+        graph = self.graph([tensor]).pruned(checks_from=len(self.steps))
         numbers = sorted({*graph.input_specs(), *(~slot for slot in graph.outputs if slot < 0)})
         if not self._actual.keys() >= set(numbers):
             raise FailedPreconditionError(

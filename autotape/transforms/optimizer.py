@@ -112,7 +112,9 @@ def _bad_gradient(label: str, variable: Variable, gradient: Tensor | None) -> Ex
             f"{label} has shape {variable.shape}, but its gradient has shape {gradient.shape}. "
             "Pass the gradients in the order of the Variables."
         )
+    why = variable._why_unconnected
     return InvalidArgumentError(
         f"The gradient of {label} is None, so the loss does not depend on it. Leave it out of the "
         'optimizer, or pass unconnected_gradients="zero" if that is meant.'
+        + (f"\nFrom the last tape that gave None for it:\n{why()}" if why else "")
     )

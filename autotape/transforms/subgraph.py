@@ -4,9 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autotape.gradients.batching import hold_levels
+from autotape.gradients.notes import Notes
+from autotape.gradients.outline import Outline, outline_of
 from autotape.gradients.plan import Mask, Policy
 from autotape.gradients.recording import Recording
+from autotape.gradients.registry import GradientRegistry
 from autotape.gradients.replay import gradients_of
+from autotape.runtime.anomalies import detection_key
 from autotape.runtime.cache import BoundedCache
 from autotape.runtime.op import Call, interned_call
 from autotape.runtime.settings import current_settings
@@ -34,10 +38,13 @@ class Subgraph:
     ) -> None:
         self._name, self._trace, self._now = name, trace, now
         with trace.opened() as journal:
+            start = len(trace.steps)  # Earlier steps belong to other passes of a reopened trace.
             self.results = list(body(journal))
             self.uses = list(journal.uses.values())
             self.assigned = [use for use in self.uses if use.current is not use.initial]
-            graph = trace.graph([*self.results, *(use.current for use in self.assigned)]).pruned()
+            graph = trace.graph([*self.results, *(use.current for use in self.assigned)]).pruned(
+                start
+            )
             given = {~trace.slot_of(parameter) for parameter in parameters}
             self.captures = [x for number, x in journal.captures.items() if number not in given]
             self.inputs = [*parameters, *self.captures]
@@ -53,6 +60,7 @@ class Subgraph:
             lambda: self.graph.as_call(name, specs, trace.settings),
         )
         self._pullbacks: BoundedCache[tuple[Subgraph, list[bool], list[Any]]] = BoundedCache(32)
+        self._outlines: BoundedCache[Outline] = BoundedCache(4)
 
     def __call__(self, arguments: Sequence[Tensor]) -> list[Tensor]:
         """The results. Variables are read before, and assigned after."""
@@ -76,7 +84,9 @@ class Subgraph:
     def apply(self, inputs: Sequence[Tensor], pullback: Callable | None = None) -> list[Tensor]:
         if self._levels:
             hold_levels(self._levels)
-        return run_composite(self.call, inputs, pullback or self.pull, self._now, self.pull_results)
+        return run_composite(
+            self.call, inputs, pullback or self.pull, self._now, self.pull_results, self
+        )
 
     def pull(
         self,
@@ -117,7 +127,7 @@ class Subgraph:
         With `of_results`, it gives the gradients of those results instead.
         """
         context = policy, policy.registry._version, local.state.open_axes, current_settings()
-        key = (tuple(seed_specs), tuple(wanted), of_results, context)
+        key = (tuple(seed_specs), tuple(wanted), of_results, context, detection_key())
         known = self._pullbacks.get(key)
         # A rule may itself use a tape, with another registry.
         if known and all(registry._version == version for registry, version in known[2]):
@@ -171,14 +181,35 @@ class Subgraph:
             name = f"{self._name}Gradient"
             return Subgraph(name, self._trace, parameters, body, self._now), connected
 
-    def _replay(self, recording: Recording, sources: Sequence[Tensor]) -> None:
+    def _replay(
+        self, recording: Recording, sources: Sequence[Tensor], run_factories: bool = True
+    ) -> None:
         for source in sources:
             recording.watch(source)
-        for subject, inputs, outputs, saved in self._events:
+        for subject, inputs, outputs, saved, origin in self._events:
+            recording.replayed = origin
             if not isinstance(subject, Call):
                 recording.record_function(subject, inputs, outputs, saved)
-            elif (follow_up := recording.record(subject, inputs, outputs)) is not None:
+            elif (follow_up := recording.record(subject, inputs, outputs)) and run_factories:
                 follow_up()
+
+    def outline(self, registry: GradientRegistry) -> Outline:
+        """What a tape that watched every input would record, with no factory run."""
+        if known := self._outlines.get((registry, registry._version)):
+            return known
+        recording = Recording(registry, watch_accessed_variables=False)
+        recording.notes = Notes()
+        with self._trace.lock, self._trace.active():
+            try:
+                self._replay(recording, [x for x in self.inputs if x._spec.inexact], False)
+                outline = outline_of(recording, keep_bodies=True)
+                outline.inputs, outline.results = (
+                    [(*recording.indices_of(x), -1)[0] for x in tensors]
+                    for tensors in (self.inputs, self.results)
+                )
+            finally:
+                recording.release()
+        return self._outlines.put((registry, registry._version), outline)
 
     def dependent_results(self, inputs: Mask) -> list[bool]:
         """Which results a tape would track, if it tracked the given inputs."""
