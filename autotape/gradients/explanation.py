@@ -62,9 +62,7 @@ def explain(
 
 
 def _label(end: End) -> str:
-    return " ".join(
-        filter(None, [end.kind, end.name and repr(end.name), str(end.spec or "")])
-    )
+    return " ".join(filter(None, [end.kind, end.name and repr(end.name), str(end.spec or "")]))
 
 
 def _listed(findings: Iterable[_Finding], certain: str, suspected: str) -> Iterator[str]:
