@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.errors import InvalidArgumentError
-from autotape.gradients.core_ops import add as add, cast
+from autotape.gradients.core_ops import FLOAT32, HALF_PRECISION, add as add, cast
 from autotape.gradients.declare import binary, conj, keyed, unary
 from autotape.ops.casts import floating, like
 from autotape.ops.complex_limits import complex_limits
@@ -125,6 +125,8 @@ def cbrt(x: Any, /) -> Any:
 
 
 def _base_gradient(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    # In half precision y - 1 would round, which changes the sign for a large even y.
+    g = cast(g, FLOAT32) if g.dtype in HALF_PRECISION else g
     x, y = like(x, g), like(y, g)
     # x**0 is constant, also at 0, where y * x**(y - 1) would be 0 * inf.
     return g * (y * _pow(x, where((y == 0) & (x == 0), 0, y - 1)))
@@ -191,7 +193,7 @@ def _sign_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
 @unary("Sign", _sign_gradient, holomorphic=False)
 def sign(x: Any, /) -> Any:
     """Elementwise `x / abs(x)`, and 0 at 0."""
-    return jnp.where(x == 0, 0, jnp.sign(x)) if jnp.iscomplexobj(x) else jnp.sign(x)
+    return jnp.where(x == 0, jnp.zeros_like(x), jnp.sign(x))
 
 
 @unary("Floor")

@@ -7,6 +7,7 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, with_kept_axes
 from autotape.gradients.declare import conj
 from autotape.ops.arguments import several_axes
+from autotape.ops.array_api import result_type
 from autotape.ops.casts import astype, floating, like, stop_gradient
 from autotape.ops.creation import full_like, ones
 from autotape.ops.joining import concat
@@ -41,7 +42,8 @@ def average(
             )
         weights = permute_dims(weights, sorted(range(len(axes)), key=axes.__getitem__))
         weights = with_kept_axes(weights, x.shape, tuple(set(range(x.ndim)) - set(axes)))
-    result = sum(x * (weights / sum(weights, axes, keepdims=True)), axes, keepdims=keepdims)
+    shares = widened(weights) / sum(widened(weights), axes, keepdims=True)
+    result = astype(sum(x * shares, axes, keepdims=keepdims), result_type(x, weights))
     if returned:
         return result, broadcast_to(sum(weights, axes, keepdims=keepdims), result.shape)
     return result
@@ -57,7 +59,7 @@ def _variables(name: str, x: Any, y: Any, rowvar: bool, dtype: Any) -> Tensor:
 
 
 def _weights(weights: Any, rows: Tensor) -> Tensor:
-    weights = ones(rows.shape[1], rows.dtype) if weights is None else floating(weights)
+    weights = ones(rows.shape[1], rows.dtype) if weights is None else widened(floating(weights))
     if weights.shape != rows.shape[1:]:
         raise InvalidArgumentError(
             f"cov got weights of shape {weights.shape}. Give {rows.shape[1]}: one per observation."

@@ -9,11 +9,11 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import FLOAT32, HALF_PRECISION
 from autotape.gradients.declare import op
 from autotape.ops.arguments import one_axis, shape_of
-from autotape.ops.casts import astype, like
+from autotape.ops.casts import astype, like, stop_gradient
 from autotape.ops.creation import full
 from autotape.ops.joining import concat
 from autotape.ops.ranges import iota
-from autotape.ops.reductions import widened
+from autotape.ops.reductions import is_normal, widened
 from autotape.ops.selection import where
 from autotape.ops.shapes import ravel
 from autotape.runtime.dispatch import to_tensor
@@ -64,12 +64,21 @@ def _recurrence(factors: Any, terms: Any, *, axis: int, reverse: bool) -> Any:
     return lax.associative_scan(chain, (factors, terms.astype(factors.dtype)), reverse, axis)[1]
 
 
+@op("CumProdQuotient", lambda g: g, holomorphic=False)
+def _as_quotient(gradient: Any, terms: Any, x: Any, out: Any, *, axis: int) -> Any:
+    """`gradient`, recomputed by division where the products are in range: its parts may not be."""
+    total = lax.cumsum(terms, axis, reverse=True)
+    usable = is_normal(out).all(axis, keepdims=True) & is_normal(total)
+    return jnp.where(usable, total / x, gradient).astype(gradient.dtype)
+
+
 def _cumprod_gradient(g: Tensor, x: Tensor, out: Tensor, axis: int) -> Tensor:
     if x.shape[axis] <= 1:
         return g
     # It only multiplies, so that zeros are right at every order.
     before = _with_initial(span(out, axis, None, -1), axis, 1)
-    return before * _recurrence(span(widened(x), axis, 1, None), g, axis=axis, reverse=True)
+    gradient = before * _recurrence(span(widened(x), axis, 1, None), g, axis=axis, reverse=True)
+    return _as_quotient(gradient, *stop_gradient([g * widened(out), x, out]), axis=axis)
 
 
 @op("CumProd", _cumprod_gradient)

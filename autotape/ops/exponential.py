@@ -10,7 +10,6 @@ import numpy as np
 from autotape.gradients.declare import binary, unary
 from autotape.ops.complex_limits import complex_limits
 from autotape.ops.float_kernels import inexact_kernel, real_kernel
-from autotape.runtime.tensor import Tensor
 
 _LN2 = math.log(2)
 
@@ -94,12 +93,23 @@ def logaddexp(x: Any, y: Any, /) -> Any:
 @real_kernel
 def _share(x: Any, y: Any, /) -> Any:
     """`exp(x) / (exp(x) + exp(y))`."""
-    decay = jnp.exp(-jnp.abs(jnp.where(x == y, 0, x - y)))
+    return _share_at_rate(x, y, 1.0)
+
+
+def _share_at_rate(x: Any, y: Any, rate: float) -> Any:
+    decay = jnp.exp(-rate * jnp.abs(jnp.where(x == y, 0, x - y)))
     return jnp.where(jnp.isneginf(x) & (x == y), 0, jnp.where(x > y, 1, decay) / (1 + decay))
 
 
-def _share2(x: Tensor, y: Tensor) -> Tensor:
-    return _share(x * _LN2, y * _LN2)
+@binary(
+    "LogAddExp2Share",
+    lambda g, x, y, out: g * (out * _share2(y, x) * _LN2),
+    lambda g, x, y, out: -g * (out * _share2(y, x) * _LN2),
+)
+@real_kernel
+def _share2(x: Any, y: Any, /) -> Any:
+    """`2**x / (2**x + 2**y)`. Scaling `x` and `y` first would round their difference."""
+    return _share_at_rate(x, y, _LN2)
 
 
 @binary("LogAddExp2", lambda g, x, y: g * _share2(x, y), lambda g, x, y: g * _share2(y, x))

@@ -12,8 +12,9 @@ from autotape.gradients.declare import op
 from autotape.ops import selection
 from autotape.ops.activations import real_floats
 from autotape.ops.arguments import integer
-from autotape.ops.arithmetic import rsqrt
+from autotape.ops.arithmetic import abs, rsqrt, sqrt
 from autotape.ops.casts import floating, like
+from autotape.ops.linalg.norms import norm_scale
 from autotape.ops.moments import deviations
 from autotape.ops.reductions import Axes, count, mean, reduced_axes, widened
 from autotape.ops.softmax import check_fits, mask_for
@@ -44,7 +45,8 @@ def _fused_batch_norm(x: Any, scale: Any, offset: Any, *, epsilon: float = 1e-5)
     axes = tuple(range(x.ndim - 1))
     wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
     centre, variance = jnp.mean(wide, axes), jnp.var(wide, axes)
-    inverse = jax.lax.rsqrt(variance + epsilon)
+    inverse = _inverse_root_mean_square(wide - centre, jnp.asarray(epsilon), axes)
+    inverse = inverse.reshape(centre.shape)
     y = ((wide - centre) * inverse * scale + offset).astype(jnp.result_type(x, scale, offset))
     return y, centre.astype(x.dtype), variance.astype(x.dtype), centre, inverse
 
@@ -85,14 +87,19 @@ def _normalize(x: Any, epsilon: Any, *, axis: Axes, centred: bool) -> Any:
         # Shifting first gives exactly 0 where all values are equal.
         x = x - x[tuple(slice(1) if i in axis else slice(None) for i in range(x.ndim))]
         x = x - jnp.mean(x, axis, keepdims=True)
-    # Scaled, so that the squares neither overflow nor underflow
-    floor = jnp.sqrt(epsilon.astype(x.dtype))
+    inverse = _inverse_root_mean_square(x, epsilon, axis)
+    return x * inverse, inverse
+
+
+def _inverse_root_mean_square(x: Any, epsilon: Any, axis: Axes) -> Any:
+    """Scaled on the way, so that the squares neither overflow nor underflow."""
+    # The barrier stops XLA from squaring `shrink` alone when epsilon is a constant.
+    floor = jax.lax.optimization_barrier(jnp.sqrt(epsilon.astype(x.dtype)))
     largest = jnp.maximum(jnp.max(jnp.abs(x), axis, keepdims=True, initial=0), floor)
     limits = jnp.finfo(x.dtype)
     shrink = 1 / jnp.clip(largest, limits.tiny, 0.5 / limits.tiny)
     power = jnp.mean(jnp.square(x * shrink), axis, keepdims=True) + jnp.square(floor * shrink)
-    inverse = jax.lax.rsqrt(power) * shrink
-    return x * inverse, inverse
+    return jax.lax.rsqrt(power) * shrink
 
 
 def _checked_epsilon(name: str, epsilon: Any) -> Tensor:
@@ -177,6 +184,11 @@ def standardize(
     axes, wide = reduced_axes("standardize", x, axis), widened(x)
     mask = broadcast_to(mask_for("standardize", True if where is None else where, x.shape), x.shape)
     centred = wide - (_masked_mean(wide, axes, mask) if mean is None else mean)
+    epsilon = _checked_epsilon("standardize", epsilon)
     if variance is None:
-        variance = _masked_mean(selection.where(mask, centred, 0) ** 2, axes, mask)
-    return like(centred * rsqrt(to_tensor(variance) + _checked_epsilon("standardize", epsilon)), x)
+        # The result does not depend on this unit, in which the squares stay in range.
+        kept = selection.where(mask, centred, 0)
+        unit = norm_scale(selection.maximum(abs(kept), sqrt(epsilon)), axis=axes, p=2.0)
+        centred, epsilon = centred / unit, epsilon / unit / unit
+        variance = _masked_mean((kept / unit) ** 2, axes, mask)
+    return like(centred * rsqrt(to_tensor(variance) + epsilon), x)

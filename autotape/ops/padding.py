@@ -12,27 +12,19 @@ from autotape.ops.arithmetic import floor
 from autotape.ops.casts import floating, identity, like
 from autotape.ops.indexing import storable
 from autotape.ops.joining import concat
+from autotape.ops.quantiles import median
 from autotape.ops.ranges import along, iota
 from autotape.ops.rearranging import flip
 from autotape.ops.selection import where
-from autotape.ops.sorting import sort
 from autotape.ops.taking import on_axis
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
-
-
-def _median(x: Tensor, axis: int, keepdims: bool) -> Tensor:
-    ordered, size = sort(x, axis), x.shape[axis]
-    middle = on_axis(ordered, axis, slice((size - 1) // 2, size // 2 + 1))
-    last = on_axis(ordered, axis, slice(-1, None))
-    return where(last != last, last, reductions.mean(middle, axis, keepdims=keepdims))
-
 
 _STATISTICS: dict[str, Any] = {
     "maximum": reductions.max,
     "minimum": reductions.min,
     "mean": reductions.mean,
-    "median": _median,
+    "median": median,
 }
 # The one keyword that each mode takes, if any.
 _OPTIONS = {

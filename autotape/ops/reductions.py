@@ -19,7 +19,7 @@ from autotape.gradients.core_ops import (
 from autotape.gradients.declare import keyed, op
 from autotape.ops import selection
 from autotape.ops.arguments import one_axis, several_axes
-from autotape.ops.casts import astype, floating, like
+from autotape.ops.casts import astype, floating, like, stop_gradient
 from autotape.ops.creation import ones
 from autotape.ops.joining import concat
 from autotape.ops.shapes import moveaxis
@@ -168,11 +168,28 @@ def _product_of_others(x: Tensor) -> Tensor:
     return concat([other_pairs * right, other_pairs * left], -1)
 
 
+def is_normal(x: Any) -> Any:
+    """Where a JAX array has neither overflowed nor underflowed."""
+    return jnp.isfinite(x) & (jnp.abs(x) >= jnp.finfo(x.dtype).tiny)
+
+
+@op("ProdQuotient", lambda g: g, holomorphic=False)
+def _as_quotient(others: Any, x: Any, *, axis: Axes) -> Any:
+    """`others`, recomputed by division where the product is in range: its parts may not be."""
+    zero = x == 0
+    factors = jnp.where(zero, 1, x)
+    product = jnp.prod(factors, axis, keepdims=True)
+    vanishes = jnp.sum(zero, axis, keepdims=True) > zero
+    quotient = jnp.where(is_normal(product), product / factors, others)
+    return jnp.where(vanishes & jnp.isfinite(x).all(axis, keepdims=True), 0, quotient)
+
+
 def _prod_gradient(g: Tensor, x: Tensor, axis: Axes) -> Tensor:
     last = range(x.ndim - len(axis), x.ndim)
     moved = moveaxis(widened(x), axis, last)
     rows = with_shape(moved, (*moved.shape[: last.start], count(x, axis)))
     others = moveaxis(with_shape(_product_of_others(rows), moved.shape), last, axis)
+    others = _as_quotient(others, stop_gradient(widened(x)), axis=axis)
     return with_kept_axes(g, x.shape, axis) * others
 
 

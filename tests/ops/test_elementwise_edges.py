@@ -85,6 +85,9 @@ class EdgeTest(parameterized.TestCase):
         self.assertEqual(at.log10([1e3, 1e15]).numpy().tolist(), [3, 15])
         self.assertEqual(at.log2(at.exp2([3.0, 29.0])).numpy().tolist(), [3, 29])
 
+    def test_the_sign_of_zero_is_positive_zero(self):
+        self.assertEqual(str(at.sign([-0.0, 0.0, NAN]).numpy().tolist()), "[0.0, 0.0, nan]")
+
     def test_division_special_cases(self):
         quotients = at.floor_divide([INF, 1.0, -0.0, 1.0], [2.0, -INF, 3.0, -0.0]).numpy()
         self.assertEqual(str(quotients.tolist()), "[inf, -0.0, -0.0, -inf]")

@@ -8,6 +8,7 @@ import autotape as at
 from autotape import linalg
 
 TIED, ZERO = np.diag([1.0, 1, 5]), np.zeros((3, 3))
+RANK_ONE = np.outer([1, 2, 4], [1, 2, 4])
 CORNERS = np.array([[0, 0, 0.125], [0, 0, 0], [0.125, 0, 0]])
 
 
@@ -28,6 +29,26 @@ def corner_of_projector(vectors):
 def corner_of_root(x):
     values, vectors = linalg.eigh(x)
     return ((vectors * at.sqrt(values)) @ vectors.mT)[0, 1]
+
+
+def rebuilt(x, f=at.positive):
+    values, vectors = linalg.eigh(x)
+    return (vectors * f(values)) @ vectors.mT
+
+
+def rebuilt_from_eig(x):
+    values, vectors = linalg.eig(x)
+    return at.real((vectors * values) @ linalg.inv(vectors))
+
+
+def logarithm_from_svd(x):
+    u, values, vh = linalg.svd(x)
+    return (u * at.log(values)) @ vh
+
+
+def corner_of_top_pair(x):
+    values, vectors = linalg.eigh(x)
+    return values[2] * corner_of_projector(vectors[:, 2:])
 
 
 def det_along_diagonal(x):
@@ -51,6 +72,8 @@ CASES = [
         TIED,
         np.diag([5 / 24], 2) + np.diag([1 / 24], -2),
     ),
+    (corner_of_top_pair, TIED, 5 * CORNERS),
+    (rebuilt, np.diag([0, 1, 2]), np.ones((3, 3))),
     (linalg.det, np.diag([1, 2, 3], 1), np.diag([-6], -3)),
     (lambda x: gradient(linalg.det)(x)[0, 0], np.diag([0, 0, 5]), np.diag([0, 5, 0])),
     (det_along_diagonal, ZERO, np.diag([0, 0, 1])),
@@ -59,6 +82,11 @@ CASES = [
 ]
 UNKNOWN = [
     (corner_of_root, TIED),
+    (rebuilt, ZERO),
+    (rebuilt, RANK_ONE),
+    (rebuilt_from_eig, RANK_ONE),
+    (lambda x: rebuilt(x, at.log), TIED),
+    (logarithm_from_svd, TIED),
     (lambda x: linalg.eigh(x)[1][:, 0].sum(), TIED),
     (lambda x: linalg.slogdet(x)[1], ZERO),
     (lambda x: at.abs(linalg.eigvals(x)).sum(), [[1, 1], [0, 1]]),

@@ -25,6 +25,7 @@ GRADIENTS = [
     (lambda x: at.nanvar(x, 1), [[nan, nan], [1, 3]], [[0, 0], [-1, 1]]),
     (at.nanmax, [nan, -inf], [0, 1]),
     (at.median, [1, 1, 1, 5, 0], [1 / 3, 1 / 3, 1 / 3, 0, 0]),
+    (lambda x: at.pad(x, 1, "median"), [1, 3, 3], [1, 2, 2]),
     (at.median, [1, 2, inf], [0, 1, 0]),
     (lambda x: at.nanmedian(x, 1), [[nan, nan], [nan, 3]], [[0, 0], [0, 1]]),
     (lambda x: at.interp(x, [0, 1, 1], [0, 2, 5]), [-inf, 0.5, inf], [0, 2, 0]),

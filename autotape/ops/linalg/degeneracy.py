@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from autotape.gradients.declare import conj, op
 from autotape.ops.arithmetic import abs, sign
 from autotape.ops.linalg.matrices import adjoint, as_column, as_row, epsilon, skew_part
-from autotape.ops.reductions import sum
+from autotape.ops.reductions import any, sum
 from autotape.ops.selection import where
 from autotape.runtime.tensor import Tensor
 
@@ -61,8 +61,9 @@ def values_gradient(g: Tensor, values: Tensor, vectors_used: bool) -> Tensor:
     shared = where(values == values, shared, values)
     if not vectors_used:
         return shared
-    # Unequal weights on vectors that are also used make the result depend on their basis.
-    return shared + must_vanish(as_row(g - shared), True, as_row(g))[..., 0, :]
+    # The result may be a rebuilt matrix. Where `f` is 0, its vectors' gradient does not show that.
+    has_twin = any(off_diagonal(negligible(gaps(values), values)), -2, keepdims=True)
+    return shared + must_vanish(as_row(g), has_twin, as_row(g))[..., 0, :]
 
 
 def rotation_gradient(overlaps: Tensor, values: Tensor, values_used: bool) -> Tensor:

@@ -10,6 +10,7 @@ from autotape.ops.casts import like
 from autotape.ops.creation import zeros
 from autotape.ops.linalg.degeneracy import negligible
 from autotape.ops.linalg.matrices import adjoint, as_column, as_row, epsilon, matrices, narrowed
+from autotape.ops.linalg.norms import norm_scale
 from autotape.ops.linalg.solvers import linear_system
 from autotape.ops.linalg.svd import reduced_svd, svd_kernel, svdvals
 from autotape.ops.products import conjugated
@@ -54,12 +55,13 @@ def _truncation_gradient(g: Tensor, x: Tensor, rtol: Tensor) -> Tensor:
 
 
 def _pinv_gradient(g: Tensor, x: Tensor, rtol: Tensor, out: Tensor, truncates: bool) -> Tensor:
-    # Ordered so that no product is larger than `x` itself.
+    # Ordered so that no product has more elements than `x`, and scaled so that none overflows.
     if x.shape[-2] < x.shape[-1]:
         return _pinv_gradient(g.mT, x.mT, rtol, out.mT, truncates).mT
     g_h, out_h = adjoint(g), adjoint(out)
-    left, right = (g_h @ out) @ out_h, out_h @ (out @ g_h)
-    gradient = (left - x @ (out @ left)) + (right - right @ (out @ x)) - out_h @ (g @ out_h)
+    scale, inner = norm_scale(out, axis=(out.ndim - 2, out.ndim - 1), p=2.0), out @ g_h
+    left, right = ((g_h - x @ inner) @ ((out / scale) @ out_h)) * scale, out_h @ inner
+    gradient = left + (right - right @ (out @ x)) - out_h @ adjoint(inner)
     return gradient + _truncation_gradient(g, x, rtol) if truncates else gradient
 
 

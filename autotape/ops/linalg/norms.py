@@ -31,12 +31,12 @@ def _scale_kernel(x: Any, *, axis: Axes, p: float) -> Any:
     return jnp.maximum(jnp.min(jnp.abs(x), axis, keepdims=True, initial=1 / tiny), tiny)
 
 
-_scale = op("NormScale")(_scale_kernel)
+norm_scale = op("NormScale")(_scale_kernel)
 
 
 def _p_norm_gradient(g: Tensor, x: Tensor, axis: Axes, p: float) -> Tensor:
     # The gradient does not depend on the scale, and exists even where the norm overflows.
-    scaled = x / _scale(x, axis=axis, p=p)
+    scaled = x / norm_scale(x, axis=axis, p=p)
     size = with_kept_axes(_p_norm(scaled, axis=axis, p=p), x.shape, axis)
     flat = size == 0
     if p < 1:

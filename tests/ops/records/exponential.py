@@ -11,5 +11,5 @@ RECORDS = [
     unary("log2", "Log2", np.log2, low=0.5),
     unary("log10", "Log10", np.log10, low=0.5),
     binary("logaddexp", "LogAddExp LogAddExpShare", np.logaddexp, complex=False),
-    binary("logaddexp2", "LogAddExp2", np.logaddexp2, complex=False),
+    binary("logaddexp2", "LogAddExp2 LogAddExp2Share", np.logaddexp2, complex=False),
 ]
