@@ -48,7 +48,7 @@ def multiply(x: Any, y: Any, /) -> Any:
 def divide(x: Any, y: Any, /) -> Any:
     """Elementwise `x / y`."""
     # Without the barrier XLA turns x / y / y into x / (y * y), which overflows.
-    return jax.lax.optimization_barrier(jnp.true_divide(x, y))
+    return jax.lax.optimization_barrier(jnp.true_divide(jax.lax.optimization_barrier(x), y))
 
 
 @unary("Reciprocal", lambda g, out: -(g * out) * out)

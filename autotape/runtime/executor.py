@@ -13,6 +13,7 @@ from autotape.runtime.graph import Graph
 from autotape.runtime.loops.rolling import roll
 from autotape.runtime.op import Call
 from autotape.runtime.program import Program
+from autotape.runtime.reuse import Handover
 
 # XLA's compile time is superlinear in longer graphs, so they run in pieces.
 MAX_PROGRAM_STEPS = 4000
@@ -21,7 +22,7 @@ STEPS_PER_KERNEL = 15
 MIN_NEW_KERNELS = 12
 OP_RUNS_PER_COMPILED_STEP = 200
 
-Runner = Callable[[Sequence[Any]], list[Any]]
+Runner = Callable[[Sequence[Any], Handover | None], list[Any]]
 _RUNNER_WEIGHT = 4000  # In steps
 
 programs: BoundedCache[Program] = BoundedCache(256)
@@ -57,7 +58,9 @@ class Failure:
         return error
 
 
-def run_graph(graph: Graph, inputs: Sequence[Any], compile_now: bool = False) -> list[Any]:
+def run_graph(
+    graph: Graph, inputs: Sequence[Any], compile_now: bool = False, handover: Handover | None = None
+) -> list[Any]:
     """The values of the graph's outputs, with a `Failure` for each that could not be computed."""
     runner = _runners.get(graph)
     if runner is None:
@@ -68,7 +71,7 @@ def run_graph(graph: Graph, inputs: Sequence[Any], compile_now: bool = False) ->
             return flat.evaluate(inputs, _run_or_fail)
         _runners.put(graph, runner, _RUNNER_WEIGHT + len(graph.steps))
     try:
-        return runner(inputs)
+        return runner(inputs, handover)
     except Exception:
         # Op by op finds the culprit, and saves every value that does not depend on it.
         return graph.flattened().evaluate(inputs, _run_or_fail)
@@ -95,11 +98,11 @@ def _new_runner(flat: Graph, compile_now: bool) -> Runner | None:
                 compile_log.report_program(graph, programs.keys())
             program = programs.put(graph, _new_program(graph))
         run = functools.partial(_run_program, program)
-    return run if rolled is None else lambda inputs: run(rolled.inputs(inputs))
+    return run if rolled is None else lambda inputs, given: run(rolled.inputs(inputs), given)
 
 
-def _run_program(program: Program, inputs: Sequence[Any]) -> list[Any]:
-    results = program(inputs)
+def _run_program(program: Program, inputs: Sequence[Any], handover: Handover | None) -> list[Any]:
+    results = program(inputs) if handover is None else program.reusing(inputs, handover)
     counts["program_runs"] += 1
     return results
 
@@ -179,7 +182,7 @@ def _piece_starts(graph: Graph) -> list[int]:
 
 
 def _run_pieces(
-    graph: Graph, pieces: list[Any], compile_now: bool, inputs: Sequence[Any]
+    graph: Graph, pieces: list[Any], compile_now: bool, inputs: Sequence[Any], _: Handover | None
 ) -> list[Any]:
     last_reader = {slot: number for number, (_, reads, _) in enumerate(pieces) for slot in reads}
     last_reader.update(dict.fromkeys(graph.outputs, -1))

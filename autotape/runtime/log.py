@@ -17,6 +17,7 @@ from autotape.runtime.executor import Failure, run_graph
 from autotape.runtime.graph import Graph, Step
 from autotape.runtime.jax_trace import outside_traces
 from autotape.runtime.op import Call
+from autotape.runtime.reuse import MIN_BYTES, Handover, note_unshared, unshared
 from autotape.runtime.settings import Settings
 from autotape.runtime.state import NO_LOG, local
 from autotape.runtime.tensor import Tensor, new_tensor
@@ -126,10 +127,34 @@ class Log:
         return failure
 
     def _compute(self, live: list[Tensor]) -> Failure | None:
-        slots = tuple(sorted({tensor._slot for tensor in live}))
-        with self.settings.applied(), outside_traces():
-            graph = Graph(tuple(self.steps), slots)
-            results = run_graph(graph, self.inputs, local.state.always_compile)
+        graph = Graph(tuple(self.steps), tuple(sorted({tensor._slot for tensor in live})))
+        state = local.state
+        large = self._large_updates() if self.replaced and state.log is self else None
+        handover = Handover(self.replaced, self.inputs) if large else None
+        if unshared:
+            for value in self.inputs:
+                unshared.pop(id(value), None)
+        try:
+            with self.settings.applied(), outside_traces():
+                results = run_graph(graph, self.inputs, state.always_compile, handover)
+            failure = self._deliver(live, graph.outputs, results)
+        except BaseException:
+            if handover is not None and handover.results:  # The log cannot be run again.
+                self._deliver(live, graph.outputs, handover.results[0])
+                self.replaced = {}
+            raise
+        if large and handover is not None and handover.owns_results:
+            for tensor in large:
+                note_unshared(tensor._value)
+        return failure
+
+    def _large_updates(self) -> list[Tensor]:
+        new = [variable._tensor for variable, _ in self.replaced.values()]
+        return [x for x in new if x is not None and x._log is self and x._spec.nbytes >= MIN_BYTES]
+
+    def _deliver(
+        self, live: list[Tensor], slots: Sequence[int], results: list[Any]
+    ) -> Failure | None:
         values = dict(zip(slots, results, strict=True))
         failure = None
         for tensor in live:

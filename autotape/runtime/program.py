@@ -1,6 +1,7 @@
 """A graph compiled by XLA."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,11 +9,14 @@ import jax
 import numpy as np
 
 from autotape.runtime.graph import Graph
+from autotape.runtime.reuse import Handover
 from autotape.runtime.spec import Spec
 
 # XLA's CPU fusion pass recomputes long elementwise chains many times over: without it an
 # unrolled 100-step ODE compiles 6x sooner and runs 2x faster. Shorter programs gain from it.
 MAX_FUSED_STEPS = 700
+# Overwriting inputs takes a second compilation, which a short run should not pay for.
+RUNS_BEFORE_REUSE = 20
 
 
 class Program:
@@ -38,19 +42,27 @@ class Program:
             for position, slot in enumerate(computed.outputs)
             if self._device is not None and graph.result_spec(slot).device is None
         ]
-        self._compiled = self._compile(
-            _as_function(computed, self._arrays, self._scalars), computed
-        )
+        self._function = _as_function(computed, self._arrays, self._scalars)
+        self._compiled = self._compile(self._function, computed)
+        self._graph = graph
+        self._stays_put = not (self._device or self._takes_placed_inputs or self._passes_inputs_on)
+        self._stays_put &= not any(call.across for call in graph.calls())
+        self._runs_with_spares = 0
+        self._overwriting: tuple[tuple[int, ...], Any] = ((), None)
 
-    def _compile(self, function: Any, graph: Graph) -> Any:
+    def _compile(self, function: Any, graph: Graph, **jit_options: Any) -> Any:
         platform = self._device.platform if self._device else jax.default_backend()
         options = _cpu_options(graph) if platform == "cpu" else None
-        return jax.jit(function, compiler_options=options)
+        return jax.jit(function, compiler_options=options, **jit_options)
 
-    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+    def _arguments(self, inputs: Sequence[Any]) -> list[Any]:
         arguments = [inputs[number] for number in self._arrays]
         for spec, numbers in self._scalars:
             arguments.append(np.array([inputs[number] for number in numbers], spec.dtype))
+        return arguments
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        arguments = self._arguments(inputs)
         if self._device is None:
             if self._takes_placed_inputs:
                 arguments = jax.device_put(arguments, jax.local_devices()[0])
@@ -64,6 +76,31 @@ class Program:
             computed = iter(results)
             return [next(computed) if slot >= 0 else inputs[~slot] for slot in self._outputs]
         return results
+
+    def reusing(self, inputs: Sequence[Any], handover: Handover) -> list[Any]:
+        """A call that writes over the spare inputs, once the program has shown that it works."""
+        arguments = self._arguments(inputs)
+        spare = tuple(i for i, x in enumerate(arguments) if id(x) in handover.spare)
+        positions, overwrite = self._overwriting
+        if overwrite is not None and spare == positions:
+            # No Python runs between the call and the append, so no interrupt loses the results.
+            handover.results.extend(itertools.starmap(overwrite, [arguments]))
+            results = handover.results[0]
+            results[0].block_until_ready()
+        else:
+            results = self(inputs)
+            if spare and self._stays_put:
+                self._runs_with_spares += 1
+                if self._runs_with_spares == RUNS_BEFORE_REUSE:
+                    self._overwriting = spare, self._compile_overwriting(spare, arguments)
+        handover.owns_results = self._stays_put
+        return results
+
+    def _compile_overwriting(self, spare: tuple[int, ...], arguments: list[Any]) -> Any:
+        function = self._compile(self._function, self._graph, donate_argnums=spare)
+        lowered = function.lower(*arguments)
+        # A call to the host can fail on any run, and then the old values are needed.
+        return None if "callback" in lowered.as_text() else lowered.compile()
 
     def _run_placed(self, arguments: list[Any]) -> list[Any]:
         with jax.default_device(self._device):

@@ -12,6 +12,7 @@ import numpy as np
 
 from autotape.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from autotape.runtime.jax_trace import outside_traces
+from autotape.runtime.reuse import unshared
 from autotape.runtime.spec import Spec
 from autotape.runtime.state import local
 
@@ -230,6 +231,8 @@ class Tensor(Operand):
             log = self._log
             if log is not None:
                 log.materialize(self)
+        if unshared:
+            unshared.pop(id(self._value), None)
         return self._value
 
     def _as_argument(self) -> Any:
@@ -238,8 +241,8 @@ class Tensor(Operand):
         Integers stay on the host, where they can be checked when they are used as indices.
         """
         value = self._value
-        if value is None:
-            return self._stored()
+        if value is None or unshared:
+            value = self._stored()
         if type(value) is np.ndarray and self._spec.inexact:
             if self._slot:
                 with outside_traces():
