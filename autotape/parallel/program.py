@@ -31,7 +31,7 @@ class MappedProgram(Program):
         super().__init__(graph)
         self._device, self._takes_placed_inputs = None, False
 
-    def _compile(self, function: Any, graph: Graph) -> Any:
+    def _compile(self, function: Any, graph: Graph, **_: Any) -> Any:
         layout, specs = self._layout, graph.input_specs()
         inputs = [specs[number] for number in self._arrays]
         outputs = [graph.result_spec(slot) for slot in graph.outputs]
