@@ -1,7 +1,8 @@
 """Convolution and its transpose, channels last: three bilinear ops whose rules are each other."""
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import op
@@ -18,6 +19,8 @@ from autotape.ops.window_geometry import (
 )
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
+
+Function = TypeVar("Function", bound=Callable[..., Tensor])
 
 
 @op(
@@ -149,22 +152,21 @@ def conv_transpose(
     return _transpose(x, kernel, shape=shape, window=window, groups=groups)
 
 
-def _of_rank(general: Callable[..., Tensor], rank: int) -> Callable[..., Tensor]:
+def _of_rank(general: Function, rank: int) -> Function:
     name = f"{general.__name__}{rank}d"
 
-    def function(
-        x: Any, kernel: Any, strides: Any = 1, padding: Any = "VALID", **options: Any
-    ) -> Tensor:
+    @functools.wraps(general)
+    def function(x: Any, *args: Any, **options: Any) -> Tensor:
         x = to_tensor(x)
         if x.ndim != rank + 2:
             raise InvalidArgumentError(
                 f"{name} got x of shape {x.shape}. Pass {rank + 2} axes: batch, space, channels."
             )
-        return general(x, kernel, strides, padding, **options)
+        return general(x, *args, **options)
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"`{general.__name__}` in {rank}-D, with the same arguments."
-    return function
+    return cast(Function, function)
 
 
 conv1d, conv2d, conv3d = (_of_rank(conv, rank) for rank in (1, 2, 3))

@@ -3,16 +3,26 @@
 from collections.abc import Callable
 from typing import Any
 
+from autotape.gradients.declare import conj
 from autotape.ops import (
     arithmetic,
     array_api,
     casts,
     comparison,
+    complex_parts,
+    cumulative,
+    diagonals,
     moments,
     numpy_dispatch,
+    products,
+    rearranging,
     reductions,
+    rounding,
+    searching,
     selection,
     shapes,
+    sorting,
+    taking,
 )
 from autotape.ops.indexing import Indexer, getitem
 from autotape.ops.matmul import matmul
@@ -31,8 +41,8 @@ _REFLECTABLE: dict[str, Function] = {
     "matmul": matmul,
     "and": comparison.bitwise_and,
     "or": comparison.bitwise_or,
-    "lshift": lambda x, y: numpy_dispatch.public("bitwise_left_shift")(x, y),
-    "rshift": lambda x, y: numpy_dispatch.public("bitwise_right_shift")(x, y),
+    "lshift": comparison.bitwise_left_shift,
+    "rshift": comparison.bitwise_right_shift,
     "divmod": lambda x, y: (arithmetic.floor_divide(x, y), arithmetic.remainder(x, y)),
     "xor": comparison.bitwise_xor,
 }
@@ -63,30 +73,16 @@ def transpose(self: Operand, *axes: Any) -> Tensor:
     return shapes.permute_dims(self, _packed(axes) if axes else None)
 
 
-def _public(name: str) -> Function:
-    def method(*args: Any, **kwargs: Any) -> Any:
-        return numpy_dispatch.public(name)(*args, **kwargs)
-
-    method.__name__, method.__doc__ = name, f"See `autotape.{name}`."
-    return method
-
-
 def to_device(self: Operand, device: Any, /, *, stream: None = None) -> Tensor:
     """The tensor on `device`. Gradients flow back."""
     return casts.asarray(self, device=device)
 
 
-_BY_NAME = (
-    "argpartition argsort conj conjugate cumprod cumsum diagonal dot nonzero repeat round "
-    "searchsorted take trace"
-).split()
-
 _MEMBERS: dict[str, Any] = {
     **{f"__{name}__": function for name, function in _REFLECTABLE.items()},
     **{f"__r{name}__": _reflected(function) for name, function in _REFLECTABLE.items()},
-    **{name: _public(name) for name in _BY_NAME},
-    "real": property(_public("real")),
-    "imag": property(_public("imag")),
+    "real": property(complex_parts.real),
+    "imag": property(complex_parts.imag),
     "itemsize": property(lambda self: self.dtype.itemsize),
     "nbytes": property(lambda self: self.size * self.dtype.itemsize),
     "to_device": to_device,
@@ -129,6 +125,20 @@ _MEMBERS: dict[str, Any] = {
     "argmin": reductions.argmin,
     "var": moments.var,
     "std": moments.std,
+    "argpartition": sorting.argpartition,
+    "argsort": sorting.argsort,
+    "conj": conj,
+    "conjugate": conj,
+    "cumprod": cumulative.cumprod,
+    "cumsum": cumulative.cumsum,
+    "diagonal": diagonals.diagonal,
+    "dot": products.dot,
+    "nonzero": searching.nonzero,
+    "repeat": rearranging.repeat,
+    "round": rounding.round,
+    "searchsorted": searching.searchsorted,
+    "take": taking.take,
+    "trace": diagonals.trace,
 }
 
 for _name, _member in _MEMBERS.items():

@@ -25,29 +25,73 @@ def _filled(x: Any, value: int) -> Tensor:
     return selection.where(x == x, x, value)
 
 
-def nansum(x: Any, /, axis: Any = None, dtype: Any = None, **options: Any) -> Tensor:
-    """`sum`, with its options, of the entries that are not NaN."""
-    return _skipping(sum, x, axis, dtype, **options)
+def nansum(
+    x: Any,
+    /,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = None,
+) -> Tensor:
+    """`sum` of the entries that are not NaN."""
+    return _skipping(sum, x, axis, dtype, keepdims=keepdims, initial=initial, where=where)
 
 
-def nanprod(x: Any, /, axis: Any = None, dtype: Any = None, **options: Any) -> Tensor:
-    """`prod`, with its options, of the entries that are not NaN."""
-    return _skipping(prod, x, axis, dtype, **options)
+def nanprod(
+    x: Any,
+    /,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = None,
+) -> Tensor:
+    """`prod` of the entries that are not NaN."""
+    return _skipping(prod, x, axis, dtype, keepdims=keepdims, initial=initial, where=where)
 
 
-def nanmean(x: Any, /, axis: Any = None, dtype: Any = None, **options: Any) -> Tensor:
-    """`mean`, with its options, of the entries that are not NaN."""
-    return _skipping(mean, x, axis, dtype, **options)
+def nanmean(
+    x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = None
+) -> Tensor:
+    """`mean` of the entries that are not NaN."""
+    return _skipping(mean, x, axis, dtype, keepdims=keepdims, where=where)
 
 
-def nanvar(x: Any, /, axis: Any = None, dtype: Any = None, **options: Any) -> Tensor:
-    """`var`, with its options, of the entries that are not NaN."""
-    return _skipping(var, x, axis, dtype, **options)
+def nanvar(
+    x: Any,
+    /,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    correction: float = 0,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: Any = None,
+) -> Tensor:
+    """`var` of the entries that are not NaN."""
+    return _skipping(
+        var, x, axis, dtype, correction=correction, ddof=ddof, keepdims=keepdims, where=where
+    )
 
 
-def nanstd(x: Any, /, axis: Any = None, dtype: Any = None, **options: Any) -> Tensor:
-    """`std`, with its options, of the entries that are not NaN."""
-    return _skipping(std, x, axis, dtype, **options)
+def nanstd(
+    x: Any,
+    /,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    correction: float = 0,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: Any = None,
+) -> Tensor:
+    """`std` of the entries that are not NaN."""
+    return _skipping(
+        std, x, axis, dtype, correction=correction, ddof=ddof, keepdims=keepdims, where=where
+    )
 
 
 def nancumsum(x: Any, /, axis: int | None = None, dtype: Any = None) -> Tensor:

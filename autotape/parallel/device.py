@@ -8,10 +8,10 @@ import jax
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.arguments import mirrored
 from autotape.ops.arguments import integers, one_axis
+from autotape.ops.generator import Generator, default_rng
 from autotape.ops.joining import stack
 from autotape.parallel import cluster, collectives
 from autotape.parallel.axis import ParallelAxis
-from autotape.random import Generator, default_rng
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 AXIS_NAME = "autotape_devices"
 
@@ -70,8 +70,9 @@ class Layout:
         source = next(shard.data for shard in shards if shard.device == device or not held)
         if held:
             # A new object on the same buffer: `repeated` holds its shards, so they would never die.
-            sharding = SingleDeviceSharding(device)
-            value = jax.make_array_from_single_device_arrays(source.shape, sharding, [source])
+            value = jax.make_array_from_single_device_arrays(
+                source.shape, source.sharding, [source]
+            )
         else:
             value = jax.device_put(source, device)
         self._keep(value, repeated)
