@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import jax.numpy as jnp
 import numpy as np
 
 from autotape.gradients.declare import Kernel
 
+Adapted = TypeVar("Adapted", bound=Kernel)
 _EXAMPLES = [0.0, 1.0, np.inf, -0.0, -1.0, -np.inf, np.nan]
 _GRID = np.array([[complex(real, imag) for imag in _EXAMPLES] for real in _EXAMPLES])
 
@@ -19,7 +20,7 @@ def _kind(part: Any) -> Any:
     return jnp.where(jnp.isnan(part), 6, magnitude + 3 * jnp.signbit(part))
 
 
-def complex_limits(reference: Callable[[np.ndarray], np.ndarray]) -> Callable[[Kernel], Kernel]:
+def complex_limits(reference: Callable[[np.ndarray], np.ndarray]) -> Callable[[Adapted], Adapted]:
     """Gives a kernel NumPy's `reference` values where the real part is NaN or the other not finite.
 
     There, an exponential, hyperbolic or root function depends only on the kind of each part.
@@ -27,7 +28,7 @@ def complex_limits(reference: Callable[[np.ndarray], np.ndarray]) -> Callable[[K
     with np.errstate(all="ignore"):
         table = reference(_GRID)
 
-    def decorate(kernel: Kernel) -> Kernel:
+    def decorate(kernel: Adapted) -> Adapted:
         @functools.wraps(kernel)
         def corrected(x: Any, /) -> Any:
             out = kernel(x)
@@ -36,6 +37,6 @@ def complex_limits(reference: Callable[[np.ndarray], np.ndarray]) -> Callable[[K
             limit = jnp.asarray(table.astype(out.dtype))[_kind(x.real), _kind(x.imag)]
             return jnp.where(jnp.isnan(x.real) | ~jnp.isfinite(x.imag), limit, out)
 
-        return corrected
+        return cast(Adapted, corrected)
 
     return decorate
