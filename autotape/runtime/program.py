@@ -134,6 +134,8 @@ def _cpu_options(graph: Graph) -> dict[str, str] | None:
         passes.append("fusion")
     if any(call.op.forbids_merging for call in graph.calls()):
         passes.append("cse_barrier_expander")  # It drops barriers, and then merges across them.
+        # This one makes a small loop into one kernel, where a barrier aborts the process.
+        passes.append("small-while-loop-hoisting")
     return _options_to_skip(",".join(passes)) if passes else None
 
 

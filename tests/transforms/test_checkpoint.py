@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pytest
 
 import autotape as at
 
@@ -79,3 +80,18 @@ def test_intermediates_are_not_kept(execution):
         return sum(array.shape == (1231,) for array in jax.live_arrays())
 
     assert 3 * kept(at.checkpoint(block)) <= kept(block)
+
+
+@pytest.mark.parametrize("loop", ["python", "scan"])
+def test_in_a_loop_small_enough_to_be_one_kernel(loop):
+    def model(x):
+        step = at.checkpoint(lambda h: h * x)
+        if loop == "scan":
+            return at.sum(at.scan(lambda h, _: (step(h), None), x, at.zeros(24))[0])
+        h = x
+        for _ in range(24):
+            h = step(h)
+        return at.sum(h)
+
+    got = at.testing.run_model(at.grad(lambda x: model(at.checkpoint(at.abs)(x))), [X], "deferred")
+    np.testing.assert_allclose(got, 25 * X**24 * np.sign(X), rtol=1e-4)
