@@ -35,7 +35,7 @@ class _Emptied(Plan):
 
     def __init__(self, plan: Plan, keep_body_for: GradientRegistry | None) -> None:
         super().__init__(plan.name, plan.inputs, plan.outputs)
-        self.origin = plan.origin
+        self.origin, self.is_read = plan.origin, plan.is_read
         self._body = plan.body and weakref.ref(plan.body)
         self._outline = plan.inside(keep_body_for) if keep_body_for else None
 

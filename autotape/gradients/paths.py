@@ -49,7 +49,7 @@ class Paths:
             elif type(plan) is Output and parents[0] in bodies:
                 inner = bodies[parents[0]].results[plan.position : plan.position + 1]
                 vertex = Vertex(None, [(*inputs[0], result) for result in inner if result >= 0])
-            elif plan is None or type(plan) is Output:
+            elif plan is None or type(plan) is Output or plan.is_read:
                 vertex = Vertex(None, [*inputs.values()])
             elif (body := plan.inside(outline.registry)) is not None:
                 bodies[index] = body

@@ -39,6 +39,7 @@ class Plan:
     saves: Sequence[int] = ()  # Positions among the inputs followed by the outputs
     none_indices: frozenset[int] = frozenset()
     elementwise = False
+    is_read = False  # Whether it only stands for a Variable's read, in traced code
     axes: tuple[Axis, ...] = ()
     origin = ""  # Where the rule came from, for error messages
     # If one output may be computed from another: a function that gives outputs' whole gradients

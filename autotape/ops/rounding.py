@@ -10,6 +10,7 @@ from autotape.ops.arguments import integer
 from autotape.ops.casts import floating
 from autotape.ops.float_kernels import inexact_kernel
 from autotape.ops.selection import where
+from autotape.runtime.anomalies import unchecked
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 
@@ -64,4 +65,5 @@ def modf(x: Any, /) -> tuple[Tensor, Tensor]:
     """The fractional part, whose slope is 1, and the integral part."""
     x = floating(x)
     whole = trunc(x)
-    return where(abs(x) == jnp.inf, 0, x - whole), whole
+    with unchecked():
+        return where(abs(x) == jnp.inf, 0, x - whole), whole

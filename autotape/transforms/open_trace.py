@@ -43,6 +43,8 @@ class Event(NamedTuple):
 
 
 class _ReadPlan(Plan):
+    is_read = True
+
     def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, policy: Policy) -> Any:
         return gradients
 

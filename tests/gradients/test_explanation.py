@@ -242,6 +242,14 @@ def test_connected_pair_shows_its_path_and_cut_branches(x, consumed):
     assert tape.explain(y, hidden).splitlines()[1:] == ["Path: source -> Mul -> Sum -> target"]
 
 
+def test_path_leads_through_a_traced_function_that_reads_a_variable(x):
+    w = at.Variable(2.0)
+    with at.Tape() as tape:
+        y, other = at.function(lambda x: (at.sin(w) * x, x * x))(x)
+    assert tape.explain(y, w).splitlines()[1:] == ["Path: source -> Sin -> Mul -> target"]
+    assert not tape.explain(other, w).connected
+
+
 def test_report_survives_a_later_tape_on_the_same_tensors(x):
     with at.Tape() as tape:
         tape.watch(x)

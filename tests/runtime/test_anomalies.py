@@ -197,6 +197,12 @@ def test_nan_that_was_passed_in_is_not_blamed_on_an_op():
     assert "index (1,)" in message[0]
 
 
+def test_nan_that_a_function_masks_for_itself_is_no_anomaly():
+    with at.detect_anomalies():
+        assert at.modf(at.inf)[0].item() == 0
+        assert at.linalg.cond(at.zeros((2, 2))).item() == np.inf
+
+
 def test_gradient_that_overflows_in_a_cast():
     with anomaly() as message:
         at.grad(lambda x: x.astype(at.float32) * 1e6)(at.asarray(1.0, at.float16))  # cast

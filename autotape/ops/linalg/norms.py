@@ -20,6 +20,7 @@ from autotape.ops.linalg.svd import svdvals
 from autotape.ops.reductions import Axes, any, count, max, min, reduced_axes, sum, widened
 from autotape.ops.selection import where
 from autotape.ops.shapes import moveaxis
+from autotape.runtime.anomalies import unchecked
 from autotape.runtime.tensor import Tensor
 
 
@@ -125,10 +126,11 @@ def cond(x: Any, /, p: Any = None) -> Tensor:
     if 0 in x.shape[-2:]:
         raise InvalidArgumentError(f"cond got shape {x.shape}. Pass matrices that are not empty.")
     wide = widened(x)
-    if spectral:
-        values = svdvals(wide)
-        largest, smallest = values[..., 0], values[..., -1]
-        ratio = smallest / largest if p == -2 else largest / smallest
-    else:
-        ratio = _matrix_norm(wide, p) * _matrix_norm(inv(wide), p)
+    with unchecked():  # The NaN of a singular matrix is replaced below.
+        if spectral:
+            values = svdvals(wide)
+            largest, smallest = values[..., 0], values[..., -1]
+            ratio = smallest / largest if p == -2 else largest / smallest
+        else:
+            ratio = _matrix_norm(wide, p) * _matrix_norm(inv(wide), p)
     return narrowed(where(isnan(ratio) & ~any(isnan(x), (-2, -1)), math.inf, ratio), x)
