@@ -59,10 +59,7 @@ class Outline:
         self.notes = recording.notes or Notes()
         self.origins = recording.origins
         self.watches_variables = recording._watch_accessed_variables
-        self.variables = {
-            identity: (variable.name, variable._spec, reads)
-            for identity, (variable, reads) in recording.variables.items()
-        }
+        self._variables = recording.variables
         self.keys: list[tuple] = []
         self.is_released = False
         self._owner = recording._owner
@@ -80,6 +77,12 @@ class Outline:
                 if not plan.pure and not isinstance(plan, CallPlan):
                     self.keys[number] = (_Emptied(plan, registry), *indices)
         return self
+
+    @functools.cached_property
+    def variables(self) -> dict[int, tuple[str | None, Spec, list[int]]]:
+        """Names, specs and reads by identity. It lets go of the Variables, which may hold it."""
+        variables, self._variables = self._variables, {}
+        return {key: (v.name, v._spec, reads) for key, (v, reads) in variables.items()}
 
     @functools.cached_property
     def by_index(self) -> dict[int, tuple]:

@@ -43,6 +43,8 @@ class Tape:
         nan_safe: Through elementwise ops, keeps a gradient of exactly 0 at 0 against inf or NaN.
     """
 
+    _explains = True  # Whether it keeps what `explain` needs
+
     def __init__(
         self,
         persistent: bool = False,
@@ -55,7 +57,8 @@ class Tape:
             raise InvalidArgumentError(f"registry must be a GradientRegistry, not {registry!r}.")
         self._recording = Recording(registry or default_registry, watch_accessed_variables)
         self._recording.reusable_levels = not persistent
-        self._notes = self._recording.notes = Notes()
+        if self._explains:
+            self._notes = self._recording.notes = Notes()
         self._last_outline: Outline | None = None  # What is left once the tape is consumed
         # The last `gradient` call that gave None: its targets, and the sources that got None
         self._gave_none: tuple[list[Any], list[Any]] = ([], [])
@@ -76,7 +79,8 @@ class Tape:
         # A new outermost tape after a backward pass starts the next step: a structural cut.
         if state.log.holds_backward_pass and not state.recorders:
             state.log.flush()
-        self._notes.enter(state)
+        if self._explains:
+            self._notes.enter(state)
         self._entered_in = state
         self._entered_trace = state.trace
         self._recording.jax_trace = current_jax_trace()
@@ -106,7 +110,8 @@ class Tape:
                     "first: x = at.astype(x, at.float32)."
                 )
         note_identities(leaves)
-        self._notes.watch(local.state, [x for x in leaves if not self._recording.tracks(x)])
+        if self._explains:
+            self._notes.watch(local.state, [x for x in leaves if not self._recording.tracks(x)])
         for leaf in leaves:
             if isinstance(leaf, Variable):
                 self._recording.watch_variable(leaf)
@@ -273,8 +278,12 @@ class Tape:
         try:
             yield found
         finally:
-            any_none = self._recording.has_functions and any(g is None for g in found)
-            self._last_outline = release_to_outline(self._recording, targets + sources, any_none)
+            recording = self._recording
+            if self._explains:
+                any_none = recording.has_functions and any(g is None for g in found)
+                self._last_outline = release_to_outline(recording, targets + sources, any_none)
+            else:
+                recording.release_nodes()
 
     def record_operation(
         self,

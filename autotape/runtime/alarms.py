@@ -80,6 +80,21 @@ def listening() -> Iterator[None]:
         raise min(failures, key=lambda failure: failure[0])[1]
 
 
+def with_an_output(call: Call) -> Call:
+    """A call that has checks and no output, as one that can be a step of a graph."""
+
+    def kernel(*arrays: Any) -> Any:
+        call.emit(*arrays)
+        return jnp.asarray(False)
+
+    def new_call() -> Call:
+        flag = make_spec((), np.dtype(bool))
+        op = Op(call.op.name, kernel)
+        return Call(op, {}, call.inputs, (flag,), False, call.settings).containing([call])
+
+    return interned_call((with_an_output, call), call.weight, new_call)
+
+
 def _as_call(check: Check, specs: tuple[Spec, ...]) -> Call:
     across = next((spec.across for spec in specs if spec.across), None)
     settings = current_settings()

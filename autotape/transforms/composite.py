@@ -5,6 +5,7 @@ from typing import Any
 
 from autotape.gradients.plan import Mask, Plan, Policy
 from autotape.gradients.registry import EVERY_INDEX
+from autotape.runtime.alarms import with_an_output
 from autotape.runtime.dispatch import execute, notify_function
 from autotape.runtime.op import Call
 from autotape.runtime.state import local
@@ -42,9 +43,11 @@ def run_composite(
     body: Any = None,
 ) -> list[Tensor]:
     """`body` is the `Subgraph` that the call runs, if it does no more than that."""
-    if not call.outputs:
-        return []
     state = local.state
+    if not call.outputs:
+        if call.has_checks:
+            execute(state, with_an_output(call), inputs)
+        return []
     outputs = execute(state, call, inputs, now)
     if state.recorders:
         notify_function(_CompositePlan(call, pullback, inner, body), inputs, outputs, tuple(inputs))

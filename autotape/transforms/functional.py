@@ -18,6 +18,12 @@ Function = Callable[..., Any]
 Argnums = int | Sequence[int]
 
 
+class _HiddenTape(Tape):
+    """No user can ask it to explain, so it spares the notes."""
+
+    _explains = False
+
+
 def _fresh(primals: Any) -> Any:
     """The primals under new identities, so that no other use of them counts as one of `f`'s."""
 
@@ -49,7 +55,7 @@ def _recorded(
     for number in numbers:
         arguments[number] = _fresh(arguments[number])
     chosen = tuple(arguments[number] for number in numbers)
-    with Tape(persistent, watch_accessed_variables=False) as tape:
+    with _HiddenTape(persistent, watch_accessed_variables=False) as tape:
         tape.watch(chosen)
         result = f(*arguments, **kwargs)
     return tape, chosen[0] if isinstance(argnums, int) else chosen, result

@@ -274,6 +274,17 @@ def test_check_numerics(mode):
         assert "inf at index (1,) of float32[2]" in str(caught.value)
 
 
+@pytest.mark.parametrize("in_branch", [False, True])
+def test_check_in_traced_code_that_returns_nothing(in_branch):
+    def check(x):
+        at.check_numerics(x, "x")
+
+    f = at.function(lambda x: at.cond(x != 0, check, lambda x: None, x) if in_branch else check(x))
+    f(1.0)
+    with pytest.raises(at.errors.NumericsError, match="found inf"):
+        f(np.inf)
+
+
 def test_check_numerics_takes_nests_and_wants_a_message():
     checked = at.check_numerics({"count": 3, "empty": np.zeros(0), "z": 1j}, "state")
     assert (checked["count"].item(), checked["z"].item()) == (3, 1j)
