@@ -4,15 +4,16 @@ Ops on a tensor with a hidden axis are mapped over it by `jax.vmap`, while tapes
 shape of one element. Entering and leaving a batch are ops, each the other's gradient.
 """
 
-import contextlib
 import functools
 import itertools
 import weakref
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from autotape.errors import UnimplementedError
 from autotape.gradients.core_ops import broadcast_to, sum_over
 from autotape.gradients.declare import register_builtin
+from autotape.runtime.contexts import context
 from autotape.runtime.dispatch import apply
 from autotape.runtime.op import Attrs, Op
 from autotape.runtime.spec import Axis, Spec
@@ -74,8 +75,8 @@ _level_holders: weakref.WeakSet[Recorder] = weakref.WeakSet()
 _axis = functools.lru_cache(maxsize=1024)(BatchAxis)
 
 
-@contextlib.contextmanager
-def open_batch(size: int, reuse_levels: bool = True) -> Iterator[BatchAxis]:
+@context
+def open_batch(size: int, reuse_levels: bool = True) -> Iterator[Any]:
     """An axis that no other batch in play has. Levels are reused, so that programs repeat."""
     state = local.state
     outer = state.open_axes
@@ -84,12 +85,14 @@ def open_batch(size: int, reuse_levels: bool = True) -> Iterator[BatchAxis]:
         if not (reuse_levels and holder.reusable_levels and holder in state.recorders):
             taken |= holder.batch_levels
     axis = _axis(next(level for level in itertools.count() if level not in taken), size)
-    try:
-        state.open_axes = (*outer, axis)
-        yield axis
-    finally:
+
+    def undo() -> None:
         state.open_axes = outer
         hold_levels(frozenset({axis.order}))
+
+    yield undo
+    state.open_axes = (*outer, axis)
+    yield axis
 
 
 def hold_levels(levels: frozenset[int]) -> None:

@@ -1,6 +1,5 @@
 """Forward mode, by transposing each op's registered rule as the op runs."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -24,6 +23,7 @@ from autotape.gradients.rule import Patch
 from autotape.gradients.trace_boundary import check_visible, note_identities
 from autotape.gradients.transpose import Transposed
 from autotape.runtime.cache import BoundedCache
+from autotape.runtime.contexts import Guarded, context
 from autotape.runtime.dispatch import execute, to_tensor
 from autotape.runtime.op import Call
 from autotape.runtime.settings import current_settings
@@ -109,17 +109,17 @@ class _Tangents(Recording):
             self.set(output, tangent)
 
 
-@contextlib.contextmanager
-def forward_errors_postponed() -> Iterator[None]:
+@context
+def forward_errors_postponed() -> Iterator[Any]:
     """For a body whose derivative will be replaced: its tangents fail only if they are used."""
-    accumulators = [r for r in local.state.recorders if isinstance(r, _Tangents)]
-    for accumulator in accumulators:
-        accumulator.postponing += 1
-    try:
-        yield
-    finally:
-        for accumulator in accumulators:
-            accumulator.postponing -= 1
+    depths = [(r, r.postponing) for r in local.state.recorders if isinstance(r, _Tangents)]
+
+    def postpone(extra: int) -> None:
+        for accumulator, depth in depths:
+            accumulator.postponing = depth + extra
+
+    yield lambda: postpone(0)
+    postpone(1)
 
 
 def _transposed_rule(plan: Plan, saved: Any, tangents: Tangents, policy: Policy) -> Tangents:
@@ -167,7 +167,7 @@ def _output_tangents(plan: Plan, saved: Any, tangents: Tangents, policy: Policy)
     return [next(computed) if is_present else None for is_present in present]
 
 
-class ForwardAccumulator:
+class ForwardAccumulator(Guarded):
     """Computes Jacobian-vector products of the ops run in its context, as they run.
 
     Args:
@@ -202,12 +202,13 @@ class ForwardAccumulator:
         state = local.state
         if state.log.holds_backward_pass and not state.recorders:
             state.log.flush()
+        self._arm()
         self._active = True
         self._entered_trace = state.trace
         state.add_recorder(self._tangents)
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def _leave(self) -> None:
         state = local.state
         state.remove_recorder(self._tangents)
         self._active = False
@@ -215,7 +216,7 @@ class ForwardAccumulator:
             state.log.holds_backward_pass = True
 
     def __del__(self) -> None:
-        if not self._active:
+        if not getattr(self, "_active", True):  # `__init__` may have failed.
             self._tangents.release()
 
     def jvp(self, nest: Any, unconnected_gradients: str = "none") -> Any:

@@ -1,8 +1,8 @@
 """What a backward pass does besides running rules: call hooks, and look for anomalies."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from autotape.errors import InvalidArgumentError
@@ -10,6 +10,7 @@ from autotape.gradients.conform import on_device_of, with_dtype_of
 from autotape.gradients.plan import Plan
 from autotape.runtime.alarms import run_check
 from autotape.runtime.anomalies import Origin, detecting
+from autotape.runtime.contexts import Context
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.op import describe
 from autotape.runtime.spec import Spec
@@ -92,11 +93,9 @@ def in_backward_pass(name: str, origin: Origin) -> Any:
     return detecting(dataclasses.replace(detector, backward=inner))
 
 
-@contextmanager
-def inside_rule() -> Iterator[None]:
+def inside_rule() -> Context:
     """While anomalies are detected: a rule is judged by its results, not by each of its ops."""
-    with detecting(dataclasses.replace(local.state.detector, checks_ops=False)):
-        yield
+    return detecting(dataclasses.replace(local.state.detector, checks_ops=False))
 
 
 def check_rule(

@@ -20,6 +20,7 @@ from autotape.gradients.plan import (
 from autotape.gradients.registry import GradientRegistry
 from autotape.runtime.anomalies import Origin
 from autotape.runtime.collector import RareCollections
+from autotape.runtime.contexts import overriding
 from autotape.runtime.jax_trace import LOST_IN_JAX, current_jax_trace
 from autotape.runtime.location import user_site
 from autotape.runtime.op import Call
@@ -318,9 +319,5 @@ def _saved(plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> t
 
 
 def _run_factory(plan: FactoryPlan, node: Node) -> None:
-    state = local.state
-    try:
-        state.in_factory = True
+    with overriding(local.state, in_factory=True):
         node.saved = plan.build(node.saved)
-    finally:
-        state.in_factory = False

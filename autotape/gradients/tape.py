@@ -25,6 +25,7 @@ from autotape.gradients.registry import GradientRegistry, default_registry
 from autotape.gradients.replay import gradients_of
 from autotape.gradients.trace_boundary import check_visible, note_identities
 from autotape.runtime.anomalies import Origin
+from autotape.runtime.contexts import Guarded, context
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.jax_trace import current_jax_trace
 from autotape.runtime.location import user_location, user_site
@@ -33,7 +34,7 @@ from autotape.runtime.tensor import Operand, Tensor
 from autotape.runtime.variable import Variable
 
 
-class Tape:
+class Tape(Guarded):
     """Records the ops run in its context on the tensors that it watches, to differentiate them.
 
     Args:
@@ -81,6 +82,7 @@ class Tape:
             state.log.flush()
         if self._explains:
             self._notes.enter(state)
+        self._arm()
         self._entered_in = state
         self._entered_trace = state.trace
         self._recording.jax_trace = current_jax_trace()
@@ -88,7 +90,7 @@ class Tape:
             state.add_recorder(self._recording)
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def _leave(self) -> None:
         if self._entered_in is not None:
             self._entered_in.remove_recorder(self._recording)
             self._entered_in = None
@@ -96,7 +98,7 @@ class Tape:
             self._recording.collections = None
 
     def __del__(self) -> None:
-        if hasattr(self, "_recording") and self._entered_in is None:
+        if getattr(self, "_entered_in", True) is None:  # `__init__` may have failed.
             self._recording.release()
 
     def watch(self, nest: Any) -> None:
@@ -325,8 +327,8 @@ class Tape:
         for leaf in identities(tensor, "What delete_trace untracks")[0]:
             self._recording.untrack(leaf)
 
-    @contextlib.contextmanager
-    def stop_recording(self) -> Iterator[None]:
+    @context
+    def stop_recording(self) -> Iterator[Any]:
         """A context in which this tape, and no other, records nothing."""
         state = local.state
         self._refuse_across_traces("stop_recording")
@@ -340,17 +342,18 @@ class Tape:
         # A consumed tape starts recording again if it is reset in the meantime.
         resumes = was_recording or (self._consumed and not was_paused)
         site, clock = user_site(), state.clock()
-        try:
-            self._paused = True
-            state.remove_recorder(self._recording)
-            yield
-        finally:
+
+        def resume() -> None:
             self._paused = was_paused
             if state.clock() != clock:
                 self._notes.pause(site)
             others = tuple(r for r in state.recorders if r is not self._recording)
             if resumes and not self._consumed and self._entered_in is state:
                 state.set_recorders((*others[:position], self._recording, *others[position:]))
+
+        yield resume
+        self._paused = True
+        state.remove_recorder(self._recording)
 
     def reset(self) -> None:
         """Drops all recorded ops and watches, and goes on recording."""

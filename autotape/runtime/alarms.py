@@ -5,17 +5,17 @@ the program has ended. Raising at once would lose the error's type, and leave th
 parallel device waiting at the next collective.
 """
 
-import contextlib
 import functools
 import itertools
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autotape.runtime.contexts import overriding
 from autotape.runtime.op import Call, Op, interned_call
 from autotape.runtime.settings import current_settings
 from autotape.runtime.spec import Spec, make_spec
@@ -44,7 +44,10 @@ class Check:
 
 _emitted = itertools.count()
 _one_listener = threading.RLock()
-_heard: list[list[tuple[tuple[int, int], Exception]]] = []  # A list for each open `listening`
+
+
+class _Listener:
+    failures: list[tuple[tuple[int, int], Exception]] | None = None  # Of the innermost `listen_to`
 
 
 def run_check(check: Check, tensors: Sequence[Tensor]) -> None:
@@ -66,18 +69,17 @@ def run_check(check: Check, tensors: Sequence[Tensor]) -> None:
             raise error
 
 
-@contextlib.contextmanager
-def listening() -> Iterator[None]:
-    """Around a program that has checks: raises the error of the first that failed."""
-    with _one_listener:
-        _heard.append([])
+def listen_to(run: Callable[[], list[Any]]) -> list[Any]:
+    """Runs a program that has checks, and raises the error of the first that failed."""
+    failures: list[tuple[tuple[int, int], Exception]] = []
+    with _one_listener, overriding(_Listener, failures=failures):
         try:
-            yield
+            results = run()
         finally:
             jax.effects_barrier()
-            failures = _heard.pop()
     if failures:
         raise min(failures, key=lambda failure: failure[0])[1]
+    return results
 
 
 def with_an_output(call: Call) -> Call:
@@ -120,9 +122,9 @@ def _as_call(check: Check, specs: tuple[Spec, ...]) -> Call:
 def _report(check: Check, specs: Sequence[Spec], order: int, component: Any, *arrays: Any) -> None:
     error = _error(check, specs, int(component), arrays)
     if error is not None:
-        if not _heard:  # The program is the user's own, from `jax.jit`.
+        if _Listener.failures is None:  # The program is the user's own, from `jax.jit`.
             raise error
-        _heard[-1].append(((order, int(component)), error))
+        _Listener.failures.append(((order, int(component)), error))
 
 
 def _error(

@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from autotape.runtime.alarms import run_check
+from autotape.runtime.contexts import Context, context, overriding
 from autotape.runtime.location import Site, line_of, user_site
 from autotape.runtime.op import Call
 from autotape.runtime.state import local
@@ -56,15 +58,8 @@ def _is_told_to_make_nan(call: Call) -> bool:
     return any(isinstance(value, float) and math.isnan(value) for value in call.attrs.values())
 
 
-@contextlib.contextmanager
-def detecting(detector: Detector | None) -> Iterator[None]:
-    state = local.state
-    previous = state.detector
-    try:
-        state.detector = detector
-        yield
-    finally:
-        state.detector = previous
+def detecting(detector: Detector | None) -> Context:
+    return overriding(local.state, detector=detector)
 
 
 def detection_key() -> tuple[bool, bool] | None:
@@ -81,8 +76,8 @@ def unchecked() -> contextlib.AbstractContextManager[None]:
     return detecting(Detector(detector.backward, checks_ops=False, checks_rules=False))
 
 
-@contextlib.contextmanager
-def detect_anomalies() -> Iterator[None]:
+@context
+def detect_anomalies() -> Iterator[Any]:
     """A context in which this thread raises at the op that makes a NaN, or an inf in a gradient.
 
     A computed index that is out of range raises too. Every op runs at once and is read, so this is
@@ -90,5 +85,5 @@ def detect_anomalies() -> Iterator[None]:
     """
     state = local.state
     state.log.flush()  # With no log open, every op takes the general path.
-    with detecting(state.detector or Detector()):
-        yield
+    yield functools.partial(setattr, state, "detector", state.detector)
+    state.detector = state.detector or Detector()

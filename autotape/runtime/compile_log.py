@@ -1,37 +1,37 @@
 """Says what is compiled, why, and from which line."""
 
 import collections
-import contextlib
 import logging
 import os
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from autotape.runtime.attributes import freeze_any
+from autotape.runtime.contexts import context
 from autotape.runtime.graph import Graph
 from autotape.runtime.location import user_location
 from autotape.runtime.op import Call
 
 _MAX_NAMES = 6
 _logger = logging.getLogger("autotape.compile")
-_switches = [None] if os.environ.get("AUTOTAPE_LOG_COMPILES", "0") not in ("", "0") else []
+_ALWAYS_ON = os.environ.get("AUTOTAPE_LOG_COMPILES", "0") not in ("", "0")
+_switches: set[object] = set()
 
 
-@contextlib.contextmanager
-def log_compiles() -> Iterator[None]:
+@context
+def log_compiles() -> Iterator[Any]:
     """A context in which each compilation, in any thread, is logged with its cause and line.
 
     Messages are warnings of the logger "autotape.compile". AUTOTAPE_LOG_COMPILES=1 also turns
     them on.
     """
-    _switches.append(None)
-    try:
-        yield
-    finally:
-        _switches.pop()
+    switch = object()
+    yield lambda: _switches.discard(switch)
+    _switches.add(switch)
 
 
 def is_on() -> bool:
-    return bool(_switches)
+    return _ALWAYS_ON or bool(_switches)
 
 
 def report(action: str, cause: str) -> None:

@@ -1,31 +1,27 @@
 """The user's controls over execution."""
 
-import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 from autotape.runtime import executor
-from autotape.runtime.state import checked_mode, local
+from autotape.runtime.contexts import Context, context
+from autotape.runtime.state import ThreadState, checked_mode, local
 
 
-def execution_mode(mode: str) -> contextlib.AbstractContextManager[None]:
+def execution_mode(mode: str) -> Context:
     """A context in which this thread's ops are "deferred" (logged) or "eager" (run at once)."""
     return _in_mode(checked_mode(mode, "The execution mode"))
 
 
-@contextlib.contextmanager
-def _in_mode(mode: str) -> Iterator[None]:
+@context
+def _in_mode(mode: str) -> Iterator[Any]:
     state = local.state
-    previous = state.mode
-    try:
-        _switch(mode)
-        yield
-    finally:
-        _switch(previous)
+    yield functools.partial(_switch, state, state.mode)
+    _switch(state, mode)
 
 
-def _switch(mode: str) -> None:
-    state = local.state
+def _switch(state: ThreadState, mode: str) -> None:
     state.mode = mode
     if mode == "eager":
         state.log.flush()

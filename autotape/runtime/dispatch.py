@@ -1,6 +1,5 @@
 """The general path of an op call: resolve it, hand it to an executor, tell the recorders."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.errors import InvalidArgumentError, UnimplementedError
-from autotape.runtime.alarms import listening
+from autotape.runtime.alarms import listen_to
 from autotape.runtime.closures import UserOp
 from autotape.runtime.convert import from_host, from_jax, from_number, holds_tensors
 from autotape.runtime.executor import run_call
@@ -22,7 +21,6 @@ from autotape.runtime.state import FollowUp, Recorder, ThreadState, local
 from autotape.runtime.tensor import Operand, Tensor, new_tensor
 
 _NO_ATTRS: Attrs = {}
-_NO_CONTEXT = contextlib.nullcontext()
 
 # Defined here because a list that holds tensors is an operand, and must stay differentiable.
 STACK = Op("Stack", lambda *parts, axis=0: jnp.stack(parts, axis))
@@ -124,8 +122,11 @@ def execute(
             recorder.check_jax_trace(inputs)
         results = call.emit(*map(jnp.asarray, values))
     else:
-        with outside_traces(), listening() if call.has_checks else _NO_CONTEXT:
-            results = run_call(call, values, now)
+        with outside_traces():
+            if call.has_checks:
+                results = listen_to(functools.partial(run_call, call, values, now))
+            else:
+                results = run_call(call, values, now)
     return list(map(new_tensor, call.outputs, results))
 
 

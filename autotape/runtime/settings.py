@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from autotape.runtime.contexts import context
 from autotape.runtime.spec import Spec, make_spec
 
 FLAGS: tuple[Any, ...] = (
@@ -38,12 +39,12 @@ class Settings:
     def applied(self) -> contextlib.AbstractContextManager:
         return contextlib.nullcontext() if current_settings() is self else self._switched()
 
-    @contextlib.contextmanager
-    def _switched(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            for flag, value in zip(FLAGS, self.values, strict=True):
-                stack.enter_context(flag(value))
-            yield
+    @context
+    def _switched(self) -> Iterator[Any]:
+        stack = contextlib.ExitStack()
+        yield stack.close
+        for flag, value in zip(FLAGS, self.values, strict=True):
+            stack.enter_context(flag(value))
 
 
 _known: dict[tuple, Settings] = {}

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from autotape.errors import InvalidArgumentError
+from autotape.runtime.contexts import context
 
 if TYPE_CHECKING:
     from autotape.runtime.op import Call
@@ -124,25 +125,20 @@ class ThreadState:
     def remove_recorder(self, recorder: Recorder) -> None:
         self.set_recorders(tuple(other for other in self.recorders if other is not recorder))
 
-    @contextlib.contextmanager
-    def recording_only(self, recorders: Sequence[Recorder]) -> Iterator[None]:
-        previous = self.recorders
-        try:
-            self.set_recorders(tuple(recorders))
-            yield
-        finally:
-            self.set_recorders(previous)
+    @context
+    def recording_only(self, recorders: Sequence[Recorder]) -> Iterator[Any]:
+        yield functools.partial(self.set_recorders, self.recorders)
+        self.set_recorders(tuple(recorders))
 
-    @contextlib.contextmanager
-    def in_kernel(self, watcher: Recorder) -> Iterator[None]:
+    def switch_to(self, trace: Any, log: Any, recorders: tuple[Recorder, ...]) -> None:
+        self.trace, self.log = trace, log
+        self.set_recorders(recorders)
+
+    @context
+    def in_kernel(self, watcher: Recorder) -> Iterator[Any]:
         """For a user's JAX code, whose ops are no part of the open trace, log or tapes."""
-        previous = self.trace, self.log
-        try:
-            self.trace, self.log = None, NO_LOG
-            with self.recording_only([watcher]):
-                yield
-        finally:
-            self.trace, self.log = previous
+        yield functools.partial(self.switch_to, self.trace, self.log, self.recorders)
+        self.switch_to(None, NO_LOG, (watcher,))
 
 
 class _Local(threading.local):

@@ -1,11 +1,11 @@
 """Runs Python on tensors that have no values, to get the graph of the ops that it calls."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 
+from autotape.runtime.contexts import context
 from autotape.runtime.graph import Graph, Step
 from autotape.runtime.op import Call, Op
 from autotape.runtime.settings import current_settings
@@ -60,16 +60,18 @@ class Trace:
         slots = tuple(map(self.slot_of, outputs))
         return Graph(tuple(self.steps), slots)
 
-    @contextlib.contextmanager
-    def active(self, recorders: Sequence[Recorder] = ()) -> Iterator[None]:
+    @context
+    def active(self, recorders: Sequence[Recorder] = ()) -> Iterator[Any]:
         state = local.state
-        previous = state.trace, state.log, self.is_open
-        try:
-            state.trace, state.log, self.is_open = self, NO_LOG, True
-            with state.recording_only(recorders):
-                yield
-        finally:
-            state.trace, state.log, self.is_open = previous
+        previous, was_open = (state.trace, state.log, state.recorders), self.is_open
+
+        def undo() -> None:
+            state.switch_to(*previous)
+            self.is_open = was_open
+
+        yield undo
+        self.is_open = True
+        state.switch_to(self, NO_LOG, tuple(recorders))
 
 
 class ClosedTrace(Trace):

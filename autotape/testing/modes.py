@@ -10,6 +10,7 @@ import numpy as np
 from autotape.errors import InvalidArgumentError
 from autotape.ops.casts import asarray
 from autotape.parallel.device import ParallelDevice
+from autotape.runtime.contexts import overriding
 from autotape.runtime.control import execution_mode
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Operand, Tensor
@@ -28,14 +29,8 @@ def _eager(model: Model, inputs: Sequence[Any]) -> Any:
 
 
 def _deferred(model: Model, inputs: Sequence[Any]) -> Any:
-    state = local.state
-    previous = state.always_compile
-    try:
-        state.always_compile = True
-        with execution_mode("deferred"):
-            return _to_numpy(model(*inputs))
-    finally:
-        state.always_compile = previous
+    with overriding(local.state, always_compile=True), execution_mode("deferred"):
+        return _to_numpy(model(*inputs))
 
 
 def _traced(model: Model, inputs: Sequence[Any]) -> Any:

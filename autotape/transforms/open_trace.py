@@ -1,6 +1,5 @@
 """A trace of users' code, which may close over tensors and use Variables."""
 
-import contextlib
 import dataclasses
 import threading
 from collections.abc import Iterator, Sequence
@@ -10,6 +9,7 @@ from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.gradients.plan import Mask, NotDifferentiablePlan, Plan, Policy, plan_for
 from autotape.gradients.registry import default_registry, not_differentiable
 from autotape.runtime.anomalies import Origin
+from autotape.runtime.contexts import Context, context, overriding
 from autotape.runtime.dispatch import execute
 from autotape.runtime.jax_trace import LOST_IN_JAX, current_jax_trace
 from autotape.runtime.location import user_site
@@ -153,20 +153,25 @@ class OpenTrace(Trace):
         self.readable = self.may_be_read and (outer is None or outer.readable)
         self._actual = dict(zip(numbers, actual, strict=True))
 
-    @contextlib.contextmanager
-    def opened(self) -> Iterator[Journal]:
+    @context
+    def opened(self) -> Iterator[Any]:
+        """`active`, with a new journal, which it gives. The caller holds `lock`."""
+        state = local.state
+        outside = state.trace, state.log, state.recorders
+        previous = self._journal, self._outer, self.is_open
+
+        def close() -> None:
+            state.switch_to(*outside)
+            self._journal, self._outer, self.is_open = previous
+            for tensor in self._evaluated:
+                tensor._value = None
+            self._actual, self._evaluated, self.readable = {}, [], False
+
         journal = Journal(self)
-        with self.lock:
-            previous = self._journal, self._outer
-            try:
-                self._journal, self._outer = journal, local.state.trace
-                with self.active([journal]):
-                    yield journal
-            finally:
-                self._journal, self._outer = previous
-                for tensor in self._evaluated:
-                    tensor._value = None
-                self._actual, self._evaluated, self.readable = {}, [], False
+        yield close
+        self._journal, self._outer, self.is_open = journal, state.trace, True
+        state.switch_to(self, NO_LOG, (journal,))
+        yield journal
 
     def capture(self, tensor: Tensor) -> int:
         assert self._journal is not None
@@ -240,12 +245,5 @@ class OpenTrace(Trace):
         with self._suspended():
             return execute(local.state, call, inputs)[0]
 
-    @contextlib.contextmanager
-    def _suspended(self) -> Iterator[None]:
-        state = local.state
-        previous = state.trace, state.log
-        try:
-            state.trace, state.log = self._outer, NO_LOG
-            yield
-        finally:
-            state.trace, state.log = previous
+    def _suspended(self) -> Context:
+        return overriding(local.state, trace=self._outer, log=NO_LOG)

@@ -37,7 +37,7 @@ class Subgraph:
         now: bool = False,
     ) -> None:
         self._name, self._trace, self._now = name, trace, now
-        with trace.opened() as journal:
+        with trace.lock, trace.opened() as journal:
             start = len(trace.steps)  # Earlier steps belong to other passes of a reopened trace.
             self.results = list(body(journal))
             self.uses = list(journal.uses.values())

@@ -47,3 +47,26 @@ def test_copy_of_a_tensor_is_a_new_identity_that_passes_gradients_on(execution, 
 def test_pickle_keeps_the_value_and_dtype_of_a_pending_tensor(execution, dtype):
     x = pickled(at.asarray([1, 2], dtype) * 2)
     assert (x.tolist(), x.dtype) == ([2, 4], dtype)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, pickled])
+def test_copy_of_a_nest_keeps_a_shared_variable_shared(execution, duplicate):
+    w = at.Variable(2.0)
+    first, second = duplicate([w, {"tied": w}])
+    assert first is second["tied"] and first is not w
+
+
+def test_pickle_of_a_recorded_tensor_is_an_untracked_value(execution):
+    w = at.Variable(3.0)
+    with at.Tape(persistent=True) as tape:
+        y = w * w
+    twin = pickled(y)
+    assert (twin.item(), tape.gradient(twin, w), tape.gradient(y, w).item()) == (9, None, 6)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, pickled])
+def test_copy_of_a_generator_goes_on_with_the_same_numbers(execution, duplicate):
+    generator = at.random.default_rng(0)
+    generator.normal(size=2)
+    twin = duplicate(generator)
+    assert twin.normal(size=2).tolist() == generator.normal(size=2).tolist()

@@ -1,0 +1,176 @@
+"""A KeyboardInterrupt at any line leaves the engine usable, and each Variable old or new."""
+
+import itertools
+
+import jax
+import numpy as np
+import pytest
+
+import autotape as at
+from autotape.gradients import replay
+from autotape.runtime import executor
+from autotape.runtime.program import RUNS_BEFORE_REUSE
+from autotape.runtime.reuse import MIN_BYTES
+from tests.faults import engine_state, interruptions
+
+RATE = 2.0**-4
+
+
+class Training:
+    """Descends `(sum(w * w) + b * b) / 2`, so each step multiplies both by `1 - RATE`."""
+
+    def __init__(self, size=3, trips=0, wrap=lambda f: f):
+        self.w, self.b = at.Variable(np.ones(size, np.float32)), at.Variable(1.0)
+        self.trips = trips
+        self.update = wrap(self.plain_update)
+
+    def plain_update(self):
+        with at.Tape() as tape:
+            x = self.w
+            for _ in range(self.trips):
+                x = (x * 4.0 - x * 2.0) / 2.0
+            loss = (at.sum(x * x) + self.b * self.b) * 0.5
+        dw, db = tape.gradient(loss, [self.w, self.b])
+        self.w.assign_sub(RATE * dw)
+        self.b.assign_sub(RATE * db)
+
+    def step(self):
+        self.update()
+        at.sync()
+
+    def restart(self):
+        self.w.assign(np.ones(self.w.shape, np.float32))
+        self.b.assign(1.0)
+
+    def steps_taken(self):
+        """For each Variable, the number of steps that all its elements have had."""
+        counts = [np.log(v.numpy()) / np.log(1 - RATE) for v in (self.w, self.b)]
+        whole = [round(float(count.flat[0])) for count in counts]
+        assert all(abs(c - n).max() < 1e-3 for c, n in zip(counts, whole, strict=True))
+        return np.array(whole)
+
+
+def check_steps(model, prepare=lambda: None, steps_before=0, stride=1, at_least=100):
+    def start():
+        model.restart()
+        prepare()
+
+    rest, seen = engine_state(), []
+    for number, interrupt in enumerate(interruptions(model.step, start, stride)):
+        assert engine_state() == rest, interrupt
+        more = number % 2  # Or else the next step joins whatever was left pending.
+        if not more:
+            model.step()
+        taken = model.steps_taken() - steps_before - (not more)
+        assert set(taken) <= {0, 1}, interrupt
+        if more:
+            model.step()
+            assert (model.steps_taken() == steps_before + taken + 1).all(), interrupt
+        seen.append(tuple(taken))
+    assert len(seen) >= at_least and {(0, 0), (1, 1)} <= set(seen)
+
+
+def warmed(model, steps=3):
+    for _ in range(steps):
+        model.step()
+    return model
+
+
+@pytest.fixture(autouse=True)
+def deferred():
+    with at.execution_mode("deferred"):
+        yield
+
+
+def test_eager_step():
+    with at.execution_mode("eager"):
+        check_steps(warmed(Training()), stride=2)
+
+
+def test_step_that_runs_op_by_op_and_traces_its_backward_pass(monkeypatch):
+    monkeypatch.setattr(executor, "_new_runner", lambda *_: None)
+    monkeypatch.setattr(executor._runners, "get", lambda _: None)
+    monkeypatch.setattr(replay._passes, "get", lambda _: None)
+    runs = at.stats().program_runs
+    check_steps(warmed(Training()), stride=2)
+    assert at.stats().program_runs == runs
+
+
+def test_compiled_step():
+    model = warmed(Training())
+    runs = at.stats().program_runs
+    check_steps(model)
+    assert at.stats().program_runs > runs + 200
+
+
+def test_step_whose_loop_is_being_rolled(monkeypatch):
+    monkeypatch.setattr(executor._runners, "get", lambda _: None)
+    rolled, roll = [], executor.roll
+    monkeypatch.setattr(executor, "roll", lambda graph: rolled.append(roll(graph)) or rolled[-1])
+    model = warmed(Training(trips=16))
+    assert rolled[-1] is not None
+    check_steps(model, stride=13, at_least=40)
+
+
+def test_step_that_updates_in_place():
+    model = Training(size=MIN_BYTES // 4)
+    warmed(model, RUNS_BEFORE_REUSE + 5)
+    before = model.w._tensor._value.unsafe_buffer_pointer()
+    model.step()
+    assert model.w._tensor._value.unsafe_buffer_pointer() == before
+    check_steps(model, prepare=lambda: warmed(model, 1), steps_before=1, stride=2)
+
+
+def test_call_of_a_traced_function():
+    check_steps(warmed(Training(wrap=at.function)), at_least=80)
+
+
+@pytest.mark.filterwarnings("ignore:.*was traced")
+def test_tracing_of_a_function():
+    model = warmed(Training(wrap=at.function))
+    check_steps(model, prepare=model.update._traces._entries.clear, stride=3)
+
+
+def test_persistent_tape_gives_the_gradient_when_asked_again(execution):
+    x = at.asarray(3.0)
+    with at.Tape(persistent=True) as tape:
+        tape.watch(x)
+        y = x * x * x
+    tape.gradient(y, x).item()
+    results = [
+        tape.gradient(y, x).item() for _ in interruptions(lambda: tape.gradient(y, x).item())
+    ]
+    assert len(results) > 50 and set(results) == {27}
+
+
+def test_every_context_manager():
+    x = at.asarray(3.0)
+
+    def nested():
+        with jax.enable_x64(True):
+            pending = x * x
+        pending.item()
+        with at.execution_mode("eager"), at.log_compiles(), at.ForwardAccumulator(x, 1.0):
+            with at.Tape() as tape, tape.stop_recording(), at.detect_anomalies():
+                pass
+        at.vmap(at.negative)(at.asarray([1.0, 2.0]))
+
+    nested()
+    rest, count = engine_state(), itertools.count()
+    for interrupt in interruptions(nested):
+        assert engine_state() == rest, interrupt
+        assert at.grad(lambda x: x * x)(x).item() == 6, interrupt
+        next(count)
+    assert next(count) > 200
+
+
+def test_tape_records_again_after_an_interrupted_pause():
+    w = at.Variable(3.0)
+    with at.Tape(persistent=True) as tape:
+
+        def pause():
+            with tape.stop_recording():
+                pass
+
+        squares = [w * w for _ in interruptions(pause)]
+    assert len(squares) > 20 and {tape.gradient(y, w).item() for y in squares} == {6}
