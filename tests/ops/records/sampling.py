@@ -12,10 +12,19 @@ def subkey():
     state = jax.random.wrap_key_data(np.random.SeedSequence(7).generate_state(2))
     return jax.random.split(state)[1]
 
+GENERATOR = at.random.default_rng(7)
+SEEDED = GENERATOR.state.numpy()
+
+
+def reseeded():
+    """One generator for all records, since a traced function cannot create its own."""
+    GENERATOR.state.assign(SEEDED)
+    return GENERATOR
+
 
 def draw(method, ops, reference, *samples, **options):
     def function(*args, **kwargs):
-        return getattr(at.random.default_rng(7), method)(*args, **kwargs)
+        return getattr(reseeded(), method)(*args, **kwargs)
 
     options = {"narrow_dtypes": ()} | options
     return Record(f"random.{method}", ops, reference, list(samples), function, **options)
@@ -75,7 +84,7 @@ RECORDS = [
         gamma_at_fixed_quantiles,
         [Sample(np.ones((2, 3)))],
         lambda a: (
-            at.log(at.random.default_rng(7).standard_gamma(a * SHAPES)) * np.minimum(SHAPES, 1)
+            at.log(reseeded().standard_gamma(a * SHAPES)) * np.minimum(SHAPES, 1)
         ),
         narrow_dtypes=(),
     ),
