@@ -18,7 +18,7 @@ from autotape.gradients.core_ops import (
 from autotape.gradients.linearity import run_if_linear
 from autotape.gradients.links import Node
 from autotape.gradients.observer import Observer, check_rule, inside_rule
-from autotape.gradients.plan import LEAF, Output, Plan, Policy
+from autotape.gradients.plan import LEAF, NotDifferentiablePlan, Output, Plan, Policy
 from autotape.gradients.rule import Patch
 from autotape.runtime.spec import Spec
 from autotape.runtime.state import local
@@ -75,7 +75,7 @@ def backpropagate(
     asked_outputs = _asked_outputs(nodes, source_indices)
     needed = source_indices | asked_outputs.keys()
     for node in nodes:
-        if not needed.isdisjoint(node.key[2:]):
+        if not needed.isdisjoint(node.key[2:]) and type(node.key[0]) is not NotDifferentiablePlan:
             needed.add(node.index)
 
     sums = _Sums()

@@ -90,6 +90,10 @@ def test_missing_rule_raises_only_on_a_path_to_a_source(execution):
         tape.gradient(y, x)
 
 
+def test_missing_rule_after_a_stop_gradient_is_on_no_path(check):
+    check(lambda x: gradient(lambda x: cube(at.stop_gradient(x)) * x, x), [X], X**3)
+
+
 def test_user_op_never_borrows_the_rule_of_a_builtin_namesake(execution):
     with pytest.raises(errors.InvalidArgumentError, match="Sin.*another name"):
         gradient(at.define_op("Sin", lambda x: jnp.cos(x)), 1.0)

@@ -36,6 +36,5 @@ RECORDS = [
         "ToDevice",
         np.copy,
         function=lambda x: at.asarray(x, device=jax.devices()[0]),
-        reads_values=True,
     ),
 ]

@@ -12,6 +12,7 @@ def subkey():
     state = jax.random.wrap_key_data(np.random.SeedSequence(7).generate_state(2))
     return jax.random.split(state)[1]
 
+
 GENERATOR = at.random.default_rng(7)
 SEEDED = GENERATOR.state.numpy()
 
@@ -83,9 +84,7 @@ RECORDS = [
         "RandomLogGamma LogGammaSlope",
         gamma_at_fixed_quantiles,
         [Sample(np.ones((2, 3)))],
-        lambda a: (
-            at.log(reseeded().standard_gamma(a * SHAPES)) * np.minimum(SHAPES, 1)
-        ),
+        lambda a: at.log(reseeded().standard_gamma(a * SHAPES)) * np.minimum(SHAPES, 1),
         narrow_dtypes=(),
     ),
     draw(
