@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from autotape.errors import UnimplementedError
-from autotape.gradients.core_ops import broadcast_to, sum_over
+from autotape.gradients.core_ops import FLOAT32, broadcast_to, sum_over, zeros
 from autotape.gradients.declare import register_builtin
 from autotape.runtime.contexts import context
 from autotape.runtime.dispatch import apply
@@ -43,7 +43,9 @@ class BatchAxis(Axis):
         return sum_over(self.leave(tensor), (0,))
 
     def spread(self, tensor: Tensor) -> Tensor:
-        return tensor if self in tensor._spec.axes else self.enter(self.leave(tensor))
+        if self in tensor._spec.axes:
+            return tensor
+        return apply(_SPREAD, [tensor, self.enter(zeros(shape=(self.size,), dtype=FLOAT32))], {})
 
     def unreadable(self) -> Exception:
         return UnimplementedError(
@@ -68,6 +70,10 @@ _ENTER = register_builtin(
 )
 _LEAVE = register_builtin(
     _Boundary("LeaveBatch", lambda x, *, axis: x), lambda g, axis: axis.enter(g), holomorphic=False
+)
+# Not a broadcast, whose gradient is always summed: inside the batch, each element keeps its own.
+_SPREAD = register_builtin(
+    Op("SpreadBatch", lambda x, batched: x), lambda g: g, None, holomorphic=False
 )
 
 # A tape's backward pass reopens the batches that it recorded, so their levels stay taken.

@@ -11,7 +11,8 @@ from tests.ops.record import all_records
 
 PAGE = pathlib.Path(__file__).parents[2] / "docs" / "ops.md"
 NAMESPACES = {"": at, "linalg": at.linalg, "fft": at.fft, "special": at.special, "nn": at.nn}
-TRANSFORMS = {"jacobian", "lift", "vmap"}  # They have records, for the ops that they declare.
+# They have records, for the ops that they declare.
+TRANSFORMS = {"jacobian", "lift", "vmap", "vmap_of_scan"}
 DTYPES = {"f": "float64", "c": "complex", "i": "integer", "u": "integer", "b": "bool"}
 ORDER = ["float64", "float32", "bfloat16", "complex", "integer", "bool"]
 INTRODUCTION = """\

@@ -14,6 +14,7 @@ from autotape.ops.casts import stop_gradient
 from autotape.ops.reductions import argmax
 from autotape.ops.selection import where
 from autotape.runtime.spec import sorted_axes
+from autotape.runtime.state import local
 from autotape.runtime.tensor import Tensor
 from autotape.transforms.composite import Gradients, run_composite
 from autotape.transforms.control_flow.common import (
@@ -158,11 +159,19 @@ def _switch(pred: Tensor, first: Subgraph, second: Subgraph, inputs: list[Tensor
 
 
 def _selected(pred: Tensor, branches: Sequence[_Branch]) -> Gradients:
-    def run(branch: _Branch, taken: Tensor) -> list[Tensor | None]:
+    def run(branch: _Branch, taken: Tensor) -> Gradients:
         # Through a collective, a device that skips the branch still feeds those that take it.
         if pred._spec.across is not None and branch.body.call.mixes_devices:
             return branch.run(branch.inputs, {})
-        return branch.run([_gated(x, taken) for x in branch.inputs], {})
+
+        def gated() -> list[Tensor | None]:
+            return branch.run([_gated(x, taken) for x in branch.inputs], {})
+
+        if local.state.detector is None or pred._spec.across is not None:
+            return gated()
+        # With no element to borrow from, a discarded NaN would be reported as an anomaly.
+        skipped = [None] * len(branch.results)
+        return traced_cond(any_along(taken, taken._spec.axes), [gated, lambda: skipped])
 
     first, second = map(run, branches, (pred, ~pred))
     return [

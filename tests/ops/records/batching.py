@@ -12,6 +12,15 @@ RECORDS = [
         function=at.vmap(lambda column, w: at.sin(column) * w, in_axes=(-1, None)),
     ),
     Record(
+        "vmap_of_scan",
+        "SpreadBatch",
+        lambda x, start: start * np.prod(x, 1),
+        [Sample(uniform(2, 3), uniform())],
+        function=lambda x, start: at.function(
+            at.vmap(lambda row: at.scan(lambda v, t: (v * t, None), start, row)[0])
+        )(x),
+    ),
+    Record(
         "jacobian",
         "Basis",
         lambda x: np.diag(np.cos(x)),
