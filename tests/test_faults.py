@@ -170,6 +170,14 @@ def test_kernel_that_raises_in_each_phase_of_a_step(wrap):
         assert [w.item(), b.item()] == [*(left + 1)]
 
 
+def test_kernel_that_raises_in_a_program_with_checks():
+    checked = at.function(lambda x: non_zero(x) * 2.0)
+    with at.detect_anomalies():
+        with pytest.raises(errors.InternalError, match="NonZero"):
+            checked(0.0)
+        assert checked(1.0).item() == 2
+
+
 HUGE = (2**28, 2**28)  # 256 PiB of float32 is beyond any address space.
 spread = at.define_op("Spread", lambda x: jnp.full(HUGE, x))
 

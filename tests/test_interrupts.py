@@ -121,6 +121,32 @@ def test_step_that_updates_in_place():
     check_steps(model, prepare=lambda: warmed(model, 1), steps_before=1, stride=2)
 
 
+def test_failed_update_after_an_interrupted_one_in_place_keeps_a_value():
+    @at.define_op("Refused")
+    def refused(x):
+        if armed:
+            raise RuntimeError
+        return x
+
+    armed = []
+
+    model = warmed(Training(size=MIN_BYTES // 4), RUNS_BEFORE_REUSE + 5)
+
+    refused(model.w)  # Its shape is inferred now, and it is traced again to be run.
+    armed.append(True)
+
+    def log_a_step():
+        model.restart()
+        model.step()
+        model.update()
+
+    for interrupt in interruptions(at.sync, log_a_step, stride=2):
+        with pytest.raises(at.errors.InternalError, match="Refused"):
+            model.w.assign(refused(model.w))
+            at.sync()
+        assert set(model.steps_taken()) <= {1, 2}, interrupt
+
+
 def test_call_of_a_traced_function():
     check_steps(warmed(Training(wrap=at.function)), at_least=80)
 

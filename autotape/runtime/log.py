@@ -138,6 +138,8 @@ class Log:
             with self.settings.applied(), outside_traces():
                 results = run_graph(graph, self.inputs, state.always_compile, handover)
             failure = self._deliver(live, graph.outputs, results)
+            if handover is not None and failure is None:
+                self.replaced = {}  # Overwritten, perhaps; and an interrupt may keep the log open.
         except BaseException:
             if handover is not None and handover.results:  # The log cannot be run again.
                 self._deliver(live, graph.outputs, handover.results[0])
