@@ -88,6 +88,7 @@ def _with_padded_inputs(
             readers: dict[int, Any] = {i: steps[i] for i in wiring.reader[wiring.operands == slot]}
             if (
                 padded.nbytes <= MAX_PADDED_BYTES
+                and slot not in graph.outputs
                 and loop.repeat.trips <= min(spec.shape[0], len(readers))
                 and spec.shape[0] <= 2 * loop.repeat.trips
                 and all(step[0].op.ignores_padding for step in readers.values())

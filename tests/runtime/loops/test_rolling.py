@@ -178,3 +178,18 @@ def test_sequences_of_many_lengths_share_one_program():
     for length in (41, 47, 59):
         compare_with_eager(model, [X, W, SEQUENCE[:length]])
     assert at.stats().compilations == compilations
+
+
+@pytest.mark.parametrize("mode", ["eager", "deferred"])
+def test_a_sliced_input_that_is_also_a_result_gets_no_spare_rows(mode):
+    sequence = at.Variable(SEQUENCE[:19])
+
+    @at.function
+    def model(h):
+        rows = sequence.read()
+        for row in rows:
+            h = at.tanh(h + row)
+        return h, rows
+
+    _, rows = at.testing.run_model(model, [X], mode)
+    np.testing.assert_array_equal(rows, SEQUENCE[:19], strict=True)
