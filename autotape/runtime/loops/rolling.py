@@ -79,6 +79,11 @@ def _with_padded_inputs(
 ) -> Sequence[Step]:
     """Gives spare rows to a sequence that a loop only slices, so that any length will do."""
     steps = list(graph.steps)
+    # A result keeps its shape, and so does an operand that takes turns with others.
+    exact = set(graph.outputs)
+    for operands_by_trip in (loop.repeat.operands for loop in loops):
+        changing = operands_by_trip[:, (operands_by_trip != operands_by_trip[0]).any(axis=0)]
+        exact.update(changing[changing < 0].tolist())
     for loop in loops:
         for slot, spec in zip(loop.repeat.operands[0].tolist(), loop.operand_specs, strict=True):
             if slot >= 0 or slot in builder.slots or not spec.ndim or spec.axes or spec.device:
@@ -88,7 +93,7 @@ def _with_padded_inputs(
             readers: dict[int, Any] = {i: steps[i] for i in wiring.reader[wiring.operands == slot]}
             if (
                 padded.nbytes <= MAX_PADDED_BYTES
-                and slot not in graph.outputs
+                and slot not in exact
                 and loop.repeat.trips <= min(spec.shape[0], len(readers))
                 and spec.shape[0] <= 2 * loop.repeat.trips
                 and all(step[0].op.ignores_padding for step in readers.values())

@@ -193,3 +193,27 @@ def test_a_sliced_input_that_is_also_a_result_gets_no_spare_rows(mode):
 
     _, rows = at.testing.run_model(model, [X], mode)
     np.testing.assert_array_equal(rows, SEQUENCE[:19], strict=True)
+
+
+@pytest.mark.parametrize("first", [0, 5])
+def test_a_sliced_input_that_is_one_of_many_gets_no_spare_rows(first):
+    def model(h, *sequences):
+        for row in sequences[first]:
+            h = at.sin(h * 0.5 + row)
+        for sequence in sequences:
+            h = at.tanh(h * sequence[0] + sequence[1]) * 0.9
+        return h
+
+    sequences = [SEQUENCE[i : i + 19] for i in range(12)]
+    assert compare_with_eager(model, [X, *sequences])
+
+
+def test_a_loop_over_sequences_that_an_inner_loop_slices():
+    def model(h, *sequences):
+        for sequence in sequences:
+            for row in sequence:
+                h = at.tanh(h + row)
+            h = at.cos(h)
+        return h
+
+    assert compare_with_eager(model, [X, *(SEQUENCE[i : i + 12] for i in range(10))])
