@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
-from autotape.gradients.notes import ASSIGN, DELETE, EXPORT, MAX_NOTES, Exit
+from autotape.gradients.notes import ASSIGN, COPY, DELETE, EXPORT, MAX_NOTES, Exit
 from autotape.gradients.outline import End, Outline
 from autotape.gradients.paths import Paths, Vertex
 from autotape.gradients.plan import MissingPlan, NotDifferentiablePlan
@@ -115,12 +115,14 @@ def _cut(vertex: Vertex) -> _Finding:
     if not isinstance(vertex.plan, NotDifferentiablePlan):
         return _Finding(
             f"the path ends in an input of {name} that is not differentiable",
-            "use the source in one of the op's other inputs",
+            "use the source in one of the op's other inputs; if the target is a derivative of a "
+            "piecewise linear op such as relu, use a smooth op such as tanh",
         )
     return _Finding(f"{name} {_at(site or None, name)} is not differentiable", _SMOOTH)
 
 
 _SMOOTH = "use a smooth op in its place, or give it a gradient with at.custom_gradient"
+_USE_THE_WHOLE = "take the gradient by the tensor that the target uses, and slice the result"
 
 
 def _exits(outline: Outline, paths: Paths, targets: Sequence[End]) -> Iterator[_Finding]:
@@ -140,6 +142,13 @@ def _exits(outline: Outline, paths: Paths, targets: Sequence[End]) -> Iterator[_
                 f"{value} went into a Variable by assign {_at(exit.site)}, and no gradient flows "
                 "through an assignment",
                 "compute with the assigned tensor itself, not with the Variable",
+                certain=from_source and _is_read_later(outline, paths, targets, exit),
+            )
+        elif exit.name == COPY:
+            yield _Finding(
+                f"{value} was copied into a new Variable {_at(exit.site)}, and no gradient flows "
+                "through that",
+                "compute with the tensor itself; tape.watch and at.grad take tensors too",
                 certain=from_source and _is_read_later(outline, paths, targets, exit),
             )
         elif exit.name == DELETE:
@@ -228,6 +237,11 @@ def _untracked_source(outline: Outline, source: End) -> Iterator[_Finding]:
         )
         yield from _pauses(outline, "the source")
         yield _Finding(
+            "if it is a slice or a reshape of an input, such as x[:, 0], that is a new tensor",
+            _USE_THE_WHOLE,
+            certain=False,
+        )
+        yield _Finding(
             "if it is meant to be a Variable, its name was rebound to a tensor, as by w = w - step",
             "update a Variable in place, with w.assign_sub(step)",
             certain=False,
@@ -289,6 +303,13 @@ def _suspects(
             certain=False,
         )
     yield from _pauses(outline, "a step between the two")
+    if (maker := paths.made_beside_the_target()) is not None:
+        yield _Finding(
+            f"the source is a new tensor made by {maker.name}, and the target uses that op's "
+            "input, not its result",
+            _USE_THE_WHOLE,
+            certain=False,
+        )
     is_recorded = any(target.nodes for target in targets)
     subject = "a step between the two" if is_recorded else "the target, which is not on the tape,"
     reset = outline.notes.reset

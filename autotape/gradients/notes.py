@@ -15,13 +15,13 @@ from autotape.runtime.variable import Variable
 
 MAX_NOTES = 64  # Of each name
 _MAX_ANCESTORS = 64
-EXPORT, ASSIGN, DELETE = "<export>", "<assign>", "<delete_trace>"
+EXPORT, ASSIGN, COPY, DELETE = "<export>", "<assign>", "<Variable>", "<delete_trace>"
 
 
 class Exit(NamedTuple):
     """A tracked value went where the tape cannot follow it."""
 
-    name: str  # EXPORT, ASSIGN, DELETE, or an op with no float output
+    name: str  # EXPORT, ASSIGN, COPY, DELETE, or an op with no float output
     site: Site
     time: int  # How many nodes the tape had made
     nodes: Sequence[int]  # The value's, if it is a tensor

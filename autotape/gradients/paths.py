@@ -94,6 +94,14 @@ class Paths:
     def source_is_used(self) -> bool:
         return self._downstream != self._starts
 
+    def made_beside_the_target(self) -> Plan | None:
+        """The op of one input that made the source, if the target uses that input."""
+        for name in self._starts & self._vertices.keys():
+            plan, passes, *_ = self._vertices[name]
+            if plan is not None and len(passes) == 1 and passes[0] in self._upstream:
+                return plan
+        return None
+
     def target_uses(self, reads: Sequence[int]) -> bool:
         return any((index,) in self._upstream for index in reads)
 

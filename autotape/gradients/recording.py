@@ -7,7 +7,7 @@ from weakref import ref
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.links import Node, attach, find, new_node, stand_in, strong, tie_together
-from autotape.gradients.notes import ASSIGN, DELETE, EXPORT, Notes
+from autotape.gradients.notes import ASSIGN, COPY, DELETE, EXPORT, Notes
 from autotape.gradients.observer import Hook, Observer
 from autotape.gradients.plan import (
     LEAF,
@@ -98,9 +98,9 @@ class Recording(Recorder):
         self.check_jax_trace([operand])
         self._note_exit(EXPORT, operand)
 
-    def note_assign(self, variable: Variable, value: Tensor) -> None:
+    def note_assign(self, variable: Variable, value: Tensor, initial: bool = False) -> None:
         if self.notes is not None and (node := self.node_of(value)) is not None:
-            self.notes.exit(ASSIGN, self._count, [node], variable)
+            self.notes.exit(COPY if initial else ASSIGN, self._count, [node], variable)
 
     def _note_exit(self, name: str, operand: Tensor | Variable) -> None:
         if self.notes is None:

@@ -54,6 +54,11 @@ def from_number(number: Any) -> Tensor:
 
 def from_host(data: Any, dtype: np.dtype | None = None) -> Tensor:
     """A private copy of anything that NumPy reads as an array."""
+    if data is None:
+        raise InvalidArgumentError(
+            "A tensor cannot hold None. If that is a gradient, its source was not connected: "
+            "tape.explain(target, source) says why."
+        )
     if isinstance(data, np.ma.MaskedArray):
         raise InvalidArgumentError(
             "A tensor cannot hold a masked array's mask. Pass `array.filled(value)`."

@@ -51,7 +51,7 @@ class Recorder:
     def note_export(self, operand: Tensor | Variable) -> None:
         """Notes that a value is leaving for NumPy, JAX or Python."""
 
-    def note_assign(self, variable: Variable, value: Tensor) -> None:
+    def note_assign(self, variable: Variable, value: Tensor, initial: bool = False) -> None:
         """Notes that `value` is going into `variable`, where no gradient follows it."""
 
     def check_jax_trace(self, operands: Sequence[Tensor | Variable]) -> None:

@@ -38,10 +38,13 @@ class Variable(Operand):
     _why_unconnected: Any  # Makes the report of the last tape that gave None for it
 
     def __init__(self, value: Any, trainable: bool = True, name: str | None = None) -> None:
-        tensor = to_tensor(value)._alias()
+        given = to_tensor(value)
+        tensor = given._alias()
         if tensor._spec.weak or tensor._spec.host_scalar:
             tensor = apply(_STRENGTHEN, [tensor], {"dtype": tensor.dtype})
         self._declare(tensor.shape, tensor.dtype, trainable, name)
+        for recorder in local.state.recorders:
+            recorder.note_assign(self, given, initial=True)
         trace = local.state.trace
         self._keep(tensor if trace is None else trace.initial_value(tensor))
 

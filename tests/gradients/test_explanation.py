@@ -322,3 +322,27 @@ def test_tape_inside_a_traced_function(x):
     with pytest.raises(at.errors.InvalidArgumentError) as caught:
         f(x)
     assert f"stop_gradient at {line('cut')} cuts" in str(caught.value)
+
+
+def test_copied_into_a_new_variable():
+    w = at.Variable(2.0)
+    with at.Tape() as tape:
+        fast = at.Variable(w)  # copy
+        y = fast * fast
+    assert first_finding(tape, y, w).startswith(
+        "Cause: a value that depends on the source was copied into a new Variable at "
+        + line("copy")
+    )
+
+
+def test_a_slice_that_the_target_does_not_use(x):
+    with at.Tape() as tape:
+        tape.watch(x)
+        y, first = x * x, x[0]
+    assert "made by Slice, and the target uses that op's input" in first_finding(tape, y, first)
+    assert "such as x[:, 0]" in tape.explain(y, x[1])
+
+
+def test_arithmetic_on_a_missing_gradient_points_to_explain(x):
+    with pytest.raises(at.errors.InvalidArgumentError, match="tape.explain"):
+        at.multiply(x, None)
