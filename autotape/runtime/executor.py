@@ -20,6 +20,8 @@ MAX_PROGRAM_STEPS = 4000
 # A new kernel takes as long to compile as about this many steps of a whole program.
 STEPS_PER_KERNEL = 15
 MIN_NEW_KERNELS = 12
+# A loop's first logs differ from the rest, since they also hold its setup or an evaluation.
+SIGHTS_WHILE_NEW = 3
 OP_RUNS_PER_COMPILED_STEP = 200
 
 Runner = Callable[[Sequence[Any], Handover | None], list[Any]]
@@ -142,7 +144,7 @@ def _run_or_fail(call: Call, *values: Any) -> list[Any]:
         if compile_log.is_on():
             compile_log.report_kernel(call, _kernels.keys())
         kernel = _kernels.put(call, _new_program(_single_step(call)))
-        call.seen = True
+        call.sights = SIGHTS_WHILE_NEW
     try:
         return kernel(values)
     except Exception as error:
@@ -158,10 +160,10 @@ def _worth_compiling(graph: Graph, flat: Graph) -> bool:
         return True
     _sighted.put(fingerprint, True)
     # At first sight, one program is cheaper than many new kernels. Each kernel is this excuse
-    # only once, so that structure which never repeats soon stops being compiled.
-    new = {call for call in calls if not call.seen}
+    # only a few times, so that structure which never repeats soon stops being compiled.
+    new = {call for call in calls if call.sights < SIGHTS_WHILE_NEW}
     for call in new:
-        call.seen = True
+        call.sights += 1
     steps = sum(call.weight for call in graph.calls())
     return len(new) >= MIN_NEW_KERNELS and len(new) * STEPS_PER_KERNEL > steps
 

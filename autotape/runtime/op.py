@@ -141,7 +141,7 @@ class Call:
 
     __slots__ = (
         "op", "attrs", "inputs", "outputs", "multiple", "settings", "device", "axes",
-        "padding", "serial", "graph", "seen", "weight", "across", "collectives", "mixes_devices",
+        "padding", "serial", "graph", "sights", "weight", "across", "collectives", "mixes_devices",
         "calls_host", "has_checks",
     )  # fmt: skip
 
@@ -169,7 +169,7 @@ class Call:
         self.graph: Graph | None = None  # The steps that this call stands for, if it is composite
         self.weight = 1  # How many steps it compiles to
         self.has_checks = False  # Such a call is never logged or pruned; see `alarms.py`.
-        self.seen = False  # Whether it has ever run
+        self.sights = 0  # In logs of new structure; see `executor.py`.
         self.across = next((spec.across for spec in inputs + outputs if spec.across), None)
         # Those that it runs between processes. A call with any is never logged, because a log runs
         # at different times in different processes.

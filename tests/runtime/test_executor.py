@@ -103,6 +103,30 @@ def test_log_is_bounded_in_bytes(monkeypatch):
     np.testing.assert_allclose(total.numpy(), 30 * DATA, rtol=1e-5)
 
 
+def many_kernels(x):
+    for size in range(x.size - 1, x.size - 9, -1):
+        x = at.sin(x[:size])
+    return x
+
+
+def test_setup_in_the_first_step_does_not_make_the_second_compile_each_kernel(caplog):
+    x, expected = at.cos(at.asarray(DATA[:101, 0])), np.cos(DATA[:93, 0])
+    for _ in range(8):
+        expected = np.sin(expected)
+    with at.log_compiles():
+        for _ in range(3):
+            np.testing.assert_allclose(many_kernels(x), expected, rtol=1e-5)
+    assert [record.message.split(" of ")[0] for record in caplog.records] == [
+        "Compiling a program"
+    ] * 2
+
+
+def test_new_kernels_excuse_only_a_few_programs():
+    x = at.asarray(DATA[:83, 0])
+    steps = (at.stack([many_kernels(x)] * copies).numpy() for copies in range(1, 8))
+    assert growth("compilations", steps) == 3
+
+
 def test_structure_that_never_repeats_is_not_compiled():
     def step(names):
         actual, expected = at.asarray(DATA[:7]), DATA[:7]
