@@ -1,6 +1,8 @@
 """A KeyboardInterrupt at any line leaves the engine usable, and each Variable old or new."""
 
 import itertools
+import sys
+import weakref
 
 import jax
 import numpy as np
@@ -119,6 +121,28 @@ def test_step_that_updates_in_place():
     model.step()
     assert model.w._tensor._value.unsafe_buffer_pointer() == before
     check_steps(model, prepare=lambda: warmed(model, 1), steps_before=1, stride=2)
+
+
+def test_interrupt_that_arrives_while_a_program_overwrites_a_variable():
+    """Python handles a signal in the first frame that runs after the program, even one of JAX's."""
+    model, interrupted, steps = Training(size=MIN_BYTES // 4 + 1), 0, RUNS_BEFORE_REUSE + 8
+
+    def interrupt_once_overwritten(*_):
+        if old() is not None and old().is_deleted():
+            raise KeyboardInterrupt
+
+    for _ in range(steps):
+        old = weakref.ref(model.w._tensor._value)
+        model.update()
+        try:
+            sys.setprofile(interrupt_once_overwritten)
+            at.sync()
+        except KeyboardInterrupt:
+            interrupted += 1
+        finally:
+            sys.setprofile(None)
+        at.sync()
+    assert interrupted and set(model.steps_taken()) == {steps}
 
 
 def test_failed_update_after_an_interrupted_one_in_place_keeps_a_value():

@@ -88,19 +88,28 @@ class Program:
             results = handover.results[0]
             results[0].block_until_ready()
         else:
-            results = self(inputs)
-            if spare and self._stays_put:
-                self._runs_with_spares += 1
-                if self._runs_with_spares == RUNS_BEFORE_REUSE:
-                    self._overwriting = spare, self._compile_overwriting(spare, arguments)
+            self._runs_with_spares += bool(spare and self._stays_put)
+            if spare and self._runs_with_spares == RUNS_BEFORE_REUSE:
+                results = self._start_overwriting(spare, arguments) or self(inputs)
+            else:
+                results = self(inputs)
         handover.owns_results = self._stays_put
         return results
 
-    def _compile_overwriting(self, spare: tuple[int, ...], arguments: list[Any]) -> Any:
+    def _start_overwriting(self, spare: tuple[int, ...], arguments: list[Any]) -> list[Any] | None:
+        """The results of a run on copies, or None if this program must never overwrite.
+
+        JAX runs Python around a jitted function's first call, and around every call of one that was
+        compiled ahead of time. An interrupt there would lose both the old values and the new.
+        """
         function = self._compile(self._function, self._graph, donate_argnums=spare)
-        lowered = function.lower(*arguments)
         # A call to the host can fail on any run, and then the old values are needed.
-        return None if "callback" in lowered.as_text() else lowered.compile()
+        if "callback" in function.lower(*arguments).as_text():
+            return None
+        results = function(*(x.copy() if i in spare else x for i, x in enumerate(arguments)))
+        results[0].block_until_ready()
+        self._overwriting = spare, function
+        return results
 
     def _run_placed(self, arguments: list[Any]) -> list[Any]:
         with jax.default_device(self._device):
