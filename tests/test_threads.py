@@ -42,6 +42,7 @@ def in_threads(work):
     return [future.result() for future in futures]
 
 
+@pytest.mark.filterwarnings("ignore:.*was traced")  # Each of the first callers traces.
 @pytest.mark.parametrize("wrap", [lambda f: f, at.function])
 def test_gradients_by_shared_tensors_and_variables(wrap):
     w = at.Variable(DATA)

@@ -6,7 +6,6 @@ the number of shapes, which must be enough to fill the caches: at least 3,000.
 
 import gc
 import os
-import sys
 import weakref
 
 import jax
@@ -14,6 +13,7 @@ import numpy as np
 import pytest
 
 import autotape as at
+from autotape.runtime.op import MAX_CALLS
 from benchmarks.resident import resident_mib
 
 SHAPES = int(os.environ.get("AUTOTAPE_LONG_SHAPES", 5000))
@@ -22,35 +22,45 @@ PARTS = 10
 doubled = at.function(lambda x: x + x)
 
 
-def use_shape(size):
-    """One new kernel, and for each eighth size a traced program too."""
+def gradient_at(size):
     data = np.full(size, 3, np.float32)
     x = at.asarray(data)
     with at.Tape() as tape:
         tape.watch(x)
         y = x * data
-    assert tape.gradient(y, x, data).numpy()[-1] == 9
+    return tape.gradient(y, x, data)
+
+
+def use_shape(size):
+    """One new kernel, and for each eighth size a traced program too."""
+    gradient = gradient_at(size)
+    assert gradient.numpy()[-1] == 9
     if size % 8 == 0:
-        assert doubled(x).numpy()[-1] == 6
-    return weakref.ref(y._spec)
+        assert doubled(gradient).numpy()[-1] == 18
 
 
 @pytest.mark.filterwarnings("ignore:.*was traced")
 def test_memory_levels_off():
-    client, sizes = jax.devices()[0].client, iter(range(2, SHAPES + 3))
-    use_shape(next(sizes))
-    resident, specs = [resident_mib()], []
-    for _ in range(PARTS):
-        specs += [use_shape(next(sizes)) for _ in range(SHAPES // PARTS)]
+    client, sizes = jax.devices()[0].client, iter(range(2, SHAPES + 2))
+    resident = []
+    for part in range(1, PARTS + 1):
+        for _ in range(SHAPES // PARTS):
+            use_shape(next(sizes))
         gc.collect()
         resident.append(resident_mib())
         executables = len(client.live_executables())
-        remembered = sum(spec() is not None for spec in specs)
-        print(
-            f"{len(specs)} shapes: {resident[-1]:.0f} MiB, {sys.getallocatedblocks()} objects, "
-            f"{executables} executables, {remembered} shapes remembered",
-            flush=True,
-        )
+        print(f"{part * SHAPES // PARTS} shapes: {resident[-1]:.0f} MiB, {executables} executables")
         # The kernels, the programs, and JAX's few own
         assert executables <= 1024 + 256 + 100 and at.stats().cached_programs <= 256
     assert resident[-1] - resident[-3] < 0.02 * resident[-3]
+
+
+def test_what_is_known_about_a_shape_is_forgotten():
+    """These caches are larger, but a result that is never read fills them without compiling."""
+    with at.execution_mode("deferred"):
+        sizes = range(SHAPES + 2, SHAPES + MAX_CALLS + 64)
+        specs = [weakref.ref(gradient_at(size)._spec) for size in sizes]
+    gc.collect()
+    remembered = [spec() is not None for spec in specs]
+    print(f"{sum(remembered)} of {len(specs)} shapes are remembered")
+    assert remembered[-1] and not any(remembered[: MAX_CALLS // 2])
