@@ -11,9 +11,16 @@ import sys
 
 import jax
 import numpy as np
-from digits import BATCH_SIZE, PEAK_LEARNING_RATE, WIDTHS, Layer, new_layer, predict
-from sklearn.datasets import load_digits
-from sklearn.model_selection import train_test_split
+from digits import (
+    BATCH_SIZE,
+    PEAK_LEARNING_RATE,
+    WIDTHS,
+    Layer,
+    load_split,
+    new_layer,
+    predict,
+    print_accuracy,
+)
 from tqdm import trange
 
 import autotape as at
@@ -46,15 +53,11 @@ def train(
 
 def train_and_test(device: at.ParallelDevice, epochs: int) -> None:
     """Trains on three quarters of the images, and prints the accuracy on the rest."""
-    pixels, labels = load_digits(return_X_y=True)
-    train_images, test_images, train_labels, test_labels = train_test_split(
-        (pixels / 16).astype(np.float32), labels, test_size=0.25, stratify=labels, random_state=0
-    )
+    train_images, test_images, train_labels, test_labels = load_split()
     layers = train(device, train_images, train_labels, epochs)
     if jax.process_index() == 0:
-        guesses = at.argmax(predict(layers, test_images), axis=-1).numpy()
         print(f"Devices: {len(device)}, processes: {jax.process_count()}")
-        print(f"Held-out accuracy: {np.mean(guesses == test_labels):.1%} of {len(guesses)} images")
+        print_accuracy(layers, test_images, test_labels)
 
 
 def worker(address: str, processes: int, process_id: int, epochs: int) -> None:

@@ -54,15 +54,25 @@ def train(images: np.ndarray, labels: np.ndarray) -> list[Layer]:
     return layers
 
 
-def main() -> None:
-    """Trains on three quarters of the images, and prints the accuracy on the rest."""
+def load_split() -> list[np.ndarray]:
+    """Training images, held-out images (a quarter), and the labels of each."""
     pixels, labels = load_digits(return_X_y=True)
-    train_images, test_images, train_labels, test_labels = train_test_split(
+    return train_test_split(
         (pixels / 16).astype(np.float32), labels, test_size=0.25, stratify=labels, random_state=0
     )
+
+
+def print_accuracy(layers: list[Layer], images: np.ndarray, labels: np.ndarray) -> None:
+    """Prints the share of held-out images that get the right label."""
+    guesses = at.argmax(predict(layers, images), axis=-1).numpy()
+    print(f"Held-out accuracy: {np.mean(guesses == labels):.1%} of {len(guesses)} images")
+
+
+def main() -> None:
+    """Trains on three quarters of the images, and prints the accuracy on the rest."""
+    train_images, test_images, train_labels, test_labels = load_split()
     layers = train(train_images, train_labels)
-    guesses = at.argmax(predict(layers, test_images), axis=-1).numpy()
-    print(f"Held-out accuracy: {np.mean(guesses == test_labels):.1%} of {len(guesses)} images")
+    print_accuracy(layers, test_images, test_labels)
 
 
 if __name__ == "__main__":

@@ -3,18 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jax
-import numpy as np
-
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import cast, gradient_dtype, sum_over, with_shape
 from autotape.gradients.plan import Plan
+from autotape.runtime.convert import DATA_TYPES
 from autotape.runtime.dispatch import apply, to_tensor
 from autotape.runtime.placement import TO_DEVICE
 from autotape.runtime.spec import Spec
 from autotape.runtime.tensor import Operand, Tensor
 
-_ARRAY_TYPES = (Operand, np.ndarray, np.generic, jax.Array, float, int, complex)
+_GRADIENT_TYPES = (Operand, int, *DATA_TYPES)
 
 
 def one_per_input(plan: Plan, results: Any) -> Sequence[Any]:
@@ -30,7 +28,7 @@ def one_per_input(plan: Plan, results: Any) -> Sequence[Any]:
 
 
 def as_gradient(plan: Plan, position: int, result: Any) -> Tensor:
-    if not isinstance(result, _ARRAY_TYPES):
+    if not isinstance(result, _GRADIENT_TYPES):
         raise InvalidArgumentError(
             f"The gradient function of {plan.name} ({plan.origin}) returned a "
             f"{type(result).__name__} for input {position}. Return a tensor or None."

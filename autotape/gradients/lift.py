@@ -1,12 +1,12 @@
 """Brings a JAX function under a tape, with JAX's own derivative as its rule."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import op
@@ -14,14 +14,14 @@ from autotape.gradients.registry import EVERY_INDEX
 from autotape.runtime.attributes import freeze_any
 from autotape.runtime.cache import BoundedCache
 from autotape.runtime.closures import ClosureWatcher
+from autotape.runtime.convert import ARRAY_TYPES, DATA_TYPES
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.settings import current_settings
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Operand, Tensor
 from autotape.runtime.variable import Variable
 
-_ARRAYS = (jax.Array, np.ndarray, np.generic)
-_RUN_TIME = (Operand, float, complex, *_ARRAYS)
+_RUN_TIME = (Operand, *DATA_TYPES)
 
 
 class FlatFunction:
@@ -77,19 +77,19 @@ _CLOSED_OVER = (
 
 
 class _Signature:
-    """A function specialised to one nest of arguments, with the nest of results that it gives."""
+    """A call specialised to one nest of the function and its arguments, and its results' nest."""
 
-    def __init__(self, function: Callable[..., Any], structure: Any, leaves: list[Any]) -> None:
+    def __init__(self, structure: Any, leaves: list[Any]) -> None:
         run_time = [isinstance(leaf, _RUN_TIME) for leaf in leaves]
         static = _merged([None] * len(leaves), leaves, run_time)
 
         def flat(*arrays: Any) -> tuple:
             args, kwargs = jax.tree.unflatten(structure, _merged(arrays, static, run_time))
             with local.state.in_kernel(ClosureWatcher(self._note_constant)):
-                results, self._structure = jax.tree.flatten(function(*args, **kwargs))
+                results, self._structure = jax.tree.flatten(operator.call(*args, **kwargs))
             if any(isinstance(result, Operand) for result in results):
                 raise InvalidArgumentError(_CLOSED_OVER)
-            self._is_array = [isinstance(result, _ARRAYS) for result in results]
+            self._is_array = [isinstance(result, ARRAY_TYPES) for result in results]
             self._static = _merged([None] * len(results), results, self._is_array)
             arrays = tuple(map(jnp.asarray, _chosen(results, self._is_array)))
             return arrays or (jnp.asarray(False),)  # An op needs an output.
@@ -135,13 +135,7 @@ def lift(jax_function: Callable[..., Any]) -> Callable[..., Any]:
             *(None if isinstance(leaf, _RUN_TIME) else freeze_any(leaf) for leaf in leaves),
             *((x._spec.shape, x._spec.dtype, x._spec.weak) for x in inputs),
         )
-        signature = _signatures.get(key) or _signatures.put(
-            key, _Signature(_call_first, structure, leaves)
-        )
+        signature = _signatures.get(key) or _signatures.put(key, _Signature(structure, leaves))
         return signature.results(_lifted(*inputs, flat=signature.flat))
 
     return lifted
-
-
-def _call_first(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    return function(*args, **kwargs)

@@ -8,7 +8,15 @@ import numpy as np
 
 from autotape.errors import UnimplementedError
 from autotape.gradients.conform import one_per_input
-from autotape.gradients.plan import BuiltinPlan, Mask, NotDifferentiablePlan, Plan, Policy, plan_for
+from autotape.gradients.plan import (
+    BuiltinPlan,
+    Mask,
+    NotDifferentiablePlan,
+    Plan,
+    Policy,
+    default_plan,
+    plan_for,
+)
 from autotape.gradients.recording import Recording
 from autotape.gradients.registry import default_registry
 from autotape.runtime.cache import BoundedCache
@@ -122,7 +130,7 @@ def _value_if_known(tensor: Tensor) -> np.ndarray | None:
 
 def _is_additive(call: Call) -> bool:
     """Whether it is linear in all its float inputs together, as Add is and Mul is not."""
-    plan = plan_for(default_registry, call, tuple(spec.inexact for spec in call.inputs))
+    plan = default_plan(call)
     specs = call.inputs + call.outputs
     if not isinstance(plan, BuiltinPlan):
         return False

@@ -9,7 +9,7 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.conform import on_device_of, with_dtype_of
 from autotape.gradients.plan import Plan
 from autotape.runtime.alarms import run_check
-from autotape.runtime.anomalies import Origin, detecting
+from autotape.runtime.anomalies import UNKNOWN_ORIGIN, Origin, detecting
 from autotape.runtime.contexts import Context
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.op import describe
@@ -17,8 +17,6 @@ from autotape.runtime.spec import Spec
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Tensor
 from autotape.runtime.value_checks import FiniteGradient
-
-_UNKNOWN = Origin(None)
 
 
 @dataclasses.dataclass(eq=False)
@@ -59,7 +57,7 @@ class Observer(NamedTuple):
 
     def at_node(self, plan: Plan, index: int) -> Any:
         """A context for the ops that differentiate a node."""
-        return in_backward_pass(plan.name, self.origins.get(index, _UNKNOWN))
+        return in_backward_pass(plan.name, self.origins.get(index, UNKNOWN_ORIGIN))
 
     def hooked(self, index: int, gradient: Tensor) -> Tensor:
         return _through(self.hooks.get(index, ()), gradient)
@@ -106,7 +104,7 @@ def check_rule(
     incoming = [g for g in gradients if g is not None]
     if not detector.checks_rules or any(result is g for g in incoming):
         return
-    site, names = detector.backward or _UNKNOWN
+    site, names = detector.backward or UNKNOWN_ORIGIN
     op = describe(plan.name, plan.inputs)
     subject = f"The gradient of {op} for input {position}, {Origin(site, names[1:])},"
     values = saved if isinstance(saved, tuple | list) else ()

@@ -1,5 +1,6 @@
 """What a tape does for one call, given which of its inputs are tracked."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from autotape.gradients.registry import (
     ForwardOperation,
     GradientFunction,
     GradientRegistry,
+    default_registry,
     missing_rule,
     not_differentiable,
 )
@@ -82,11 +84,11 @@ class Output(Plan):
 
 
 LEAF = Leaf("Leaf", (), ())
-_outputs: dict[int, Output] = {}
 
 
+@functools.cache
 def output_plan(position: int) -> Output:
-    return _outputs.get(position) or _outputs.setdefault(position, Output(position))
+    return Output(position)
 
 
 class CallPlan(Plan):
@@ -201,6 +203,11 @@ def plan_for(registry: GradientRegistry, call: Call, tracked: tuple[bool, ...]) 
             plans.clear()
         plan = plans[key] = _new_plan(registry._entry(call.op.name), call, tracked)
     return plan
+
+
+def default_plan(call: Call) -> CallPlan:
+    """The plan under the default registry, if every float and complex input is tracked."""
+    return plan_for(default_registry, call, tuple(spec.inexact for spec in call.inputs))
 
 
 def _new_plan(entry: Entry | None, call: Call, tracked: tuple[bool, ...]) -> CallPlan:

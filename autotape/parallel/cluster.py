@@ -16,6 +16,7 @@ import numpy as np
 
 from autotape import errors
 from autotape.errors import Code
+from autotape.runtime.jax_trace import outside_traces
 
 _DIGEST_BYTES = 32
 _TEXT_BYTES = 990
@@ -49,7 +50,7 @@ def _gather() -> Any:
 
 
 def _exchange(note: _Note) -> list[_Note]:
-    with jax.core.eval_context():
+    with outside_traces():
         return [_Note.decoded(row) for row in np.asarray(_gather()(note.encoded()[None]))[0]]
 
 

@@ -29,6 +29,9 @@ class Origin(NamedTuple):
         return f"{parts}called at {line_of(self.site)}"
 
 
+UNKNOWN_ORIGIN = Origin(None)
+
+
 @dataclasses.dataclass(frozen=True)
 class Detector:
     """A thread has one while it detects anomalies. A backward pass swaps it for each op."""

@@ -17,6 +17,9 @@ _X64_REMEDY = (
     "`with jax.enable_x64(True):`."
 )
 _NUMBERS = (bool, int, float, complex)
+ARRAY_TYPES = (jax.Array, np.ndarray, np.generic)
+# The leaves that become tensors when a function is traced or tested. Ints and bools stay static.
+DATA_TYPES = (*ARRAY_TYPES, float, complex)
 
 
 def checked_dtype(dtype: Any) -> np.dtype:

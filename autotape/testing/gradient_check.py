@@ -8,6 +8,7 @@ import numpy as np
 
 from autotape.errors import InvalidArgumentError, UnimplementedError
 from autotape.ops.casts import asarray
+from autotape.runtime.convert import DATA_TYPES
 from autotape.runtime.tensor import Operand, Tensor
 from autotape.transforms.functional import jvp, vjp
 from autotape.transforms.vmap import vmap
@@ -55,7 +56,7 @@ def _flattened(f: Callable[..., Any], args: tuple) -> tuple[FlatFunction, list, 
     leaves = [leaf for _, leaf in with_paths]
     inputs, positions = [], []
     for position, leaf in enumerate(leaves):
-        if isinstance(leaf, Operand | np.ndarray | np.generic | jax.Array | float | complex):
+        if isinstance(leaf, (Operand, *DATA_TYPES)):
             tensor = leaves[position] = asarray(leaf)
             if tensor._spec.inexact:
                 inputs.append(tensor.numpy().astype(complex if tensor._spec.is_complex else float))

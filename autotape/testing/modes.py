@@ -12,6 +12,7 @@ from autotape.ops.casts import asarray
 from autotape.parallel.device import ParallelDevice
 from autotape.runtime.contexts import overriding
 from autotape.runtime.control import execution_mode
+from autotape.runtime.convert import DATA_TYPES
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Operand, Tensor
 from autotape.transforms.function import function
@@ -79,5 +80,4 @@ def run_model(model: Model, inputs: Sequence[Any], mode: str) -> Any:
 
 
 def _as_input(leaf: Any) -> Any:
-    is_data = isinstance(leaf, np.ndarray | np.generic | jax.Array | float | complex)
-    return asarray(leaf) if is_data else leaf
+    return asarray(leaf) if isinstance(leaf, DATA_TYPES) else leaf

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from autotape.gradients.forward import forward_errors_postponed
-from autotape.gradients.plan import NotDifferentiablePlan, plan_for
+from autotape.gradients.plan import NotDifferentiablePlan, default_plan
 from autotape.gradients.recording import Recording
 from autotape.gradients.registry import default_registry
 from autotape.ops.casts import identity
@@ -57,7 +57,7 @@ class BodyUses(Recording):
 
     def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         if any(spec.inexact for spec in call.outputs):
-            plan = plan_for(default_registry, call, tuple(spec.inexact for spec in call.inputs))
+            plan = default_plan(call)
             cuts = isinstance(plan, NotDifferentiablePlan)
             self.record_function(plan, () if cuts else inputs, outputs, None)
 

@@ -44,9 +44,8 @@ def _recorded(
 ) -> tuple[Tape, Any, Any]:
     """A tape, the chosen arguments as it watches them, and what `f` returned."""
     numbers = [argnums] if isinstance(argnums, int) else list(argnums)
-    if not all(isinstance(n, int) and -len(args) <= n < len(args) for n in numbers) or len(
-        {n % len(args) for n in numbers}
-    ) != len(numbers):
+    valid = {n % len(args) for n in numbers if isinstance(n, int) and -len(args) <= n < len(args)}
+    if len(valid) != len(numbers):
         raise InvalidArgumentError(
             f"argnums is {argnums}, but the function got {len(args)} positional arguments. Name "
             "each at most once, and pass it by position."

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
-from autotape.gradients.plan import Mask, NotDifferentiablePlan, Plan, Policy, plan_for
+from autotape.gradients.plan import Mask, NotDifferentiablePlan, Plan, Policy, default_plan
 from autotape.gradients.registry import default_registry, not_differentiable
-from autotape.runtime.anomalies import Origin
+from autotape.runtime.anomalies import UNKNOWN_ORIGIN, Origin
 from autotape.runtime.contexts import Context, context, overriding
 from autotape.runtime.dispatch import execute
 from autotape.runtime.jax_trace import LOST_IN_JAX, current_jax_trace
@@ -18,8 +18,6 @@ from autotape.runtime.state import NO_LOG, Recorder, local
 from autotape.runtime.tensor import Tensor, new_tensor
 from autotape.runtime.trace import Trace
 from autotape.runtime.variable import Variable
-
-_UNKNOWN = Origin(None)
 
 
 @dataclasses.dataclass(eq=False)
@@ -39,7 +37,7 @@ class Event(NamedTuple):
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
     saved: Any = None
-    origin: Origin = _UNKNOWN
+    origin: Origin = UNKNOWN_ORIGIN
 
 
 class _ReadPlan(Plan):
@@ -60,7 +58,7 @@ def _origin(may_cut: bool) -> Origin:
     """The user's line, if a tape would have noted it."""
     if (detector := local.state.detector) is not None:
         return detector.origin()
-    return Origin(user_site()) if may_cut else _UNKNOWN
+    return Origin(user_site()) if may_cut else UNKNOWN_ORIGIN
 
 
 class Journal(Recorder):
@@ -114,10 +112,7 @@ class Journal(Recorder):
 
 
 def _cuts(subject: Call | Plan) -> bool:
-    if not isinstance(subject, Call):
-        return False
-    plan = plan_for(default_registry, subject, tuple(spec.inexact for spec in subject.inputs))
-    return isinstance(plan, NotDifferentiablePlan)
+    return isinstance(subject, Call) and isinstance(default_plan(subject), NotDifferentiablePlan)
 
 
 class OpenTrace(Trace):

@@ -27,15 +27,13 @@ class Carry:
 
     def __init__(self, name: str, initial: Any) -> None:
         self._name = name
-        leaves, self.structure = jax.tree.flatten(initial)
-        tensors = [x.read() if isinstance(x, Variable) else to_tensor(x) for x in leaves]
+        tensors, self.structure = _flatten_weakly(initial)
         self._weak = [x._spec.weak for x in tensors]
         self.has_weak_values = any(self._weak)
         self.initial = [strong(x) for x in tensors]
 
     def checked(self, old: Sequence[Tensor], returned: Any) -> list[Tensor]:
-        leaves, structure = jax.tree.flatten(returned)
-        new = [x.read() if isinstance(x, Variable) else to_tensor(x) for x in leaves]
+        new, structure = _flatten_weakly(returned)
         expected = list(old)
         if self.structure == structure:
             for i, (before, after) in enumerate(zip(old, new, strict=True)):
@@ -46,6 +44,12 @@ class Carry:
         subject = f"The values that {self._name} carries in and out of its body"
         check_alike(subject, (expected, self.structure), (new, structure))
         return [strong(x) for x in new]
+
+
+def _flatten_weakly(nest: Any) -> tuple[list[Tensor], Any]:
+    """A nest's leaves as tensors, with Python numbers weakly typed, and its structure."""
+    leaves, structure = jax.tree.flatten(nest)
+    return [x.read() if isinstance(x, Variable) else to_tensor(x) for x in leaves], structure
 
 
 def _absorbs(typed: Tensor, weak: Tensor) -> bool:
