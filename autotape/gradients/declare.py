@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, Protocol
 
-from autotape.gradients.registry import default_registry
+from autotape.gradients.registry import declared_entries, default_registry
 from autotape.gradients.rule import Formula, Rule
 from autotape.runtime.dispatch import as_function
 from autotape.runtime.fast_dispatch import fast_function
@@ -40,6 +40,7 @@ def register_builtin(
     if joint or any(partials):
         rule = Rule(definition, partials, joint, _conjugate if holomorphic else None)
         default_registry.register(definition.name, rule, none_indices=none_indices)
+        declared_entries[definition] = default_registry._entries[definition.name]
     else:
         default_registry.register_not_differentiable(definition.name)
     definition.elementwise = elementwise

@@ -201,7 +201,7 @@ def plan_for(registry: GradientRegistry, call: Call, tracked: tuple[bool, ...]) 
     if plan is None:
         if len(plans) >= MAX_CALLS:
             plans.clear()
-        plan = plans[key] = _new_plan(registry._entry(call.op.name), call, tracked)
+        plan = plans[key] = _new_plan(registry._entry_for(call.op), call, tracked)
     return plan
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from autotape.errors import AlreadyExistsError, InvalidArgumentError, NotFoundError
 from autotape.runtime.location import user_location
+from autotape.runtime.op import Op
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -122,6 +124,13 @@ class GradientRegistry:
             registry = registry._parent
         return None if registry is None else registry._entries[op_name]
 
+    def _entry_for(self, op: Op) -> Entry | None:
+        return self._entry(op.name)
+
+    @functools.cached_property
+    def _for_transposing(self) -> GradientRegistry:
+        return _Transposing(self)
+
     def _forget_plans(self) -> None:
         self._version += 1
         for plans in self._plans:
@@ -134,6 +143,20 @@ class GradientRegistry:
 
     def __iter__(self) -> Iterator[str]:
         return iter(dict.fromkeys([*(self._parent or ()), *self._entries]))
+
+
+# The rule that each built-in op was declared with, whatever has replaced it since
+declared_entries: dict[Op, Entry] = {}
+
+
+class _Transposing(GradientRegistry):
+    """Differentiates the ops that a rule applies to its gradient, to get the rule's transpose.
+
+    That takes their true derivatives: a replaced rule of Mul must not change the tangent of Sin.
+    """
+
+    def _entry_for(self, op: Op) -> Entry | None:
+        return declared_entries.get(op) or super()._entry_for(op)
 
 
 def missing_rule(op_name: str) -> Exception:

@@ -28,8 +28,9 @@ class Transposed:
         policy: Policy,
         mapped: Sequence[Axis] = (),
     ) -> None:
-        self.policy = policy._replace(must_be_linear=False, nan_safe=False)
-        self.recording = Recording(policy.registry, watch_accessed_variables=False)
+        registry = policy.registry._for_transposing
+        self.policy = policy._replace(registry=registry, must_be_linear=False, nan_safe=False)
+        self.recording = Recording(registry, watch_accessed_variables=False)
         self.stand_ins = []
         for spec in outputs:
             stand_in = on_device_of(spec, zeros_for(spec))

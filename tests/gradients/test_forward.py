@@ -38,6 +38,32 @@ def test_transposes_the_registered_rule(check):
     check(lambda x: pushed(at.sin, x, T, registry), [X], np.roll(X * T, 1))
 
 
+def doubled_product_rule(op):
+    x, y = op.inputs
+    return lambda g: (2 * g * y, 2 * g * x)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, at.function], ids=["plain", "function"])
+def test_a_replaced_rule_changes_only_its_own_op(check, wrap):
+    registry = at.GradientRegistry(at.default_registry)
+    registry.register("Mul", doubled_product_rule)
+    registry.register_not_differentiable("Neg")
+    f = wrap(lambda x: (at.sin(x), at.cos(x), x * 3.0))
+    check(lambda x: pushed(f, x, T, registry), [X], (np.cos(X) * T, -np.sin(X) * T, 6 * T))
+
+
+def test_a_rule_replaced_in_the_default_registry_changes_only_its_own_op():
+    original = at.default_registry._entry("Mul").factory
+    at.default_registry.register("Mul", doubled_product_rule, override=True)
+    try:
+        tangent = at.jvp(at.sin, X, T)[1]
+        columns = at.jacobian(lambda x: at.stack([at.sin(x), x * 3.0]))(1.0)
+    finally:
+        at.default_registry.register("Mul", original, override=True)
+    np.testing.assert_allclose(tangent, np.cos(X) * T, rtol=1e-6)
+    np.testing.assert_allclose(columns, [np.cos(1.0), 6.0], rtol=1e-6)
+
+
 @pytest.mark.parametrize("outer", ["forward", "reverse"])
 @pytest.mark.parametrize("inner", ["forward", "reverse"])
 def test_nests_with_tapes_and_itself(check, outer, inner):
