@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from autotape.gradients.forward import forward_errors_postponed
-from autotape.gradients.plan import NotDifferentiablePlan, default_plan
+from autotape.gradients.plan import NotDifferentiablePlan, default_plan, plan_for
 from autotape.gradients.recording import Recording
 from autotape.gradients.registry import default_registry
 from autotape.ops.casts import identity
@@ -22,6 +22,9 @@ class BodyUses(Recording):
     def __init__(self, outer: Sequence[Recorder]) -> None:
         super().__init__(default_registry, watch_accessed_variables=False)
         self._outer = outer
+        self._registries = {r.registry for r in outer if isinstance(r, Recording)} - {
+            default_registry
+        }
         self._trace = local.state.trace
         self._read: dict[int, Variable] = {}
         self.closed_over: dict[int, Tensor] = {}
@@ -58,7 +61,9 @@ class BodyUses(Recording):
     def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         if any(spec.inexact for spec in call.outputs):
             plan = default_plan(call)
-            cuts = isinstance(plan, NotDifferentiablePlan)
+            # A tape's own registry may give the op a rule, as for a straight-through estimator.
+            plans = [plan, *(plan_for(r, call, tuple(plan.tracked)) for r in self._registries)]
+            cuts = all(isinstance(each, NotDifferentiablePlan) for each in plans)
             self.record_function(plan, () if cuts else inputs, outputs, None)
 
     def record_function(

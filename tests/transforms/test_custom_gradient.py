@@ -130,3 +130,14 @@ def test_a_tracked_keyword_argument_raises_unless_it_is_cut(execution):
 def test_a_malformed_definition_raises(body, message):
     with pytest.raises(InvalidArgumentError, match=message):
         slope(at.custom_gradient(body))(X)
+
+
+def test_refuses_a_closed_over_tensor_that_only_the_tapes_registry_differentiates():
+    straight_through = at.GradientRegistry(at.default_registry)
+    straight_through.register("Round", lambda op: lambda g: g)
+    x, scale = at.asarray(2.0), at.asarray(1.3)
+    scaled = at.custom_gradient(lambda x: (x * at.round(scale), lambda g: g))
+    with at.Tape(registry=straight_through) as tape:
+        tape.watch([x, scale])
+        with pytest.raises(at.errors.InvalidArgumentError, match="silently get no gradient"):
+            scaled(x)
