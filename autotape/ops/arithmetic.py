@@ -129,7 +129,12 @@ def _base_gradient(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
     g = cast(g, FLOAT32) if g.dtype in HALF_PRECISION else g
     x, y = like(x, g), like(y, g)
     # x**0 is constant, also at 0, where y * x**(y - 1) would be 0 * inf.
-    return g * (y * _pow(x, where((y == 0) & (x == 0), 0, y - 1)))
+    power = _pow(x, where((y == 0) & (x == 0), 0, y - 1))
+    if g._spec.is_complex:
+        return g * (y * power)
+    # Beyond this limit y is even, and so is y - 1 once it is rounded: the power has lost its sign.
+    limit = 2 / float(jnp.finfo(g.dtype).eps)
+    return g * (where(((y > limit) | (y <= -limit)) & (x < 0), -y, y) * power)
 
 
 def _exponent_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:

@@ -48,20 +48,30 @@ def _var(x: Any, *, axis: Axes, correction: float, keepdims: bool) -> Any:
     return (squares / _freedom(x, axis, correction)).astype(x.real.dtype)
 
 
+def _huge(x: Any) -> float:
+    """A power of 2 halfway up the range. In this unit, huge values' deviations do not overflow."""
+    return 2.0 ** (jnp.finfo(x.dtype).maxexp // 2)
+
+
 def _std_gradient(g: Tensor, x: Tensor, out: Tensor, axis: Axes, correction: float) -> Tensor:
-    spread = with_kept_axes(out, x.shape, axis)
+    x, out = widened(x), widened(with_kept_axes(out, x.shape, axis))
+    x = x * where(out > _huge(x), 1 / _huge(x), 1.0)
+    spread = _std(x, axis=axis, correction=correction, keepdims=True)
     scores = where(spread == 0, 0, deviations(x, axis) / where(spread == 0, 1, spread))
     return with_kept_axes(g, x.shape, axis) * (scores / _freedom(x, axis, correction))
 
 
 @op("Std", _std_gradient, holomorphic=False)
 def _std(x: Any, *, axis: Axes, correction: float, keepdims: bool) -> Any:
-    distances = _wide_deviations(x, axis)
+    wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+    huge = jnp.any(jnp.abs(wide) > _huge(wide), axis, keepdims=True)
+    distances = _wide_deviations(jnp.where(huge, wide / _huge(wide), wide), axis)
     # Scaled, so that the squares neither overflow nor underflow
     largest = jnp.max(distances, axis, keepdims=True, initial=0)
     scale = jnp.where(largest == 0, 1, largest)
     squares = jnp.sum(jnp.square(distances / scale), axis, keepdims=True)
-    result = (scale * jnp.sqrt(squares / _freedom(x, axis, correction))).astype(x.real.dtype)
+    result = scale * jnp.sqrt(squares / _freedom(x, axis, correction))
+    result = jnp.where(huge, result * _huge(wide), result).astype(x.real.dtype)
     return result if keepdims else jnp.squeeze(result, axis)
 
 

@@ -43,6 +43,19 @@ CASES = {
     ),
     "logaddexp2": (lambda x: at.logaddexp2(*x), np.array([1e15, 1e15 + 1]), [1 / 3, 2 / 3]),
     "even power": (lambda x: x**300.0, np.array(-1, BFLOAT16), -300),
+    "huge even powers": (
+        lambda x: x ** np.float32([2**24, 2**25, -(2**24), 1 - 2**24]),
+        np.full(4, -1, np.float32),
+        [-(2**24), -(2**25), 2**24, 1 - 2**24],
+    ),
+    "huge even power in float64": (lambda x: x**2.0**60, np.array([-1.0, 1]), [-(2**60), 2**60]),
+    "std": (at.std, np.array([1e308, -1e308]), [0.5, -0.5]),
+    "std in float32": (at.std, np.float32([2.0**127, -(2.0**127)]), [0.5, -0.5]),
+    "std that overflows": (
+        lambda x: at.std(x, correction=1),
+        np.array([1.7e308, -1.7e308]),
+        [0.5**0.5, -(0.5**0.5)],
+    ),
     "average": (
         lambda x: at.average(x, weights=np.full(4, 6e4, np.float16)),
         np.ones(4, np.float16),
@@ -67,6 +80,10 @@ class ExtremeScaleTest(parameterized.TestCase):
             results = at.testing.run_model(model, [case[1] for case in CASES.values()], mode)
         for (name, case), got in zip(CASES.items(), results, strict=True):
             np.testing.assert_allclose(got.astype(float), case[2], rtol=1e-12, err_msg=name)
+
+    def test_std_of_values_whose_difference_overflows(self):
+        spreads = at.std(np.float32([[3e38, -3e38], [3e-30, -3e-30]]), axis=1)
+        np.testing.assert_allclose(spreads.numpy(), [3e38, 3e-30], rtol=1e-6)
 
     def test_lstsq_builds_no_square_of_the_rows(self):
         rows = 2**20
