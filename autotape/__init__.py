@@ -24,12 +24,10 @@ from autotape.ops.arithmetic import (
     abs as abs,
     add as add,
     cbrt as cbrt,
-    ceil as ceil,
     divide as divide,
     divmod as divmod,
     fabs as fabs,
     float_power as float_power,
-    floor as floor,
     floor_divide as floor_divide,
     fmod as fmod,
     gcd as gcd,
@@ -240,7 +238,14 @@ from autotape.ops.reductions import (
     ptp as ptp,
     sum as sum,
 )
-from autotape.ops.rounding import modf as modf, rint as rint, round as round, trunc as trunc
+from autotape.ops.rounding import (
+    ceil as ceil,
+    floor as floor,
+    modf as modf,
+    rint as rint,
+    round as round,
+    trunc as trunc,
+)
 from autotape.ops.searching import (
     argwhere as argwhere,
     digitize as digitize,

@@ -38,7 +38,7 @@ def register_builtin(
     `elementwise` marks the ops that `nan_safe` applies to.
     """
     if joint or any(partials):
-        rule = Rule(definition, partials, joint, _conjugate if holomorphic else None)
+        rule = Rule(definition, partials, joint, conjugated if holomorphic else None)
         default_registry.register(definition.name, rule, none_indices=none_indices)
         declared_entries[definition] = default_registry._entries[definition.name]
     else:
@@ -79,11 +79,11 @@ def _fast(
     return functools.wraps(kernel)(fast_function(definition))
 
 
-def _conjugate(x: Tensor) -> Tensor:
+def conjugated(x: Tensor) -> Tensor:
     return conj(x) if x._spec.is_complex else x
 
 
-@unary("Conj", lambda g: _conjugate(g), holomorphic=False)
+@unary("Conj", lambda g: conjugated(g), holomorphic=False)
 def conj(x: Any, /) -> Any:
     """The complex conjugate."""
     return x.conj()

@@ -10,6 +10,7 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import binary, unary
 from autotape.ops.arguments import one_axis
 from autotape.ops.arithmetic import abs, reciprocal
+from autotape.ops.axes import span
 from autotape.ops.casts import floating
 from autotape.ops.comparison import isinf
 from autotape.ops.exponential import exp, expm1
@@ -28,11 +29,6 @@ _GELU_CUBIC = 0.044715 * _GELU_LINEAR
 _NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
 _SELU_ALPHA = 1.6732632423543772
 _SELU_SCALE = 1.0507009873554805
-
-
-def as_float(x: Any) -> Any:
-    """A kernel's input, with integers cast to the default float."""
-    return x if jnp.issubdtype(x.dtype, jnp.inexact) else x.astype(float)
 
 
 def real_floats(name: str, x: Any) -> Tensor:
@@ -69,7 +65,7 @@ def _where_positive(x: Any, y: Any, /) -> Any:
 @unary("Sigmoid", lambda g, x: g * _sigmoid_slope(x))
 def sigmoid(x: Any, /) -> Any:
     """Elementwise `1 / (1 + exp(-x))`."""
-    return jax.nn.sigmoid(as_float(x))
+    return jax.nn.sigmoid(x if jnp.issubdtype(x.dtype, jnp.inexact) else x.astype(float))
 
 
 @unary("SigmoidSlope", lambda g, x, out: -g * out * tanh(x * 0.5))
@@ -309,5 +305,4 @@ def glu(x: Any, /, axis: int = -1) -> Tensor:
         raise InvalidArgumentError(
             f"glu cannot halve axis {axis} of {x.shape}. Make its size even."
         )
-    before = (slice(None),) * axis
-    return x[(*before, slice(half))] * sigmoid(x[(*before, slice(half, None))])
+    return span(x, axis, None, half) * sigmoid(span(x, axis, half, None))

@@ -77,3 +77,7 @@ def check_host_range(indices: Tensor, low: int, high: int, subject: str) -> None
                 )
     elif (detector := local.state.detector) is not None:
         detector.check_range(indices, low, high, subject)
+
+
+def on_host(x: Tensor) -> bool:
+    return isinstance(x._value, np.ndarray | int | float)

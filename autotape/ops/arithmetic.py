@@ -199,15 +199,3 @@ def _sign_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
 def sign(x: Any, /) -> Any:
     """Elementwise `x / abs(x)`, and 0 at 0."""
     return jnp.where(x == 0, jnp.zeros_like(x), jnp.sign(x))
-
-
-@unary("Floor")
-def floor(x: Any, /) -> Any:
-    """Rounds down. Not differentiable."""
-    return jnp.floor(x)
-
-
-@unary("Ceil")
-def ceil(x: Any, /) -> Any:
-    """Rounds up. Not differentiable."""
-    return jnp.ceil(x)

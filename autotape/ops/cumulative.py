@@ -9,6 +9,7 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import FLOAT32, HALF_PRECISION
 from autotape.gradients.declare import op
 from autotape.ops.arguments import one_axis, shape_of
+from autotape.ops.axes import span, with_length
 from autotape.ops.casts import astype, like, stop_gradient
 from autotape.ops.creation import full
 from autotape.ops.joining import concat
@@ -20,13 +21,8 @@ from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 
 
-def span(x: Tensor, axis: int, start: int | None, stop: int | None) -> Tensor:
-    """`x[start:stop]` along a non-negative axis."""
-    return x[(*[slice(None)] * axis, slice(start, stop))]
-
-
 def _with_initial(x: Tensor, axis: int, value: int) -> Tensor:
-    return concat([full((*x.shape[:axis], 1, *x.shape[axis + 1 :]), value, x.dtype), x], axis)
+    return concat([full(with_length(x, axis, 1), value, x.dtype), x], axis)
 
 
 def _accumulated(scan: Any, x: Any, axis: int, reverse: bool) -> Any:

@@ -5,8 +5,8 @@ from typing import Any
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to
 from autotape.ops.arguments import integer, one_axis, several_axes
+from autotape.ops.axes import span, with_length
 from autotape.ops.casts import floating, like
-from autotape.ops.cumulative import span
 from autotape.ops.joining import concat
 from autotape.ops.reductions import sum
 from autotape.ops.shapes import moveaxis, ravel, reshape
@@ -23,7 +23,7 @@ def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
         return x
     axis = one_axis("diff", axis, x.ndim)
     if prepend is not None or append is not None:
-        edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+        edge = with_length(x, axis, 1)
         parts = [to_tensor(part) for part in (prepend, x, append) if part is not None]
         x = concat([part if part.ndim else broadcast_to(part, edge) for part in parts], axis)
     for _ in range(n):

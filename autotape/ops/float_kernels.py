@@ -1,4 +1,4 @@
-"""Adapts kernels that are written for inputs of one float dtype of at least 32 bits."""
+"""Adapts float kernels: promotes their inputs, or differentiates them."""
 
 import functools
 from collections.abc import Callable
@@ -38,3 +38,17 @@ def real_kernel(kernel: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
         return kernel(*inputs, **attrs)
 
     return inexact_kernel(checked)
+
+
+def at_least_float32(x: Any) -> Any:
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+def partial_derivative(function: Any, position: int) -> Any:
+    """The derivative of an elementwise kernel in one of its inputs."""
+
+    def derivative(*args: Any) -> Any:
+        tangents = tuple(jnp.full_like(x, i == position) for i, x in enumerate(args))
+        return jax.jvp(function, args, tangents)[1]
+
+    return derivative

@@ -9,9 +9,9 @@ import numpy as np
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import conj, op
 from autotape.ops.arguments import integer, integers, several_axes
+from autotape.ops.axes import span, with_length
 from autotape.ops.casts import asarray, floating
 from autotape.ops.creation import zeros
-from autotape.ops.cumulative import span
 from autotape.ops.joining import concat
 from autotape.ops.reductions import Axes, count, widened
 from autotape.runtime.dispatch import to_tensor
@@ -48,7 +48,7 @@ def resized(x: Tensor, lengths: list[int], axes: Axes) -> Tensor:
     for length, axis in zip(lengths, axes, strict=True):
         missing = length - x.shape[axis]
         if missing > 0:
-            x = concat([x, zeros((*x.shape[:axis], missing, *x.shape[axis + 1 :]), x.dtype)], axis)
+            x = concat([x, zeros(with_length(x, axis, missing), x.dtype)], axis)
         elif missing < 0:
             x = span(x, axis, None, length)
     return x

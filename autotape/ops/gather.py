@@ -9,7 +9,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from autotape.gradients.core_ops import FLOAT32, cast, zeros_for
+from autotape.gradients.core_ops import FLOAT32, HALF_PRECISION, cast, zeros_for
 from autotape.gradients.declare import op
 from autotape.gradients.rule import Patch
 from autotape.ops.casts import like
@@ -55,7 +55,7 @@ def gather(x: Any, *indices: Any, zero_fill: bool = False) -> Any:
     holomorphic=False,
 )
 def scatter_add(x: Any, values: Any, *indices: Any) -> Any:
-    wide = jnp.float32 if x.dtype in (jnp.float16, jnp.bfloat16) else x.dtype
+    wide = FLOAT32 if x.dtype in HALF_PRECISION else x.dtype
     target = x.astype(wide).at[_positions(x.shape, indices)]
     return target.add(values.astype(wide), mode="drop").astype(x.dtype) if x.size else x
 

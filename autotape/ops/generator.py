@@ -9,12 +9,14 @@ import numpy as np
 from autotape.errors import InvalidArgumentError, UnimplementedError
 from autotape.gradients.core_ops import Shape
 from autotape.ops import sampling
-from autotape.ops.arguments import integer, one_axis, shape_of
-from autotape.ops.arithmetic import floor, sqrt
+from autotape.ops.arguments import integer, on_host, one_axis, shape_of
+from autotape.ops.arithmetic import sqrt
+from autotape.ops.axes import on_axis
 from autotape.ops.casts import astype, floating, like
 from autotape.ops.exponential import exp, expm1, log1p
 from autotape.ops.linalg.cholesky import cholesky
 from autotape.ops.reductions import widened
+from autotape.ops.rounding import floor
 from autotape.ops.selection import where
 from autotape.ops.shapes import ravel, reshape
 from autotape.ops.softmax import softmax
@@ -211,7 +213,7 @@ class Generator:
         limits = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         low, high = (_bound(value, dtype, limits) for value in (low, high))
         shape = _shape(size, low, high)
-        if _on_host(low) and _on_host(high) and 0 not in shape and np.any(low._value > high._value):
+        if on_host(low) and on_host(high) and 0 not in shape and np.any(low._value > high._value):
             raise InvalidArgumentError("integers got an empty range. Make high larger than low.")
         return sampling.integers(self._next_key(), low, high, shape=shape, dtype=dtype)
 
@@ -318,13 +320,9 @@ def _float_dtype(dtype: Any, *parameters: Tensor) -> np.dtype:
     return dtype
 
 
-def _on_host(x: Tensor) -> bool:
-    return isinstance(x._value, np.ndarray | int | float)
-
-
 def _within(name: str, value: Any, low: float, high: float = math.inf) -> Tensor:
     x = to_tensor(value)
-    if _on_host(x) and np.any((x._value < low) | (x._value > high)):
+    if on_host(x) and np.any((x._value < low) | (x._value > high)):
         raise InvalidArgumentError(f"{name} is out of range. Use values from {low} to {high}.")
     return x
 
@@ -345,7 +343,7 @@ def _probabilities(p: Any, length: int, distinct: int) -> Tensor:
     p = _within("p", p, 0, 1)
     if p.shape != (length,):
         raise InvalidArgumentError(f"choice got p of shape {p.shape}. Give {length} probabilities.")
-    if _on_host(p):
+    if on_host(p):
         total, possible = np.sum(p._value, dtype=float), np.count_nonzero(p._value)
         if not abs(total - 1) < 1e-2 or possible < distinct:
             raise InvalidArgumentError(
@@ -365,4 +363,4 @@ def _population(name: str, items: Any, axis: int) -> tuple[Tensor | None, int, i
 
 
 def _take(values: Tensor | None, indices: Tensor, axis: int) -> Tensor:
-    return indices if values is None else values[(*[slice(None)] * axis, indices)]
+    return indices if values is None else on_axis(values, axis, indices)

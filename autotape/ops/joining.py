@@ -8,6 +8,7 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import CONCAT
 from autotape.gradients.declare import register_builtin
 from autotape.ops.arguments import one_axis
+from autotape.ops.axes import on_axis
 from autotape.ops.shapes import ravel
 from autotape.runtime.dispatch import STACK, apply, as_function, to_tensor
 from autotape.runtime.spec import Spec
@@ -22,8 +23,7 @@ def tensors_of(name: str, arrays: Iterable[Any]) -> list[Tensor]:
 
 
 def _pieces(g: Tensor, axis: int, keys: Iterable[Any], wanted: Sequence[bool]) -> list[Any]:
-    before = (slice(None),) * axis
-    return [g[(*before, key)] if want else None for key, want in zip(keys, wanted, strict=True)]
+    return [on_axis(g, axis, key) if want else None for key, want in zip(keys, wanted, strict=True)]
 
 
 def _concat_gradient(

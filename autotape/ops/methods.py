@@ -43,7 +43,7 @@ _REFLECTABLE: dict[str, Function] = {
     "or": comparison.bitwise_or,
     "lshift": comparison.bitwise_left_shift,
     "rshift": comparison.bitwise_right_shift,
-    "divmod": lambda x, y: (arithmetic.floor_divide(x, y), arithmetic.remainder(x, y)),
+    "divmod": arithmetic.divmod,
     "xor": comparison.bitwise_xor,
 }
 

@@ -10,6 +10,7 @@ from autotape.gradients.core_ops import broadcast_to, with_kept_axes
 from autotape.gradients.declare import op
 from autotape.ops.arithmetic import sqrt
 from autotape.ops.casts import astype, floating, like, stop_gradient
+from autotape.ops.float_kernels import at_least_float32
 from autotape.ops.reductions import Axes, count, count_nonzero, mean, reduced_axes, widened
 from autotape.ops.selection import where
 from autotape.runtime.tensor import Tensor
@@ -26,10 +27,11 @@ def deviations(x: Tensor, axis: Axes) -> Tensor:
     return shifted - mean(shifted, axis, keepdims=True)
 
 
-def _wide_deviations(x: Any, axis: Axes) -> Any:
-    x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+def deviations_kernel(x: Any, axis: Axes) -> Any:
+    """`deviations` of a JAX array."""
+    x = at_least_float32(x)
     shifted = x - _first(x, axis)
-    return jnp.abs(shifted - jnp.mean(shifted, axis, keepdims=True))
+    return shifted - jnp.mean(shifted, axis, keepdims=True)
 
 
 def _freedom(x: Any, axis: Axes, correction: float) -> float:
@@ -44,7 +46,7 @@ def _var_gradient(g: Tensor, x: Tensor, axis: Axes, correction: float) -> Tensor
 
 @op("Var", _var_gradient, holomorphic=False)
 def _var(x: Any, *, axis: Axes, correction: float, keepdims: bool) -> Any:
-    squares = jnp.sum(jnp.square(_wide_deviations(x, axis)), axis, keepdims=keepdims)
+    squares = jnp.sum(jnp.square(jnp.abs(deviations_kernel(x, axis))), axis, keepdims=keepdims)
     return (squares / _freedom(x, axis, correction)).astype(x.real.dtype)
 
 
@@ -63,9 +65,9 @@ def _std_gradient(g: Tensor, x: Tensor, out: Tensor, axis: Axes, correction: flo
 
 @op("Std", _std_gradient, holomorphic=False)
 def _std(x: Any, *, axis: Axes, correction: float, keepdims: bool) -> Any:
-    wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+    wide = at_least_float32(x)
     huge = jnp.any(jnp.abs(wide) > _huge(wide), axis, keepdims=True)
-    distances = _wide_deviations(jnp.where(huge, wide / _huge(wide), wide), axis)
+    distances = jnp.abs(deviations_kernel(jnp.where(huge, wide / _huge(wide), wide), axis))
     # Scaled, so that the squares neither overflow nor underflow
     largest = jnp.max(distances, axis, keepdims=True, initial=0)
     scale = jnp.where(largest == 0, 1, largest)

@@ -14,8 +14,9 @@ from autotape.ops.activations import real_floats
 from autotape.ops.arguments import integer
 from autotape.ops.arithmetic import abs, rsqrt, sqrt
 from autotape.ops.casts import floating, like
+from autotape.ops.float_kernels import at_least_float32
 from autotape.ops.linalg.norms import norm_scale
-from autotape.ops.moments import deviations
+from autotape.ops.moments import deviations, deviations_kernel
 from autotape.ops.reductions import Axes, count, mean, reduced_axes, widened
 from autotape.ops.softmax import check_fits, mask_for
 from autotape.runtime.dispatch import to_tensor
@@ -43,7 +44,7 @@ def _batch_norm_gradient(g: Any, x: Tensor, scale: Tensor, out: Sequence[Tensor]
 @op("FusedBatchNorm", joint=_batch_norm_gradient, none_indices=[1, 2, 3, 4])
 def _fused_batch_norm(x: Any, scale: Any, offset: Any, *, epsilon: float = 1e-5) -> Any:
     axes = tuple(range(x.ndim - 1))
-    wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+    wide = at_least_float32(x)
     centre, variance = jnp.mean(wide, axes), jnp.var(wide, axes)
     inverse = _inverse_root_mean_square(wide - centre, jnp.asarray(epsilon), axes)
     inverse = inverse.reshape(centre.shape)
@@ -83,10 +84,7 @@ def _normalize_gradient(
 
 @op("Normalize", joint=_normalize_gradient, none_indices=[1])
 def _normalize(x: Any, epsilon: Any, *, axis: Axes, centred: bool) -> Any:
-    if centred:
-        # Shifting first gives exactly 0 where all values are equal.
-        x = x - x[tuple(slice(1) if i in axis else slice(None) for i in range(x.ndim))]
-        x = x - jnp.mean(x, axis, keepdims=True)
+    x = deviations_kernel(x, axis) if centred else x
     inverse = _inverse_root_mean_square(x, epsilon, axis)
     return x * inverse, inverse
 

@@ -8,15 +8,15 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to
 from autotape.ops import reductions
 from autotape.ops.arguments import one_axis
-from autotape.ops.arithmetic import floor
+from autotape.ops.axes import on_axis, with_length
 from autotape.ops.casts import floating, identity, like
 from autotape.ops.indexing import storable
 from autotape.ops.joining import concat
 from autotape.ops.quantiles import median
 from autotape.ops.ranges import along, iota
 from autotape.ops.rearranging import flip
+from autotape.ops.rounding import floor, rint
 from autotape.ops.selection import where
-from autotape.ops.taking import on_axis
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 
@@ -79,8 +79,8 @@ def _counts(name: str, counts: Any, ndim: int) -> list[list[int]]:
     return pairs.tolist()
 
 
-def _widened(block: Tensor, x: Tensor, axis: int, width: int) -> Tensor:
-    return broadcast_to(block, (*x.shape[:axis], width, *x.shape[axis + 1 :]))
+def _stretched(block: Tensor, x: Tensor, axis: int, width: int) -> Tensor:
+    return broadcast_to(block, with_length(x, axis, width))
 
 
 def _constant(x: Tensor, widths: list[list[int]], values: Tensor) -> Tensor:
@@ -90,7 +90,7 @@ def _constant(x: Tensor, widths: list[list[int]], values: Tensor) -> Tensor:
         return broadcast_to(values, shape).at[tuple(inside)].set(x)
     values = broadcast_to(values, (x.ndim, 2))
     for axis, width in enumerate(widths):
-        before, after = (_widened(values[axis, side], x, axis, width[side]) for side in (0, 1))
+        before, after = (_stretched(values[axis, side], x, axis, width[side]) for side in (0, 1))
         x = concat([before, x, after], axis)
     return x
 
@@ -105,13 +105,12 @@ def _extended(x: Tensor, axis: int, width: list[int], mode: Any, option: Any) ->
         after = _ramp(ends[axis, 1], on_axis(x, axis, slice(-1, None)), axis, width[1])
         return concat([before, x, flip(after, axis)], axis)
     if mode in _STATISTICS:
-        head, tail = _counts("stat_length", x.shape[axis] if option is None else option, x.ndim)[
-            axis
-        ]
+        lengths = _counts("stat_length", x.shape[axis] if option is None else option, x.ndim)
+        head, tail = lengths[axis]
         if not head or not tail:
             raise InvalidArgumentError("pad got a stat_length of 0. Use at least one element.")
         before, after = (
-            _widened(_statistic(mode, on_axis(x, axis, part), axis), x, axis, count)
+            _stretched(_statistic(mode, on_axis(x, axis, part), axis), x, axis, count)
             for part, count in zip((slice(head), slice(-tail, None)), width, strict=True)
         )
         return concat([before, x, after], axis)
@@ -150,6 +149,5 @@ def _ramp(end: Tensor, edge: Tensor, axis: int, count: int) -> Tensor:
 def _statistic(mode: str, x: Tensor, axis: int) -> Tensor:
     value = _STATISTICS[mode](x, axis, keepdims=True)
     if value._spec.inexact and not x._spec.inexact:
-        nearest = floor(value + 0.5)
-        value = where(nearest - value == 0.5, nearest - nearest % 2, nearest)  # Halves go to even.
+        value = rint(value)
     return like(value, x)

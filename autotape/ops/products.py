@@ -5,18 +5,14 @@ from typing import Any
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import with_shape
-from autotape.gradients.declare import conj
+from autotape.gradients.declare import conjugated
 from autotape.ops.arguments import one_axis, several_axes
 from autotape.ops.einsum import contract, einsum
 from autotape.ops.joining import stack
 from autotape.ops.matmul import matmul
-from autotape.ops.shapes import moveaxis, ravel
+from autotape.ops.shapes import moveaxis, ravel, with_rank
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
-
-
-def conjugated(x: Tensor) -> Tensor:
-    return conj(x) if x._spec.is_complex else x
 
 
 def _check_sizes(name: str, x: Tensor, x_axes: Any, y: Tensor, y_axes: Any) -> None:
@@ -104,7 +100,7 @@ def vecmat(x: Any, y: Any, /) -> Tensor:
 def kron(x: Any, y: Any, /) -> Tensor:
     """The Kronecker product: blocks of `y`, each scaled by an element of `x`."""
     x, y = to_tensor(x), to_tensor(y)
-    left, right = ((1,) * (max(x.ndim, y.ndim) - t.ndim) + t.shape for t in (x, y))
+    left, right = with_rank(x.shape, y.ndim), with_rank(y.shape, x.ndim)
     x = with_shape(x, tuple(n for size in left for n in (size, 1)))
     y = with_shape(y, tuple(n for size in right for n in (1, size)))
     return with_shape(x * y, tuple(m * n for m, n in zip(left, right, strict=True)))

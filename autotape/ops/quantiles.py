@@ -11,13 +11,13 @@ from jax import lax
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import with_shape
 from autotape.gradients.declare import op
-from autotape.ops.arithmetic import ceil, floor
+from autotape.ops.arguments import on_host
 from autotape.ops.casts import astype, floating, like
 from autotape.ops.comparison import isfinite
 from autotape.ops.creation import zeros
 from autotape.ops.gather import gather, scatter_add
 from autotape.ops.reductions import count, mean, reduced_axes, sum, widened
-from autotape.ops.rounding import rint
+from autotape.ops.rounding import ceil, floor, rint
 from autotape.ops.selection import maximum, where
 from autotape.ops.shapes import moveaxis, ravel
 from autotape.runtime.dispatch import to_tensor
@@ -96,7 +96,7 @@ def _quantile(
 ) -> Tensor:
     x, q = floating(x), to_tensor(q)
     host = q._value
-    if isinstance(host, np.ndarray | int | float) and not np.all((host >= 0) & (host <= whole)):
+    if on_host(q) and not np.all((host >= 0) & (host <= whole)):
         raise InvalidArgumentError(f"{name} got q={host}. Use values from 0 to {whole}.")
     if method not in _POSITIONS:
         raise InvalidArgumentError(f"{name} got method={method!r}. Use one of {[*_POSITIONS]}.")

@@ -9,11 +9,12 @@ from autotape.errors import InvalidArgumentError, OutOfRangeError
 from autotape.gradients.core_ops import broadcast_to, with_shape
 from autotape.gradients.declare import op
 from autotape.ops.arguments import integer, integers, several_axes, shape_of
+from autotape.ops.axes import on_axis, with_axis, with_length
 from autotape.ops.casts import astype, identity
 from autotape.ops.indexing import storable
 from autotape.ops.joining import concat
 from autotape.ops.shapes import moveaxis, ravel, swapaxes, with_rank
-from autotape.ops.taking import index_tensor, on_axis, with_axis
+from autotape.ops.taking import index_tensor
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Operand, Tensor
 
@@ -137,6 +138,6 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Tensor:
     count = values.shape[axis] if where.size == 1 else where.size
     if count == 0:
         return identity(x)
-    values = broadcast_to(values, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
+    values = broadcast_to(values, with_length(x, axis, count))
     order = _edited("insert", size, where, size + np.arange(count))
     return on_axis(concat([x, values], axis), axis, order)

@@ -15,6 +15,18 @@ from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 
 
+@unary("Floor")
+def floor(x: Any, /) -> Any:
+    """Rounds down. Not differentiable."""
+    return jnp.floor(x)
+
+
+@unary("Ceil")
+def ceil(x: Any, /) -> Any:
+    """Rounds up. Not differentiable."""
+    return jnp.ceil(x)
+
+
 @unary("Trunc")
 def trunc(x: Any, /) -> Any:
     """Rounds towards zero. Not differentiable."""

@@ -10,14 +10,11 @@ from jax.scipy.special import digamma
 
 from autotape.gradients.core_ops import Shape
 from autotape.gradients.declare import op
+from autotape.ops.float_kernels import at_least_float32, partial_derivative
 
 
 def _key(data: Any) -> Any:
     return jax.random.wrap_key_data(data, impl="threefry2x32")
-
-
-def _wide(x: Any) -> Any:
-    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
 @op("SplitKey")
@@ -53,7 +50,7 @@ def permutation(key: Any, *, shape: Shape, axis: int) -> Any:
 
 @op("RandomChoice")
 def choice(key: Any, p: Any, *, shape: Shape, replace: bool) -> Any:
-    return jax.random.choice(_key(key), len(p), shape, replace, _wide(p)).astype(int)
+    return jax.random.choice(_key(key), len(p), shape, replace, at_least_float32(p)).astype(int)
 
 
 @op("RandomPoisson")
@@ -77,7 +74,8 @@ def multinomial(key: Any, n: Any, p: Any, *, shape: Shape) -> Any:
 @op("RandomLogGamma", None, lambda g, a, out: g * _log_gamma_slope(a, out))
 def log_gamma(key: Any, a: Any, *, shape: Shape) -> Any:
     """Logarithms of gamma draws, which do not underflow when the shape `a` is small."""
-    return jax.random.loggamma(_key(key), _wide(a), shape, _wide(a).dtype)
+    a = at_least_float32(a)
+    return jax.random.loggamma(_key(key), a, shape, a.dtype)
 
 
 def _quantile_slope(a: Any, y: Any) -> Any:
@@ -102,18 +100,10 @@ def _quantile_slope(a: Any, y: Any) -> Any:
     return jnp.sum(weights * jacobian * density * (y - digamma(a) + offset), -1)
 
 
-def _partial_derivative(function: Any, position: int) -> Any:
-    def derivative(*args: Any) -> Any:
-        tangents = tuple(jnp.full_like(x, i == position) for i, x in enumerate(args))
-        return jax.jvp(function, args, tangents)[1]
-
-    return derivative
-
-
 @op(
     "LogGammaSlope",
     lambda g, a, y, partials: g * _log_gamma_slope(a, y, partials=(0, *partials)),
     lambda g, a, y, partials: g * _log_gamma_slope(a, y, partials=(*partials, 1)),
 )
 def _log_gamma_slope(a: Any, y: Any, *, partials: tuple[int, ...] = ()) -> Any:
-    return functools.reduce(_partial_derivative, partials, _quantile_slope)(a.astype(y.dtype), y)
+    return functools.reduce(partial_derivative, partials, _quantile_slope)(a.astype(y.dtype), y)

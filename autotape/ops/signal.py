@@ -7,7 +7,7 @@ from jax import lax
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import FLOAT32, HALF_PRECISION
-from autotape.gradients.declare import conj, op
+from autotape.gradients.declare import conjugated, op
 from autotape.ops.shapes import ravel
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
@@ -60,5 +60,5 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Tensor:
 def correlate(a: Any, v: Any, mode: str = "valid") -> Tensor:
     """The cross-correlation `sum(a[n + k] * conj(v[n]))` of two vectors; see `convolve`."""
     a, v = _vectors("correlate", mode, a, v)
-    v = conj(v) if v._spec.is_complex else v
+    v = conjugated(v)
     return _correlate(a, v, mode) if a.size >= v.size else _correlate(v, a, mode)[::-1]

@@ -8,7 +8,8 @@ from jax import lax
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import op
 from autotape.ops.arguments import integer, integers, one_axis
-from autotape.ops.taking import take_along_axis, with_axis
+from autotape.ops.axes import with_axis
+from autotape.ops.taking import take_along_axis
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from autotape.gradients.core_ops import with_shape
 from autotape.ops.arguments import shape_of
-from autotape.ops.arithmetic import floor
 from autotape.ops.array_api import result_type
 from autotape.ops.casts import asarray, floating, like
 from autotape.ops.exponential import exp, log
 from autotape.ops.ranges import along, iota
 from autotape.ops.reductions import widened
+from autotape.ops.rounding import floor
 from autotape.ops.selection import where
 from autotape.ops.shapes import broadcast_arrays, moveaxis
 from autotape.runtime.convert import checked_dtype

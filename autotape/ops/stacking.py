@@ -5,9 +5,9 @@ from typing import Any
 
 from autotape.errors import InvalidArgumentError
 from autotape.ops.arguments import integer, integers
+from autotape.ops.axes import on_axis, with_axis
 from autotape.ops.joining import concat, tensors_of
 from autotape.ops.shapes import atleast_1d, atleast_2d, atleast_3d, ndim, reshape, shape, with_rank
-from autotape.ops.taking import on_axis, with_axis
 from autotape.runtime.tensor import Tensor
 
 

@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from autotape.errors import InvalidArgumentError
-from autotape.ops.arguments import check_host_range, one_axis
+from autotape.ops.arguments import check_host_range
+from autotape.ops.axes import on_axis, with_axis
 from autotape.ops.casts import asarray, astype
 from autotape.ops.index_parsing import BadIndexError
 from autotape.ops.joining import stack, tensors_of
 from autotape.ops.ranges import along, iota
 from autotape.ops.selection import clip, where
-from autotape.ops.shapes import broadcast_arrays, ravel
+from autotape.ops.shapes import broadcast_arrays
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 
@@ -23,19 +24,6 @@ def index_tensor(name: str, indices: Any) -> Tensor:
     if tensor.dtype == bool or tensor.size == 0:
         return astype(tensor, int)
     raise BadIndexError(f"{name} got indices of dtype {tensor.dtype}. Use integers.")
-
-
-def with_axis(name: str, x: Any, axis: Any) -> tuple[Tensor, int]:
-    """The tensor and a non-negative axis; None stands for the flattened tensor's."""
-    x = to_tensor(x)
-    if axis is None:
-        return (x if x.ndim == 1 else ravel(x)), 0
-    return x, one_axis(name, axis, x.ndim)
-
-
-def on_axis(x: Tensor, axis: int, index: Any) -> Tensor:
-    """`x` indexed on one non-negative axis."""
-    return x[(*(slice(None),) * axis, index)]
 
 
 def _brought_in_range(name: str, indices: Tensor, size: int, mode: str) -> Tensor:

@@ -10,7 +10,7 @@ import jax.scipy.linalg
 
 from autotape.gradients.declare import conj, op
 from autotape.ops.casts import stop_gradient
-from autotape.ops.linalg.matrices import adjoint, matrices, narrowed
+from autotape.ops.linalg.matrices import adjoint, matrices, narrowed, remaining_directions
 from autotape.ops.linalg.solvers import inv
 from autotape.ops.linalg.svd import svd_kernel
 from autotape.ops.reductions import widened
@@ -81,10 +81,7 @@ def _cofactors_gradient(
     g: Tensor, a: Tensor, directions: Sequence[Tensor], wanted: Sequence[bool]
 ) -> list[Any]:
     # A derivative of any order is symmetric in its directions, of which `g` is one more.
-    others = [
-        directions,
-        *((*directions[:i], *directions[i + 1 :]) for i in range(len(directions))),
-    ]
+    others = remaining_directions(directions)
     return [
         _cofactors(a, *rest, g) if want else None for rest, want in zip(others, wanted, strict=True)
     ]

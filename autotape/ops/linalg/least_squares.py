@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError
-from autotape.gradients.declare import op
+from autotape.gradients.declare import conjugated, op
 from autotape.ops.casts import like
 from autotape.ops.creation import zeros
 from autotape.ops.linalg.degeneracy import negligible
@@ -13,7 +13,6 @@ from autotape.ops.linalg.matrices import adjoint, as_column, as_row, epsilon, ma
 from autotape.ops.linalg.norms import norm_scale
 from autotape.ops.linalg.solvers import linear_system
 from autotape.ops.linalg.svd import reduced_svd, svd_kernel, svdvals
-from autotape.ops.products import conjugated
 from autotape.ops.reductions import sum, widened
 from autotape.ops.selection import where
 from autotape.runtime.dispatch import to_tensor

@@ -1,14 +1,15 @@
 """What the linear algebra ops share: argument checks and small matrix helpers."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import HALF_PRECISION
+from autotape.gradients.declare import conjugated
 from autotape.ops.casts import floating, like
 from autotape.ops.diagonals import diagonal
-from autotape.ops.products import conjugated
 from autotape.ops.shapes import matrix_transpose
 from autotape.runtime.tensor import Tensor
 
@@ -58,3 +59,9 @@ def as_row(x: Any) -> Any:
 
 def as_column(x: Any) -> Any:
     return x[..., None]
+
+
+def remaining_directions(directions: Sequence[Tensor]) -> list[Sequence[Tensor]]:
+    """For a derivative's matrix and then for each of its directions, the other directions."""
+    rests = [(*directions[:i], *directions[i + 1 :]) for i in range(len(directions))]
+    return [directions, *rests]

@@ -14,7 +14,7 @@ from autotape.ops.arguments import integer
 from autotape.ops.casts import identity
 from autotape.ops.creation import ones
 from autotape.ops.diagonals import diagonal_matrices
-from autotape.ops.linalg.matrices import check_matrices, matrices, narrowed
+from autotape.ops.linalg.matrices import check_matrices, matrices, narrowed, remaining_directions
 from autotape.ops.linalg.solvers import inv
 from autotape.ops.reductions import widened
 from autotape.ops.selection import where
@@ -97,10 +97,7 @@ def _expm_gradient(
     g: Tensor, x: Tensor, directions: Sequence[Tensor], wanted: Sequence[bool]
 ) -> list[Any]:
     # These are derivatives of trace(expm(x)), so they are symmetric in `g.mT` and the directions.
-    others = [
-        directions,
-        *((*directions[:i], *directions[i + 1 :]) for i in range(len(directions))),
-    ]
+    others = remaining_directions(directions)
     return [
         _expm(x, *rest, g.mT).mT if want else None
         for rest, want in zip(others, wanted, strict=True)

@@ -10,12 +10,11 @@ import jax.scipy.linalg
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import with_shape
-from autotape.gradients.declare import op
+from autotape.gradients.declare import conjugated, op
 from autotape.ops.arguments import integer, several_axes
 from autotape.ops.casts import astype, floating
 from autotape.ops.diagonals import tril, triu
 from autotape.ops.linalg.matrices import as_column, check_matrices, matrices, narrowed
-from autotape.ops.products import conjugated
 from autotape.ops.reductions import widened
 from autotape.ops.shapes import moveaxis
 from autotape.runtime.dispatch import to_tensor

@@ -5,14 +5,13 @@ import math
 import numbers
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import op
 from autotape.ops.casts import floating, like
 from autotape.ops.exponential import exp
-from autotape.ops.float_kernels import real_kernel
+from autotape.ops.float_kernels import partial_derivative, real_kernel
 from autotape.ops.reductions import widened
 from autotape.ops.selection import where
 from autotape.ops.special.gamma import gamma, gammaln, is_pole, sin_pi
@@ -27,10 +26,6 @@ def _offset_gradient(g: Tensor, s: Tensor, q: Tensor, n: int) -> Tensor:
     return -g * (slope + n * _hurwitz(s + 1, q, n=n - 1) if n else slope)
 
 
-def _slope(function: Any, s: Any) -> Any:
-    return jax.jvp(function, (s,), (jnp.ones_like(s),))[1]
-
-
 @op("Zeta", lambda g, s, q, n: g * _hurwitz(s, q, n=n + 1), _offset_gradient, elementwise=True)
 @real_kernel
 def _hurwitz(s: Any, q: Any, *, n: int) -> Any:
@@ -42,7 +37,7 @@ def _hurwitz(s: Any, q: Any, *, n: int) -> Any:
 
     function = functools.partial(positive_sum, q)
     for _ in range(n):
-        function = functools.partial(_slope, function)
+        function = partial_derivative(function, 0)
     if n:
         return jnp.where(q > 0, function(s), jnp.nan)
     out = sum_over_negatives(s, q, lambda start: positive_sum(start, s[None]))
