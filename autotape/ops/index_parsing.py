@@ -14,6 +14,7 @@ from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 
 _WHOLE = (None, None, None)
+_PLAIN = frozenset([int, type(None)])
 
 
 class BadIndexError(InvalidArgumentError, IndexError):
@@ -33,7 +34,23 @@ def parse_index(shape: tuple[int, ...], index: Any) -> Index:
     for item in items:
         if type(item) is Tensor:
             return _parse_advanced(shape, items)
-    return _parse_basic(shape, items)
+    return parse_basic(shape, items)
+
+
+def plain_key(index: Any) -> tuple | None:
+    """The items for `parse_basic`, if the index holds only Python ints, slices of them and None."""
+    if type(index) is int:
+        return (index,)
+    items: list[Any] = []
+    for item in index if type(index) is tuple else (index,):
+        if type(item) is slice:
+            item = start, stop, step = item.start, item.stop, item.step
+            if type(start) not in _PLAIN or type(stop) not in _PLAIN or type(step) not in _PLAIN:
+                return None
+        elif type(item) not in _PLAIN and item is not Ellipsis:
+            return None
+        items.append(item)
+    return tuple(items)
 
 
 def _item(item: Any) -> Any:
@@ -81,7 +98,7 @@ def _expanded(shape: tuple[int, ...], items: tuple) -> list[Any]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _parse_basic(shape: tuple[int, ...], items: tuple) -> Index:
+def parse_basic(shape: tuple[int, ...], items: tuple) -> Index:
     corner: list[int | None] = []
     counts, steps, result, offsets = [], [], [], []
     for item in _expanded(shape, items):
@@ -144,7 +161,7 @@ def _parse_advanced(shape: tuple[int, ...], items: tuple) -> Index:
             f"Index arrays of shapes {[array.shape for array in arrays]} must broadcast together."
         ) from None
     adjacent = advanced_at[-1] - advanced_at[0] == len(advanced_at) - 1
-    box, offsets, *_ = _parse_basic(shape, tuple(basic))
+    box, offsets, *_ = parse_basic(shape, tuple(basic))
     return Index(box, offsets, tuple(arrays), tuple(array_axes), array_axes[0] if adjacent else 0)
 
 

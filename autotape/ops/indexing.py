@@ -11,21 +11,31 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, with_shape
 from autotape.ops.casts import asarray, floating, like
 from autotape.ops.gather import gather, scatter_add, scatter_extreme, scatter_set
-from autotape.ops.index_parsing import Index, parse_index
+from autotape.ops.index_parsing import Index, parse_basic, parse_index, plain_key
 from autotape.ops.scatter_product import factors
 from autotape.ops.selection import maximum, minimum
 from autotape.ops.shapes import moveaxis
-from autotape.ops.slices import read_slice, slice_add, slice_set
+from autotape.ops.slices import read_slice, slice_add, slice_reader, slice_set
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 
 
 def getitem(x: Any, index: Any) -> Tensor:
+    key = plain_key(index)
+    if key is not None:
+        return _reader(x._spec.shape, key)(x)
     parsed = parse_index(x._spec.shape, index)
     if not parsed.arrays:
         return read_slice(x, parsed.offsets, parsed.box)
     gathered = gather(_indexed_axes_first(to_tensor(x), parsed), *parsed.arrays)
     return _moved(gathered, range(_array_ndim(parsed)), _destinations(parsed))
+
+
+@functools.lru_cache(maxsize=4096)
+def _reader(shape: tuple[int, ...], key: tuple) -> Callable[[Any], Tensor]:
+    """Parsing an index takes several times as long as logging the op."""
+    parsed = parse_basic(shape, key)
+    return slice_reader(parsed.offsets, parsed.box)
 
 
 def _array_ndim(index: Index) -> int:

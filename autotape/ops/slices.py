@@ -1,6 +1,6 @@
 """Reading and writing a strided box of a tensor, whose position is a run-time value."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -72,6 +72,15 @@ def read_slice(x: Any, offsets: Sequence[Any], box: Box) -> Tensor:
     if len(offsets) > 1:
         return apply(_SLICE, (x, *offsets), {"box": box})
     return _fast_slice(x, offsets[0] if offsets else ABSENT, {"box": box}, box)
+
+
+def slice_reader(offsets: Sequence[int], box: Box) -> Callable[[Any], Tensor]:
+    """`read_slice` for any tensor, with the rest of its work done beforehand."""
+    if len(offsets) > 1:
+        return lambda x: read_slice(x, offsets, box)
+    # A string keeps its hash, where a box would be hashed anew at each call.
+    offset, attrs, key = offsets[0] if offsets else ABSENT, {"box": box}, repr(box)
+    return lambda x: _fast_slice(x, offset, attrs, key)
 
 
 @op("SliceAdd", lambda g: g, lambda g, offsets, box: read_slice(g, offsets, box), holomorphic=False)

@@ -43,7 +43,8 @@ def fast_function(op: Op) -> Callable[..., Tensor]:
             tracked = x._link is not None
         else:
             if type(y) is not Tensor:
-                y = log.number(y) if type(y) is float else to_tensor(y)
+                kind = type(y)
+                y = log.number(y) if kind is float else log.integer(y) if kind is int else to_tensor(y)
             j = y._slot if y._log is log else log.admit(y)
             call = log.calls.get((op, x._spec, y._spec, key)) if j is not None else None
             step = (call, i, j)

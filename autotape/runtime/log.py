@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from autotape.runtime.convert import from_number
 from autotape.runtime.executor import Failure, run_graph
 from autotape.runtime.graph import Graph, Step
 from autotape.runtime.jax_trace import outside_traces
@@ -84,6 +85,15 @@ class Log:
             tensor._slot = self.admit(tensor)  # type: ignore[assignment]
             tensor._log = self
             self.floats[id(number)] = tensor
+        return tensor
+
+    def integer(self, number: int) -> Tensor:
+        """A Python int as a run-time input of its own, since equal ints may be so by accident."""
+        settings = self.settings
+        if not -settings.int_bound <= number < settings.int_bound:
+            return from_number(number)
+        tensor = new_tensor(settings.scalar_specs[int], number, self, ~len(self.inputs))
+        self.inputs.append(number)
         return tensor
 
     def alias(self, tensor: Tensor) -> Tensor:
