@@ -1,6 +1,5 @@
 """A graph compiled by XLA."""
 
-import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -8,13 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from autotape.runtime.cpu_tuning import jit_for_cpu
 from autotape.runtime.graph import Graph
 from autotape.runtime.reuse import Handover
 from autotape.runtime.spec import Spec
 
-# XLA's CPU fusion pass recomputes long elementwise chains many times over: without it an
-# unrolled 100-step ODE compiles 6x sooner and runs 2x faster. Shorter programs gain from it.
-MAX_FUSED_STEPS = 700
 # Overwriting inputs takes a second compilation, which a short run should not pay for.
 RUNS_BEFORE_REUSE = 20
 
@@ -52,8 +49,9 @@ class Program:
 
     def _compile(self, function: Any, graph: Graph, **jit_options: Any) -> Any:
         platform = self._device.platform if self._device else jax.default_backend()
-        options = _cpu_options(graph) if platform == "cpu" else None
-        return jax.jit(function, compiler_options=options, **jit_options)
+        if platform == "cpu":
+            return jit_for_cpu(function, graph, **jit_options)
+        return jax.jit(function, **jit_options)
 
     def _arguments(self, inputs: Sequence[Any]) -> list[Any]:
         arguments = [inputs[number] for number in self._arrays]
@@ -102,10 +100,10 @@ class Program:
         JAX runs Python around a jitted function's first call, and around every call of one that was
         compiled ahead of time. An interrupt there would lose both the old values and the new.
         """
-        function = self._compile(self._function, self._graph, donate_argnums=spare)
         # A call to the host can fail on any run, and then the old values are needed.
-        if "callback" in function.lower(*arguments).as_text():
+        if "callback" in jax.jit(self._function).lower(*arguments).as_text():
             return None
+        function = self._compile(self._function, self._graph, donate_argnums=spare)
         results = function(*(x.copy() if i in spare else x for i, x in enumerate(arguments)))
         results[0].block_until_ready()
         self._overwriting = spare, function
@@ -135,25 +133,3 @@ def _as_function(graph: Graph, arrays: list[int], scalars: list[tuple[Spec, list
 def retyped(array: Any, spec: Spec) -> Any:
     """Gives a scalar back the weak type that it lost by being stored in an array."""
     return jax.lax.full_like(spec.dtype.type(0).item(), array) if spec.weak else array
-
-
-def _cpu_options(graph: Graph) -> dict[str, str] | None:
-    passes = []
-    if sum(call.weight for call in graph.calls()) > MAX_FUSED_STEPS:
-        passes.append("fusion")
-    if any(call.op.forbids_merging for call in graph.calls()):
-        passes.append("cse_barrier_expander")  # It drops barriers, and then merges across them.
-        # This one makes a small loop into one kernel, where a barrier aborts the process.
-        passes.append("small-while-loop-hoisting")
-    return _options_to_skip(",".join(passes)) if passes else None
-
-
-@functools.cache
-def _options_to_skip(passes: str) -> dict[str, str] | None:
-    """None if this version of XLA cannot do without them."""
-    options = {"xla_disable_hlo_passes": passes}
-    try:
-        jax.jit(jax.lax.optimization_barrier, compiler_options=options).lower(0).compile()
-    except jax.errors.JaxRuntimeError:
-        return None
-    return options

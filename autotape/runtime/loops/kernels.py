@@ -53,6 +53,15 @@ class Loop(NamedTuple):
             rest[len(rest) - len(self.picks) :],
         )
 
+        apply = _with_invariants_done(self.body, constants)
+        # A carried value's last is at hand, and keeping it twice costs a copy on every trip.
+        carried = {slot: i for i, slot in enumerate(self.body.outputs[: len(self.lags)])}
+        pick_slots = self.body.outputs[len(self.lags) + len(self.filled) :]
+        queue_of = [
+            carried.get(slot) if last else None
+            for slot, (_, last) in zip(pick_slots, self.picks, strict=True)
+        ]
+
         def trip(number: Any, state: Any) -> Any:
             queues, filled, picks = state
             positions = [_row(vector, number) for vector in indices]
@@ -61,7 +70,7 @@ class Loop(NamedTuple):
                 for table, index, spec in self.columns
             ]
             inputs = [*constants, *(queue[0] for queue in queues), *rows]
-            outputs = map(_strong, self.body.evaluate(inputs))
+            outputs = map(_strong, self.body.evaluate(inputs, apply()))
             return (
                 [[*queue[1:], next(outputs)] for queue in queues],
                 [
@@ -78,10 +87,34 @@ class Loop(NamedTuple):
 
         filled = [lax.empty(spec.shape, spec.dtype) for spec in self.filled]
         picks = [jnp.zeros(stored_shape(spec), spec.dtype) for spec, _ in self.picks]
-        _, filled, picks = lax.fori_loop(
+        queues, filled, picks = lax.fori_loop(
             jnp.int32(0), trips.astype(jnp.int32), trip, (queues, filled, picks)
         )
+        picks = [x if i is None else queues[i][-1] for x, i in zip(picks, queue_of, strict=True)]
         return [*filled, *picks]
+
+
+def _with_invariants_done(body: Graph, constants: Sequence[Any]) -> Callable[[], Any]:
+    """Computes what is the same on every trip, and gives a maker of `apply` for `body.evaluate`.
+
+    XLA's CPU backend does not hoist. A product with a weight's transpose would repack the weight
+    on every trip, which takes 4x as long as the product.
+    """
+    known: list[Sequence[Any] | None] = []
+
+    def compute(call: Call, *operands: Any) -> Sequence[Any]:
+        grows = sum(s.nbytes for s in call.outputs) > sum(s.nbytes for s in call.inputs)
+        varies = grows or call.op.forbids_merging or any(x is None for x in operands)
+        known.append(None if varies else call.emit(*operands))
+        return known[-1] or [None] * len(call.outputs)
+
+    body.evaluate([*constants, *[None] * (len(body.input_specs()) - len(constants))], compute)
+
+    def new_apply() -> Callable[..., Sequence[Any]]:
+        results = iter(known)
+        return lambda call, *operands: next(results) or call.emit(*operands)
+
+    return new_apply
 
 
 def _strong(array: Any) -> Any:
