@@ -1,9 +1,8 @@
 """The backward pass: a loop over a tape's nodes, from the last to the first."""
 
 import contextlib
-import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from autotape.gradients.conform import as_gradient, fitted, on_device_of, one_per_input
 from autotape.gradients.core_ops import (
@@ -27,8 +26,7 @@ from autotape.runtime.tensor import Tensor
 _NO_CONTEXT = contextlib.nullcontext()
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class Request:
+class Request(NamedTuple):
     """Which gradients to compute, in terms of node indices."""
 
     targets: tuple[tuple[int, Spec], ...]

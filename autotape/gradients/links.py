@@ -44,6 +44,7 @@ class _Start:
 
     __slots__ = ("next", "siblings")
     owner = None
+    index = -1
 
     def __init__(self, next: Any = None, siblings: Any = None) -> None:
         self.next = next
@@ -58,6 +59,7 @@ class _WeakLink(weakref.ref):
     __slots__ = ("position",)
     position: int | None
     owner = None
+    index = -1
 
     @property
     def next(self) -> Any:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.registry import (
@@ -91,6 +91,11 @@ def output_plan(position: int) -> Output:
     return Output(position)
 
 
+# What `Recording.record_pair` saves, for the plans that it can record by itself
+QuickSaves = Literal["", "x", "y", "yx", "any"]
+_QUICK_SAVES: dict[tuple, QuickSaves] = {(): "", (0,): "x", (1,): "y", (1, 0): "yx"}
+
+
 class CallPlan(Plan):
     call: Call
 
@@ -101,7 +106,7 @@ class CallPlan(Plan):
         self.elementwise = call.op.elementwise
         self.axes = call.axes
         self.has_gradient = any(spec.inexact for spec in call.outputs)
-        self.cuts = not self.has_gradient or isinstance(self, NotDifferentiablePlan)
+        self.quick_saves: QuickSaves | None = None
         if entry is not None:
             self.none_indices = entry.none_indices
             self.origin = f"registered at {entry.location}"
@@ -130,6 +135,9 @@ class BuiltinPlan(CallPlan):
         specs = call.inputs + call.outputs
         self.saves, self._run = rule.bind(specs, call.multiple, call.attrs, tracked)
         self._rule = rule
+        if self.has_gradient:
+            only_inputs = all(position < len(call.inputs) for position in self.saves)
+            self.quick_saves = _QUICK_SAVES.get(tuple(self.saves), "any") if only_inputs else "any"
 
     def ignores(self, position: int) -> bool:
         return self._rule.ignores(position)

@@ -160,17 +160,15 @@ class Recording(Recorder):
         b = None if y is None else y._link
         if b is None:
             plan = self._first_plans.get(call) if a.owner is owner else None
-            key: Any = plan and (
-                (plan, index, a.index) if y is None else (plan, index, a.index, -1)
-            )
+            key: Any = (plan, index, a.index) if y is None else (plan, index, a.index, -1)
         elif a is None:
             plan = self._second_plans.get(call) if b.owner is owner else None
-            key = plan and (plan, index, -1, b.index)
+            key = (plan, index, -1, b.index)
         else:
             plan = self._both_plans.get(call) if a.owner is owner and b.owner is owner else None
-            key = plan and (plan, index, a.index, b.index)
-        if plan is None or not plan.pure or plan.cuts or index >= self._next_sweep:
-            return super().record_pair(call, x, y, out)
+            key = (plan, index, a.index, b.index)
+        if plan is None or (saves := plan.quick_saves) is None or index >= self._next_sweep:
+            return Recorder.record_pair(self, call, x, y, out)
 
         node = out._link = Node()
         node.owner = owner
@@ -178,15 +176,14 @@ class Recording(Recorder):
         node.key = key
         node.parents = (a, b)
         node.next = None
-        saves = plan.saves
         if not saves:
             node.saved = ()
-        elif saves == (0,):
+        elif saves == "x":
             node.saved = (x,)
-        elif y is not None and saves == (1,):
-            node.saved = (y,)
-        elif y is not None and saves == (1, 0):
+        elif saves == "yx":
             node.saved = (y, x)
+        elif saves == "y":
+            node.saved = (y,)
         else:
             node.saved = _saved(plan, (x,) if y is None else (x, y), (out,))
         self._count = index + 1

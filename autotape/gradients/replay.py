@@ -60,6 +60,7 @@ def gradients_of(
         gradients = _replay_or_run(recording.live_nodes(), request, seeds, consume)
     if state.log is not NO_LOG:
         state.log.holds_backward_pass = True
+        state.log.collections = recording.collections or state.log.collections
     return gradients
 
 

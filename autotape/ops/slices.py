@@ -85,7 +85,11 @@ def slice_reader(offsets: Sequence[int], box: Box) -> Callable[[Any], Tensor]:
 
 @op("SliceAdd", lambda g: g, lambda g, offsets, box: read_slice(g, offsets, box), holomorphic=False)
 def slice_add(x: Any, values: Any, *offsets: Any, box: Box) -> Any:
-    return box.write(x, box.read(x, offsets) + box.with_gaps(values.astype(x.dtype)), offsets)
+    # XLA would turn a write at a constant position into a pad, which on a CPU runs unvectorised,
+    # along with all that is fused into it.
+    start = lax.optimization_barrier(box.start(offsets))
+    box = box._replace(corner=(None,) * len(start))
+    return box.write(x, box.read(x, start) + box.with_gaps(values.astype(x.dtype)), start)
 
 
 @op(

@@ -1,6 +1,7 @@
 """The general path of an op call: resolve it, hand it to an executor, tell the recorders."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -112,7 +113,7 @@ def execute(
         if None not in slots:
             return log.append(call, slots)
     values = [x._as_argument() for x in inputs]
-    if any(isinstance(value, jax.core.Tracer) for value in values):
+    if any(map(isinstance, values, itertools.repeat(jax.core.Tracer))):
         if call.across is not None:
             raise UnimplementedError(
                 f"{call.op.name} cannot mix a parallel device with values that a JAX "

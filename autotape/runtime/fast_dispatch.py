@@ -10,9 +10,9 @@ from weakref import ref
 
 from autotape.runtime.dispatch import apply, notify, to_tensor
 from autotape.runtime.op import Attrs, Op
-from autotape.runtime.settings import FLAGS
+from autotape.runtime.settings import FLAGS, current_settings
 from autotape.runtime.state import local
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Operand, Tensor
 
 _x64, _device, _precision, _dtypes, _ranks = FLAGS
 ABSENT: Any = object()
@@ -29,8 +29,7 @@ def fast_function(op: Op) -> Callable[..., Tensor]:
     ) -> Tensor:
         state = local.state
         log = state.log
-        flags = (_x64.value, _device.value, _precision.value, _dtypes.value, _ranks.value)
-        if log.flag_values != flags:
+        if log.x64 is not _x64.value or log.default_device is not _device.value:
             return apply(op, (x,) if y is ABSENT else (x, y), attrs or {})
 
         if type(x) is not Tensor:
@@ -40,21 +39,32 @@ def fast_function(op: Op) -> Callable[..., Tensor]:
             y = None
             call = log.calls.get((op, x._spec, key))
             step: tuple = (call, i)
-            tracked = x._link is not None
         else:
-            if type(y) is not Tensor:
-                kind = type(y)
-                y = log.number(y) if kind is float else log.integer(y) if kind is int else to_tensor(y)
+            kind = type(y)
+            if kind is Tensor:
+                pass
+            elif kind is float:
+                y = log.number(y)
+            elif kind is int:
+                y = log.integer(y)
+            else:
+                y = y._read_as_operand() if isinstance(y, Operand) else to_tensor(y)
             j = y._slot if y._log is log else log.admit(y)
             call = log.calls.get((op, x._spec, y._spec, key)) if j is not None else None
             step = (call, i, j)
-            tracked = x._link is not None or y._link is not None
 
         steps = log.steps
         slot = len(steps)
-        # Converting an operand may have closed the log, which sets its limit to 0.
-        if call is None or i is None or slot >= log.limit:
-            return _resolve_and_apply(op, (x,) if y is None else (x, y), attrs or {}, key, log)
+        if (
+            call is None
+            or i is None
+            or slot >= log.limit  # Converting an operand may have closed the log; its limit is 0.
+            or (
+                call.reads_every_flag
+                and log.other_flags != (_precision.value, _dtypes.value, _ranks.value)
+            )
+        ):
+            return _resolve_and_apply(op, (x,) if y is None else (x, y), attrs or {}, key)
         steps.append(step)
         out = Tensor()
         out._spec = call.outputs[0]
@@ -62,7 +72,7 @@ def fast_function(op: Op) -> Callable[..., Tensor]:
         out._log = log
         out._slot = slot
         log.holders.append(ref(out))
-        if tracked:
+        if x._link is not None or (y is not None and y._link is not None):
             recorder = state.lone_recorder
             if recorder is not None:
                 recorder.record_pair(call, x, y, out)
@@ -73,9 +83,8 @@ def fast_function(op: Op) -> Callable[..., Tensor]:
     return function
 
 
-def _resolve_and_apply(
-    op: Op, inputs: tuple[Tensor, ...], attrs: Attrs, key: Hashable, log: Any
-) -> Tensor:
+def _resolve_and_apply(op: Op, inputs: tuple[Tensor, ...], attrs: Attrs, key: Hashable) -> Tensor:
     specs = [x._spec for x in inputs]
-    log.calls[(op, *specs, key)] = op.resolve(specs, attrs, log.settings)
+    settings = current_settings()
+    settings.calls[(op, *specs, key)] = op.resolve(specs, attrs, settings)
     return apply(op, inputs, attrs)

@@ -10,9 +10,10 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
+from jax.core import Tracer
 
+from autotape.runtime.collector import RareCollections
 from autotape.runtime.convert import from_number
 from autotape.runtime.executor import Failure, run_graph
 from autotape.runtime.graph import Graph, Step
@@ -36,6 +37,8 @@ class Log:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.flag_values: tuple | None = settings.values
+        self.x64, self.default_device = settings.values[:2]
+        self.other_flags = settings.values[2:]
         self.calls = settings.calls
         self.steps: list[Step] = []
         self.inputs: list[Any] = []
@@ -45,6 +48,7 @@ class Log:
         self.limit = MAX_STEPS  # From this length on, `wants_cut` is asked before each step.
         self.holds_backward_pass = False
         self.replaced: dict[int, tuple[Any, Tensor | None]] = {}  # Assigned Variables' old values
+        self.collections: RareCollections | None = None  # A long tape's, kept until this has run
         self._held_bytes = 0
         self._anchor: Call | None = None
         self._lock = threading.RLock()
@@ -64,7 +68,7 @@ class Log:
         slot = self.input_slots.get(id(value))
         if slot is not None:
             return slot
-        if isinstance(value, jax.core.Tracer):
+        if isinstance(value, Tracer):
             return None
         if type(value) is np.ndarray:
             value = tensor._as_argument()
@@ -132,6 +136,7 @@ class Log:
                 self.flag_values, self.limit = None, 0
                 self.steps, self.inputs, self.holders = [], [], []
                 self.input_slots, self.floats, self.replaced = {}, {}, {}
+                self.collections = None
         if failure is not None and lost_update:
             raise failure.error()
         return failure

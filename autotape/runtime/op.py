@@ -142,7 +142,7 @@ class Call:
     __slots__ = (
         "op", "attrs", "inputs", "outputs", "multiple", "settings", "device", "axes",
         "padding", "serial", "graph", "sights", "weight", "across", "collectives", "mixes_devices",
-        "calls_host", "has_checks",
+        "calls_host", "has_checks", "reads_every_flag",
     )  # fmt: skip
 
     def __init__(
@@ -177,6 +177,10 @@ class Call:
         self.collectives: list[Call] = [self] if spans else []
         self.mixes_devices = op.collective or op.runs_alone  # One component may reach another.
         self.calls_host = op.on_host
+        # Whether matmul precision or strict promotion could bear on it
+        self.reads_every_flag = not op.elementwise or not all(
+            spec.dtype == outputs[0].dtype and spec.ndim in (0, outputs[0].ndim) for spec in inputs
+        )
 
     def containing(self, calls: Iterable[Call]) -> Call:
         """Notes that the kernel runs `calls`, which may use a parallel device."""

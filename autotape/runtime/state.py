@@ -71,7 +71,7 @@ class Recorder:
 class _NoLog:
     """Stands in while no log is open. Its settings match none, so calls take the general path."""
 
-    flag_values = None
+    flag_values = x64 = None
     steps = ()
     holds_backward_pass = False
 

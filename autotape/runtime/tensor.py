@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 
 from autotape.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from autotape.runtime.jax_trace import outside_traces
@@ -58,13 +59,13 @@ class Operand:
     def numpy(self) -> np.ndarray:
         """The value as a read-only NumPy array. No gradient flows through it."""
         value = self._read()
-        if isinstance(value, jax.core.Tracer):
+        if isinstance(value, Tracer):
             raise FailedPreconditionError(
                 "This tensor is being traced by a JAX transformation, so it has no value yet. "
                 "Return `tensor.jax()` from the transformed function and read the result."
             )
         array = np.asarray(value, self._spec.dtype).view()
-        array.flags.writeable = False
+        array.setflags(False)
         return array
 
     def jax(self) -> jax.Array:
@@ -256,7 +257,7 @@ class Tensor(Operand):
         log = self._log
         if self._spec.axes or (log is not None and not log.readable):
             return False
-        return not isinstance(self._value, jax.core.Tracer)
+        return not isinstance(self._value, Tracer)
 
     def _alias(self) -> Tensor:
         """The same value under a new identity that no recorder knows."""

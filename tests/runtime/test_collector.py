@@ -42,5 +42,5 @@ def test_a_persistent_tape_lets_go_when_it_is_left():
 def test_a_threshold_that_the_user_sets_meanwhile_stays():
     tape, y, x = long_tape()
     gc.set_threshold(777)
-    tape.gradient(y, x)
+    tape.gradient(y, x).item()
     assert gc.get_threshold()[0] == 777
