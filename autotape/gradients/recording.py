@@ -136,13 +136,17 @@ class Recording(Recorder):
         return self.variables.setdefault(variable._identity, (variable, []))[1]
 
     def read_variable(self, variable: Variable, value: Tensor) -> None:
-        if self.tracks(variable):
+        known = self.variables.get(variable._identity)
+        if known is None and self._watch_accessed_variables:
+            if variable.trainable and variable._spec.inexact:
+                known = self.variables[variable._identity] = (variable, [])
+        if known is not None:
             node = self._add(LEAF)
             if value._link is None:  # No other thread has seen this read yet.
                 value._link = node
             else:
                 attach(value, node)
-            self.watch_variable(variable).append(node.index)
+            known[1].append(node.index)
 
     def untrack(self, operand: Tensor | Variable) -> None:
         self._note_exit(DELETE, operand)

@@ -1,7 +1,7 @@
 """The hot path: `dispatch.apply` written out for logged ops with one or two inputs.
 
 A PyTorch op costs 3-5 µs, and the general path about as much; this one costs under 2. It handles
-only an open log with room in it, and hands everything else to the general path.
+only a log with room in it, and hands everything else to the general path.
 """
 
 from collections.abc import Callable, Hashable
@@ -9,9 +9,10 @@ from typing import Any
 from weakref import ref
 
 from autotape.runtime.dispatch import apply, notify, to_tensor
+from autotape.runtime.log import Log
 from autotape.runtime.op import Attrs, Op
 from autotape.runtime.settings import FLAGS, current_settings
-from autotape.runtime.state import local
+from autotape.runtime.state import NO_LOG, local
 from autotape.runtime.tensor import Operand, Tensor
 
 _x64, _device, _precision, _dtypes, _ranks = FLAGS
@@ -30,7 +31,9 @@ def fast_function(op: Op) -> Callable[..., Tensor]:
         state = local.state
         log = state.log
         if log.x64 is not _x64.value or log.default_device is not _device.value:
-            return apply(op, (x,) if y is ABSENT else (x, y), attrs or {})
+            if log is not NO_LOG or state.mode == "eager" or state.trace or state.detector:
+                return apply(op, (x,) if y is ABSENT else (x, y), attrs or {})
+            log = state.log = Log(current_settings())
 
         if type(x) is not Tensor:
             x = log.number(x) if type(x) is float else to_tensor(x)

@@ -58,7 +58,9 @@ class Operand:
 
     def numpy(self) -> np.ndarray:
         """The value as a read-only NumPy array. No gradient flows through it."""
-        value = self._read()
+        value = self._value if type(self) is Tensor else None
+        if value is None or unshared or self._spec.axes or local.state.recorders:
+            value = self._read()
         if isinstance(value, Tracer):
             raise FailedPreconditionError(
                 "This tensor is being traced by a JAX transformation, so it has no value yet. "

@@ -112,7 +112,10 @@ class Variable(Operand):
 
     def _current(self) -> Tensor:
         trace = local.state.trace
-        return self._kept() if trace is None else trace.use_of(self).current
+        if trace is not None:
+            return trace.use_of(self).current
+        tensor = self._tensor
+        return self._kept() if tensor is None else tensor
 
     def _kept(self) -> Tensor:
         """The value outside any trace."""

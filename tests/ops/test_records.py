@@ -1,19 +1,26 @@
 """Checks every op record: values, and derivatives against float64 finite differences."""
 
 import functools
+import os
 from unittest import mock
 
 import jax
 import numpy as np
+import pytest
 from absl.testing import parameterized
 
 import autotape as at
 from autotape.gradients.declare import builtin_ops
 from autotape.runtime.op import Op
+from autotape.runtime.settings import current_settings
 from tests.ops import table
 from tests.ops.oracle import Oracle
 from tests.ops.record import all_records
 
+# Compiling takes nearly all the time here. With AUTOTAPE_EXHAUSTIVE=1, "eager" also runs every
+# sample, and kernels get XLA's full optimisation, as they do in every other test.
+EXHAUSTIVE = bool(os.environ.get("AUTOTAPE_EXHAUSTIVE"))
+pytestmark = [] if EXHAUSTIVE else [pytest.mark.usefixtures("quick_compiles")]
 RECORDS = {record.name: record for record in all_records()}
 # Transforms, controls, and questions about shapes and dtypes.
 NOT_OPS = set(
@@ -98,25 +105,33 @@ class RecordTest(parameterized.TestCase):
         super().setUp()
         self.enter_context(jax.enable_x64(True))
 
-    def check_mode(self, name, mode):
+    def check_mode(self, chosen, mode):
         def model(*all_inputs):
-            return [second_order(o, xs) for o, xs in zip(oracles(name), all_inputs, strict=True)]
+            return [second_order(o, xs) for o, xs in zip(chosen, all_inputs, strict=True)]
 
-        results = at.testing.run_model(model, [o.inputs for o in oracles(name)], mode)
-        for number, (oracle, result) in enumerate(zip(oracles(name), results, strict=True)):
+        results = at.testing.run_model(model, [o.inputs for o in chosen], mode)
+        for number, (oracle, result) in enumerate(zip(chosen, results, strict=True)):
             check_second_order(oracle, result, f"sample {number}")
 
     @parameterized.named_parameters(cases())
     def test_eager(self, name):
-        with mock.patch.object(Op, "resolve", autospec=True, side_effect=Op.resolve) as resolve:
-            self.check_mode(name, "eager")
-        called = {call.args[0].name for call in resolve.call_args_list}
-        self.assertContainsSubset(RECORDS[name].ops.split(), called)
+        self.check_mode(oracles(name)[: None if EXHAUSTIVE else 1], "eager")
 
     @parameterized.named_parameters(cases())
     def test_deferred(self, name):
-        runs = at.stats().program_runs
-        self.check_mode(name, "deferred")
+        runs, ops = at.stats().program_runs, RECORDS[name].ops.split()
+        called, resolve = set(), Op.resolve
+
+        def noting(op, *arguments):
+            called.add(op.name)
+            return resolve(op, *arguments)
+
+        # The fast path skips `resolve` for calls that it knows.
+        with mock.patch.object(Op, "resolve", noting):
+            for key in [key for key in current_settings().calls if key[0].name in ops]:
+                del current_settings().calls[key]
+            self.check_mode(oracles(name), "deferred")
+        self.assertContainsSubset(ops, called)
         if not RECORDS[name].reads_values:
             self.assertGreater(at.stats().program_runs, runs)
 
