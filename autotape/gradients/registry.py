@@ -50,6 +50,15 @@ def not_differentiable(op: ForwardOperation) -> GradientFunction:
     return lambda *gradients: (None,) * count
 
 
+_alive: weakref.WeakSet[GradientRegistry] = weakref.WeakSet()
+
+
+def has_a_rule_anywhere(op_name: str) -> bool:
+    """Whether any tape could differentiate the op. A trace cannot know which will be around it."""
+    entries = [registry._entries.get(op_name) for registry in list(_alive)]
+    return any(entry is not None and entry.factory is not not_differentiable for entry in entries)
+
+
 class GradientRegistry:
     """Gradient rules by op name. A child shadows its `parent` without changing it."""
 
@@ -67,6 +76,7 @@ class GradientRegistry:
         self._version = 0
         if parent is not None:
             parent._children.add(self)
+        _alive.add(self)
 
     def register(
         self,

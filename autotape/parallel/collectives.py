@@ -19,6 +19,7 @@ from autotape.ops.selection import where
 from autotape.parallel.layout import AXIS_NAME
 from autotape.runtime.dispatch import apply, to_tensor
 from autotape.runtime.op import Attrs, Call, Op
+from autotape.runtime.program import strongly_typed
 from autotape.runtime.settings import Settings
 from autotape.runtime.spec import Axis, Spec, make_spec
 from autotape.runtime.tensor import Tensor
@@ -78,15 +79,11 @@ def _declare(
     return declare
 
 
-def _strong(x: Any) -> Any:
-    return jax.lax.convert_element_type(x, x.dtype)
-
-
 def _accumulated(reduce: Callable[[Any], Any], x: Any) -> Any:
     """Half-precision values are added up in float32, and booleans are counted."""
     if x.dtype in HALF_PRECISION:
         return reduce(x.astype(np.float32)).astype(x.dtype)
-    return _strong(reduce(x.astype(np.int32) if x.dtype == bool else x))
+    return strongly_typed(reduce(x.astype(np.int32) if x.dtype == bool else x))
 
 
 def replicate(x: Any, across: Any) -> Tensor:
@@ -136,7 +133,7 @@ def unpack(x: Tensor, across: Any) -> tuple[Tensor, ...]:
 
 @_declare("Replicate", lambda g, across: all_sum(g, across), parallel=True, collective=False)
 def _REPLICATE(x: Any, *, across: Any) -> Any:
-    return _strong(x)
+    return strongly_typed(x)
 
 
 @_declare("AllSum", lambda g, across: across.spread(g), parallel=False)
@@ -163,12 +160,12 @@ def _ALL_MAX(x: Any, *, across: Any) -> Any:
         return jax.lax.pmax(x.astype(np.uint8) if x.dtype == bool else x, AXIS_NAME).astype(x.dtype)
     # Whether a backend's maximum keeps a NaN depends on which device holds it.
     largest, has_nan = jax.lax.pmax(jnp.stack([x, jnp.isnan(x).astype(x.dtype)]), AXIS_NAME)
-    return _strong(jnp.where(has_nan > 0, jnp.nan, largest))
+    return strongly_typed(jnp.where(has_nan > 0, jnp.nan, largest))
 
 
 @_declare("AllGather", lambda g, across, axis: shard(g, across, axis), parallel=False)
 def _ALL_GATHER(x: Any, *, across: Any, axis: int) -> Any:
-    return _strong(jnp.concatenate(_gathered(x, across), axis))
+    return strongly_typed(jnp.concatenate(_gathered(x, across), axis))
 
 
 def _gathered(x: Any, across: Any) -> Any:
@@ -181,7 +178,7 @@ def _gathered(x: Any, across: Any) -> Any:
 def _SHARD(x: Any, *, across: Any, axis: int) -> Any:
     length = x.shape[axis] // across.size
     start = across.layout.component_index() * length
-    return _strong(jax.lax.dynamic_slice_in_dim(x, start, length, axis))
+    return strongly_typed(jax.lax.dynamic_slice_in_dim(x, start, length, axis))
 
 
 @_declare(
@@ -229,12 +226,12 @@ def _PACK(*components: Any, across: Any) -> Any:
     index = across.layout.component_index()
     if len(components) < across.size:
         index = jnp.searchsorted(np.array(across.layout.local_indices), index)
-    return _strong(jnp.stack(components)[index])
+    return strongly_typed(jnp.stack(components)[index])
 
 
 @_declare("Unpack", lambda g, across: pack(g, across), parallel=False, collective=False)
 def _UNPACK(x: Any, *, across: Any) -> Any:
-    gathered = _strong(_gathered(x, across))
+    gathered = strongly_typed(_gathered(x, across))
     if jax.lax.axis_size(AXIS_NAME) < across.size:
         return tuple(gathered[i] for i in range(len(across.layout.local_indices)))
     return tuple(gathered[i] for i in across.layout.local_indices)
@@ -249,7 +246,7 @@ def mover_for(call: Call) -> Callable[[Sequence[Any]], list[Any]] | None:
         return None
     across, layout = call.attrs["across"], call.attrs["across"].layout
     if call.op is _UNPACK:
-        return lambda values: [_strong(x) for x in layout.components(values[0])]
+        return lambda values: [strongly_typed(x) for x in layout.components(values[0])]
     if call.axes:
         return None
 
@@ -268,5 +265,5 @@ def mover_for(call: Call) -> Callable[[Sequence[Any]], list[Any]] | None:
 
 def _array(value: Any, spec: Spec) -> Any:
     if isinstance(value, jax.Array):
-        return _strong(value) if value.weak_type else value
+        return strongly_typed(value) if value.weak_type else value
     return np.asarray(value, spec.dtype)

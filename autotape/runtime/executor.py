@@ -74,7 +74,9 @@ def run_graph(
         _runners.put(graph, runner, _RUNNER_WEIGHT + len(graph.steps))
     try:
         return runner(inputs, handover)
-    except Exception:
+    except Exception as error:
+        if compile_log.is_on():
+            compile_log.report("Running op by op", f"the program failed with {error!r}")
         # Op by op finds the culprit, and saves every value that does not depend on it.
         return graph.flattened().evaluate(inputs, _run_or_fail)
 

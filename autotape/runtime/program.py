@@ -133,3 +133,7 @@ def _as_function(graph: Graph, arrays: list[int], scalars: list[tuple[Spec, list
 def retyped(array: Any, spec: Spec) -> Any:
     """Gives a scalar back the weak type that it lost by being stored in an array."""
     return jax.lax.full_like(spec.dtype.type(0).item(), array) if spec.weak else array
+
+
+def strongly_typed(array: Any) -> Any:
+    return jax.lax.convert_element_type(array, array.dtype)

@@ -67,7 +67,7 @@ class Operand:
                 "Return `tensor.jax()` from the transformed function and read the result."
             )
         array = np.asarray(value, self._spec.dtype).view()
-        array.setflags(False)
+        array.setflags(write=False)
         return array
 
     def jax(self) -> jax.Array:

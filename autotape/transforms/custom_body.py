@@ -6,7 +6,7 @@ from typing import Any
 from autotape.gradients.forward import forward_errors_postponed
 from autotape.gradients.plan import NotDifferentiablePlan, default_plan, plan_for
 from autotape.gradients.recording import Recording
-from autotape.gradients.registry import default_registry
+from autotape.gradients.registry import default_registry, has_a_rule_anywhere
 from autotape.ops.casts import identity
 from autotape.runtime.op import Call
 from autotape.runtime.state import Recorder, local
@@ -64,6 +64,7 @@ class BodyUses(Recording):
             # A tape's own registry may give the op a rule, as for a straight-through estimator.
             plans = [plan, *(plan_for(r, call, tuple(plan.tracked)) for r in self._registries)]
             cuts = all(isinstance(each, NotDifferentiablePlan) for each in plans)
+            cuts = cuts and (self._trace is None or not has_a_rule_anywhere(call.op.name))
             self.record_function(plan, () if cuts else inputs, outputs, None)
 
     def record_function(

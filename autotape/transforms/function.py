@@ -2,32 +2,26 @@
 
 import functools
 import inspect
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import jax
-import numpy as np
-
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
-from autotape.runtime import compile_log
 from autotape.runtime.anomalies import detection_key
 from autotape.runtime.attributes import freeze_any
 from autotape.runtime.cache import BoundedCache
+from autotape.runtime.convert import DATA_TYPES
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.settings import current_settings
-from autotape.runtime.spec import Spec
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Tensor
 from autotape.runtime.variable import Variable
 from autotape.transforms.inspection import TracedProgram, inspect_function
 from autotape.transforms.nests import Template, flatten_in_order
 from autotape.transforms.open_trace import OpenTrace
+from autotape.transforms.retracing import Retracing
 from autotape.transforms.subgraph import Subgraph
 
 MAX_TRACES = 64
-TRACES_BEFORE_WARNING = 5
-_RUN_TIME = (np.ndarray, np.generic, jax.Array, float, complex)
 
 
 class _Static:
@@ -105,8 +99,7 @@ class Function:
                 f"{self._name} takes {list(parameters)}. Name only its parameters."
             )
         self._traces: BoundedCache[_Traced] = BoundedCache(MAX_TRACES)
-        self._trace_count = 0
-        self._last_signature: dict[str, Any] = {}
+        self._retracing = Retracing(self._name, self._positional)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         """As a method, each instance has traces of its own, which die with it."""
@@ -123,7 +116,7 @@ class Function:
         leaves, structure = self._flatten(args, kwargs)
         tensors, signature = [], []
         for position, leaf in enumerate(leaves):
-            if type(leaf) is not Tensor and isinstance(leaf, _RUN_TIME):
+            if type(leaf) is not Tensor and isinstance(leaf, DATA_TYPES):
                 leaf = leaves[position] = to_tensor(leaf)
             if type(leaf) is Tensor:
                 tensors.append(leaf)
@@ -145,7 +138,7 @@ class Function:
         while True:
             traced = self._traces.get(key)
             if traced is None or not traced.is_current():
-                self._note_trace(structure.tree.unflatten(range(len(leaves))), signature)
+                self._retracing.note(structure.tree.unflatten(range(len(leaves))), signature)
                 traced = self._new_trace(key, leaves, structure, tensors)
             captured = traced.captured
             if identities.isdisjoint(captured):
@@ -172,7 +165,7 @@ class Function:
     def trace(self, *args: Any, **kwargs: Any) -> TracedProgram:
         """The program for arguments given as `TensorSpec`s or as values, without running it."""
         leaves, structure = self._flatten(args, kwargs)
-        leaves = [to_tensor(x) if isinstance(x, _RUN_TIME) else x for x in leaves]
+        leaves = [to_tensor(x) if isinstance(x, DATA_TYPES) else x for x in leaves]
         return inspect_function(self._name, lambda xs: _call(self._f, xs, structure), leaves)
 
     def _flatten(self, args: tuple, kwargs: dict[str, Any]) -> tuple[list[Any], Any]:
@@ -181,46 +174,6 @@ class Function:
             args = tuple(_Static(x) if i in static else x for i, x in enumerate(args))
             kwargs = {k: _Static(x) if k in self._static_names else x for k, x in kwargs.items()}
         return flatten_in_order((args, kwargs))
-
-    def _note_trace(self, positions: tuple[tuple, dict[str, Any]], signature: list[Any]) -> None:
-        args, kwargs = positions
-        names = [*self._positional, *(f"#{i}" for i in range(len(self._positional), len(args)))]
-        by_name = {
-            name: jax.tree.map(lambda position: [signature[position]], nest)
-            for name, nest in (dict(zip(names, args, strict=False)) | kwargs).items()
-        }
-        last, self._last_signature = self._last_signature, by_name
-        self._trace_count += 1
-        if compile_log.is_on():
-            cause = "it is the first call" if self._trace_count == 1 else _changes(last, by_name)
-            compile_log.report(f"Tracing {self._name}", cause)
-        if self._trace_count == TRACES_BEFORE_WARNING:
-            changed = [name for name in by_name | last if by_name.get(name) != last.get(name)]
-            cause = (
-                f"the argument {', '.join(map(repr, changed))} changed its shape, dtype or static "
-                "value. Pass numbers that change as arrays or floats, and pad to a few shapes"
-                if changed
-                else "a rule, a Variable or one of JAX's settings changed"
-            )
-            warnings.warn(
-                f"{self._name} was traced {self._trace_count} times, last because {cause}.",
-                stacklevel=3,
-            )
-
-
-def _changes(old: dict[str, Any], new: dict[str, Any]) -> str:
-    """How two calls' signatures differ, by argument name."""
-    changes = []
-    for name in new | old:
-        if old.get(name) != new.get(name):
-            before, after = (
-                [leaf for leaf in jax.tree.leaves(signature.get(name)) if isinstance(leaf, Spec)]
-                for signature in (old, new)
-            )
-            pairs = [(a, b) for a, b in zip(before, after, strict=False) if str(a) != str(b)]
-            how = "from {} to {}".format(*pairs[0]) if pairs else "its static value or its layout"
-            changes.append(f"the argument {name!r} changed {how}")
-    return "; ".join(changes) or "a rule, a Variable, a setting or anomaly detection changed"
 
 
 class _Methods(dict[Function, Any]):

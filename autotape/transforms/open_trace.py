@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.gradients.plan import Mask, NotDifferentiablePlan, Plan, Policy, default_plan
-from autotape.gradients.registry import default_registry, not_differentiable
+from autotape.gradients.registry import default_registry, has_a_rule_anywhere, not_differentiable
 from autotape.runtime.anomalies import UNKNOWN_ORIGIN, Origin
 from autotape.runtime.contexts import Context, context, overriding
 from autotape.runtime.dispatch import execute
@@ -112,7 +112,11 @@ class Journal(Recorder):
 
 
 def _cuts(subject: Call | Plan) -> bool:
-    return isinstance(subject, Call) and isinstance(default_plan(subject), NotDifferentiablePlan)
+    return (
+        isinstance(subject, Call)
+        and isinstance(default_plan(subject), NotDifferentiablePlan)
+        and not has_a_rule_anywhere(subject.op.name)
+    )
 
 
 class OpenTrace(Trace):

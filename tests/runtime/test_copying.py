@@ -1,4 +1,5 @@
 import copy
+import pathlib
 import pickle
 
 import pytest
@@ -70,3 +71,12 @@ def test_copy_of_a_generator_goes_on_with_the_same_numbers(execution, duplicate)
     generator.normal(size=2)
     twin = duplicate(generator)
     assert twin.normal(size=2).tolist() == generator.normal(size=2).tolist()
+
+
+def test_a_pickle_from_the_first_release_opens():
+    """A pickle names functions and classes by their modules, so those must stay importable."""
+    saved = pickle.loads(pathlib.Path(__file__).with_name("saved_by_0.1.pickle").read_bytes())
+    w = saved["variable"]
+    assert (w.tolist(), w.trainable, w.name) == ([1.0, 2.0], False, "w")
+    assert saved["tensor"].tolist() == [[3, 4]]
+    assert saved["generator"].random().item() == at.random.default_rng(7).random().item()

@@ -132,12 +132,13 @@ def test_a_malformed_definition_raises(body, message):
         slope(at.custom_gradient(body))(X)
 
 
-def test_refuses_a_closed_over_tensor_that_only_the_tapes_registry_differentiates():
+@pytest.mark.parametrize("wrap", [lambda f: f, at.function], ids=["plain", "traced"])
+def test_refuses_a_closed_over_tensor_that_only_the_tapes_registry_differentiates(wrap):
     straight_through = at.GradientRegistry(at.default_registry)
     straight_through.register("Round", lambda op: lambda g: g)
     x, scale = at.asarray(2.0), at.asarray(1.3)
-    scaled = at.custom_gradient(lambda x: (x * at.round(scale), lambda g: g))
+    scaled = wrap(at.custom_gradient(lambda x: (x * at.round(scale), lambda g: g)))
     with at.Tape(registry=straight_through) as tape:
         tape.watch([x, scale])
         with pytest.raises(at.errors.InvalidArgumentError, match="silently get no gradient"):
-            scaled(x)
+            tape.gradient(scaled(x), [x, scale])

@@ -4,20 +4,19 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from autotape.runtime.graph import Step
 from autotape.runtime.loops import kernels
-from autotape.runtime.op import Call, Op
+from autotape.runtime.op import Call
 from autotape.runtime.settings import Settings
 from autotape.runtime.spec import Spec, make_spec
+from autotape.runtime.trace import CONSTANT
 
 # Makes one of the rolled graph's inputs from the original's.
 Feed = Callable[[Sequence[Any]], Any]
 Value = tuple[int, Spec]  # A slot of the rolled graph
 _INDEX = np.dtype(np.int32)
-_FIXED = Op("Fixed", lambda *, value: jnp.asarray(value))
 
 
 class Builder:
@@ -69,7 +68,7 @@ class Builder:
         return self.feed(lambda _: padded), make_spec(padded.shape, _INDEX)
 
     def _fixed(self, array: np.ndarray) -> Value:
-        call = _FIXED.resolve((), {"value": array}, self.settings)
+        call = CONSTANT.resolve((), {"value": array}, self.settings)
         return self.add(call, ()), call.outputs[0]
 
     def table(self, originals: np.ndarray, row: Spec, rows: int) -> tuple[Value, np.ndarray]:

@@ -12,7 +12,7 @@ from jax import lax
 
 from autotape.runtime.graph import Graph
 from autotape.runtime.op import Call, Op, interned_call
-from autotape.runtime.program import retyped
+from autotape.runtime.program import retyped, strongly_typed
 from autotape.runtime.settings import Settings
 from autotape.runtime.spec import Spec, make_spec
 
@@ -45,7 +45,7 @@ class Loop(NamedTuple):
     def run(self, trips: Any, *operands: Any) -> list[Any]:
         supply = iter(operands)
         constants = [next(supply) for _ in range(self.constants)]
-        queues = [[_strong(next(supply)) for _ in range(lag)] for lag in self.lags]
+        queues = [[strongly_typed(next(supply)) for _ in range(lag)] for lag in self.lags]
         tables = [next(supply) for _ in range(self.tables)]
         rest = list(supply)
         indices, pick_trips = (
@@ -70,7 +70,7 @@ class Loop(NamedTuple):
                 for table, index, spec in self.columns
             ]
             inputs = [*constants, *(queue[0] for queue in queues), *rows]
-            outputs = map(_strong, self.body.evaluate(inputs, apply()))
+            outputs = map(strongly_typed, self.body.evaluate(inputs, apply()))
             return (
                 [[*queue[1:], next(outputs)] for queue in queues],
                 [
@@ -115,10 +115,6 @@ def _with_invariants_done(body: Graph, constants: Sequence[Any]) -> Callable[[],
         return lambda call, *operands: next(results) or call.emit(*operands)
 
     return new_apply
-
-
-def _strong(array: Any) -> Any:
-    return lax.convert_element_type(array, array.dtype)
 
 
 def _row(table: Any, index: Any) -> Any:
