@@ -145,7 +145,7 @@ class RecordTest(parameterized.TestCase):
                 lambda xs: second_order(oracle, xs), [oracle.inputs], "traced"
             )
 
-        if oracle.record.reads_values:
+        if oracle.record.reads_values and oracle.inputs:
             self.assertRaisesRegex(at.errors.UnimplementedError, "depends on the data", run)
         else:
             check_second_order(oracle, run(), "sample 0")
