@@ -67,8 +67,9 @@ def binomial(key: Any, n: Any, p: Any, *, shape: Shape) -> Any:
 def multinomial(key: Any, n: Any, p: Any, *, shape: Shape) -> Any:
     p = p.astype(float)
     p = p.at[..., -1].set(jnp.maximum(1 - p[..., :-1].sum(-1), 0))
-    counts = jax.random.multinomial(_key(key), n.astype(float), p, shape=(*shape, p.shape[-1]))
-    return counts.astype(int)
+    # Broadcast by hand, since versions of JAX disagree on whether `shape` has the outcomes' axis.
+    n, p = jnp.broadcast_to(n.astype(float), shape), jnp.broadcast_to(p, (*shape, p.shape[-1]))
+    return jax.random.multinomial(_key(key), n, p).astype(int)
 
 
 @op("RandomLogGamma", None, lambda g, a, out: g * _log_gamma_slope(a, out))
