@@ -85,13 +85,18 @@ def attach(tensor: Tensor, node: Node) -> None:
         link = strong(tensor._link)
         if link is None or (type(link) is Node and link.owner is None and link.next is None):
             tensor._link = node
-            return
-        while (following := link.next) is not None:
-            if type(following) is Node and following.owner is None:
-                link.next = following.next
-            else:
-                link = following
-        link.next = node
+        else:
+            _pruned_end(link).next = node
+
+
+def _pruned_end(link: Any) -> Any:
+    # Not inline: Python 3.12 skips a `with` block's exit if an interrupt lands on this loop.
+    while (following := link.next) is not None:
+        if type(following) is Node and following.owner is None:
+            link.next = following.next
+        else:
+            link = following
+    return link
 
 
 def tie_together(outputs: Sequence[Tensor]) -> None:

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -26,6 +27,8 @@ OP_RUNS_PER_COMPILED_STEP = 200
 
 Runner = Callable[[Sequence[Any], Handover | None], list[Any]]
 _RUNNER_WEIGHT = 4000  # In steps
+# XLA refuses the largest shapes before it tries to allocate them.
+_OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|Number of elements in shape .* is too large")
 
 programs: BoundedCache[Program] = BoundedCache(256)
 # By the graph as it was logged. Logs that differ only in their loops' lengths share a program.
@@ -46,7 +49,7 @@ class Failure:
         if self._call.op.on_host or isinstance(self._cause, AutotapeError):
             return self._cause
         error: Exception
-        if isinstance(self._cause, MemoryError) or "RESOURCE_EXHAUSTED" in str(self._cause):
+        if isinstance(self._cause, MemoryError) or _OUT_OF_MEMORY.search(str(self._cause)):
             error = ResourceExhaustedError(
                 f"{self._call} ran out of memory making {list(self._call.outputs)}. Use smaller "
                 f"tensors, or drop some that are alive. {self._cause}"

@@ -126,8 +126,7 @@ class Log:
     def flush(self) -> Failure | None:
         """Gives every live tensor its value. If interrupted, it can be run again."""
         with self._lock:
-            # Holders are read first: each one's step was appended before it.
-            live = [t for ref in self.holders[:] if (t := ref()) is not None and t._log is self]
+            live = self._live_tensors()  # Read first: each one's step was appended before it.
             failure = self._compute(live) if live else None
             lost_update = failure is not None and self._restore_variables()
             state = local.state
@@ -140,6 +139,10 @@ class Log:
         if failure is not None and lost_update:
             raise failure.error()
         return failure
+
+    def _live_tensors(self) -> list[Tensor]:
+        # Not inline: Python 3.12 skips a `with` block's exit if an interrupt lands on this loop.
+        return [t for ref in self.holders[:] if (t := ref()) is not None and t._log is self]
 
     def _compute(self, live: list[Tensor]) -> Failure | None:
         graph = Graph(tuple(self.steps), tuple(sorted({tensor._slot for tensor in live})))
