@@ -15,6 +15,8 @@ from autotape.ops.window_geometry import Sizes, Window
 _MAX_TAPS = 64
 # The patches of this many output positions stay in the cache.
 _CHUNK_ROWS = 2048
+# With so few, gathering patches takes longer than XLA's own weight gradient does.
+_FEW_CHANNELS = 8
 
 
 def transposed(linear: Callable[[Any], Any], shape: Sizes, g: Any) -> Any:
@@ -64,7 +66,7 @@ def _native_weight_gradient(x: Any, g: Any, shape: Sizes, window: Window, groups
 
 def _weight_gradient_on_cpu(x: Any, g: Any, shape: Sizes, window: Window, groups: int) -> Any:
     """Matrix products of patches, a few examples at a time; XLA's own is slower on CPU."""
-    if math.prod(window.shape) > _MAX_TAPS or x.shape[-1] == 1:
+    if math.prod(window.shape) > _MAX_TAPS or (groups == 1 and x.shape[-1] <= _FEW_CHANNELS):
         return _native_weight_gradient(x, g, shape, window, groups)
     batch, positions = x.shape[0], math.prod(g.shape[1:-1])
     most = max(_CHUNK_ROWS // positions, 1)

@@ -1,5 +1,6 @@
 """Pooling over the spatial axes of a (batch, *space, channels) tensor."""
 
+import functools
 import math
 from typing import Any
 
@@ -16,6 +17,8 @@ from autotape.ops.selection import where
 from autotape.ops.window_geometry import Sizes, Window, per_axis, placed
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
+
+_MAX_UNROLLED = 4
 
 
 def _cut(x: Any, window: Window, fill: Any = 0) -> Any:
@@ -62,18 +65,35 @@ def _is_padded(window: Window) -> bool:
     return any(map(any, window.padding))
 
 
+def _folded(combine: Any, windows: Any, window: Window) -> Any:
+    """Each window's elements combined. On a CPU, XLA fuses this but not a reduction."""
+    for axis, size in zip(_inner_axes(window), window.shape, strict=True):
+        if size > _MAX_UNROLLED:
+            windows = combine.reduce(windows, axis, keepdims=True)
+        else:
+            windows = functools.reduce(combine, jnp.split(windows, size, axis))
+    return windows
+
+
+@op("WindowCount")
+def _count(chosen: Any, *, window: Window) -> Any:
+    return _folded(jnp.add, chosen.astype(jnp.int32), window)
+
+
 def _max_pool_gradient(g: Tensor, x: Tensor, out: Tensor, window: Window) -> Tensor:
     values, inner = _windows(x, window=window), _inner_axes(window)
     chosen = (values == with_kept_axes(out, values.shape, inner)) | (values != values)
     if _is_padded(window):
         chosen &= _inside(x, window)
-    shares = widened(with_kept_axes(g, values.shape, inner)) / sum_over(chosen, inner, True)
+    shares = widened(with_kept_axes(g, values.shape, inner)) / _count(chosen, window=window)
     return _add_windows(where(chosen, shares, 0), shape=x.shape, window=window)
 
 
 @op("MaxPool", _max_pool_gradient)
 def _max_pool(x: Any, *, window: Window) -> Any:
-    return jnp.max(_cut(x, window, _lowest(x.dtype)), _inner_axes(window))
+    return _folded(jnp.maximum, _cut(x, window, _lowest(x.dtype)), window).squeeze(
+        _inner_axes(window)
+    )
 
 
 def _lowest(dtype: Any) -> Any:

@@ -34,7 +34,12 @@ SAMPLES = [
 ]
 
 RECORDS = [
-    Record("nn.max_pool", "MaxPool Windows AddWindows", lambda *args: pool(np.max, *args), SAMPLES),
+    Record(
+        "nn.max_pool",
+        "MaxPool Windows WindowCount AddWindows",
+        lambda *args: pool(np.max, *args),
+        SAMPLES,
+    ),
     Record(
         "nn.avg_pool",
         "",
