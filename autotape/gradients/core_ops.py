@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autotape.gradients.declare import binary, keyed, op
+from autotape.gradients.declare import binary, builtin_ops, keyed, op
 from autotape.runtime.fast_dispatch import ABSENT
 from autotape.runtime.op import Op
 from autotape.runtime.spec import Spec
@@ -24,6 +24,9 @@ CONCAT = Op("Concat", lambda *parts, axis=0: jnp.concatenate(parts, axis))
 def add(x: Any, y: Any, /) -> Any:
     """The elementwise sum."""
     return jnp.add(x, y)
+
+
+builtin_ops["Add"].adds = True
 
 
 @keyed("Cast", lambda g: g, holomorphic=False)

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from autotape.gradients.core_ops import with_shape
-from autotape.gradients.declare import binary
+from autotape.gradients.declare import binary, builtin_ops
 from autotape.ops.shapes import matrix_transpose
 from autotape.runtime.spec import Spec
 from autotape.runtime.tensor import Tensor
@@ -38,3 +38,6 @@ def _right_gradient(g: Tensor, x: Tensor, y_spec: Spec) -> Tensor:
 def matmul(x: Any, y: Any, /) -> Any:
     """The matrix product, with NumPy's rules for vectors and for batches."""
     return jnp.matmul(x, y)
+
+
+builtin_ops["MatMul"].multiplies_matrices = True

@@ -30,6 +30,8 @@ class Op:
 
     elementwise = False
     forbids_merging = False  # Whether XLA must not reuse earlier results for what follows it
+    adds = False  # Whether the kernel is `jnp.add`
+    multiplies_matrices = False  # Whether the kernel is `jnp.matmul`
     stacks_inputs = False  # Whether the kernel is `jnp.stack`
     ignores_padding = False  # Whether rows added at the end of its first input change nothing
     on_host = False  # Whether the kernel leaves JAX; such an op has `run_on_host`

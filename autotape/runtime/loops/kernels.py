@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from autotape.runtime.graph import Graph
+from autotape.runtime.loops.products import TRIPS_PER_PRODUCT, Product, without_products
 from autotape.runtime.op import Call, Op, interned_call
 from autotape.runtime.program import retyped, strongly_typed
 from autotape.runtime.settings import Settings
@@ -53,7 +54,8 @@ class Loop(NamedTuple):
             rest[len(rest) - len(self.picks) :],
         )
 
-        apply = _with_invariants_done(self.body, constants)
+        body, products = self._without_products()
+        apply = _with_invariants_done(body, constants, len(self.lags) + len(self.columns))
         # A carried value's last is at hand, and keeping it twice costs a copy on every trip.
         carried = {slot: i for i, slot in enumerate(self.body.outputs[: len(self.lags)])}
         pick_slots = self.body.outputs[len(self.lags) + len(self.filled) :]
@@ -63,38 +65,63 @@ class Loop(NamedTuple):
         ]
 
         def trip(number: Any, state: Any) -> Any:
-            queues, filled, picks = state
+            queues, filled, picks, factors = state
             positions = [_row(vector, number) for vector in indices]
             rows = [
                 _typed_row(tables[table], number if index is None else positions[index], spec)
                 for table, index, spec in self.columns
             ]
+            row = lax.rem(number, jnp.int32(TRIPS_PER_PRODUCT))
             inputs = [*constants, *(queue[0] for queue in queues), *rows]
-            outputs = map(strongly_typed, self.body.evaluate(inputs, apply()))
+            outputs = map(strongly_typed, body.evaluate(inputs, apply()))
             return (
                 [[*queue[1:], next(outputs)] for queue in queues],
+                [_with_row(table, number, next(outputs)) for table in filled],
                 [
-                    lax.dynamic_update_index_in_dim(
-                        table, next(outputs), number, 0, allow_negative_indices=False
-                    )
-                    for table in filled
+                    _picked(old, next(outputs), last or number == wanted)
+                    for old, wanted, (_, last) in zip(picks, pick_trips, self.picks, strict=True)
                 ],
                 [
-                    next(outputs) if last else jnp.where(number == wanted, next(outputs), old)
-                    for old, wanted, (_, last) in zip(picks, pick_trips, self.picks, strict=True)
+                    [_with_row(left, row, next(outputs).T), _with_row(right, row, next(outputs))]
+                    for left, right in factors
                 ],
             )
 
         filled = [lax.empty(spec.shape, spec.dtype) for spec in self.filled]
-        picks = [jnp.zeros(stored_shape(spec), spec.dtype) for spec, _ in self.picks]
-        queues, filled, picks = lax.fori_loop(
-            jnp.int32(0), trips.astype(jnp.int32), trip, (queues, filled, picks)
-        )
+        picks = [
+            jnp.zeros(stored_shape(spec), spec.dtype) if queue is None else None
+            for (spec, _), queue in zip(self.picks, queue_of, strict=True)
+        ]
+        state = queues, filled, picks
+        queues, filled, picks = _run_trips(trips.astype(jnp.int32), trip, state, products)
         picks = [x if i is None else queues[i][-1] for x, i in zip(picks, queue_of, strict=True)]
         return [*filled, *picks]
 
+    def _without_products(self) -> tuple[Graph, list[Product]]:
+        inputs = {i: ~(self.constants + i) for i, lag in enumerate(self.lags) if lag == 1}
+        first_pick = len(self.lags) + len(self.filled)
+        early_picks = [i for i, (_, last) in enumerate(self.picks, first_pick) if not last]
+        return without_products(self.body, inputs, [*range(first_pick), *early_picks])
 
-def _with_invariants_done(body: Graph, constants: Sequence[Any]) -> Callable[[], Any]:
+
+def _run_trips(trips: Any, trip: Callable[..., Any], state: Any, products: list[Product]) -> Any:
+    """Runs the loop, and after each stretch of it adds the products that its body leaves out."""
+    if not products:
+        return lax.fori_loop(jnp.int32(0), trips, trip, (*state, []))[:-1]
+
+    def stretch(number: Any, state: Any) -> Any:
+        start = number * TRIPS_PER_PRODUCT
+        stop = jnp.minimum(start + TRIPS_PER_PRODUCT, trips)
+        empty = [product.empty_tables() for product in products]
+        queues, filled, picks, factors = lax.fori_loop(start, stop, trip, (*state, empty))
+        for product, tables in zip(products, factors, strict=True):
+            queues[product.carried][0] += product.total(tables)
+        return queues, filled, picks
+
+    return lax.fori_loop(jnp.int32(0), -(-trips // TRIPS_PER_PRODUCT), stretch, state)
+
+
+def _with_invariants_done(body: Graph, constants: Sequence[Any], others: int) -> Callable[[], Any]:
     """Computes what is the same on every trip, and gives a maker of `apply` for `body.evaluate`.
 
     XLA's CPU backend does not hoist. A product with a weight's transpose would repack the weight
@@ -108,7 +135,7 @@ def _with_invariants_done(body: Graph, constants: Sequence[Any]) -> Callable[[],
         known.append(None if varies else call.emit(*operands))
         return known[-1] or [None] * len(call.outputs)
 
-    body.evaluate([*constants, *[None] * (len(body.input_specs()) - len(constants))], compute)
+    body.evaluate([*constants, *[None] * others], compute)
 
     def new_apply() -> Callable[..., Sequence[Any]]:
         results = iter(known)
@@ -117,8 +144,18 @@ def _with_invariants_done(body: Graph, constants: Sequence[Any]) -> Callable[[],
     return new_apply
 
 
+def _picked(old: Any, new: Any, is_wanted: Any) -> Any:
+    if old is None:
+        return None
+    return new if is_wanted is True else jnp.where(is_wanted, new, old)
+
+
 def _row(table: Any, index: Any) -> Any:
     return lax.dynamic_index_in_dim(table, index, 0, False, allow_negative_indices=False)
+
+
+def _with_row(table: Any, index: Any, row: Any) -> Any:
+    return lax.dynamic_update_index_in_dim(table, row, index, 0, allow_negative_indices=False)
 
 
 def _typed_row(table: Any, index: Any, spec: Spec) -> Any:
