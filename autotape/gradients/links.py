@@ -5,6 +5,7 @@ identity. A node owns the heads of its op's inputs, so an op is freed as soon as
 depends on it. A node that saves its own output holds a stand-in that reaches the head weakly.
 """
 
+import operator
 import threading
 import weakref
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from autotape.runtime.state import local
 from autotape.runtime.tensor import Tensor
 
 _chain_lock = threading.RLock()
+_key_of = operator.attrgetter("key")
 
 
 class Node:
@@ -37,6 +39,10 @@ def new_node(owner: object, key: tuple, parents: tuple = (), saved: Any = None) 
     node.saved = saved
     node.next = None
     return node
+
+
+def keys_of(nodes: Sequence[Node]) -> tuple[tuple, ...]:
+    return tuple(map(_key_of, nodes))
 
 
 class _Start:
@@ -99,10 +105,14 @@ def _pruned_end(link: Any) -> Any:
     return link
 
 
-def tie_together(outputs: Sequence[Tensor]) -> None:
-    """Prepares the chains of a new op's several outputs."""
-    if all(output._link is None for output in outputs):
-        siblings = _Siblings(_Start() for _ in outputs)
+def attach_together(outputs: Sequence[Tensor], nodes: Sequence[Node | None]) -> None:
+    """`attach`, for the several outputs of a new op."""
+    if any([output._link for output in outputs]):
+        for output, node in zip(outputs, nodes, strict=True):
+            if node is not None:
+                attach(output, node)
+    else:
+        siblings = _Siblings(map(_Start, nodes))
         for output, start in zip(outputs, siblings, strict=True):
             output._link = _Start(start, siblings)
 

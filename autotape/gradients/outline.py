@@ -1,7 +1,6 @@
 """The structure of what a tape recorded, with none of its saved values."""
 
 import functools
-import operator
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -14,8 +13,6 @@ from autotape.gradients.registry import GradientRegistry
 from autotape.runtime.spec import Spec
 from autotape.runtime.tensor import Operand, Tensor
 from autotape.runtime.variable import Variable
-
-_key_of = operator.attrgetter("key")
 
 
 class End(NamedTuple):
@@ -60,7 +57,7 @@ class Outline:
         self.origins = recording.origins
         self.watches_variables = recording._watch_accessed_variables
         self._variables = recording.variables
-        self.keys: list[tuple] = []
+        self.keys: Sequence[tuple] = ()
         self.is_released = False
         self._owner = recording._owner
         self._has_functions = recording.has_functions
@@ -68,14 +65,17 @@ class Outline:
             (weakref.ref(x), recording.indices_of(x)) for x in operands if type(x) is Tensor
         ]
 
-    def with_nodes(self, nodes: Sequence[Node], keep_bodies: bool = False) -> "Outline":
+    def with_keys(self, keys: Sequence[tuple], keep_bodies: bool = False) -> "Outline":
         """With `keep_bodies`, traced code is outlined now, since it may not outlive the nodes."""
-        self.keys = list(map(_key_of, nodes))
+        self.keys = keys
         if self._has_functions:
             registry = self.registry if keep_bodies else None
-            for number, (plan, *indices) in enumerate(self.keys):
-                if not plan.pure and not isinstance(plan, CallPlan):
-                    self.keys[number] = (_Emptied(plan, registry), *indices)
+            self.keys = [
+                key
+                if key[0].pure or isinstance(key[0], CallPlan)
+                else (_Emptied(key[0], registry), *key[1:])
+                for key in keys
+            ]
         return self
 
     @functools.cached_property
@@ -114,14 +114,15 @@ class Outline:
 
 
 def outline_of(recording: Recording, keep_bodies: bool = False) -> Outline:
-    return Outline(recording).with_nodes(recording.live_nodes(), keep_bodies)
+    return Outline(recording).with_keys(recording.live_keys(), keep_bodies)
 
 
 def release_to_outline(recording: Recording, operands: Sequence[Any], any_none: bool) -> Outline:
     """Frees the recording's nodes, after a backward pass between `operands`."""
-    outline = Outline(recording, operands)
+    outline, keys = Outline(recording, operands), recording.live_keys()
+    recording.release_nodes()
     outline.is_released = True
-    return outline.with_nodes(recording.release_nodes(), any_none)
+    return outline.with_keys(keys, any_none)
 
 
 def feeds_other_results(recording: Recording, tensor: Tensor) -> bool:

@@ -6,7 +6,16 @@ from typing import Any
 from weakref import ref
 
 from autotape.errors import InvalidArgumentError
-from autotape.gradients.links import Node, attach, find, new_node, stand_in, strong, tie_together
+from autotape.gradients.links import (
+    Node,
+    attach,
+    attach_together,
+    find,
+    keys_of,
+    new_node,
+    stand_in,
+    strong,
+)
 from autotape.gradients.notes import ASSIGN, COPY, DELETE, EXPORT, Notes
 from autotape.gradients.observer import Hook, Observer
 from autotape.gradients.plan import (
@@ -49,6 +58,7 @@ class Recording(Recorder):
         self._owner = object()
         self._nodes: list[ref[Node]] = []  # In order of index; tensors own the nodes
         self._count = 0
+        self.last_keys: Sequence[tuple] | None = None  # Of the nodes that a consuming pass found
         self.collections: RareCollections | None = None
         self._next_sweep = _FIRST_SWEEP
         # By the Variable's identity: the Variable, and the indices of its reads
@@ -62,17 +72,20 @@ class Recording(Recorder):
     def live_nodes(self) -> list[Node]:
         return list(filter(None, map(operator.call, self._nodes)))
 
-    def release_nodes(self) -> list[Node]:
-        """Frees every record, even where tensors outlive the tape. Gives the emptied nodes."""
-        nodes = self.live_nodes()
-        for node in nodes:
+    def live_keys(self) -> Sequence[tuple]:
+        return keys_of(self.live_nodes()) if self.last_keys is None else self.last_keys
+
+    def release_nodes(self) -> None:
+        """Frees every record, even where tensors outlive the tape."""
+        # Emptying the last frees most of the others, which are then skipped.
+        for node in filter(None, map(operator.call, reversed(self._nodes))):
             node.owner = node.saved = None
             node.parents = ()
         self._nodes = []
         self.batch_levels = frozenset()
         self.collections = None
         self.hooks, self.variable_hooks = {}, {}
-        return nodes
+        self.last_keys = None
 
     def release(self) -> None:
         self.release_nodes()
@@ -207,10 +220,11 @@ class Recording(Recorder):
             return None
         node = self._add_op(plan, inputs, sources)
         if plan.multiple:
-            tie_together(outputs)
-            for position, output in enumerate(outputs):
-                if output._spec.inexact:
-                    attach(output, self._add(output_plan(position), [node.index], (node,)))
+            own = [
+                self._add(output_plan(position), (node.index,), (node,)) if spec.inexact else None
+                for position, spec in enumerate(call.outputs)
+            ]
+            attach_together(outputs, own)
         else:
             attach(outputs[0], node)
         node.saved = _saved(plan, inputs, outputs)
@@ -269,7 +283,7 @@ class Recording(Recorder):
                 live = {node.index for node in self.live_nodes()}
                 self.origins = {i: origin for i, origin in self.origins.items() if i in live}
                 self.hooks = {i: hooks for i, hooks in self.hooks.items() if i in live}
-            self.collections = self.collections or RareCollections()
+            self.collections = RareCollections(len(self._nodes))
         node = new_node(self._owner, (plan, self._count, *indices), parents, ())
         self._count += 1
         self._nodes.append(ref(node))

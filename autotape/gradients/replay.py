@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 from autotape.gradients.backward import Request, backpropagate
 from autotape.gradients.batching import share_levels
 from autotape.gradients.core_ops import cast
-from autotape.gradients.links import Node, new_node
+from autotape.gradients.links import Node, keys_of, new_node
 from autotape.gradients.observer import Observer
 from autotape.gradients.plan import Policy
 from autotape.gradients.recording import Recording
 from autotape.runtime.cache import BoundedCache
+from autotape.runtime.collector import RareCollections
 from autotape.runtime.dispatch import execute
 from autotape.runtime.op import Call
 from autotape.runtime.settings import current_settings
@@ -22,7 +23,6 @@ from autotape.runtime.tensor import Tensor
 from autotape.runtime.trace import ClosedTrace, NeedsValues
 
 MAX_NODES = 200_000
-_key_of = operator.attrgetter("key")
 _saved_of = operator.attrgetter("saved")
 
 
@@ -54,10 +54,14 @@ def gradients_of(
         policy,
     )
     seeds = [seed for root, seed in zip(roots, seeds, strict=True) if root is not None]
+    nodes = recording.live_nodes()
+    keys = keys_of(nodes)
+    if consume:
+        recording.last_keys = keys
     if observer := recording.observer(sources):
-        gradients = _run_rules(recording.live_nodes(), request, seeds, consume, observer)
+        gradients = _run_rules(nodes, request, seeds, consume, observer)
     else:
-        gradients = _replay_or_run(recording.live_nodes(), request, seeds, consume)
+        gradients = _replay_or_run(nodes, keys, request, seeds, consume)
     if state.log is not NO_LOG:
         state.log.holds_backward_pass = True
         state.log.collections = recording.collections or state.log.collections
@@ -65,19 +69,24 @@ def gradients_of(
 
 
 def _replay_or_run(
-    nodes: Sequence[Node], request: Request, seeds: Sequence[Tensor | None], consume: bool
+    nodes: Sequence[Node],
+    keys: tuple,
+    request: Request,
+    seeds: Sequence[Tensor | None],
+    consume: bool,
 ) -> list[Tensor | None]:
     """`backpropagate`, from a cache where that cannot be told from running the rules."""
     state = local.state
     if state.recorders or state.mode == "eager" or state.trace or len(nodes) > MAX_NODES:
         return _run_rules(nodes, request, seeds, consume)
     seed_specs = tuple(None if seed is None else seed._spec for seed in seeds)
-    key = (tuple(map(_key_of, nodes)), request, seed_specs, state.open_axes, current_settings())
+    key = (keys, request, seed_specs, state.open_axes, current_settings())
     known = _passes.get(key)
     if known is None:
         if not all(node.key[0].pure for node in nodes):
             return _run_rules(nodes, request, seeds, consume)
-        known = _passes.put(key, _traced(nodes, request, seeds), len(nodes) + 100)
+        with RareCollections(2 * len(nodes)):
+            known = _passes.put(key, _traced(nodes, request, seeds), len(nodes) + 100)
     if known is _UNTRACEABLE:
         return _run_rules(nodes, request, seeds, consume)
     if known.call is None:

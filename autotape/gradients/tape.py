@@ -1,6 +1,5 @@
 """The gradient tape."""
 
-import contextlib
 import functools
 import threading
 import weakref
@@ -143,10 +142,12 @@ class Tape(Guarded):
         targets, target_structure = self._targets(target)
         check_visible("tape", self._recording, self._entered_trace, [*targets, *leaves])
         seeds = seeds_for(targets, target_structure, output_gradients)
-        with self._one_use(targets, leaves) as gradients:
-            gradients += gradients_of(
+        gradients = self._one_use(
+            [*targets, *leaves],
+            lambda: gradients_of(
                 self._recording, targets, seeds, leaves, self._policy, consume=not self._persistent
-            )
+            ),
+        )
         unreached = []
         for number, (leaf, gradient) in enumerate(zip(leaves, gradients, strict=True)):
             if gradient is None:
@@ -200,12 +201,14 @@ class Tape(Guarded):
         targets, target_structure = self._targets(target)
         check_visible("tape", self._recording, self._entered_trace, [*targets, *leaves])
         check_jacobian_arguments(targets, leaves, shared_axes)
-        with self._one_use(targets, leaves) as blocks:
-            rows = [
-                reverse_jacobian(self._recording, y, leaves, self._policy, shared_axes)
-                for y in targets
-            ]
-            blocks += [block for row in rows for block in row]
+        rows: list[list[Any]] = []
+
+        def all_blocks() -> list[Any]:
+            for y in targets:
+                rows.append(reverse_jacobian(self._recording, y, leaves, self._policy, shared_axes))
+            return [block for row in rows for block in row]
+
+        self._one_use([*targets, *leaves], all_blocks)
         for y, row in zip(targets, rows, strict=True):
             for number, leaf in enumerate(leaves):
                 if row[number] is None:
@@ -265,27 +268,26 @@ class Tape(Guarded):
                 "with persistent=True to use it more than once."
             )
 
-    @contextlib.contextmanager
-    def _one_use(self, targets: list[Tensor], sources: list[Any]) -> Iterator[list[Any]]:
-        """Around a backward pass, which puts its gradients in the list."""
-        found: list[Any] = []
+    def _one_use(self, operands: list[Any], backward: Callable[[], list[Any]]) -> list[Any]:
+        """The gradients from a backward pass between `operands`, which may use the tape up."""
         if self._persistent:
-            yield found
-            return
+            return backward()
+        found: list[Any] = []
         with self._lock:
             self._refuse_if_consumed()
             self._consumed = True
         if self._entered_in is not None:
             self._entered_in.remove_recorder(self._recording)
         try:
-            yield found
+            found = backward()
         finally:
             recording = self._recording
             if self._explains:
                 any_none = recording.has_functions and any(g is None for g in found)
-                self._last_outline = release_to_outline(recording, targets + sources, any_none)
+                self._last_outline = release_to_outline(recording, operands, any_none)
             else:
                 recording.release_nodes()
+        return found
 
     def record_operation(
         self,

@@ -32,7 +32,12 @@ Axes = tuple[int, ...]
 
 
 def reduced_axes(name: str, x: Tensor, axis: Any) -> Axes:
-    return tuple(sorted(several_axes(name, axis, x.ndim)))
+    ndim = x._spec.ndim
+    if axis is None:
+        return tuple(range(ndim))
+    if type(axis) is int and -ndim <= axis < ndim:
+        return (axis % ndim,)
+    return tuple(sorted(several_axes(name, axis, ndim)))
 
 
 def reduce_with(kernel: Any, name: str, x: Any, axis: Any, keepdims: bool) -> Tensor:

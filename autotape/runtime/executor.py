@@ -69,7 +69,7 @@ def run_graph(
     """The values of the graph's outputs, with a `Failure` for each that could not be computed."""
     runner = _runners.get(graph)
     if runner is None:
-        with RareCollections():
+        with RareCollections(sum(len(c.graph.steps) if c.graph else 1 for c in graph.calls())):
             flat = graph.flattened()
             runner = _new_runner(flat, compile_now)
         if runner is None:

@@ -47,7 +47,7 @@ def fast_function(op: Op) -> Callable[..., Tensor]:
             if kind is Tensor:
                 pass
             elif kind is float:
-                y = log.number(y)
+                y = known if (known := log.floats.get(id(y))) is not None else log.number(y)
             elif kind is int:
                 y = log.integer(y)
             else:

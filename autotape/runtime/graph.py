@@ -5,6 +5,7 @@ steps, and `~i` is input `i`. A call with several outputs is followed by one `No
 output after the first, so that positions and slots coincide.
 """
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -57,42 +58,44 @@ class Graph(NamedTuple):
     def flattened(self) -> "Graph":
         """The same computation with composite calls spliced in and unused steps dropped."""
         steps: list[Step] = []
-        outputs = self._splice(steps, lambda slot: slot)
+        outputs = self._splice(steps)
         return Graph(tuple(steps), tuple(outputs)).pruned()
 
-    def _splice(self, steps: list[Step], input_slot: Callable[[int], int]) -> list[int]:
-        moved: list[int] = []
-        for step in self.steps:
+    def _splice(self, steps: list[Step], inputs: Sequence[int] = ()) -> list[int]:
+        moved: dict[Any, Any] = {~number: slot for number, slot in enumerate(inputs)}
+        for at, step in enumerate(self.steps):
             if step is None:
                 continue
+            step = tuple(map(moved.get, step, step))
             call = step[0]
-            operands = [moved[slot] if slot >= 0 else input_slot(slot) for slot in step[1:]]
             if call.graph is not None:
-                moved += call.graph._splice(steps, operands[::-1].__getitem__)
+                moved.update(enumerate(call.graph._splice(steps, step[1:]), at))
+            elif call.padding:
+                moved.update(enumerate(range(len(steps), len(steps) + len(call.outputs)), at))
+                steps += (step, *call.padding)
             else:
-                moved += range(len(steps), len(steps) + len(call.outputs))
-                steps += ((call, *operands), *call.padding)
-        return [moved[slot] if slot >= 0 else input_slot(slot) for slot in self.outputs]
+                moved[at] = len(steps)
+                steps.append(step)
+        return [moved.get(slot, slot) for slot in self.outputs]
 
     def pruned(self, checks_from: int = 0) -> "Graph":
         """Without the steps that no output, and no check from that position on, depends on."""
-        needed = set(self.outputs)
-        kept = []
-        for at in reversed(range(len(self.steps))):
-            step = self.steps[at]
-            if step is not None and (
-                not needed.isdisjoint(range(at, at + len(step[0].outputs)))
-                or (step[0].has_checks and at >= checks_from)
-            ):
-                needed.update(step[1:])
-                kept.append((at, step))
-        steps: list[Step] = []
-        moved: dict[int, int] = {}
-        for at, step in reversed(kept):
-            for offset in range(len(step[0].outputs)):
-                moved[at + offset] = len(steps) + offset
-            steps += ((step[0], *[moved.get(slot, slot) for slot in step[1:]]), *step[0].padding)
-        return Graph(tuple(steps), tuple(moved.get(slot, slot) for slot in self.outputs))
+        needed: set[Any] = set(self.outputs)
+        kept: list[int] = []
+        for at, step in zip(reversed(range(len(self.steps))), reversed(self.steps), strict=True):
+            if step is None:
+                if at in needed:
+                    needed.add(at - 1)
+            elif at in needed or (step[0].has_checks and at >= checks_from):
+                needed.update(step)
+                kept += range(at + len(step[0].padding), at - 1, -1)
+        if len(kept) == len(self.steps):
+            return self
+        # A call and an input's slot are not among the keys, and so stay as they are.
+        moved = dict(zip(reversed(kept), itertools.count())).get
+        old = map(self.steps.__getitem__, reversed(kept))
+        steps = tuple([step and tuple(map(moved, step, step)) for step in old])
+        return Graph(steps, tuple(map(moved, self.outputs, self.outputs)))
 
     def pieces(self, starts: Sequence[int]) -> Iterator[tuple["Graph", list[int], list[int]]]:
         """Cuts before each of `starts`. Yields each piece, and the slots it reads and fills."""

@@ -1,5 +1,6 @@
 """Where the caller stands among JAX's transformations. The only user of `jax.extend`."""
 
+import contextlib
 from typing import Any
 
 import jax
@@ -11,6 +12,10 @@ LOST_IN_JAX = (
     "argument."
 )
 
+_NO_CHANGE = contextlib.nullcontext()
+with jax.core.eval_context():
+    _NO_TRACE = get_opaque_trace_state()
+
 
 def current_jax_trace() -> Any:
     """A value that differs inside each `jax.jit`, `jax.vmap` or other transformation."""
@@ -19,4 +24,4 @@ def current_jax_trace() -> Any:
 
 def outside_traces() -> Any:
     """A context in which JAX computes values, even if the caller is inside `jax.jit`."""
-    return jax.core.eval_context()
+    return _NO_CHANGE if get_opaque_trace_state() == _NO_TRACE else jax.core.eval_context()

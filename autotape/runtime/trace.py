@@ -36,9 +36,11 @@ class Trace:
         return new_tensor(spec, None, self, -len(self.input_specs))
 
     def append(self, call: Call, inputs: Sequence[Tensor]) -> list[Tensor]:
-        slots = [self.slot_of(tensor) for tensor in inputs]
+        step = (call, *map(self.slot_of, inputs))
         start = len(self.steps)
-        self.steps += ((call, *slots), *call.padding)
+        self.steps += (step, *call.padding)
+        if len(call.outputs) == 1:
+            return [new_tensor(call.outputs[0], None, self, start)]
         return [new_tensor(spec, None, self, at) for at, spec in enumerate(call.outputs, start)]
 
     def slot_of(self, tensor: Tensor) -> int:

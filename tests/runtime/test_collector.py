@@ -33,6 +33,22 @@ def test_the_threshold_returns_when_the_last_long_tape_is_done():
     assert gc.get_threshold()[0] == 555
 
 
+def test_a_very_long_tape_is_never_scanned():
+    def collections():
+        return sum(generation["collections"] for generation in gc.get_stats())
+
+    x = y = at.asarray(1.0)
+    with at.execution_mode("deferred"), at.Tape() as tape:
+        tape.watch(x)
+        for step in range(50_000):
+            y = y * x
+            if step == 1000:
+                before = collections()
+    assert collections() == before
+    assert tape.gradient(y, x).item() == 50_001
+    assert gc.get_threshold()[0] == 555
+
+
 def test_a_persistent_tape_lets_go_when_it_is_left():
     tape, y, x = long_tape(persistent=True)
     assert gc.get_threshold()[0] == 555
