@@ -98,7 +98,8 @@ class Recording(Recorder):
         return () if node is None else (node.index,)
 
     def node_of(self, tensor: Tensor) -> Node | None:
-        return find(tensor._link, self._owner)
+        link = tensor._link
+        return link if link is None or link.owner is self._owner else find(link, self._owner)
 
     def tracks(self, operand: Tensor | Variable) -> bool:
         if isinstance(operand, Tensor):
@@ -209,10 +210,10 @@ class Recording(Recorder):
     def record(
         self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
     ) -> FollowUp | None:
-        sources = [find(x._link, self._owner) for x in inputs]
+        sources = list(map(self.node_of, inputs))
         if not any(sources):
             return None
-        plan = plan_for(self.registry, call, tuple([node is not None for node in sources]))
+        plan = plan_for(self.registry, call, tuple(map(bool, sources)))
         if not plan.has_gradient:
             if self.notes is not None:
                 site = self.replayed and self.replayed.site
@@ -227,7 +228,8 @@ class Recording(Recorder):
             attach_together(outputs, own)
         else:
             attach(outputs[0], node)
-        node.saved = _saved(plan, inputs, outputs)
+        if plan.saves:
+            node.saved = _saved(plan, inputs, outputs)
         # An op that a factory calls has its own factory run later, or they could recur for ever.
         if type(plan) is FactoryPlan and not local.state.in_factory:
             return lambda: _run_factory(plan, node)
@@ -264,9 +266,11 @@ class Recording(Recorder):
             self._move_to_end(moved)
 
     def _add_op(self, plan: Plan, inputs: Sequence[Tensor], sources: Sequence[Node | None]) -> Node:
-        indices = [-1 if source is None else source.index for source in sources]
-        parents = tuple([s and strong(x._link) for x, s in zip(inputs, sources, strict=True)])
-        node = self._add(plan, indices, parents)
+        indices, parents = [], []
+        for position, source in enumerate(sources):
+            indices.append(-1 if source is None else source.index)
+            parents.append(source and strong(inputs[position]._link))
+        node = self._add(plan, indices, tuple(parents))
         if self.replayed is not None:
             self.origins[node.index] = self.replayed
         elif (detector := local.state.detector) is not None:

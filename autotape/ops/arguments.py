@@ -23,8 +23,8 @@ def integer(name: str, value: Any) -> int:
 
 def integers(name: str, values: Any) -> tuple[int, ...]:
     """An integer or a sequence of them, as a tuple."""
-    if isinstance(values, tuple | list | range) or getattr(values, "ndim", 0) > 0:
-        return tuple(integer(name, value) for value in values)
+    if isinstance(values, (tuple, list, range)) or getattr(values, "ndim", 0) > 0:
+        return tuple([value if type(value) is int else integer(name, value) for value in values])
     return (integer(name, values),)
 
 

@@ -19,10 +19,9 @@ from autotape.runtime.tensor import Operand, Tensor
 def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Tensor:
     """The same elements in a new shape, in row-major order. One size may be -1."""
     x, sizes = to_tensor(x), integers("reshape", shape)
-    known = math.prod(size for size in sizes if size != -1)
-    if sizes.count(-1) == 1 and known:
-        sizes = tuple(x.size // known if size == -1 else size for size in sizes)
-    if math.prod(sizes) != x.size or min(sizes, default=0) < 0:
+    if sizes.count(-1) == 1 and (known := -math.prod(sizes)):
+        sizes = tuple([x.size // known if size == -1 else size for size in sizes])
+    if math.prod(sizes) != x._spec.size or (sizes and min(sizes) < 0):
         raise InvalidArgumentError(
             f"Reshape cannot turn shape {x.shape} into {shape}. Keep the number of elements, "
             f"{x.size}, and use -1 for at most one size."

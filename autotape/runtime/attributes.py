@@ -12,6 +12,7 @@ import numpy as np
 from autotape.errors import InvalidArgumentError
 
 _PLAIN = frozenset({int, bool, str, type(None)})
+_SEQUENCES = (tuple, list)
 
 
 def _refuse(value: Any) -> Any:
@@ -26,7 +27,11 @@ def freeze(value: Any, unhashable: Callable[[Any], Any] = _refuse) -> Any:
     kind = type(value)
     if kind in _PLAIN:
         return kind, value
-    if isinstance(value, tuple | list):
+    if kind is dict:
+        kinds = (*map(type, value), *map(type, value.values()))
+        if _PLAIN.issuperset(kinds):  # Most ops' attributes, at a third of the cost
+            return kind, kinds, *value.items()
+    if isinstance(value, _SEQUENCES):
         return kind, *map(freeze, value, repeat(unhashable))
     if isinstance(value, np.ndarray | np.generic):
         return kind, value.dtype, value.shape, value.tobytes()

@@ -140,7 +140,10 @@ def notify(
                 break
         else:
             return
-    _follow_up([(r, r.record(call, inputs, outputs)) for r in state.recorders])
+    if (recorder := state.lone_recorder) is None:
+        _follow_up([(r, r.record(call, inputs, outputs)) for r in state.recorders])
+    elif (follow_up := recorder.record(call, inputs, outputs)) is not None:
+        follow_up()
 
 
 def notify_function(

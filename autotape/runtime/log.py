@@ -56,8 +56,10 @@ class Log:
     def append(self, call: Call, slots: Sequence[int]) -> list[Tensor]:
         start = len(self.steps)
         self.steps += ((call, *slots), *call.padding)
-        outputs = [new_tensor(spec, None, self, at) for at, spec in enumerate(call.outputs, start)]
-        self.holders += map(weakref.ref, outputs)
+        outputs = []
+        for at, spec in enumerate(call.outputs, start):
+            outputs.append(output := new_tensor(spec, None, self, at))
+            self.holders.append(weakref.ref(output))
         return outputs
 
     def admit(self, tensor: Tensor) -> int | None:
