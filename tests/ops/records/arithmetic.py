@@ -20,7 +20,7 @@ RECORDS = [
     binary("remainder", "Mod", np.remainder, low=0.5, complex=False),
     binary("pow", "Pow", np.power, low=0.5),
     Record(
-        "x ** n",
+        "pow(integer exponent)",
         "IntegerPow",
         np.power,
         [Sample(uniform(2, 3), n) for n in (2, 3, 4, 5, 0)] + [Sample(complex_uniform(2, 3), 3)],

@@ -75,7 +75,7 @@ RECORDS = [
     custom("gammainc", "Gammainc GammaDensity", Sample(1.5, uniform(2, 3, low=0.5))),
     custom("gammaincc", "Gammaincc", Sample(2.5, uniform(2, 3, low=0.5)), Sample(1, uniform(0, 3))),
     Record(
-        "special.gammainc's slope in a",
+        "special.gammainc(slope in a)",
         "GammaincShapeSlope",
         expected_shape_slope,
         [Sample(uniform(2, 3, low=0.5))],
