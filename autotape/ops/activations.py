@@ -11,11 +11,10 @@ from autotape.gradients.declare import binary, unary
 from autotape.ops.arguments import one_axis
 from autotape.ops.arithmetic import abs, reciprocal
 from autotape.ops.axes import span
-from autotape.ops.casts import floating
+from autotape.ops.casts import floating, real_floats, widened
 from autotape.ops.comparison import isinf
 from autotape.ops.exponential import exp, expm1
 from autotape.ops.float_kernels import real_kernel
-from autotape.ops.reductions import widened
 from autotape.ops.selection import where
 from autotape.ops.trigonometric import tanh
 from autotape.runtime.tensor import Tensor
@@ -29,16 +28,6 @@ _GELU_CUBIC = 0.044715 * _GELU_LINEAR
 _NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
 _SELU_ALPHA = 1.6732632423543772
 _SELU_SCALE = 1.0507009873554805
-
-
-def real_floats(name: str, x: Any) -> Tensor:
-    """`x` as a real tensor, with integers and booleans cast to the default float."""
-    x = floating(x)
-    if x._spec.is_complex:
-        raise InvalidArgumentError(
-            f"{name} needs real values, but got {x.dtype}. Pass the real part or the magnitude."
-        )
-    return x
 
 
 def _bounded(x: Tensor, limit: float) -> Tensor:

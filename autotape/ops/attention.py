@@ -11,10 +11,8 @@ import numpy as np
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import with_shape
 from autotape.gradients.declare import op
-from autotape.ops.activations import real_floats
 from autotape.ops.arguments import integers
-from autotape.ops.casts import like
-from autotape.ops.reductions import widened
+from autotape.ops.casts import like, real_floats, widened
 from autotape.ops.selection import where
 from autotape.ops.shapes import moveaxis, swapaxes
 from autotape.ops.softmax import check_fits, mask_for, softmax_or_zero

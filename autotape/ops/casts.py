@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.errors import InvalidArgumentError
-from autotape.gradients.core_ops import cast
+from autotape.gradients.core_ops import FLOAT32, HALF_PRECISION, cast
 from autotape.gradients.declare import op, register_builtin, unary
 from autotape.runtime.convert import checked_dtype, from_host, holds_tensors
 from autotape.runtime.dispatch import apply, to_tensor
@@ -73,6 +73,21 @@ def floating(x: Any) -> Tensor:
     """`x` as a tensor, with integers and booleans cast to the default float."""
     x = to_tensor(x)
     return x if x._spec.inexact else cast(x, checked_dtype(float))
+
+
+def real_floats(name: str, x: Any) -> Tensor:
+    """`x` as a real tensor, with integers and booleans cast to the default float."""
+    x = floating(x)
+    if x._spec.is_complex:
+        raise InvalidArgumentError(
+            f"{name} needs real values, but got {x.dtype}. Pass the real part or the magnitude."
+        )
+    return x
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x`, in float32 if it has half precision."""
+    return cast(x, FLOAT32) if x.dtype in HALF_PRECISION else x
 
 
 def like(x: Tensor, model: Any) -> Tensor:

@@ -7,9 +7,8 @@ import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import op
-from autotape.ops.casts import asarray, floating, like
+from autotape.ops.casts import asarray, floating, like, widened
 from autotape.ops.fourier import layout, resized, scale_for
-from autotape.ops.reductions import widened
 from autotape.runtime.tensor import Tensor
 
 # By type: the offsets of the inputs and of the outputs, and the half period minus the length

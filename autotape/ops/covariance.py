@@ -8,11 +8,11 @@ from autotape.gradients.core_ops import broadcast_to, with_kept_axes
 from autotape.gradients.declare import conj
 from autotape.ops.arguments import several_axes
 from autotape.ops.array_api import result_type
-from autotape.ops.casts import astype, floating, like, stop_gradient
+from autotape.ops.casts import astype, floating, like, stop_gradient, widened
 from autotape.ops.creation import full_like, ones
 from autotape.ops.joining import concat
 from autotape.ops.moments import deviations, std
-from autotape.ops.reductions import count, mean, sum, widened
+from autotape.ops.reductions import count, mean, sum
 from autotape.ops.selection import clip
 from autotape.ops.shapes import permute_dims, reshape, squeeze
 from autotape.runtime.tensor import Tensor

@@ -10,11 +10,11 @@ from autotape.gradients.core_ops import FLOAT32, HALF_PRECISION
 from autotape.gradients.declare import op
 from autotape.ops.arguments import one_axis, shape_of
 from autotape.ops.axes import span, with_length
-from autotape.ops.casts import astype, like, stop_gradient
+from autotape.ops.casts import astype, like, stop_gradient, widened
 from autotape.ops.creation import full
 from autotape.ops.joining import concat
 from autotape.ops.ranges import iota
-from autotape.ops.reductions import is_normal, widened
+from autotape.ops.reductions import is_normal
 from autotape.ops.selection import where
 from autotape.ops.shapes import ravel
 from autotape.runtime.dispatch import to_tensor

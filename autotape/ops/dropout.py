@@ -4,9 +4,7 @@ import numbers
 from typing import Any
 
 from autotape.errors import InvalidArgumentError
-from autotape.ops.activations import real_floats
-from autotape.ops.casts import floating, like
-from autotape.ops.reductions import widened
+from autotape.ops.casts import floating, like, real_floats, widened
 from autotape.ops.selection import where
 from autotape.ops.softmax import check_fits
 from autotape.runtime.tensor import Tensor

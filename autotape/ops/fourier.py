@@ -10,10 +10,10 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import conj, op
 from autotape.ops.arguments import integer, integers, several_axes
 from autotape.ops.axes import span, with_length
-from autotape.ops.casts import asarray, floating
+from autotape.ops.casts import asarray, floating, widened
 from autotape.ops.creation import zeros
 from autotape.ops.joining import concat
-from autotape.ops.reductions import Axes, count, widened
+from autotape.ops.reductions import Axes, count
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 

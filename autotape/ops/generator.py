@@ -12,10 +12,9 @@ from autotape.ops import sampling
 from autotape.ops.arguments import integer, on_host, one_axis, shape_of
 from autotape.ops.arithmetic import sqrt
 from autotape.ops.axes import on_axis
-from autotape.ops.casts import astype, floating, like
+from autotape.ops.casts import astype, floating, like, widened
 from autotape.ops.exponential import exp, expm1, log1p
 from autotape.ops.linalg.cholesky import cholesky
-from autotape.ops.reductions import widened
 from autotape.ops.rounding import floor
 from autotape.ops.selection import where
 from autotape.ops.shapes import ravel, reshape

@@ -9,12 +9,12 @@ from autotape.gradients.core_ops import broadcast_to, spread, sum_over, with_kep
 from autotape.gradients.declare import keyed
 from autotape.ops import reductions
 from autotape.ops.arithmetic import abs, sign
-from autotape.ops.casts import floating, like, stop_gradient
+from autotape.ops.casts import floating, like, stop_gradient, widened
 from autotape.ops.comparison import isfinite, isinf
 from autotape.ops.complex_parts import real
 from autotape.ops.exponential import exp, log
 from autotape.ops.float_kernels import real_kernel
-from autotape.ops.reductions import Axes, reduce_with, reduced_axes, widened
+from autotape.ops.reductions import Axes, reduce_with, reduced_axes
 from autotape.ops.selection import where
 from autotape.ops.softmax import softmax
 from autotape.runtime.dispatch import to_tensor

@@ -10,9 +10,9 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, cast
 from autotape.gradients.declare import binary, conj
 from autotape.ops import reductions
-from autotape.ops.activations import real_floats, relu, sigmoid
+from autotape.ops.activations import relu, sigmoid
 from autotape.ops.arithmetic import abs, square
-from autotape.ops.casts import floating, like
+from autotape.ops.casts import floating, like, real_floats
 from autotape.ops.exponential import log
 from autotape.ops.float_kernels import real_kernel
 from autotape.ops.normalization import normalized

@@ -9,9 +9,9 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, with_kept_axes
 from autotape.gradients.declare import op
 from autotape.ops.arithmetic import sqrt
-from autotape.ops.casts import astype, floating, like, stop_gradient
+from autotape.ops.casts import astype, floating, like, stop_gradient, widened
 from autotape.ops.float_kernels import at_least_float32
-from autotape.ops.reductions import Axes, count, count_nonzero, mean, reduced_axes, widened
+from autotape.ops.reductions import Axes, count, count_nonzero, mean, reduced_axes
 from autotape.ops.selection import where
 from autotape.runtime.tensor import Tensor
 

@@ -8,9 +8,10 @@ from autotape.gradients.core_ops import sum_over, with_kept_axes
 from autotape.gradients.declare import keyed, op
 from autotape.ops import selection
 from autotape.ops.arguments import one_axis
+from autotape.ops.casts import widened
 from autotape.ops.cumulative import cumprod, cumsum
 from autotape.ops.moments import std, var
-from autotape.ops.reductions import Axes, max, mean, min, prod, reduce_with, sum, widened
+from autotape.ops.reductions import Axes, max, mean, min, prod, reduce_with, sum
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 

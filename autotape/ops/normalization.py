@@ -10,14 +10,13 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, sum_over, with_shape
 from autotape.gradients.declare import op
 from autotape.ops import selection
-from autotape.ops.activations import real_floats
 from autotape.ops.arguments import integer
 from autotape.ops.arithmetic import abs, rsqrt, sqrt
-from autotape.ops.casts import floating, like
+from autotape.ops.casts import floating, like, real_floats, widened
 from autotape.ops.float_kernels import at_least_float32
 from autotape.ops.linalg.norms import norm_scale
 from autotape.ops.moments import deviations, deviations_kernel
-from autotape.ops.reductions import Axes, count, mean, reduced_axes, widened
+from autotape.ops.reductions import Axes, count, mean, reduced_axes
 from autotape.ops.softmax import check_fits, mask_for
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor

@@ -9,7 +9,7 @@ from autotape.gradients.core_ops import broadcast_to
 from autotape.ops import reductions
 from autotape.ops.arguments import one_axis
 from autotape.ops.axes import on_axis, with_length
-from autotape.ops.casts import floating, identity, like
+from autotape.ops.casts import floating, identity, like, widened
 from autotape.ops.indexing import storable
 from autotape.ops.joining import concat
 from autotape.ops.quantiles import median
@@ -140,7 +140,7 @@ def _mirror_crossings(size: int, width: list[int], mode: str) -> np.ndarray:
 
 
 def _ramp(end: Tensor, edge: Tensor, axis: int, count: int) -> Tensor:
-    start = reductions.widened(floating(end))
+    start = widened(floating(end))
     steps = like(iota(*along(axis, edge.ndim, count)), start)
     ramp = start + steps * ((edge - start) / max(count, 1))
     return like(ramp if edge._spec.inexact else floor(ramp), edge)

@@ -10,9 +10,8 @@ import jax.numpy as jnp
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import ones, sum_over, with_kept_axes
 from autotape.gradients.declare import op
-from autotape.ops.casts import floating, like
+from autotape.ops.casts import floating, like, widened
 from autotape.ops.convolution_kernels import transposed
-from autotape.ops.reductions import widened
 from autotape.ops.selection import where
 from autotape.ops.window_geometry import Sizes, Window, per_axis, placed
 from autotape.runtime.dispatch import to_tensor

@@ -12,11 +12,11 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import with_shape
 from autotape.gradients.declare import op
 from autotape.ops.arguments import on_host
-from autotape.ops.casts import astype, floating, like
+from autotape.ops.casts import astype, floating, like, widened
 from autotape.ops.comparison import isfinite
 from autotape.ops.creation import zeros
 from autotape.ops.gather import gather, scatter_add
-from autotape.ops.reductions import count, mean, reduced_axes, sum, widened
+from autotape.ops.reductions import count, mean, reduced_axes, sum
 from autotape.ops.rounding import ceil, floor, rint
 from autotape.ops.selection import maximum, where
 from autotape.ops.shapes import moveaxis, ravel

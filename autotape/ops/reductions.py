@@ -7,10 +7,7 @@ import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import (
-    FLOAT32,
-    HALF_PRECISION,
     broadcast_to,
-    cast,
     spread,
     sum_over,
     with_kept_axes,
@@ -19,7 +16,7 @@ from autotape.gradients.core_ops import (
 from autotape.gradients.declare import keyed, op
 from autotape.ops import selection
 from autotape.ops.arguments import one_axis, several_axes
-from autotape.ops.casts import astype, floating, like, stop_gradient
+from autotape.ops.casts import astype, floating, like, stop_gradient, widened
 from autotape.ops.creation import ones
 from autotape.ops.joining import concat
 from autotape.ops.shapes import moveaxis
@@ -49,11 +46,6 @@ def reduce_with(kernel: Any, name: str, x: Any, axis: Any, keepdims: bool) -> Te
 
 def count(x: Tensor | Spec, axes: Axes) -> int:
     return math.prod(x.shape[axis] for axis in axes)
-
-
-def widened(x: Tensor) -> Tensor:
-    """`x`, in float32 if it has half precision."""
-    return cast(x, FLOAT32) if x.dtype in HALF_PRECISION else x
 
 
 def _masked(x: Any, mask: Any, neutral: Any) -> Any:

@@ -7,10 +7,9 @@ import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import with_shape
-from autotape.ops.casts import floating, like
+from autotape.ops.casts import floating, like, widened
 from autotape.ops.creation import full, ones, zeros
 from autotape.ops.gather import scatter_add, scatter_extreme
-from autotape.ops.reductions import widened
 from autotape.ops.selection import maximum
 from autotape.ops.taking import index_tensor, without_negatives
 from autotape.runtime.dispatch import to_tensor

@@ -11,8 +11,8 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, sum_over
 from autotape.gradients.declare import keyed, op
 from autotape.ops import reductions
-from autotape.ops.activations import real_floats
 from autotape.ops.arguments import check_host_range
+from autotape.ops.casts import real_floats
 from autotape.ops.exponential import exp
 from autotape.ops.reductions import Axes, reduced_axes
 from autotape.ops.selection import where

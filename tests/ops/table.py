@@ -2,6 +2,7 @@
 
 import inspect
 import pathlib
+import textwrap
 
 import jax
 import numpy as np
@@ -86,7 +87,9 @@ def page():
     for title, start in [("Indexing", ("x[", "x.at")), ("`at.random.Generator`", "random.")]:
         own = [record for record in records if record.name.startswith(start)]
         text += section(title, [row(r.name.removeprefix("random."), [], [r]) for r in own])
-    return text
+    methods = (name for name in dir(at.random.Generator) if not name.startswith("_"))
+    others = ", ".join(f"`{name}`" for name in methods if f"random.{name}" not in names)
+    return f"{text}\n{textwrap.fill(f'Its other methods are {others}.', 100)}\n"
 
 
 if __name__ == "__main__":

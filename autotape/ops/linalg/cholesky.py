@@ -5,10 +5,10 @@ from typing import Any
 import jax
 
 from autotape.gradients.declare import op
+from autotape.ops.casts import widened
 from autotape.ops.diagonals import tril, triu
 from autotape.ops.linalg.matrices import adjoint, hermitian_part, matrices, narrowed
 from autotape.ops.linalg.solvers import solve_triangular, solved_by
-from autotape.ops.reductions import widened
 from autotape.runtime.tensor import Tensor
 
 

@@ -9,11 +9,10 @@ import jax.numpy as jnp
 import jax.scipy.linalg
 
 from autotape.gradients.declare import conj, op
-from autotape.ops.casts import stop_gradient
+from autotape.ops.casts import stop_gradient, widened
 from autotape.ops.linalg.matrices import adjoint, matrices, narrowed, remaining_directions
 from autotape.ops.linalg.solvers import inv
 from autotape.ops.linalg.svd import svd_kernel
-from autotape.ops.reductions import widened
 from autotape.runtime.tensor import Tensor
 
 

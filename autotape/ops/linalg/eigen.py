@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import conj, op
 from autotape.ops.arithmetic import abs
+from autotape.ops.casts import widened
 from autotape.ops.diagonals import diagonal_matrices
 from autotape.ops.linalg.cholesky import from_triangle
 from autotape.ops.linalg.degeneracy import (
@@ -30,7 +31,7 @@ from autotape.ops.linalg.matrices import (
     narrowed,
 )
 from autotape.ops.linalg.solvers import solve
-from autotape.ops.reductions import any, widened
+from autotape.ops.reductions import any
 from autotape.runtime.tensor import Tensor
 
 

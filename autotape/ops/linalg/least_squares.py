@@ -6,14 +6,14 @@ import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import conjugated, op
-from autotape.ops.casts import like
+from autotape.ops.casts import like, widened
 from autotape.ops.creation import zeros
 from autotape.ops.linalg.degeneracy import negligible
 from autotape.ops.linalg.matrices import adjoint, as_column, as_row, epsilon, matrices, narrowed
 from autotape.ops.linalg.norms import norm_scale
 from autotape.ops.linalg.solvers import linear_system
 from autotape.ops.linalg.svd import reduced_svd, svd_kernel, svdvals
-from autotape.ops.reductions import sum, widened
+from autotape.ops.reductions import sum
 from autotape.ops.selection import where
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor

@@ -11,13 +11,13 @@ from autotape.gradients.core_ops import with_kept_axes
 from autotape.gradients.declare import op
 from autotape.ops.arguments import several_axes
 from autotape.ops.arithmetic import abs, sign
-from autotape.ops.casts import floating, like
+from autotape.ops.casts import floating, like, widened
 from autotape.ops.comparison import isnan
 from autotape.ops.linalg.degeneracy import negligible
 from autotape.ops.linalg.matrices import as_row, matrices, narrowed
 from autotape.ops.linalg.solvers import inv
 from autotape.ops.linalg.svd import svdvals
-from autotape.ops.reductions import Axes, any, count, max, min, reduced_axes, sum, widened
+from autotape.ops.reductions import Axes, any, count, max, min, reduced_axes, sum
 from autotape.ops.selection import where
 from autotape.ops.shapes import moveaxis
 from autotape.runtime.anomalies import unchecked

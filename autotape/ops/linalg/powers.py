@@ -11,12 +11,11 @@ import jax.numpy as jnp
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import op
 from autotape.ops.arguments import integer
-from autotape.ops.casts import identity
+from autotape.ops.casts import identity, widened
 from autotape.ops.creation import ones
 from autotape.ops.diagonals import diagonal_matrices
 from autotape.ops.linalg.matrices import check_matrices, matrices, narrowed, remaining_directions
 from autotape.ops.linalg.solvers import inv
-from autotape.ops.reductions import widened
 from autotape.ops.selection import where
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor

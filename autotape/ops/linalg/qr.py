@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import op
+from autotape.ops.casts import widened
 from autotape.ops.creation import zeros
 from autotape.ops.diagonals import triu
 from autotape.ops.joining import concat
@@ -14,7 +15,6 @@ from autotape.ops.linalg.cholesky import from_triangle
 from autotape.ops.linalg.degeneracy import complement
 from autotape.ops.linalg.matrices import adjoint, hermitian_part, matrices, narrowed
 from autotape.ops.linalg.solvers import solve_triangular
-from autotape.ops.reductions import widened
 from autotape.runtime.tensor import Tensor
 
 

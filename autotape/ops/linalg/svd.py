@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 
 from autotape.gradients.declare import conj, op
+from autotape.ops.casts import widened
 from autotape.ops.diagonals import diagonal_matrices
 from autotape.ops.joining import concat
 from autotape.ops.linalg.degeneracy import (
@@ -19,7 +20,7 @@ from autotape.ops.linalg.degeneracy import (
     values_gradient,
 )
 from autotape.ops.linalg.matrices import adjoint, as_column, as_row, matrices, narrowed, skew_part
-from autotape.ops.reductions import any, widened
+from autotape.ops.reductions import any
 from autotape.runtime.tensor import Tensor
 
 

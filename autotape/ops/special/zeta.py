@@ -9,10 +9,9 @@ import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import op
-from autotape.ops.casts import floating, like
+from autotape.ops.casts import floating, like, widened
 from autotape.ops.exponential import exp
 from autotape.ops.float_kernels import partial_derivative, real_kernel
-from autotape.ops.reductions import widened
 from autotape.ops.selection import where
 from autotape.ops.special.gamma import gamma, gammaln, is_pole, sin_pi
 from autotape.ops.special.polygamma import digamma, digamma_derivative

@@ -10,8 +10,8 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import zeros_for
 from autotape.gradients.plan import Mask, Policy
 from autotape.ops.arguments import shape_of
+from autotape.ops.casts import widened
 from autotape.ops.joining import stack
-from autotape.ops.reductions import widened
 from autotape.runtime.spec import Spec
 from autotape.runtime.tensor import Tensor
 from autotape.transforms.composite import Gradients, run_composite
