@@ -69,6 +69,10 @@ class Recording(Recorder):
         self.hooks: dict[int, list[Hook]] = {}  # By node index
         self.variable_hooks: dict[int, list[Hook]] = {}  # By the Variable's identity
 
+    def make_collections_rare(self) -> None:
+        if self._count >= _FIRST_SWEEP:
+            self.collections = RareCollections(len(self._nodes))
+
     def live_nodes(self) -> list[Node]:
         return list(filter(None, map(operator.call, self._nodes)))
 
@@ -287,7 +291,7 @@ class Recording(Recorder):
                 live = {node.index for node in self.live_nodes()}
                 self.origins = {i: origin for i, origin in self.origins.items() if i in live}
                 self.hooks = {i: hooks for i, hooks in self.hooks.items() if i in live}
-            self.collections = RareCollections(len(self._nodes))
+            self.make_collections_rare()
         node = new_node(self._owner, (plan, self._count, *indices), parents, ())
         self._count += 1
         self._nodes.append(ref(node))

@@ -85,6 +85,8 @@ class Tape(Guarded):
         self._entered_in = state
         self._entered_trace = state.trace
         self._recording.jax_trace = current_jax_trace()
+        if self._persistent:
+            self._recording.make_collections_rare()
         if not self._consumed:
             state.add_recorder(self._recording)
         return self

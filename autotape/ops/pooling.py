@@ -122,7 +122,7 @@ def max_pool(x: Any, window_shape: Any, strides: Any = None, padding: Any = "VAL
     """The largest value in each window of `x`, which is (batch, *space, channels).
 
     `strides` defaults to `window_shape`, and `padding` is as for `conv`. Padding is never the
-    largest value. Ties in a window split its gradient equally.
+    largest value. Ties in a window split its gradient equally, as do NaNs.
     """
     x = to_tensor(x)
     if x._spec.is_complex:

@@ -52,6 +52,9 @@ def test_a_very_long_tape_is_never_scanned():
 def test_a_persistent_tape_lets_go_when_it_is_left():
     tape, y, x = long_tape(persistent=True)
     assert gc.get_threshold()[0] == 555
+    with tape:
+        assert gc.get_threshold()[0] == THRESHOLD
+    assert gc.get_threshold()[0] == 555
     assert tape.gradient(y, x).item() == 201
 
 
