@@ -1,4 +1,4 @@
-"""Keeps Python's cycle collector from rescanning a growing tape, which has no cycles.
+"""Keeps Python's cycle collector from rescanning a growing tape or trace.
 
 Each recorded op makes about seven containers. At the default threshold, scanning them and the rest
 of the heap took two thirds of the time of a 60,000-op step.

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from autotape.runtime.collector import RareCollections
 from autotape.runtime.contexts import context
 from autotape.runtime.graph import Graph, Step
 from autotape.runtime.op import Call, Op
@@ -14,6 +15,7 @@ from autotape.runtime.state import NO_LOG, Recorder, local
 from autotape.runtime.tensor import Tensor, new_tensor
 
 CONSTANT = Op("Constant", lambda *, value: jnp.asarray(value))
+_LONG_STEPS = 128
 
 
 class Trace:
@@ -22,6 +24,8 @@ class Trace:
     readable = False
     is_trace = True
     is_open = False
+    _collections: RareCollections | None = None
+    _long_from = _LONG_STEPS
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
@@ -38,6 +42,8 @@ class Trace:
     def append(self, call: Call, inputs: Sequence[Tensor]) -> list[Tensor]:
         step = (call, *map(self.slot_of, inputs))
         start = len(self.steps)
+        if start >= self._long_from:
+            self._collections, self._long_from = RareCollections(start), 2 * start
         self.steps += (step, *call.padding)
         if len(call.outputs) == 1:
             return [new_tensor(call.outputs[0], None, self, start)]
@@ -70,10 +76,14 @@ class Trace:
         def undo() -> None:
             state.switch_to(*previous)
             self.is_open = was_open
+            self._restore_collections()
 
         yield undo
         self.is_open = True
         state.switch_to(self, NO_LOG, tuple(recorders))
+
+    def _restore_collections(self) -> None:
+        self._collections, self._long_from = None, _LONG_STEPS
 
 
 class ClosedTrace(Trace):

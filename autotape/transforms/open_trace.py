@@ -165,6 +165,7 @@ class OpenTrace(Trace):
             for tensor in self._evaluated:
                 tensor._value = None
             self._actual, self._evaluated, self.readable = {}, [], False
+            self._restore_collections()
 
         journal = Journal(self)
         yield close

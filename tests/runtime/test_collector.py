@@ -63,3 +63,31 @@ def test_a_threshold_that_the_user_sets_meanwhile_stays():
     gc.set_threshold(777)
     tape.gradient(y, x).item()
     assert gc.get_threshold()[0] == 777
+
+
+@pytest.mark.parametrize("transform", [at.function, at.checkpoint])
+def test_a_long_trace_holds_the_threshold_until_its_code_returns(transform):
+    seen = []
+
+    def f(x):
+        for _ in range(200):
+            x = x + 1.0
+        seen.append(gc.get_threshold()[0])
+        return x * x
+
+    assert at.grad(transform(f))(1.0).item() == 402
+    assert seen == [THRESHOLD]
+    assert gc.get_threshold()[0] == 555
+
+
+def test_a_long_trace_that_raises_lets_go():
+    @at.function
+    def f(x):
+        for _ in range(200):
+            x = x + 1.0
+        raise KeyError
+
+    with pytest.raises(KeyError) as kept:
+        f(1.0)
+    assert kept.traceback
+    assert gc.get_threshold()[0] == 555
