@@ -1,4 +1,4 @@
-"""Shapes that never repeat fill the caches, autotape's and JAX's, and then memory stops growing.
+"""Shapes that never repeat fill the bounded caches, and then only JAX's traces grow.
 
 It takes minutes, so pytest collects this file only when given its path. AUTOTAPE_LONG_SHAPES sets
 the number of shapes, which must be enough to fill the caches: at least 3,000.
@@ -55,12 +55,30 @@ def test_memory_levels_off():
     assert resident[-1] - resident[-3] < 0.02 * resident[-3]
 
 
-def test_what_is_known_about_a_shape_is_forgotten():
-    """These caches are larger, but a result that is never read fills them without compiling."""
+def unread_gradient_specs(sizes):
+    """Weak references to the specs. A result that is never read compiles nothing."""
     with at.execution_mode("deferred"):
-        sizes = range(SHAPES + 2, SHAPES + MAX_CALLS + 64)
-        specs = [weakref.ref(gradient_at(size)._spec) for size in sizes]
+        specs = [weakref.ref(gradient_at((0, size))._spec) for size in sizes]
     gc.collect()
+    return specs
+
+
+def test_what_is_known_about_a_shape_is_forgotten():
+    # A full table is emptied, so MAX_CALLS newer shapes evict one wherever the count started.
+    specs = unread_gradient_specs(range(2 * MAX_CALLS))
     remembered = [spec() is not None for spec in specs]
     print(f"{sum(remembered)} of {len(specs)} shapes are remembered")
-    assert remembered[-1] and not any(remembered[: MAX_CALLS // 2])
+    assert remembered[-1] and not any(remembered[:MAX_CALLS])
+
+
+def test_clearing_jax_caches_releases_the_rest():
+    use_shape(8)
+    resident = []
+    for part in range(2, 6):
+        unread_gradient_specs(range(part * MAX_CALLS, (part + 1) * MAX_CALLS))
+        resident.append(resident_mib())
+        jax.clear_caches()
+    print("MiB:", *(f"{mib:.0f}" for mib in resident))
+    # Without the clearing, JAX's traces add about 5 KiB for each shape.
+    assert (resident[-1] - resident[1]) * 1024 < 2 * MAX_CALLS
+    use_shape(8)
