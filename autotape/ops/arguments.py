@@ -49,6 +49,8 @@ def several_axes(name: str, axis: Any, ndim: int) -> tuple[int, ...]:
     """Distinct non-negative axes, in the order given; None stands for all."""
     if axis is None:
         return tuple(range(ndim))
+    if type(axis) is int:
+        return (one_axis(name, axis, ndim),)
     axes = tuple(one_axis(name, item, ndim) for item in integers(name, axis))
     if len(set(axes)) != len(axes):
         raise InvalidArgumentError(f"{name} got the axes {axis}. Name each axis once.")

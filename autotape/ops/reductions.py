@@ -6,13 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError
-from autotape.gradients.core_ops import (
-    broadcast_to,
-    spread,
-    sum_over,
-    with_kept_axes,
-    with_shape,
-)
+from autotape.gradients.core_ops import broadcast_to, spread, sum_over, with_kept_axes, with_shape
 from autotape.gradients.declare import keyed, op
 from autotape.ops import selection
 from autotape.ops.arguments import one_axis, several_axes
@@ -29,12 +23,7 @@ Axes = tuple[int, ...]
 
 
 def reduced_axes(name: str, x: Tensor, axis: Any) -> Axes:
-    ndim = x._spec.ndim
-    if axis is None:
-        return tuple(range(ndim))
-    if type(axis) is int and -ndim <= axis < ndim:
-        return (axis % ndim,)
-    return tuple(sorted(several_axes(name, axis, ndim)))
+    return tuple(sorted(several_axes(name, axis, x._spec.ndim)))
 
 
 def reduce_with(kernel: Any, name: str, x: Any, axis: Any, keepdims: bool) -> Tensor:
