@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.errors import InvalidArgumentError
-from autotape.gradients.core_ops import FLOAT32, HALF_PRECISION, add as add, cast
+from autotape.gradients.core_ops import add as add, cast
 from autotape.gradients.declare import binary, conj, keyed, unary
-from autotape.ops.casts import floating, like
+from autotape.ops.casts import floating, like, widened
 from autotape.ops.complex_limits import complex_limits
 from autotape.ops.exponential import log
 from autotape.ops.float_kernels import real_kernel
@@ -126,7 +126,7 @@ def cbrt(x: Any, /) -> Any:
 
 def _base_gradient(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
     # In half precision y - 1 would round, which changes the sign for a large even y.
-    g = cast(g, FLOAT32) if g.dtype in HALF_PRECISION else g
+    g = widened(g)
     x, y = like(x, g), like(y, g)
     # x**0 is constant, also at 0, where y * x**(y - 1) would be 0 * inf.
     power = _pow(x, where((y == 0) & (x == 0), 0, y - 1))
