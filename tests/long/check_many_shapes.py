@@ -39,6 +39,17 @@ def use_shape(size):
         assert doubled(gradient).numpy()[-1] == 18
 
 
+def test_filling_the_call_table_forgets_the_older_half():
+    """This comes first, since it counts from an empty table."""
+    with at.execution_mode("deferred"):
+        sizes = range(SHAPES + 2, SHAPES + MAX_CALLS + 64)
+        specs = [weakref.ref(gradient_at(size)._spec) for size in sizes]
+    gc.collect()
+    remembered = [spec() is not None for spec in specs]
+    print(f"{sum(remembered)} of {len(specs)} shapes are remembered")
+    assert remembered[-1] and not any(remembered[: MAX_CALLS // 2])
+
+
 @pytest.mark.filterwarnings("ignore:.*was traced")
 def test_memory_levels_off():
     client, sizes = jax.devices()[0].client, iter(range(2, SHAPES + 2))
