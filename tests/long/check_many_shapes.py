@@ -1,4 +1,4 @@
-"""Shapes that never repeat fill the bounded caches, and then only JAX's traces grow.
+"""Shapes that never repeat fill the bounded caches, and then memory grows only slowly.
 
 It takes minutes, so pytest collects this file only when given its path. AUTOTAPE_LONG_SHAPES sets
 the number of shapes, which must be enough to fill the caches: at least 3,000.
@@ -39,14 +39,19 @@ def use_shape(size):
         assert doubled(gradient).numpy()[-1] == 18
 
 
-def test_filling_the_call_table_forgets_the_older_half():
-    """This comes first, since it counts from an empty table."""
+def shapes_remembered(shapes):
+    """Whether each is still known after all were used. An unread result compiles nothing."""
     with at.execution_mode("deferred"):
-        sizes = range(SHAPES + 2, SHAPES + MAX_CALLS + 64)
-        specs = [weakref.ref(gradient_at(size)._spec) for size in sizes]
+        specs = [weakref.ref(gradient_at(shape)._spec) for shape in shapes]
     gc.collect()
     remembered = [spec() is not None for spec in specs]
     print(f"{sum(remembered)} of {len(specs)} shapes are remembered")
+    return remembered
+
+
+def test_filling_the_call_table_forgets_the_older_half():
+    """This comes first, since it counts from an empty table."""
+    remembered = shapes_remembered(range(SHAPES + 2, SHAPES + MAX_CALLS + 64))
     assert remembered[-1] and not any(remembered[: MAX_CALLS // 2])
 
 
@@ -66,19 +71,9 @@ def test_memory_levels_off():
     assert resident[-1] - resident[-3] < 0.02 * resident[-3]
 
 
-def unread_gradient_specs(sizes):
-    """Weak references to the specs. A result that is never read compiles nothing."""
-    with at.execution_mode("deferred"):
-        specs = [weakref.ref(gradient_at((0, size))._spec) for size in sizes]
-    gc.collect()
-    return specs
-
-
 def test_what_is_known_about_a_shape_is_forgotten():
     # A full table is emptied, so MAX_CALLS newer shapes evict one wherever the count started.
-    specs = unread_gradient_specs(range(2 * MAX_CALLS))
-    remembered = [spec() is not None for spec in specs]
-    print(f"{sum(remembered)} of {len(specs)} shapes are remembered")
+    remembered = shapes_remembered((0, size) for size in range(2 * MAX_CALLS))
     assert remembered[-1] and not any(remembered[:MAX_CALLS])
 
 
@@ -86,7 +81,7 @@ def test_clearing_jax_caches_releases_the_rest():
     use_shape(8)
     resident = []
     for part in range(2, 6):
-        unread_gradient_specs(range(part * MAX_CALLS, (part + 1) * MAX_CALLS))
+        shapes_remembered((0, size) for size in range(part * MAX_CALLS, (part + 1) * MAX_CALLS))
         resident.append(resident_mib())
         jax.clear_caches()
     print("MiB:", *(f"{mib:.0f}" for mib in resident))
