@@ -10,6 +10,8 @@ from autotape import (
     special as special,
     testing as testing,
 )
+from autotape.backends.compile_log import log_compiles as log_compiles
+from autotape.debug.anomalies import detect_anomalies as detect_anomalies
 from autotape.gradients.declare import conj as conj
 from autotape.gradients.forward import ForwardAccumulator as ForwardAccumulator
 from autotape.gradients.lift import lift as lift
@@ -18,7 +20,6 @@ from autotape.gradients.registry import (
     GradientRegistry as GradientRegistry,
     default_registry as default_registry,
 )
-from autotape.gradients.tape import GradientTape as GradientTape, Tape as Tape
 from autotape.ops import methods as _methods  # noqa: F401
 from autotape.ops.arithmetic import (
     abs as abs,
@@ -347,14 +348,13 @@ from autotape.ops.trigonometric import (
     tanh as tanh,
 )
 from autotape.parallel.device import ParallelDevice as ParallelDevice
-from autotape.runtime.anomalies import detect_anomalies as detect_anomalies
-from autotape.runtime.compile_log import log_compiles as log_compiles
 from autotape.runtime.control import execution_mode as execution_mode, stats as stats, sync as sync
-from autotape.runtime.dispatch import define_op as define_op
 from autotape.runtime.host_op import define_host_op as define_host_op
 from autotape.runtime.tensor import Tensor as Tensor
 from autotape.runtime.tensor_spec import TensorSpec as TensorSpec
+from autotape.runtime.user_op import define_op as define_op
 from autotape.runtime.variable import Variable as Variable
+from autotape.tape import GradientTape as GradientTape, Tape as Tape
 from autotape.transforms.checkpoint import checkpoint as checkpoint
 from autotape.transforms.control_flow.cond import cond as cond
 from autotape.transforms.control_flow.scan import scan as scan
@@ -402,7 +402,7 @@ transpose = permute_dims
 true_divide = divide
 
 # Importing from a subpackage binds its name here too.
-_INTERNAL = {"gradients", "ops", "parallel", "runtime", "transforms"}
+_INTERNAL = "backends debug gradients ir ops parallel runtime support tape transforms".split()
 __all__ = [name for name in dir() if not name.startswith("_") and name not in _INTERNAL]
 
 

@@ -1,10 +1,37 @@
+import gc
+
 import jax
 import numpy as np
 import pytest
 
 import autotape as at
+from tests.quick import is_quick
 
 jax.config.update("jax_num_cpu_devices", 4)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run the quick tier: tests/quick.py")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        items[:] = [item for item in items if is_quick(item.nodeid)]
+
+
+@pytest.fixture(params=["eager", "deferred"])
+def untraced(request):
+    """For tests of memory and threads: a trace holds no values, and belongs to one thread."""
+    with at.execution_mode(request.param):
+        yield request.param
+
+
+@pytest.fixture
+def no_gc():
+    """Leaves reference counts as the only way to free an object."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture(params=["eager", "deferred"])

@@ -10,10 +10,13 @@ import traceback
 import jax
 
 import autotape as at
-from autotape.gradients import links
-from autotape.runtime import alarms, collector, compile_log, contexts, executor
-from autotape.runtime.jax_trace import current_jax_trace
+from autotape.backends import compile_log
+from autotape.gradients.plan import running_factory
+from autotape.ir import caches
+from autotape.runtime import checks, hot_path
 from autotape.runtime.state import local
+from autotape.support import collector, contexts
+from autotape.support.jax_trace import current_jax_trace
 
 _PACKAGE = os.path.dirname(at.__file__) + os.sep
 
@@ -92,15 +95,15 @@ def engine_state():
         "trace": state.trace,
         "recorders": (state.recorders, state.lone_recorder),
         "axes": state.open_axes,
-        "flags": (state.in_factory, state.always_compile, compile_log.is_on()),
-        "detector": (state.detector, alarms._Listener.failures),
+        "flags": (running_factory.active, state.always_compile, compile_log.is_on()),
+        "observer": (state.observer, checks._Listener.failures),
         "jax": (current_jax_trace(), jax.enable_x64.value, jax.default_device.value),
         "held locks": _held_locks(),
     }
 
 
 def _held_locks():
-    locks = [links._chain_lock, alarms._one_listener, collector.RareCollections._lock]
-    locks += [executor.programs._lock, executor._runners._lock, executor._kernels._lock]
+    locks = [hot_path._chain_lock, checks._one_listener, collector.RareCollections._lock]
+    locks += [cache._lock for cache in caches._registry]
     locks += [local.state.log._lock] if local.state.log.steps else []
     return [lock for lock in locks if repr(lock).startswith("<locked")]

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import autotape as at
+from autotape.backends import policy
+from autotape.backends.reuse import MIN_BYTES
+from autotape.backends.xla.program import RUNS_BEFORE_REUSE
 from autotape.gradients import replay
-from autotape.runtime import executor
-from autotape.runtime.program import RUNS_BEFORE_REUSE
-from autotape.runtime.reuse import MIN_BYTES
 from tests.faults import engine_state, interruptions
 
 RATE = 2.0**-4
@@ -90,9 +90,9 @@ def test_eager_step():
 
 
 def test_step_that_runs_op_by_op_and_traces_its_backward_pass(monkeypatch):
-    monkeypatch.setattr(executor, "_new_runner", lambda *_: None)
-    monkeypatch.setattr(executor._runners, "get", lambda _: None)
-    monkeypatch.setattr(replay._passes, "get", lambda _: None)
+    monkeypatch.setattr(policy, "_compiled_runner", lambda *_: None)
+    monkeypatch.setattr(policy._runners, "get", lambda _: None)
+    monkeypatch.setattr(replay._passes._known, "get", lambda _: None)
     runs = at.stats().program_runs
     check_steps(warmed(Training()), stride=2)
     assert at.stats().program_runs == runs
@@ -106,9 +106,9 @@ def test_compiled_step():
 
 
 def test_step_whose_loop_is_being_rolled(monkeypatch):
-    monkeypatch.setattr(executor._runners, "get", lambda _: None)
-    rolled, roll = [], executor.roll
-    monkeypatch.setattr(executor, "roll", lambda graph: rolled.append(roll(graph)) or rolled[-1])
+    monkeypatch.setattr(policy._runners, "get", lambda _: None)
+    rolled, roll = [], policy.roll
+    monkeypatch.setattr(policy, "roll", lambda graph: rolled.append(roll(graph)) or rolled[-1])
     model = warmed(Training(trips=16))
     assert rolled[-1] is not None
     check_steps(model, stride=13, at_least=40)
@@ -178,7 +178,7 @@ def test_call_of_a_traced_function():
 @pytest.mark.filterwarnings("ignore:.*was traced")
 def test_tracing_of_a_function():
     model = warmed(Training(wrap=at.function))
-    check_steps(model, prepare=model.update._traces._entries.clear, stride=3)
+    check_steps(model, prepare=model.update._traces._known._entries.clear, stride=3)
 
 
 def test_persistent_tape_gives_the_gradient_when_asked_again(execution):

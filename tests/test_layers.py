@@ -1,41 +1,109 @@
-"""Imports point one way."""
+"""Imports point one way, and each room keeps to the others' interfaces."""
 
 import ast
+import functools
+import graphlib
 import pathlib
 
 import pytest
 
 PACKAGE = pathlib.Path(__file__).parents[1] / "autotape"
-LAYERS = ["errors", "runtime", "gradients", "ops", "parallel", "transforms", "testing"]
+ROOMS = (
+    "errors support ir backends runtime gradients debug tape ops parallel transforms testing"
+).split()
 
 
-def imported_by(path):
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+@functools.cache
+def modules():
+    """Each module's syntax tree, by its dotted name."""
+    trees = {}
+    for path in PACKAGE.rglob("*.py"):
+        name = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+        trees[name.removesuffix(".__init__")] = ast.parse(path.read_text("utf-8"))
+    return trees
+
+
+def imported_by(module):
+    """Everywhere in the file: also inside functions and under `if TYPE_CHECKING`."""
+    for node in ast.walk(modules()[module]):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            assert node.level == 0, f"{path} has a relative import"
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            assert node.level == 0, f"{module} has a relative import"
+            for alias in node.names:
+                submodule = f"{node.module}.{alias.name}"
+                yield submodule if submodule in modules() else node.module
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_a_layer_imports_only_from_those_below(layer):
-    allowed = [["autotape", name] for name in LAYERS[: LAYERS.index(layer) + 1]]
-    paths = [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]
-    assert paths
-    upward = [
-        (str(path), name)
-        for path in paths
-        for name in imported_by(path)
-        if name.split(".")[0] == "autotape" and name.split(".")[:2] not in allowed
+def room_of(module):
+    return [*module.split("."), ""][1]
+
+
+def attributes(keep):
+    """`module:line` for each attribute expression, on anything but `self`, that `keep` accepts."""
+    return [
+        f"{module}:{node.lineno}"
+        for module, tree in modules().items()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) != "self"
+        if keep(module, node)
     ]
-    assert upward == []
 
 
-def test_every_folder_is_a_layer():
-    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} <= set(LAYERS)
+@pytest.mark.parametrize("room", ROOMS)
+def test_a_room_imports_only_from_those_below(room):
+    members = [module for module in modules() if room_of(module) == room]
+    allowed = ROOMS[: ROOMS.index(room) + 1]
+    upward = [
+        (module, name)
+        for module in members
+        for name in imported_by(module)
+        if name in modules() and room_of(name) not in allowed
+    ]
+    assert members and upward == []
+
+
+def test_no_files_import_each_other_in_a_circle():
+    graph = {module: {*imported_by(module)} & modules().keys() for module in modules()}
+    order = list(graphlib.TopologicalSorter(graph).static_order())  # Its error names the circle.
+    assert len(order) == len(modules())
+
+
+def test_every_folder_is_a_room():
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} <= set(ROOMS)
 
 
 def test_nothing_imports_from_inside_jax():
-    names = {name for path in PACKAGE.rglob("*.py") for name in imported_by(path)}
+    names = {name for module in modules() for name in imported_by(module)}
     assert [name for name in names if name.startswith(("jax._src", "jaxlib"))] == []
+
+
+def test_only_the_runtime_touches_the_fields_of_tensors_and_threads():
+    def is_field(module, node):
+        of_thread = node.attr == "state" and getattr(node.value, "id", None) == "local"
+        of_tensor = node.attr in ("_spec", "_value", "_log", "_slot", "_link")
+        return room_of(module) != "runtime" and (of_thread or of_tensor)
+
+    assert attributes(is_field) == []
+
+
+def test_only_the_hot_path_writes_to_logs_and_nodes():
+    fields = "owner index key parents saved next steps inputs holders limit".split()
+
+    def is_write(module, node):
+        is_other = module != "autotape.runtime.hot_path"
+        return is_other and node.attr in fields and isinstance(node.ctx, ast.Store)
+
+    assert attributes(is_write) == []
+
+
+def test_every_lasting_cache_is_in_the_registry():
+    unregistered = [
+        module
+        for module, tree in modules().items()
+        for statement in tree.body
+        for part in getattr(statement, "decorator_list", None) or [getattr(statement, "value", 0)]
+        if part and any(name in ast.unparse(part) for name in ("functools.cache", "lru_cache("))
+        if not isinstance(part, ast.Constant)
+    ]
+    assert unregistered == []

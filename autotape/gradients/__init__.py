@@ -1,1 +1,1 @@
-"""The registry, the tape and the backward pass."""
+"""Rules and their registry, recording, the backward pass and forward mode."""

@@ -7,7 +7,7 @@ import jax
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.conform import with_dtype_of
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.tensor import Operand, Tensor
+from autotape.runtime.tensor import Operand, Tensor, spec_of
 
 
 def identities(nest: Any, role: str) -> tuple[list[Any], Any]:
@@ -80,8 +80,8 @@ def _fitted_seed(seed: Tensor, target: Tensor, number: int) -> Tensor:
             f"Output gradient {number} has shape {seed.shape}, but its target has shape "
             f"{target.shape}. Reshape or broadcast it."
         )
-    if seed._spec.is_complex and not target._spec.is_complex:
+    if spec_of(seed).is_complex and not spec_of(target).is_complex:
         raise InvalidArgumentError(
             f"Output gradient {number} is complex, but its target is real. Pass a real one."
         )
-    return with_dtype_of(target._spec, seed) if target._spec.inexact else seed
+    return with_dtype_of(spec_of(target), seed) if spec_of(target).inexact else seed

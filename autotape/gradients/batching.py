@@ -4,7 +4,6 @@ Ops on a tensor with a hidden axis are mapped over it by `jax.vmap`, while tapes
 shape of one element. Entering and leaving a batch are ops, each the other's gradient.
 """
 
-import functools
 import itertools
 import weakref
 from collections.abc import Iterator, Sequence
@@ -13,12 +12,14 @@ from typing import Any
 from autotape.errors import UnimplementedError
 from autotape.gradients.core_ops import FLOAT32, broadcast_to, sum_over, zeros
 from autotape.gradients.declare import register_builtin
-from autotape.runtime.contexts import context
+from autotape.ir.caches import memoized
+from autotape.ir.op import Attrs, Op
+from autotape.ir.spec import Axis, Spec
 from autotape.runtime.dispatch import apply
-from autotape.runtime.op import Attrs, Op
-from autotape.runtime.spec import Axis, Spec
-from autotape.runtime.state import Recorder, local
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.recorder import Recorder
+from autotape.runtime.state import active_recorders, open_axes, set_open_axes
+from autotape.runtime.tensor import Tensor, spec_of
+from autotape.support.contexts import context
 
 
 class BatchAxis(Axis):
@@ -32,18 +33,18 @@ class BatchAxis(Axis):
 
     def leave(self, x: Tensor) -> Tensor:
         """Shows the batch as the first axis."""
-        if self not in x._spec.axes:
+        if self not in spec_of(x).axes:
             return broadcast_to(x, (self.size, *x.shape))
         return apply(_LEAVE, [x], {"axis": self})
 
     def is_summed(self) -> bool:
-        return self not in local.state.open_axes
+        return self not in open_axes()
 
     def sum(self, tensor: Tensor) -> Tensor:
         return sum_over(self.leave(tensor), (0,))
 
     def spread(self, tensor: Tensor) -> Tensor:
-        if self in tensor._spec.axes:
+        if self in spec_of(tensor).axes:
             return tensor
         return apply(_SPREAD, [tensor, self.enter(zeros(shape=(self.size,), dtype=FLOAT32))], {})
 
@@ -54,62 +55,67 @@ class BatchAxis(Axis):
         )
 
 
-class _Boundary(Op):
-    def handles(self, axis: Axis, attrs: Attrs) -> bool:
-        return axis is attrs["axis"]
+def _entered(specs: Sequence[Spec], attrs: Attrs) -> Spec:
+    return specs[0].replace(shape=specs[0].shape[1:], axes=(attrs["axis"],))
 
-    def infer(self, specs: Sequence[Spec], attrs: Attrs) -> Spec:
-        (spec,), axis = specs, attrs["axis"]
-        if self is _ENTER:
-            return spec.replace(shape=spec.shape[1:], axes=(axis,))
-        return spec.replace(shape=(axis.size, *spec.shape), axes=())
+
+def _left(specs: Sequence[Spec], attrs: Attrs) -> Spec:
+    return specs[0].replace(shape=(attrs["axis"].size, *specs[0].shape), axes=())
 
 
 _ENTER = register_builtin(
-    _Boundary("EnterBatch", lambda x, *, axis: x), lambda g, axis: axis.leave(g), holomorphic=False
+    Op("EnterBatch", lambda x, *, axis: x, _entered, own_axis="axis"),
+    lambda g, axis: axis.leave(g),
+    holomorphic=False,
 )
 _LEAVE = register_builtin(
-    _Boundary("LeaveBatch", lambda x, *, axis: x), lambda g, axis: axis.enter(g), holomorphic=False
+    Op("LeaveBatch", lambda x, *, axis: x, _left, own_axis="axis"),
+    lambda g, axis: axis.enter(g),
+    holomorphic=False,
 )
 # Not a broadcast, whose gradient is always summed: inside the batch, each element keeps its own.
 _SPREAD = register_builtin(
     Op("SpreadBatch", lambda x, batched: x), lambda g: g, None, holomorphic=False
 )
 
-# A tape's backward pass reopens the batches that it recorded, so their levels stay taken.
+# A batch's level tells it from the others in play. A tape's backward pass reopens the batches that
+# it recorded, so their levels stay taken while the tape lives.
 _level_holders: weakref.WeakSet[Recorder] = weakref.WeakSet()
-_axis = functools.lru_cache(maxsize=1024)(BatchAxis)
+
+
+@memoized("batch axes", 1024)
+def _axis(level: int, size: int) -> BatchAxis:
+    return BatchAxis(level, size)
 
 
 @context
 def open_batch(size: int, reuse_levels: bool = True) -> Iterator[Any]:
     """An axis that no other batch in play has. Levels are reused, so that programs repeat."""
-    state = local.state
-    outer = state.open_axes
+    outer = open_axes()
     taken = {axis.order for axis in outer}
     for holder in list(_level_holders):
-        if not (reuse_levels and holder.reusable_levels and holder in state.recorders):
+        if not (reuse_levels and holder.reusable_levels and holder in active_recorders()):
             taken |= holder.batch_levels
     axis = _axis(next(level for level in itertools.count() if level not in taken), size)
 
     def undo() -> None:
-        state.open_axes = outer
+        set_open_axes(outer)
         hold_levels(frozenset({axis.order}))
 
     yield undo
-    state.open_axes = (*outer, axis)
+    set_open_axes((*outer, axis))
     yield axis
 
 
 def hold_levels(levels: frozenset[int]) -> None:
-    for recorder in local.state.recorders:
+    for recorder in active_recorders():
         recorder.batch_levels |= levels
         _level_holders.add(recorder)
 
 
 def share_levels(source: Recorder) -> None:
     """Before the backward pass of a tape that recorded batches."""
-    if any(axis.order in source.batch_levels for axis in local.state.open_axes):
+    if any(axis.order in source.batch_levels for axis in open_axes()):
         raise UnimplementedError(
             "This tape recorded a vmap, and its gradient is being taken inside a later one. "
             "Create the tape with persistent=True, or call gradient outside its `with` block."

@@ -6,11 +6,11 @@ from typing import Any
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import cast, gradient_dtype, sum_over, with_shape
 from autotape.gradients.plan import Plan
+from autotape.ir.engine_ops import TO_DEVICE
+from autotape.ir.spec import Spec
 from autotape.runtime.convert import DATA_TYPES
 from autotape.runtime.dispatch import apply, to_tensor
-from autotape.runtime.placement import TO_DEVICE
-from autotape.runtime.spec import Spec
-from autotape.runtime.tensor import Operand, Tensor
+from autotape.runtime.tensor import Operand, Tensor, spec_of
 
 _GRADIENT_TYPES = (Operand, int, *DATA_TYPES)
 
@@ -39,8 +39,8 @@ def as_gradient(plan: Plan, position: int, result: Any) -> Tensor:
 def fitted(plan: Plan, position: int, gradient: Tensor) -> Tensor:
     """Summed over the axes along which the input was broadcast, in its dtype and on its device."""
     spec = plan.inputs[position]
-    if gradient._spec.shape != spec.shape:
-        shape = gradient._spec.shape
+    if spec_of(gradient).shape != spec.shape:
+        shape = spec_of(gradient).shape
         extra = len(shape) - spec.ndim
         if extra < 0 or any(
             n not in (1, m) for n, m in zip(spec.shape, shape[extra:], strict=True)
@@ -59,14 +59,14 @@ def on_device_of(spec: Spec, gradient: Tensor) -> Tensor:
     """A parallel tensor's gradient is parallel; a plain one's is summed over the components."""
     if spec.across is not None:
         return spec.across.spread(gradient)
-    if gradient._spec.across is not None:
-        gradient = gradient._spec.across.sum(gradient)
-    if gradient._spec.device != spec.device:
+    if (across := spec_of(gradient).across) is not None:
+        gradient = across.sum(gradient)
+    if spec_of(gradient).device != spec.device:
         return apply(TO_DEVICE, [gradient], {"device": spec.device})
     return gradient
 
 
 def with_dtype_of(spec: Spec, gradient: Tensor) -> Tensor:
-    if gradient._spec.dtype != spec.dtype or gradient._spec.weak:
+    if spec_of(gradient).dtype != spec.dtype or spec_of(gradient).weak:
         return cast(gradient, gradient_dtype(spec))
     return gradient

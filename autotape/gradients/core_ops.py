@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autotape.gradients.declare import binary, builtin_ops, keyed, op
-from autotape.runtime.fast_dispatch import ABSENT
-from autotape.runtime.op import Op
-from autotape.runtime.spec import Spec
-from autotape.runtime.tensor import Tensor
+from autotape.gradients.declare import binary, keyed, op
+from autotape.ir.op import Op
+from autotape.ir.spec import Spec
+from autotape.runtime.hot_path import ABSENT
+from autotape.runtime.tensor import Tensor, spec_of
 
 Shape = tuple[int, ...]
 HALF_PRECISION = frozenset({np.dtype(jnp.float16), np.dtype(jnp.bfloat16)})
@@ -20,13 +20,10 @@ FLOAT32 = np.dtype(np.float32)
 CONCAT = Op("Concat", lambda *parts, axis=0: jnp.concatenate(parts, axis))
 
 
-@binary("Add", lambda g: g, lambda g: g, holomorphic=False)
+@binary("Add", lambda g: g, lambda g: g, holomorphic=False, adds=True)
 def add(x: Any, y: Any, /) -> Any:
     """The elementwise sum."""
     return jnp.add(x, y)
-
-
-builtin_ops["Add"].adds = True
 
 
 @keyed("Cast", lambda g: g, holomorphic=False)
@@ -50,7 +47,7 @@ def reshape(x: Any, shape: Shape) -> Tensor:
 
 
 def with_shape(x: Tensor, shape: Shape) -> Tensor:
-    return x if x._spec.shape == shape else reshape(x, shape)
+    return x if spec_of(x).shape == shape else reshape(x, shape)
 
 
 @keyed("BroadcastTo", lambda g: g, holomorphic=False)

@@ -6,10 +6,9 @@ from typing import Any, ParamSpec, Protocol
 
 from autotape.gradients.registry import declared_entries, default_registry
 from autotape.gradients.rule import Formula, Rule
-from autotape.runtime.dispatch import as_function
-from autotape.runtime.fast_dispatch import fast_function
-from autotape.runtime.op import Op
-from autotape.runtime.tensor import Tensor
+from autotape.ir.op import Op, ShapeRule, Traits
+from autotape.runtime.dispatch import as_function, fast_function
+from autotape.runtime.tensor import Tensor, spec_of
 
 Kernel = Callable[..., Any]
 Arguments = ParamSpec("Arguments")
@@ -28,14 +27,12 @@ def register_builtin(
     joint: Formula | None = None,
     none_indices: Iterable[int] = (),
     holomorphic: bool = True,
-    elementwise: bool = False,
 ) -> Op:
     """Registers a rule (see `rule.py`). An op with no formula is not differentiable.
 
     With `holomorphic`, formulas are written as for reals, and are conjugated for complex values.
     Without it they stand as written: right for an op that only moves or adds elements, and
     needed for one that is not holomorphic, whose formula follows the steepest-ascent convention.
-    `elementwise` marks the ops that `nan_safe` applies to.
     """
     if joint or any(partials):
         rule = Rule(definition, partials, joint, conjugated if holomorphic else None)
@@ -43,44 +40,46 @@ def register_builtin(
         declared_entries[definition] = default_registry._entries[definition.name]
     else:
         default_registry.register_not_differentiable(definition.name)
-    definition.elementwise = elementwise
     builtin_ops[definition.name] = definition
     return definition
 
 
+def declare(
+    name: str,
+    kernel: Kernel,
+    *partials: Formula | None,
+    shape_rule: ShapeRule | None = None,
+    **options: Any,
+) -> Op:
+    """A new op with its rule. `options` are fields of `Traits`, or are `register_builtin`'s."""
+    traits = Traits(**{key: options.pop(key) for key in Traits._fields if key in options})
+    return register_builtin(Op(name, kernel, shape_rule, traits), *partials, **options)
+
+
 def op(name: str, *partials: Formula | None, **options: Any) -> Callable[[Kernel], Kernel]:
-    """A decorator that turns a kernel into an op; `options` are `register_builtin`'s."""
-    return lambda kernel: as_function(register_builtin(Op(name, kernel), *partials, **options))
+    """A decorator that turns a kernel into an op; `options` are `declare`'s."""
+    return lambda kernel: as_function(declare(name, kernel, *partials, **options))
 
 
 def unary(name: str, partial: Formula | None = None, **options: Any) -> Declaration:
     """`op`, on the hot path, for an elementwise kernel of `x`."""
-    return lambda kernel: _fast(name, kernel, [partial], **options)
+    return keyed(name, partial, **{"elementwise": True} | options)
 
 
 def binary(name: str, *partials: Formula | None, **options: Any) -> Declaration:
     """`op`, on the hot path, for a kernel of `x` and `y` that is elementwise by default."""
-    return lambda kernel: _fast(name, kernel, partials, **options)
+    return keyed(name, *partials, **{"elementwise": True} | options)
 
 
 def keyed(name: str, *partials: Formula | None, **options: Any) -> Callable[[Kernel], Kernel]:
-    """`op`, on the hot path, called as `f(x, y or ABSENT, attrs, key)`; see `fast_function`."""
-    return lambda kernel: _fast(name, kernel, partials, **{"elementwise": False} | options)
-
-
-def _fast(
-    name: str,
-    kernel: Kernel,
-    partials: Iterable[Formula | None],
-    elementwise: bool = True,
-    **options: Any,
-) -> Any:
-    definition = register_builtin(Op(name, kernel), *partials, elementwise=elementwise, **options)
-    return functools.wraps(kernel)(fast_function(definition))
+    """`op`, on the hot path, called as `f(x, y or ABSENT, attrs, key)`; see `hot_function`."""
+    return lambda kernel: functools.wraps(kernel)(
+        fast_function(declare(name, kernel, *partials, **options))
+    )
 
 
 def conjugated(x: Tensor) -> Tensor:
-    return conj(x) if x._spec.is_complex else x
+    return conj(x) if spec_of(x).is_complex else x
 
 
 @unary("Conj", lambda g: conjugated(g), holomorphic=False)

@@ -12,42 +12,40 @@ from autotape.errors import (
     NotFoundError,
 )
 from autotape.gradients.arguments import check_unconnected_option, identities, mirrored
-from autotape.gradients.backward import differentiate
 from autotape.gradients.conform import on_device_of, with_dtype_of
 from autotape.gradients.core_ops import zeros_for
-from autotape.gradients.observer import in_backward_pass
-from autotape.gradients.plan import NotDifferentiablePlan, Plan, Policy, plan_for
-from autotape.gradients.recording import Recording
+from autotape.gradients.observed import differentiate_observed, differentiating
+from autotape.gradients.plan import NotDifferentiablePlan, PassOptions, Plan, plan_for
 from autotape.gradients.registry import GradientRegistry, default_registry
 from autotape.gradients.rule import Patch
-from autotape.gradients.trace_boundary import check_visible, note_identities
+from autotape.gradients.tracker import Tracker
 from autotape.gradients.transpose import Transposed
-from autotape.runtime.cache import BoundedCache
-from autotape.runtime.contexts import Guarded, context
-from autotape.runtime.dispatch import execute, to_tensor
-from autotape.runtime.op import Call
-from autotape.runtime.settings import current_settings
-from autotape.runtime.state import FollowUp, Recorder, local
-from autotape.runtime.tensor import Operand, Tensor
-from autotape.runtime.trace import ClosedTrace
+from autotape.ir.call import Call
+from autotape.runtime.activation import Activation, note_identities
+from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.log import note_derivative
+from autotape.runtime.recorder import FollowUp
+from autotape.runtime.state import active_recorders, ops_are_unseen, recording_only
+from autotape.runtime.tensor import Operand, Tensor, spec_of, specs_of
+from autotape.runtime.trace_cache import Replay, TraceCache
 from autotape.runtime.variable import Variable
+from autotape.support.contexts import Guarded, context
 
 Tangents = Sequence[Tensor | None]
 
 
-class _Tangents(Recording):
+class _Tangents(Tracker):
     """Keeps each tangent in a node of its tensor, with no edges, so that the two die together."""
 
-    record_pair = Recorder.record_pair
     follows_up_early = True
 
     def __init__(self, registry: GradientRegistry) -> None:
-        super().__init__(registry, watch_accessed_variables=False)
+        super().__init__(registry)
         self.of_variables: dict[int, Tensor] = {}
-        self.postponing = 0
-        self._policy = Policy(registry, sums_hidden_axes=False, must_be_linear=True)
+        self.postponing = 0  # See `forward_errors_postponed`.
+        self._options = PassOptions(registry, sums_hidden_axes=False, must_be_linear=True)
 
-    def tracks(self, operand: Tensor | Variable) -> bool:
+    def tracks(self, operand: Any) -> bool:
         return self.of(operand) is not None
 
     def of(self, operand: Tensor | Variable) -> Any:
@@ -58,9 +56,9 @@ class _Tangents(Recording):
         return None if node is None else node.saved
 
     def set(self, tensor: Tensor, tangent: Any) -> None:
-        if tangent is not None and tensor._spec.inexact:
+        if tangent is not None and spec_of(tensor).inexact:
             self.watch(tensor)
-            self.node_of(tensor).saved = tangent  # type: ignore[union-attr]
+            self.node_of(tensor).keep(tangent)  # type: ignore[union-attr]
 
     def read_variable(self, variable: Variable, value: Tensor) -> None:
         self.set(value, self.of(variable))
@@ -78,7 +76,7 @@ class _Tangents(Recording):
         saved = tuple(tensors[position] for position in plan.saves)
         return self.record_function(plan, inputs, outputs, saved)
 
-    def record_function(  # type: ignore[override]
+    def record_function(
         self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor], saved: Any
     ) -> FollowUp | None:
         tangents = [self.of(x) for x in inputs]
@@ -90,16 +88,16 @@ class _Tangents(Recording):
         self, plan: Plan, saved: Any, tangents: list[Any], outputs: Sequence[Tensor]
     ) -> None:
         # Tapes see how tangents are computed. So do the accumulators around this one, no others.
-        state = local.state
-        position = state.recorders.index(self)
-        inner = [r for r in state.recorders[position:] if not isinstance(r, _Tangents)]
+        recorders = active_recorders()
+        position = recorders.index(self)
+        inner = [r for r in recorders[position:] if not isinstance(r, _Tangents)]
         results: Sequence[Any]
         try:
             for tangent in tangents:
                 if isinstance(tangent, Exception):
                     raise tangent.with_traceback(None)
-            with state.recording_only((*state.recorders[:position], *inner)):
-                results = _output_tangents(plan, saved, tangents, self._policy)
+            with recording_only((*recorders[:position], *inner)):
+                results = _output_tangents(plan, saved, tangents, self._options)
         except AutotapeError as error:
             # As on a tape, an op without a rule is an error only on a path that is asked for.
             if not self.postponing and not isinstance(error, NotFoundError):
@@ -112,7 +110,7 @@ class _Tangents(Recording):
 @context
 def forward_errors_postponed() -> Iterator[Any]:
     """For a body whose derivative will be replaced: its tangents fail only if they are used."""
-    depths = [(r, r.postponing) for r in local.state.recorders if isinstance(r, _Tangents)]
+    depths = [(r, r.postponing) for r in active_recorders() if isinstance(r, _Tangents)]
 
     def postpone(extra: int) -> None:
         for accumulator, depth in depths:
@@ -122,49 +120,38 @@ def forward_errors_postponed() -> Iterator[Any]:
     postpone(1)
 
 
-def _transposed_rule(plan: Plan, saved: Any, tangents: Tangents, policy: Policy) -> Tangents:
+def _transposed_rule(plan: Plan, saved: Any, tangents: Tangents, options: PassOptions) -> Tangents:
     wanted = [tangent is not None for tangent in tangents]
     smooth = [position for position, spec in enumerate(plan.outputs) if spec.inexact]
 
     def pullback(gradients: list[Tensor]) -> Tangents:
         given = dict(zip(smooth, gradients, strict=True))
-        detector = local.state.detector
-        with in_backward_pass(plan.name, detector and detector.origin()):
-            terms = dict(differentiate(plan, saved, given, wanted, policy))
+        with differentiating(plan, None):
+            terms = dict(differentiate_observed(plan, saved, given, wanted, options))
         results = map(terms.get, range(len(wanted)))
         return [result.dense() if type(result) is Patch else result for result in results]
 
     specs = [plan.outputs[position] for position in smooth]
-    pushed = Transposed(pullback, specs, policy, plan.axes).push(tangents)
+    pushed = Transposed(pullback, specs, options, plan.axes).push(tangents)
     return list(map(dict(zip(smooth, pushed, strict=True)).get, range(len(plan.outputs))))
 
 
-_replays: BoundedCache[tuple[Call | None, list[bool]]] = BoundedCache(4096)
+_replays: TraceCache[Replay] = TraceCache("tangents", 4096)
 
 
-def _output_tangents(plan: Plan, saved: Any, tangents: Tangents, policy: Policy) -> Tangents:
-    """`_transposed_rule`, as one cached call where no recorder needs to see its ops."""
-    state = local.state
-    if not plan.pure or state.recorders or state.mode == "eager" or state.detector:
-        return _transposed_rule(plan, saved, tangents, policy)
-    specs = [None if tangent is None else tangent._spec for tangent in tangents]
-    key = (plan, *specs, policy.registry._version, current_settings())
-    known = _replays.get(key)
-    if known is None:
-        trace = ClosedTrace()
-        values = [trace.placeholder(x._spec) for x in saved]
-        seeds = [None if spec is None else trace.placeholder(spec) for spec in specs]
-        with trace.active():
-            results = _transposed_rule(plan, values, seeds, policy)
-        graph = trace.graph([result for result in results if result is not None]).pruned()
-        call = (
-            graph.as_call("Tangent", trace.input_specs, trace.settings) if graph.outputs else None
-        )
-        known = _replays.put(key, (call, [result is not None for result in results]))
-    call, present = known
-    inputs = [*saved, *(tangent for tangent in tangents if tangent is not None)]
-    computed = iter(execute(state, call, inputs) if call else ())
-    return [next(computed) if is_present else None for is_present in present]
+def _output_tangents(plan: Plan, saved: Any, tangents: Tangents, options: PassOptions) -> Tangents:
+    """`_transposed_rule`, as one cached call where nothing needs to see its ops."""
+    if not (plan.pure and ops_are_unseen()):
+        return _transposed_rule(plan, saved, tangents, options)
+    specs = [None if tangent is None else spec_of(tangent) for tangent in tangents]
+
+    def transposed(arguments: list[Any]) -> Tangents:
+        return _transposed_rule(plan, arguments[: len(saved)], arguments[len(saved) :], options)
+
+    replay = _replays.get(
+        (plan, *specs), lambda: Replay("Tangent", transposed, [*specs_of(saved), *specs])
+    )
+    return replay([*saved, *(tangent for tangent in tangents if tangent is not None)])
 
 
 class ForwardAccumulator(Guarded):
@@ -180,8 +167,7 @@ class ForwardAccumulator(Guarded):
         self, primals: Any, tangents: Any, *, registry: GradientRegistry | None = None
     ) -> None:
         self._tangents = _Tangents(registry or default_registry)
-        self._active = False
-        self._entered_trace = local.state.trace
+        self._activation = Activation("accumulator", self._tangents)
         leaves, structure = identities(primals, "A primal")
         note_identities(leaves)
         if len({*map(id, leaves)}) != len(leaves):
@@ -195,28 +181,21 @@ class ForwardAccumulator(Guarded):
                 self._tangents.set(primal, tangent)
 
     def __enter__(self) -> Self:
-        if self._active:
+        if self._activation.is_open:
             raise FailedPreconditionError(
                 "This accumulator is already active. Leave its `with` block first."
             )
-        state = local.state
-        if state.log.holds_backward_pass and not state.recorders:
-            state.log.flush()
+        self._activation.begin_step()
         self._arm()
-        self._active = True
-        self._entered_trace = state.trace
-        state.add_recorder(self._tangents)
+        self._activation.enter()
         return self
 
     def _leave(self) -> None:
-        state = local.state
-        state.remove_recorder(self._tangents)
-        self._active = False
-        if state.log.steps:
-            state.log.holds_backward_pass = True
+        self._activation.leave()
+        note_derivative()
 
     def __del__(self) -> None:
-        if not getattr(self, "_active", True):  # `__init__` may have failed.
+        if hasattr(self, "_activation") and not self._activation.is_open:  # `__init__` may fail.
             self._tangents.release()
 
     def jvp(self, nest: Any, unconnected_gradients: str = "none") -> Any:
@@ -225,36 +204,36 @@ class ForwardAccumulator(Guarded):
 
         def tangent_of(leaf: Any) -> Tensor | None:
             operand: Any = leaf if isinstance(leaf, Operand) else to_tensor(leaf)
-            check_visible("accumulator", self._tangents, self._entered_trace, [operand])
+            self._activation.check_visible([operand])
             tangent = self._tangents.of(operand)
             if isinstance(tangent, Exception):
                 raise tangent
             if tangent is None and unconnected_gradients == "raise":
                 raise InvalidArgumentError(
-                    f"A tensor {operand._spec} does not depend on this accumulator's primals. "
+                    f"A tensor {spec_of(operand)} does not depend on this accumulator's primals. "
                     "Compute it from them inside the accumulator's `with` block."
                 )
             if tangent is None and unconnected_gradients == "zero":
-                return on_device_of(operand._spec, zeros_for(operand._spec))
+                return on_device_of(spec_of(operand), zeros_for(spec_of(operand)))
             return tangent
 
         return jax.tree.map(tangent_of, nest)
 
 
 def _fitted_tangent(primal: Operand, direction: Any) -> Tensor:
-    if not primal._spec.inexact:
+    if not spec_of(primal).inexact:
         raise InvalidArgumentError(
             f"A primal must be float or complex, not {primal.dtype}. Cast it with at.astype."
         )
     tangent = to_tensor(direction)
-    if tangent.shape != primal.shape or tangent._spec.is_complex > primal._spec.is_complex:
+    if tangent.shape != primal.shape or spec_of(tangent).is_complex > spec_of(primal).is_complex:
         raise InvalidArgumentError(
-            f"A primal is {primal._spec}, but its tangent is {tangent._spec}. Give the tangent "
-            "the primal's shape and dtype."
+            f"A primal is {spec_of(primal)}, but its tangent is {spec_of(tangent)}. Give the "
+            "tangent the primal's shape and dtype."
         )
-    across = primal._spec.across
-    if across is None and tangent._spec.across is not None:
+    across = spec_of(primal).across
+    if across is None and spec_of(tangent).across is not None:
         raise InvalidArgumentError(
             "A primal is a plain tensor, but its tangent is parallel. Replicate the primal."
         )
-    return with_dtype_of(primal._spec, tangent if across is None else across.spread(tangent))
+    return with_dtype_of(spec_of(primal), tangent if across is None else across.spread(tangent))

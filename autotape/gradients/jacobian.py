@@ -12,13 +12,13 @@ from autotape.gradients.batching import open_batch
 from autotape.gradients.conform import with_dtype_of
 from autotape.gradients.core_ops import CONCAT, broadcast_to, gradient_dtype, with_shape, zeros_for
 from autotape.gradients.declare import op
-from autotape.gradients.plan import Policy
+from autotape.gradients.plan import PassOptions
 from autotape.gradients.recording import Recording
 from autotape.gradients.replay import gradients_of
 from autotape.gradients.transpose import Transposed
 from autotape.runtime.dispatch import apply
-from autotape.runtime.state import local
-from autotape.runtime.tensor import Operand, Tensor
+from autotape.runtime.log import run_pending
+from autotape.runtime.tensor import Operand, Tensor, spec_of
 
 # A chunk of rows is sized so that all its intermediate gradients would fit in this.
 MAX_CHUNK_BYTES = 256 * 2**20
@@ -35,7 +35,7 @@ def check_jacobian_arguments(
 ) -> None:
     for y in targets:
         for x in sources:
-            if y._spec.is_complex and x._spec.is_complex:
+            if spec_of(y).is_complex and spec_of(x).is_complex:
                 raise InvalidArgumentError(
                     "A complex function of a complex input has a Jacobian only if it is "
                     "holomorphic. Take the Jacobians of at.real(y) and at.imag(y)."
@@ -48,14 +48,18 @@ def check_jacobian_arguments(
 
 
 def reverse_jacobian(
-    recording: Recording, target: Tensor, sources: Sequence[Any], policy: Policy, shared_axes: int
+    recording: Recording,
+    target: Tensor,
+    sources: Sequence[Any],
+    options: PassOptions,
+    shared_axes: int,
 ) -> list[Tensor | None]:
     """One block, or None, for each source. The first `shared_axes` axes are a batch in both."""
     if recording.node_of(target) is None:
         return [None] * len(sources)
-    blocks = _Rows(recording, target, sources, policy, shared_axes).all(1)
-    if target._spec.is_complex:
-        imaginary = _Rows(recording, target, sources, policy, shared_axes).all(1j)
+    blocks = _Rows(recording, target, sources, options, shared_axes).all(1)
+    if spec_of(target).is_complex:
+        imaginary = _Rows(recording, target, sources, options, shared_axes).all(1j)
         pairs = zip(blocks, imaginary, strict=True)
         blocks = [None if re is None or im is None else re + 1j * im for re, im in pairs]
     return [
@@ -69,23 +73,25 @@ def reverse_jacobian(
 
 
 def forward_jacobian(
-    recording: Recording, targets: Sequence[Tensor], sources: Sequence[Tensor], policy: Policy
+    recording: Recording, targets: Sequence[Tensor], sources: Sequence[Tensor], options: PassOptions
 ) -> list[list[Tensor]]:
     """For each real target, its block for each real source, from the whole tape's transpose."""
-    linear = policy._replace(must_be_linear=True)
+    linear = options._replace(must_be_linear=True)
     transposed = Transposed(
         lambda seeds: gradients_of(recording, targets, seeds, sources, linear),
-        [y._spec for y in targets],
-        policy,
+        [spec_of(y) for y in targets],
+        options,
     )
     rows: list[list[Tensor]] = [[] for _ in targets]
     for x, pulled in zip(sources, transposed.results, strict=True):
         column: Sequence[Tensor | None] = [None] * len(targets)
         if pulled is not None:
             stand_ins = transposed.stand_ins
-            column = reverse_jacobian(transposed.recording, pulled, stand_ins, transposed.policy, 0)
+            column = reverse_jacobian(
+                transposed.recording, pulled, stand_ins, transposed.options, 0
+            )
         for row, y, block in zip(rows, targets, column, strict=True):
-            spec = x._spec.replace(shape=y.shape + x.shape)
+            spec = spec_of(x).replace(shape=y.shape + x.shape)
             if block is None:
                 row.append(zeros_for(spec))
             else:
@@ -100,11 +106,11 @@ class _Rows:
         recording: Recording,
         target: Tensor,
         sources: Sequence[Any],
-        policy: Policy,
+        options: PassOptions,
         shared_axes: int,
     ) -> None:
-        self._pull = lambda seed: gradients_of(recording, [target], [seed], sources, policy)
-        self._target = target._spec
+        self._pull = lambda seed: gradients_of(recording, [target], [seed], sources, options)
+        self._target = spec_of(target)
         self._shape = target.shape[shared_axes:]
         plans = [node.key[0] for node in recording.live_nodes()]
         row_bytes = sum(spec.nbytes for plan in plans for spec in plan.outputs)
@@ -117,7 +123,7 @@ class _Rows:
         chunks = []
         for first in range(0, max(total, 1), self._chunk):
             if first:
-                local.state.log.flush()  # Or XLA might hold all chunks' intermediates at once
+                run_pending()  # Or XLA might hold all chunks' intermediates at once
             count, dtype = min(self._chunk, total - first), gradient_dtype(self._target)
             seeds = _basis(first, count=count, shape=self._shape, dtype=dtype)
             chunks += self._rows(seeds if unit == 1 else seeds * unit)
@@ -143,5 +149,5 @@ def _joined(parts: Sequence[Tensor | None]) -> Tensor | None:
     present = [part for part in parts if part is not None]
     if len(parts) == 1 or not present:
         return parts[0]
-    zeros = zeros_for(present[0]._spec)
+    zeros = zeros_for(spec_of(present[0]))
     return apply(CONCAT, [zeros if part is None else part for part in parts])

@@ -11,14 +11,14 @@ import jax.numpy as jnp
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import op
 from autotape.gradients.registry import EVERY_INDEX
-from autotape.runtime.attributes import freeze_any
-from autotape.runtime.cache import BoundedCache
-from autotape.runtime.closures import ClosureWatcher
+from autotape.ir.attributes import freeze_any
+from autotape.ir.caches import Cache
+from autotape.ir.settings import current_settings
 from autotape.runtime.convert import ARRAY_TYPES, DATA_TYPES
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.settings import current_settings
-from autotape.runtime.state import local
-from autotape.runtime.tensor import Operand, Tensor
+from autotape.runtime.state import active_recorders, in_kernel
+from autotape.runtime.tensor import Operand, Tensor, spec_of
+from autotape.runtime.user_op import ClosureWatcher
 from autotape.runtime.variable import Variable
 
 _RUN_TIME = (Operand, *DATA_TYPES)
@@ -29,7 +29,7 @@ class FlatFunction:
 
     def __init__(self, function: Callable[..., tuple]) -> None:
         self.function = function
-        self._pullbacks: dict[tuple, FlatFunction] = {}
+        self._pullbacks: Cache[FlatFunction] = Cache("gradients of lifted functions", 64)
 
     def pullback(self, wanted: tuple[bool, ...], given: tuple[bool, ...]) -> "FlatFunction":
         """From the inputs and the given outputs' gradients to the wanted inputs' gradients."""
@@ -45,7 +45,8 @@ class FlatFunction:
             conjugates = [jnp.conj(g).astype(y.dtype) for g, y in zip(seeds, outputs, strict=True)]
             return tuple(map(jnp.conj, pull(conjugates)))
 
-        return self._pullbacks.setdefault((wanted, given), FlatFunction(pullback))
+        key = wanted, given
+        return self._pullbacks.get(key) or self._pullbacks.put(key, FlatFunction(pullback))
 
 
 def _chosen(items: Sequence[Any], mask: Sequence[bool]) -> list[Any]:
@@ -85,7 +86,7 @@ class _Signature:
 
         def flat(*arrays: Any) -> tuple:
             args, kwargs = jax.tree.unflatten(structure, _merged(arrays, static, run_time))
-            with local.state.in_kernel(ClosureWatcher(self._note_constant)):
+            with in_kernel(ClosureWatcher(self._note_constant)):
                 results, self._structure = jax.tree.flatten(operator.call(*args, **kwargs))
             if any(isinstance(result, Operand) for result in results):
                 raise InvalidArgumentError(_CLOSED_OVER)
@@ -107,12 +108,12 @@ class _Signature:
 
     def results(self, tensors: Sequence[Tensor]) -> Any:
         for constant in self._constants.values():
-            for recorder in local.state.recorders:
+            for recorder in active_recorders():
                 recorder.refuse_if_tracked(constant, _CLOSED_OVER)
         return jax.tree.unflatten(self._structure, _merged(tensors, self._static, self._is_array))
 
 
-_signatures: BoundedCache[_Signature] = BoundedCache(512)
+_signatures: Cache[_Signature] = Cache("lifted functions", 512)
 
 
 def lift(jax_function: Callable[..., Any]) -> Callable[..., Any]:
@@ -133,7 +134,7 @@ def lift(jax_function: Callable[..., Any]) -> Callable[..., Any]:
             structure,
             current_settings(),
             *(None if isinstance(leaf, _RUN_TIME) else freeze_any(leaf) for leaf in leaves),
-            *((x._spec.shape, x._spec.dtype, x._spec.weak) for x in inputs),
+            *((spec_of(x).shape, spec_of(x).dtype, spec_of(x).weak) for x in inputs),
         )
         signature = _signatures.get(key) or _signatures.put(key, _Signature(structure, leaves))
         return signature.results(_lifted(*inputs, flat=signature.flat))

@@ -12,30 +12,28 @@ from autotape.gradients.plan import (
     BuiltinPlan,
     Mask,
     NotDifferentiablePlan,
+    PassOptions,
     Plan,
-    Policy,
     default_plan,
     plan_for,
 )
-from autotape.gradients.recording import Recording
 from autotape.gradients.registry import default_registry
-from autotape.runtime.cache import BoundedCache
-from autotape.runtime.op import Call
-from autotape.runtime.state import Recorder, local
-from autotape.runtime.tensor import Operand, Tensor
+from autotape.gradients.tracker import Tracker
+from autotape.ir.caches import Cache
+from autotape.ir.call import Call
+from autotape.runtime.state import active_recorders, recording_only
+from autotape.runtime.tensor import Operand, Tensor, can_be_computed, host_value, spec_of
 
 
 class NotLinearError(UnimplementedError):
     """Forward mode met a rule that has no transpose."""
 
 
-class _Probe(Recording):
+class _Probe(Tracker):
     """Follows what a rule computes from its gradients."""
 
-    record_pair = Recorder.record_pair
-
     def __init__(self, rule: Plan) -> None:
-        super().__init__(default_registry, watch_accessed_variables=False)
+        super().__init__(default_registry)
         self._rule = rule
         self._zeros: dict[int, Tensor] = {}  # By id; the tensor keeps it unique
         self.offsets: list[Tensor] = []  # What it adds to, or mixes with, the gradient
@@ -67,10 +65,10 @@ class _Probe(Recording):
 
     def is_zero(self, x: Tensor, call: Call | None = None) -> bool:
         """Whether `x` is known to add nothing, without computing it. Masks and indices do not."""
-        if x._spec.host_scalar and isinstance(x._value, int | float | complex):
-            if x._spec.inexact or call is None or call.op.elementwise:
-                return not x._value or isinstance(x._value, bool)
-        return id(x) in self._zeros or not x._spec.inexact
+        if spec_of(x).host_scalar and (number := host_value(x)) is not None:
+            if spec_of(x).inexact or call is None or call.op.traits.elementwise:
+                return not number or isinstance(number, bool)
+        return id(x) in self._zeros or not spec_of(x).inexact
 
     def record_function(
         self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor], saved: Any
@@ -87,15 +85,15 @@ class _Probe(Recording):
 
 
 def run_if_linear(
-    plan: Plan, saved: Any, gradients: Sequence[Any], wanted: Mask, policy: Policy
+    plan: Plan, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions
 ) -> Sequence[Any]:
-    probe, state = _Probe(plan), local.state
+    probe = _Probe(plan)
     try:
         for gradient in gradients:
             if gradient is not None:
                 probe.watch(gradient)
-        with state.recording_only((probe, *state.recorders)):
-            results = one_per_input(plan, plan.run(saved, gradients, wanted, policy))
+        with recording_only((probe, *active_recorders())):
+            results = one_per_input(plan, plan.run(saved, gradients, wanted, options))
         for result, want in zip(results, wanted, strict=True):
             if want and _has_constant_term(result, probe):
                 raise probe.refusal("returns a term that does not depend on it")
@@ -122,7 +120,7 @@ def _has_constant_term(result: Any, probe: _Probe) -> bool:
 
 
 def _value_if_known(tensor: Tensor) -> np.ndarray | None:
-    if tensor._log is not None and not tensor._log.readable:
+    if not can_be_computed(tensor):
         return None
     value = tensor._stored()
     return None if isinstance(value, jax.core.Tracer) else np.asarray(value)
@@ -134,16 +132,18 @@ def _is_additive(call: Call) -> bool:
     specs = call.inputs + call.outputs
     if not isinstance(plan, BuiltinPlan):
         return False
-    scales = (specs[i].inexact or specs[i].host_scalar and call.op.elementwise for i in plan.saves)
+    scales = (
+        specs[i].inexact or specs[i].host_scalar and call.op.traits.elementwise for i in plan.saves
+    )
     return not any(scales)
 
 
-_verdicts: BoundedCache[bool] = BoundedCache(4096)
+_verdicts: Cache[bool] = Cache("linearity verdicts", 4096)
 
 
 def _is_linear(call: Call, tracked: tuple[bool, ...]) -> bool:
     plan = plan_for(default_registry, call, tracked)
-    if call.op.on_host or isinstance(plan, NotDifferentiablePlan) or not plan.has_gradient:
+    if call.op.run_on_host or isinstance(plan, NotDifferentiablePlan) or not plan.has_gradient:
         return False
     if _has_constant_slope(call, tracked):
         return True

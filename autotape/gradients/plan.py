@@ -1,8 +1,8 @@
 """What a tape does for one call, given which of its inputs are tracked."""
 
-import functools
+import threading
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.registry import (
@@ -15,20 +15,23 @@ from autotape.gradients.registry import (
     not_differentiable,
 )
 from autotape.gradients.rule import Rule
-from autotape.runtime.attributes import snapshot
-from autotape.runtime.op import MAX_CALLS, Call
-from autotape.runtime.spec import Axis, Spec, sorted_axes
+from autotape.ir.attributes import snapshot
+from autotape.ir.caches import UNBOUNDED, memoized
+from autotape.ir.call import Call
+from autotape.ir.spec import Axis, Spec, sorted_axes
+from autotape.runtime.hot_path import Node, saving_shortcut
 from autotape.runtime.tensor import Tensor
+from autotape.support.contexts import overriding
 
 Mask = Sequence[bool]
 
 
-class Policy(NamedTuple):
+class PassOptions(NamedTuple):
     """How one backward pass treats every op."""
 
     registry: GradientRegistry
     nan_safe: bool = False
-    sums_hidden_axes: bool = True
+    sums_hidden_axes: bool = True  # Whether an input outside a batch gets the batch's sum
     must_be_linear: bool = False  # The pass is going to be transposed.
 
 
@@ -54,13 +57,9 @@ class Plan:
         self.outputs = outputs
         self.multiple = len(outputs) > 1
 
-    def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, policy: Policy) -> Any:
+    def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions) -> Any:
         """The inputs' gradients as the rule returned them, given one gradient per output."""
         raise NotImplementedError
-
-    def inside(self, registry: GradientRegistry) -> Any:
-        """The `Outline` of the ops that it is made of, if it knows them."""
-        return self.body and self.body.outline(registry)
 
     def ignores(self, position: int) -> bool:
         """Whether it is known to give that input no gradient."""
@@ -86,14 +85,9 @@ class Output(Plan):
 LEAF = Leaf("Leaf", (), ())
 
 
-@functools.cache
+@memoized("plans of outputs", UNBOUNDED)
 def output_plan(position: int) -> Output:
     return Output(position)
-
-
-# What `Recording.record_pair` saves, for the plans that it can record by itself
-QuickSaves = Literal["", "x", "y", "yx", "any"]
-_QUICK_SAVES: dict[tuple, QuickSaves] = {(): "", (0,): "x", (1,): "y", (1, 0): "yx"}
 
 
 class CallPlan(Plan):
@@ -103,24 +97,24 @@ class CallPlan(Plan):
         super().__init__(call.op.name, call.inputs, call.outputs)
         self.call = call
         self.tracked = tracked
-        self.elementwise = call.op.elementwise
+        self.elementwise = call.op.traits.elementwise
         self.axes = call.axes
         self.has_gradient = any(spec.inexact for spec in call.outputs)
-        self.quick_saves: QuickSaves | None = None
+        self.shortcut: str | None = None  # Set if the hot path can record it by itself
         if entry is not None:
             self.none_indices = entry.none_indices
             self.origin = f"registered at {entry.location}"
 
 
 class MissingPlan(CallPlan):
-    def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, policy: Policy) -> Any:
+    def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions) -> Any:
         raise missing_rule(self.name)
 
 
 class NotDifferentiablePlan(CallPlan):
     pure = True
 
-    def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, policy: Policy) -> Any:
+    def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions) -> Any:
         return (None,) * len(wanted)
 
     def ignores(self, position: int) -> bool:
@@ -136,14 +130,20 @@ class BuiltinPlan(CallPlan):
         self.saves, self._run = rule.bind(specs, call.multiple, call.attrs, tracked)
         self._rule = rule
         if self.has_gradient:
-            only_inputs = all(position < len(call.inputs) for position in self.saves)
-            self.quick_saves = _QUICK_SAVES.get(tuple(self.saves), "any") if only_inputs else "any"
+            self.shortcut = saving_shortcut(self.saves, len(call.inputs))
 
     def ignores(self, position: int) -> bool:
         return self._rule.ignores(position)
 
-    def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, policy: Policy) -> Any:
+    def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions) -> Any:
         return self._run(saved, tuple(gradients) if self.call.multiple else gradients[0], wanted)
+
+
+class _RunningFactory(threading.local):
+    active = False
+
+
+running_factory = _RunningFactory()
 
 
 class FactoryPlan(CallPlan):
@@ -155,6 +155,10 @@ class FactoryPlan(CallPlan):
         super().__init__(call, entry, tracked)
         self._factory = entry.factory
         self.saves = range(len(call.inputs) + len(call.outputs))
+
+    def run_factory(self, node: Node) -> None:
+        with overriding(running_factory, active=True):
+            node.keep(self.build(node.saved))
 
     def build(self, saved: Sequence[Tensor]) -> GradientFunction:
         count = len(self.inputs)
@@ -170,7 +174,7 @@ class FactoryPlan(CallPlan):
             )
         return function
 
-    def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, policy: Policy) -> Any:
+    def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions) -> Any:
         return (saved if callable(saved) else self.build(saved))(*gradients)
 
 
@@ -187,7 +191,7 @@ class FunctionPlan(Plan):
         self.axes = sorted_axes(axis for spec in (*inputs, *outputs) for axis in spec.axes)
 
     def run(
-        self, saved: Callable | None, gradients: Sequence[Any], wanted: Mask, policy: Policy
+        self, saved: Callable | None, gradients: Sequence[Any], wanted: Mask, options: PassOptions
     ) -> Any:
         if saved is None:
             raise InvalidArgumentError(
@@ -207,9 +211,7 @@ def plan_for(registry: GradientRegistry, call: Call, tracked: tuple[bool, ...]) 
     key = call if pattern < 3 else (call, tracked)
     plan = plans.get(key)
     if plan is None:
-        if len(plans) >= MAX_CALLS:
-            plans.clear()
-        plan = plans[key] = _new_plan(registry._entry_for(call.op), call, tracked)
+        plan = plans.put(key, _new_plan(registry._entry_for(call.op), call, tracked))
     return plan
 
 
@@ -233,7 +235,7 @@ def _new_plan(entry: Entry | None, call: Call, tracked: tuple[bool, ...]) -> Cal
 class _ClashPlan(CallPlan):
     """A user's op that has a built-in op's name, whose rule would be wrong for it."""
 
-    def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, policy: Policy) -> Any:
+    def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions) -> Any:
         raise InvalidArgumentError(
             f"An op was defined with the name {self.name}, whose rule belongs to a built-in op. "
             "Give your op another name, and register a rule for it."

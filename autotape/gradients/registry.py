@@ -9,8 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from autotape.errors import AlreadyExistsError, InvalidArgumentError, NotFoundError
-from autotape.runtime.location import user_location
-from autotape.runtime.op import Op
+from autotape.ir.caches import IdentityTable
+from autotape.ir.op import Op
+from autotape.ir.settings import MAX_CALLS
+from autotape.support.location import user_location
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -70,10 +72,11 @@ class GradientRegistry:
         self._parent = parent
         self._entries: dict[str, Entry] = {}
         self._children: weakref.WeakSet[GradientRegistry] = weakref.WeakSet()
-        # What tapes derived from the entries, for ops whose first, second or both inputs are
-        # tracked, and for any other pattern. Emptied in place when an entry changes.
-        self._plans: tuple[dict, dict, dict, dict] = ({}, {}, {}, {})
-        self._version = 0
+        # The plans that tapes made from the entries: for ops whose first, second or both inputs are
+        # tracked, which the hot path reads, and for any other pattern.
+        self._plans = [IdentityTable[Any]("plans", MAX_CALLS) for _ in range(4)]
+        self._hot_plans = [table.recent for table in self._plans[:3]]
+        self._version = 0  # Traces that ran its rules are stale once this changes.
         if parent is not None:
             parent._children.add(self)
         _alive.add(self)
@@ -114,7 +117,7 @@ class GradientRegistry:
             )
         location = getattr(factory, "declared_at", None) or user_location()
         self._entries[op_name] = Entry(factory, indices, location)
-        self._forget_plans()
+        self._forget_plans(op_name)
         return factory
 
     def register_not_differentiable(self, op_name: str, *, override: bool = False) -> None:
@@ -141,12 +144,12 @@ class GradientRegistry:
     def _for_transposing(self) -> GradientRegistry:
         return _Transposing(self)
 
-    def _forget_plans(self) -> None:
+    def _forget_plans(self, op_name: str) -> None:
         self._version += 1
         for plans in self._plans:
-            plans.clear()
+            plans.forget(lambda plan: plan.name == op_name)
         for child in list(self._children):
-            child._forget_plans()
+            child._forget_plans(op_name)
 
     def __contains__(self, op_name: object) -> bool:
         return isinstance(op_name, str) and self._entry(op_name) is not None

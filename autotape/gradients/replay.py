@@ -1,38 +1,30 @@
-"""Runs the backward pass of a repeated tape as one logged call, with no Python for each op."""
+"""Picks how a backward pass runs. For a tape that repeats, it is one logged call from a cache."""
 
 import collections
 import itertools
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from autotape.gradients.backward import Request, backpropagate
+from autotape.gradients.backward import BackwardPass, Request
 from autotape.gradients.batching import share_levels
 from autotape.gradients.core_ops import cast
-from autotape.gradients.links import Node, keys_of, new_node
-from autotape.gradients.observer import Observer
-from autotape.gradients.plan import Policy
+from autotape.gradients.inner_results import InnerResultsPass
+from autotape.gradients.observed import ObservedPass
+from autotape.gradients.plan import PassOptions
 from autotape.gradients.recording import Recording
-from autotape.runtime.cache import BoundedCache
-from autotape.runtime.collector import RareCollections
-from autotape.runtime.dispatch import execute
-from autotape.runtime.op import Call
-from autotape.runtime.settings import current_settings
-from autotape.runtime.state import NO_LOG, local
-from autotape.runtime.tensor import Tensor
-from autotape.runtime.trace import ClosedTrace, NeedsValues
+from autotape.runtime.hot_path import Node, chain_of, keys_of, new_node
+from autotape.runtime.log import note_derivative
+from autotape.runtime.state import active_recorders, current_trace, ops_are_unseen
+from autotape.runtime.tensor import Tensor, spec_of
+from autotape.runtime.trace import NeedsValues
+from autotape.runtime.trace_cache import Replay, TraceCache, Traced
+from autotape.support.collector import RareCollections
 
 MAX_NODES = 200_000
+Gradients = list[Tensor | None]
 _saved_of = operator.attrgetter("saved")
-
-
-class _Pass(NamedTuple):
-    call: Call | None  # From all saved values and seeds to the connected sources' gradients
-    connected: tuple[bool, ...]
-
-
-_UNTRACEABLE = _Pass(None, ())
-_passes: BoundedCache[_Pass] = BoundedCache(2 * MAX_NODES)
+_passes: TraceCache[Traced] = TraceCache("backward passes", 2 * MAX_NODES)
 
 
 def gradients_of(
@@ -40,101 +32,87 @@ def gradients_of(
     targets: Sequence[Tensor],
     seeds: Sequence[Tensor | None],
     sources: Sequence[Any],
-    policy: Policy,
+    options: PassOptions,
     consume: bool = False,
-) -> list[Tensor | None]:
+) -> Gradients:
     """Each source's gradient, or None, given one seed or None (ones) for each target."""
-    state = local.state
     if recording.batch_levels:
         share_levels(recording)
     roots = [recording.node_of(target) for target in targets]
     request = Request(
-        tuple((r.index, t._spec) for r, t in zip(roots, targets, strict=True) if r is not None),
+        tuple((r.index, spec_of(y)) for r, y in zip(roots, targets, strict=True) if r is not None),
         tuple(map(recording.indices_of, sources)),
-        policy,
+        options,
     )
     seeds = [seed for root, seed in zip(roots, seeds, strict=True) if root is not None]
     nodes = recording.live_nodes()
     keys = keys_of(nodes)
-    if consume:
-        recording.last_keys = keys
-    if observer := recording.observer(sources):
-        gradients = _run_rules(nodes, request, seeds, consume, observer)
+    observers = recording.all_observers()
+    for observer in observers if consume else ():
+        observer.last_pass_begins(recording, keys)
+    if any([observer.watches_passes for observer in observers]):
+        gradients = _run(ObservedPass(nodes, request, sources, observers), seeds, consume)
     else:
-        gradients = _replay_or_run(nodes, keys, request, seeds, consume)
-    if state.log is not NO_LOG:
-        state.log.holds_backward_pass = True
-        state.log.collections = recording.collections or state.log.collections
+        gradients = _replayed(nodes, keys, request, seeds) or _run(
+            InnerResultsPass(nodes, request), seeds, consume
+        )
+    note_derivative(recording.collections)
     return gradients
 
 
-def _replay_or_run(
-    nodes: Sequence[Node],
-    keys: tuple,
-    request: Request,
-    seeds: Sequence[Tensor | None],
-    consume: bool,
-) -> list[Tensor | None]:
-    """`backpropagate`, from a cache where that cannot be told from running the rules."""
-    state = local.state
-    if state.recorders or state.mode == "eager" or state.trace or len(nodes) > MAX_NODES:
-        return _run_rules(nodes, request, seeds, consume)
-    seed_specs = tuple(None if seed is None else seed._spec for seed in seeds)
-    key = (keys, request, seed_specs, state.open_axes, current_settings())
-    known = _passes.get(key)
-    if known is None:
-        if not all(node.key[0].pure for node in nodes):
-            return _run_rules(nodes, request, seeds, consume)
-        with RareCollections(2 * len(nodes)):
-            known = _passes.put(key, _traced(nodes, request, seeds), len(nodes) + 100)
-    if known is _UNTRACEABLE:
-        return _run_rules(nodes, request, seeds, consume)
-    if known.call is None:
-        return [None] * len(request.sources)
-    inputs = [*itertools.chain.from_iterable(map(_saved_of, nodes))]
-    inputs += [seed for seed in seeds if seed is not None]
-    gradients = iter(execute(state, known.call, inputs))
-    return [next(gradients) if connected else None for connected in known.connected]
-
-
-def _run_rules(
-    nodes: Sequence[Node],
-    request: Request,
-    seeds: Sequence[Tensor | None],
-    consume: bool,
-    observer: Observer | None = None,
-) -> list[Tensor | None]:
-    """`backpropagate`, with an identity of its own for each gradient, as a replay gives.
+def _run(backward: BackwardPass, seeds: Sequence[Tensor | None], consume: bool) -> Gradients:
+    """Runs each rule, and gives each gradient an identity of its own, as a replay does.
 
     Rules pass gradients on unchanged, so watching one result would also watch another, or a seed.
     """
-    gradients = backpropagate(nodes, request, seeds, consume, observer)
-    state = local.state
+    gradients = backward.run(seeds, consume)
     uses = collections.Counter(map(id, [*seeds, *gradients]))
     for number, gradient in enumerate(gradients):
         if gradient is None:
             continue
-        if (gradient._link is None and state.trace is None) or not state.recorders:
+        if (chain_of(gradient) is None and current_trace() is None) or not active_recorders():
             gradients[number] = gradient._alias()
         elif uses[id(gradient)] > 1:
             gradients[number] = cast(gradient, gradient.dtype)
     return gradients
 
 
-def _traced(nodes: Sequence[Node], request: Request, seeds: Sequence[Tensor | None]) -> _Pass:
-    trace = ClosedTrace()
-    copies = [
-        new_node(None, node.key, (), [trace.placeholder(x._spec) for x in node.saved])
-        for node in nodes
-    ]
-    given = [None if seed is None else trace.placeholder(seed._spec) for seed in seeds]
+def _replayed(
+    nodes: Sequence[Node], keys: tuple, request: Request, seeds: Sequence[Tensor | None]
+) -> Gradients | None:
+    """The gradients from a cached trace, where that cannot be told from running the rules."""
+    if not ops_are_unseen() or current_trace() or len(nodes) > MAX_NODES:
+        return None
+    seed_specs = tuple([None if seed is None else spec_of(seed) for seed in seeds])
+    traced = _passes.get((keys, request, seed_specs), lambda: _trace(nodes, request, seed_specs))
+    if not isinstance(traced, Replay):
+        return None
+    saved = itertools.chain.from_iterable(map(_saved_of, nodes))
+    return traced([*saved, *(seed for seed in seeds if seed is not None)])
+
+
+class _NotPure(Traced):
+    """A tape with a user's rule. It is not cached, since its key may hold that rule's tensors."""
+
+    def for_later_calls(self) -> None:
+        return None
+
+
+def _trace(nodes: Sequence[Node], request: Request, seed_specs: tuple) -> Traced:
+    if not all(node.key[0].pure for node in nodes):
+        return _NotPure()
+
+    def backward(arguments: list[Any]) -> Gradients:
+        supply = iter(arguments)
+        copies = [new_node(None, n.key, (), [next(supply) for _ in n.saved]) for n in nodes]
+        return BackwardPass(copies, request).run(list(supply), consume=True)
+
+    traced: Traced
     try:
-        with trace.active():
-            gradients = backpropagate(copies, request, given, consume=True)
-    except NeedsValues:
-        return _UNTRACEABLE
-    connected = tuple(gradient is not None for gradient in gradients)
-    if not any(connected):
-        return _Pass(None, connected)
-    graph = trace.graph([gradient for gradient in gradients if gradient is not None]).pruned()
-    return _Pass(graph.as_call("Backward", trace.input_specs, trace.settings), connected)
+        with RareCollections(2 * len(nodes)):
+            saved_specs = [spec_of(x) for node in nodes for x in node.saved]
+            traced = Replay("Backward", backward, [*saved_specs, *seed_specs])
+    except NeedsValues:  # A built-in rule read a value, so it must run every time.
+        traced = Traced()
+    traced.weight = len(nodes) + 100
+    return traced

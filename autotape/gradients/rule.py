@@ -19,10 +19,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from autotape.gradients.registry import ForwardOperation, GradientFunction
+from autotape.ir.op import Attrs, Op
+from autotape.ir.spec import Spec
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.op import Attrs, Op
-from autotape.runtime.spec import Spec
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 
 Formula = Callable[..., Any]
 
@@ -65,7 +65,7 @@ class Rule:
 
     def __call__(self, op: ForwardOperation) -> GradientFunction:
         tensors = [to_tensor(x) for x in (*op.inputs, *op.outputs)]
-        specs = [x._spec for x in tensors]
+        specs = [spec_of(x) for x in tensors]
         count, multiple = len(op.inputs), len(op.outputs) > 1
         wanted = [i not in op.skip_input_indices and specs[i].inexact for i in range(count)]
         attrs = self.op.default_attrs | dict(op.attrs)

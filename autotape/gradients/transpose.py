@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 
 from autotape.gradients.conform import on_device_of
 from autotape.gradients.core_ops import zeros_for
-from autotape.gradients.plan import Policy
+from autotape.gradients.plan import PassOptions
 from autotape.gradients.recording import Recording
 from autotape.gradients.replay import gradients_of
-from autotape.runtime.anomalies import unchecked
-from autotape.runtime.spec import Axis, Spec
-from autotape.runtime.state import local
+from autotape.ir.spec import Axis, Spec
+from autotape.runtime.state import active_recorders, recording_only, unobserved
 from autotape.runtime.tensor import Tensor
 
 Tensors = Sequence[Tensor | None]
@@ -25,11 +24,11 @@ class Transposed:
         self,
         pullback: Callable[[list[Tensor]], Tensors],
         outputs: Sequence[Spec],
-        policy: Policy,
+        options: PassOptions,
         mapped: Sequence[Axis] = (),
     ) -> None:
-        registry = policy.registry._for_transposing
-        self.policy = policy._replace(registry=registry, must_be_linear=False, nan_safe=False)
+        registry = options.registry._for_transposing
+        self.options = options._replace(registry=registry, must_be_linear=False, nan_safe=False)
         self.recording = Recording(registry, watch_accessed_variables=False)
         self.stand_ins = []
         for spec in outputs:
@@ -38,8 +37,7 @@ class Transposed:
                 stand_in = stand_in if axis in mapped else axis.spread(stand_in)
             self.recording.watch(stand_in)
             self.stand_ins.append(stand_in)
-        state = local.state
-        with state.recording_only((*state.recorders, self.recording)), unchecked():
+        with recording_only((*active_recorders(), self.recording)), unobserved():
             self.results = pullback(self.stand_ins)
 
     def push(self, tangents: Tensors) -> list[Tensor | None]:
@@ -50,7 +48,7 @@ class Transposed:
             if result is not None and tangent is not None
         ]
         results, seeds = [result for result, _ in pairs], [tangent for _, tangent in pairs]
-        return gradients_of(self.recording, results, seeds, self.stand_ins, self.policy)
+        return gradients_of(self.recording, results, seeds, self.stand_ins, self.options)
 
     def __del__(self) -> None:
         self.recording.release()

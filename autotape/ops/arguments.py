@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from autotape.errors import InvalidArgumentError, OutOfRangeError
-from autotape.runtime.state import local
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.state import thread_observer
+from autotape.runtime.tensor import Tensor, host_value
 
 
 class AxisError(InvalidArgumentError, IndexError):
@@ -69,7 +69,7 @@ def check_host_range(indices: Tensor, low: int, high: int, subject: str) -> None
 
     While anomalies are detected, so do computed ones.
     """
-    values = indices._value
+    values = host_value(indices)
     if isinstance(values, np.ndarray | int) and indices.size:
         for extreme in extremes(values):
             if not low <= extreme < high:
@@ -77,9 +77,9 @@ def check_host_range(indices: Tensor, low: int, high: int, subject: str) -> None
                     f"{subject} {extreme} is out of range for size {high}. Use values from {low} "
                     f"to {high - 1}."
                 )
-    elif (detector := local.state.detector) is not None:
-        detector.check_range(indices, low, high, subject)
+    elif (observer := thread_observer()) is not None:
+        observer.indices_used(indices, low, high, subject)
 
 
 def on_host(x: Tensor) -> bool:
-    return isinstance(x._value, np.ndarray | int | float)
+    return isinstance(host_value(x), np.ndarray | int | float)

@@ -16,8 +16,8 @@ from autotape.ops.float_kernels import real_kernel
 from autotape.ops.selection import where
 from autotape.runtime.convert import checked_dtype
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.fast_dispatch import ABSENT
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.hot_path import ABSENT
+from autotape.runtime.tensor import Tensor, spec_of
 
 
 @unary("Neg", lambda g: -g, holomorphic=False)
@@ -130,7 +130,7 @@ def _base_gradient(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
     x, y = like(x, g), like(y, g)
     # x**0 is constant, also at 0, where y * x**(y - 1) would be 0 * inf.
     power = _pow(x, where((y == 0) & (x == 0), 0, y - 1))
-    if g._spec.is_complex:
+    if spec_of(g).is_complex:
         return g * (y * power)
     # Beyond this limit y is even, and so is y - 1 once it is rounded: the power has lost its sign.
     limit = 2 / float(jnp.finfo(g.dtype).eps)
@@ -163,7 +163,7 @@ def pow(x: Any, y: Any, /) -> Tensor:
 def float_power(x: Any, y: Any, /) -> Tensor:
     """Elementwise `x ** y`, in the widest float or complex dtype that is enabled."""
     x, y = to_tensor(x), to_tensor(y)
-    dtype = checked_dtype(complex if x._spec.is_complex or y._spec.is_complex else float)
+    dtype = checked_dtype(complex if spec_of(x).is_complex or spec_of(y).is_complex else float)
     return _pow(cast(x, dtype), cast(y, dtype))
 
 
@@ -190,7 +190,7 @@ def fabs(x: Any, /) -> Tensor:
 
 
 def _sign_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
-    if not x._spec.is_complex:
+    if not spec_of(x).is_complex:
         return where(False, g, 0)
     return where(x == 0, 0, (g - conj(g) * out * out) / (2 * where(x == 0, 1, abs(x))))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.ops.casts import asarray
-from autotape.runtime.tensor import Operand, Tensor
+from autotape.runtime.tensor import Operand, Tensor, spec_of
 
 __array_api_version__ = "2025.12"
 _VERSIONS = (None, "2021.12", "2022.12", "2023.12", "2024.12", __array_api_version__)
@@ -45,7 +45,7 @@ def __array_namespace_info__() -> _Info:
 
 def _described(x: Any) -> Any:
     if isinstance(x, Operand):
-        return type(np.zeros((), x.dtype).item()) if x._spec.weak else x.dtype
+        return type(np.zeros((), x.dtype).item()) if spec_of(x).weak else x.dtype
     return x
 
 

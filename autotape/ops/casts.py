@@ -9,11 +9,11 @@ import numpy as np
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import FLOAT32, HALF_PRECISION, cast
 from autotape.gradients.declare import op, register_builtin, unary
+from autotape.ir.engine_ops import TO_DEVICE
+from autotape.ir.spec import DeviceAxis
 from autotape.runtime.convert import checked_dtype, from_host, holds_tensors
 from autotape.runtime.dispatch import apply, to_tensor
-from autotape.runtime.placement import TO_DEVICE
-from autotape.runtime.spec import DeviceAxis
-from autotape.runtime.tensor import Operand, Tensor
+from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.runtime.variable import Variable
 
 
@@ -33,7 +33,7 @@ def asarray(obj: Any, dtype: Any = None, device: Any = None, *, copy: bool | Non
         tensor = to_tensor(obj)
     else:
         tensor = from_host(obj, dtype)
-    if dtype is not None and (tensor.dtype != dtype or tensor._spec.weak):
+    if dtype is not None and (tensor.dtype != dtype or spec_of(tensor).weak):
         if copy is False and tensor.dtype != dtype:
             raise InvalidArgumentError(f"A cast to {dtype} needs a copy. Leave out copy=False.")
         tensor = cast(tensor, dtype)
@@ -45,17 +45,17 @@ def asarray(obj: Any, dtype: Any = None, device: Any = None, *, copy: bool | Non
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Tensor:
     """`x` cast to `dtype`. Complex to real keeps the real part; integers carry no gradient."""
     x, dtype = to_tensor(x), checked_dtype(dtype)
-    unchanged = not copy and x.dtype == dtype and not x._spec.weak
+    unchanged = not copy and x.dtype == dtype and not spec_of(x).weak
     return to_device(x if unchanged else cast(x, dtype), device)
 
 
 def to_device(x: Tensor, device: Any) -> Tensor:
     """`x` on `device`; None leaves it where it is."""
-    if device is None or device == x._spec.device:
+    if device is None or device == spec_of(x).device:
         return x
     if isinstance(axis := getattr(device, "_axis", None), DeviceAxis):
         return axis.spread(x)
-    if x._spec.across is not None:
+    if spec_of(x).across is not None:
         raise InvalidArgumentError(f"A parallel tensor cannot move to {device!r}. Unpack it first.")
     if not isinstance(device, jax.Device):
         raise InvalidArgumentError(f"device must be one of jax.devices(), not {device!r}.")
@@ -72,13 +72,13 @@ register_builtin(
 def floating(x: Any) -> Tensor:
     """`x` as a tensor, with integers and booleans cast to the default float."""
     x = to_tensor(x)
-    return x if x._spec.inexact else cast(x, checked_dtype(float))
+    return x if spec_of(x).inexact else cast(x, checked_dtype(float))
 
 
 def real_floats(name: str, x: Any) -> Tensor:
     """`x` as a real tensor, with integers and booleans cast to the default float."""
     x = floating(x)
-    if x._spec.is_complex:
+    if spec_of(x).is_complex:
         raise InvalidArgumentError(
             f"{name} needs real values, but got {x.dtype}. Pass the real part or the magnitude."
         )

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from autotape.gradients.declare import binary, conj, unary
 from autotape.ops.float_kernels import inexact_kernel
 from autotape.ops.selection import where
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 
 
 @unary("Real", lambda g: g, holomorphic=False)
@@ -34,7 +34,7 @@ def make_complex(x: Any, y: Any, /) -> Any:
 
 
 def _angle_gradient(g: Tensor, x: Tensor) -> Tensor:
-    if not x._spec.is_complex:
+    if not spec_of(x).is_complex:
         return where(False, g, 0)
     return make_complex(0.0, where(x == 0, 0, g)) / conj(where(x == 0, 1, x))
 

@@ -18,7 +18,7 @@ from autotape.ops.window_geometry import (
     placed,
 )
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 
 Function = TypeVar("Function", bound=Callable[..., Tensor])
 
@@ -60,7 +60,7 @@ def _weight_gradient(x: Any, y: Any, *, shape: Sizes, window: Window, groups: in
 
 def _operands(x: Any, kernel: Any) -> tuple[Tensor, Tensor]:
     x, kernel = to_tensor(x), to_tensor(kernel)
-    return x if kernel._spec.inexact else floating(x), kernel
+    return x if spec_of(kernel).inexact else floating(x), kernel
 
 
 def _window(name: str, x: Tensor, kernel: Tensor, strides: Any, dilation: Any) -> Window:

@@ -15,7 +15,7 @@ from autotape.ops.moments import deviations, std
 from autotape.ops.reductions import count, mean, sum
 from autotape.ops.selection import clip
 from autotape.ops.shapes import permute_dims, reshape, squeeze
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 
 
 def average(
@@ -99,7 +99,7 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
     rows = _variables("corrcoef", x, y, rowvar, dtype)
     scores = deviations(rows, (1,)) / std(widened(rows), 1, keepdims=True)
     result = squeeze(scores @ conj(scores).T / rows.shape[1])
-    if not result._spec.is_complex:
+    if not spec_of(result).is_complex:
         # Only rounding can leave [-1, 1], so the derivatives must not see the correction.
         result = result + stop_gradient(clip(result, -1, 1) - result)
     return like(result, rows)

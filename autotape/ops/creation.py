@@ -7,7 +7,7 @@ from autotape.ops.arguments import shape_of
 from autotape.ops.casts import asarray, to_device
 from autotape.runtime.convert import checked_dtype
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 
 
 def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
@@ -28,7 +28,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) 
 
 
 def _layout(x: Any, dtype: Any, device: Any) -> dict[str, Any]:
-    spec = to_tensor(x)._spec
+    spec = spec_of(to_tensor(x))
     dtype = spec.dtype if dtype is None else dtype
     own = spec.device if spec.across is None else spec.across.device
     return {"shape": spec.shape, "dtype": dtype, "device": device or own}

@@ -1,6 +1,5 @@
 """Einstein summation, as diagonals, sums and a sequence of products of two operands."""
 
-import functools
 import sys
 from collections.abc import Collection, Hashable
 from typing import Any
@@ -10,12 +9,13 @@ import numpy as np
 
 from autotape.gradients.core_ops import cast, sum_over, with_shape
 from autotape.gradients.declare import op
+from autotape.ir.caches import memoized
 from autotape.ops.casts import astype, like
 from autotape.ops.diagonals import diagonal
 from autotape.ops.einsum_parsing import Labels, from_sublists, label_sizes, parse
 from autotape.ops.shapes import permute_dims
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 
 Term = tuple[Tensor, Labels]
 _MOST_OPERANDS_FOR_FULL_SEARCH = 5
@@ -38,7 +38,7 @@ def contract(
     return jnp.einsum(x, left, y, right, result)
 
 
-@functools.lru_cache(maxsize=1024)
+@memoized("einsum plans", 1024)
 def _plan(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> tuple[Any, ...]:
     inputs, output = parse(subscripts, [len(shape) for shape in shapes])
     sizes = label_sizes(inputs, shapes)
@@ -92,7 +92,7 @@ def einsum(*arguments: Any, dtype: Any = None, optimize: Any = True) -> Tensor:
     tensors = [to_tensor(x) if dtype is None else astype(x, dtype) for x in operands]
     inputs, output, sizes, path = _plan(subscripts, tuple(x.shape for x in tensors))
     if len({x.dtype for x in tensors}) > 1:  # Before any operand is summed in a narrower dtype
-        common = jnp.result_type(*(x._spec.abstract() for x in tensors))
+        common = jnp.result_type(*(spec_of(x).abstract() for x in tensors))
         tensors = [x if x.dtype == common else cast(x, common) for x in tensors]
     terms = [_with_distinct_labels(x, own, sizes) for x, own in zip(tensors, inputs, strict=True)]
     for group in path:

@@ -11,7 +11,7 @@ from autotape.ops.complex_parts import imag, make_complex, real
 from autotape.ops.float_kernels import real_kernel
 from autotape.ops.selection import where
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 
 
 @binary("CopySign", lambda g, x, y: copysign(1.0, y) * sign(x) * g, lambda g: where(False, g, 0))
@@ -55,9 +55,9 @@ def nan_to_num(
     Replaced elements get a gradient of 0. The result is a new tensor, whatever `copy` is.
     """
     x = to_tensor(x)
-    if not x._spec.inexact:
+    if not spec_of(x).inexact:
         return identity(x)
-    if x._spec.is_complex:
+    if spec_of(x).is_complex:
         return make_complex(*(nan_to_num(p, copy, nan, posinf, neginf) for p in (real(x), imag(x))))
     largest = float(jnp.finfo(x.dtype).max)
     out = where(x == jnp.inf, largest if posinf is None else posinf, x)

@@ -15,7 +15,7 @@ from autotape.ops.creation import zeros
 from autotape.ops.joining import concat
 from autotape.ops.reductions import Axes, count
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 
 # The power of the length by which each norm divides the forward transform
 _NORMS = {None: 0.0, "backward": 0.0, "ortho": 0.5, "forward": 1.0}
@@ -99,7 +99,7 @@ def _complex(name: str, x: Any, s: Any, axes: Any, norm: str | None, inverse: bo
 def _from_real(name: str, x: Any, s: Any, axes: Any, norm: str | None, inverse: bool) -> Tensor:
     x = widened(floating(x))
     lengths, axes = layout(name, x, s, axes)
-    if x._spec.is_complex or not axes:
+    if spec_of(x).is_complex or not axes:
         raise InvalidArgumentError(
             f"{name} got {x.dtype} and the axes {axes}. Pass real values and at least one axis."
         )

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 from autotape.gradients.core_ops import FLOAT32, HALF_PRECISION, cast, zeros_for
 from autotape.gradients.declare import op
 from autotape.gradients.rule import Patch
+from autotape.ir.spec import Spec
 from autotape.ops.casts import like
 from autotape.ops.selection import where
-from autotape.runtime.spec import Spec
 from autotape.runtime.tensor import Tensor
 
 

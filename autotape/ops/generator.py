@@ -21,7 +21,7 @@ from autotape.ops.shapes import ravel, reshape
 from autotape.ops.softmax import softmax
 from autotape.runtime.convert import checked_dtype
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, host_value, spec_of
 from autotape.runtime.variable import Variable
 
 
@@ -212,7 +212,12 @@ class Generator:
         limits = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         low, high = (_bound(value, dtype, limits) for value in (low, high))
         shape = _shape(size, low, high)
-        if on_host(low) and on_host(high) and 0 not in shape and np.any(low._value > high._value):
+        if (
+            on_host(low)
+            and on_host(high)
+            and 0 not in shape
+            and np.any(host_value(low) > host_value(high))
+        ):
             raise InvalidArgumentError("integers got an empty range. Make high larger than low.")
         return sampling.integers(self._next_key(), low, high, shape=shape, dtype=dtype)
 
@@ -312,7 +317,7 @@ def _shape(size: Any, *parameters: Tensor) -> Shape:
 
 def _float_dtype(dtype: Any, *parameters: Tensor) -> np.dtype:
     if dtype is None:
-        dtype = jnp.result_type(float, *(p.dtype for p in parameters if not p._spec.weak))
+        dtype = jnp.result_type(float, *(p.dtype for p in parameters if not spec_of(p).weak))
     dtype = checked_dtype(dtype)
     if not jnp.issubdtype(dtype, jnp.floating):
         raise InvalidArgumentError(f"A random draw cannot have dtype {dtype}. Use real floats.")
@@ -321,7 +326,7 @@ def _float_dtype(dtype: Any, *parameters: Tensor) -> np.dtype:
 
 def _within(name: str, value: Any, low: float, high: float = math.inf) -> Tensor:
     x = to_tensor(value)
-    if on_host(x) and np.any((x._value < low) | (x._value > high)):
+    if on_host(x) and np.any((host_value(x) < low) | (host_value(x) > high)):
         raise InvalidArgumentError(f"{name} is out of range. Use values from {low} to {high}.")
     return x
 
@@ -343,7 +348,7 @@ def _probabilities(p: Any, length: int, distinct: int) -> Tensor:
     if p.shape != (length,):
         raise InvalidArgumentError(f"choice got p of shape {p.shape}. Give {length} probabilities.")
     if on_host(p):
-        total, possible = np.sum(p._value, dtype=float), np.count_nonzero(p._value)
+        total, possible = np.sum(host_value(p), dtype=float), np.count_nonzero(host_value(p))
         if not abs(total - 1) < 1e-2 or possible < distinct:
             raise InvalidArgumentError(
                 f"choice got {possible} non-zero probabilities that sum to {total}. "

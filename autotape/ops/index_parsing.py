@@ -1,12 +1,12 @@
 """Splits a NumPy index into a box to slice, and integer arrays to gather with."""
 
-import functools
 import operator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from autotape.errors import InvalidArgumentError, OutOfRangeError
+from autotape.ir.caches import memoized
 from autotape.ops.arguments import check_host_range
 from autotape.ops.slices import Box
 from autotape.runtime.convert import from_host
@@ -97,7 +97,7 @@ def _expanded(shape: tuple[int, ...], items: tuple) -> list[Any]:
     return [*items[:at], *[_WHOLE] * (len(shape) - used), *items[at:]]
 
 
-@functools.lru_cache(maxsize=4096)
+@memoized("parsed indices", 4096)
 def parse_basic(shape: tuple[int, ...], items: tuple) -> Index:
     corner: list[int | None] = []
     counts, steps, result, offsets = [], [], [], []

@@ -9,6 +9,7 @@ import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, with_shape
+from autotape.ir.caches import memoized
 from autotape.ops.casts import asarray, floating, like
 from autotape.ops.gather import gather, scatter_add, scatter_extreme, scatter_set
 from autotape.ops.index_parsing import Index, parse_basic, parse_index, plain_key
@@ -17,21 +18,21 @@ from autotape.ops.selection import maximum, minimum
 from autotape.ops.shapes import moveaxis
 from autotape.ops.slices import read_slice, slice_add, slice_reader, slice_set
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 
 
 def getitem(x: Any, index: Any) -> Tensor:
     key = plain_key(index)
     if key is not None:
-        return _reader(x._spec.shape, key)(x)
-    parsed = parse_index(x._spec.shape, index)
+        return _reader(spec_of(x).shape, key)(x)
+    parsed = parse_index(spec_of(x).shape, index)
     if not parsed.arrays:
         return read_slice(x, parsed.offsets, parsed.box)
     gathered = gather(_indexed_axes_first(to_tensor(x), parsed), *parsed.arrays)
     return _moved(gathered, range(_array_ndim(parsed)), _destinations(parsed))
 
 
-@functools.lru_cache(maxsize=4096)
+@memoized("slice readers", 4096)
 def _reader(shape: tuple[int, ...], key: tuple) -> Callable[[Any], Tensor]:
     """Parsing an index takes several times as long as logging the op."""
     parsed = parse_basic(shape, key)
@@ -62,8 +63,8 @@ def _indexed_axes_first(x: Tensor, index: Index) -> Tensor:
 
 def storable(values: Any, x: Tensor) -> Tensor:
     """`values` in the dtype of `x`, unless that drops their fractions or imaginary parts."""
-    values, own = to_tensor(values), x._spec
-    if (values._spec.inexact, values._spec.is_complex) > (own.inexact, own.is_complex):
+    values, own = to_tensor(values), spec_of(x)
+    if (spec_of(values).inexact, spec_of(values).is_complex) > (own.inexact, own.is_complex):
         raise InvalidArgumentError(
             f"Writing {values.dtype} values into a tensor of {own.dtype} would lose part of "
             "them, and their gradient. Cast one of the two first."

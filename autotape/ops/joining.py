@@ -7,11 +7,11 @@ from typing import Any
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import CONCAT
 from autotape.gradients.declare import register_builtin
+from autotape.ir.spec import Spec
 from autotape.ops.arguments import one_axis
 from autotape.ops.axes import on_axis
 from autotape.ops.shapes import ravel
 from autotape.runtime.dispatch import STACK, apply, as_function, to_tensor
-from autotape.runtime.spec import Spec
 from autotape.runtime.tensor import Tensor
 
 

@@ -18,7 +18,7 @@ from autotape.ops.reductions import Axes, reduce_with, reduced_axes
 from autotape.ops.selection import where
 from autotape.ops.softmax import softmax
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 
 
 def _gradient(g: Tensor, x: Tensor, out: Tensor, axis: Axes) -> Tensor:
@@ -68,6 +68,6 @@ def logsumexp(
     With `return_sign`, it gives the logarithm of the sum's magnitude, and the sum's sign.
     """
     a = floating(a)
-    if b is None and not return_sign and not a._spec.is_complex:
+    if b is None and not return_sign and not spec_of(a).is_complex:
         return reduce_with(_logsumexp, "logsumexp", a, axis, keepdims)
     return _weighted(a, to_tensor(1.0 if b is None else b), axis, keepdims, return_sign)

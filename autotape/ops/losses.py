@@ -19,14 +19,14 @@ from autotape.ops.normalization import normalized
 from autotape.ops.selection import where
 from autotape.ops.softmax import check_fits
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 
 
 def _pair(name: str, labels: Any, predictions: Any, real: bool = True) -> tuple[Tensor, Tensor]:
     predictions = real_floats(name, predictions) if real else floating(predictions)
     labels = to_tensor(labels)
     check_fits(f"The labels argument of {name}", labels, predictions.shape)
-    if not labels._spec.inexact:
+    if not spec_of(labels).inexact:
         return like(labels, predictions), predictions
     return real_floats(name, labels) if real else labels, predictions
 
@@ -56,7 +56,7 @@ def squared_error(*, labels: Any, predictions: Any) -> Tensor:
     """Elementwise `abs(predictions - labels)**2`."""
     labels, predictions = _pair("squared_error", labels, predictions, real=False)
     error = predictions - labels
-    if error._spec.is_complex:
+    if spec_of(error).is_complex:
         return cast(error * conj(error), np.finfo(error.dtype).dtype)
     return square(error)
 

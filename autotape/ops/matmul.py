@@ -6,10 +6,10 @@ from typing import Any
 import jax.numpy as jnp
 
 from autotape.gradients.core_ops import with_shape
-from autotape.gradients.declare import binary, builtin_ops
+from autotape.gradients.declare import binary
+from autotape.ir.spec import Spec
 from autotape.ops.shapes import matrix_transpose
-from autotape.runtime.spec import Spec
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 
 
 def _as_matrices(g: Tensor, x: Spec, y: Spec) -> Tensor:
@@ -23,21 +23,18 @@ def _rows(x: Tensor) -> Tensor:
 
 
 def _left_gradient(g: Tensor, y: Tensor, x_spec: Spec) -> Tensor:
-    g = _as_matrices(g, x_spec, y._spec)
+    g = _as_matrices(g, x_spec, spec_of(y))
     return matmul(g, matrix_transpose(y) if y.ndim > 1 else with_shape(y, (1, *y.shape)))
 
 
 def _right_gradient(g: Tensor, x: Tensor, y_spec: Spec) -> Tensor:
-    g = _as_matrices(g, x._spec, y_spec)
+    g = _as_matrices(g, spec_of(x), y_spec)
     if y_spec.ndim <= 2:  # One product over all rows, in place of one for each batch and a sum
         return with_shape(matmul(matrix_transpose(_rows(x)), _rows(g)), y_spec.shape)
     return matmul(matrix_transpose(x if x.ndim > 1 else _rows(x)), g)
 
 
-@binary("MatMul", _left_gradient, _right_gradient, elementwise=False)
+@binary("MatMul", _left_gradient, _right_gradient, elementwise=False, multiplies_matrices=True)
 def matmul(x: Any, y: Any, /) -> Any:
     """The matrix product, with NumPy's rules for vectors and for batches."""
     return jnp.matmul(x, y)
-
-
-builtin_ops["MatMul"].multiplies_matrices = True

@@ -19,7 +19,7 @@ from autotape.ops.moments import deviations, deviations_kernel
 from autotape.ops.reductions import Axes, count, mean, reduced_axes
 from autotape.ops.softmax import check_fits, mask_for
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 
 
 def _batch_norm_gradient(g: Any, x: Tensor, scale: Tensor, out: Sequence[Tensor]) -> Any:
@@ -59,7 +59,7 @@ def fused_batch_norm(
     The variance divides by the number of values, with no correction.
     """
     x, scale, offset = floating(x), to_tensor(scale), to_tensor(offset)
-    if x.ndim == 0 or not scale.shape == offset.shape == x.shape[-1:] or x._spec.is_complex:
+    if x.ndim == 0 or not scale.shape == offset.shape == x.shape[-1:] or spec_of(x).is_complex:
         raise InvalidArgumentError(
             f"FusedBatchNorm got {x.dtype} x of shape {x.shape}, scale of shape {scale.shape} and "
             f"offset of shape {offset.shape}. Pass a real x with channels last, and one scale and "

@@ -5,13 +5,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from autotape.debug.value_checks import Finite
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import op
-from autotape.runtime.alarms import run_check
+from autotape.runtime.checks import run_check
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.location import user_location
-from autotape.runtime.tensor import Tensor
-from autotape.runtime.value_checks import Finite
+from autotape.runtime.tensor import Tensor, spec_of
+from autotape.support.location import user_location
 
 
 @op(
@@ -24,7 +24,7 @@ def _check_numerics(x: Any, *, message: str = "", location: str = "") -> Any:
 
 
 def _checked(x: Tensor, message: str, location: str) -> Tensor:
-    if x._spec.inexact:
+    if spec_of(x).inexact:
         run_check(Finite(message, location), [x])
     return _check_numerics(x, message=message, location=location)
 

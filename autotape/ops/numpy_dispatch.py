@@ -1,6 +1,5 @@
 """NumPy's dispatch protocols: a NumPy function of a tensor becomes autotape's of that name."""
 
-import functools
 import inspect
 import sys
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from autotape.ir.caches import memoized
 from autotape.runtime.tensor import Operand
 
 _MODULES = {"numpy": "autotape", "numpy.linalg": "autotape.linalg", "numpy.fft": "autotape.fft"}
@@ -18,7 +18,7 @@ _REDUCE = {
 }  # fmt: skip
 _ACCUMULATE = {"add": "cumsum", "multiply": "cumprod"}
 _RENAMED = {"a_min": "min", "a_max": "max", "psi": "digamma"}
-_signature = functools.cache(inspect.signature)
+_signature = memoized("signatures of NumPy functions", 1024)(inspect.signature)
 
 
 def public(name: str, module: str = "autotape") -> Any:

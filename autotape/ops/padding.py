@@ -18,7 +18,7 @@ from autotape.ops.rearranging import flip
 from autotape.ops.rounding import floor, rint
 from autotape.ops.selection import where
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 
 _STATISTICS: dict[str, Any] = {
     "maximum": reductions.max,
@@ -143,11 +143,11 @@ def _ramp(end: Tensor, edge: Tensor, axis: int, count: int) -> Tensor:
     start = widened(floating(end))
     steps = like(iota(*along(axis, edge.ndim, count)), start)
     ramp = start + steps * ((edge - start) / max(count, 1))
-    return like(ramp if edge._spec.inexact else floor(ramp), edge)
+    return like(ramp if spec_of(edge).inexact else floor(ramp), edge)
 
 
 def _statistic(mode: str, x: Tensor, axis: int) -> Tensor:
     value = _STATISTICS[mode](x, axis, keepdims=True)
-    if value._spec.inexact and not x._spec.inexact:
+    if spec_of(value).inexact and not spec_of(x).inexact:
         value = rint(value)
     return like(value, x)

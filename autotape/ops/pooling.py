@@ -15,7 +15,7 @@ from autotape.ops.convolution_kernels import transposed
 from autotape.ops.selection import where
 from autotape.ops.window_geometry import Sizes, Window, per_axis, placed
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 
 _MAX_UNROLLED = 4
 
@@ -125,7 +125,7 @@ def max_pool(x: Any, window_shape: Any, strides: Any = None, padding: Any = "VAL
     largest value. Ties in a window split its gradient equally, as do NaNs.
     """
     x = to_tensor(x)
-    if x._spec.is_complex:
+    if spec_of(x).is_complex:
         raise InvalidArgumentError(f"max_pool cannot order {x.dtype} values. Pass real ones.")
     return _max_pool(x, window=_window("max_pool", x, window_shape, strides, padding))
 

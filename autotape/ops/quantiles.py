@@ -21,7 +21,7 @@ from autotape.ops.rounding import ceil, floor, rint
 from autotape.ops.selection import maximum, where
 from autotape.ops.shapes import moveaxis, ravel
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, host_value, spec_of
 
 Position = Callable[[Tensor, Tensor], Tensor]
 
@@ -95,12 +95,12 @@ def _quantile(
     name: str, x: Any, q: Any, axis: Any, method: str, keepdims: bool, whole: int = 1
 ) -> Tensor:
     x, q = floating(x), to_tensor(q)
-    host = q._value
+    host = host_value(q)
     if on_host(q) and not np.all((host >= 0) & (host <= whole)):
         raise InvalidArgumentError(f"{name} got q={host}. Use values from 0 to {whole}.")
     if method not in _POSITIONS:
         raise InvalidArgumentError(f"{name} got method={method!r}. Use one of {[*_POSITIONS]}.")
-    if x._spec.is_complex:
+    if spec_of(x).is_complex:
         raise InvalidArgumentError(f"{name} cannot order complex values. Pass real ones.")
     axes = reduced_axes(name, x, axis)
     shape = tuple(1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i not in axes)

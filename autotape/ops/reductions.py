@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, spread, sum_over, with_kept_axes, with_shape
 from autotape.gradients.declare import keyed, op
+from autotape.ir.spec import Spec
 from autotape.ops import selection
 from autotape.ops.arguments import one_axis, several_axes
 from autotape.ops.casts import astype, floating, like, stop_gradient, widened
@@ -15,15 +16,14 @@ from autotape.ops.creation import ones
 from autotape.ops.joining import concat
 from autotape.ops.shapes import moveaxis
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.fast_dispatch import ABSENT
-from autotape.runtime.spec import Spec
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.hot_path import ABSENT
+from autotape.runtime.tensor import Tensor, spec_of
 
 Axes = tuple[int, ...]
 
 
 def reduced_axes(name: str, x: Tensor, axis: Any) -> Axes:
-    return tuple(sorted(several_axes(name, axis, x._spec.ndim)))
+    return tuple(sorted(several_axes(name, axis, spec_of(x).ndim)))
 
 
 def reduce_with(kernel: Any, name: str, x: Any, axis: Any, keepdims: bool) -> Tensor:

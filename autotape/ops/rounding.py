@@ -10,9 +10,9 @@ from autotape.ops.arguments import integer
 from autotape.ops.casts import floating
 from autotape.ops.float_kernels import inexact_kernel
 from autotape.ops.selection import where
-from autotape.runtime.anomalies import unchecked
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.state import unobserved
+from autotape.runtime.tensor import Tensor, spec_of
 
 
 @unary("Floor")
@@ -62,7 +62,7 @@ def _round_decimals(x: Any, y: Any, /) -> Any:
 def round(x: Any, /, decimals: int = 0) -> Tensor:
     """Rounds to `decimals` places, with halves going to the even digit. Not differentiable."""
     x, decimals = to_tensor(x), integer("round", decimals)
-    if decimals == 0 or (decimals > 0 and not x._spec.inexact):
+    if decimals == 0 or (decimals > 0 and not spec_of(x).inexact):
         return _round(x)
     scale = 10.0 ** min(abs(decimals), 308)
     return _round_decimals(x, scale if decimals > 0 else -scale)
@@ -77,5 +77,5 @@ def modf(x: Any, /) -> tuple[Tensor, Tensor]:
     """The fractional part, whose slope is 1, and the integral part."""
     x = floating(x)
     whole = trunc(x)
-    with unchecked():
+    with unobserved():
         return where(abs(x) == jnp.inf, 0, x - whole), whole

@@ -11,7 +11,7 @@ from autotape.ops import selection
 from autotape.ops.casts import asarray
 from autotape.ops.taking import take
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 
 
 @op("SearchSorted")
@@ -36,7 +36,7 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Tensor:
 
 def _found(name: str, x: Any, finder: Any) -> Any:
     x = to_tensor(x)
-    return asarray(finder(x._data_for_shape(name) != 0), device=x._spec.device)
+    return asarray(finder(x._data_for_shape(name) != 0), device=spec_of(x).device)
 
 
 def nonzero(x: Any, /) -> tuple[Tensor, ...]:
@@ -45,7 +45,7 @@ def nonzero(x: Any, /) -> tuple[Tensor, ...]:
     if x.ndim == 0:
         raise InvalidArgumentError("nonzero needs at least one axis. Use at.atleast_1d first.")
     positions = np.nonzero(x._data_for_shape("nonzero") != 0)
-    return tuple(asarray(indices, device=x._spec.device) for indices in positions)
+    return tuple(asarray(indices, device=spec_of(x).device) for indices in positions)
 
 
 def argwhere(x: Any, /) -> Tensor:

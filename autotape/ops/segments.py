@@ -13,7 +13,7 @@ from autotape.ops.gather import scatter_add, scatter_extreme
 from autotape.ops.selection import maximum
 from autotape.ops.taking import index_tensor, without_negatives
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 
 
 def _needed(name: str, ids: Tensor) -> int:
@@ -40,7 +40,7 @@ def segment_sum(data: Any, segment_ids: Any, num_segments: int | None = None) ->
 
 def _extreme(kind: str, data: Tensor, segment_ids: Any, count: int | None) -> Tensor:
     shape, ids = _layout(f"segment_{kind}", data, segment_ids, count)
-    ends: Any = (-math.inf, math.inf) if data._spec.inexact else (False, True)
+    ends: Any = (-math.inf, math.inf) if spec_of(data).inexact else (False, True)
     if data.dtype.kind in "iu":
         ends = np.iinfo(data.dtype).min, np.iinfo(data.dtype).max
     start = full(shape, ends[kind == "min"], data.dtype)

@@ -9,7 +9,7 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import binary, op
 from autotape.ops.casts import floating, identity, like
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 
 
 @op(
@@ -98,8 +98,11 @@ def clip(
             out = limit(out, _within_dtype(bound, x))
     if out is x:
         return identity(x)
-    same_kind = out._spec.inexact == x._spec.inexact and out._spec.is_complex == x._spec.is_complex
-    return like(out, x) if same_kind and not x._spec.weak and x.dtype != bool else out
+    same_kind = (
+        spec_of(out).inexact == spec_of(x).inexact
+        and spec_of(out).is_complex == spec_of(x).is_complex
+    )
+    return like(out, x) if same_kind and not spec_of(x).weak and x.dtype != bool else out
 
 
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Tensor:

@@ -12,8 +12,8 @@ from autotape.gradients import core_ops
 from autotape.gradients.declare import keyed
 from autotape.ops.arguments import integers, one_axis, several_axes, shape_of
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.fast_dispatch import ABSENT
-from autotape.runtime.tensor import Operand, Tensor
+from autotape.runtime.hot_path import ABSENT
+from autotape.runtime.tensor import Operand, Tensor, spec_of
 
 
 def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Tensor:
@@ -21,7 +21,7 @@ def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Tensor:
     x, sizes = to_tensor(x), integers("reshape", shape)
     if sizes.count(-1) == 1 and (known := -math.prod(sizes)):
         sizes = tuple([x.size // known if size == -1 else size for size in sizes])
-    if math.prod(sizes) != x._spec.size or (sizes and min(sizes) < 0):
+    if math.prod(sizes) != spec_of(x).size or (sizes and min(sizes) < 0):
         raise InvalidArgumentError(
             f"Reshape cannot turn shape {x.shape} into {shape}. Keep the number of elements, "
             f"{x.size}, and use -1 for at most one size."

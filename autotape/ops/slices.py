@@ -7,12 +7,11 @@ import jax.numpy as jnp
 from jax import lax
 
 from autotape.gradients.core_ops import zeros_for
-from autotape.gradients.declare import op, register_builtin
+from autotape.gradients.declare import declare, op
 from autotape.gradients.rule import Patch
-from autotape.runtime.dispatch import apply
-from autotape.runtime.fast_dispatch import ABSENT, fast_function
-from autotape.runtime.op import Op
-from autotape.runtime.spec import Spec
+from autotape.ir.spec import Spec
+from autotape.runtime.dispatch import apply, fast_function
+from autotape.runtime.hot_path import ABSENT
 from autotape.runtime.tensor import Tensor
 
 
@@ -63,8 +62,7 @@ def _slice_gradient(g: Tensor, x_spec: Spec, offsets: Sequence[Tensor], box: Box
     return Patch(lambda total: slice_add(total, g, *offsets, box=box), lambda: zeros_for(x_spec))
 
 
-_SLICE = register_builtin(Op("Slice", _slice), _slice_gradient, holomorphic=False)
-_SLICE.ignores_padding = True
+_SLICE = declare("Slice", _slice, _slice_gradient, holomorphic=False, ignores_padding=True)
 _fast_slice = fast_function(_SLICE)
 
 

@@ -18,7 +18,7 @@ from autotape.ops.reductions import Axes, reduced_axes
 from autotape.ops.selection import where
 from autotape.ops.shapes import expand_dims
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.fast_dispatch import ABSENT
+from autotape.runtime.hot_path import ABSENT
 from autotape.runtime.tensor import Tensor
 
 _DOMINANT = 0.75

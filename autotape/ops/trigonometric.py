@@ -12,7 +12,7 @@ from autotape.ops.casts import floating
 from autotape.ops.complex_limits import complex_limits
 from autotape.ops.float_kernels import inexact_kernel, real_kernel
 from autotape.ops.selection import where
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 
 
 @unary("Sin", lambda g, x: g * cos(x))
@@ -29,7 +29,7 @@ def cos(x: Any, /) -> Any:
 
 def _tan_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
     # Far from the real axis, 1 + tan(x)**2 rounds to 0.
-    return g * (_tanh_slope(_times_i(x)) if x._spec.is_complex else 1 + out * out)
+    return g * (_tanh_slope(_times_i(x)) if spec_of(x).is_complex else 1 + out * out)
 
 
 @unary("Tan", _tan_gradient)
@@ -102,7 +102,7 @@ def _atan_slope(x: Any, /) -> Any:
 
 
 def _asinh_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g * (_asin_slope(_times_i(x)) if x._spec.is_complex else _direction(1.0, x))
+    return g * (_asin_slope(_times_i(x)) if spec_of(x).is_complex else _direction(1.0, x))
 
 
 @unary("TimesI", lambda g: _times_i(g))

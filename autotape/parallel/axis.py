@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from autotape.backends.interface import Runner
 from autotape.errors import InvalidArgumentError, UnimplementedError
+from autotape.ir.caches import UNBOUNDED, Cache
+from autotape.ir.graph import Graph
+from autotape.ir.spec import DeviceAxis
 from autotape.parallel import collectives
 from autotape.parallel.layout import Layout
 from autotape.parallel.program import MappedProgram, run_on_host
-from autotape.runtime.graph import Graph
-from autotape.runtime.spec import DeviceAxis
-from autotape.runtime.tensor import Tensor
-
-Runner = Callable[[Sequence[Any]], list[Any]]
+from autotape.runtime.tensor import Tensor, can_be_computed, spec_of
 
 
 class ParallelAxis(DeviceAxis):
@@ -24,16 +24,16 @@ class ParallelAxis(DeviceAxis):
         self.size = len(devices)
         self.spans_processes = len(self.layout.local_devices) < self.size
         # Never evicted: JAX does not free a dropped pmap's executable, so a second one would leak.
-        self._programs: dict[Graph, MappedProgram] = {}
+        self._programs: Cache[Runner] = Cache("parallel programs", UNBOUNDED)
 
     def sum(self, tensor: Tensor) -> Tensor:
         return collectives.all_sum(tensor, self)
 
     def spread(self, tensor: Tensor) -> Tensor:
-        return tensor if tensor._spec.across is self else collectives.replicate(tensor, self)
+        return tensor if spec_of(tensor).across is self else collectives.replicate(tensor, self)
 
     def check_operand(self, name: str, tensor: Tensor) -> None:
-        if tensor._spec.across not in (None, self):
+        if spec_of(tensor).across not in (None, self):
             raise InvalidArgumentError(
                 f"{name} got operands of two parallel devices. Move one with unpack and pack."
             )
@@ -51,7 +51,7 @@ class ParallelAxis(DeviceAxis):
         return self.layout.component_index()
 
     def describe(self, tensor: Tensor) -> str:
-        if tensor._log is not None and not tensor._log.readable:
+        if not can_be_computed(tensor):
             return "<no value>"
         components = self.layout.components(tensor._stored())
         values = (np.array2string(np.asarray(x), separator=", ") for x in components)
@@ -60,14 +60,13 @@ class ParallelAxis(DeviceAxis):
 
     def program(self, graph: Graph) -> Runner:
         call, *others = graph.calls()
-        if not others and call.op.on_host:
+        if not others and call.op.run_on_host:
             return _directly(graph, functools.partial(run_on_host, self.layout, call))
         if not others and (mover := collectives.mover_for(call)):
             return _directly(graph, mover)
-        if graph not in self._programs:
-            self._programs[graph] = MappedProgram(graph, self.layout)
-        return self._programs[graph]
+        known = self._programs.get(graph)
+        return known or self._programs.put(graph, MappedProgram(graph, self.layout))
 
 
-def _directly(graph: Graph, run: Runner) -> Runner:
-    return lambda inputs: graph.evaluate(inputs, lambda _, *values: run(values))
+def _directly(graph: Graph, run: Callable[[Sequence[Any]], list[Any]]) -> Runner:
+    return lambda inputs, handover=None: graph.evaluate(inputs, lambda _, *values: run(values))

@@ -6,7 +6,6 @@ A process that fails or exits sends a note too, which meets the others' next one
 """
 
 import contextlib
-import functools
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -16,7 +15,8 @@ import numpy as np
 
 from autotape import errors
 from autotape.errors import Code
-from autotape.runtime.jax_trace import outside_traces
+from autotape.ir.caches import memoized
+from autotape.support.jax_trace import outside_traces
 
 _DIGEST_BYTES = 32
 _TEXT_BYTES = 990
@@ -42,7 +42,7 @@ class _Note(NamedTuple):
         return cls(Code(data[0]), data[1:-_TEXT_BYTES], text)
 
 
-@functools.cache
+@memoized("the exchange between processes", 1)
 def _gather() -> Any:
     first_devices = {device.process_index: device for device in reversed(jax.devices())}
     devices = [first_devices[process] for process in sorted(first_devices)]

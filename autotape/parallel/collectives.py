@@ -6,75 +6,67 @@ Replicate, AllGather and Shard, Pack and Unpack.
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autotape.backends.xla.program import strongly_typed
 from autotape.gradients.core_ops import HALF_PRECISION, cast
 from autotape.gradients.declare import register_builtin
+from autotape.ir.call import Call
+from autotape.ir.op import Attrs, Op, Traits
+from autotape.ir.spec import Spec, make_spec
 from autotape.ops.comparison import isnan
 from autotape.ops.selection import where
 from autotape.parallel.layout import AXIS_NAME
 from autotape.runtime.dispatch import apply, to_tensor
-from autotape.runtime.op import Attrs, Call, Op
-from autotape.runtime.program import strongly_typed
-from autotape.runtime.settings import Settings
-from autotape.runtime.spec import Axis, Spec, make_spec
 from autotape.runtime.tensor import Tensor
 
 Pairs = tuple[tuple[int, int], ...]
 
 
-class _DeviceOp(Op):
-    """An op whose attribute `across` is the axis of the devices that its kernel runs on."""
+def _apply(op: Op, operands: Sequence[Any], across: Any, **attrs: Any) -> Any:
+    tensors = [to_tensor(x) for x in operands]
+    for tensor in tensors:
+        across.check_operand(op.name, tensor)
+    return apply(op, tensors, {"across": across, **attrs})
 
-    def __init__(
-        self, name: str, kernel: Callable[..., Any], parallel: bool, collective: bool
-    ) -> None:
-        super().__init__(name, kernel)
-        self._parallel = parallel  # Whether the components of its result can differ
-        self.collective = collective
 
-    def __call__(self, operands: Sequence[Any], across: Any, **attrs: Any) -> Any:
-        tensors = [to_tensor(x) for x in operands]
-        for tensor in tensors:
-            across.check_operand(self.name, tensor)
-        return apply(self, tensors, {"across": across, **attrs})
-
-    def handles(self, axis: Axis, attrs: Attrs) -> bool:
-        return axis is attrs["across"]
-
-    def placement(self, specs: Sequence[Spec], attrs: Attrs) -> None:
-        return None
-
-    def infer(self, specs: Sequence[Spec], attrs: Attrs) -> Any:
-        across = attrs["across"]
-        _, shapes = jax.make_jaxpr(
-            functools.partial(self.kernel, **attrs),
-            axis_env=[(AXIS_NAME, across.size)],
-            return_shape=True,
-        )(*(spec.abstract() for spec in specs))
-        axes = (across,) if self._parallel else ()
-        return jax.tree.map(lambda s: make_spec(s.shape, np.dtype(s.dtype), axes=axes), shapes)
-
-    def _new_call(self, specs: tuple[Spec, ...], attrs: Attrs, settings: Settings) -> Call:
-        call = super()._new_call(specs, attrs, settings)
-        if self is _UNPACK:
-            pairs = zip(call.outputs, attrs["across"].layout.local_devices, strict=True)
-            call.outputs = tuple(spec.replace(device=device) for spec, device in pairs)
-        return call
+def _outputs(kernel: Callable[..., Any], result: str, specs: Sequence[Spec], attrs: Attrs) -> Any:
+    across = attrs["across"]
+    _, shapes = jax.make_jaxpr(
+        functools.partial(kernel, **attrs), axis_env=[(AXIS_NAME, across.size)], return_shape=True
+    )(*(spec.abstract() for spec in specs))
+    axes = (across,) if result == "parallel" else ()
+    outputs = jax.tree.map(lambda s: make_spec(s.shape, np.dtype(s.dtype), axes=axes), shapes)
+    if result != "components":
+        return outputs
+    pairs = zip(outputs, across.layout.local_devices, strict=True)
+    return tuple(spec.replace(device=device) for spec, device in pairs)
 
 
 def _declare(
-    name: str, rule: Any, *, parallel: bool, collective: bool = True, joint: bool = False
-) -> Callable[[Callable[..., Any]], _DeviceOp]:
-    def declare(kernel: Callable[..., Any]) -> _DeviceOp:
-        definition = _DeviceOp(name, kernel, parallel, collective)
+    name: str,
+    rule: Any,
+    result: Literal["parallel", "plain", "components"],
+    *,
+    joint: bool = False,
+    collective: bool = True,
+    runs_alone: bool = False,
+) -> Callable[[Callable[..., Any]], Op]:
+    """An op whose attribute `across` is the axis of the devices that its kernel runs on.
+
+    "components" is one plain result on each local device.
+    """
+
+    def declare(kernel: Callable[..., Any]) -> Op:
+        shape_rule = functools.partial(_outputs, kernel, result)
+        traits = Traits(collective=collective, runs_alone=runs_alone)
+        definition = Op(name, kernel, shape_rule, traits, lambda _: None, own_axis="across")
         partials, formula = ((), rule) if joint else ((rule,), None)
-        register_builtin(definition, *partials, joint=formula, holomorphic=False)
-        return definition
+        return register_builtin(definition, *partials, joint=formula, holomorphic=False)
 
     return declare
 
@@ -87,61 +79,61 @@ def _accumulated(reduce: Callable[[Any], Any], x: Any) -> Any:
 
 
 def replicate(x: Any, across: Any) -> Tensor:
-    return _REPLICATE([x], across)
+    return _apply(_REPLICATE, [x], across)
 
 
 def all_sum(x: Any, across: Any) -> Tensor:
-    return _ALL_SUM([across.spread(to_tensor(x))], across)
+    return _apply(_ALL_SUM, [across.spread(to_tensor(x))], across)
 
 
 def all_mean(x: Any, across: Any) -> Tensor:
-    return _ALL_MEAN([across.spread(to_tensor(x))], across)
+    return _apply(_ALL_MEAN, [across.spread(to_tensor(x))], across)
 
 
 def all_max(x: Any, across: Any) -> Tensor:
-    return _ALL_MAX([across.spread(to_tensor(x))], across)
+    return _apply(_ALL_MAX, [across.spread(to_tensor(x))], across)
 
 
 def all_gather(x: Tensor, across: Any, axis: int) -> Tensor:
-    return _ALL_GATHER([across.spread(x)], across, axis=axis)
+    return _apply(_ALL_GATHER, [across.spread(x)], across, axis=axis)
 
 
 def shard(x: Tensor, across: Any, axis: int) -> Tensor:
-    return _SHARD([x], across, axis=axis)
+    return _apply(_SHARD, [x], across, axis=axis)
 
 
 def sum_scatter(x: Tensor, across: Any, axis: int) -> Tensor:
-    return _SUM_SCATTER([across.spread(x)], across, axis=axis)
+    return _apply(_SUM_SCATTER, [across.spread(x)], across, axis=axis)
 
 
 def permute(x: Any, across: Any, pairs: Pairs) -> Tensor:
-    return _PERMUTE([across.spread(to_tensor(x))], across, pairs=pairs)
+    return _apply(_PERMUTE, [across.spread(to_tensor(x))], across, pairs=pairs)
 
 
 def device_ids(across: Any) -> Tensor:
-    return _DEVICE_IDS([], across)
+    return _apply(_DEVICE_IDS, [], across)
 
 
 def pack(components: Sequence[Tensor], across: Any) -> Tensor:
     """Of one component for each local device, or for each device of every process."""
-    return _PACK(components, across)
+    return _apply(_PACK, components, across)
 
 
 def unpack(x: Tensor, across: Any) -> tuple[Tensor, ...]:
-    return _UNPACK([across.spread(x)], across)
+    return _apply(_UNPACK, [across.spread(x)], across)
 
 
-@_declare("Replicate", lambda g, across: all_sum(g, across), parallel=True, collective=False)
+@_declare("Replicate", lambda g, across: all_sum(g, across), "parallel", collective=False)
 def _REPLICATE(x: Any, *, across: Any) -> Any:
     return strongly_typed(x)
 
 
-@_declare("AllSum", lambda g, across: across.spread(g), parallel=False)
+@_declare("AllSum", lambda g, across: across.spread(g), "plain")
 def _ALL_SUM(x: Any, *, across: Any) -> Any:
     return _accumulated(lambda x: jax.lax.psum(x, AXIS_NAME), x)
 
 
-@_declare("AllMean", lambda g, across: across.spread(g / across.size), parallel=False)
+@_declare("AllMean", lambda g, across: across.spread(g / across.size), "plain")
 def _ALL_MEAN(x: Any, *, across: Any) -> Any:
     x = x if jnp.issubdtype(x.dtype, jnp.inexact) else x.astype(float)
     return _accumulated(lambda x: jax.lax.pmean(x, AXIS_NAME), x)
@@ -152,7 +144,7 @@ def _all_max_gradient(g: Tensor, x: Tensor, out: Tensor, across: Any) -> Tensor:
     return where(wins, g / cast(all_sum(wins, across), g.dtype), 0)
 
 
-@_declare("AllMax", _all_max_gradient, parallel=False)
+@_declare("AllMax", _all_max_gradient, "plain")
 def _ALL_MAX(x: Any, *, across: Any) -> Any:
     if jnp.iscomplexobj(x):
         raise TypeError("complex numbers have no order")
@@ -163,7 +155,7 @@ def _ALL_MAX(x: Any, *, across: Any) -> Any:
     return strongly_typed(jnp.where(has_nan > 0, jnp.nan, largest))
 
 
-@_declare("AllGather", lambda g, across, axis: shard(g, across, axis), parallel=False)
+@_declare("AllGather", lambda g, across, axis: shard(g, across, axis), "plain")
 def _ALL_GATHER(x: Any, *, across: Any, axis: int) -> Any:
     return strongly_typed(jnp.concatenate(_gathered(x, across), axis))
 
@@ -173,7 +165,7 @@ def _gathered(x: Any, across: Any) -> Any:
 
 
 @_declare(
-    "Shard", lambda g, across, axis: all_gather(g, across, axis), parallel=True, collective=False
+    "Shard", lambda g, across, axis: all_gather(g, across, axis), "parallel", collective=False
 )
 def _SHARD(x: Any, *, across: Any, axis: int) -> Any:
     length = x.shape[axis] // across.size
@@ -182,7 +174,7 @@ def _SHARD(x: Any, *, across: Any, axis: int) -> Any:
 
 
 @_declare(
-    "SumScatter", lambda g, across, axis: across.spread(all_gather(g, across, axis)), parallel=True
+    "SumScatter", lambda g, across, axis: across.spread(all_gather(g, across, axis)), "parallel"
 )
 def _SUM_SCATTER(x: Any, *, across: Any, axis: int) -> Any:
     def scattered(x: Any) -> Any:
@@ -196,7 +188,7 @@ def _SUM_SCATTER(x: Any, *, across: Any, axis: int) -> Any:
 @_declare(
     "Permute",
     lambda g, across, pairs: permute(g, across, tuple((to, source) for source, to in pairs)),
-    parallel=True,
+    "parallel",
 )
 def _PERMUTE(x: Any, *, across: Any, pairs: Pairs) -> Any:
     if not pairs or not x.size:
@@ -209,7 +201,7 @@ def _PERMUTE(x: Any, *, across: Any, pairs: Pairs) -> Any:
     return jnp.where(receives, moved, jnp.zeros(x.shape, x.dtype))
 
 
-@_declare("DeviceIds", None, parallel=True, collective=False)
+@_declare("DeviceIds", None, "parallel", collective=False)
 def _DEVICE_IDS(*, across: Any) -> Any:
     return across.layout.component_index().astype(np.int32)
 
@@ -221,7 +213,7 @@ def _pack_gradient(g: Tensor, components_spec: Sequence[Spec], across: Any) -> S
 
 
 # These two kernels serve only inside traced control flow, which cannot be cut into programs.
-@_declare("Pack", _pack_gradient, parallel=True, collective=False, joint=True)
+@_declare("Pack", _pack_gradient, "parallel", joint=True, collective=False, runs_alone=True)
 def _PACK(*components: Any, across: Any) -> Any:
     index = across.layout.component_index()
     if len(components) < across.size:
@@ -229,15 +221,14 @@ def _PACK(*components: Any, across: Any) -> Any:
     return strongly_typed(jnp.stack(components)[index])
 
 
-@_declare("Unpack", lambda g, across: pack(g, across), parallel=False, collective=False)
+@_declare(
+    "Unpack", lambda g, across: pack(g, across), "components", collective=False, runs_alone=True
+)
 def _UNPACK(x: Any, *, across: Any) -> Any:
     gathered = strongly_typed(_gathered(x, across))
     if jax.lax.axis_size(AXIS_NAME) < across.size:
         return tuple(gathered[i] for i in range(len(across.layout.local_indices)))
     return tuple(gathered[i] for i in across.layout.local_indices)
-
-
-_PACK.runs_alone = _UNPACK.runs_alone = True
 
 
 def mover_for(call: Call) -> Callable[[Sequence[Any]], list[Any]] | None:

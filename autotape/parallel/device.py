@@ -13,7 +13,7 @@ from autotape.ops.joining import stack
 from autotape.parallel import cluster, collectives
 from autotape.parallel.axis import ParallelAxis
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 
 
 class ParallelDevice:
@@ -79,7 +79,7 @@ class ParallelDevice:
         if len({(x.shape, x.dtype) for x in tensors}) > 1:
             raise InvalidArgumentError(
                 "pack needs components of one shape and dtype, but got "
-                f"{[x._spec for x in tensors]}. Pad or cast them."
+                f"{[spec_of(x) for x in tensors]}. Pad or cast them."
             )
         return collectives.pack(tensors, self._axis)
 
@@ -181,7 +181,7 @@ def _each(function: Callable[[Tensor], Tensor], nest: Any) -> Any:
 
 
 def _plain(name: str, x: Tensor) -> Tensor:
-    if x._spec.across is not None:
+    if spec_of(x).across is not None:
         raise InvalidArgumentError(
             f"{name} got a tensor that is already parallel. Use unpack or all_gather on it first."
         )

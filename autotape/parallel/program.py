@@ -9,13 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from autotape.backends.xla.program import Program, retyped
+from autotape.ir.call import Call
+from autotape.ir.graph import Graph
+from autotape.ir.spec import Spec
 from autotape.parallel import cluster
 from autotape.parallel.layout import AXIS_NAME, Layout
-from autotape.runtime.graph import Graph
 from autotape.runtime.host_op import callback_guard
-from autotape.runtime.op import Call
-from autotape.runtime.program import Program, retyped
-from autotape.runtime.spec import Spec
 
 # Devices that were given two programs in different orders would wait for each other for ever.
 _one_at_a_time = threading.RLock()
@@ -27,7 +27,7 @@ class MappedProgram(Program):
 
     def __init__(self, graph: Graph, layout: Layout) -> None:
         self._layout = layout
-        self._joins_processes = any(call.collectives for call in graph.calls())
+        self._joins_processes = any(call.effects.collectives for call in graph.calls())
         super().__init__(graph)
         self._device, self._takes_placed_inputs = None, False
 
@@ -55,7 +55,7 @@ class MappedProgram(Program):
         # pmap needs one mapped argument.
         anchor = layout.rows(np.zeros(len(layout.devices), np.int32))
         signature = _signature(graph) if self._joins_processes else None
-        may_fail = any(call.calls_host for call in graph.calls())
+        may_fail = any(call.effects.calls_host for call in graph.calls())
         home = jax.local_devices()[0]
 
         def run(*arguments: Any) -> list[Any]:
@@ -89,13 +89,15 @@ def _signature(graph: Graph) -> tuple[bytes, str]:
     """What must be equal in every process that runs the graph, and a summary for people."""
 
     def described(call: Call) -> str:
-        plain = {k: v for k, v in call.attrs.items() if k != "across" and call.op.collective}
+        plain = {k: v for k, v in call.attrs.items() if k != "across" and call.op.traits.collective}
         return f"{call}{plain or ''}"
 
-    steps = [(described(s[0]), s[0].calls_host, s[1:]) for s in graph.steps if s is not None]
-    joining = [call for call in graph.calls() if call.collectives]
+    steps = [
+        (described(s[0]), s[0].effects.calls_host, s[1:]) for s in graph.steps if s is not None
+    ]
+    joining = [call for call in graph.calls() if call.effects.collectives]
     devices = [device.id for device in joining[0].across.layout.devices]  # type: ignore[union-attr]
-    inner = [described(call) for outer in joining for call in outer.collectives]
+    inner = [described(call) for outer in joining for call in outer.effects.collectives]
     digest = hashlib.sha256(repr((steps, devices, inner)).encode()).digest()
     summary = ", ".join(inner)
     return digest, summary if len(steps) == 1 else f"a program of {len(steps)} ops with {summary}"
@@ -134,7 +136,7 @@ def run_on_host(layout: Layout, call: Call, values: Sequence[Any]) -> list[Any]:
     results, failures = [], []
     for index, name, *operands in zip(layout.local_indices, layout.names(), *columns, strict=True):
         try:
-            results.append(call.op.run_on_host(single, operands))  # type: ignore[attr-defined]
+            results.append(call.op.run_on_host(single, operands))  # type: ignore[misc]
         except Exception as error:
             failures.append((index, name, error))
     _raise_lowest(failures)

@@ -1,1 +1,1 @@
-"""Tensors, op definitions and how ops run. Knows recorders, not gradients."""
+"""Tensors and Variables, and the way from an op call to a log, a trace or a backend."""

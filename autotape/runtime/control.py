@@ -4,9 +4,12 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from autotape.runtime import executor
-from autotape.runtime.contexts import Context, context
+from autotape.backends.interface import counts
+from autotape.backends.xla.whole_graph import programs
+from autotape.runtime.log import run_pending
+from autotape.runtime.observer import Observer
 from autotape.runtime.state import ThreadState, checked_mode, local
+from autotape.support.contexts import Context, context, overriding
 
 
 def execution_mode(mode: str) -> Context:
@@ -27,9 +30,22 @@ def _switch(state: ThreadState, mode: str) -> None:
         state.log.flush()
 
 
+@context
+def observing(observer: Observer) -> Iterator[Any]:
+    """A context in which this thread has an observer: this one, unless it has one already."""
+    state = local.state
+    state.log.flush()  # With no log open, every op takes the general path.
+    yield functools.partial(setattr, state, "observer", state.observer)
+    state.observer = state.observer or observer
+
+
+def compiling_every_log() -> Context:
+    return overriding(local.state, always_compile=True)
+
+
 def sync() -> None:
     """Runs this thread's pending ops and waits for them. Raises if one of them fails."""
-    failure = local.state.log.flush()
+    failure = run_pending()
     if failure is not None:
         raise failure.error()
 
@@ -50,8 +66,8 @@ def stats() -> Stats:
     began. `cached_programs` is the cache's size, and `pending_ops` the length of this thread's log.
     """
     return Stats(
-        compilations=executor.counts["compilations"],
-        program_runs=executor.counts["program_runs"],
-        cached_programs=len(executor.programs),
+        compilations=counts["compilations"],
+        program_runs=counts["program_runs"],
+        cached_programs=len(programs),
         pending_ops=sum(step is not None for step in local.state.log.steps),
     )

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.errors import InvalidArgumentError
-from autotape.runtime.settings import current_settings
-from autotape.runtime.spec import make_spec
+from autotape.ir.settings import current_settings
+from autotape.ir.spec import make_spec
 from autotape.runtime.tensor import Operand, Tensor, new_tensor
 
 _X64_REMEDY = (

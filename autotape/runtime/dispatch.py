@@ -1,4 +1,4 @@
-"""The general path of an op call: resolve it, hand it to an executor, tell the recorders."""
+"""The general path of an op call: resolve it, log or run it, tell the recorders."""
 
 import functools
 import itertools
@@ -9,45 +9,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autotape.errors import InvalidArgumentError, UnimplementedError
-from autotape.runtime.alarms import listen_to
-from autotape.runtime.closures import UserOp
+from autotape.backends.policy import run_call
+from autotape.errors import UnimplementedError
+from autotape.ir.call import Call
+from autotape.ir.op import Attrs, Op, Traits
+from autotape.ir.resolve import resolve
+from autotape.ir.settings import current_settings
+from autotape.runtime.checks import listen_to
 from autotape.runtime.convert import from_host, from_jax, from_number, holds_tensors
-from autotape.runtime.executor import run_call
-from autotape.runtime.jax_trace import outside_traces
-from autotape.runtime.log import Log
-from autotape.runtime.op import Attrs, Call, Op
-from autotape.runtime.settings import current_settings
-from autotape.runtime.state import FollowUp, Recorder, ThreadState, local
+from autotape.runtime.hot_path import GeneralPath, hot_function
+from autotape.runtime.log import Log, open_log
+from autotape.runtime.recorder import FollowUp, Recorder
+from autotape.runtime.state import ThreadState, local
 from autotape.runtime.tensor import Operand, Tensor, new_tensor
+from autotape.support.jax_trace import outside_traces
 
 _NO_ATTRS: Attrs = {}
 
 # Defined here because a list that holds tensors is an operand, and must stay differentiable.
-STACK = Op("Stack", lambda *parts, axis=0: jnp.stack(parts, axis))
-STACK.stacks_inputs = True
-
-
-def define_op(name: str, kernel: Callable[..., Any] | None = None) -> Any:
-    """Makes an op of a JAX function. Without `kernel`, it is a decorator.
-
-    The kernel's positional arguments are tensors and its keyword-only arguments are static
-    attributes; a tuple is several outputs. It is traced and cached, so it must be pure. `name` is
-    the name under which a `GradientRegistry` looks for the op's rule.
-    """
-    check_definition(name, define_op if kernel is None else kernel)
-    if kernel is None:
-        return functools.partial(define_op, name)
-    return as_function(UserOp(name, kernel))
-
-
-def check_definition(name: Any, kernel: Any) -> None:
-    if not isinstance(name, str) or not name:
-        raise InvalidArgumentError(
-            f'An op\'s name must be a string, not {name!r}. Write @define_op("Name").'
-        )
-    if not callable(kernel):
-        raise InvalidArgumentError(f"The kernel of {name} must be a function, not {kernel!r}.")
+STACK = Op(
+    "Stack", lambda *parts, axis=0: jnp.stack(parts, axis), traits=Traits(stacks_inputs=True)
+)
 
 
 def as_function(op: Op) -> Callable[..., Any]:
@@ -56,6 +38,11 @@ def as_function(op: Op) -> Callable[..., Any]:
         return apply(op, inputs, attrs)
 
     return function
+
+
+def fast_function(op: Op) -> Callable[..., Tensor]:
+    """The op on the hot path; see `hot_function`."""
+    return hot_function(op, GeneralPath(apply, to_tensor, notify, open_log))
 
 
 def to_tensor(value: Any) -> Tensor:
@@ -79,39 +66,38 @@ def apply(op: Op, operands: Sequence[Any], attrs: Attrs = _NO_ATTRS) -> Any:
     """Calls an op, giving a tensor or a tuple of tensors."""
     inputs = [x if type(x) is Tensor else to_tensor(x) for x in operands]
     state = local.state
-    call = op.resolve([x._spec for x in inputs], attrs, current_settings())
-    outputs = execute(state, call, inputs)
-    if state.detector is not None:
-        state.detector.check_op(call, inputs, outputs)
+    call = resolve(op, [x._spec for x in inputs], attrs, current_settings())
+    outputs = execute(call, inputs)
+    if state.observer is not None:
+        state.observer.op_ran(call, inputs, outputs)
     if state.recorders:
         notify(state, call, inputs, outputs)
     return tuple(outputs) if call.multiple else outputs[0]
 
 
-def execute(
-    state: ThreadState, call: Call, inputs: Sequence[Tensor], now: bool = False
-) -> list[Tensor]:
+def execute(call: Call, inputs: Sequence[Tensor], now: bool = False) -> list[Tensor]:
     """Traces the call, logs it, emits it into a JAX trace or runs it now.
 
     With `now`, a composite call is not logged: it runs as a program of its own.
     """
+    state = local.state
     state.general_calls += 1
     if state.trace is not None:
         return state.trace.append(call, inputs)
-    if call.has_checks or state.detector is not None:
+    effects = call.effects
+    if effects.has_checks or state.observer is not None:
         now = True
-    if call.collectives or call.op.runs_alone:
+    if effects.collectives or call.op.traits.runs_alone:
         now = now or state.mode == "deferred"
-    if state.mode == "deferred" and not now and not call.op.on_host:
+    if state.mode == "deferred" and not now and not call.op.run_on_host:
         log = state.log
         if log.flag_values is not call.settings.values or (
             len(log.steps) >= log.limit and log.wants_cut(call, bool(state.recorders))
         ):
             log.flush()
             log = state.log = Log(call.settings)
-        slots = [x._slot if x._log is log else log.admit(x) for x in inputs]
-        if None not in slots:
-            return log.append(call, slots)
+        if (outputs := log.append(call, inputs)) is not None:
+            return outputs
     values = [x._as_argument() for x in inputs]
     if any(map(isinstance, values, itertools.repeat(jax.core.Tracer))):
         if call.across is not None:
@@ -124,7 +110,7 @@ def execute(
         results = call.emit(*map(jnp.asarray, values))
     else:
         with outside_traces():
-            if call.has_checks:
+            if effects.has_checks:
                 results = listen_to(functools.partial(run_call, call, values, now))
             else:
                 results = run_call(call, values, now)

@@ -10,28 +10,36 @@ import jax
 import numpy as np
 
 from autotape.errors import InvalidArgumentError
-from autotape.runtime.dispatch import as_function, check_definition
-from autotape.runtime.op import Attrs, Call, Op
-from autotape.runtime.spec import Spec, make_spec
+from autotape.ir.call import Call
+from autotape.ir.op import Attrs, Op
+from autotape.ir.spec import Spec, make_spec
+from autotape.runtime.dispatch import as_function
 from autotape.runtime.tensor_spec import TensorSpec
+from autotape.runtime.user_op import check_definition
 
 # Takes the place of `jax.pure_callback` while a parallel program is traced.
 callback_guard: contextvars.ContextVar[Any] = contextvars.ContextVar("callback_guard", default=None)
 
 
-class _HostOp(Op):
-    on_host = True
-
+class _HostKernel:
     def __init__(self, name: str, kernel: Callable[..., Any], outputs: Callable[..., Any]) -> None:
-        # Not wrapped with functools: a ufunc or a built-in may have no signature to inspect.
-        super().__init__(name, lambda *arrays, **attrs: self._callback(arrays, attrs))
-        self.kernel.__name__, self.kernel.__doc__ = name, kernel.__doc__
-        self.default_attrs = dict(getattr(kernel, "__kwdefaults__", None) or {})
+        self.name = name
         self._host_kernel = kernel
         self._outputs = outputs
         parameters = inspect.signature(outputs).parameters
         takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
         self._attributes_of_outputs = None if takes_all else set(parameters)
+
+    def jax_kernel(self) -> Callable[..., Any]:
+        """A JAX function that calls back to the host, with the host kernel's default attributes."""
+
+        def kernel(*arrays: Any, **attrs: Any) -> Any:
+            return self._callback(arrays, attrs)
+
+        # Not `functools.wraps`: a ufunc or a built-in may have no signature to inspect.
+        kernel.__name__, kernel.__doc__ = self.name, self._host_kernel.__doc__
+        kernel.__kwdefaults__ = getattr(self._host_kernel, "__kwdefaults__", None)
+        return kernel
 
     def infer(self, specs: Sequence[Any], attrs: Attrs) -> Any:
         names = self._attributes_of_outputs
@@ -60,7 +68,7 @@ class _HostOp(Op):
         )
         return results if isinstance(declared, tuple) else results[0]
 
-    def run_on_host(self, call: Call, values: Sequence[Any]) -> list[np.ndarray]:
+    def run(self, call: Call, values: Sequence[Any]) -> list[np.ndarray]:
         """Calls the kernel directly, so that what it raises keeps its type and traceback."""
         arrays = [np.asarray(x, spec.dtype) for x, spec in zip(values, call.inputs, strict=True)]
         sizes = tuple(axis.size for axis in call.axes)
@@ -110,4 +118,5 @@ def define_host_op(
         raise InvalidArgumentError(
             f"`outputs` of {name} must be a function of the inputs' specs, such as lambda x: x."
         )
-    return as_function(_HostOp(name, kernel, outputs))
+    host = _HostKernel(name, kernel, outputs)
+    return as_function(Op(name, host.jax_kernel(), host.infer, run_on_host=host.run))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax
@@ -11,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
 
+from autotape.backends.reuse import unshared
 from autotape.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
-from autotape.runtime.jax_trace import outside_traces
-from autotape.runtime.reuse import unshared
-from autotape.runtime.spec import Spec
+from autotape.ir.spec import Spec
 from autotape.runtime.state import local
+from autotape.support.jax_trace import outside_traces
 
 if TYPE_CHECKING:
     Method = Callable[..., "Tensor"]
@@ -219,11 +220,12 @@ class Operand:
 class Tensor(Operand):
     """An immutable array. Make one with `asarray`."""
 
-    __slots__ = ("_spec", "_value", "_log", "_slot", "_link", "__weakref__")
+    __slots__ = ("_spec", "_value", "_log", "_slot", "_link", "_was_sent", "__weakref__")
     _value: Any  # A JAX array or tracer, a private NumPy array, a number; None while pending
     _log: Any  # The log or trace that will produce the value, until it has
-    _slot: int
+    _slot: int  # Its place in that log's graph
     _link: Any  # The head of the chain in which recorders keep what they know of this tensor
+    _was_sent: bool  # Set once its NumPy data has been a program's argument
 
     def _current(self) -> Tensor:
         return self
@@ -247,19 +249,15 @@ class Tensor(Operand):
         if value is None or unshared:
             value = self._stored()
         if type(value) is np.ndarray and self._spec.inexact:
-            if self._slot:
+            if hasattr(self, "_was_sent"):
                 with outside_traces():
                     value = self._value = jax.device_put(value)
-            elif self._log is None:
-                self._slot = 1
+            self._was_sent = True
         return value
 
     def _is_readable(self) -> bool:
         """Whether it has, or can be given, one value on the host."""
-        log = self._log
-        if self._spec.axes or (log is not None and not log.readable):
-            return False
-        return not isinstance(self._value, Tracer)
+        return not self._spec.axes and can_be_computed(self) and not is_traced_by_jax(self)
 
     def _alias(self) -> Tensor:
         """The same value under a new identity that no recorder knows."""
@@ -287,3 +285,32 @@ def new_tensor(spec: Spec, value: Any, log: Any = None, slot: int = 0) -> Tensor
     tensor._slot = slot
     tensor._link = None
     return tensor
+
+
+# What the other rooms may know of a tensor. They never touch its fields.
+
+spec_of: Callable[[Operand], Spec] = operator.attrgetter("_spec")
+
+
+def specs_of(operands: Iterable[Operand]) -> tuple[Spec, ...]:
+    return tuple(map(spec_of, operands))
+
+
+def host_value(tensor: Tensor) -> Any:
+    """The NumPy array or the Python number that it was made from, or else None."""
+    value = tensor._value
+    return value if isinstance(value, np.ndarray | int | float | complex) else None
+
+
+def can_be_computed(tensor: Tensor) -> bool:
+    """False in a trace that has no values, and after its kernel failed."""
+    return tensor._log is None or tensor._log.readable
+
+
+def is_traced_by_jax(tensor: Tensor) -> bool:
+    return isinstance(tensor._value, Tracer)
+
+
+def storage_key(tensor: Tensor) -> Hashable:
+    """Equal for tensors that share a value."""
+    return (id(tensor._log), tensor._slot) if tensor._value is None else id(tensor._value)

@@ -1,20 +1,20 @@
 """Runs Python on tensors that have no values, to get the graph of the ops that it calls."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import jax.numpy as jnp
-
-from autotape.runtime.collector import RareCollections
-from autotape.runtime.contexts import context
-from autotape.runtime.graph import Graph, Step
-from autotape.runtime.op import Call, Op
-from autotape.runtime.settings import current_settings
-from autotape.runtime.spec import Spec
-from autotape.runtime.state import NO_LOG, Recorder, local
+from autotape.ir.call import Call
+from autotape.ir.engine_ops import CONSTANT
+from autotape.ir.graph import Graph, Step
+from autotape.ir.resolve import resolve
+from autotape.ir.settings import current_settings
+from autotape.ir.spec import Spec
+from autotape.runtime.recorder import Recorder
+from autotape.runtime.state import NO_LOG, local
 from autotape.runtime.tensor import Tensor, new_tensor
+from autotape.support.collector import RareCollections
+from autotape.support.contexts import Context, context, overriding
 
-CONSTANT = Op("Constant", lambda *, value: jnp.asarray(value))
 _LONG_STEPS = 128
 
 
@@ -32,8 +32,8 @@ class Trace:
         self.input_specs: list[Spec] = []
         self.settings = current_settings()
         outer = local.state.trace
-        # The registries whose rules were traced: a change to one makes the trace stale.
-        self.registries: set[Any] = set() if outer is None else outer.registries
+        # What else the traced code depends on, such as the registries whose rules it ran
+        self.dependencies: set[Any] = set() if outer is None else outer.dependencies
 
     def placeholder(self, spec: Spec) -> Tensor:
         self.input_specs.append(spec)
@@ -49,6 +49,9 @@ class Trace:
             return [new_tensor(call.outputs[0], None, self, start)]
         return [new_tensor(spec, None, self, at) for at, spec in enumerate(call.outputs, start)]
 
+    def owns(self, tensor: Tensor) -> bool:
+        return tensor._log is self
+
     def slot_of(self, tensor: Tensor) -> int:
         return tensor._slot if tensor._log is self else self.capture(tensor)
 
@@ -62,7 +65,7 @@ class Trace:
         raise NotImplementedError
 
     def alias(self, tensor: Tensor) -> Tensor:
-        return new_tensor(tensor._spec, None, self, tensor._slot)
+        return new_tensor(tensor._spec, None, self, self.slot_of(tensor))
 
     def graph(self, outputs: Sequence[Tensor]) -> Graph:
         slots = tuple(map(self.slot_of, outputs))
@@ -70,20 +73,33 @@ class Trace:
 
     @context
     def active(self, recorders: Sequence[Recorder] = ()) -> Iterator[Any]:
+        yield self._undo_of_opening()
+        self._open(recorders)
+
+    def _open(self, recorders: Sequence[Recorder]) -> None:
+        self.is_open = True
+        local.state.switch_to(self, NO_LOG, tuple(recorders))
+
+    def _undo_of_opening(self) -> Callable[[], None]:
         state = local.state
         previous, was_open = (state.trace, state.log, state.recorders), self.is_open
 
         def undo() -> None:
             state.switch_to(*previous)
             self.is_open = was_open
-            self._restore_collections()
+            self._collections, self._long_from = None, _LONG_STEPS
 
-        yield undo
-        self.is_open = True
-        state.switch_to(self, NO_LOG, tuple(recorders))
+        return undo
 
-    def _restore_collections(self) -> None:
-        self._collections, self._long_from = None, _LONG_STEPS
+
+def switched_to(trace: Trace | None) -> Context:
+    """A context whose ops go to an outer trace, or to none."""
+    return overriding(local.state, trace=trace, log=NO_LOG)
+
+
+def set_traced_value(tensor: Tensor, value: Any) -> None:
+    """For a trace whose values can be read: gives its tensor one, or takes it back with None."""
+    tensor._value = value
 
 
 class ClosedTrace(Trace):
@@ -91,7 +107,7 @@ class ClosedTrace(Trace):
 
     def capture(self, tensor: Tensor) -> int:
         value = tensor._value if tensor._spec.host_scalar else tensor.numpy()
-        call = CONSTANT.resolve((), {"value": value}, self.settings)
+        call = resolve(CONSTANT, (), {"value": value}, self.settings)
         return self.append(call, ())[0]._slot
 
     def materialize(self, tensor: Tensor) -> None:

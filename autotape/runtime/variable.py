@@ -8,14 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
+from autotape.ir.op import Op
+from autotape.ir.spec import make_spec
 from autotape.runtime.convert import checked_dtype, from_host, holds_tensors
-from autotape.runtime.dispatch import apply, to_tensor
-from autotape.runtime.fast_dispatch import fast_function
-from autotape.runtime.jax_trace import outside_traces
-from autotape.runtime.op import Op
-from autotape.runtime.spec import make_spec
+from autotape.runtime.dispatch import apply, fast_function, to_tensor
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Operand, Tensor
+from autotape.support.jax_trace import outside_traces
 
 _identities = itertools.count()
 # These run on untracked values only, so they need no rules.
@@ -32,10 +31,10 @@ class Variable(Operand):
 
     __slots__ = (
         "trainable", "name", "_spec", "_tensor", "_identity", "_destroyed", "_last_read",
-        "_why_unconnected", "__weakref__",
+        "__weakref__",
     )  # fmt: skip
+    # The thread's epoch, `trainable`, and the read that ops share while those two stay the same
     _last_read: tuple[object, bool, Tensor] | None
-    _why_unconnected: Any  # Makes the report of the last tape that gave None for it
 
     def __init__(self, value: Any, trainable: bool = True, name: str | None = None) -> None:
         given = to_tensor(value)
@@ -63,7 +62,6 @@ class Variable(Operand):
         self._spec = make_spec(shape, dtype)
         self._identity = next(_identities)
         self._destroyed = False
-        self._why_unconnected = None
         self._hold(None)
 
     def read(self) -> Tensor:
@@ -138,6 +136,10 @@ class Variable(Operand):
             last = self._last_read = (state.epoch, self.trainable, self.read())
         return last[2]
 
+    def _forget_read(self) -> None:
+        """Makes the next op read it anew, so that the recorders hear of it."""
+        self._last_read = None
+
     def _conforming(self, value: Any, method: str) -> Tensor:
         """`value` as an untracked tensor of this Variable's shape and dtype."""
         self._refuse_if_destroyed()
@@ -195,7 +197,7 @@ class Variable(Operand):
             with outside_traces():
                 tensor._value = jax.device_put(value)
         elif log is not None and self._tensor is not None:
-            log.replaced.setdefault(self._identity, (self, self._tensor))
+            log.note_assignment(self, self._tensor)
         self._hold(tensor)
 
     def _hold(self, tensor: Tensor | None) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from autotape.errors import InvalidArgumentError, UnimplementedError
 from autotape.ops.casts import asarray
 from autotape.runtime.convert import DATA_TYPES
-from autotape.runtime.tensor import Operand, Tensor
+from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.transforms.functional import jvp, vjp
 from autotape.transforms.vmap import vmap
 
@@ -58,8 +58,10 @@ def _flattened(f: Callable[..., Any], args: tuple) -> tuple[FlatFunction, list, 
     for position, leaf in enumerate(leaves):
         if isinstance(leaf, (Operand, *DATA_TYPES)):
             tensor = leaves[position] = asarray(leaf)
-            if tensor._spec.inexact:
-                inputs.append(tensor.numpy().astype(complex if tensor._spec.is_complex else float))
+            if spec_of(tensor).inexact:
+                inputs.append(
+                    tensor.numpy().astype(complex if spec_of(tensor).is_complex else float)
+                )
                 positions.append(position)
 
     def function(*tensors: Any) -> list[Tensor]:
@@ -67,7 +69,7 @@ def _flattened(f: Callable[..., Any], args: tuple) -> tuple[FlatFunction, list, 
         for position, tensor in zip(positions, tensors, strict=True):
             filled[position] = asarray(tensor)
         outputs = map(asarray, jax.tree.leaves(f(*jax.tree.unflatten(structure, filled))))
-        return [y for y in outputs if y._spec.inexact]
+        return [y for y in outputs if spec_of(y).inexact]
 
     if not inputs or not function(*inputs):
         raise InvalidArgumentError("check_gradients needs a float argument, and a float result.")

@@ -1,6 +1,5 @@
 """Runs one model in each of the ways that autotape can execute it."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,12 +7,11 @@ import jax
 import numpy as np
 
 from autotape.errors import InvalidArgumentError
+from autotape.ir.caches import memoized
 from autotape.ops.casts import asarray
 from autotape.parallel.device import ParallelDevice
-from autotape.runtime.contexts import overriding
-from autotape.runtime.control import execution_mode
+from autotape.runtime.control import compiling_every_log, execution_mode
 from autotape.runtime.convert import DATA_TYPES
-from autotape.runtime.state import local
 from autotape.runtime.tensor import Operand, Tensor
 from autotape.transforms.function import function
 
@@ -30,7 +28,7 @@ def _eager(model: Model, inputs: Sequence[Any]) -> Any:
 
 
 def _deferred(model: Model, inputs: Sequence[Any]) -> Any:
-    with overriding(local.state, always_compile=True), execution_mode("deferred"):
+    with compiling_every_log(), execution_mode("deferred"):
         return _to_numpy(model(*inputs))
 
 
@@ -38,7 +36,7 @@ def _traced(model: Model, inputs: Sequence[Any]) -> Any:
     return _to_numpy(function(model)(*inputs))
 
 
-@functools.cache
+@memoized("the device of run_model", 1)
 def _parallel_device() -> ParallelDevice:
     return ParallelDevice(jax.local_devices()[:2])
 

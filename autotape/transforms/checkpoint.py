@@ -6,11 +6,12 @@ from typing import Any
 
 import jax
 
-from autotape.gradients.plan import Mask, Policy
-from autotape.runtime.op import Call, Op, interned_call
-from autotape.runtime.settings import current_settings
-from autotape.runtime.state import local
-from autotape.runtime.tensor import Tensor
+from autotape.gradients.plan import Mask, PassOptions
+from autotape.ir.call import Call, interned_call
+from autotape.ir.op import Op, Traits
+from autotape.ir.settings import current_settings
+from autotape.runtime.state import active_recorders
+from autotape.runtime.tensor import Tensor, spec_of, specs_of
 from autotape.transforms.composite import Gradients, run_composite
 from autotape.transforms.nests import Template
 from autotape.transforms.open_trace import OpenTrace
@@ -26,7 +27,7 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(f, updated=())
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
-        if not local.state.recorders:
+        if not active_recorders():
             return f(*args, **kwargs)
         template = Template()
         trace = OpenTrace("a checkpointed function", readable=True)
@@ -38,24 +39,31 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _recompute(
-    body: Subgraph, inputs: Sequence[Tensor], gradients: Gradients, wanted: Mask, policy: Policy
+    body: Subgraph,
+    inputs: Sequence[Tensor],
+    gradients: Gradients,
+    wanted: Mask,
+    options: PassOptions,
 ) -> Gradients:
     values: list[Any] = [*inputs, *gradients]
-    arrays = [i for i, x in enumerate(values) if x is not None and not x._spec.host_scalar]
-    if not policy.must_be_linear:  # Forward mode has no backward pass to wait for.
+    arrays = [i for i, x in enumerate(values) if x is not None and not spec_of(x).host_scalar]
+    if not options.must_be_linear:  # Forward mode has no backward pass to wait for.
         for position, x in zip(arrays, _barrier([values[i] for i in arrays]), strict=True):
             values[position] = x
-    return body.pull(values[: len(inputs)], values[len(inputs) :], wanted, policy)
+    return body.pull(values[: len(inputs)], values[len(inputs) :], wanted, options)
 
 
 def _barrier(tensors: Sequence[Tensor]) -> list[Tensor]:
     """The same values, once all are ready. XLA cannot then reuse the first computation."""
-    specs, settings = tuple(x._spec for x in tensors), current_settings()
+    specs, settings = specs_of(tensors), current_settings()
     call = interned_call(
-        (_BARRIER, specs, settings), 1, lambda: Call(_BARRIER, {}, specs, specs, True, settings)
+        (_BARRIER, specs, settings), lambda: Call(_BARRIER, {}, specs, specs, True, settings)
     )
     return run_composite(call, tensors, lambda inputs, gradients, *_: gradients)
 
 
-_BARRIER = Op("Barrier", lambda *arrays: jax.lax.optimization_barrier(arrays))
-_BARRIER.forbids_merging = True
+_BARRIER = Op(
+    "Barrier",
+    lambda *arrays: jax.lax.optimization_barrier(arrays),
+    traits=Traits(forbids_merging=True),
+)

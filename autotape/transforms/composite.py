@@ -3,19 +3,19 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autotape.gradients.plan import Mask, Plan, Policy
+from autotape.gradients.plan import Mask, PassOptions, Plan
 from autotape.gradients.registry import EVERY_INDEX
-from autotape.runtime.alarms import with_an_output
+from autotape.ir.call import Call
+from autotape.runtime.checks import with_an_output
 from autotape.runtime.dispatch import execute, notify_function
-from autotape.runtime.op import Call
-from autotape.runtime.state import local
+from autotape.runtime.state import active_recorders
 from autotape.runtime.tensor import Tensor
 
 Gradients = Sequence[Tensor | None]
-# (inputs, outputs' gradients, wanted inputs, policy) -> inputs' gradients
-Pullback = Callable[[Sequence[Tensor], Gradients, Mask, Policy], Gradients]
-# (inputs, outputs' gradients, tracked inputs, outputs' positions, policy) -> their gradients
-InnerPullback = Callable[[Sequence[Tensor], Gradients, Mask, Sequence[int], Policy], Gradients]
+# (inputs, outputs' gradients, wanted inputs, options) -> inputs' gradients
+Pullback = Callable[[Sequence[Tensor], Gradients, Mask, PassOptions], Gradients]
+# (inputs, outputs' gradients, tracked inputs, outputs' positions, options) -> their gradients
+InnerPullback = Callable[[Sequence[Tensor], Gradients, Mask, Sequence[int], PassOptions], Gradients]
 
 
 class _CompositePlan(Plan):
@@ -30,8 +30,8 @@ class _CompositePlan(Plan):
         self.output_gradients = inner
         self.body = body
 
-    def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, policy: Policy) -> Any:
-        return self._pullback(saved, gradients, wanted, policy)
+    def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions) -> Any:
+        return self._pullback(saved, gradients, wanted, options)
 
 
 def run_composite(
@@ -43,12 +43,11 @@ def run_composite(
     body: Any = None,
 ) -> list[Tensor]:
     """`body` is the `Subgraph` that the call runs, if it does no more than that."""
-    state = local.state
     if not call.outputs:
-        if call.has_checks:
-            execute(state, with_an_output(call), inputs)
+        if call.effects.has_checks:
+            execute(with_an_output(call), inputs)
         return []
-    outputs = execute(state, call, inputs, now)
-    if state.recorders:
+    outputs = execute(call, inputs, now)
+    if active_recorders():
         notify_function(_CompositePlan(call, pullback, inner, body), inputs, outputs, tuple(inputs))
     return outputs

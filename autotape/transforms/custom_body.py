@@ -5,27 +5,26 @@ from typing import Any
 
 from autotape.gradients.forward import forward_errors_postponed
 from autotape.gradients.plan import NotDifferentiablePlan, default_plan, plan_for
-from autotape.gradients.recording import Recording
 from autotape.gradients.registry import default_registry, has_a_rule_anywhere
+from autotape.gradients.tracker import Tracker
+from autotape.ir.call import Call
 from autotape.ops.casts import identity
-from autotape.runtime.op import Call
-from autotape.runtime.state import Recorder, local
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.recorder import Recorder
+from autotape.runtime.state import current_trace
+from autotape.runtime.tensor import Tensor, spec_of
 from autotape.runtime.variable import Variable
 
 
-class BodyUses(Recording):
+class BodyUses(Tracker):
     """Finds the Variables that a body reads, and the outside tensors that it differentiates."""
 
-    record_pair = Recorder.record_pair
-
     def __init__(self, outer: Sequence[Recorder]) -> None:
-        super().__init__(default_registry, watch_accessed_variables=False)
+        super().__init__(default_registry)
         self._outer = outer
-        self._registries = {r.registry for r in outer if isinstance(r, Recording)} - {
+        self._registries = {r.registry for r in outer if isinstance(r, Tracker)} - {
             default_registry
         }
-        self._trace = local.state.trace
+        self._trace = current_trace()
         self._read: dict[int, Variable] = {}
         self.closed_over: dict[int, Tensor] = {}
 
@@ -36,17 +35,17 @@ class BodyUses(Recording):
     def own(self, argument: Tensor) -> Tensor:
         """A new identity, which tells the argument from the same tensor closed over."""
         with forward_errors_postponed():
-            inside = identity(argument) if argument._spec.inexact else argument
+            inside = identity(argument) if spec_of(argument).inexact else argument
         self.watch(inside)
         return inside
 
-    def tracks(self, operand: Tensor | Variable) -> bool:
+    def tracks(self, operand: Any) -> bool:
         return False
 
     def read_variable(self, variable: Variable, value: Tensor) -> None:
         # Any other read counts as a closed-over tensor, which a tape around a trace may track.
         tracked = variable.trainable or any(r.tracks(variable) for r in self._outer)
-        if variable._spec.inexact and tracked:
+        if spec_of(variable).inexact and tracked:
             self._read.setdefault(variable._identity, variable)
             self.watch(value)
 
@@ -54,7 +53,7 @@ class BodyUses(Recording):
         for x in tensors:
             # In a trace, a tape may come to track a tensor later.
             may_be_tracked = self._trace is not None or any(r.tracks(x) for r in self._outer)
-            if x._spec.inexact and not x._spec.host_scalar and may_be_tracked:
+            if spec_of(x).inexact and not spec_of(x).host_scalar and may_be_tracked:
                 if self.node_of(x) is None:
                     self.closed_over[id(x)] = x
 

@@ -9,11 +9,11 @@ import jax
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.batching import BatchAxis
 from autotape.gradients.forward import forward_errors_postponed
-from autotape.gradients.plan import FunctionPlan, Mask, Policy
+from autotape.gradients.plan import FunctionPlan, Mask, PassOptions
 from autotape.ops.casts import asarray
 from autotape.runtime.dispatch import notify_function
-from autotape.runtime.state import local
-from autotape.runtime.tensor import Operand, Tensor
+from autotape.runtime.state import active_recorders, open_axes, recording_only
+from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.transforms.custom_backward import Backward
 from autotape.transforms.custom_body import BodyUses
 
@@ -31,17 +31,17 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(f, updated=())
     def decorated(*args: Any, **kwargs: Any) -> Any:
-        state = local.state
-        if not state.recorders:
+        recorders = active_recorders()
+        if not recorders:
             return jax.tree.map(lambda y: asarray(y)._alias(), _pair(name, f(*args, **kwargs))[0])
         leaves, structure = jax.tree.flatten(args)
         inputs = [asarray(leaf) for leaf in leaves if isinstance(leaf, Operand)]
-        body = BodyUses(state.recorders)
+        body = BodyUses(recorders)
         try:
             supply = map(body.own, inputs)
             leaves = [next(supply) if isinstance(leaf, Operand) else leaf for leaf in leaves]
             arguments = jax.tree.unflatten(structure, leaves)
-            with state.recording_only((*state.recorders, body)), forward_errors_postponed():
+            with recording_only((*recorders, body)), forward_errors_postponed():
                 value, backward = _pair(name, f(*arguments, **kwargs))
                 value = jax.tree.map(asarray, value)
             results, of_value = jax.tree.flatten(value)
@@ -50,10 +50,10 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
         finally:
             body.release()
         rule = Backward(name, backward, arguments, of_value, variables)
-        if any(r.tracks(x) for x in closed_over for r in state.recorders):
+        if any(r.tracks(x) for x in closed_over for r in recorders):
             raise _lost_gradient(name)
         if variables and not rule.takes_variables:
-            if any(r.tracks(v) for v in variables for r in state.recorders):
+            if any(r.tracks(v) for v in variables for r in recorders):
                 raise rule.lost_variables()
         inputs += [variable.read() for variable in variables]
         outputs = _batched_alike(results, [*inputs, *closed_over])
@@ -76,9 +76,11 @@ def _batched_alike(results: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[
     The gradient of a result shared by a batch would be summed before `backward` saw it.
     """
     outputs = [result._alias() for result in results]
-    for axis in local.state.open_axes:
-        if isinstance(axis, BatchAxis) and any(axis in x._spec.axes for x in (*inputs, *results)):
-            outputs = [axis.spread(y)._alias() if y._spec.inexact else y for y in outputs]
+    for axis in open_axes():
+        if isinstance(axis, BatchAxis) and any(
+            axis in spec_of(x).axes for x in (*inputs, *results)
+        ):
+            outputs = [axis.spread(y)._alias() if spec_of(y).inexact else y for y in outputs]
     return outputs
 
 
@@ -100,12 +102,12 @@ class _CustomPlan(FunctionPlan):
         location: str,
         variables: int,
     ) -> None:
-        specs = [x._spec for x in (*inputs, *closed_over)]
-        super().__init__(name, specs, [y._spec for y in outputs], location)
+        specs = [spec_of(x) for x in (*inputs, *closed_over)]
+        super().__init__(name, specs, [spec_of(y) for y in outputs], location)
         self.origin = f"defined at {location}"
         self._variables = slice(len(inputs) - variables, len(inputs))
 
-    def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, policy: Policy) -> Any:
+    def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions) -> Any:
         closed_over = wanted[self._variables.stop :]
         if any(closed_over):
             raise _lost_gradient(self.name)
@@ -116,8 +118,8 @@ class _CustomPlan(FunctionPlan):
         return results + [None] * len(closed_over)
 
     def _refuse_other_batches(self, result: Tensor, gradients: Sequence[Tensor]) -> None:
-        known = {*self.axes, *(axis for g in gradients for axis in g._spec.axes)}
-        for axis in result._spec.axes:
+        known = {*self.axes, *(axis for g in gradients for axis in spec_of(g).axes)}
+        for axis in spec_of(result).axes:
             if isinstance(axis, BatchAxis) and axis.is_summed() and axis not in known:
                 raise InvalidArgumentError(
                     f"The backward function of {self.name} ({self.origin}) closes over a tensor "

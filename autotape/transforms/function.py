@@ -6,14 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
-from autotape.runtime.anomalies import detection_key
-from autotape.runtime.attributes import freeze_any
-from autotape.runtime.cache import BoundedCache
+from autotape.ir.attributes import freeze_any
 from autotape.runtime.convert import DATA_TYPES
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.settings import current_settings
-from autotape.runtime.state import local
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.state import current_trace
+from autotape.runtime.tensor import Tensor, spec_of
+from autotape.runtime.trace_cache import TraceCache, Traced
 from autotape.runtime.variable import Variable
 from autotape.transforms.inspection import TracedProgram, inspect_function
 from autotape.transforms.nests import Template, flatten_in_order
@@ -31,8 +29,10 @@ class _Static:
         self.value = value
 
 
-class _Traced:
+class _Traced(Traced):
     """One trace, and what must not have changed for it to be reused."""
+
+    successor: "_Traced | None" = None  # For later calls, if this one created Variables
 
     def __init__(
         self,
@@ -57,19 +57,19 @@ class _Traced:
         )
         self.captured = frozenset(map(id, self._body.captures))
         self.created_variables = trace.created_variables
-        self._registries = [(registry, registry._version) for registry in trace.registries]
+        super().__init__(trace.dependencies)
         self._variables = [
-            (use.variable, use.initial._spec, use.variable.trainable) for use in self._body.uses
+            (use.variable, spec_of(use.initial), use.variable.trainable) for use in self._body.uses
         ]
 
     def is_current(self) -> bool:
-        for registry, version in self._registries:
-            if registry._version != version:
-                return False
         for variable, spec, trainable in self._variables:
-            if variable._spec is not spec or variable.trainable != trainable:
+            if spec_of(variable) is not spec or variable.trainable != trainable:
                 return False
-        return True
+        return super().is_current()
+
+    def for_later_calls(self) -> "_Traced":
+        return self.successor or self
 
     def __call__(self, tensors: Sequence[Tensor]) -> Any:
         return self._template.fill(self._body(tensors), tensors)
@@ -98,7 +98,7 @@ class Function:
                 f"static_argnames has {sorted(static_argnames - parameters.keys())}, but "
                 f"{self._name} takes {list(parameters)}. Name only its parameters."
             )
-        self._traces: BoundedCache[_Traced] = BoundedCache(MAX_TRACES)
+        self._traces: TraceCache[_Traced] = TraceCache("traced functions", MAX_TRACES)
         self._retracing = Retracing(self._name, self._positional)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -120,13 +120,12 @@ class Function:
                 leaf = leaves[position] = to_tensor(leaf)
             if type(leaf) is Tensor:
                 tensors.append(leaf)
-                signature.append(leaf._spec)
+                signature.append(spec_of(leaf))
             else:
                 signature.append(_static_key(leaf))
-        state = local.state
-        if state.trace is not None:
+        if current_trace() is not None:
             return _call(self._f, leaves, structure)
-        key = (structure, current_settings(), state.open_axes, detection_key(), *signature)
+        key = (structure, *signature)
 
         # A tape inside tells tensors by identity, so which of them are the same is part of the key.
         identities = set(map(id, tensors))
@@ -136,10 +135,8 @@ class Function:
             key = (key, "repeated", *(places[id(x)] for x in tensors))
             tensors = list(first.values())
         while True:
-            traced = self._traces.get(key)
-            if traced is None or not traced.is_current():
-                self._retracing.note(structure.tree.unflatten(range(len(leaves))), signature)
-                traced = self._new_trace(key, leaves, structure, tensors)
+            trace = functools.partial(self._new_trace, signature, leaves, structure, tensors)
+            traced = self._traces.get(key, trace)
             captured = traced.captured
             if identities.isdisjoint(captured):
                 return traced(tensors)
@@ -148,18 +145,18 @@ class Function:
             identities -= captured
 
     def _new_trace(
-        self, key: tuple, leaves: list[Any], structure: Any, arguments: Sequence[Tensor]
+        self, signature: list[Any], leaves: list[Any], structure: Any, arguments: Sequence[Tensor]
     ) -> _Traced:
-        lasting = traced = _Traced(self._f, self._name, leaves, structure, arguments)
+        self._retracing.note(structure.tree.unflatten(range(len(leaves))), signature)
+        traced = _Traced(self._f, self._name, leaves, structure, arguments)
         if traced.created_variables:  # The first call may create them, and it alone.
-            lasting = _Traced(self._f, self._name, leaves, structure, arguments)
-            if lasting.created_variables:
+            traced.successor = _Traced(self._f, self._name, leaves, structure, arguments)
+            if traced.successor.created_variables:
                 raise FailedPreconditionError(
                     f"{self._name} creates a Variable or a random generator on every call, but a "
                     "traced function's Python code runs only once. Create it outside, or only on "
                     "the first call."
                 )
-        self._traces.put(key, lasting)
         return traced
 
     def trace(self, *args: Any, **kwargs: Any) -> TracedProgram:

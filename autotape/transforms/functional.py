@@ -8,20 +8,14 @@ import jax
 
 from autotape.errors import AutotapeError, InvalidArgumentError
 from autotape.gradients.arguments import mirrored
+from autotape.gradients.bare_tape import BareTape
 from autotape.gradients.forward import ForwardAccumulator
 from autotape.gradients.jacobian import forward_jacobian
-from autotape.gradients.tape import Tape
 from autotape.ops.casts import asarray, identity
-from autotape.runtime.tensor import Operand, Tensor
+from autotape.runtime.tensor import Operand, Tensor, spec_of
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
-
-
-class _HiddenTape(Tape):
-    """No user can ask it to explain, so it spares the notes."""
-
-    _explains = False
 
 
 def _fresh(primals: Any) -> Any:
@@ -29,7 +23,7 @@ def _fresh(primals: Any) -> Any:
 
     def fresh(leaf: Any) -> Tensor:
         tensor = asarray(leaf)
-        if not tensor._spec.inexact:
+        if not spec_of(tensor).inexact:
             raise InvalidArgumentError(
                 f"Derivatives need float or complex arguments, but got {tensor.dtype}. Write 1.0 "
                 "for 1, cast the argument, or leave it out of argnums."
@@ -41,7 +35,7 @@ def _fresh(primals: Any) -> Any:
 
 def _recorded(
     f: Function, argnums: Argnums, args: tuple, kwargs: dict, persistent: bool
-) -> tuple[Tape, Any, Any]:
+) -> tuple[BareTape, Any, Any]:
     """A tape, the chosen arguments as it watches them, and what `f` returned."""
     numbers = [argnums] if isinstance(argnums, int) else list(argnums)
     valid = {n % len(args) for n in numbers if isinstance(n, int) and -len(args) <= n < len(args)}
@@ -54,8 +48,8 @@ def _recorded(
     for number in numbers:
         arguments[number] = _fresh(arguments[number])
     chosen = tuple(arguments[number] for number in numbers)
-    with _HiddenTape(persistent, watch_accessed_variables=False) as tape:
-        tape.watch(chosen)
+    with BareTape(persistent, watch_accessed_variables=False) as tape:
+        tape._watch(chosen)
         result = f(*arguments, **kwargs)
     return tape, chosen[0] if isinstance(argnums, int) else chosen, result
 
@@ -75,13 +69,13 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
         value, aux = _split_aux(result, has_aux)
         if value is not None and not isinstance(value, tuple | list | dict):
             value = asarray(value)
-        spec = value._spec if isinstance(value, Operand) else None
+        spec = spec_of(value) if isinstance(value, Operand) else None
         if spec is None or spec.shape or not spec.inexact or spec.is_complex:
             raise InvalidArgumentError(
                 f"grad needs a function that returns a real float scalar, but got "
                 f"{spec or type(value).__name__}. Sum it, pass has_aux=True, or use at.jacobian."
             )
-        gradients = tape.gradient(value, sources, unconnected_gradients="zero")
+        gradients = tape._gradient(value, sources, None, "zero")
         return (value, aux) if has_aux else value, gradients
 
     return evaluate
@@ -110,7 +104,7 @@ def vjp(f: Function, *primals: Any) -> tuple[Any, Function]:
 
     def pullback(cotangent: Any) -> tuple:
         seeds = mirrored(structure, cotangent, "The cotangent must be a nest like the value")
-        return tape.gradient(leaves, sources, seeds, "zero")
+        return tape._gradient(leaves, sources, seeds, "zero")
 
     return value, pullback
 
@@ -156,18 +150,18 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
         value = jax.tree.map(asarray, value)
         xs, of_sources = jax.tree.flatten(sources)
         ys, of_value = jax.tree.flatten(value)
-        real = all(x._spec.inexact and not x._spec.is_complex for x in xs + ys)
+        real = all(spec_of(x).inexact and not spec_of(x).is_complex for x in xs + ys)
         # A parallel result stands for its components' sum, which only reverse mode forms.
-        plain = not any(x._spec.across for x in xs + ys)
+        plain = not any(spec_of(x).across for x in xs + ys)
         if real and plain and sum(x.size for x in xs) < sum(y.size for y in ys):
             try:
-                rows = forward_jacobian(tape._recording, ys, xs, tape._policy)
+                rows = forward_jacobian(tape._recording, ys, xs, tape._options)
                 return jax.tree.unflatten(
                     of_value, [jax.tree.unflatten(of_sources, r) for r in rows]
                 )
             except AutotapeError:
                 pass  # A rule has no transpose. Any other fault comes up again in reverse mode.
-        return tape.jacobian(value, sources, unconnected_gradients="zero")
+        return tape._jacobian(value, sources, "zero")
 
     return evaluate
 

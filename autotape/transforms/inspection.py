@@ -10,10 +10,10 @@ import jax
 import numpy as np
 
 from autotape.errors import AutotapeError
+from autotape.ir.graph import Graph
+from autotape.ir.spec import Spec, make_spec
 from autotape.ops.casts import asarray
-from autotape.runtime.graph import Graph
-from autotape.runtime.spec import Spec, make_spec
-from autotape.runtime.tensor import Operand, Tensor
+from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.runtime.tensor_spec import TensorSpec
 from autotape.transforms.open_trace import OpenTrace
 from autotape.transforms.subgraph import Subgraph
@@ -55,7 +55,7 @@ def inspect_function(name: str, f: Callable[[list[Any]], Any], leaves: list[Any]
             )
         raise errors[0]
     bodies = [body for body, _ in traces]
-    results = zip(*([y._spec for y in body.results] for body in bodies), strict=True)
+    results = zip(*([spec_of(y) for y in body.results] for body in bodies), strict=True)
     specs = [TensorSpec(_common_shape(versions), versions[0].dtype) for versions in results]
     supply = iter(specs)
     nest = jax.tree.map(lambda x: next(supply) if isinstance(x, Operand) else x, traces[0][1])
@@ -97,7 +97,7 @@ def _text(name: str, bodies: Sequence[Subgraph]) -> str:
         return f"%{slot}" if slot >= 0 else f"in{~slot}"
 
     def typed(slot: int) -> str:
-        specs = [b.graph.result_spec(slot) if slot >= 0 else b.inputs[~slot]._spec for b in alike]
+        specs = [b.graph.result_spec(slot) if slot >= 0 else b.call.inputs[~slot] for b in alike]
         sizes = ", ".join("?" if n is None else str(n) for n in _common_shape(specs))
         return f"{label(slot)}: {specs[0].dtype.name}[{sizes}]"
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from autotape.runtime.state import local
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.state import current_trace
+from autotape.runtime.tensor import Tensor, spec_of
 
 
 class Structure(NamedTuple):
@@ -62,10 +62,10 @@ class Template:
         if all(list(keys) == sorted(keys) for keys in self._structure.orders):
             self._structure = self._structure.tree  # Faster, and the same
         self._arrays = [i for i, leaf in enumerate(self._leaves) if isinstance(leaf, np.ndarray)]
-        places = {id(x): place for place, x in enumerate(parameters) if not x._spec.host_scalar}
+        places = {id(x): place for place, x in enumerate(parameters) if not spec_of(x).host_scalar}
         tensors: list[Tensor] = []
         for position, leaf in enumerate(self._leaves):
-            if type(leaf) is Tensor and leaf._log is local.state.trace:
+            if type(leaf) is Tensor and current_trace().owns(leaf):
                 if id(leaf) not in places:
                     places[id(leaf)] = len(parameters) + len(tensors)
                     tensors.append(leaf)

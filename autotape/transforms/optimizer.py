@@ -4,11 +4,12 @@ from typing import Any
 
 import jax
 
+from autotape.debug.inspector import why_unconnected
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.arguments import mirrored
 from autotape.gradients.lift import lift
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 from autotape.runtime.variable import Variable
 
 
@@ -28,7 +29,7 @@ class Optimizer:
                 f"{optax_transform!r}."
             )
         self._variables, self._structure = jax.tree.flatten(variables)
-        if not all(isinstance(v, Variable) and v._spec.inexact for v in self._variables):
+        if not all(isinstance(v, Variable) and spec_of(v).inexact for v in self._variables):
             raise InvalidArgumentError(
                 "Optimizer updates float or complex Variables, and no others."
             )
@@ -112,9 +113,9 @@ def _bad_gradient(label: str, variable: Variable, gradient: Tensor | None) -> Ex
             f"{label} has shape {variable.shape}, but its gradient has shape {gradient.shape}. "
             "Pass the gradients in the order of the Variables."
         )
-    why = variable._why_unconnected
+    why = why_unconnected(variable)
     return InvalidArgumentError(
         f"The gradient of {label} is None, so the loss does not depend on it. Leave it out of the "
         'optimizer, or pass unconnected_gradients="zero" if that is meant.'
-        + (f"\nFrom the last tape that gave None for it:\n{why()}" if why else "")
+        + (f"\nFrom the last tape that gave None for it:\n{why}" if why else "")
     )

@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 
-from autotape.runtime import compile_log
-from autotape.runtime.spec import Spec
+from autotape.backends import compile_log
+from autotape.ir.spec import Spec
 
 TRACES_BEFORE_WARNING = 5
 
@@ -40,7 +40,7 @@ class Retracing:
             )
             warnings.warn(
                 f"{self._name} was traced {self._trace_count} times, last because {cause}.",
-                stacklevel=3,
+                stacklevel=5,
             )
 
 

@@ -1,24 +1,42 @@
 """Traced code as a function of explicit inputs, differentiated by a tape's own registry."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Self
 
+from autotape.debug.notes import Notes
+from autotape.debug.outline import Outline
 from autotape.gradients.batching import hold_levels
-from autotape.gradients.notes import Notes
-from autotape.gradients.outline import Outline, outline_of
-from autotape.gradients.plan import Mask, Policy
+from autotape.gradients.plan import Mask, PassOptions
 from autotape.gradients.recording import Recording
 from autotape.gradients.registry import GradientRegistry
 from autotape.gradients.replay import gradients_of
-from autotape.runtime.anomalies import detection_key
-from autotape.runtime.cache import BoundedCache
-from autotape.runtime.op import Call, interned_call
-from autotape.runtime.settings import current_settings
-from autotape.runtime.spec import Spec
-from autotape.runtime.state import local
-from autotape.runtime.tensor import Tensor
+from autotape.ir.call import Call, interned_call
+from autotape.ir.graph import Composite
+from autotape.ir.spec import Spec
+from autotape.runtime.state import active_recorders
+from autotape.runtime.tensor import Tensor, spec_of, specs_of
+from autotape.runtime.trace_cache import TraceCache, Traced
 from autotape.transforms.composite import Gradients, run_composite
-from autotape.transforms.open_trace import Journal, OpenTrace
+from autotape.transforms.journal import Journal
+from autotape.transforms.open_trace import OpenTrace
+
+
+class _Pullback(Traced):
+    def __init__(
+        self, body: "Subgraph", connected: list[bool], trace: OpenTrace, reads: int
+    ) -> None:
+        super().__init__(trace.dependencies)
+        self.body, self.connected = body, connected
+        self._read_values = trace.reads != reads  # If a rule did, this holds for those values only.
+
+    def for_later_calls(self) -> Self | None:
+        return None if self._read_values else self
+
+
+class _Outlined(Traced):
+    def __init__(self, outline: Outline) -> None:
+        super().__init__([outline.registry])
+        self.outline = outline
 
 
 class Subgraph:
@@ -53,14 +71,13 @@ class Subgraph:
             self.graph = graph.with_inputs(self._numbers)
         self._events, self._levels = journal.events, journal.batch_levels
         self._frozen = list(journal.frozen.values())
-        specs = tuple(x._spec for x in self.inputs)
+        specs = specs_of(self.inputs)
         self.call = interned_call(
             (name, self.graph, specs, trace.settings),
-            len(self.graph.steps),
-            lambda: self.graph.as_call(name, specs, trace.settings),
+            lambda: Composite(name, self.graph, specs, trace.settings),
         )
-        self._pullbacks: BoundedCache[tuple[Subgraph, list[bool], list[Any]]] = BoundedCache(32)
-        self._outlines: BoundedCache[Outline] = BoundedCache(4)
+        self._pullbacks: TraceCache[_Pullback] = TraceCache("gradients of traced code", 32)
+        self._outlines: TraceCache[_Outlined] = TraceCache("outlines of traced code", 4)
 
     def __call__(self, arguments: Sequence[Tensor]) -> list[Tensor]:
         """The results. Variables are read before, and assigned after."""
@@ -68,10 +85,10 @@ class Subgraph:
 
     def implicit_inputs(self) -> list[Tensor]:
         values = [use.variable._current() for use in self.uses]
-        if not local.state.recorders:
+        if not active_recorders():
             return [*self.captures, *values, *values]
         for operand, message in self._frozen:
-            for recorder in local.state.recorders:
+            for recorder in active_recorders():
                 recorder.refuse_if_tracked(operand, message)
         handles = [use.variable._read_as_operand() for use in self.uses]
         return [*self.captures, *handles, *(value._alias() for value in values)]
@@ -93,13 +110,13 @@ class Subgraph:
         inputs: Sequence[Tensor],
         gradients: Gradients,
         wanted: Mask,
-        policy: Policy,
+        options: PassOptions,
         of_results: tuple[int, ...] = (),
     ) -> Gradients:
         """The inputs' gradients, from a program that computes the forward values again."""
-        specs = [None if gradient is None else gradient._spec for gradient in gradients]
+        specs = [None if gradient is None else spec_of(gradient) for gradient in gradients]
         values = [*inputs, *(g for g in gradients if g is not None)]
-        backward, connected = self.pullback(specs, wanted, policy, values, of_results)
+        backward, connected = self.pullback(specs, wanted, options, values, of_results)
         results = iter(backward(values))
         return [next(results) if is_connected else None for is_connected in connected]
 
@@ -109,16 +126,16 @@ class Subgraph:
         gradients: Gradients,
         tracked: Mask,
         positions: Sequence[int],
-        policy: Policy,
+        options: PassOptions,
     ) -> Gradients:
         """The whole gradients of some results, since others may be computed from them."""
-        return self.pull(inputs, gradients, tracked, policy, tuple(positions))
+        return self.pull(inputs, gradients, tracked, options, tuple(positions))
 
     def pullback(
         self,
         seed_specs: Sequence[Spec | None],
         wanted: Mask,
-        policy: Policy,
+        options: PassOptions,
         values: Sequence[Tensor] = (),
         of_results: tuple[int, ...] = (),
     ) -> tuple["Subgraph", list[bool]]:
@@ -126,38 +143,31 @@ class Subgraph:
 
         With `of_results`, it gives the gradients of those results instead.
         """
-        context = policy, policy.registry._version, local.state.open_axes, current_settings()
-        key = (tuple(seed_specs), tuple(wanted), of_results, context, detection_key())
-        known = self._pullbacks.get(key)
-        # A rule may itself use a tape, with another registry.
-        if known and all(registry._version == version for registry, version in known[2]):
-            return known[:2]
-        reads = self._trace.reads
-        traced = self._traced_pullback(seed_specs, wanted, policy, values, of_results)
-        # If a rule read a value, this pass holds for these `values` only.
-        if self._trace.reads == reads:
-            versions = [(registry, registry._version) for registry in self._trace.registries]
-            self._pullbacks.put(key, (*traced, versions))
-        return traced
+        known = self._pullbacks.get(
+            (tuple(seed_specs), tuple(wanted), of_results, options),
+            lambda: self._traced_pullback(seed_specs, wanted, options, values, of_results),
+        )
+        return known.body, known.connected
 
     def _traced_pullback(
         self,
         seed_specs: Sequence[Spec | None],
         wanted: Mask,
-        policy: Policy,
+        options: PassOptions,
         values: Sequence[Tensor],
         of_results: tuple[int, ...],
-    ) -> tuple["Subgraph", list[bool]]:
+    ) -> _Pullback:
         connected: list[bool] = []
+        reads = self._trace.reads
 
         def body(journal: Journal) -> list[Tensor]:
             journal.events += self._events
-            recording = Recording(policy.registry, watch_accessed_variables=False)
+            recording = Recording(options.registry, watch_accessed_variables=False)
             recording.batch_levels = self._levels
             try:
-                self._replay(recording, sources)
+                self._tell(recording, sources)
                 asked = [self.results[position] for position in of_results] or sources
-                gradients = gradients_of(recording, targets, seeds, asked, policy)
+                gradients = gradients_of(recording, targets, seeds, asked, options)
             finally:
                 recording.release()
             if not of_results:
@@ -177,44 +187,51 @@ class Subgraph:
             sources = [x for x, want in zip(self.inputs, wanted, strict=True) if want]
             parameters = [*self.inputs, *every_seed]
             if values and self._trace.may_be_read:
-                self._trace.supply([*self._numbers, *(~x._slot for x in every_seed)], values)
+                self._trace.supply(
+                    [*self._numbers, *(~self._trace.slot_of(x) for x in every_seed)], values
+                )
             name = f"{self._name}Gradient"
-            return Subgraph(name, self._trace, parameters, body, self._now), connected
+            backward = Subgraph(name, self._trace, parameters, body, self._now)
+            return _Pullback(backward, connected, self._trace, reads)
 
-    def _replay(
+    def _tell(
         self, recording: Recording, sources: Sequence[Tensor], run_factories: bool = True
-    ) -> None:
+    ) -> Notes:
+        """Tells a recording that watches `sources` all that the journal noted."""
+        notes = Notes()
+        recording.observers = (notes,)
         for source in sources:
             recording.watch(source)
         for subject, inputs, outputs, saved, origin in self._events:
-            recording.replayed = origin
+            notes.replayed = origin
             if not isinstance(subject, Call):
                 recording.record_function(subject, inputs, outputs, saved)
             elif (follow_up := recording.record(subject, inputs, outputs)) and run_factories:
                 follow_up()
+        return notes
 
     def outline(self, registry: GradientRegistry) -> Outline:
         """What a tape that watched every input would record, with no factory run."""
-        if known := self._outlines.get((registry, registry._version)):
-            return known
+        return self._outlines.get(registry, lambda: _Outlined(self._new_outline(registry))).outline
+
+    def _new_outline(self, registry: GradientRegistry) -> Outline:
         recording = Recording(registry, watch_accessed_variables=False)
-        recording.notes = Notes()
         with self._trace.lock, self._trace.active():
             try:
-                self._replay(recording, [x for x in self.inputs if x._spec.inexact], False)
-                outline = outline_of(recording, keep_bodies=True)
-                outline.inputs, outline.results = (
+                notes = self._tell(recording, [x for x in self.inputs if spec_of(x).inexact], False)
+                outline = Outline(recording, notes).without_values(keep_bodies=True)
+                outline.parameters, outline.results = (
                     [(*recording.indices_of(x), -1)[0] for x in tensors]
                     for tensors in (self.inputs, self.results)
                 )
             finally:
                 recording.release()
-        return self._outlines.put((registry, registry._version), outline)
+        return outline
 
     def dependent_results(self, inputs: Mask) -> list[bool]:
         """Which results a tape would track, if it tracked the given inputs."""
         tracked = {id(x) for x, given in zip(self.inputs, inputs, strict=True) if given}
         for event in self._events:
             if not tracked.isdisjoint(map(id, event.inputs)):
-                tracked.update(id(y) for y in event.outputs if y._spec.inexact)
+                tracked.update(id(y) for y in event.outputs if spec_of(y).inexact)
         return [id(result) in tracked for result in self.results]

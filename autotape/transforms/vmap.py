@@ -12,7 +12,7 @@ from autotape.gradients.batching import BatchAxis, open_batch
 from autotape.ops.arguments import one_axis
 from autotape.ops.casts import asarray
 from autotape.ops.shapes import moveaxis
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 
 
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
@@ -68,7 +68,7 @@ def _result(leaf: Any, axis: Any, batch_axis: BatchAxis) -> Any:
     if axis is not None:
         stacked = batch_axis.leave(asarray(leaf))
         return moveaxis(stacked, 0, axis) if one_axis("vmap", axis, stacked.ndim) else stacked
-    if isinstance(leaf, Tensor) and batch_axis in leaf._spec.axes:
+    if isinstance(leaf, Tensor) and batch_axis in spec_of(leaf).axes:
         raise InvalidArgumentError(
             "out_axes is None for a result that differs across the batch. Give it an axis."
         )

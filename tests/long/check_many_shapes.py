@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import autotape as at
-from autotape.runtime.op import MAX_CALLS
+from autotape.ir.settings import MAX_CALLS
 from benchmarks.resident import resident_mib
 
 SHAPES = int(os.environ.get("AUTOTAPE_LONG_SHAPES", 5000))
@@ -49,7 +49,7 @@ def shapes_remembered(shapes):
     return remembered
 
 
-def test_filling_the_call_table_forgets_the_older_half():
+def test_filling_the_call_table_forgets_the_oldest():
     """This comes first, since it counts from an empty table."""
     remembered = shapes_remembered(range(SHAPES + 2, SHAPES + MAX_CALLS + 64))
     assert remembered[-1] and not any(remembered[: MAX_CALLS // 2])
@@ -72,7 +72,6 @@ def test_memory_levels_off():
 
 
 def test_what_is_known_about_a_shape_is_forgotten():
-    # A full table is emptied, so MAX_CALLS newer shapes evict one wherever the count started.
     remembered = shapes_remembered((0, size) for size in range(2 * MAX_CALLS))
     assert remembered[-1] and not any(remembered[:MAX_CALLS])
 

@@ -1,6 +1,6 @@
 import pytest
 
-from autotape.runtime import cpu_tuning
+from autotape.backends.xla import cpu_tuning
 
 
 @pytest.fixture

@@ -11,8 +11,7 @@ from absl.testing import parameterized
 
 import autotape as at
 from autotape.gradients.declare import builtin_ops
-from autotape.runtime.op import Op
-from autotape.runtime.settings import current_settings
+from autotape.runtime import log
 from tests.ops import table
 from tests.ops.oracle import Oracle
 from tests.ops.record import all_records
@@ -120,16 +119,13 @@ class RecordTest(parameterized.TestCase):
     @parameterized.named_parameters(cases())
     def test_deferred(self, name):
         runs, ops = at.stats().program_runs, RECORDS[name].ops.split()
-        called, resolve = set(), Op.resolve
+        called, run_graph = set(), log.run_graph
 
-        def noting(op, *arguments):
-            called.add(op.name)
-            return resolve(op, *arguments)
+        def noting(graph, *arguments):
+            called.update(call.op.name for call in graph.calls())
+            return run_graph(graph, *arguments)
 
-        # The fast path skips `resolve` for calls that it knows.
-        with mock.patch.object(Op, "resolve", noting):
-            for key in [key for key in current_settings().calls if key[0].name in ops]:
-                del current_settings().calls[key]
+        with mock.patch.object(log, "run_graph", noting):
             self.check_mode(oracles(name), "deferred")
         self.assertContainsSubset(ops, called)
         if not RECORDS[name].reads_values:

@@ -80,3 +80,8 @@ def test_a_pickle_from_the_first_release_opens():
     assert (w.tolist(), w.trainable, w.name) == ([1.0, 2.0], False, "w")
     assert saved["tensor"].tolist() == [[3, 4]]
     assert saved["generator"].random().item() == at.random.default_rng(7).random().item()
+
+
+def test_a_pickled_tensor_spec_from_the_first_release_opens():
+    saved = pickle.loads(pathlib.Path(__file__).with_name("spec_saved_by_0.1.pickle").read_bytes())
+    assert saved == at.TensorSpec((None, 3), at.int8)

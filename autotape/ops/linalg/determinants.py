@@ -13,7 +13,7 @@ from autotape.ops.casts import stop_gradient, widened
 from autotape.ops.linalg.matrices import adjoint, matrices, narrowed, remaining_directions
 from autotape.ops.linalg.solvers import inv
 from autotape.ops.linalg.svd import svd_kernel
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 
 
 class SlogdetResult(NamedTuple):
@@ -116,7 +116,7 @@ def det(a: Any, /) -> Tensor:
 
 def _slogdet_gradient(g: Sequence[Tensor], a: Tensor, out: Sequence[Tensor]) -> list[Tensor]:
     weight = g[1]
-    if a._spec.is_complex:
+    if spec_of(a).is_complex:
         turn = g[0] * conj(out[0])
         weight = weight + (turn - conj(turn)) * 0.5
     return [weight[..., None, None] * adjoint(inv(a))]
@@ -132,5 +132,5 @@ def slogdet(a: Any, /) -> SlogdetResult:
     a = matrices("slogdet", a, square=True)
     sign, logarithm = _slogdet(widened(a))
     # A real sign is constant, also where the logarithm's slope is infinite.
-    sign = sign if a._spec.is_complex else stop_gradient(sign)
+    sign = sign if spec_of(a).is_complex else stop_gradient(sign)
     return SlogdetResult(narrowed(sign, a), narrowed(logarithm, a))

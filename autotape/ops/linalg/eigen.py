@@ -32,7 +32,7 @@ from autotape.ops.linalg.matrices import (
 )
 from autotape.ops.linalg.solvers import solve
 from autotape.ops.reductions import any
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 
 
 class EighResult(NamedTuple):
@@ -46,7 +46,9 @@ class EigResult(NamedTuple):
 
 
 def _with_fixed_phases(vectors: Tensor) -> Tensor:
-    return vectors * unit_phases(vectors) if vectors._spec.is_complex and vectors.size else vectors
+    return (
+        vectors * unit_phases(vectors) if spec_of(vectors).is_complex and vectors.size else vectors
+    )
 
 
 def _eigh_gradient(g: Sequence[Any], out: Sequence[Tensor]) -> list[Tensor]:

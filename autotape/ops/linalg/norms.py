@@ -20,7 +20,7 @@ from autotape.ops.linalg.svd import svdvals
 from autotape.ops.reductions import Axes, any, count, max, min, reduced_axes, sum
 from autotape.ops.selection import where
 from autotape.ops.shapes import moveaxis
-from autotape.runtime.anomalies import unchecked
+from autotape.runtime.state import unobserved
 from autotape.runtime.tensor import Tensor
 
 
@@ -126,7 +126,7 @@ def cond(x: Any, /, p: Any = None) -> Tensor:
     if 0 in x.shape[-2:]:
         raise InvalidArgumentError(f"cond got shape {x.shape}. Pass matrices that are not empty.")
     wide = widened(x)
-    with unchecked():  # The NaN of a singular matrix is replaced below.
+    with unobserved():  # The NaN of a singular matrix is replaced below.
         if spectral:
             values = svdvals(wide)
             largest, smallest = values[..., 0], values[..., -1]

@@ -21,7 +21,7 @@ from autotape.ops.linalg.degeneracy import (
 )
 from autotape.ops.linalg.matrices import adjoint, as_column, as_row, matrices, narrowed, skew_part
 from autotape.ops.reductions import any
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 
 
 class SVDResult(NamedTuple):
@@ -61,7 +61,7 @@ def _svd_gradient(g: Sequence[Any], out: Sequence[Tensor]) -> list[Tensor]:
     inner = inner + must_vanish(opposed, zeros, left - right, both_ways=True)
     if g_values is not None:
         # A zero value hides the gradient of its vectors, which matters unless they are unique.
-        unique = rows == columns and not u._spec.is_complex
+        unique = rows == columns and not spec_of(u).is_complex
         hidden = as_row(any(off_diagonal(zeros) if unique else zeros, -1))
         undefined = must_vanish(as_row(g_values), hidden, as_row(g_values))[..., 0, :]
         inner = inner + diagonal_matrices(values_gradient(g_values, values, True) + undefined)
@@ -89,7 +89,7 @@ def svd(
         return svdvals(x)
     x = matrices("svd", x)
     u, values, vh = reduced_svd(widened(x))
-    if x._spec.is_complex and x.size:
+    if spec_of(x).is_complex and x.size:
         phases = unit_phases(u)
         u, vh = u * phases, vh * conj(phases).mT
     if full_matrices and x.shape[-2] > x.shape[-1]:

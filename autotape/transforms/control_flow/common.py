@@ -7,14 +7,15 @@ import jax
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import cast
+from autotape.ir.call import Call, interned_call
+from autotape.ir.op import Op
+from autotape.ir.settings import current_settings
+from autotape.ir.spec import Axis, Spec
 from autotape.ops.casts import asarray
 from autotape.ops.selection import where
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.op import Call, Op, interned_call
-from autotape.runtime.settings import current_settings
-from autotape.runtime.spec import Axis, Spec
-from autotape.runtime.state import local
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.state import current_trace
+from autotape.runtime.tensor import Tensor, is_traced_by_jax, spec_of, specs_of
 from autotape.transforms.subgraph import Subgraph
 
 
@@ -35,18 +36,17 @@ def predicate(name: str, value: Any) -> Tensor:
 
 def in_python(tensors: Sequence[Tensor]) -> bool:
     """Whether control flow on these tensors can run as plain Python."""
-    trace = local.state.trace
-    traced_by_jax = any(isinstance(x._value, jax.core.Tracer) for x in tensors)
-    return not traced_by_jax and (trace is None or trace.readable)
+    trace = current_trace()
+    return not any(map(is_traced_by_jax, tensors)) and (trace is None or trace.readable)
 
 
 def strong(x: Tensor) -> Tensor:
-    return cast(x, x.dtype) if x._spec.weak or x._spec.host_scalar else x
+    return cast(x, x.dtype) if spec_of(x).weak or spec_of(x).host_scalar else x
 
 
 def fresh(tensors: Sequence[Tensor]) -> list[Tensor]:
     """Carried values with identities of their own, as in and after a traced loop."""
-    return [cast(x, x.dtype) if x._spec.inexact else x for x in tensors]
+    return [cast(x, x.dtype) if spec_of(x).inexact else x for x in tensors]
 
 
 def any_along(pred: Tensor, axes: Sequence[Axis]) -> Tensor:
@@ -86,7 +86,7 @@ def control_call(
     outputs: Sequence[Spec],
 ) -> Call:
     """A call whose kernel runs the bodies' graphs; `key` must determine the rest of it."""
-    specs, settings = tuple(x._spec for x in inputs), current_settings()
+    specs, settings = specs_of(inputs), current_settings()
     device = next((spec.device for spec in outputs if spec.device), None)
 
     def new_call() -> Call:
@@ -95,11 +95,7 @@ def control_call(
             raise InvalidArgumentError(
                 f"The body of a traced {name} uses two parallel devices. Give each its own {name}."
             )
-        call = Call(Op(name, kernel), {}, specs, tuple(outputs), True, settings, device)
-        return call.containing(inner)
+        op, weight = Op(name, kernel), sum(len(body.graph.steps) for body in bodies)
+        return Call(op, {}, specs, (*outputs,), True, settings, device, weight=weight, inner=inner)
 
-    return interned_call(
-        (name, key, specs, settings, *(body.call for body in bodies)),
-        sum(len(body.graph.steps) for body in bodies),
-        new_call,
-    )
+    return interned_call((name, key, specs, settings, *(body.call for body in bodies)), new_call)

@@ -9,13 +9,13 @@ import jax
 from autotape.errors import UnimplementedError
 from autotape.gradients.batching import BatchAxis
 from autotape.gradients.core_ops import zeros_for
-from autotape.gradients.plan import Mask, Policy
+from autotape.gradients.plan import Mask, PassOptions
+from autotape.ir.spec import sorted_axes
 from autotape.ops.casts import stop_gradient
 from autotape.ops.reductions import argmax
 from autotape.ops.selection import where
-from autotape.runtime.spec import sorted_axes
-from autotape.runtime.state import local
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.state import thread_observer
+from autotape.runtime.tensor import Tensor, spec_of
 from autotape.transforms.composite import Gradients, run_composite
 from autotape.transforms.control_flow.common import (
     any_along,
@@ -80,7 +80,7 @@ def traced_cond(pred: Tensor, functions: Sequence[Callable[[], Gradients]]) -> G
     """A result that is None in one branch is zeros there; None in both, it stays None."""
     first, second = branches = [_Branch(function) for function in functions]
     variables = {u.variable._identity: u.variable for b in branches for u in b.body.assigned}
-    if pred._spec.axes:
+    if spec_of(pred).axes:
         if variables:
             raise UnimplementedError(
                 "A branch of cond assigns a Variable or draws random numbers, while the predicate "
@@ -103,12 +103,12 @@ def traced_cond(pred: Tensor, functions: Sequence[Callable[[], Gradients]]) -> G
         [old, *(u.current for b in branches for u in b.body.assigned if u.variable is variable)]
         for old, variable in zip(old_values, variables.values(), strict=True)
     ]
-    specs = [[x._spec for x in options if x is not None] for options in versions]
+    specs = [[spec_of(x) for x in options if x is not None] for options in versions]
 
     def aligned(number: int) -> Subgraph:
         """Both branches as functions of the same inputs, with outputs of the same specs."""
         trace = OpenTrace("a branch of cond")
-        parameters = [trace.placeholder(x._spec) for x in inputs]
+        parameters = [trace.placeholder(spec_of(x)) for x in inputs]
 
         def body(_: Any) -> list[Tensor]:
             return [
@@ -132,9 +132,11 @@ def traced_cond(pred: Tensor, functions: Sequence[Callable[[], Gradients]]) -> G
 def _switch(pred: Tensor, first: Subgraph, second: Subgraph, inputs: list[Tensor]) -> list[Tensor]:
     functions = [body.call.emit for body in (first, second)]
 
-    def pullback(xs: Sequence[Tensor], gradients: Gradients, wanted: Mask, policy: Policy) -> Any:
+    def pullback(
+        xs: Sequence[Tensor], gradients: Gradients, wanted: Mask, options: PassOptions
+    ) -> Any:
         pulls = [
-            functools.partial(body.pull, xs[1:], gradients, wanted[1:], policy)
+            functools.partial(body.pull, xs[1:], gradients, wanted[1:], options)
             for body in (first, second)
         ]
         return [None, *traced_cond(xs[0], pulls)]
@@ -161,17 +163,17 @@ def _switch(pred: Tensor, first: Subgraph, second: Subgraph, inputs: list[Tensor
 def _selected(pred: Tensor, branches: Sequence[_Branch]) -> Gradients:
     def run(branch: _Branch, taken: Tensor) -> Gradients:
         # Through a collective, a device that skips the branch still feeds those that take it.
-        if pred._spec.across is not None and branch.body.call.mixes_devices:
+        if spec_of(pred).across is not None and branch.body.call.effects.mixes_devices:
             return branch.run(branch.inputs, {})
 
         def gated() -> list[Tensor | None]:
             return branch.run([_gated(x, taken) for x in branch.inputs], {})
 
-        if local.state.detector is None or pred._spec.across is not None:
+        if thread_observer() is None or spec_of(pred).across is not None:
             return gated()
         # With no element to borrow from, a discarded NaN would be reported as an anomaly.
         skipped = [None] * len(branch.results)
-        return traced_cond(any_along(taken, taken._spec.axes), [gated, lambda: skipped])
+        return traced_cond(any_along(taken, spec_of(taken).axes), [gated, lambda: skipped])
 
     first, second = map(run, branches, (pred, ~pred))
     return [
@@ -186,13 +188,13 @@ def _gated(x: Tensor, taken: Tensor) -> Tensor:
     They pass no gradient back. They also borrow the value of an element that takes the branch, or
     their 0 times NaN would reach the inputs that the whole batch shares.
     """
-    lacking = [axis for axis in taken._spec.axes if axis not in x._spec.axes]
-    if x._spec.weak or x._spec.host_scalar or any(axis.across_devices for axis in lacking):
+    lacking = [axis for axis in spec_of(taken).axes if axis not in spec_of(x).axes]
+    if spec_of(x).weak or spec_of(x).host_scalar or any(axis.across_devices for axis in lacking):
         return x
     taken = any_along(taken, lacking)
-    if x._spec.inexact:
+    if spec_of(x).inexact:
         x = where(taken, x, stop_gradient(x))
-    for axis in reversed(taken._spec.axes):
+    for axis in reversed(spec_of(taken).axes):
         if isinstance(axis, BatchAxis) and axis.size:
             lender = argmax(axis.leave(taken))
             x = where(taken, x, axis.leave(stop_gradient(x))[lender])

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 
 from autotape.gradients.core_ops import cast
+from autotape.ir.spec import Spec
 from autotape.ops.casts import asarray
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.spec import Spec
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 from autotape.runtime.variable import Variable
 from autotape.transforms.control_flow.common import check_alike, strong, with_axes
 from autotape.transforms.open_trace import OpenTrace
@@ -28,7 +28,7 @@ class Carry:
     def __init__(self, name: str, initial: Any) -> None:
         self._name = name
         tensors, self.structure = _flatten_weakly(initial)
-        self._weak = [x._spec.weak for x in tensors]
+        self._weak = [spec_of(x).weak for x in tensors]
         self.has_weak_values = any(self._weak)
         self.initial = [strong(x) for x in tensors]
 
@@ -37,7 +37,7 @@ class Carry:
         expected = list(old)
         if self.structure == structure:
             for i, (before, after) in enumerate(zip(old, new, strict=True)):
-                if after._spec.weak and _absorbs(before, after):
+                if spec_of(after).weak and _absorbs(before, after):
                     new[i] = cast(after, before.dtype)
                 elif self._weak[i] and before.dtype != after.dtype and _absorbs(after, before):
                     expected[i] = cast(before, after.dtype)
@@ -65,7 +65,7 @@ class LoopBody:
 
     def __init__(self, name: str, step: Step, initial: list[Tensor], xs: Sequence[Spec]) -> None:
         while True:
-            self.subgraph = _traced(name, step, [x._spec for x in initial], xs)
+            self.subgraph = _traced(name, step, [spec_of(x) for x in initial], xs)
             # A carried value may gain a hidden axis, a device or its final dtype in the body.
             fitted = list(map(_like, initial, self.subgraph.results))
             if all(new is old for new, old in zip(fitted, initial, strict=True)):
@@ -94,4 +94,4 @@ def _traced(name: str, step: Step, carry: Sequence[Spec], xs: Sequence[Spec]) ->
 
 def _like(x: Tensor, model: Tensor) -> Tensor:
     x = x if x.dtype == model.dtype else cast(x, model.dtype)
-    return with_axes(asarray(x, device=model._spec.device), model._spec.axes)
+    return with_axes(asarray(x, device=spec_of(model).device), spec_of(model).axes)

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import zeros_for
-from autotape.gradients.plan import Mask, Policy
+from autotape.gradients.plan import Mask, PassOptions
+from autotape.ir.spec import Spec
 from autotape.ops.arguments import shape_of
 from autotape.ops.casts import widened
 from autotape.ops.joining import stack
-from autotape.runtime.spec import Spec
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 from autotape.transforms.composite import Gradients, run_composite
 from autotape.transforms.control_flow.common import (
     check_alike,
@@ -76,7 +76,7 @@ def traced_scan(
     step: Step, carry: Sequence[Tensor], xs: Sequence[Tensor], length: int, reverse: bool
 ) -> tuple[Sequence[Tensor], list[Tensor]]:
     xs = [strong(x) for x in xs]
-    loop = LoopBody("scan", step, list(carry), [x._spec.replace(shape=x.shape[1:]) for x in xs])
+    loop = LoopBody("scan", step, list(carry), [spec_of(x).replace(shape=x.shape[1:]) for x in xs])
     body, count = loop.subgraph, len(carry)
     op = _Scan(loop, range(count, count + len(xs)), length, reverse)
     results = body.commit(op.run([*loop.initial, *xs, *body.implicit_inputs()]))
@@ -137,7 +137,7 @@ class _Scan:
         return list((dict(enumerate(inputs)) | given).values())
 
     def _reach(
-        self, gradients: Gradients, wanted: Mask, policy: Policy
+        self, gradients: Gradients, wanted: Mask, options: PassOptions
     ) -> tuple[list[bool], list[Spec | None], list[bool]]:
         """Over any number of steps: which inputs matter, which outputs and inputs get gradients."""
         body, state = self._body, range(self._sliced.start)
@@ -152,7 +152,7 @@ class _Scan:
             for o, (gradient, spec) in enumerate(zip(gradients, body.call.outputs, strict=True))
         ]
         while True:
-            connected = body.pullback(seeds, matters, policy)[1]
+            connected = body.pullback(seeds, matters, options)[1]
             unseeded = [i for i in state if connected[i] and dependent[i] and seeds[i] is None]
             if not unseeded:
                 return matters, seeds, connected
@@ -160,11 +160,11 @@ class _Scan:
                 seeds[i] = body.call.outputs[i]
 
     def _pullback(
-        self, inputs: Sequence[Tensor], gradients: Gradients, wanted: Mask, policy: Policy
+        self, inputs: Sequence[Tensor], gradients: Gradients, wanted: Mask, options: PassOptions
     ) -> Gradients:
         if not self._length:
             return [*gradients[: self._sliced.start], *[None] * (len(inputs) - self._sliced.start)]
-        matters, seed_specs, connected = self._reach(gradients, wanted, policy)
+        matters, seed_specs, connected = self._reach(gradients, wanted, options)
         state = [i for i in range(self._sliced.start) if connected[i] or seed_specs[i]]
         shared = [i for i in range(self._sliced.stop, len(inputs)) if connected[i]]
         sliced = [i for i in self._sliced if connected[i]]
@@ -176,16 +176,16 @@ class _Scan:
             given = dict(zip([*state, *seeded], [*carry[: len(state)], *x[stop:]], strict=True))
             seeds = [given[o] if spec else None for o, spec in enumerate(seed_specs)]
             values = self._step_inputs(inputs, x[:count], x[count:stop])
-            found: Any = self._body.pull(values, seeds, matters, policy)
-            back = [zeros_for(inputs[i]._spec) if found[i] is None else found[i] for i in state]
+            found: Any = self._body.pull(values, seeds, matters, options)
+            back = [zeros_for(spec_of(inputs[i])) if found[i] is None else found[i] for i in state]
             totals = [
                 t + widened(found[i]) for t, i in zip(carry[len(state) :], shared, strict=True)
             ]
             return back + totals, [found[i] for i in sliced]
 
         given: Any = gradients
-        carry = [zeros_for(inputs[i]._spec) if given[i] is None else given[i] for i in state]
-        carry += [widened(zeros_for(inputs[i]._spec)) for i in shared]
+        carry = [zeros_for(spec_of(inputs[i])) if given[i] is None else given[i] for i in state]
+        carry += [widened(zeros_for(spec_of(inputs[i]))) for i in shared]
         xs = [
             *self._history(inputs),
             *(inputs[i] for i in self._sliced),

@@ -7,7 +7,7 @@ import jax
 
 from autotape.errors import UnimplementedError
 from autotape.ops.arguments import shape_of
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, spec_of
 from autotape.transforms.composite import run_composite
 from autotape.transforms.control_flow.common import (
     any_along,
@@ -48,7 +48,7 @@ def while_loop(
     while in_python(state[:1]) and _any(state[0])._is_readable():
         if steps == bound or not _any(state[0]):
             return carry.structure.unflatten(fresh(state[1:]))
-        state = _guarded(advance, state) if state[0]._spec.axes else advance(fresh(state[1:]))
+        state = _guarded(advance, state) if spec_of(state[0]).axes else advance(fresh(state[1:]))
         steps += 1
     if carry.has_weak_values:  # Their final dtypes are needed before a step can be skipped.
         loop = LoopBody("while_loop", lambda old, _: (advance(old[1:]), []), state, [])
@@ -67,7 +67,7 @@ Advance = Callable[[list[Tensor]], list[Tensor]]
 
 
 def _any(pred: Tensor) -> Tensor:
-    return any_along(pred, pred._spec.axes)
+    return any_along(pred, spec_of(pred).axes)
 
 
 def _guarded(advance: Advance, state: list[Tensor]) -> list[Tensor]:
@@ -78,7 +78,7 @@ def _guarded(advance: Advance, state: list[Tensor]) -> list[Tensor]:
 
 def _unbounded(advance: Advance, state: list[Tensor]) -> list[Tensor]:
     def step(old: list[Tensor], _: Any) -> Any:
-        new = _guarded(advance, old[1:]) if old[1]._spec.axes else advance(old[2:])
+        new = _guarded(advance, old[1:]) if spec_of(old[1]).axes else advance(old[2:])
         return [_any(new[0]), *new], []
 
     loop = LoopBody("while_loop", step, [_any(state[0]), *state], [])

@@ -1,0 +1,1 @@
+"""The ways to run a graph on arrays, and the policy that picks one."""

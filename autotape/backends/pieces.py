@@ -1,0 +1,46 @@
+"""Cuts a graph that cannot be one program into pieces that can."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from autotape.backends.interface import Runner
+from autotape.backends.reuse import Handover
+from autotape.ir.graph import Graph
+
+MAX_PROGRAM_STEPS = 4000  # XLA's compile time is superlinear in longer graphs.
+
+
+def piece_starts(graph: Graph) -> list[int]:
+    """Where to cut so that no piece is too long to compile, or spans two devices."""
+    starts = [0]
+    device, alone = None, False
+    for at, step in enumerate(graph.steps):
+        if step is not None:
+            wanted, runs_alone = step[0].across or step[0].device, step[0].op.traits.runs_alone
+            moves = alone or runs_alone or (device and wanted and wanted != device)
+            if at - starts[-1] >= MAX_PROGRAM_STEPS or (at and moves):
+                starts.append(at)
+                device = None
+            device, alone = wanted or device, runs_alone
+    return starts[1:]
+
+
+def in_pieces(
+    graph: Graph, starts: Sequence[int], run_piece: Callable[[Graph, list[Any]], list[Any]]
+) -> Runner:
+    pieces = list(graph.pieces(starts))
+    last_reader = {slot: number for number, (_, reads, _) in enumerate(pieces) for slot in reads}
+    last_reader.update(dict.fromkeys(graph.outputs, -1))
+
+    def run(inputs: Sequence[Any], handover: Handover | None = None) -> list[Any]:
+        values = [None] * len(graph.steps) + list(reversed(inputs))
+        for number, (piece, reads, fills) in enumerate(pieces):
+            results = run_piece(piece, [values[slot] for slot in reads])
+            for slot, value in zip(fills, results, strict=True):
+                values[slot] = value
+            for slot in reads:
+                if last_reader[slot] == number:
+                    values[slot] = None
+        return [values[slot] for slot in graph.outputs]
+
+    return run

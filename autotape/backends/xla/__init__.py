@@ -1,0 +1,1 @@
+"""Runs graphs as code that XLA compiled from the JAX kernels."""

@@ -1,0 +1,34 @@
+"""The backend that runs a graph one compiled kernel at a time."""
+
+import functools
+from typing import Any
+
+from autotape.backends import compile_log
+from autotape.backends.failure import results_or_failures
+from autotape.backends.interface import Runner
+from autotape.backends.xla.program import new_program
+from autotape.ir.caches import Cache
+from autotape.ir.call import Call
+from autotape.ir.graph import Graph, single_step
+
+kernels: Cache[Runner] = Cache("compiled kernels", 1024)
+
+
+def prepare(graph: Graph) -> Runner:
+    """Its runner never raises: what could not be computed is a `Failure`."""
+    return lambda inputs, handover=None: graph.evaluate(inputs, run_kernel)
+
+
+def run_kernel(call: Call, *values: Any) -> list[Any]:
+    return results_or_failures(call, functools.partial(_run, call), values)
+
+
+def _run(call: Call, values: Any) -> list[Any]:
+    if call.op.run_on_host and call.across is None:
+        return call.op.run_on_host(call, values)
+    kernel = kernels.get(call)
+    if kernel is None:
+        if compile_log.is_on():
+            compile_log.report_kernel(call, kernels.keys())
+        kernel = kernels.put(call, new_program(single_step(call)))
+    return kernel(values)

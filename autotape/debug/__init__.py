@@ -1,0 +1,1 @@
+"""Explanations, drawings, hooks and anomaly detection, which attach to the core as observers."""

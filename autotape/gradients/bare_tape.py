@@ -1,0 +1,191 @@
+"""A tape without its debugging tools: what `Tape` and the function transforms are built on."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import jax
+
+from autotape.errors import FailedPreconditionError, InvalidArgumentError
+from autotape.gradients.arguments import check_unconnected_option, identities, seeds_for
+from autotape.gradients.jacobian import check_jacobian_arguments, reverse_jacobian
+from autotape.gradients.plan import FunctionPlan, PassOptions
+from autotape.gradients.question import Question
+from autotape.gradients.recording import Recording
+from autotape.gradients.registry import GradientRegistry, default_registry
+from autotape.gradients.replay import Gradients, gradients_of
+from autotape.runtime.activation import Activation, note_identities
+from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.tensor import Tensor, spec_of, specs_of
+from autotape.runtime.variable import Variable
+from autotape.support.contexts import Guarded
+from autotape.support.jax_trace import current_jax_trace
+from autotape.support.location import user_location
+
+
+class BareTape(Guarded):
+    """`Tape` documents the arguments. It inherits this class, so every name here is private."""
+
+    def __init__(
+        self,
+        persistent: bool = False,
+        watch_accessed_variables: bool = True,
+        *,
+        registry: GradientRegistry | None = None,
+        nan_safe: bool = False,
+    ) -> None:
+        if registry is not None and not isinstance(registry, GradientRegistry):
+            raise InvalidArgumentError(f"registry must be a GradientRegistry, not {registry!r}.")
+        self._recording = Recording(registry or default_registry, watch_accessed_variables)
+        self._recording.reusable_levels = not persistent
+        self._options = PassOptions(self._recording.registry, nan_safe)
+        self._persistent = persistent
+        self._activation = Activation("tape", self._recording)  # Stopped once the tape is used up
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        if self._activation.is_open:
+            raise FailedPreconditionError(
+                "This tape is already recording. Leave its `with` block first, or use another tape."
+            )
+        self._activation.begin_step()
+        self._arm()
+        self._recording.jax_trace = current_jax_trace()
+        if self._persistent:
+            self._recording.make_collections_rare()
+        self._activation.enter()
+        for observer in self._recording.observers:
+            observer.block_entered()
+        return self
+
+    def _leave(self) -> None:
+        self._activation.leave()
+        if self._persistent:  # It may be kept for ever.
+            self._recording.collections = None
+
+    def __del__(self) -> None:
+        if hasattr(self, "_activation") and not self._activation.is_open:  # `__init__` may fail.
+            self._recording.release()
+
+    def _watch(self, nest: Any) -> None:
+        self._activation.refuse_inner_trace("watch")
+        leaves, _ = identities(nest, "What a tape watches")
+        for leaf in leaves:
+            if not spec_of(leaf).inexact:
+                raise InvalidArgumentError(
+                    f"Only float and complex tensors can be watched, not {leaf.dtype}. Cast it "
+                    "first: x = at.astype(x, at.float32)."
+                )
+        note_identities(leaves)
+        for observer in self._recording.observers:
+            observer.watching([x for x in leaves if not self._recording.tracks(x)])
+        for leaf in leaves:
+            if isinstance(leaf, Variable):
+                self._recording.watch_variable(leaf)
+                leaf._forget_read()
+            else:
+                self._recording.watch(leaf)
+
+    def _gradient(self, target: Any, sources: Any, given_seeds: Any, unconnected: str) -> Any:
+        question = self._question(target, sources, unconnected)
+        targets, consume = question.targets, not self._persistent
+        seeds = seeds_for(targets, question.target_structure, given_seeds)
+        (gradients,) = self._one_use(
+            question,
+            lambda: [
+                gradients_of(
+                    self._recording, targets, seeds, question.sources, self._options, consume
+                )
+            ],
+        )
+        self._report_unconnected(question, targets, gradients, is_gradient=True)
+        return question.gradient_nest(gradients)
+
+    def _jacobian(self, target: Any, sources: Any, unconnected: str, shared_axes: int = 0) -> Any:
+        question = self._question(target, sources, unconnected)
+        check_jacobian_arguments(question.targets, question.sources, shared_axes)
+        rows = self._one_use(
+            question,
+            lambda: [
+                reverse_jacobian(self._recording, y, question.sources, self._options, shared_axes)
+                for y in question.targets
+            ],
+        )
+        for y, row in zip(question.targets, rows, strict=True):
+            self._report_unconnected(question, [y], row, is_gradient=False)
+        return question.jacobian_nest(rows, shared_axes)
+
+    def _report_unconnected(
+        self, question: Question, targets: list[Tensor], found: Gradients, is_gradient: bool
+    ) -> None:
+        """Where `Tape` explains a None, and raises for `unconnected_gradients="raise"`."""
+
+    def _question(self, target: Any, sources: Any, unconnected: str) -> Question:
+        check_unconnected_option(unconnected)
+        self._refuse_if_used_up()
+        leaves, source_structure = identities(sources, "A source")
+        given, structure = jax.tree.flatten(target, is_leaf=lambda leaf: leaf is None)
+        if any(leaf is None for leaf in given):
+            raise InvalidArgumentError(
+                "A target is None. If it came from an inner gradient call, that source was not "
+                'connected: watch it, or pass unconnected_gradients="zero".'
+            )
+        targets = [self._tracked_tensor(leaf) for leaf in given]
+        self._activation.check_visible([*targets, *leaves])
+        return Question(targets, structure, leaves, source_structure, unconnected)
+
+    def _tracked_tensor(self, value: Any) -> Tensor:
+        """`value` as a tensor; a Variable is read on this tape even if it is not recording."""
+        if not isinstance(value, Variable):
+            return to_tensor(value)
+        tensor = value.read()
+        if self._recording.node_of(tensor) is None:
+            self._recording.read_variable(value, tensor)
+        return tensor
+
+    def _refuse_if_used_up(self) -> None:
+        if self._activation.is_stopped:
+            raise FailedPreconditionError(
+                "This tape has already computed a gradient, and freed what it saved. Create it "
+                "with persistent=True to use it more than once."
+            )
+
+    def _one_use(
+        self, question: Question, backward: Callable[[], list[Gradients]]
+    ) -> list[Gradients]:
+        """Runs backward passes. Unless the tape is persistent, it is then used up."""
+        if self._persistent:
+            return backward()
+        with self._lock:
+            self._refuse_if_used_up()
+            self._activation.stop()
+        rows: list[Gradients] = []
+        try:
+            rows = backward()
+        finally:
+            recording, operands = self._recording, [*question.targets, *question.sources]
+            for observer in recording.observers:
+                observer.last_pass_ended(recording, operands, rows)
+            recording.release_nodes()
+        return rows
+
+    def _record_by_hand(
+        self, inputs: Any, outputs: Sequence[Tensor], function: Any, op_name: str
+    ) -> None:
+        if function is not None and not callable(function):
+            raise InvalidArgumentError(
+                f"gradient_function must be a function or None, not {function!r}."
+            )
+        self._activation.refuse_inner_trace("record_operation")
+        results, _ = identities(outputs, "An output")
+        operands = list(inputs) if isinstance(inputs, list | tuple) else jax.tree.leaves(inputs)
+        if not all(isinstance(result, Tensor) for result in results):
+            raise InvalidArgumentError("An output cannot be a Variable. Pass a read of it.")
+        if len({*map(id, results)} - {*map(id, operands)}) != len(results):
+            raise InvalidArgumentError(
+                f"An output of {op_name or 'this operation'} is also an input, or is repeated. "
+                "Give it an identity of its own with at.stop_gradient(x)."
+            )
+        tensors = [self._tracked_tensor(operand) for operand in operands]
+        plan = FunctionPlan(op_name, specs_of(tensors), specs_of(results), user_location())
+        self._recording.record_function(plan, tensors, results, function)

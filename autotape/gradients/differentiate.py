@@ -1,0 +1,66 @@
+"""One step of a backward pass: runs an op's rule, and fits its results to the op's inputs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from autotape.gradients.conform import as_gradient, fitted, one_per_input
+from autotape.gradients.core_ops import mask_unreached, zeros_for
+from autotape.gradients.linearity import run_if_linear
+from autotape.gradients.plan import Mask, PassOptions, Plan
+from autotape.gradients.rule import Patch
+from autotape.runtime.tensor import Tensor
+
+Given = dict[int, Tensor]  # The gradients of an op's outputs, by position
+Terms = list[tuple[int, Any]]  # An input's position, and a Tensor or a Patch for its gradient
+
+
+def differentiate(
+    plan: Plan, saved: Any, given: Given, wanted: Mask, options: PassOptions
+) -> Terms:
+    terms = run_rule(plan, saved, rule_arguments(plan, given), wanted, options)
+    return fit_terms(plan, terms, options)
+
+
+def rule_arguments(plan: Plan, given: Given) -> list[Any]:
+    return [
+        given[i] if i in given else None if i in plan.none_indices else zeros_for(spec)
+        for i, spec in enumerate(plan.outputs)
+    ]
+
+
+def run_rule(
+    plan: Plan, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions
+) -> Terms:
+    if options.must_be_linear and plan.runs_user_code:
+        results = run_if_linear(plan, saved, gradients, wanted, options)
+    else:
+        results = one_per_input(plan, plan.run(saved, gradients, wanted, options))
+    terms: Terms = []
+    for position, term in enumerate(results):
+        if term is None or not wanted[position]:
+            continue
+        if type(term) is Patch:
+            if plan.axes or plan.inputs[position].device != plan.outputs[0].device:
+                term = term.dense()
+        elif type(term) is not Tensor:
+            term = as_gradient(plan, position, term)
+        if options.nan_safe and plan.elementwise and term is not gradients[0]:
+            term = mask_unreached(term, term, gradients[0])
+        terms.append((position, term))
+    return terms
+
+
+def fit_terms(plan: Plan, terms: Terms, options: PassOptions) -> Terms:
+    """Gives each term its input's hidden axes, shape, dtype and device. A Patch has them."""
+    return [
+        (position, term if type(term) is Patch else _fit(plan, position, term, options))
+        for position, term in terms
+    ]
+
+
+def _fit(plan: Plan, position: int, term: Tensor, options: PassOptions) -> Tensor:
+    if options.sums_hidden_axes:
+        for axis in reversed(plan.axes):
+            if axis not in plan.inputs[position].axes and axis.is_summed():
+                term = axis.sum(term)
+    return fitted(plan, position, term)

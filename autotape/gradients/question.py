@@ -1,0 +1,38 @@
+"""The targets and sources of one `gradient` or `jacobian` call, and the nests of its answer."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from autotape.gradients.conform import on_device_of
+from autotape.gradients.core_ops import zeros_for
+from autotape.runtime.tensor import Tensor, spec_of
+
+
+class Question(NamedTuple):
+    targets: list[Tensor]
+    target_structure: Any
+    sources: list[Any]
+    source_structure: Any
+    unconnected: str  # What a source that a target does not depend on gets
+
+    def gradient_nest(self, gradients: Sequence[Tensor | None]) -> Any:
+        return self._nest(gradients, (), 0)
+
+    def jacobian_nest(self, rows: Sequence[Sequence[Tensor | None]], shared_axes: int) -> Any:
+        pairs = zip(rows, self.targets, strict=True)
+        return self.target_structure.unflatten(
+            self._nest(r, y.shape, shared_axes) for r, y in pairs
+        )
+
+    def _nest(self, blocks: Sequence[Tensor | None], leading: tuple, shared_axes: int) -> Any:
+        if self.unconnected == "zero":
+            blocks = [
+                _zeros(x, leading + x.shape[shared_axes:]) if block is None else block
+                for block, x in zip(blocks, self.sources, strict=True)
+            ]
+        return self.source_structure.unflatten(blocks)
+
+
+def _zeros(source: Any, shape: tuple[int, ...]) -> Tensor:
+    spec = spec_of(source).replace(shape=shape)
+    return on_device_of(spec, zeros_for(spec))

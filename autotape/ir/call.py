@@ -1,0 +1,140 @@
+"""A call: an op together with the specs and attributes that it is applied to."""
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+
+from autotape.ir.caches import Cache
+from autotape.ir.op import Attrs, Op
+from autotape.ir.settings import Settings
+from autotape.ir.spec import Axis, Spec
+
+_serials = itertools.count()
+
+
+class Effects(NamedTuple):
+    """What running a call does besides computing each device's outputs from its inputs."""
+
+    calls_host: bool = False
+    has_checks: bool = False  # It may raise on bad values, so it is never logged or pruned.
+    mixes_devices: bool = False  # One component of a parallel tensor may reach another.
+    # The calls in it that communicate between processes. A call with any is never logged, because
+    # a log runs at different times in different processes.
+    collectives: tuple[Any, ...] = ()
+
+    def __or__(self, other: "Effects") -> "Effects":
+        return Effects(
+            self.calls_host or other.calls_host,
+            self.has_checks or other.has_checks,
+            self.mixes_devices or other.mixes_devices,
+            self.collectives + other.collectives,
+        )
+
+
+NO_EFFECTS = Effects()
+
+
+class Call:
+    """Everything about one op call but its input values. Immutable, and hashes by identity."""
+
+    __slots__ = (
+        "op", "attrs", "inputs", "outputs", "multiple", "settings", "device", "axes", "weight",
+        "padding", "serial", "across", "effects", "reads_every_flag", "__weakref__",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        op: Op,
+        attrs: Attrs,
+        inputs: tuple[Spec, ...],
+        outputs: tuple[Spec, ...],
+        multiple: bool,
+        settings: Settings,
+        device: Any = None,
+        axes: tuple[Axis, ...] = (),
+        *,
+        weight: int = 1,
+        inner: Iterable["Call"] = (),
+        effects: Effects = NO_EFFECTS,
+    ) -> None:
+        """`inner` are the calls that the kernel runs. Their effects become this call's too."""
+        self.op = op
+        self.attrs = attrs
+        self.inputs = inputs
+        self.outputs = outputs
+        self.multiple = multiple  # Whether the kernel returns a tuple
+        self.settings = settings
+        self.device = device
+        self.axes = axes  # The hidden axes that the kernel is mapped over
+        self.weight = weight  # How many steps it compiles to
+        self.padding = (None,) * (len(outputs) - 1)  # Reserves a slot for each further output
+        self.serial = next(_serials)
+        # The axis of the parallel device that it runs on, if any
+        self.across = next((spec.across for spec in inputs + outputs if spec.across), None)
+        traits = op.traits
+        if op.run_on_host or traits.collective or traits.runs_alone:
+            spans = traits.collective and self.across is not None and self.across.spans_processes
+            effects |= Effects(
+                calls_host=op.run_on_host is not None,
+                mixes_devices=traits.collective or traits.runs_alone,
+                collectives=(self,) if spans else (),
+            )
+        for call in inner:
+            self.across = self.across or call.across
+            if call.effects is not NO_EFFECTS:
+                effects |= call.effects
+        self.effects: Effects = effects
+        # Whether matmul precision or strict promotion could bear on it
+        self.reads_every_flag = not traits.elementwise or not all(
+            spec.dtype == outputs[0].dtype and spec.ndim in (0, outputs[0].ndim) for spec in inputs
+        )
+
+    def emit(self, *arrays: Any) -> Sequence[Any]:
+        """Applies the kernel to JAX arrays or tracers that carry their batch dimensions."""
+        batches = [axis for axis in self.axes if not axis.across_devices]
+        if not batches:
+            return self._unmapped(*arrays)
+        function: Any = self._unmapped
+        for done in reversed(range(len(batches))):
+            ins, outs = (
+                tuple(_dimension(spec, batches[done], batches[:done]) for spec in specs)
+                for specs in (self.inputs, self.outputs)
+            )
+            function = jax.vmap(function, ins, outs)
+        return function(*arrays)
+
+    def _unmapped(self, *arrays: Any) -> tuple[Any, ...]:
+        with self.settings.applied(), jax.named_scope(self.op.name):
+            result = self.op.kernel(*arrays, **self.attrs)
+        results = result if self.multiple else (result,)
+        # An input that was stored in a loop's table has lost its weak type, and could widen these.
+        return tuple(
+            y if y.dtype == spec.dtype else y.astype(spec.dtype)
+            for y, spec in zip(results, self.outputs, strict=True)
+        )
+
+    def __repr__(self) -> str:
+        return describe(self.op.name, self.inputs)
+
+
+def describe(name: str, specs: Sequence[Spec]) -> str:
+    return f"{name}({', '.join(f'{spec.dtype.name} of shape {spec.shape}' for spec in specs)})"
+
+
+def _dimension(spec: Spec, axis: Axis, removed: Sequence[Axis]) -> int | None:
+    stored = [a for a in spec.axes if not a.across_devices and a not in removed]
+    return stored.index(axis) if axis in stored else None
+
+
+_interned: Cache[Call] = Cache("calls made of other calls", 400_000)  # In steps
+
+
+def interned_call(key: Hashable, make: Callable[[], Call]) -> Call:
+    """The one call for `key`, so that code which is traced again gives the same programs."""
+    call = _interned.get(key)
+    if call is None:
+        call = make()
+        _interned.put(key, call, call.weight + 100)
+    return call

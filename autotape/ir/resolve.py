@@ -1,0 +1,91 @@
+"""Finds the call for an op, its inputs' specs and its attributes. Bad arguments raise here."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from autotape.errors import AutotapeError, InvalidArgumentError, UnimplementedError
+from autotape.ir.attributes import freeze, snapshot
+from autotape.ir.call import Call, describe
+from autotape.ir.op import Attrs, Op, Outputs
+from autotape.ir.settings import Settings
+from autotape.ir.spec import Spec, make_spec, sorted_axes
+
+
+def resolve(op: Op, specs: Sequence[Spec], attrs: Attrs, settings: Settings) -> Call:
+    """The same arguments give the same object."""
+    try:
+        key = (op, *specs, freeze(attrs)) if attrs else (op, *specs)
+    except InvalidArgumentError as error:
+        raise InvalidArgumentError(f"{op.name}: {error}") from None
+    call = settings.calls.get(key)
+    if call is None:
+        attrs = op.default_attrs | snapshot(attrs)
+        call = settings.calls.put(key, _new_call(op, tuple(specs), attrs, settings))
+    return call
+
+
+def _new_call(op: Op, specs: tuple[Spec, ...], attrs: Attrs, settings: Settings) -> Call:
+    hidden = sorted_axes(axis for spec in specs for axis in spec.axes)
+    if sum(axis.across_devices for axis in hidden) > 1:
+        raise InvalidArgumentError(
+            f"{op.name} got operands of two parallel devices. Move one with unpack and pack."
+        )
+    mapped = tuple(axis for axis in hidden if not op.own_axis or axis is not attrs[op.own_axis])
+    if mapped:
+        unmapped = [s.replace(axes=tuple(a for a in s.axes if a not in mapped)) for s in specs]
+        if mapped[0].across_devices:  # Plain operands are broadcast from wherever they are.
+            unmapped = [spec.replace(device=None) for spec in unmapped]
+        base = resolve(op, unmapped, attrs, settings)
+        outputs = tuple(s.replace(axes=sorted_axes(s.axes + mapped)) for s in base.outputs)
+        return Call(op, attrs, specs, outputs, base.multiple, settings, base.device, mapped)
+    device = (op.placement(attrs) if op.placement else _common_device(op, specs)) or settings.device
+    inferred = _explained_outputs(op, specs, attrs)
+    outputs = inferred if isinstance(inferred, tuple) else (inferred,)
+    if device is not None:
+        outputs = tuple(spec if spec.device else spec.replace(device=device) for spec in outputs)
+    return Call(op, attrs, specs, outputs, isinstance(inferred, tuple), settings, device)
+
+
+def _common_device(op: Op, specs: Sequence[Spec]) -> Any:
+    devices = {spec.device for spec in specs} - {None}
+    if len(devices) > 1:
+        raise InvalidArgumentError(
+            f"{op.name} got operands on {' and '.join(sorted(map(str, devices)))}. "
+            "Move them to one device with at.asarray(x, device=...)."
+        )
+    return devices.pop() if devices else None
+
+
+def _explained_outputs(op: Op, specs: Sequence[Spec], attrs: Attrs) -> Outputs:
+    try:
+        if op.shape_rule is not None:
+            return op.shape_rule(specs, attrs)
+        return traced_outputs(op.kernel, specs, attrs)
+    except AutotapeError:
+        raise
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise UnimplementedError(
+            f"The kernel of {describe(op.name, specs)} needs its inputs' values, but kernels "
+            "are traced. Write it with jax.numpy (jnp.where in place of `if`), or make static "
+            "arguments keyword-only."
+        ) from error
+    except (TypeError, ValueError, IndexError, NotImplementedError) as error:
+        raise InvalidArgumentError(
+            f"{describe(op.name, specs)} cannot take these arguments: {error}\n"
+            "Reshape or cast the inputs to fit."
+        ) from error
+
+
+def traced_outputs(kernel: Callable[..., Any], specs: Sequence[Spec], attrs: Attrs) -> Outputs:
+    """The outputs' specs as JAX finds them, by tracing the kernel."""
+    result = jax.eval_shape(
+        lambda *arrays: kernel(*arrays, **attrs), *(spec.abstract() for spec in specs)
+    )
+    structs = result if isinstance(result, tuple | list) else [result]
+    if not structs or not all(isinstance(item, jax.ShapeDtypeStruct) for item in structs):
+        raise TypeError("the kernel must return an array or a flat tuple of arrays")
+    outputs = tuple(make_spec(s.shape, np.dtype(s.dtype), s.weak_type) for s in structs)
+    return outputs if structs is result else outputs[0]

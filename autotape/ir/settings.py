@@ -1,0 +1,60 @@
+"""JAX's settings that change results, as they were when an op was called."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from autotape.ir.caches import UNBOUNDED, IdentityTable, memoized
+from autotape.ir.spec import Spec, make_spec
+from autotape.support.contexts import context
+
+MAX_CALLS = 8192
+FLAGS: tuple[Any, ...] = (
+    jax.enable_x64,
+    jax.default_device,
+    jax.default_matmul_precision,
+    jax.numpy_dtype_promotion,
+    jax.numpy_rank_promotion,
+)
+_x64, _device, _precision, _dtype_promotion, _rank_promotion = FLAGS
+
+
+class Settings:
+    """One combination of the flags' values, and the op calls resolved under it."""
+
+    def __init__(self, values: tuple) -> None:
+        self.values = values
+        self.x64: bool = values[0]
+        self.device = jax.devices(values[1])[0] if isinstance(values[1], str) else values[1]
+        self.calls: IdentityTable[Any] = IdentityTable("calls", MAX_CALLS)
+        self.scalar_specs: dict[type, Spec] = {
+            kind: make_spec(
+                (), jax.dtypes.canonicalize_dtype(np.dtype(kind)), kind is not bool, None, (), True
+            )
+            for kind in (bool, int, float, complex)
+        }
+        self.int_bound = 2**63 if self.x64 else 2**31
+
+    def applied(self) -> contextlib.AbstractContextManager:
+        return contextlib.nullcontext() if current_settings() is self else self._switched()
+
+    @context
+    def _switched(self) -> Iterator[Any]:
+        stack = contextlib.ExitStack()
+        yield stack.close
+        for flag, value in zip(FLAGS, self.values, strict=True):
+            stack.enter_context(flag(value))
+
+
+@memoized("settings", UNBOUNDED)
+def _settings_for(values: tuple) -> Settings:
+    return Settings(values)
+
+
+def current_settings() -> Settings:
+    return _settings_for(
+        (_x64.value, _device.value, _precision.value, _dtype_promotion.value, _rank_promotion.value)
+    )

@@ -1,0 +1,124 @@
+"""What is known about a tensor before it has a value."""
+
+import math
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+class Axis:
+    """A hidden leading dimension that ops are mapped over: a `vmap` batch, or a set of devices."""
+
+    size: int
+    order: int  # Hidden dimensions are stored in this order.
+    across_devices = False  # Inside a program, each device sees only its own component.
+
+    def is_summed(self) -> bool:
+        """Whether an input that lacks this axis gets the sum of the components' gradients."""
+        raise NotImplementedError
+
+    def sum(self, tensor: Any) -> Any:
+        """Adds up the components; a tensor without the axis counts once for each."""
+        raise NotImplementedError
+
+    def spread(self, tensor: Any) -> Any:
+        """The tensor with this axis: a copy for each component, if it did not have it."""
+        raise NotImplementedError
+
+    def unreadable(self) -> Exception:
+        """The error for asking a tensor with this axis for one value."""
+        raise NotImplementedError
+
+
+class DeviceAxis(Axis):
+    """The hidden axis of a parallel device, which `autotape.parallel` implements."""
+
+    order = -1
+    across_devices = True
+    device: Any  # What `Tensor.device` gives
+    spans_processes: bool
+
+    def is_summed(self) -> bool:
+        return False  # Moving a gradient to its plain input's device already sums it.
+
+    def program(self, graph: Any) -> Any:
+        """The runner for a flat graph that involves these devices."""
+        raise NotImplementedError
+
+    def local_components(self) -> Sequence[int]:
+        """The number of each component that this process stores."""
+        raise NotImplementedError
+
+    def component_index(self) -> Any:
+        """Inside a program: the number of the component."""
+        raise NotImplementedError
+
+    def describe(self, tensor: Any) -> str:
+        """The components, for a `repr`."""
+        raise NotImplementedError
+
+
+class Spec:
+    """Shape, dtype and placement. Interned by `make_spec`, so specs hash by identity."""
+
+    __slots__ = (
+        "shape", "dtype", "weak", "device", "axes", "across", "host_scalar",
+        "ndim", "size", "nbytes", "inexact", "is_complex", "__weakref__",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        dtype: np.dtype,
+        weak: bool,
+        device: Any,
+        axes: tuple[Axis, ...],
+        host_scalar: bool,
+    ) -> None:
+        self.shape = shape
+        self.dtype = dtype
+        self.weak = weak
+        self.device = device  # None unless the value is committed to one device
+        self.axes = axes
+        self.across = axes[0] if axes and isinstance(axes[0], DeviceAxis) else None
+        self.host_scalar = host_scalar  # The value is a Python number.
+        self.ndim = len(shape)
+        self.size = math.prod(shape)
+        self.nbytes = self.size * dtype.itemsize * math.prod(axis.size for axis in axes)
+        self.inexact: bool = jnp.issubdtype(dtype, jnp.inexact)
+        self.is_complex = dtype.kind == "c"
+
+    def replace(self, **changes: Any) -> "Spec":
+        fields = ("shape", "dtype", "weak", "device", "axes")
+        return make_spec(**{name: getattr(self, name) for name in fields} | changes)
+
+    def abstract(self) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(self.shape, self.dtype, weak_type=self.weak)
+
+    def __repr__(self) -> str:
+        return f"{self.dtype.name}{list(self.shape)}"
+
+
+_interned: weakref.WeakValueDictionary[tuple, Spec] = weakref.WeakValueDictionary()
+
+
+def make_spec(
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    weak: bool = False,
+    device: Any = None,
+    axes: tuple[Axis, ...] = (),
+    host_scalar: bool = False,
+) -> Spec:
+    if axes and axes[0].across_devices:
+        device = None
+    key = (shape, dtype, weak, device, axes, host_scalar)
+    return _interned.get(key) or _interned.setdefault(key, Spec(*key))
+
+
+def sorted_axes(axes: Iterable[Axis]) -> tuple[Axis, ...]:
+    return tuple(sorted(dict.fromkeys(axes), key=lambda axis: axis.order))

@@ -1,0 +1,57 @@
+"""What a tape, an accumulator or a trace's journal is told of the code that runs in its thread."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from autotape.errors import InvalidArgumentError
+from autotape.ir.call import Call
+from autotape.runtime.tensor import Operand, Tensor
+
+# Work that runs further ops, and so must wait until every recorder has noted the present one
+FollowUp = Callable[[], None]
+
+
+class Recorder:
+    follows_up_early = False  # Whether others' follow-ups may need the result of its own
+    batch_levels: frozenset[int] = frozenset()  # Of the finished batches that it recorded
+    reusable_levels = False  # Whether a later batch may share them while it records
+
+    def record(
+        self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+    ) -> FollowUp | None:
+        """Notes one op."""
+        raise NotImplementedError
+
+    def record_pair(self, call: Call, x: Tensor, y: Tensor | None, out: Tensor) -> None:
+        """`record`, for a thread's only recorder and an op of one or two inputs and one output."""
+        follow_up = self.record(call, (x,) if y is None else (x, y), (out,))
+        if follow_up is not None:
+            follow_up()
+
+    def record_function(
+        self, plan: Any, inputs: Sequence[Tensor], outputs: Sequence[Tensor], saved: Any
+    ) -> FollowUp | None:
+        """Notes an op that brings its own gradient, in place of a rule in a registry."""
+        raise NotImplementedError
+
+    def read_variable(self, variable: Any, value: Tensor) -> None:
+        """Notes that `value`, a new identity, is a read of `variable`."""
+
+    def note_export(self, operand: Operand) -> None:
+        """Notes that a value is leaving for NumPy, JAX or Python."""
+
+    def note_assign(self, variable: Any, value: Tensor, initial: bool = False) -> None:
+        """Notes that `value` is going into `variable`, where no gradient follows it."""
+
+    def check_jax_trace(self, operands: Sequence[Operand]) -> None:
+        """Raises if these operands are crossing into a JAX transformation that it cannot see."""
+
+    def tracks(self, operand: Operand) -> bool:
+        """Whether a derivative would be lost if `operand` left autotape."""
+        return False
+
+    def refuse_if_tracked(self, operand: Operand, message: str) -> None:
+        """Raises if `operand` is tracked. A trace repeats the check on every call."""
+        if self.tracks(operand):
+            self.note_export(operand)  # This may raise a more exact error.
+            raise InvalidArgumentError(message)

@@ -1,0 +1,84 @@
+"""Trace, cache, replay: runs a piece of Python once, and from then on only the ops that it called.
+
+Backward passes, tangents, traced functions and their gradients all go through `TraceCache`.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, Generic, Self, TypeVar
+
+from autotape.ir.caches import Cache
+from autotape.ir.graph import Composite
+from autotape.ir.settings import current_settings
+from autotape.ir.spec import Spec
+from autotape.runtime.dispatch import execute
+from autotape.runtime.state import local
+from autotape.runtime.tensor import Tensor
+from autotape.runtime.trace import ClosedTrace
+
+
+def context_key() -> Hashable:
+    """All that can change which ops a piece of Python calls, besides its own arguments."""
+    state = local.state
+    return current_settings(), state.open_axes, state.observer and state.observer.key()
+
+
+class Traced:
+    """What tracing gave. `dependencies` each have a `_version`, and a new one makes this stale."""
+
+    weight = 1  # Its share of the cache's capacity
+
+    def __init__(self, dependencies: Iterable[Any] = ()) -> None:
+        self._versions = [(each, each._version) for each in dependencies]
+
+    def is_current(self) -> bool:
+        for each, version in self._versions:
+            if each._version != version:
+                return False
+        return True
+
+    def for_later_calls(self) -> Self | None:
+        """What to cache: None if it holds for this call only."""
+        return self
+
+
+Result = TypeVar("Result", bound=Traced)
+
+
+class TraceCache(Generic[Result]):
+    def __init__(self, name: str, capacity: int) -> None:
+        self._known: Cache[Result] = Cache(name, capacity)
+
+    def get(self, key: Hashable, trace: Callable[[], Result]) -> Result:
+        """What `trace()` gives, or gave for the same key in the same context."""
+        key = key, context_key()
+        traced = self._known.get(key)
+        if traced is None or not traced.is_current():
+            traced = trace()
+            if (lasting := traced.for_later_calls()) is not None:
+                self._known.put(key, lasting, lasting.weight)
+        return traced
+
+
+class Replay(Traced):
+    """A pure function of the engine's own, from tensors to tensors or Nones, as one call."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[[list[Any]], Sequence[Tensor | None]],
+        specs: Sequence[Spec | None],
+    ) -> None:
+        """`function` gets a placeholder for each spec, and None for each None."""
+        trace = ClosedTrace()
+        arguments = [None if spec is None else trace.placeholder(spec) for spec in specs]
+        with trace.active():
+            results = function(arguments)
+        super().__init__(trace.dependencies)
+        self._present = [result is not None for result in results]
+        graph = trace.graph([result for result in results if result is not None]).pruned()
+        self._call = Composite(name, graph, trace.input_specs, trace.settings)
+
+    def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor | None]:
+        """`inputs` leave out the Nones."""
+        results = iter(execute(self._call, inputs) if self._call.outputs else ())
+        return [next(results) if present else None for present in self._present]

@@ -1,0 +1,79 @@
+"""Ops made of users' JAX code, which must not close over tensors or Variables."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from autotape.errors import InvalidArgumentError
+from autotape.ir.op import Attrs, Op, Outputs
+from autotape.ir.resolve import traced_outputs
+from autotape.ir.spec import Spec
+from autotape.runtime.dispatch import as_function
+from autotape.runtime.recorder import Recorder
+from autotape.runtime.state import in_kernel
+from autotape.runtime.tensor import Tensor
+
+
+def define_op(name: str, kernel: Callable[..., Any] | None = None) -> Any:
+    """Makes an op of a JAX function. Without `kernel`, it is a decorator.
+
+    The kernel's positional arguments are tensors and its keyword-only arguments are static
+    attributes; a tuple is several outputs. It is traced and cached, so it must be pure. `name` is
+    the name under which a `GradientRegistry` looks for the op's rule.
+    """
+    check_definition(name, define_op if kernel is None else kernel)
+    if kernel is None:
+        return functools.partial(define_op, name)
+    return as_function(Op(name, kernel, functools.partial(_checked_outputs, name, kernel)))
+
+
+def check_definition(name: Any, kernel: Any) -> None:
+    if not isinstance(name, str) or not name:
+        raise InvalidArgumentError(
+            f'An op\'s name must be a string, not {name!r}. Write @define_op("Name").'
+        )
+    if not callable(kernel):
+        raise InvalidArgumentError(f"The kernel of {name} must be a function, not {kernel!r}.")
+
+
+class ClosureWatcher(Recorder):
+    """Reports each Variable that is read, and each tensor used that JAX is not tracing."""
+
+    def __init__(self, report: Callable[[Any], None]) -> None:
+        self._report = report
+
+    def note_export(self, operand: Any) -> None:
+        if not isinstance(operand, Tensor) or not (
+            operand._spec.host_scalar or isinstance(operand._value, jax.core.Tracer)
+        ):
+            self._report(operand)
+
+    def check_jax_trace(self, operands: Sequence[Any]) -> None:
+        for operand in operands:
+            self.note_export(operand)
+
+    def read_variable(self, variable: Any, value: Tensor) -> None:
+        self._report(variable)
+
+    def record(self, call: Any, inputs: Sequence[Tensor], outputs: Any) -> None:
+        self.check_jax_trace(inputs)
+
+    def record_function(self, plan: Any, inputs: Any, outputs: Any, saved: Any) -> None:
+        self.check_jax_trace(inputs)
+
+
+def _checked_outputs(
+    name: str, kernel: Callable[..., Any], specs: Sequence[Spec], attrs: Attrs
+) -> Outputs:
+    def refuse(operand: Any) -> None:
+        label = f"a tensor {operand._spec}" if isinstance(operand, Tensor) else operand._label()
+        raise InvalidArgumentError(
+            f"The kernel of {name} uses {label} that is not among its arguments, so it would "
+            "keep its present value and get no gradient. Pass it as a positional argument. For a "
+            "constant, use a NumPy or JAX array."
+        )
+
+    with in_kernel(ClosureWatcher(refuse)):
+        return traced_outputs(kernel, specs, attrs)

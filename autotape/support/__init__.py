@@ -1,0 +1,1 @@
+"""Helpers for the Python process that know nothing of ops or tensors."""

@@ -1,0 +1,117 @@
+"""What a tape around traced code would be told, kept to tell a tape later."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from autotape.debug.anomalies import current_detector
+from autotape.debug.origins import UNKNOWN_ORIGIN, Origin
+from autotape.gradients.plan import Mask, NotDifferentiablePlan, PassOptions, Plan, default_plan
+from autotape.gradients.registry import default_registry, has_a_rule_anywhere, not_differentiable
+from autotape.ir.call import Call
+from autotape.runtime.recorder import Recorder
+from autotape.runtime.tensor import Operand, Tensor, spec_of
+from autotape.runtime.trace import Trace
+from autotape.runtime.variable import Variable
+from autotape.support.jax_trace import LOST_IN_JAX, current_jax_trace
+from autotape.support.location import user_site
+
+
+@dataclasses.dataclass(eq=False)
+class VariableUse:
+    """A Variable inside a trace. Every read's gradient goes to `handle`, whatever was assigned."""
+
+    variable: Variable
+    handle: Tensor
+    initial: Tensor
+    current: Tensor
+
+
+class Event(NamedTuple):
+    """What a recorder was told: `record(call, ...)` or `record_function(plan, ..., saved)`."""
+
+    subject: Call | Plan
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    saved: Any = None
+    origin: Origin = UNKNOWN_ORIGIN
+
+
+class _ReadPlan(Plan):
+    is_read = True
+
+    def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions) -> Any:
+        return gradients
+
+
+def _may_cut(call: Call) -> bool:
+    entry = default_registry._entry(call.op.name)
+    return not call.outputs[0].inexact or (
+        entry is not None and entry.factory is not_differentiable
+    )
+
+
+def _origin(may_cut: bool) -> Origin:
+    """The user's line, if a tape would have noted it."""
+    if (detector := current_detector()) is not None:
+        return detector.origin()
+    return Origin(user_site()) if may_cut else UNKNOWN_ORIGIN
+
+
+class Journal(Recorder):
+    """Notes all that a tape around the traced code would be told, to tell a tape later."""
+
+    reusable_levels = True
+
+    def __init__(self, trace: Trace, use_of: Callable[[Variable], VariableUse]) -> None:
+        self._trace = trace
+        self._use_of = use_of
+        self.events: list[Event] = []
+        self.captures: dict[int, Tensor] = {}  # By input number
+        self.uses: dict[int, VariableUse] = {}  # By the Variable's identity
+        # What the trace holds as constants, with the error for a tape that tracks one.
+        self.frozen: dict[int, tuple[Operand, str]] = {}
+        self.jax_trace = current_jax_trace()
+
+    def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        self.events.append(Event(call, inputs, outputs, None, _origin(_may_cut(call))))
+
+    def record_function(
+        self, plan: Any, inputs: Sequence[Tensor], outputs: Sequence[Tensor], saved: Any
+    ) -> None:
+        for tensor in inputs:
+            self._trace.slot_of(tensor)
+        self.events.append(Event(plan, inputs, outputs, saved, _origin(False)))
+
+    def read_variable(self, variable: Variable, value: Tensor) -> None:
+        handle = self._use_of(variable).handle
+        self.events.append(
+            Event(_ReadPlan("Read", [spec_of(handle)], [spec_of(value)]), [handle], [value])
+        )
+
+    def note_export(self, operand: Operand) -> None:
+        if current_jax_trace() != self.jax_trace:
+            self.refuse_if_tracked(operand, LOST_IN_JAX)
+
+    def refuse_if_tracked(self, operand: Operand, message: str) -> None:
+        for origin in self._origins(operand):
+            self.frozen[id(origin)] = origin, message
+
+    def _origins(self, operand: Any) -> list[Operand]:
+        """The tensors and Variables from outside whose gradients would pass through `operand`."""
+        if isinstance(operand, Variable) or not self._trace.owns(operand):
+            return [operand]
+        reached = {id(operand): operand}
+        for subject, inputs, outputs, *_ in reversed(self.events):
+            if any(id(y) in reached and spec_of(y).inexact for y in outputs) and not _cuts(subject):
+                reached.update((id(x), x) for x in inputs)
+        variables = [use.variable for use in self.uses.values() if id(use.handle) in reached]
+        return [*variables, *(x for x in reached.values() if not self._trace.owns(x))]
+
+
+def _cuts(subject: Call | Plan) -> bool:
+    return (
+        isinstance(subject, Call)
+        and isinstance(default_plan(subject), NotDifferentiablePlan)
+        and not has_a_rule_anywhere(subject.op.name)
+    )

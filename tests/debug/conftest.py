@@ -1,0 +1,1 @@
+from tests.also_traced import execution as execution

@@ -1,0 +1,42 @@
+"""A tool that the package does not know sees the engine through the observer interface alone."""
+
+import autotape as at
+from autotape.runtime.control import observing
+from autotape.runtime.observer import Observer
+
+
+class Listener(Observer):
+    watches_passes = True
+
+    def __init__(self):
+        self.events = []
+
+    def op_ran(self, call, inputs, outputs):
+        self.events.append(f"ran {call.op.name}")
+
+    def op_recorded(self, node):
+        self.events.append(f"recorded {node.key[0].name}")
+
+    def node_reached(self, node, gradient):
+        self.events.append(f"reached {node.key[0].name}")
+        return gradient
+
+    def rule_gave(self, plan, position, result, gradients, saved):
+        self.events.append(f"{plan.name} gave {result.item()}")
+
+
+def test_observer_of_a_thread_sees_a_step_that_the_hot_path_and_the_caches_know(execution):
+    slope, listener = at.grad(at.exp), Listener()
+    assert [slope(0.0).item() for _ in range(3)] == [1, 1, 1]
+    with observing(listener):
+        assert slope(0.0).item() == 1
+    slope(0.0)
+    assert listener.events == [
+        "ran Exp",
+        "recorded Exp",
+        "ran Ones",
+        "reached Exp",
+        "ran Mul",
+        "Exp gave 1.0",
+        "reached Leaf",
+    ]
