@@ -11,6 +11,7 @@ from autotape import (
     testing as testing,
 )
 from autotape.backends.compile_log import log_compiles as log_compiles
+from autotape.backends.xla.disk_cache import cache_compilations as cache_compilations
 from autotape.debug.anomalies import detect_anomalies as detect_anomalies
 from autotape.gradients.declare import conj as conj
 from autotape.gradients.forward import ForwardAccumulator as ForwardAccumulator

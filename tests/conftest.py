@@ -41,7 +41,7 @@ def execution(request):
         yield request.param
 
 
-@pytest.fixture(params=at.testing.MODES)
+@pytest.fixture(params=[*at.testing.MODES, "interpreted"])
 def check(request):
     """`check(model, inputs, expected)` runs a model in one mode and compares its whole nest."""
 

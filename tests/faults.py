@@ -95,7 +95,7 @@ def engine_state():
         "trace": state.trace,
         "recorders": (state.recorders, state.lone_recorder),
         "axes": state.open_axes,
-        "flags": (running_factory.active, state.always_compile, compile_log.is_on()),
+        "flags": (running_factory.active, compile_log.is_on()),
         "observer": (state.observer, checks._Listener.failures),
         "jax": (current_jax_trace(), jax.enable_x64.value, jax.default_device.value),
         "held locks": _held_locks(),

@@ -7,7 +7,14 @@ from autotape.backends.interface import Runner
 from autotape.backends.reuse import Handover
 from autotape.ir.graph import Graph
 
-MAX_PROGRAM_STEPS = 4000  # XLA's compile time is superlinear in longer graphs.
+# XLA's compile time and memory are superlinear in a program's steps, and in its arguments.
+MAX_PROGRAM_STEPS = 4000
+MAX_PROGRAM_ARRAYS = 512
+
+
+def is_too_wide(graph: Graph) -> bool:
+    """Whether one of its steps alone has more arrays than a program should."""
+    return any(len(call.inputs) + len(call.outputs) > MAX_PROGRAM_ARRAYS for call in graph.calls())
 
 
 def piece_starts(graph: Graph) -> list[int]:

@@ -1,104 +1,183 @@
-"""Picks the backend for a graph. It counts and never times, so a rerun makes the same choices."""
+"""Picks the backend for a graph: it is run step by step until compiling it would have paid.
+
+Each run adds the time that a program would have saved to a fund, and the graph compiles once the
+fund covers the price. That never costs more than twice the best choice. Times are estimated from
+counts and never measured, so a rerun of a script makes the same choices, and gives the same bits.
+"""
 
 import functools
 from collections.abc import Sequence
 from typing import Any
 
-from autotape.backends import compile_log
+import jax
+
+from autotape.backends import compile_log, costs
 from autotape.backends.failure import Failure
-from autotape.backends.interface import Backend, Runner
-from autotape.backends.pieces import in_pieces, piece_starts
+from autotape.backends.interface import Runner, counts
+from autotape.backends.interpreter.backend import Code, NotOnHost
+from autotape.backends.pieces import in_pieces, is_too_wide, piece_starts
+from autotape.backends.recurring import note_compilation
 from autotape.backends.reuse import Handover
 from autotape.backends.xla import kernel_by_kernel, whole_graph
 from autotape.backends.xla.loops.rolling import roll
-from autotape.ir.caches import Cache
+from autotape.ir.caches import Cache, Sightings
 from autotape.ir.call import Call
 from autotape.ir.graph import Composite, Graph, single_step
 from autotape.support.collector import RareCollections
 
-# A new kernel takes as long to compile as about this many steps of a whole program.
-STEPS_PER_KERNEL = 15
-MIN_NEW_KERNELS = 12
-# A training loop's first logs differ from the rest, since they also hold its setup or an
-# evaluation. So a kernel counts as new in this many logs.
-LOGS_WHILE_NEW = 3
-OP_RUNS_PER_COMPILED_STEP = 200
-_RUNNER_WEIGHT = 4000  # In steps
+# A graph is searched for loops, which sets its price, once it has lost this many times that cost.
+LOSS_BEFORE_PRICING = 3
+# Kernels serve every later graph, and a program only its own. So the cost of compiling a kernel
+# argues for a program in this many graphs, and the kernel is then compiled after all.
+GRAPHS_WHILE_NEW = 3
+_MIN_WEIGHT, _PROGRAM_WEIGHT = 100, 2000  # Of an account, in steps
 
-_FALLBACK: Backend = kernel_by_kernel
-# By the graph as it was logged. Logs that differ only in their loops' lengths share a program.
-_runners: Cache[Runner] = Cache("runners", 256 * _RUNNER_WEIGHT)
-_seen_graphs: Cache[bool] = Cache("graphs seen once", 1024)
-_logs_with_call: Cache[int] = Cache("uses of new kernels", 8192)
+_accounts: Cache["_Account"] = Cache("accounts of graphs", 256 * _PROGRAM_WEIGHT)
+_sightings = Sightings("graphs seen once")
+# By the graph with its loops rolled, so that logs which differ in their loops' lengths pay together
+_funds: Cache[list[float]] = Cache("funds for programs", 256 * _PROGRAM_WEIGHT)
+_graphs_with_kernel: Cache[int] = Cache("uses of new kernels", 8192)
 
 
 def run_graph(
-    graph: Graph, inputs: Sequence[Any], compile_now: bool = False, handover: Handover | None = None
+    graph: Graph, inputs: Sequence[Any], mode: str, handover: Handover | None = None
 ) -> list[Any]:
-    """The values of the graph's outputs, with a `Failure` for each that could not be computed."""
-    runner = _runners.get(graph)
-    if runner is None:
-        with RareCollections(sum(call.weight for call in graph.calls())):
-            flat = graph.flattened()
-            runner = _compiled_runner(flat, compile_now)
-        if runner is None:
-            return _FALLBACK.prepare(flat)(inputs)
-        _runners.put(graph, runner, _RUNNER_WEIGHT + len(graph.steps))
-    try:
-        return runner(inputs, handover)
-    except Exception as error:
-        if compile_log.is_on():
-            compile_log.report("Running op by op", f"the program failed with {error!r}")
-        # This finds the op at fault, and saves every value that does not depend on it.
-        return _FALLBACK.prepare(graph.flattened())(inputs)
+    """The values of the graph's outputs, with a `Failure` for each that could not be computed.
+
+    `mode` "compiled" compiles it at once, "interpreted" never does, and "deferred" by the fund.
+    """
+    account = _accounts.get(graph)
+    if account is None:
+        account = _Account(graph)
+        if _sightings.is_repeat(graph.fingerprint()):
+            account.keep()
+    compiled = counts["compilations"] + counts["kernel_compilations"]
+    results = account.run(inputs, mode, handover)
+    if counts["compilations"] + counts["kernel_compilations"] != compiled:
+        note_compilation(graph)
+    return results
 
 
-def run_call(call: Call, values: Sequence[Any], compiled: bool) -> list[Any]:
-    """Runs one call now. A composite one runs as one program if `compiled`, or else op by op."""
+def run_call(call: Call, values: Sequence[Any], mode: str) -> list[Any]:
+    """Runs one call now, or raises. In "eager" mode it runs kernel by kernel."""
     if type(call) is not Composite:
         results = kernel_by_kernel.run_kernel(call, *values)
-    elif compiled:
-        results = run_graph(single_step(call), values, compile_now=True)
+    elif mode == "eager":
+        results = kernel_by_kernel.prepare(call.graph.flattened())(values)
     else:
-        results = _FALLBACK.prepare(call.graph.flattened())(values)
+        results = run_graph(single_step(call), values, mode)
     for result in results:
         if type(result) is Failure:
             raise result.error()
     return results
 
 
-def _compiled_runner(flat: Graph, compile_now: bool) -> Runner | None:
-    """How to run a flat graph from now on, or None to run it op by op this time."""
-    rolled = roll(flat)
-    graph = flat if rolled is None else rolled.graph
-    steps = sum(call.weight for call in graph.calls())
-    # So many ops take as long to run one by one as their loop does to compile.
-    compile_now |= len(flat.steps) > OP_RUNS_PER_COMPILED_STEP * steps
-    if starts := piece_starts(graph):
-        run = in_pieces(graph, starts, functools.partial(run_graph, compile_now=compile_now))
-    elif compile_now or graph in whole_graph.programs or _worth_compiling(graph, flat, steps):
-        run = whole_graph.prepare(graph)
-    else:
-        return None
-    if rolled is None:
-        return run
-    return lambda inputs, handover=None: run(rolled.inputs(inputs), handover)
+class _Stepwise:
+    """A graph's runner until it compiles: the interpreter on a CPU, or else kernel by kernel."""
+
+    def __init__(self, graph: Graph, lasting: bool) -> None:
+        self.run: Runner
+        try:
+            if jax.default_backend() != "cpu":
+                raise NotOnHost
+            code = self.run = Code(graph, lasting)
+            self.steps, self.loss, self.kernels = code.steps, code.loss_per_run, code.compiled_calls
+        except NotOnHost:
+            flat = graph.flattened()
+            calls = list(flat.calls())
+            self.run = kernel_by_kernel.prepare(flat)
+            self.steps, self.kernels = len(calls), set(calls)
+            self.loss = costs.KERNEL_CALL * (len(calls) - 1)
+
+    def cost_of_new_kernels(self) -> float:
+        new = 0.0
+        for call in self.kernels:
+            graphs = _graphs_with_kernel.get(call) or 0
+            if call not in kernel_by_kernel.kernels and graphs < GRAPHS_WHILE_NEW:
+                _graphs_with_kernel.put(call, graphs + 1)
+                new += costs.COMPILING_A_KERNEL + costs.PER_COMPILED_STEP * (call.weight - 1)
+        return new
 
 
-def _worth_compiling(graph: Graph, flat: Graph, steps: int) -> bool:
-    calls = list(flat.calls())
-    if len(calls) < 2:
-        return False
-    fingerprint = hash(graph)  # A collision only compiles early, and a whole log is not kept.
-    if _seen_graphs.get(fingerprint):
-        return True
-    _seen_graphs.put(fingerprint, True)
-    # At first sight, one program is cheaper than many new kernels. A kernel soon stops counting as
-    # new, so that structure which never repeats is not compiled for ever.
-    new = 0
-    for call in set(calls):
-        logs = _logs_with_call.get(call) or 0
-        if call not in kernel_by_kernel.kernels and logs < LOGS_WHILE_NEW:
-            _logs_with_call.put(call, logs + 1)
-            new += 1
-    return new >= MIN_NEW_KERNELS and new * STEPS_PER_KERNEL > steps
+class _Offer:
+    """What a graph would be compiled as, and at what price."""
+
+    def __init__(self, graph: Graph) -> None:
+        with RareCollections(sum(call.weight for call in graph.calls())):
+            flat = graph.flattened()
+            self._rolled = roll(flat)
+        self.graph = flat if self._rolled is None else self._rolled.graph
+        self.price = costs.of_compiling(self.graph)
+        if is_too_wide(self.graph) and jax.default_backend() == "cpu":
+            self.price = float("inf")
+        self.fund = _funds.get(self.graph) or _funds.put(
+            self.graph, [0.0], _MIN_WEIGHT + len(self.graph.steps)
+        )
+        if self.graph in whole_graph.programs:
+            self.fund[0] = self.price
+
+    def accept(self) -> Runner:
+        if starts := piece_starts(self.graph):
+            run = in_pieces(self.graph, starts, functools.partial(run_graph, mode="compiled"))
+        else:
+            run = whole_graph.prepare(self.graph)
+        if (rolled := self._rolled) is None:
+            return run
+        return lambda inputs, handover=None: run(rolled.inputs(inputs), handover)
+
+
+class _Account:
+    """How one graph runs, and what that has cost so far."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._is_kept = False
+        self._stepwise: _Stepwise | None = None
+        self._lost = 0.0  # Until it has an offer, whose fund then takes this over
+        self._offer: _Offer | None = None
+        self._program: Runner | None = None
+        self._is_paid = False  # If not, a program that another mode compiled is left unused.
+
+    def keep(self, weight: int = _MIN_WEIGHT) -> None:
+        self._is_kept = True
+        steps = sum([call.weight for call in self._graph.calls()])
+        _accounts.put(self._graph, self, weight + steps)
+
+    def run(self, inputs: Sequence[Any], mode: str, handover: Handover | None) -> list[Any]:
+        if mode == "interpreted" or not (mode == "compiled" or self._is_paid or self._pay()):
+            return self._step_by_step().run(inputs)
+        program = self._program
+        if program is None:
+            program = self._program = (self._offer or _Offer(self._graph)).accept()
+            self._stepwise = None
+            self.keep(_PROGRAM_WEIGHT)
+        try:
+            return program(inputs, handover)
+        except Exception as error:
+            if compile_log.is_on():
+                compile_log.report("Running op by op", f"the program failed with {error!r}")
+            # This finds the op at fault, and saves every value that does not depend on it.
+            return kernel_by_kernel.prepare(self._graph.flattened())(inputs)
+
+    def _step_by_step(self) -> _Stepwise:
+        stepwise = self._stepwise
+        if stepwise is None:
+            stepwise = self._stepwise = _Stepwise(self._graph, self._is_kept)
+        return stepwise
+
+    def _pay(self) -> bool:
+        """Adds what the coming run would lose. Gives whether the program is now paid for."""
+        stepwise = self._step_by_step()
+        new_kernels = stepwise.cost_of_new_kernels() if stepwise.kernels else 0
+        offer = self._offer
+        if offer is None:
+            self._lost += stepwise.loss
+            threshold = LOSS_BEFORE_PRICING * costs.of_finding_loops(stepwise.steps)
+            if self._lost + new_kernels < threshold:
+                return False
+            offer = self._offer = _Offer(self._graph)
+            offer.fund[0] += self._lost
+        elif stepwise.loss > 0:
+            offer.fund[0] += stepwise.loss
+        self._is_paid = offer.fund[0] + new_kernels >= offer.price
+        return self._is_paid

@@ -9,7 +9,7 @@ from autotape.gradients.differentiate import Given, differentiate
 from autotape.gradients.plan import LEAF, Mask, NotDifferentiablePlan, Output, PassOptions
 from autotape.gradients.sums import Sums
 from autotape.ir.spec import Spec
-from autotape.runtime.hot_path import Node
+from autotape.runtime.hot_path import Node, keys_of
 from autotape.runtime.tensor import Tensor
 
 
@@ -35,7 +35,7 @@ class BackwardPass:
 
     def run(self, seeds: Sequence[Tensor | None], consume: bool) -> list[Tensor | None]:
         """The gradient of each source. With `consume`, saved values are freed as it goes."""
-        needed = reached_from(self.starts(), self.nodes)
+        needed = reached_from(self.starts(), keys_of(self.nodes))
         for (index, spec), seed in zip(self.request.targets, seeds, strict=True):
             if index in needed:
                 self.sums.add(index, on_device_of(spec, ones_for(spec) if seed is None else seed))
@@ -76,10 +76,10 @@ class BackwardPass:
                 self.sums.add(parents[position], term)
 
 
-def reached_from(starts: set[int], nodes: Sequence[Node]) -> set[int]:
+def reached_from(starts: set[int], keys: Sequence[tuple]) -> set[int]:
     """`starts`, and the nodes that depend on them through differentiable ops."""
     reached = set(starts)
-    for node in nodes:
-        if not reached.isdisjoint(node.key[2:]) and type(node.key[0]) is not NotDifferentiablePlan:
-            reached.add(node.index)
+    for key in keys:
+        if not reached.isdisjoint(key[2:]) and type(key[0]) is not NotDifferentiablePlan:
+            reached.add(key[1])
     return reached

@@ -6,14 +6,17 @@ shape of one element. Entering and leaving a batch are ops, each the other's gra
 
 import itertools
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from autotape.errors import UnimplementedError
-from autotape.gradients.core_ops import FLOAT32, broadcast_to, sum_over, zeros
+from autotape.gradients.core_ops import broadcast_to, sum_over, zeros
 from autotape.gradients.declare import register_builtin
 from autotape.ir.caches import memoized
-from autotape.ir.op import Attrs, Op
+from autotape.ir.forms.conversion import unchanged
+from autotape.ir.forms.families import broadcasting, same_attrs
+from autotape.ir.forms.rules import FLOAT32, broadcast_shape, moved
+from autotape.ir.op import Form, Op, ShapeRule
 from autotape.ir.spec import Axis, Spec
 from autotape.runtime.dispatch import apply
 from autotape.runtime.recorder import Recorder
@@ -55,27 +58,31 @@ class BatchAxis(Axis):
         )
 
 
-def _entered(specs: Sequence[Spec], attrs: Attrs) -> Spec:
-    return specs[0].replace(shape=specs[0].shape[1:], axes=(attrs["axis"],))
+def _boundary(name: str, shape_rule: ShapeRule) -> Op:
+    form = Form(shape_rule, lambda _: unchanged, passes=0, is_final=True)
+    return Op(name, lambda x, *, axis: x, form, own_axis="axis")
 
 
-def _left(specs: Sequence[Spec], attrs: Attrs) -> Spec:
-    return specs[0].replace(shape=(attrs["axis"].size, *specs[0].shape), axes=())
+def _repeated(x: Spec, batched: Spec) -> Spec:
+    return moved(x, broadcast_shape(x.shape, batched.shape))
 
 
 _ENTER = register_builtin(
-    Op("EnterBatch", lambda x, *, axis: x, _entered, own_axis="axis"),
+    _boundary("EnterBatch", lambda x, *, axis: x.replace(shape=x.shape[1:], axes=(axis,))),
     lambda g, axis: axis.leave(g),
     holomorphic=False,
 )
 _LEAVE = register_builtin(
-    Op("LeaveBatch", lambda x, *, axis: x, _left, own_axis="axis"),
+    _boundary("LeaveBatch", lambda x, *, axis: x.replace(shape=(axis.size, *x.shape), axes=())),
     lambda g, axis: axis.enter(g),
     holomorphic=False,
 )
 # Not a broadcast, whose gradient is always summed: inside the batch, each element keeps its own.
 _SPREAD = register_builtin(
-    Op("SpreadBatch", lambda x, batched: x), lambda g: g, None, holomorphic=False
+    Op("SpreadBatch", lambda x, batched: x, Form(_repeated, broadcasting, 1, same_attrs)),
+    lambda g: g,
+    None,
+    holomorphic=False,
 )
 
 # A batch's level tells it from the others in play. A tape's backward pass reopens the batches that

@@ -1,5 +1,9 @@
 """The few ops that the backward pass itself needs."""
 
+import functools
+import math
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -7,26 +11,33 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.gradients.declare import binary, keyed, op
-from autotape.ir.op import Op
+from autotape.ir.forms import families, rules
+from autotape.ir.forms.families import namespace
+from autotape.ir.forms.joining import CONCATENATION
+from autotape.ir.forms.rules import Shape
+from autotape.ir.op import Form, Op
 from autotape.ir.spec import Spec
 from autotape.runtime.hot_path import ABSENT
 from autotape.runtime.tensor import Tensor, spec_of
 
-Shape = tuple[int, ...]
-HALF_PRECISION = frozenset({np.dtype(jnp.float16), np.dtype(jnp.bfloat16)})
-FLOAT32 = np.dtype(np.float32)
-
 # Its rule slices, so `ops.joining` registers it.
-CONCAT = Op("Concat", lambda *parts, axis=0: jnp.concatenate(parts, axis))
+CONCAT = Op("Concat", lambda *parts, axis=0: jnp.concatenate(parts, axis), CONCATENATION)
 
 
-@binary("Add", lambda g: g, lambda g: g, holomorphic=False, adds=True)
+@binary(
+    "Add",
+    lambda g: g,
+    lambda g: g,
+    holomorphic=False,
+    adds=True,
+    form=families.arithmetic(operator.add, "biufc"),
+)
 def add(x: Any, y: Any, /) -> Any:
     """The elementwise sum."""
     return jnp.add(x, y)
 
 
-@keyed("Cast", lambda g: g, holomorphic=False)
+@keyed("Cast", lambda g: g, holomorphic=False, form=families.CAST)
 def _cast(x: Any, *, dtype: np.dtype) -> Any:
     drops_imaginary = jnp.iscomplexobj(x) and dtype.kind not in "cb"
     return jnp.astype(x.real if drops_imaginary else x, dtype)
@@ -37,7 +48,20 @@ def cast(x: Tensor, dtype: np.dtype) -> Tensor:
     return _cast(x, ABSENT, {"dtype": dtype}, dtype)
 
 
-@keyed("Reshape", lambda g, x_spec: with_shape(g, x_spec.shape), holomorphic=False)
+def _reshaped(x: Spec, *, shape: Shape) -> Spec:
+    rules.require(math.prod(shape) == x.size and min(shape, default=0) >= 0)
+    return rules.moved(x, shape)
+
+
+_RESHAPE = Form(
+    _reshaped,
+    lambda call: operator.methodcaller("reshape", call.attrs["shape"]),
+    0,
+    families.longer_shape,
+)
+
+
+@keyed("Reshape", lambda g, x_spec: with_shape(g, x_spec.shape), holomorphic=False, form=_RESHAPE)
 def _reshape(x: Any, *, shape: Shape) -> Any:
     return jnp.reshape(x, shape)
 
@@ -50,7 +74,15 @@ def with_shape(x: Tensor, shape: Shape) -> Tensor:
     return x if spec_of(x).shape == shape else reshape(x, shape)
 
 
-@keyed("BroadcastTo", lambda g: g, holomorphic=False)
+def _broadcast(x: Spec, *, shape: Shape) -> Spec:
+    rules.require(rules.broadcast_shape(shape, x.shape) == shape and min(shape, default=0) >= 0)
+    return rules.moved(x, shape)
+
+
+_BROADCAST = Form(_broadcast, families.broadcasting, 1, families.longer_shape)
+
+
+@keyed("BroadcastTo", lambda g: g, holomorphic=False, form=_BROADCAST, broadcasts_input=True)
 def _broadcast_to(x: Any, *, shape: Shape) -> Any:
     return jnp.broadcast_to(x, shape)
 
@@ -69,7 +101,12 @@ def spread(reduced: Tensor, shape: Shape, axis: Shape) -> Tensor:
     return broadcast_to(with_kept_axes(reduced, shape, axis), shape)
 
 
-@keyed("Sum", lambda g, x_spec, axis: spread(g, x_spec.shape, axis), holomorphic=False)
+@keyed(
+    "Sum",
+    lambda g, x_spec, axis: spread(g, x_spec.shape, axis),
+    holomorphic=False,
+    form=families.reduction(np.add, "biufc", families.summed_dtype),
+)
 def _sum(x: Any, *, axis: Shape, keepdims: bool = False) -> Any:
     return jnp.sum(x, axis, keepdims=keepdims)
 
@@ -79,12 +116,16 @@ def sum_over(x: Tensor, axis: Shape, keepdims: bool = False) -> Tensor:
     return _sum(x, ABSENT, {"axis": axis, "keepdims": keepdims}, (axis, keepdims))
 
 
-@op("Zeros")
+def _creation(function: Callable[..., Any]) -> Form:
+    return Form(rules.created, lambda call: functools.partial(function, **call.attrs))
+
+
+@op("Zeros", form=_creation(np.zeros))
 def zeros(*, shape: Shape, dtype: np.dtype) -> Any:
     return jnp.zeros(shape, dtype)
 
 
-@op("Ones")
+@op("Ones", form=_creation(np.ones))
 def ones(*, shape: Shape, dtype: np.dtype) -> Any:
     return jnp.ones(shape, dtype)
 
@@ -101,7 +142,17 @@ def ones_for(spec: Spec) -> Tensor:
     return ones(shape=spec.shape, dtype=gradient_dtype(spec))
 
 
-@op("MaskUnreached", lambda g, product, incoming: mask_unreached(g, product, incoming))
+def _masked_spec(value: Spec, product: Spec, incoming: Spec) -> Spec:
+    shape = rules.broadcast_shape(value.shape, product.shape, incoming.shape)
+    return rules.strong(value, shape, "fc")
+
+
+@op(
+    "MaskUnreached",
+    lambda g, product, incoming: mask_unreached(g, product, incoming),
+    form=families.custom(_masked_spec, batched=families.same_attrs),
+)
 def mask_unreached(value: Any, product: Any, incoming: Any) -> Any:
     """`value`, but 0 where an incoming gradient of 0 gave a product that is not finite."""
-    return jnp.where((incoming == 0) & ~jnp.isfinite(product), 0, value)
+    xp = namespace(value)
+    return xp.where((incoming == 0) & ~xp.isfinite(product), 0, value)

@@ -4,9 +4,12 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, Protocol
 
+import numpy as np
+
 from autotape.gradients.registry import declared_entries, default_registry
 from autotape.gradients.rule import Formula, Rule
-from autotape.ir.op import Op, ShapeRule, Traits
+from autotape.ir.forms.families import arithmetic
+from autotape.ir.op import NO_FORM, Form, Op, Traits
 from autotape.runtime.dispatch import as_function, fast_function
 from autotape.runtime.tensor import Tensor, spec_of
 
@@ -48,12 +51,12 @@ def declare(
     name: str,
     kernel: Kernel,
     *partials: Formula | None,
-    shape_rule: ShapeRule | None = None,
+    form: Form = NO_FORM,
     **options: Any,
 ) -> Op:
     """A new op with its rule. `options` are fields of `Traits`, or are `register_builtin`'s."""
     traits = Traits(**{key: options.pop(key) for key in Traits._fields if key in options})
-    return register_builtin(Op(name, kernel, shape_rule, traits), *partials, **options)
+    return register_builtin(Op(name, kernel, form, traits), *partials, **options)
 
 
 def op(name: str, *partials: Formula | None, **options: Any) -> Callable[[Kernel], Kernel]:
@@ -82,7 +85,7 @@ def conjugated(x: Tensor) -> Tensor:
     return conj(x) if spec_of(x).is_complex else x
 
 
-@unary("Conj", lambda g: conjugated(g), holomorphic=False)
+@unary("Conj", lambda g: conjugated(g), holomorphic=False, form=arithmetic(np.conj))
 def conj(x: Any, /) -> Any:
     """The complex conjugate."""
     return x.conj()

@@ -149,7 +149,7 @@ def _output_tangents(plan: Plan, saved: Any, tangents: Tangents, options: PassOp
         return _transposed_rule(plan, arguments[: len(saved)], arguments[len(saved) :], options)
 
     replay = _replays.get(
-        (plan, *specs), lambda: Replay("Tangent", transposed, [*specs_of(saved), *specs])
+        (plan, *specs), lambda: Replay.of("Tangent", transposed, [*specs_of(saved), *specs])
     )
     return replay([*saved, *(tangent for tangent in tangents if tangent is not None)])
 

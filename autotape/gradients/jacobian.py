@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from autotape.errors import AutotapeError, InvalidArgumentError
@@ -16,6 +15,9 @@ from autotape.gradients.plan import PassOptions
 from autotape.gradients.recording import Recording
 from autotape.gradients.replay import gradients_of
 from autotape.gradients.transpose import Transposed
+from autotape.ir.forms import families, rules
+from autotape.ir.forms.families import namespace
+from autotape.ir.spec import Spec
 from autotape.runtime.dispatch import apply
 from autotape.runtime.log import run_pending
 from autotape.runtime.tensor import Operand, Tensor, spec_of
@@ -24,9 +26,18 @@ from autotape.runtime.tensor import Operand, Tensor, spec_of
 MAX_CHUNK_BYTES = 256 * 2**20
 
 
-@op("Basis")
+def _basis_spec(first: Spec, *, count: int, shape: tuple[int, ...], dtype: np.dtype) -> Spec:
+    rules.require(first.dtype.kind == "i")
+    return rules.created((count, *shape), dtype)
+
+
+@op(
+    "Basis",
+    form=families.custom(_basis_spec),
+)
 def _basis(first: Any, *, count: int, shape: tuple[int, ...], dtype: np.dtype) -> Any:
-    rows = first + jnp.arange(count)[:, None] == jnp.arange(math.prod(shape))
+    xp = namespace(first)
+    rows = first + xp.arange(count)[:, None] == xp.arange(math.prod(shape))
     return rows.astype(dtype).reshape(count, *shape)
 
 

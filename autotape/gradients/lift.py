@@ -66,7 +66,7 @@ def _lift_gradient(
     return _merged(gradients, [None] * len(wanted), wanted)
 
 
-@op("Lift", joint=_lift_gradient, none_indices=EVERY_INDEX, holomorphic=False)
+@op("Lift", joint=_lift_gradient, none_indices=EVERY_INDEX, holomorphic=False, traced_once=True)
 def _lifted(*inputs: Any, flat: FlatFunction) -> tuple:
     return flat.function(*inputs)
 

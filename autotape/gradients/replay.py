@@ -1,11 +1,12 @@
-"""Picks how a backward pass runs. For a tape that repeats, it is one logged call from a cache."""
+"""Picks how a backward pass runs. If every rule is built in, it is one logged call."""
 
 import collections
 import itertools
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
+from autotape.gradients.assembly import Assembly
 from autotape.gradients.backward import BackwardPass, Request
 from autotape.gradients.batching import share_levels
 from autotape.gradients.core_ops import cast
@@ -13,18 +14,19 @@ from autotape.gradients.inner_results import InnerResultsPass
 from autotape.gradients.observed import ObservedPass
 from autotape.gradients.plan import PassOptions
 from autotape.gradients.recording import Recording
-from autotape.runtime.hot_path import Node, chain_of, keys_of, new_node
+from autotape.ir.caches import Sightings
+from autotape.runtime.hot_path import Node, chain_of, keys_of
 from autotape.runtime.log import note_derivative
 from autotape.runtime.state import active_recorders, current_trace, ops_are_unseen
-from autotape.runtime.tensor import Tensor, spec_of
+from autotape.runtime.tensor import Tensor, spec_of, specs_of
 from autotape.runtime.trace import NeedsValues
 from autotape.runtime.trace_cache import Replay, TraceCache, Traced
-from autotape.support.collector import RareCollections
 
 MAX_NODES = 200_000
 Gradients = list[Tensor | None]
 _saved_of = operator.attrgetter("saved")
 _passes: TraceCache[Traced] = TraceCache("backward passes", 2 * MAX_NODES)
+_sightings = Sightings("tapes seen once")
 
 
 def gradients_of(
@@ -81,38 +83,47 @@ def _replayed(
     nodes: Sequence[Node], keys: tuple, request: Request, seeds: Sequence[Tensor | None]
 ) -> Gradients | None:
     """The gradients from a cached trace, where that cannot be told from running the rules."""
-    if not ops_are_unseen() or current_trace() or len(nodes) > MAX_NODES:
+    if not ops_are_unseen() or current_trace():
         return None
     seed_specs = tuple([None if seed is None else spec_of(seed) for seed in seeds])
-    traced = _passes.get((keys, request, seed_specs), lambda: _trace(nodes, request, seed_specs))
-    if not isinstance(traced, Replay):
-        return None
+    traced = _passes.get(
+        (keys, request, seed_specs), lambda: _assemble(nodes, keys, request, seeds, seed_specs)
+    )
+    return traced(_inputs(nodes, seeds)) if isinstance(traced, Replay) else None
+
+
+def _inputs(nodes: Sequence[Node], seeds: Sequence[Tensor | None]) -> list[Tensor]:
     saved = itertools.chain.from_iterable(map(_saved_of, nodes))
-    return traced([*saved, *(seed for seed in seeds if seed is not None)])
+    return [*saved, *[seed for seed in seeds if seed is not None]]
 
 
 class _NotPure(Traced):
-    """A tape with a user's rule. It is not cached, since its key may hold that rule's tensors."""
+    """A pass whose rules must run. It is not cached, since its key may hold a user's tensors."""
 
     def for_later_calls(self) -> None:
         return None
 
 
-def _trace(nodes: Sequence[Node], request: Request, seed_specs: tuple) -> Traced:
-    if not all(node.key[0].pure for node in nodes):
+class _Pass(Replay):
+    is_repeat = False
+
+    def for_later_calls(self) -> Self | None:
+        """Keeping every tape that never comes again would only give the cycle collector work."""
+        return self if self.is_repeat else None
+
+
+def _assemble(
+    nodes: Sequence[Node], keys: tuple, request: Request, seeds: Sequence[Any], seed_specs: tuple
+) -> Traced:
+    if not all([key[0].pure for key in keys]):
         return _NotPure()
-
-    def backward(arguments: list[Any]) -> Gradients:
-        supply = iter(arguments)
-        copies = [new_node(None, n.key, (), [next(supply) for _ in n.saved]) for n in nodes]
-        return BackwardPass(copies, request).run(list(supply), consume=True)
-
-    traced: Traced
+    specs = specs_of(_inputs(nodes, seeds))
+    assembly = Assembly(request, len(specs))
     try:
-        with RareCollections(2 * len(nodes)):
-            saved_specs = [spec_of(x) for node in nodes for x in node.saved]
-            traced = Replay("Backward", backward, [*saved_specs, *seed_specs])
+        graph, connected = assembly.graph(keys, seed_specs)
     except NeedsValues:  # A built-in rule read a value, so it must run every time.
-        traced = Traced()
-    traced.weight = len(nodes) + 100
+        return _NotPure()
+    traced = _Pass("Backward", graph, specs, assembly.integers, connected)
+    traced.is_repeat = len(keys) <= MAX_NODES and _sightings.is_repeat(graph.fingerprint())
+    traced.weight = len(keys) + 100
     return traced

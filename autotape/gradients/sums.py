@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from autotape.gradients.core_ops import FLOAT32, HALF_PRECISION, add, cast
+from autotape.gradients.core_ops import add, cast
 from autotape.gradients.rule import Patch
+from autotape.ir.forms.rules import FLOAT32, HALF_PRECISION
 from autotape.runtime.tensor import Tensor
 
 
@@ -26,6 +27,16 @@ class Sums:
             self._sums[key] = term.add_to(total)
         else:
             self._sums[key] = add(total, cast(term, FLOAT32) if key in self._narrow else term)
+
+    def peek(self, key: Any) -> tuple[Tensor, Any]:
+        """A sum as it stands, and the dtype that `take` would give it if it was widened."""
+        return self._sums[key], self._narrow.get(key)
+
+    def resume(self, key: Any, total: Tensor, narrow: Any) -> None:
+        """Goes on from what `peek` gave."""
+        self._sums[key] = total
+        if narrow is not None:
+            self._narrow[key] = narrow
 
     def take(self, key: Any) -> Tensor | None:
         total = self._sums.pop(key, None)

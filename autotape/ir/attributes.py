@@ -12,6 +12,7 @@ import numpy as np
 from autotape.errors import InvalidArgumentError
 
 _PLAIN = frozenset({int, bool, str, type(None)})
+_INT = frozenset({int})
 _SEQUENCES = (tuple, list)
 
 
@@ -32,7 +33,11 @@ def freeze(value: Any, unhashable: Callable[[Any], Any] = _refuse) -> Any:
         if _PLAIN.issuperset(kinds):  # Most ops' attributes, at a third of the cost
             return kind, kinds, *value.items()
     if isinstance(value, _SEQUENCES):
+        if _INT.issuperset(map(type, value)):  # A shape or axes
+            return kind, int, *value
         return kind, *map(freeze, value, repeat(unhashable))
+    if isinstance(value, np.dtype):
+        return kind, value
     if isinstance(value, np.ndarray | np.generic):
         return kind, value.dtype, value.shape, value.tobytes()
     if isinstance(value, float | complex):
@@ -51,6 +56,8 @@ def freeze(value: Any, unhashable: Callable[[Any], Any] = _refuse) -> Any:
 
 def snapshot(value: Any) -> Any:
     """A copy that the caller's later changes cannot reach."""
+    if type(value) in _PLAIN or (type(value) is tuple and _INT.issuperset(map(type, value))):
+        return value
     if type(value) in (tuple, list):
         return type(value)(map(snapshot, value))
     if type(value) is dict:

@@ -160,3 +160,17 @@ class _Memo(_Registered):
 def memoized(name: str, capacity: float) -> Callable[[Function], Function]:
     """`functools.lru_cache`, known to the registry."""
     return lambda function: cast(Any, _Memo(name, capacity, function).function)
+
+
+class Sightings:
+    """Keeps what will never come again out of another cache, by remembering only fingerprints.
+
+    They must not depend on addresses, or a rerun of a script could make other choices.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._seen: Cache[bool] = Cache(name, 4096)
+
+    def is_repeat(self, fingerprint: Hashable) -> bool:
+        key = hash(fingerprint)
+        return self._seen.get(key) or not self._seen.put(key, True)

@@ -5,11 +5,14 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from autotape.ir.caches import Cache
 from autotape.ir.op import Attrs, Op
 from autotape.ir.settings import Settings
 from autotape.ir.spec import Axis, Spec
+from autotape.ir.weak_types import typed_as
+from autotape.support.jax_trace import jaxpr_as_fun
 
 _serials = itertools.count()
 
@@ -41,7 +44,8 @@ class Call:
 
     __slots__ = (
         "op", "attrs", "inputs", "outputs", "multiple", "settings", "device", "axes", "weight",
-        "padding", "serial", "across", "effects", "reads_every_flag", "__weakref__",
+        "padding", "serial", "across", "effects", "reads_every_flag", "is_placed", "jaxpr",
+        "__weakref__",
     )  # fmt: skip
 
     def __init__(
@@ -58,6 +62,7 @@ class Call:
         weight: int = 1,
         inner: Iterable["Call"] = (),
         effects: Effects = NO_EFFECTS,
+        jaxpr: Any = None,
     ) -> None:
         """`inner` are the calls that the kernel runs. Their effects become this call's too."""
         self.op = op
@@ -71,8 +76,12 @@ class Call:
         self.weight = weight  # How many steps it compiles to
         self.padding = (None,) * (len(outputs) - 1)  # Reserves a slot for each further output
         self.serial = next(_serials)
-        # The axis of the parallel device that it runs on, if any
-        self.across = next((spec.across for spec in inputs + outputs if spec.across), None)
+        self.jaxpr = jaxpr  # Of the unmapped kernel, if it was traced to find the outputs' specs
+        self.across: Any = None  # The axis of the parallel device that it runs on, if any
+        self.is_placed = device is not None  # Whether it is tied to particular devices
+        for spec in inputs + outputs:
+            if spec.across or spec.device:
+                self.across, self.is_placed = self.across or spec.across, True
         traits = op.traits
         if op.run_on_host or traits.collective or traits.runs_alone:
             spans = traits.collective and self.across is not None and self.across.spans_processes
@@ -82,14 +91,16 @@ class Call:
                 collectives=(self,) if spans else (),
             )
         for call in inner:
-            self.across = self.across or call.across
+            if call.is_placed:
+                self.across, self.is_placed = self.across or call.across, True
             if call.effects is not NO_EFFECTS:
                 effects |= call.effects
         self.effects: Effects = effects
         # Whether matmul precision or strict promotion could bear on it
-        self.reads_every_flag = not traits.elementwise or not all(
-            spec.dtype == outputs[0].dtype and spec.ndim in (0, outputs[0].ndim) for spec in inputs
-        )
+        self.reads_every_flag = not traits.elementwise
+        for spec in inputs if traits.elementwise else ():
+            if spec.dtype != outputs[0].dtype or 0 != spec.ndim != outputs[0].ndim:
+                self.reads_every_flag = True
 
     def emit(self, *arrays: Any) -> Sequence[Any]:
         """Applies the kernel to JAX arrays or tracers that carry their batch dimensions."""
@@ -107,13 +118,11 @@ class Call:
 
     def _unmapped(self, *arrays: Any) -> tuple[Any, ...]:
         with self.settings.applied(), jax.named_scope(self.op.name):
-            result = self.op.kernel(*arrays, **self.attrs)
-        results = result if self.multiple else (result,)
-        # An input that was stored in a loop's table has lost its weak type, and could widen these.
-        return tuple(
-            y if y.dtype == spec.dtype else y.astype(spec.dtype)
-            for y, spec in zip(results, self.outputs, strict=True)
-        )
+            if self.op.traits.traced_once:
+                return tuple(map(jnp.asarray, jaxpr_as_fun(self.jaxpr)(*arrays)))
+            # A value may have lost or gained a weak type on its way, as in a loop's tables.
+            result = self.op.kernel(*map(typed_as, self.inputs, arrays), **self.attrs)
+        return tuple(result) if self.multiple else (result,)
 
     def __repr__(self) -> str:
         return describe(self.op.name, self.inputs)

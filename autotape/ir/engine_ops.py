@@ -1,9 +1,31 @@
 """The ops that the engine itself puts into graphs."""
 
+from collections.abc import Callable
+from typing import Any
+
+import jax
 import jax.numpy as jnp
+import numpy as np
 
-from autotape.ir.op import Op
+from autotape.ir.call import Call
+from autotape.ir.forms.rules import created, require
+from autotape.ir.op import Form, Op
+from autotape.ir.spec import Spec, make_spec
 
-CONSTANT = Op("Constant", lambda *, value: jnp.asarray(value))
+
+def _constant_spec(*, value: Any) -> Spec:
+    if type(value) is np.ndarray:
+        return created(value.shape, value.dtype)
+    require(type(value) in (bool, int, float, complex))
+    return make_spec((), jax.dtypes.canonicalize_dtype(type(value)), type(value) is not bool)
+
+
+def _constant(call: Call) -> Callable[[], np.ndarray]:
+    with np.errstate(over="ignore"):
+        array = np.asarray(call.attrs["value"], call.outputs[0].dtype)
+    return lambda: array
+
+
+CONSTANT = Op("Constant", lambda *, value: jnp.asarray(value), Form(_constant_spec, _constant, 0))
 # Its kernel does nothing: a program first moves its inputs to the device that it runs on.
 TO_DEVICE = Op("ToDevice", lambda x, *, device: x, placement=lambda attrs: attrs["device"])

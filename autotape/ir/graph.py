@@ -24,6 +24,11 @@ class Graph(NamedTuple):
     def calls(self) -> Iterator[Call]:
         return (step[0] for step in self.steps if step is not None)
 
+    def fingerprint(self) -> tuple:
+        """Seldom equal for different graphs, and the same on every run, which a hash is not."""
+        serials = sum([step[0].serial for step in self.steps if step is not None])
+        return len(self.steps), serials, self.outputs
+
     def input_specs(self) -> dict[int, Spec]:
         """The spec of each input that a step reads, by input number, in order of first use."""
         return {
@@ -140,5 +145,5 @@ class Composite(Call):
         self.graph = graph
         outputs = tuple(graph.result_spec(s) if s >= 0 else inputs[~s] for s in graph.outputs)
         op = Op(name, lambda *arrays: graph.evaluate(arrays))
-        weight, inner = len(graph.steps), graph.calls()
+        weight, inner = len(graph.steps), [step[0] for step in graph.steps if step is not None]
         super().__init__(op, {}, tuple(inputs), outputs, True, settings, weight=weight, inner=inner)

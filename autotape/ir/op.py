@@ -1,8 +1,9 @@
-"""An op's declaration: its kernel, its shape rule and its traits."""
+"""An op's declaration: its kernel, its form and its traits."""
 
 import dataclasses
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +11,8 @@ from autotape.ir.spec import Spec
 
 Attrs = dict[str, Any]
 Outputs = Spec | tuple[Spec, ...]
-ShapeRule = Callable[[Sequence[Spec], Attrs], Outputs]
+# Takes the kernel's arguments, with a spec in place of each array
+ShapeRule = Callable[..., Outputs]
 
 
 class Traits(NamedTuple):
@@ -19,11 +21,38 @@ class Traits(NamedTuple):
     elementwise: bool = False  # Each element of the result comes from the inputs' elements there.
     adds: bool = False  # It is `jnp.add`.
     multiplies_matrices: bool = False  # It is `jnp.matmul`.
+    broadcasts_input: bool = False  # It is `jnp.broadcast_to`.
     stacks_inputs: bool = False  # It is `jnp.stack`.
     ignores_padding: bool = False  # Rows added at the end of its first input change nothing.
     forbids_merging: bool = False  # XLA must not reuse earlier results for what follows it.
     collective: bool = False  # It communicates between the devices of a parallel device.
     runs_alone: bool = False  # It only hands buffers over, so it goes between programs.
+    traced_once: bool = False  # It is a user's Python, which might not do the same again.
+
+
+class Form(NamedTuple):
+    """What spares an op JAX's tracing and XLA's compiling. `ir/forms/` builds them.
+
+    Attributes:
+        shape_rule: Gives the outputs' specs. If it raises, JAX traces the kernel to find them, or
+            to find the error; the interpreter then runs that trace and not `numpy`.
+        numpy: Makes, for one call, a function of NumPy arrays that gives what the kernel gives.
+        passes: Roughly how often that function goes over its data.
+        batched: `(attrs, batch shape) -> attrs` for operands that have further, leading axes.
+        in_place: Whether that function writes into its first argument, and returns it.
+        is_final: Whether the shape rule is the only way to find the specs, so that what it raises
+            is the op's error.
+    """
+
+    shape_rule: ShapeRule | None = None
+    numpy: Callable[[Any], Callable[..., Any]] | None = None
+    passes: float = 1
+    batched: Callable[[Attrs, tuple[int, ...]], Attrs] | None = None
+    in_place: bool = False
+    is_final: bool = False
+
+
+NO_FORM = Form()
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -34,7 +63,7 @@ class Op:
         name: What a `GradientRegistry` looks its rule up by.
         kernel: The JAX function that defines it. Positional arguments are tensors, and keyword-only
             ones are static attributes.
-        shape_rule: Gives the outputs' specs. Without one, JAX traces the kernel to find them.
+        form: Its shape rule and its NumPy version, if it has them.
         placement: Gives the device that it must run on. By default, that of its inputs.
         own_axis: The attribute that names a hidden axis which the kernel deals with itself. The
             kernel is mapped over all other hidden axes, and its shape rule does not see them.
@@ -43,7 +72,7 @@ class Op:
 
     name: str
     kernel: Callable[..., Any]
-    shape_rule: ShapeRule | None = None
+    form: Form = NO_FORM
     traits: Traits = Traits()
     placement: Callable[[Attrs], Any] | None = None
     own_axis: str | None = None
@@ -52,6 +81,12 @@ class Op:
     @functools.cached_property
     def parameters(self) -> list[inspect.Parameter]:
         return list(inspect.signature(self.kernel).parameters.values())
+
+    @functools.cached_property
+    def input_counts(self) -> range:
+        kinds = [parameter.kind for parameter in self.parameters]
+        fixed = sum(kind < inspect.Parameter.VAR_POSITIONAL for kind in kinds)
+        return range(fixed, sys.maxsize if inspect.Parameter.VAR_POSITIONAL in kinds else fixed + 1)
 
     @functools.cached_property
     def default_attrs(self) -> Attrs:

@@ -27,26 +27,58 @@ def resolve(op: Op, specs: Sequence[Spec], attrs: Attrs, settings: Settings) -> 
     return call
 
 
+def resolve_by_rule(op: Op, specs: Sequence[Spec], attrs: Attrs, settings: Settings) -> Call | None:
+    """A call on plain specs with all its attributes given, if no trace is needed to find it."""
+    outputs = _ruled_outputs(op, specs, attrs, settings)
+    return None if outputs is None else _call(op, tuple(specs), attrs, settings, outputs)
+
+
 def _new_call(op: Op, specs: tuple[Spec, ...], attrs: Attrs, settings: Settings) -> Call:
+    device = None
+    for spec in specs:
+        if spec.axes and (mapped := _mapped_call(op, specs, attrs, settings)):
+            return mapped
+        device = device or spec.device
+    device = op.placement(attrs) if op.placement else device and _common_device(op, specs)
+    outputs, jaxpr = _ruled_outputs(op, specs, attrs, settings), None
+    if outputs is None:
+        outputs, jaxpr = _explained_outputs(op, specs, attrs)
+    return _call(op, specs, attrs, settings, outputs, device or settings.device, jaxpr)
+
+
+def _call(
+    op: Op,
+    specs: tuple[Spec, ...],
+    attrs: Attrs,
+    settings: Settings,
+    found: Outputs,
+    device: Any = None,
+    jaxpr: Any = None,
+) -> Call:
+    outputs = found if isinstance(found, tuple) else (found,)
+    if device is not None:
+        outputs = tuple(spec if spec.device else spec.replace(device=device) for spec in outputs)
+    return Call(op, attrs, specs, outputs, isinstance(found, tuple), settings, device, jaxpr=jaxpr)
+
+
+def _mapped_call(op: Op, specs: tuple[Spec, ...], attrs: Attrs, settings: Settings) -> Call | None:
+    """The call over the operands' hidden axes, unless the op deals with them itself."""
     hidden = sorted_axes(axis for spec in specs for axis in spec.axes)
     if sum(axis.across_devices for axis in hidden) > 1:
         raise InvalidArgumentError(
             f"{op.name} got operands of two parallel devices. Move one with unpack and pack."
         )
     mapped = tuple(axis for axis in hidden if not op.own_axis or axis is not attrs[op.own_axis])
-    if mapped:
-        unmapped = [s.replace(axes=tuple(a for a in s.axes if a not in mapped)) for s in specs]
-        if mapped[0].across_devices:  # Plain operands are broadcast from wherever they are.
-            unmapped = [spec.replace(device=None) for spec in unmapped]
-        base = resolve(op, unmapped, attrs, settings)
-        outputs = tuple(s.replace(axes=sorted_axes(s.axes + mapped)) for s in base.outputs)
-        return Call(op, attrs, specs, outputs, base.multiple, settings, base.device, mapped)
-    device = (op.placement(attrs) if op.placement else _common_device(op, specs)) or settings.device
-    inferred = _explained_outputs(op, specs, attrs)
-    outputs = inferred if isinstance(inferred, tuple) else (inferred,)
-    if device is not None:
-        outputs = tuple(spec if spec.device else spec.replace(device=device) for spec in outputs)
-    return Call(op, attrs, specs, outputs, isinstance(inferred, tuple), settings, device)
+    if not mapped:
+        return None
+    unmapped = [s.replace(axes=tuple(a for a in s.axes if a not in mapped)) for s in specs]
+    if mapped[0].across_devices:  # Plain operands are broadcast from wherever they are.
+        unmapped = [spec.replace(device=None) for spec in unmapped]
+    base = resolve(op, unmapped, attrs, settings)
+    outputs = tuple(s.replace(axes=sorted_axes(s.axes + mapped)) for s in base.outputs)
+    return Call(
+        op, attrs, specs, outputs, base.multiple, settings, base.device, mapped, jaxpr=base.jaxpr
+    )
 
 
 def _common_device(op: Op, specs: Sequence[Spec]) -> Any:
@@ -59,10 +91,28 @@ def _common_device(op: Op, specs: Sequence[Spec]) -> Any:
     return devices.pop() if devices else None
 
 
-def _explained_outputs(op: Op, specs: Sequence[Spec], attrs: Attrs) -> Outputs:
+def _ruled_outputs(
+    op: Op, specs: Sequence[Spec], attrs: Attrs, settings: Settings
+) -> Outputs | None:
+    """Rules assume JAX's usual promotion, and that the kernel would not narrow its operands."""
+    rule = op.form.shape_rule
+    if rule is None or op.form.is_final or not settings.promotes_freely:
+        return None
+    if len(specs) not in op.input_counts:  # NumPy would take a further operand as `out`.
+        return None
+    for spec in specs:
+        if spec.needs_x64 and not settings.x64:
+            return None
     try:
-        if op.shape_rule is not None:
-            return op.shape_rule(specs, attrs)
+        return rule(*specs, **attrs)
+    except (TypeError, ValueError, IndexError):
+        return None
+
+
+def _explained_outputs(op: Op, specs: Sequence[Spec], attrs: Attrs) -> tuple[Outputs, Any]:
+    try:
+        if op.form.is_final and op.form.shape_rule is not None:
+            return op.form.shape_rule(*specs, **attrs), None
         return traced_outputs(op.kernel, specs, attrs)
     except AutotapeError:
         raise
@@ -79,13 +129,15 @@ def _explained_outputs(op: Op, specs: Sequence[Spec], attrs: Attrs) -> Outputs:
         ) from error
 
 
-def traced_outputs(kernel: Callable[..., Any], specs: Sequence[Spec], attrs: Attrs) -> Outputs:
-    """The outputs' specs as JAX finds them, by tracing the kernel."""
-    result = jax.eval_shape(
-        lambda *arrays: kernel(*arrays, **attrs), *(spec.abstract() for spec in specs)
+def traced_outputs(
+    kernel: Callable[..., Any], specs: Sequence[Spec], attrs: Attrs
+) -> tuple[Outputs, Any]:
+    """The outputs' specs as JAX finds them by tracing the kernel, and that trace."""
+    jaxpr, result = jax.make_jaxpr(lambda *arrays: kernel(*arrays, **attrs), return_shape=True)(
+        *(spec.abstract() for spec in specs)
     )
     structs = result if isinstance(result, tuple | list) else [result]
     if not structs or not all(isinstance(item, jax.ShapeDtypeStruct) for item in structs):
         raise TypeError("the kernel must return an array or a flat tuple of arrays")
-    outputs = tuple(make_spec(s.shape, np.dtype(s.dtype), s.weak_type) for s in structs)
-    return outputs if structs is result else outputs[0]
+    outputs = tuple(make_spec(y.shape, np.dtype(y.dtype), y.weak_type) for y in jaxpr.out_avals)
+    return outputs if structs is result else outputs[0], jaxpr

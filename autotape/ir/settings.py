@@ -36,6 +36,7 @@ class Settings:
             )
             for kind in (bool, int, float, complex)
         }
+        self.promotes_freely = values[3] == "standard" and values[4] == "allow"
         self.int_bound = 2**63 if self.x64 else 2**31
 
     def applied(self) -> contextlib.AbstractContextManager:

@@ -1,13 +1,14 @@
 """What is known about a tensor before it has a value."""
 
 import math
-import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from autotape.ir.caches import UNBOUNDED, IdentityTable, memoized
 
 
 class Axis:
@@ -62,12 +63,18 @@ class DeviceAxis(Axis):
         raise NotImplementedError
 
 
+@memoized("properties of dtypes", UNBOUNDED)
+def _properties(dtype: np.dtype) -> tuple[bool, bool, bool]:
+    is_complex = dtype.kind == "c"
+    return bool(jnp.issubdtype(dtype, jnp.inexact)), is_complex, dtype.itemsize > 4 + 4 * is_complex
+
+
 class Spec:
     """Shape, dtype and placement. Interned by `make_spec`, so specs hash by identity."""
 
     __slots__ = (
         "shape", "dtype", "weak", "device", "axes", "across", "host_scalar",
-        "ndim", "size", "nbytes", "inexact", "is_complex", "__weakref__",
+        "ndim", "size", "nbytes", "inexact", "is_complex", "needs_x64", "__weakref__",
     )  # fmt: skip
 
     def __init__(
@@ -88,9 +95,15 @@ class Spec:
         self.host_scalar = host_scalar  # The value is a Python number.
         self.ndim = len(shape)
         self.size = math.prod(shape)
-        self.nbytes = self.size * dtype.itemsize * math.prod(axis.size for axis in axes)
-        self.inexact: bool = jnp.issubdtype(dtype, jnp.inexact)
-        self.is_complex = dtype.kind == "c"
+        self.nbytes = self.size * dtype.itemsize
+        for axis in axes:
+            self.nbytes *= axis.size
+        self.inexact, self.is_complex, self.needs_x64 = _properties(dtype)
+
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        """The shape of the value: the hidden axes come first."""
+        return (*(axis.size for axis in self.axes), *self.shape)
 
     def replace(self, **changes: Any) -> "Spec":
         fields = ("shape", "dtype", "weak", "device", "axes")
@@ -103,7 +116,8 @@ class Spec:
         return f"{self.dtype.name}{list(self.shape)}"
 
 
-_interned: weakref.WeakValueDictionary[tuple, Spec] = weakref.WeakValueDictionary()
+_interned: IdentityTable[Spec] = IdentityTable("specs", 4096)
+_recent = _interned.recent
 
 
 def make_spec(
@@ -116,8 +130,10 @@ def make_spec(
 ) -> Spec:
     if axes and axes[0].across_devices:
         device = None
+    if weak and dtype.kind == "b":  # JAX has such a type, but it promotes as the strong one does.
+        weak = False
     key = (shape, dtype, weak, device, axes, host_scalar)
-    return _interned.get(key) or _interned.setdefault(key, Spec(*key))
+    return _recent.get(key) or _interned.get(key) or _interned.put(key, Spec(*key))
 
 
 def sorted_axes(axes: Iterable[Axis]) -> tuple[Axis, ...]:

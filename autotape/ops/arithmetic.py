@@ -1,5 +1,8 @@
 """Arithmetic and powers, with broadcasting."""
 
+import math
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,70 +12,97 @@ import numpy as np
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import add as add, cast
 from autotape.gradients.declare import binary, conj, keyed, unary
+from autotape.ir.call import Call
+from autotape.ir.forms import families
+from autotape.ir.forms.families import namespace
 from autotape.ops.casts import floating, like, widened
 from autotape.ops.complex_limits import complex_limits
+from autotape.ops.either_library import inverse_root
 from autotape.ops.exponential import log
 from autotape.ops.float_kernels import real_kernel
-from autotape.ops.selection import where
+from autotape.ops.selection import masked, where
 from autotape.runtime.convert import checked_dtype
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.hot_path import ABSENT
 from autotape.runtime.tensor import Tensor, spec_of
 
 
-@unary("Neg", lambda g: -g, holomorphic=False)
+@unary("Neg", lambda g: -g, holomorphic=False, form=families.arithmetic(operator.neg))
 def negative(x: Any, /) -> Any:
     """Elementwise `-x`."""
     return jnp.negative(x)
 
 
-@unary("Pos", lambda g: g, holomorphic=False)
+@unary("Pos", lambda g: g, holomorphic=False, form=families.arithmetic(operator.pos))
 def positive(x: Any, /) -> Any:
     """Elementwise `+x`."""
     return jnp.positive(x)
 
 
-@binary("Sub", lambda g: g, lambda g: -g, holomorphic=False)
+@binary("Sub", lambda g: g, lambda g: -g, holomorphic=False, form=families.arithmetic(operator.sub))
 def subtract(x: Any, y: Any, /) -> Any:
     """Elementwise `x - y`."""
     return jnp.subtract(x, y)
 
 
-@binary("Mul", lambda g, y: g * y, lambda g, x: g * x)
+_PRODUCT = families.arithmetic(operator.mul, "biufc")
+
+
+def _numpy_product(call: Call) -> Callable[..., Any]:
+    """XLA makes a product with booleans into a selection, in which False times NaN is 0."""
+    is_mask = [spec.dtype.kind == "b" for spec in call.inputs]
+    if not (any(is_mask) and call.outputs[0].inexact):
+        return _PRODUCT.numpy(call)  # type: ignore[misc]
+    return (lambda keep, x: masked(x, keep)) if is_mask[0] else masked
+
+
+@binary("Mul", lambda g, y: g * y, lambda g, x: g * x, form=_PRODUCT._replace(numpy=_numpy_product))
 def multiply(x: Any, y: Any, /) -> Any:
     """Elementwise `x * y`."""
     return jnp.multiply(x, y)
 
 
-@binary("Div", lambda g, y: g / y, lambda g, y, out: -g * (out / y))
+@binary(
+    "Div",
+    lambda g, y: g / y,
+    lambda g, y, out: -g * (out / y),
+    form=families.floating(operator.truediv),
+)
 def divide(x: Any, y: Any, /) -> Any:
     """Elementwise `x / y`."""
     # Without the barrier XLA turns x / y / y into x / (y * y), which overflows.
     return jax.lax.optimization_barrier(jnp.true_divide(jax.lax.optimization_barrier(x), y))
 
 
-@unary("Reciprocal", lambda g, out: -(g * out) * out)
+@unary("Reciprocal", lambda g, out: -(g * out) * out, form=families.floating(np.reciprocal, "f"))
 def reciprocal(x: Any, /) -> Any:
     """Elementwise `1 / x`."""
     return jax.lax.optimization_barrier(jnp.reciprocal(x))
 
 
-@binary("FloorDiv")
+@binary("FloorDiv", form=families.arithmetic(kinds="iuf"))
 def floor_divide(x: Any, y: Any, /) -> Any:
     """Elementwise `x // y`. Not differentiable."""
-    out = jnp.floor_divide(x, y)
+    xp = namespace(x)
+    out = xp.floor_divide(x, y)
     if not jnp.issubdtype(out.dtype, jnp.floating):
-        return jnp.where(y == 0, 0, out)
-    ratio = jnp.true_divide(x, y)
-    special = jnp.isinf(x) | jnp.isinf(y) | (y == 0)
-    return jnp.where(special, ratio, jnp.copysign(out, ratio))
+        return xp.where(y == 0, 0, out)
+    ratio = xp.true_divide(x, y)
+    special = xp.isinf(x) | xp.isinf(y) | (y == 0)
+    return xp.where(special, ratio, xp.copysign(out, ratio))
 
 
-@binary("Mod", lambda g: g, lambda g, x, y: -g * floor_divide(x, y))
+@binary(
+    "Mod",
+    lambda g: g,
+    lambda g, x, y: -g * floor_divide(x, y),
+    form=families.arithmetic(kinds="iuf"),
+)
 def remainder(x: Any, y: Any, /) -> Any:
     """Elementwise `x % y`, with the sign of `y`."""
-    out = jnp.remainder(x, y)
-    return jnp.copysign(out, y) if jnp.issubdtype(out.dtype, jnp.floating) else out
+    xp = namespace(x)
+    out = xp.remainder(x, y)
+    return xp.copysign(out, y) if jnp.issubdtype(out.dtype, jnp.floating) else out
 
 
 def divmod(x: Any, y: Any, /) -> tuple[Tensor, Tensor]:
@@ -80,7 +110,12 @@ def divmod(x: Any, y: Any, /) -> tuple[Tensor, Tensor]:
     return floor_divide(x, y), remainder(x, y)
 
 
-@binary("Fmod", lambda g: g, lambda g, x, y: -g * (floor_divide(abs(x), abs(y)) * sign(x / y)))
+@binary(
+    "Fmod",
+    lambda g: g,
+    lambda g, x, y: -g * (floor_divide(abs(x), abs(y)) * sign(x / y)),
+    form=families.arithmetic(np.fmod, "f"),
+)
 def fmod(x: Any, y: Any, /) -> Any:
     """The elementwise remainder of division, with the sign of `x`."""
     return jnp.fmod(x, y)
@@ -98,26 +133,30 @@ def lcm(x: Any, y: Any, /) -> Any:
     return jnp.lcm(x, y)
 
 
-@unary("Square", lambda g, x: g * x * 2)
+@unary("Square", lambda g, x: g * x * 2, form=families.arithmetic(np.square))
 def square(x: Any, /) -> Any:
     """Elementwise `x * x`."""
     return jnp.square(x)
 
 
-@unary("Sqrt", lambda g, out: g / (out * 2))
+@unary("Sqrt", lambda g, out: g / (out * 2), form=families.floating(np.sqrt))
 @complex_limits(np.sqrt)
 def sqrt(x: Any, /) -> Any:
     """The elementwise square root."""
     return jnp.sqrt(x)
 
 
-@unary("Rsqrt", lambda g, x, out: g * (out / x) * -0.5)
+@unary(
+    "Rsqrt",
+    lambda g, x, out: g * (out / x) * -0.5,
+    form=families.floating(inverse_root, weak=False, passes=2),
+)
 def rsqrt(x: Any, /) -> Any:
     """Elementwise `1 / sqrt(x)`."""
     return jax.lax.rsqrt(x.astype(jnp.result_type(x, float)))
 
 
-@unary("Cbrt", lambda g, out: g / (out * out * 3))
+@unary("Cbrt", lambda g, out: g / (out * out * 3), form=families.floating(np.cbrt))
 @real_kernel
 def cbrt(x: Any, /) -> Any:
     """The elementwise real cube root."""
@@ -142,12 +181,21 @@ def _exponent_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
     return g * (out * log(where((x == 0) | (out == 0), 1, like(x, g))))
 
 
-@binary("Pow", _base_gradient, _exponent_gradient)
+@binary("Pow", _base_gradient, _exponent_gradient, form=families.floating(np.power, "f"))
 def _pow(x: Any, y: Any, /) -> Any:
     return jnp.power(x, y)
 
 
-@keyed("IntegerPow", lambda g, x, n: g * (n * (x if n == 2 else pow(x, n - 1))), elementwise=True)
+def _repeated_product(x: Any, *, n: int) -> Any:
+    return math.prod([x] * (n - 1), start=x)
+
+
+@keyed(
+    "IntegerPow",
+    lambda g, x, n: g * (n * (x if n == 2 else pow(x, n - 1))),
+    elementwise=True,
+    form=families.arithmetic(_repeated_product, passes=2),
+)
 def _integer_pow(x: Any, *, n: int) -> Any:
     return jnp.power(x, n)
 
@@ -178,7 +226,12 @@ def polyval(p: Any, x: Any) -> Tensor:
     return total
 
 
-@unary("Abs", lambda g, x: g * sign(x), holomorphic=False)
+@unary(
+    "Abs",
+    lambda g, x: g * sign(x),
+    holomorphic=False,
+    form=families.arithmetic(operator.abs, "iuf"),
+)
 def abs(x: Any, /) -> Any:
     """The elementwise magnitude. Its gradient at 0 is 0."""
     return jnp.abs(x)
@@ -195,7 +248,7 @@ def _sign_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
     return where(x == 0, 0, (g - conj(g) * out * out) / (2 * where(x == 0, 1, abs(x))))
 
 
-@unary("Sign", _sign_gradient, holomorphic=False)
+@unary("Sign", _sign_gradient, holomorphic=False, form=families.arithmetic(np.sign, "iuf"))
 def sign(x: Any, /) -> Any:
     """Elementwise `x / abs(x)`, and 0 at 0."""
     return jnp.where(x == 0, jnp.zeros_like(x), jnp.sign(x))

@@ -11,6 +11,7 @@ import numpy as np
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import with_shape
 from autotape.gradients.declare import op
+from autotape.ir.forms import families, rules
 from autotape.ops.arguments import integers
 from autotape.ops.casts import like, real_floats, widened
 from autotape.ops.selection import where
@@ -22,10 +23,17 @@ from autotape.runtime.tensor import Tensor
 _NAME = "dot_product_attention"
 
 
-@op("AttentionBand")
-def _band(*, shape: tuple[int, int], before: int, after: int) -> Any:
-    ahead = jnp.arange(shape[1]) - jnp.arange(shape[0])[:, None]
+def _band_in(xp: Any, *, shape: tuple[int, int], before: int, after: int) -> Any:
+    ahead = xp.arange(shape[1]) - xp.arange(shape[0])[:, None]
     return (ahead >= -before) & (ahead <= after)
+
+
+@op(
+    "AttentionBand",
+    form=families.custom(lambda *, shape, **_: rules.flags(shape), functools.partial(_band_in, np)),
+)
+def _band(*, shape: tuple[int, int], before: int, after: int) -> Any:
+    return _band_in(jnp, shape=shape, before=before, after=after)
 
 
 def _within(lengths: Any, batch: tuple[int, ...], positions: np.ndarray) -> Tensor:

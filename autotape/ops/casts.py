@@ -7,9 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.errors import InvalidArgumentError
-from autotape.gradients.core_ops import FLOAT32, HALF_PRECISION, cast
+from autotape.gradients.core_ops import cast
 from autotape.gradients.declare import op, register_builtin, unary
 from autotape.ir.engine_ops import TO_DEVICE
+from autotape.ir.forms import families, rules
+from autotape.ir.forms.rules import FLOAT32, HALF_PRECISION
 from autotape.ir.spec import DeviceAxis
 from autotape.runtime.convert import checked_dtype, from_host, holds_tensors
 from autotape.runtime.dispatch import apply, to_tensor
@@ -96,13 +98,13 @@ def like(x: Tensor, model: Any) -> Tensor:
     return x if x.dtype == dtype else cast(x, dtype)
 
 
-@unary("Identity", lambda g: g, holomorphic=False)
+@unary("Identity", lambda g: g, holomorphic=False, form=families.PASS_THROUGH)
 def identity(x: Any, /) -> Any:
     """The same value under a new identity."""
     return jnp.asarray(x)
 
 
-@unary("StopGradient")
+@unary("StopGradient", form=families.PASS_THROUGH)
 def _stop_gradient(x: Any, /) -> Any:
     return jax.lax.stop_gradient(x)
 
@@ -112,7 +114,15 @@ def stop_gradient(x: Any) -> Any:
     return jax.tree.map(_stop_gradient, x)
 
 
-@op("IdentityN", joint=lambda g: g if isinstance(g, tuple) else (g,), holomorphic=False)
+_SEVERAL = families.custom(lambda *parts: tuple(rules.moved(x, x.shape) for x in parts), passes=0)
+
+
+@op(
+    "IdentityN",
+    joint=lambda g: g if isinstance(g, tuple) else (g,),
+    holomorphic=False,
+    form=_SEVERAL,
+)
 def _identity_n(*parts: Any) -> tuple[Any, ...]:
     return parts
 

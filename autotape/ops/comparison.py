@@ -3,125 +3,127 @@
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from autotape.gradients.declare import binary, unary
+from autotape.ir.forms import families
 
 
-@binary("Equal")
+@binary("Equal", form=families.predicate(np.equal, "biufc"))
 def equal(x: Any, y: Any, /) -> Any:
     """Elementwise `x == y`."""
     return jnp.equal(x, y)
 
 
-@binary("NotEqual")
+@binary("NotEqual", form=families.predicate(np.not_equal, "biufc"))
 def not_equal(x: Any, y: Any, /) -> Any:
     """Elementwise `x != y`."""
     return jnp.not_equal(x, y)
 
 
-@binary("Less")
+@binary("Less", form=families.predicate(np.less))
 def less(x: Any, y: Any, /) -> Any:
     """Elementwise `x < y`."""
     return jnp.less(x, y)
 
 
-@binary("LessEqual")
+@binary("LessEqual", form=families.predicate(np.less_equal))
 def less_equal(x: Any, y: Any, /) -> Any:
     """Elementwise `x <= y`."""
     return jnp.less_equal(x, y)
 
 
-@binary("Greater")
+@binary("Greater", form=families.predicate(np.greater))
 def greater(x: Any, y: Any, /) -> Any:
     """Elementwise `x > y`."""
     return jnp.greater(x, y)
 
 
-@binary("GreaterEqual")
+@binary("GreaterEqual", form=families.predicate(np.greater_equal))
 def greater_equal(x: Any, y: Any, /) -> Any:
     """Elementwise `x >= y`."""
     return jnp.greater_equal(x, y)
 
 
-@binary("LogicalAnd")
+@binary("LogicalAnd", form=families.predicate(np.logical_and))
 def logical_and(x: Any, y: Any, /) -> Any:
     """Elementwise `x and y`."""
     return jnp.logical_and(x, y)
 
 
-@binary("LogicalOr")
+@binary("LogicalOr", form=families.predicate(np.logical_or))
 def logical_or(x: Any, y: Any, /) -> Any:
     """Elementwise `x or y`."""
     return jnp.logical_or(x, y)
 
 
-@binary("LogicalXor")
+@binary("LogicalXor", form=families.predicate(np.logical_xor))
 def logical_xor(x: Any, y: Any, /) -> Any:
     """Elementwise `bool(x) != bool(y)`."""
     return jnp.logical_xor(x, y)
 
 
-@binary("BitwiseAnd")
+@binary("BitwiseAnd", form=families.arithmetic(np.bitwise_and, "biu"))
 def bitwise_and(x: Any, y: Any, /) -> Any:
     """Elementwise `x & y`."""
     return jnp.bitwise_and(x, y)
 
 
-@binary("BitwiseOr")
+@binary("BitwiseOr", form=families.arithmetic(np.bitwise_or, "biu"))
 def bitwise_or(x: Any, y: Any, /) -> Any:
     """Elementwise `x | y`."""
     return jnp.bitwise_or(x, y)
 
 
-@binary("BitwiseXor")
+@binary("BitwiseXor", form=families.arithmetic(np.bitwise_xor, "biu"))
 def bitwise_xor(x: Any, y: Any, /) -> Any:
     """Elementwise `x ^ y`."""
     return jnp.bitwise_xor(x, y)
 
 
-@unary("LogicalNot")
+@unary("LogicalNot", form=families.predicate(np.logical_not))
 def logical_not(x: Any, /) -> Any:
     """Elementwise `not x`."""
     return jnp.logical_not(x)
 
 
-@unary("BitwiseInvert")
+@unary("BitwiseInvert", form=families.arithmetic(np.invert, "biu"))
 def bitwise_invert(x: Any, /) -> Any:
     """Elementwise `~x`."""
     return jnp.bitwise_invert(x)
 
 
-@unary("IsNan")
+@unary("IsNan", form=families.predicate(np.isnan, "biufc"))
 def isnan(x: Any, /) -> Any:
     """Whether each element is NaN."""
     return jnp.isnan(x)
 
 
-@unary("IsInf")
+@unary("IsInf", form=families.predicate(np.isinf, "biufc"))
 def isinf(x: Any, /) -> Any:
     """Whether each element is infinite."""
     return jnp.isinf(x)
 
 
-@unary("IsFinite")
+@unary("IsFinite", form=families.predicate(np.isfinite, "biufc"))
 def isfinite(x: Any, /) -> Any:
     """Whether each element is neither infinite nor NaN."""
     return jnp.isfinite(x)
 
 
-@binary("LeftShift")
+@binary("LeftShift", form=families.arithmetic(np.left_shift, "iu"))
 def bitwise_left_shift(x: Any, y: Any, /) -> Any:
     """Elementwise `x << y`."""
     return jnp.left_shift(x, y)
 
 
-@binary("RightShift")
+@binary("RightShift", form=families.arithmetic(np.right_shift, "iu"))
 def bitwise_right_shift(x: Any, y: Any, /) -> Any:
     """Elementwise `x >> y`, which keeps the sign."""
     return jnp.right_shift(x, y)
 
 
-@unary("SignBit")
+@unary("SignBit", form=families.predicate(np.signbit))
 def signbit(x: Any, /) -> Any:
     """Whether each element's sign bit is set, as that of -0.0 is."""
     return jnp.signbit(x)
@@ -133,13 +135,13 @@ def bitwise_count(x: Any, /) -> Any:
     return jnp.bitwise_count(x)
 
 
-@unary("IsPosInf")
+@unary("IsPosInf", form=families.predicate(np.isposinf))
 def isposinf(x: Any, /) -> Any:
     """Whether each element is +inf."""
     return jnp.isposinf(x)
 
 
-@unary("IsNegInf")
+@unary("IsNegInf", form=families.predicate(np.isneginf))
 def isneginf(x: Any, /) -> Any:
     """Whether each element is -inf."""
     return jnp.isneginf(x)

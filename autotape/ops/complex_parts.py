@@ -5,20 +5,37 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from autotape.gradients.declare import binary, conj, unary
+from autotape.ir.forms import families, rules
+from autotape.ir.spec import Spec, make_spec
 from autotape.ops.float_kernels import inexact_kernel
 from autotape.ops.selection import where
 from autotape.runtime.tensor import Tensor, spec_of
 
 
-@unary("Real", lambda g: g, holomorphic=False)
+def _part_spec(x: Spec) -> Spec:
+    return make_spec(x.shape, rules.strong(x, kinds="fc").dtype.type(0).real.dtype)
+
+
+@unary(
+    "Real",
+    lambda g: g,
+    holomorphic=False,
+    form=families.custom(_part_spec, np.real, passes=0, batched=families.same_attrs),
+)
 def real(x: Any, /) -> Any:
     """The real part."""
     return jnp.real(x)
 
 
-@unary("Imag", lambda g: make_complex(0.0, g), holomorphic=False)
+@unary(
+    "Imag",
+    lambda g: make_complex(0.0, g),
+    holomorphic=False,
+    form=families.custom(_part_spec, np.imag, passes=0, batched=families.same_attrs),
+)
 def imag(x: Any, /) -> Any:
     """The imaginary part; zeros for real input."""
     return jnp.imag(x)

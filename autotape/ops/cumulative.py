@@ -1,13 +1,19 @@
 """Running sums and products."""
 
+import functools
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from autotape.errors import InvalidArgumentError
-from autotape.gradients.core_ops import FLOAT32, HALF_PRECISION
 from autotape.gradients.declare import op
+from autotape.ir.forms import families, rules
+from autotape.ir.forms.families import namespace
+from autotape.ir.forms.rules import FLOAT32, HALF_PRECISION
+from autotape.ir.op import Form
+from autotape.ir.spec import Spec
 from autotape.ops.arguments import one_axis, shape_of
 from autotape.ops.axes import span, with_length
 from autotape.ops.casts import astype, like, stop_gradient, widened
@@ -25,6 +31,22 @@ def _with_initial(x: Tensor, axis: int, value: int) -> Tensor:
     return concat([full(with_length(x, axis, 1), value, x.dtype), x], axis)
 
 
+def _numpy_running(ufunc: np.ufunc, x: Any, *, axis: int, reverse: bool = False) -> Any:
+    order = (*[slice(None)] * axis, slice(None, None, -1 if reverse else 1))
+    # NumPy adds one by one, and XLA in a tree, whose error grows more slowly.
+    dtype = np.float64 if ufunc is np.add and x.dtype.kind == "f" else None
+    return ufunc.accumulate(x[order], axis, dtype)[order]
+
+
+def _running_form(ufunc: np.ufunc) -> Form:
+    def shape_rule(x: Spec, *, axis: int, reverse: bool = False) -> Spec:
+        rules.require(x.dtype.kind in "biuf" and x.dtype not in HALF_PRECISION)
+        return rules.created(x.shape, families.summed_dtype(x.dtype))
+
+    function = functools.partial(_numpy_running, ufunc)
+    return families.custom(shape_rule, function, passes=1, batched=families.shifted_axis)
+
+
 def _accumulated(scan: Any, x: Any, axis: int, reverse: bool) -> Any:
     dtype = jnp.sum(x).dtype
     return scan(x.astype(FLOAT32 if dtype in HALF_PRECISION else dtype), axis, reverse).astype(
@@ -33,7 +55,10 @@ def _accumulated(scan: Any, x: Any, axis: int, reverse: bool) -> Any:
 
 
 @op(
-    "CumSum", lambda g, axis, reverse: _cumsum(g, axis=axis, reverse=not reverse), holomorphic=False
+    "CumSum",
+    lambda g, axis, reverse: _cumsum(g, axis=axis, reverse=not reverse),
+    holomorphic=False,
+    form=_running_form(np.add),
 )
 def _cumsum(x: Any, *, axis: int, reverse: bool = False) -> Any:
     return _accumulated(lax.cumsum, x, axis, reverse)
@@ -60,12 +85,20 @@ def _recurrence(factors: Any, terms: Any, *, axis: int, reverse: bool) -> Any:
     return lax.associative_scan(chain, (factors, terms.astype(factors.dtype)), reverse, axis)[1]
 
 
-@op("CumProdQuotient", lambda g: g, holomorphic=False)
+@op(
+    "CumProdQuotient",
+    lambda g: g,
+    holomorphic=False,
+    form=families.custom(lambda *specs, axis: rules.real(*specs)),
+)
 def _as_quotient(gradient: Any, terms: Any, x: Any, out: Any, *, axis: int) -> Any:
     """`gradient`, recomputed by division where the products are in range: its parts may not be."""
-    total = lax.cumsum(terms, axis, reverse=True)
+    if namespace(x) is np:
+        total = _numpy_running(np.add, terms, axis=axis, reverse=True).astype(terms.dtype)
+    else:
+        total = lax.cumsum(terms, axis, reverse=True)
     usable = is_normal(out).all(axis, keepdims=True) & is_normal(total)
-    return jnp.where(usable, total / x, gradient).astype(gradient.dtype)
+    return namespace(x).where(usable, total / x, gradient).astype(gradient.dtype)
 
 
 def _cumprod_gradient(g: Tensor, x: Tensor, out: Tensor, axis: int) -> Tensor:
@@ -77,7 +110,7 @@ def _cumprod_gradient(g: Tensor, x: Tensor, out: Tensor, axis: int) -> Tensor:
     return _as_quotient(gradient, *stop_gradient([g * widened(out), x, out]), axis=axis)
 
 
-@op("CumProd", _cumprod_gradient)
+@op("CumProd", _cumprod_gradient, form=_running_form(np.multiply))
 def _cumprod(x: Any, *, axis: int) -> Any:
     return _accumulated(lax.cumprod, x, axis, False)
 

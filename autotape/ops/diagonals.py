@@ -8,6 +8,9 @@ import numpy as np
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to
 from autotape.gradients.declare import op
+from autotape.ir.forms import families, rules
+from autotape.ir.forms.families import namespace
+from autotape.ir.spec import Spec
 from autotape.ops.arguments import integer, several_axes
 from autotape.ops.reductions import sum
 from autotape.ops.shapes import moveaxis, ravel
@@ -21,16 +24,36 @@ def _positions(shape: tuple[int, ...], offset: int) -> tuple[Any, ...]:
     return ..., steps + row, steps + column
 
 
+def _diagonal_spec(x: Spec, *, offset: int) -> Spec:
+    return rules.strong(x, (*x.shape[:-2], len(_positions(x.shape, offset)[1])))
+
+
 @op(
     "Diagonal",
     lambda g, x_spec, offset: _embed_diagonal(g, shape=x_spec.shape[-2:], offset=offset),
     holomorphic=False,
+    form=families.custom(_diagonal_spec, passes=2),
 )
 def _diagonal(x: Any, *, offset: int) -> Any:
     return x[_positions(x.shape, offset)]
 
 
-@op("EmbedDiagonal", lambda g, offset: _diagonal(g, offset=offset), holomorphic=False)
+def _embedded_spec(x: Spec, *, shape: tuple[int, int], offset: int) -> Spec:
+    return rules.strong(x, x.shape[:-1] + shape)
+
+
+def _numpy_embedded(x: Any, *, shape: tuple[int, int], offset: int) -> Any:
+    matrices = np.zeros(x.shape[:-1] + shape, x.dtype)
+    matrices[_positions(shape, offset)] = x
+    return matrices
+
+
+@op(
+    "EmbedDiagonal",
+    lambda g, offset: _diagonal(g, offset=offset),
+    holomorphic=False,
+    form=families.custom(_embedded_spec, _numpy_embedded, passes=2),
+)
 def _embed_diagonal(x: Any, *, shape: tuple[int, int], offset: int) -> Any:
     return jnp.zeros(x.shape[:-1] + shape, x.dtype).at[_positions(shape, offset)].set(x)
 
@@ -70,9 +93,15 @@ def diagflat(x: Any, /, k: int = 0) -> Tensor:
     return diagonal_matrices(ravel(x), integer("diagflat", k))
 
 
-@op("Triangle", lambda g, k, lower: _triangle(g, k=k, lower=lower), holomorphic=False)
+@op(
+    "Triangle",
+    lambda g, k, lower: _triangle(g, k=k, lower=lower),
+    holomorphic=False,
+    form=families.custom(lambda x, **_: rules.strong(x), batched=families.same_attrs),
+)
 def _triangle(x: Any, *, k: int, lower: bool) -> Any:
-    return jnp.tril(x, k) if lower else jnp.triu(x, k)
+    xp = namespace(x)
+    return xp.tril(x, k) if lower else xp.triu(x, k)
 
 
 def _triangle_of(name: str, x: Any, k: int) -> Tensor:

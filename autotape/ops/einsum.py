@@ -1,7 +1,7 @@
 """Einstein summation, as diagonals, sums and a sequence of products of two operands."""
 
 import sys
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,6 +10,12 @@ import numpy as np
 from autotape.gradients.core_ops import cast, sum_over, with_shape
 from autotape.gradients.declare import op
 from autotape.ir.caches import memoized
+from autotape.ir.call import Call
+from autotape.ir.forms import rules
+from autotape.ir.forms.contraction import contraction
+from autotape.ir.forms.conversion import on_operands_as
+from autotape.ir.op import Form
+from autotape.ir.spec import Spec, make_spec
 from autotape.ops.casts import astype, like
 from autotape.ops.diagonals import diagonal
 from autotape.ops.einsum_parsing import Labels, from_sublists, label_sizes, parse
@@ -21,10 +27,24 @@ Term = tuple[Tensor, Labels]
 _MOST_OPERANDS_FOR_FULL_SEARCH = 5
 
 
+def _contracted(x: Spec, y: Spec, *, left: tuple, right: tuple, result: tuple) -> Spec:
+    pairs = set(zip((*left, *right), x.shape + y.shape, strict=True))
+    sizes, (dtype, weak) = dict(pairs), rules.promoted([x, y])
+    rules.require(len(sizes) == len(pairs) and dtype.kind in "fc" and dtype.itemsize >= 4)
+    rules.require(not (x.weak or y.weak))
+    return make_spec(tuple([sizes[label] for label in result]), dtype, weak)
+
+
+def _numpy_contraction(call: Call) -> Callable[..., Any]:
+    function = contraction(*(spec.shape for spec in call.inputs), **call.attrs)
+    return on_operands_as(call.outputs[0].dtype, function, call.inputs)
+
+
 @op(
     "Contract",
     lambda g, y, left, right, result: contract(g, y, left=result, right=right, result=left),
     lambda g, x, left, right, result: contract(x, g, left=left, right=result, result=right),
+    form=Form(_contracted, _numpy_contraction),
 )
 def contract(
     x: Any,

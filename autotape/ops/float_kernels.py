@@ -6,9 +6,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from autotape.gradients.core_ops import FLOAT32, HALF_PRECISION
 from autotape.gradients.declare import Arguments
+from autotape.ir.forms.families import namespace
+from autotape.ir.forms.rules import FLOAT32, FLOAT64, HALF_PRECISION
 
 
 def inexact_kernel(kernel: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
@@ -41,7 +43,8 @@ def real_kernel(kernel: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
 
 
 def at_least_float32(x: Any) -> Any:
-    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+    is_wide = namespace(x) is np and x.dtype in (FLOAT32, FLOAT64)
+    return x if is_wide else x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
 def partial_derivative(function: Any, position: int) -> Any:

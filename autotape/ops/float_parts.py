@@ -3,8 +3,10 @@
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from autotape.gradients.declare import binary, unary
+from autotape.ir.forms import families
 from autotape.ops.arithmetic import sign
 from autotape.ops.casts import floating, identity, like
 from autotape.ops.complex_parts import imag, make_complex, real
@@ -14,7 +16,12 @@ from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor, spec_of
 
 
-@binary("CopySign", lambda g, x, y: copysign(1.0, y) * sign(x) * g, lambda g: where(False, g, 0))
+@binary(
+    "CopySign",
+    lambda g, x, y: copysign(1.0, y) * sign(x) * g,
+    lambda g: where(False, g, 0),
+    form=families.floating(np.copysign),
+)
 @real_kernel
 def copysign(x: Any, y: Any, /) -> Any:
     """The magnitude of `x` with the sign of `y`."""

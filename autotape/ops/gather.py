@@ -3,16 +3,17 @@
 An index that is out of range reads NaN, or the lowest integer, and writes nothing.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
 
-from autotape.gradients.core_ops import FLOAT32, HALF_PRECISION, cast, zeros_for
+from autotape.gradients.core_ops import cast, zeros_for
 from autotape.gradients.declare import op
 from autotape.gradients.rule import Patch
+from autotape.ir.forms.rules import FLOAT32, HALF_PRECISION
 from autotape.ir.spec import Spec
+from autotape.ops import gather_forms
 from autotape.ops.casts import like
 from autotape.ops.selection import where
 from autotape.runtime.tensor import Tensor
@@ -29,20 +30,14 @@ def _positions(shape: Sequence[int], indices: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(positions)
 
 
-def _missing(dtype: Any) -> Any:
-    if jnp.issubdtype(dtype, jnp.inexact):
-        return math.nan
-    return False if dtype == jnp.bool_ else jnp.iinfo(dtype).min
-
-
 def _gather_gradient(g: Tensor, x_spec: Spec, indices: Sequence[Tensor]) -> Patch:
     return Patch(lambda total: scatter_add(total, g, *indices), lambda: zeros_for(x_spec))
 
 
-@op("Gather", _gather_gradient, holomorphic=False)
+@op("Gather", _gather_gradient, holomorphic=False, form=gather_forms.GATHER)
 def gather(x: Any, *indices: Any, zero_fill: bool = False) -> Any:
     positions = _positions(x.shape, indices)
-    fill = 0 if zero_fill else _missing(x.dtype)
+    fill = 0 if zero_fill else gather_forms.missing(x.dtype)
     if x.size == 0:
         return jnp.full(positions[0].shape + x.shape[len(indices) :], fill, x.dtype)
     return x.at[positions].get(mode="fill", fill_value=fill)
@@ -53,6 +48,7 @@ def gather(x: Any, *indices: Any, zero_fill: bool = False) -> Any:
     lambda g: g,
     lambda g, indices: gather(g, *indices, zero_fill=True),
     holomorphic=False,
+    form=gather_forms.SCATTER_ADD,
 )
 def scatter_add(x: Any, values: Any, *indices: Any) -> Any:
     wide = FLOAT32 if x.dtype in HALF_PRECISION else x.dtype
@@ -60,7 +56,7 @@ def scatter_add(x: Any, values: Any, *indices: Any) -> Any:
     return target.add(values.astype(wide), mode="drop").astype(x.dtype) if x.size else x
 
 
-@op("LastWrites")
+@op("LastWrites", form=gather_forms.LAST_WRITES)
 def _last_writes(*indices: Any, shape: tuple[int, ...]) -> Any:
     """The first index array, out of range wherever a later entry addresses the same element."""
     positions = _positions(shape, indices)
@@ -76,6 +72,7 @@ def _last_writes(*indices: Any, shape: tuple[int, ...]) -> Any:
     lambda g, values_spec, indices: _scatter_distinct(g, zeros_for(values_spec), *indices),
     lambda g, indices: gather(g, *indices, zero_fill=True),
     holomorphic=False,
+    form=gather_forms.SCATTER_SET,
 )
 def _scatter_distinct(x: Any, values: Any, *indices: Any) -> Any:
     target = x.at[_positions(x.shape, indices)]
@@ -100,7 +97,9 @@ def _extreme_gradients(
     return [where(kept, share, 0), theirs, *[None] * len(indices)]
 
 
-@op("ScatterExtreme", joint=_extreme_gradients, holomorphic=False)
+@op(
+    "ScatterExtreme", joint=_extreme_gradients, holomorphic=False, form=gather_forms.SCATTER_EXTREME
+)
 def scatter_extreme(x: Any, values: Any, *indices: Any, kind: str, seeded: bool = False) -> Any:
     update = getattr(x.at[_positions(x.shape, indices)], kind)
     return update(values.astype(x.dtype), mode="drop") if x.size else x

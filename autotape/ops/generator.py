@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.errors import InvalidArgumentError, UnimplementedError
-from autotape.gradients.core_ops import Shape
+from autotape.ir.forms.rules import Shape
 from autotape.ops import sampling
 from autotape.ops.arguments import integer, on_host, one_axis, shape_of
 from autotape.ops.arithmetic import sqrt

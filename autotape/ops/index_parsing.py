@@ -8,7 +8,7 @@ import numpy as np
 from autotape.errors import InvalidArgumentError, OutOfRangeError
 from autotape.ir.caches import memoized
 from autotape.ops.arguments import check_host_range
-from autotape.ops.slices import Box
+from autotape.ops.box import Box
 from autotape.runtime.convert import from_host
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor

@@ -3,10 +3,12 @@
 import math
 from typing import Any
 
-import jax.numpy as jnp
+import numpy as np
 
 from autotape.gradients.core_ops import broadcast_to, spread, sum_over, with_kept_axes, with_shape
 from autotape.gradients.declare import keyed
+from autotape.ir.forms import families
+from autotape.ir.forms.families import namespace
 from autotape.ops import reductions
 from autotape.ops.arithmetic import abs, sign
 from autotape.ops.casts import floating, like, stop_gradient, widened
@@ -30,15 +32,18 @@ def _gradient(g: Tensor, x: Tensor, out: Tensor, axis: Axes) -> Tensor:
     return where(out == -math.inf, 0, g) * softmax(logits, axis)
 
 
-@keyed("LogSumExp", _gradient)
+@keyed(
+    "LogSumExp", _gradient, form=families.custom(families.reduced, batched=families.shifted_axis)
+)
 @real_kernel
 def _logsumexp(x: Any, *, axis: Axes, keepdims: bool) -> Any:
-    top = jnp.max(x, axis, keepdims=True, initial=-jnp.inf)
+    xp = namespace(x)
+    top = xp.max(x, axis, keepdims=True, initial=-np.inf)
     # One largest term is left out of the sum, so that log1p keeps the small ones.
-    ties = jnp.sum(x == top, axis, keepdims=True, dtype=x.dtype)
-    rest = jnp.sum(jnp.where(x == top, 0, jnp.exp(x - top)), axis, keepdims=True)
-    out = top + jnp.log1p(rest + (ties - 1))
-    return out if keepdims else jnp.squeeze(out, axis)
+    ties = xp.sum(x == top, axis, keepdims=True, dtype=x.dtype)
+    rest = xp.sum(xp.where(x == top, 0, xp.exp(x - top)), axis, keepdims=True)
+    out = top + xp.log1p(rest + (ties - 1))
+    return out if keepdims else xp.squeeze(out, axis)
 
 
 def _weighted(a: Tensor, b: Tensor, axis: Any, keepdims: bool, signed: bool) -> Any:

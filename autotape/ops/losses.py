@@ -2,17 +2,18 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, cast
 from autotape.gradients.declare import binary, conj
+from autotape.ir.forms import families
+from autotape.ir.forms.families import namespace
 from autotape.ops import reductions
 from autotape.ops.activations import relu, sigmoid
 from autotape.ops.arithmetic import abs, square
 from autotape.ops.casts import floating, like, real_floats
+from autotape.ops.either_library import log1p_exp
 from autotape.ops.exponential import log
 from autotape.ops.float_kernels import real_kernel
 from autotape.ops.normalization import normalized
@@ -32,7 +33,8 @@ def _pair(name: str, labels: Any, predictions: Any, real: bool = True) -> tuple[
 
 
 def _weighted(weight: Any, loss: Any) -> Any:
-    return jnp.where((weight == 0) & jnp.isinf(loss), 0, weight * loss)
+    xp = namespace(weight)
+    return xp.where((weight == 0) & xp.isinf(loss), 0, weight * loss)
 
 
 @binary(
@@ -40,10 +42,12 @@ def _weighted(weight: Any, loss: Any) -> Any:
     # sigmoid(x) - y, in a form that keeps both tails
     lambda g, x, y: g * ((1 - y) * sigmoid(x) - y * sigmoid(-x)),
     lambda g, x: -g * x,
+    form=families.floating(),
 )
 @real_kernel
 def _sigmoid_cross_entropy(x: Any, y: Any, /) -> Any:
-    return _weighted(jnp.where(x > 0, 1 - y, y), jnp.abs(x)) + jax.nn.softplus(-jnp.abs(x))
+    xp = namespace(x)
+    return _weighted(xp.where(x > 0, 1 - y, y), xp.abs(x)) + log1p_exp(-xp.abs(x))
 
 
 def sigmoid_cross_entropy_with_logits(*, labels: Any, logits: Any) -> Tensor:
@@ -71,10 +75,12 @@ def absolute_error(*, labels: Any, predictions: Any) -> Tensor:
     "Huber",
     lambda g, x, y: g * where(x > y, y, where(x < -y, -y, x)),
     lambda g, x, y: g * relu(abs(x) - y),
+    form=families.floating(),
 )
 @real_kernel
 def _huber(x: Any, y: Any, /) -> Any:
-    return jnp.where(jnp.abs(x) > y, y * (jnp.abs(x) - y / 2), x * x / 2)
+    xp = namespace(x)
+    return xp.where(xp.abs(x) > y, y * (xp.abs(x) - y / 2), x * x / 2)
 
 
 def huber_loss(*, labels: Any, predictions: Any, delta: Any = 1.0) -> Tensor:

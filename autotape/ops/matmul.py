@@ -1,13 +1,20 @@
 """The batched matrix product."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from autotape.gradients.core_ops import with_shape
 from autotape.gradients.declare import binary
-from autotape.ir.spec import Spec
+from autotape.ir.call import Call
+from autotape.ir.forms import families, rules
+from autotape.ir.forms.conversion import giving, on_operands_as
+from autotape.ir.forms.rules import HALF_PRECISION
+from autotape.ir.op import Form
+from autotape.ir.spec import Spec, make_spec
 from autotape.ops.shapes import matrix_transpose
 from autotape.runtime.tensor import Tensor, spec_of
 
@@ -34,7 +41,38 @@ def _right_gradient(g: Tensor, x: Tensor, y_spec: Spec) -> Tensor:
     return matmul(matrix_transpose(x if x.ndim > 1 else _rows(x)), g)
 
 
-@binary("MatMul", _left_gradient, _right_gradient, elementwise=False, multiplies_matrices=True)
+def _product_spec(x: Spec, y: Spec) -> Spec:
+    dtype, weak = rules.promoted([x, y])
+    rules.require(x.shape[-1] == y.shape[-min(y.ndim, 2)] and dtype.kind != "b")
+    # JAX refuses to narrow a weak operand here.
+    rules.require(all([not spec.weak or spec.dtype.itemsize <= dtype.itemsize for spec in (x, y)]))
+    batch = rules.broadcast_shape(x.shape[:-2], y.shape[:-2])
+    return make_spec(batch + x.shape[-2:-1] + (y.shape[-1:] if y.ndim > 1 else ()), dtype, weak)
+
+
+def _numpy_product(call: Call) -> Callable[..., Any]:
+    (left, right), (out,) = call.inputs, call.outputs
+
+    def of_all_rows(x: Any, y: Any) -> Any:
+        return np.matmul(x.reshape(-1, len(y)), y).reshape(out.shape)
+
+    function: Callable[..., Any] = np.matmul
+    if left.shape[-1] == 1 and min(left.ndim, right.ndim) > 1:
+        function = np.multiply  # BLAS is slow with nothing to sum.
+    elif left.ndim > 2 >= right.ndim and left.size:
+        function = of_all_rows
+    function = on_operands_as(out.dtype, function, call.inputs)
+    return giving([out], False, function) if out.dtype in HALF_PRECISION else function
+
+
+@binary(
+    "MatMul",
+    _left_gradient,
+    _right_gradient,
+    elementwise=False,
+    multiplies_matrices=True,
+    form=Form(_product_spec, _numpy_product, 0, families.same_attrs),
+)
 def matmul(x: Any, y: Any, /) -> Any:
     """The matrix product, with NumPy's rules for vectors and for batches."""
     return jnp.matmul(x, y)

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, with_kept_axes
 from autotape.gradients.declare import op
+from autotape.ir.forms import families
+from autotape.ir.forms.families import namespace
 from autotape.ops.arithmetic import sqrt
 from autotape.ops.casts import astype, floating, like, stop_gradient, widened
 from autotape.ops.float_kernels import at_least_float32
@@ -31,7 +33,7 @@ def deviations_kernel(x: Any, axis: Axes) -> Any:
     """`deviations` of a JAX array."""
     x = at_least_float32(x)
     shifted = x - _first(x, axis)
-    return shifted - jnp.mean(shifted, axis, keepdims=True)
+    return shifted - namespace(x).mean(shifted, axis, keepdims=True)
 
 
 def _freedom(x: Any, axis: Axes, correction: float) -> float:
@@ -44,9 +46,15 @@ def _var_gradient(g: Tensor, x: Tensor, axis: Axes, correction: float) -> Tensor
     return with_kept_axes(g, x.shape, axis) * (deviations(x, axis) * scale)
 
 
-@op("Var", _var_gradient, holomorphic=False)
+@op(
+    "Var",
+    _var_gradient,
+    holomorphic=False,
+    form=families.custom(families.reduced, batched=families.shifted_axis),
+)
 def _var(x: Any, *, axis: Axes, correction: float, keepdims: bool) -> Any:
-    squares = jnp.sum(jnp.square(jnp.abs(deviations_kernel(x, axis))), axis, keepdims=keepdims)
+    xp = namespace(x)
+    squares = xp.sum(xp.square(xp.abs(deviations_kernel(x, axis))), axis, keepdims=keepdims)
     return (squares / _freedom(x, axis, correction)).astype(x.real.dtype)
 
 
@@ -63,18 +71,24 @@ def _std_gradient(g: Tensor, x: Tensor, out: Tensor, axis: Axes, correction: flo
     return with_kept_axes(g, x.shape, axis) * (scores / _freedom(x, axis, correction))
 
 
-@op("Std", _std_gradient, holomorphic=False)
+@op(
+    "Std",
+    _std_gradient,
+    holomorphic=False,
+    form=families.custom(families.reduced, batched=families.shifted_axis),
+)
 def _std(x: Any, *, axis: Axes, correction: float, keepdims: bool) -> Any:
+    xp = namespace(x)
     wide = at_least_float32(x)
-    huge = jnp.any(jnp.abs(wide) > _huge(wide), axis, keepdims=True)
-    distances = jnp.abs(deviations_kernel(jnp.where(huge, wide / _huge(wide), wide), axis))
+    huge = xp.any(xp.abs(wide) > _huge(wide), axis, keepdims=True)
+    distances = xp.abs(deviations_kernel(xp.where(huge, wide / _huge(wide), wide), axis))
     # Scaled, so that the squares neither overflow nor underflow
-    largest = jnp.max(distances, axis, keepdims=True, initial=0)
-    scale = jnp.where(largest == 0, 1, largest)
-    squares = jnp.sum(jnp.square(distances / scale), axis, keepdims=True)
-    result = scale * jnp.sqrt(squares / _freedom(x, axis, correction))
-    result = jnp.where(huge, result * _huge(wide), result).astype(x.real.dtype)
-    return result if keepdims else jnp.squeeze(result, axis)
+    largest = xp.max(distances, axis, keepdims=True, initial=0)
+    scale = xp.where(largest == 0, 1, largest)
+    squares = xp.sum(xp.square(distances / scale), axis, keepdims=True)
+    result = scale * xp.sqrt(squares / _freedom(x, axis, correction))
+    result = xp.where(huge, result * _huge(wide), result).astype(x.real.dtype)
+    return result if keepdims else xp.squeeze(result, axis)
 
 
 def _masked_moment(

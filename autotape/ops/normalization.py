@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, sum_over, with_shape
 from autotape.gradients.declare import op
+from autotape.ir.forms import families, rules
+from autotape.ir.forms.families import namespace
+from autotape.ir.spec import Spec
 from autotape.ops import selection
 from autotape.ops.arguments import integer
 from autotape.ops.arithmetic import abs, rsqrt, sqrt
 from autotape.ops.casts import floating, like, real_floats, widened
+from autotape.ops.either_library import barrier, inverse_root
 from autotape.ops.float_kernels import at_least_float32
 from autotape.ops.linalg.norms import norm_scale
 from autotape.ops.moments import deviations, deviations_kernel
@@ -40,14 +43,25 @@ def _batch_norm_gradient(g: Any, x: Tensor, scale: Tensor, out: Sequence[Tensor]
     return of_x, of_y * scores, of_y
 
 
-@op("FusedBatchNorm", joint=_batch_norm_gradient, none_indices=[1, 2, 3, 4])
+def _batch_norm_specs(x: Spec, scale: Spec, offset: Spec, *, epsilon: float) -> tuple[Spec, ...]:
+    rules.require(scale.shape == offset.shape == x.shape[-1:] and x.ndim > 1)
+    return rules.real(x, scale, offset), *[rules.real(x, shape=scale.shape)] * 4
+
+
+@op(
+    "FusedBatchNorm",
+    joint=_batch_norm_gradient,
+    none_indices=[1, 2, 3, 4],
+    form=families.custom(_batch_norm_specs, passes=12),
+)
 def _fused_batch_norm(x: Any, scale: Any, offset: Any, *, epsilon: float = 1e-5) -> Any:
+    xp = namespace(x)
     axes = tuple(range(x.ndim - 1))
     wide = at_least_float32(x)
-    centre, variance = jnp.mean(wide, axes), jnp.var(wide, axes)
-    inverse = _inverse_root_mean_square(wide - centre, jnp.asarray(epsilon), axes)
+    centre, variance = xp.mean(wide, axes), xp.var(wide, axes)
+    inverse = _inverse_root_mean_square(wide - centre, xp.asarray(epsilon), axes)
     inverse = inverse.reshape(centre.shape)
-    y = ((wide - centre) * inverse * scale + offset).astype(jnp.result_type(x, scale, offset))
+    y = ((wide - centre) * inverse * scale + offset).astype(xp.result_type(x, scale, offset))
     return y, centre.astype(x.dtype), variance.astype(x.dtype), centre, inverse
 
 
@@ -81,7 +95,16 @@ def _normalize_gradient(
     return (direct - y * (along_y / size)) * inverse, of_epsilon
 
 
-@op("Normalize", joint=_normalize_gradient, none_indices=[1])
+def _normalized_specs(x: Spec, epsilon: Spec, *, axis: Axes, centred: bool) -> tuple[Spec, Spec]:
+    return rules.real(x), families.kept(x, axis=axis)
+
+
+@op(
+    "Normalize",
+    joint=_normalize_gradient,
+    none_indices=[1],
+    form=families.custom(_normalized_specs, passes=12),
+)
 def _normalize(x: Any, epsilon: Any, *, axis: Axes, centred: bool) -> Any:
     x = deviations_kernel(x, axis) if centred else x
     inverse = _inverse_root_mean_square(x, epsilon, axis)
@@ -90,13 +113,14 @@ def _normalize(x: Any, epsilon: Any, *, axis: Axes, centred: bool) -> Any:
 
 def _inverse_root_mean_square(x: Any, epsilon: Any, axis: Axes) -> Any:
     """Scaled on the way, so that the squares neither overflow nor underflow."""
+    xp = namespace(x)
     # The barrier stops XLA from squaring `shrink` alone when epsilon is a constant.
-    floor = jax.lax.optimization_barrier(jnp.sqrt(epsilon.astype(x.dtype)))
-    largest = jnp.maximum(jnp.max(jnp.abs(x), axis, keepdims=True, initial=0), floor)
+    floor = barrier(xp.sqrt(epsilon.astype(x.dtype)))
+    largest = xp.maximum(xp.max(xp.abs(x), axis, keepdims=True, initial=0), floor)
     limits = jnp.finfo(x.dtype)
-    shrink = 1 / jnp.clip(largest, limits.tiny, 0.5 / limits.tiny)
-    power = jnp.mean(jnp.square(x * shrink), axis, keepdims=True) + jnp.square(floor * shrink)
-    return jax.lax.rsqrt(power) * shrink
+    shrink = 1 / xp.clip(largest, limits.tiny, 0.5 / limits.tiny)
+    power = xp.mean(xp.square(x * shrink), axis, keepdims=True) + xp.square(floor * shrink)
+    return inverse_root(power) * shrink
 
 
 def _checked_epsilon(name: str, epsilon: Any) -> Tensor:

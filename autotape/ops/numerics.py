@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from autotape.debug.value_checks import Finite
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import op
+from autotape.ir.forms import families
 from autotape.runtime.checks import run_check
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor, spec_of
@@ -18,6 +19,7 @@ from autotape.support.location import user_location
     "CheckNumerics",
     lambda g, message, location: _checked(g, f"The gradient of {message}", location),
     holomorphic=False,
+    form=families.PASS_THROUGH,
 )
 def _check_numerics(x: Any, *, message: str = "", location: str = "") -> Any:
     return jnp.asarray(x)

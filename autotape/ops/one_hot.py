@@ -7,13 +7,24 @@ import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import op
+from autotape.ir.forms import families, rules
+from autotape.ir.spec import Spec
 from autotape.ops.arguments import check_host_range, integer, one_axis
 from autotape.runtime.convert import checked_dtype
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 
 
-@op("OneHot")
+def _one_hot_spec(x: Spec, *, classes: int, dtype: np.dtype, axis: int) -> Spec:
+    rules.require(not x.inexact)
+    return rules.created((*x.shape[:axis], classes, *x.shape[axis:]), dtype)
+
+
+def _numpy_one_hot(x: Any, *, classes: int, dtype: np.dtype, axis: int) -> Any:
+    return np.moveaxis(x.astype(np.intp)[..., None] == np.arange(classes), -1, axis)
+
+
+@op("OneHot", form=families.custom(_one_hot_spec, _numpy_one_hot, passes=2))
 def _one_hot(x: Any, *, classes: int, dtype: np.dtype, axis: int) -> Any:
     return jax.nn.one_hot(x.astype(int), classes, dtype=dtype, axis=axis)
 

@@ -9,6 +9,7 @@ import numpy as np
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import with_shape
 from autotape.gradients.declare import op
+from autotape.ir.forms import families, rules
 from autotape.ops.arguments import integer, shape_of
 from autotape.ops.casts import asarray, astype, to_device
 from autotape.ops.shapes import broadcast_arrays, ravel
@@ -17,7 +18,12 @@ from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Operand, Tensor
 
 
-@op("Iota")
+@op(
+    "Iota",
+    form=families.custom(
+        rules.indices, lambda *, shape: np.arange(math.prod(shape)).reshape(shape), passes=1
+    ),
+)
 def _iota(*, shape: tuple[int, ...]) -> Any:
     return jnp.arange(math.prod(shape)).reshape(shape)
 

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from autotape.errors import InvalidArgumentError, OutOfRangeError
 from autotape.gradients.core_ops import broadcast_to, with_shape
 from autotape.gradients.declare import op
+from autotape.ir.forms import families, rules
+from autotape.ir.forms.families import namespace
 from autotape.ops.arguments import integer, integers, several_axes, shape_of
 from autotape.ops.axes import on_axis, with_axis, with_length
 from autotape.ops.casts import astype, identity
@@ -46,9 +47,14 @@ def rot90(x: Any, /, k: int = 1, axes: Any = (0, 1)) -> Tensor:
     return swapaxes(flipped, *plane) if turns % 2 else flipped
 
 
-@op("Roll", lambda g, shift, axis: _roll(g, -shift, axis=axis), holomorphic=False)
+@op(
+    "Roll",
+    lambda g, shift, axis: _roll(g, -shift, axis=axis),
+    holomorphic=False,
+    form=families.custom(lambda x, shift, *, axis: rules.strong(x), passes=2),
+)
 def _roll(x: Any, shift: Any, *, axis: int) -> Any:
-    return jnp.roll(x, shift, axis) if x.size else x
+    return namespace(x).roll(x, shift, axis) if x.size else x
 
 
 def roll(x: Any, /, shift: Any, axis: Any = None) -> Tensor:

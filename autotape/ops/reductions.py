@@ -4,10 +4,14 @@ import math
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, spread, sum_over, with_kept_axes, with_shape
 from autotape.gradients.declare import keyed, op
+from autotape.ir.forms import families, rules
+from autotape.ir.forms.families import namespace
+from autotape.ir.forms.rules import HALF_PRECISION
 from autotape.ir.spec import Spec
 from autotape.ops import selection
 from autotape.ops.arguments import one_axis, several_axes
@@ -70,7 +74,9 @@ def _mean_gradient(g: Tensor, x_spec: Spec, axis: Axes) -> Tensor:
     return spread(like(widened(g) / float(count(x_spec, axis)), g), x_spec.shape, axis)
 
 
-@keyed("Mean", _mean_gradient, holomorphic=False)
+@keyed(
+    "Mean", _mean_gradient, holomorphic=False, form=families.reduction(np.add, "fc", averages=True)
+)
 def _mean(x: Any, *, axis: Axes, keepdims: bool) -> Any:
     return jnp.mean(x, axis, keepdims=keepdims)
 
@@ -108,7 +114,7 @@ def _extreme_gradient(g: Tensor, x: Tensor, out: Tensor, axis: Axes) -> Tensor:
     return selection.where(chosen, shares, 0)
 
 
-@keyed("Max", _extreme_gradient, holomorphic=False)
+@keyed("Max", _extreme_gradient, holomorphic=False, form=families.reduction(np.maximum, "biuf"))
 def _max(x: Any, *, axis: Axes, keepdims: bool) -> Any:
     return jnp.max(x, axis, keepdims=keepdims)
 
@@ -122,7 +128,7 @@ def max(
     return _bounded(_max, "max", x, axis, keepdims, initial, where)
 
 
-@keyed("Min", _extreme_gradient, holomorphic=False)
+@keyed("Min", _extreme_gradient, holomorphic=False, form=families.reduction(np.minimum, "biuf"))
 def _min(x: Any, *, axis: Axes, keepdims: bool) -> Any:
     return jnp.min(x, axis, keepdims=keepdims)
 
@@ -156,18 +162,25 @@ def _product_of_others(x: Tensor) -> Tensor:
 
 def is_normal(x: Any) -> Any:
     """Where a JAX array has neither overflowed nor underflowed."""
-    return jnp.isfinite(x) & (jnp.abs(x) >= jnp.finfo(x.dtype).tiny)
+    xp = namespace(x)
+    return xp.isfinite(x) & (xp.abs(x) >= jnp.finfo(x.dtype).tiny)
 
 
-@op("ProdQuotient", lambda g: g, holomorphic=False)
+@op(
+    "ProdQuotient",
+    lambda g: g,
+    holomorphic=False,
+    form=families.custom(lambda others, x, *, axis: rules.real(others, x)),
+)
 def _as_quotient(others: Any, x: Any, *, axis: Axes) -> Any:
     """`others`, recomputed by division where the product is in range: its parts may not be."""
+    xp = namespace(others)
     zero = x == 0
-    factors = jnp.where(zero, 1, x)
-    product = jnp.prod(factors, axis, keepdims=True)
-    vanishes = jnp.sum(zero, axis, keepdims=True) > zero
-    quotient = jnp.where(is_normal(product), product / factors, others)
-    return jnp.where(vanishes & jnp.isfinite(x).all(axis, keepdims=True), 0, quotient)
+    factors = xp.where(zero, 1, x)
+    product = xp.prod(factors, axis, keepdims=True)
+    vanishes = xp.sum(zero, axis, keepdims=True) > zero
+    quotient = xp.where(is_normal(product), product / factors, others)
+    return xp.where(vanishes & xp.isfinite(x).all(axis, keepdims=True), 0, quotient)
 
 
 def _prod_gradient(g: Tensor, x: Tensor, axis: Axes) -> Tensor:
@@ -179,7 +192,7 @@ def _prod_gradient(g: Tensor, x: Tensor, axis: Axes) -> Tensor:
     return with_kept_axes(g, x.shape, axis) * others
 
 
-@keyed("Prod", _prod_gradient)
+@keyed("Prod", _prod_gradient, form=families.reduction(np.multiply, "biuf", families.summed_dtype))
 def _prod(x: Any, *, axis: Axes, keepdims: bool) -> Any:
     return jnp.prod(x, axis, keepdims=keepdims)
 
@@ -208,7 +221,7 @@ def count_nonzero(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Ten
     return sum_over(x != 0, reduced_axes("count_nonzero", x, axis), bool(keepdims))
 
 
-@keyed("All")
+@keyed("All", form=families.reduction(np.logical_and, "biuf", lambda _: rules.BOOL))
 def _all(x: Any, *, axis: Axes, keepdims: bool) -> Any:
     return jnp.all(x != 0, axis, keepdims=keepdims)
 
@@ -218,7 +231,7 @@ def all(x: Any, /, axis: Any = None, *, keepdims: bool = False, where: Any = Non
     return reduce_with(_all, "all", _masked(x, where, True), axis, keepdims)
 
 
-@keyed("Any")
+@keyed("Any", form=families.reduction(np.logical_or, "biuf", lambda _: rules.BOOL))
 def _any(x: Any, *, axis: Axes, keepdims: bool) -> Any:
     return jnp.any(x != 0, axis, keepdims=keepdims)
 
@@ -228,9 +241,18 @@ def any(x: Any, /, axis: Any = None, *, keepdims: bool = False, where: Any = Non
     return reduce_with(_any, "any", _masked(x, where, False), axis, keepdims)
 
 
-@op("ArgMax")
+def _position_spec(x: Spec, *, axis: int | None, keepdims: bool) -> Spec:
+    rules.require(x.size and rules.kind_of(x.dtype) in "biuf" and x.dtype not in HALF_PRECISION)
+    axes = range(x.ndim) if axis is None else [axis]
+    return rules.indices(rules.reduced_shape(x.shape, axes, keepdims))
+
+
+_POSITION = families.custom(_position_spec, passes=1, batched=families.shifted_axis)
+
+
+@op("ArgMax", form=_POSITION)
 def _argmax(x: Any, *, axis: int | None, keepdims: bool) -> Any:
-    return jnp.argmax(x, axis, keepdims=keepdims)
+    return namespace(x).argmax(x, axis, keepdims=keepdims)
 
 
 def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
@@ -240,9 +262,9 @@ def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Ten
     return _argmax(x, axis=axis, keepdims=bool(keepdims))
 
 
-@op("ArgMin")
+@op("ArgMin", form=_POSITION)
 def _argmin(x: Any, *, axis: int | None, keepdims: bool) -> Any:
-    return jnp.argmin(x, axis, keepdims=keepdims)
+    return namespace(x).argmin(x, axis, keepdims=keepdims)
 
 
 def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:

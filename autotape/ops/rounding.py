@@ -4,8 +4,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from autotape.gradients.declare import binary, unary
+from autotape.ir.forms import families
 from autotape.ops.arguments import integer
 from autotape.ops.casts import floating
 from autotape.ops.float_kernels import inexact_kernel
@@ -15,25 +17,25 @@ from autotape.runtime.state import unobserved
 from autotape.runtime.tensor import Tensor, spec_of
 
 
-@unary("Floor")
+@unary("Floor", form=families.arithmetic(np.floor, "f"))
 def floor(x: Any, /) -> Any:
     """Rounds down. Not differentiable."""
     return jnp.floor(x)
 
 
-@unary("Ceil")
+@unary("Ceil", form=families.arithmetic(np.ceil, "f"))
 def ceil(x: Any, /) -> Any:
     """Rounds up. Not differentiable."""
     return jnp.ceil(x)
 
 
-@unary("Trunc")
+@unary("Trunc", form=families.arithmetic(np.trunc, "f"))
 def trunc(x: Any, /) -> Any:
     """Rounds towards zero. Not differentiable."""
     return jnp.trunc(x)
 
 
-@unary("Round")
+@unary("Round", form=families.arithmetic(np.rint, "f"))
 def _round(x: Any, /) -> Any:
     return jnp.round(x) if jnp.issubdtype(x.dtype, jnp.inexact) else x
 

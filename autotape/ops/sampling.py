@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import digamma
 
-from autotape.gradients.core_ops import Shape
 from autotape.gradients.declare import op
+from autotape.ir.forms.rules import Shape
+from autotape.ops import sampling_forms
 from autotape.ops.float_kernels import at_least_float32, partial_derivative
 
 
@@ -17,12 +18,12 @@ def _key(data: Any) -> Any:
     return jax.random.wrap_key_data(data, impl="threefry2x32")
 
 
-@op("SplitKey")
+@op("SplitKey", form=sampling_forms.SPLIT)
 def split_key(key: Any) -> Any:
     return tuple(jax.random.key_data(jax.random.split(_key(key))))
 
 
-@op("RandomStandard")
+@op("RandomStandard", form=sampling_forms.STANDARD)
 def standard(key: Any, *, distribution: str, shape: Shape, dtype: np.dtype) -> Any:
     """Draws from one of `jax.random`'s distributions that need no parameter."""
     # Half-precision bits would cut the tails short, but a rounded uniform draw could reach 1.
@@ -30,7 +31,7 @@ def standard(key: Any, *, distribution: str, shape: Shape, dtype: np.dtype) -> A
     return getattr(jax.random, distribution)(_key(key), shape, drawn).astype(dtype)
 
 
-@op("RandomIntegers")
+@op("RandomIntegers", form=sampling_forms.INTEGERS)
 def integers(key: Any, low: Any, high: Any, *, shape: Shape, dtype: np.dtype) -> Any:
     """Draws from `low` to `high`, both included, so that a dtype's whole range can be asked for."""
     unsigned = np.dtype(f"u{max(dtype.itemsize, 4)}")
@@ -41,14 +42,14 @@ def integers(key: Any, low: Any, high: Any, *, shape: Shape, dtype: np.dtype) ->
     return (low + offsets).astype(dtype)
 
 
-@op("RandomPermutation")
+@op("RandomPermutation", form=sampling_forms.PERMUTATION)
 def permutation(key: Any, *, shape: Shape, axis: int) -> Any:
     """The flat positions of a tensor of `shape`, with each lane along `axis` shuffled alone."""
     positions = jnp.arange(np.prod(shape, dtype=int)).reshape(shape)
     return jax.random.permutation(_key(key), positions, axis, independent=True)
 
 
-@op("RandomChoice")
+@op("RandomChoice", form=sampling_forms.CHOICE)
 def choice(key: Any, p: Any, *, shape: Shape, replace: bool) -> Any:
     return jax.random.choice(_key(key), len(p), shape, replace, at_least_float32(p)).astype(int)
 

@@ -7,6 +7,9 @@ import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import op
+from autotape.ir.forms import families, rules
+from autotape.ir.forms.families import namespace
+from autotape.ir.spec import Spec
 from autotape.ops import selection
 from autotape.ops.casts import asarray
 from autotape.ops.taking import take
@@ -14,9 +17,15 @@ from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor, spec_of
 
 
-@op("SearchSorted")
+def _positions_spec(ordered: Spec, values: Spec, *, side: str) -> Spec:
+    rules.require(ordered.ndim == 1 and side in ("left", "right"))
+    rules.require(ordered.dtype == values.dtype and ordered.dtype.kind in "iuf")
+    return rules.indices(values.shape)
+
+
+@op("SearchSorted", form=families.custom(_positions_spec, passes=0))
 def _searchsorted(ordered: Any, values: Any, *, side: str) -> Any:
-    return jnp.searchsorted(ordered, values, side).astype(int)
+    return namespace(ordered).searchsorted(ordered, values, side).astype(int)
 
 
 def searchsorted(x1: Any, x2: Any, /, side: str = "left", sorter: Any = None) -> Tensor:

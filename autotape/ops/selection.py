@@ -1,5 +1,6 @@
 """Ops that choose between their inputs, element by element."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -7,9 +8,33 @@ import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import binary, op
+from autotape.ir.call import Call
+from autotape.ir.forms import families, rules
+from autotape.ir.op import Form
+from autotape.ir.spec import Spec, make_spec
 from autotape.ops.casts import floating, identity, like
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor, spec_of
+
+
+def masked(x: Any, keep: Any) -> Any:
+    """`np.where(keep, x, 0)` for floats, without the branch that makes that 10x as slow."""
+    if x.dtype.kind == "c":
+        return np.where(keep, x, 0)
+    return (x.view(f"i{x.itemsize}") * keep).view(x.dtype)
+
+
+def _chosen_spec(condition: Spec, x: Spec, y: Spec) -> Spec:
+    shape = rules.broadcast_shape(condition.shape, x.shape, y.shape)
+    rules.require(condition.dtype == bool and 0 not in shape)
+    return make_spec(shape, *rules.promoted([x, y]))
+
+
+def _numpy_where(call: Call) -> Callable[..., Any]:
+    dtype = call.outputs[0].dtype
+    if call.inputs[1].dtype == call.inputs[2].dtype:
+        return np.where
+    return lambda c, x, y: np.where(c, x.astype(dtype, copy=False), y.astype(dtype, copy=False))
 
 
 @op(
@@ -18,6 +43,7 @@ from autotape.runtime.tensor import Tensor, spec_of
     lambda g, condition: _where(condition, g, 0),
     lambda g, condition: _where(condition, 0, g),
     holomorphic=False,
+    form=Form(_chosen_spec, _numpy_where, 3, families.same_attrs),
 )
 def _where(condition: Any, x: Any, y: Any) -> Any:
     return jnp.where(condition, x, y)
@@ -37,6 +63,7 @@ def _share(g: Tensor, wins: Tensor, ties: Tensor) -> Tensor:
     lambda g, x, y: _share(g, (x > y) | (x != x), x == y),
     lambda g, x, y: _share(g, (y > x) | (y != y), x == y),
     holomorphic=False,
+    form=families.arithmetic(np.maximum, "biuf"),
 )
 def maximum(x: Any, y: Any, /) -> Any:
     """The elementwise larger value. A tie splits the gradient equally."""
@@ -48,6 +75,7 @@ def maximum(x: Any, y: Any, /) -> Any:
     lambda g, x, y: _share(g, (x < y) | (x != x), x == y),
     lambda g, x, y: _share(g, (y < x) | (y != y), x == y),
     holomorphic=False,
+    form=families.arithmetic(np.minimum, "biuf"),
 )
 def minimum(x: Any, y: Any, /) -> Any:
     """The elementwise smaller value. A tie splits the gradient equally."""
@@ -59,6 +87,7 @@ def minimum(x: Any, y: Any, /) -> Any:
     lambda g, x, y: _share(g, (x > y) | (y != y), x == y),
     lambda g, x, y: _share(g, (y > x) | ((x != x) & (y == y)), x == y),
     holomorphic=False,
+    form=families.arithmetic(np.fmax, "biuf"),
 )
 def fmax(x: Any, y: Any, /) -> Any:
     """`maximum`, but a NaN loses to a number."""
@@ -70,6 +99,7 @@ def fmax(x: Any, y: Any, /) -> Any:
     lambda g, x, y: _share(g, (x < y) | (y != y), x == y),
     lambda g, x, y: _share(g, (y < x) | ((x != x) & (y == y)), x == y),
     holomorphic=False,
+    form=families.arithmetic(np.fmin, "biuf"),
 )
 def fmin(x: Any, y: Any, /) -> Any:
     """`minimum`, but a NaN loses to a number."""

@@ -1,6 +1,7 @@
 """Ops that rearrange one tensor's elements."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,9 @@ import numpy as np
 from autotape.errors import InvalidArgumentError
 from autotape.gradients import core_ops
 from autotape.gradients.declare import keyed
+from autotape.ir.forms import rules
+from autotape.ir.op import Form
+from autotape.ir.spec import Spec
 from autotape.ops.arguments import integers, one_axis, several_axes, shape_of
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.hot_path import ABSENT
@@ -58,10 +62,24 @@ def ravel(x: Any, /) -> Tensor:
     return reshape(x, -1)
 
 
+def _transposed(x: Spec, *, axes: tuple[int, ...]) -> Spec:
+    rules.require(len(axes) == x.ndim)
+    return rules.moved(x, tuple([x.shape[axis] for axis in axes]))
+
+
+_TRANSPOSE = Form(
+    _transposed,
+    lambda call: operator.methodcaller("transpose", call.attrs["axes"]),
+    0,
+    lambda attrs, batch: {"axes": (*range(len(batch)), *(i + len(batch) for i in attrs["axes"]))},
+)
+
+
 @keyed(
     "Transpose",
     lambda g, axes: permute_dims(g, sorted(range(len(axes)), key=axes.__getitem__)),
     holomorphic=False,
+    form=_TRANSPOSE,
 )
 def _transpose(x: Any, *, axes: tuple[int, ...]) -> Any:
     return jnp.transpose(x, axes)
@@ -86,7 +104,8 @@ def swapaxes(x: Any, /, axis1: int, axis2: int) -> Tensor:
 
 def matrix_transpose(x: Any, /) -> Tensor:
     """Each matrix in the last two axes, transposed."""
-    return swapaxes(x, -2, -1)
+    x = to_tensor(x)
+    return _transpose(x, ABSENT, {"axes": (1, 0)}, (1, 0)) if x.ndim == 2 else swapaxes(x, -2, -1)
 
 
 def moveaxis(x: Any, /, source: Any, destination: Any) -> Tensor:

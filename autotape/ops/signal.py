@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from autotape.errors import InvalidArgumentError
-from autotape.gradients.core_ops import FLOAT32, HALF_PRECISION
 from autotape.gradients.declare import conjugated, op
+from autotape.ir.forms.rules import FLOAT32, HALF_PRECISION
 from autotape.ops.shapes import ravel
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor

@@ -1,7 +1,7 @@
 """Reading and writing a strided box of a tensor, whose position is a run-time value."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
@@ -10,47 +10,11 @@ from autotape.gradients.core_ops import zeros_for
 from autotape.gradients.declare import declare, op
 from autotape.gradients.rule import Patch
 from autotape.ir.spec import Spec
+from autotape.ops import slice_forms
+from autotape.ops.box import Box
 from autotape.runtime.dispatch import apply, fast_function
 from autotape.runtime.hot_path import ABSENT
 from autotape.runtime.tensor import Tensor
-
-
-class Box(NamedTuple):
-    """The static part of a basic index."""
-
-    corner: tuple[int | None, ...]  # The lowest index on each axis; None if given at run time
-    counts: tuple[int, ...]
-    steps: tuple[int, ...]
-    shape: tuple[int, ...]  # Of the result: without indexed axes, and with new ones
-
-    @property
-    def extents(self) -> list[int]:
-        return [
-            n and (n - 1) * abs(step) + 1 for n, step in zip(self.counts, self.steps, strict=True)
-        ]
-
-    def start(self, offsets: Sequence[Any]) -> list[Any]:
-        given = iter(offsets)
-        return [jnp.int32(next(given) if low is None else low) for low in self.corner]
-
-    def read(self, x: Any, offsets: Sequence[Any]) -> Any:
-        """The box with its gaps."""
-        return lax.dynamic_slice(x, self.start(offsets), self.extents, allow_negative_indices=False)
-
-    def write(self, x: Any, block: Any, offsets: Sequence[Any]) -> Any:
-        return lax.dynamic_update_slice(x, block, self.start(offsets), allow_negative_indices=False)
-
-    def flipped(self, block: Any) -> Any:
-        return lax.rev(block, [axis for axis, step in enumerate(self.steps) if step < 0])
-
-    def with_gaps(self, values: Any) -> Any:
-        block = self.flipped(values.reshape(self.counts))
-        gaps = [(0, 0, abs(step) - 1) for step in self.steps]
-        return lax.pad(block, jnp.zeros((), block.dtype), gaps) if self.has_gaps else block
-
-    @property
-    def has_gaps(self) -> bool:
-        return any(abs(step) > 1 for step in self.steps)
 
 
 def _slice(x: Any, *offsets: Any, box: Box) -> Any:
@@ -62,7 +26,9 @@ def _slice_gradient(g: Tensor, x_spec: Spec, offsets: Sequence[Tensor], box: Box
     return Patch(lambda total: slice_add(total, g, *offsets, box=box), lambda: zeros_for(x_spec))
 
 
-_SLICE = declare("Slice", _slice, _slice_gradient, holomorphic=False, ignores_padding=True)
+_SLICE = declare(
+    "Slice", _slice, _slice_gradient, holomorphic=False, ignores_padding=True, form=slice_forms.READ
+)
 _fast_slice = fast_function(_SLICE)
 
 
@@ -81,7 +47,13 @@ def slice_reader(offsets: Sequence[int], box: Box) -> Callable[[Any], Tensor]:
     return lambda x: _fast_slice(x, offset, attrs, key)
 
 
-@op("SliceAdd", lambda g: g, lambda g, offsets, box: read_slice(g, offsets, box), holomorphic=False)
+@op(
+    "SliceAdd",
+    lambda g: g,
+    lambda g, offsets, box: read_slice(g, offsets, box),
+    holomorphic=False,
+    form=slice_forms.ADD,
+)
 def slice_add(x: Any, values: Any, *offsets: Any, box: Box) -> Any:
     # XLA would turn a write at a constant position into a pad, which on a CPU runs unvectorised,
     # along with all that is fused into it.
@@ -95,6 +67,7 @@ def slice_add(x: Any, values: Any, *offsets: Any, box: Box) -> Any:
     lambda g, values_spec, offsets, box: slice_set(g, zeros_for(values_spec), *offsets, box=box),
     lambda g, offsets, box: read_slice(g, offsets, box),
     holomorphic=False,
+    form=slice_forms.SET,
 )
 def slice_set(x: Any, values: Any, *offsets: Any, box: Box) -> Any:
     block = box.with_gaps(values.astype(x.dtype))

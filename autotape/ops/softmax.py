@@ -4,15 +4,19 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, sum_over
 from autotape.gradients.declare import keyed, op
+from autotape.ir.forms import families, rules
+from autotape.ir.forms.families import namespace
+from autotape.ir.spec import Spec
 from autotape.ops import reductions
 from autotape.ops.arguments import check_host_range
 from autotape.ops.casts import real_floats
+from autotape.ops.either_library import log_normalized_exp, normalized_exp
 from autotape.ops.exponential import exp
 from autotape.ops.reductions import Axes, reduced_axes
 from autotape.ops.selection import where
@@ -22,6 +26,7 @@ from autotape.runtime.hot_path import ABSENT
 from autotape.runtime.tensor import Tensor
 
 _DOMINANT = 0.75
+_ALONG_AXES = families.custom(lambda x, *, axis: rules.real(x), batched=families.shifted_axis)
 
 
 def _rebalance(terms: Any, p: Any, axis: Axes) -> Any:
@@ -29,15 +34,23 @@ def _rebalance(terms: Any, p: Any, axis: Axes) -> Any:
 
     Computed directly, it is a difference of nearly equal numbers, and rounds to 0.
     """
+    xp = namespace(terms)
     dominant = p > _DOMINANT
-    return jnp.where(dominant, -jnp.sum(jnp.where(dominant, 0, terms), axis, keepdims=True), terms)
+    others = xp.where(dominant, 0, terms).sum(axis, keepdims=True)
+    return xp.where(dominant, -others, terms)
 
 
 def _balanced_gradient(g: Tensor, p: Tensor, axis: Axes) -> Tensor:
     return where(p > _DOMINANT, 0, g - sum_over(where(p > _DOMINANT, g, 0), axis, True))
 
 
-@op("SoftmaxBalance", _balanced_gradient)
+@op(
+    "SoftmaxBalance",
+    _balanced_gradient,
+    form=families.custom(
+        lambda terms, p, *, axis: rules.real(terms, p), batched=families.shifted_axis
+    ),
+)
 def _balanced(terms: Any, p: Any, *, axis: Axes) -> Any:
     return _rebalance(terms, p, axis)
 
@@ -46,9 +59,9 @@ def _softmax_gradient(g: Tensor, out: Tensor, axis: Axes) -> Tensor:
     return _balanced(out * (g - sum_over(g * out, axis, True)), out, axis=axis)
 
 
-@keyed("Softmax", _softmax_gradient)
+@keyed("Softmax", _softmax_gradient, form=_ALONG_AXES)
 def _softmax(x: Any, *, axis: Axes) -> Any:
-    return jax.nn.softmax(x, axis)
+    return normalized_exp(x, axis)
 
 
 def _log_softmax_gradient(g: Tensor, out: Tensor, axis: Axes) -> Tensor:
@@ -56,17 +69,18 @@ def _log_softmax_gradient(g: Tensor, out: Tensor, axis: Axes) -> Tensor:
     return _balanced(g - p * sum_over(g, axis, True), p, axis=axis)
 
 
-@keyed("LogSoftmax", _log_softmax_gradient)
+@keyed("LogSoftmax", _log_softmax_gradient, form=_ALONG_AXES)
 def _log_softmax(x: Any, *, axis: Axes) -> Any:
-    return jax.nn.log_softmax(x, axis)
+    return log_normalized_exp(x, axis)
 
 
-@keyed("SoftmaxOrZero", _softmax_gradient)
+@keyed("SoftmaxOrZero", _softmax_gradient, form=_ALONG_AXES)
 def _softmax_or_zero(x: Any, *, axis: Axes) -> Any:
-    largest = jnp.max(x, axis, keepdims=True, initial=-jnp.inf)
-    weights = jnp.exp(x - jnp.where(jnp.isneginf(largest), 0, largest))
-    total = jnp.sum(weights, axis, keepdims=True)
-    return weights / jnp.where(total == 0, 1, total)
+    xp = namespace(x)
+    largest = x.max(axis, keepdims=True, initial=-np.inf)
+    weights = xp.exp(x - xp.where(largest == -np.inf, 0, largest))
+    total = weights.sum(axis, keepdims=True)
+    return weights / xp.where(total == 0, 1, total)
 
 
 def _along(kernel: Any, name: str, x: Any, axis: Any) -> Tensor:
@@ -143,12 +157,23 @@ def _dense_gradient(g: Any, logits: Tensor, labels: Tensor, wanted: Sequence[boo
     return of_logits, of_labels
 
 
-@op("SoftmaxCrossEntropyWithLogits", joint=_dense_gradient, none_indices=[1])
+def _dense_specs(logits: Spec, labels: Spec) -> tuple[Spec, Spec]:
+    rules.require(logits.ndim and logits.shape == labels.shape)
+    return rules.real(logits, labels, shape=logits.shape[:-1]), rules.real(logits)
+
+
+@op(
+    "SoftmaxCrossEntropyWithLogits",
+    joint=_dense_gradient,
+    none_indices=[1],
+    form=families.custom(_dense_specs, batched=families.same_attrs),
+)
 def _dense_cross_entropy(logits: Any, labels: Any) -> Any:
-    log_p = jax.nn.log_softmax(logits)
+    xp = namespace(logits)
+    log_p = log_normalized_exp(logits, -1)
     # A class with no weight may have a logit of -inf.
-    terms = jnp.where((labels == 0) & jnp.isneginf(log_p), 0, labels * log_p)
-    return -jnp.sum(terms, -1), jnp.exp(log_p) - labels
+    terms = xp.where((labels == 0) & (log_p == -np.inf), 0, labels * log_p)
+    return -xp.sum(terms, -1), xp.exp(log_p) - labels
 
 
 def softmax_cross_entropy_with_logits(*, labels: Any, logits: Any) -> Tensor:
@@ -167,9 +192,34 @@ def _sparse_gradient(g: Any, logits: Tensor, out: Sequence[Tensor]) -> Tensor:
     return _with_residual_gradient(expand_dims(g[0], -1) * out[1], g[1], logits)
 
 
-@op("SparseSoftmaxCrossEntropyWithLogits", _sparse_gradient, none_indices=[1])
+def _sparse_specs(logits: Spec, labels: Spec) -> tuple[Spec, Spec]:
+    rules.require(logits.ndim and labels.shape == logits.shape[:-1] and labels.dtype.kind in "iu")
+    return rules.real(logits, shape=labels.shape), rules.real(logits)
+
+
+def _numpy_sparse_cross_entropy(logits: Any, labels: Any) -> Any:
+    classes = logits.shape[-1]
+    log_p, chosen = log_normalized_exp(logits, -1), labels.astype(np.intp).ravel()
+    valid = chosen.view(np.uintp) < classes
+    elements = np.arange(0, logits.size, classes) + chosen * valid
+    p = np.exp(log_p, order="C")
+    loss, residual = -log_p.take(elements), p.copy()
+    residual.reshape(-1)[elements] -= 1
+    residual = _rebalance(residual, p, (-1,))
+    if not valid.all():
+        loss[~valid] = np.nan
+        residual = np.where(valid.reshape(*labels.shape, 1), residual, np.nan)
+    return loss.reshape(labels.shape), residual
+
+
+@op(
+    "SparseSoftmaxCrossEntropyWithLogits",
+    _sparse_gradient,
+    none_indices=[1],
+    form=families.custom(_sparse_specs, _numpy_sparse_cross_entropy, passes=12),
+)
 def _sparse_cross_entropy(logits: Any, labels: Any) -> Any:
-    log_p = jax.nn.log_softmax(logits)
+    log_p = log_normalized_exp(logits, -1)
     p = jnp.exp(log_p)
     labels = labels.astype(int)
     chosen = labels[..., None] == jnp.arange(logits.shape[-1])

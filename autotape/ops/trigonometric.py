@@ -8,20 +8,23 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.gradients.declare import binary, unary
+from autotape.ir.forms import families
+from autotape.ir.forms.families import namespace
 from autotape.ops.casts import floating
 from autotape.ops.complex_limits import complex_limits
+from autotape.ops.either_library import barrier
 from autotape.ops.float_kernels import inexact_kernel, real_kernel
 from autotape.ops.selection import where
 from autotape.runtime.tensor import Tensor, spec_of
 
 
-@unary("Sin", lambda g, x: g * cos(x))
+@unary("Sin", lambda g, x: g * cos(x), form=families.floating(np.sin))
 def sin(x: Any, /) -> Any:
     """The elementwise sine."""
     return jnp.sin(x)
 
 
-@unary("Cos", lambda g, x: -g * sin(x))
+@unary("Cos", lambda g, x: -g * sin(x), form=families.floating(np.cos))
 def cos(x: Any, /) -> Any:
     """The elementwise cosine."""
     return jnp.cos(x)
@@ -32,73 +35,88 @@ def _tan_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
     return g * (_tanh_slope(_times_i(x)) if spec_of(x).is_complex else 1 + out * out)
 
 
-@unary("Tan", _tan_gradient)
+@unary("Tan", _tan_gradient, form=families.floating(np.tan))
 def tan(x: Any, /) -> Any:
     """The elementwise tangent."""
     return jnp.tan(x)
 
 
-@unary("Tanh", lambda g, x: g * _tanh_slope(x))
+@unary("Tanh", lambda g, x: g * _tanh_slope(x), form=families.floating(np.tanh))
 @complex_limits(np.tanh)
 def tanh(x: Any, /) -> Any:
     """The elementwise hyperbolic tangent."""
     return jnp.tanh(x)
 
 
-@unary("TanhSlope", lambda g, x, out: g * out * tanh(x) * -2)
+def _numpy_tanh_slope(x: Any) -> Any:
+    rising = np.exp(x)
+    root = 2 / (rising + 1 / rising)
+    return root * root
+
+
+@unary(
+    "TanhSlope",
+    lambda g, x, out: g * out * tanh(x) * -2,
+    form=families.floating(_numpy_tanh_slope, "f", passes=5),
+)
 def _tanh_slope(x: Any, /) -> Any:
     # 1 - tanh(x)**2 rounds to 0 in the tails.
     decay = jnp.exp(-2 * jnp.where(x.real < 0, -x, x))
     return 4 * decay / jnp.square(1 + decay)
 
 
-@unary("Sinh", lambda g, x: g * cosh(x))
+@unary("Sinh", lambda g, x: g * cosh(x), form=families.floating(np.sinh))
 @complex_limits(np.sinh)
 def sinh(x: Any, /) -> Any:
     """The elementwise hyperbolic sine."""
     return jnp.sinh(x)
 
 
-@unary("Cosh", lambda g, x: g * sinh(x))
+@unary("Cosh", lambda g, x: g * sinh(x), form=families.floating(np.cosh))
 @complex_limits(np.cosh)
 def cosh(x: Any, /) -> Any:
     """The elementwise hyperbolic cosine."""
     return jnp.cosh(x)
 
 
-@unary("Asin", lambda g, x: g * _asin_slope(x))
+@unary("Asin", lambda g, x: g * _asin_slope(x), form=families.floating(np.asin))
 def asin(x: Any, /) -> Any:
     """The elementwise inverse sine."""
     return jnp.asin(x)
 
 
-@unary("Acos", lambda g, x: -g * _asin_slope(x))
+@unary("Acos", lambda g, x: -g * _asin_slope(x), form=families.floating(np.acos))
 @complex_limits(np.arccos)
 def acos(x: Any, /) -> Any:
     """The elementwise inverse cosine."""
     return jnp.acos(x)
 
 
-@unary("AsinSlope", lambda g, x, out: g * (x * out * out * out))
+@unary("AsinSlope", lambda g, x, out: g * (x * out * out * out), form=families.floating())
 @inexact_kernel
 def _asin_slope(x: Any, /) -> Any:
-    if not jnp.iscomplexobj(x):
-        return 1 / jnp.sqrt((1 - x) * (1 + x))
+    xp = namespace(x)
+    if x.dtype.kind != "c":
+        return 1 / xp.sqrt((1 - x) * (1 + x))
     # Built by parts, since the sign of a zero imaginary part picks the side of the branch cut.
     below, above = jax.lax.complex(1 - x.real, -x.imag), jax.lax.complex(1 + x.real, x.imag)
-    return 1 / (jnp.sqrt(below) * jnp.sqrt(above))
+    return 1 / (xp.sqrt(below) * xp.sqrt(above))
 
 
-@unary("Atan", lambda g, x: g * _atan_slope(x))
+@unary("Atan", lambda g, x: g * _atan_slope(x), form=families.floating(np.atan))
 def atan(x: Any, /) -> Any:
     """The elementwise inverse tangent."""
     return jnp.atan(x)
 
 
-@unary("AtanSlope", lambda g, x, out: g * (where(out == 0, 0, x) * out * out * -2))
+@unary(
+    "AtanSlope",
+    lambda g, x, out: g * (where(out == 0, 0, x) * out * out * -2),
+    form=families.floating(),
+)
 @inexact_kernel
 def _atan_slope(x: Any, /) -> Any:
-    return 1 / ((x - 1j) * (x + 1j) if jnp.iscomplexobj(x) else 1 + x * x)
+    return 1 / ((x - 1j) * (x + 1j) if x.dtype.kind == "c" else 1 + x * x)
 
 
 def _asinh_gradient(g: Tensor, x: Tensor) -> Tensor:
@@ -111,37 +129,42 @@ def _times_i(x: Any, /) -> Any:
     return jax.lax.complex(-x.imag, x.real)
 
 
-@unary("Asinh", _asinh_gradient)
+@unary("Asinh", _asinh_gradient, form=families.floating(np.asinh))
 @complex_limits(np.arcsinh)
 def asinh(x: Any, /) -> Any:
     """The elementwise inverse hyperbolic sine."""
     return jnp.asinh(x)
 
 
-@unary("Acosh", lambda g, x: g * _acosh_slope(x))
+@unary("Acosh", lambda g, x: g * _acosh_slope(x), form=families.floating(np.acosh))
 @complex_limits(np.arccosh)
 def acosh(x: Any, /) -> Any:
     """The elementwise inverse hyperbolic cosine."""
     return jnp.acosh(x)
 
 
-@unary("AcoshSlope", lambda g, x, out: -g * (where(out == 0, 0, x) * out * out * out))
+@unary(
+    "AcoshSlope",
+    lambda g, x, out: -g * (where(out == 0, 0, x) * out * out * out),
+    form=families.floating(),
+)
 @inexact_kernel
 def _acosh_slope(x: Any, /) -> Any:
-    if not jnp.iscomplexobj(x):
-        return 1 / (jnp.sqrt(x - 1) * jnp.sqrt(x + 1))
+    xp = namespace(x)
+    if x.dtype.kind != "c":
+        return 1 / (xp.sqrt(x - 1) * xp.sqrt(x + 1))
     below, above = jax.lax.complex(x.real - 1, x.imag), jax.lax.complex(x.real + 1, x.imag)
-    return 1 / (jnp.sqrt(below) * jnp.sqrt(above))
+    return 1 / (xp.sqrt(below) * xp.sqrt(above))
 
 
-@unary("Atanh", lambda g, x: g * _atanh_slope(x))
+@unary("Atanh", lambda g, x: g * _atanh_slope(x), form=families.floating(np.atanh))
 @complex_limits(np.arctanh)
 def atanh(x: Any, /) -> Any:
     """The elementwise inverse hyperbolic tangent."""
     return jnp.atanh(x)
 
 
-@unary("AtanhSlope", lambda g, x, out: g * (x * out * out * 2))
+@unary("AtanhSlope", lambda g, x, out: g * (x * out * out * 2), form=families.floating())
 @inexact_kernel
 def _atanh_slope(x: Any, /) -> Any:
     return 1 / ((1 - x) * (1 + x))
@@ -152,7 +175,12 @@ def _over_radius(value: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return value / where(radius == 0, math.inf, radius)
 
 
-@binary("Hypot", lambda g, x, y: g * _direction(x, y), lambda g, x, y: g * _direction(y, x))
+@binary(
+    "Hypot",
+    lambda g, x, y: g * _direction(x, y),
+    lambda g, x, y: g * _direction(y, x),
+    form=families.floating(np.hypot, weak=False),
+)
 @real_kernel
 def hypot(x: Any, y: Any, /) -> Any:
     """Elementwise `sqrt(x**2 + y**2)` without overflow. Its gradient at the origin is 0."""
@@ -163,29 +191,38 @@ def hypot(x: Any, y: Any, /) -> Any:
     "Direction",
     lambda g, x, y: g * (_over_radius(_direction(y, x), x, y) * _direction(y, x)),
     lambda g, x, y, out: -g * (_over_radius(_direction(y, x), x, y) * out),
+    form=families.floating(weak=False),
 )
 @real_kernel
 def _direction(x: Any, y: Any, /) -> Any:
     """`x / hypot(x, y)`, and 0 at the origin."""
-    x, y = (jnp.clip(v, jnp.finfo(v.dtype).min / 2, jnp.finfo(v.dtype).max / 2) for v in (x, y))
-    radius = jnp.hypot(x, y)
-    return x / jnp.where(radius == 0, 1, radius)
+    xp = namespace(x)
+    x, y = (xp.clip(v, jnp.finfo(v.dtype).min / 2, jnp.finfo(v.dtype).max / 2) for v in (x, y))
+    radius = xp.hypot(x, y)
+    return x / xp.where(radius == 0, 1, radius)
 
 
 @binary(
     "Atan2Slope",
     lambda g, x, y, out: g * (_atan2_slope(y, x) - out) * (_atan2_slope(y, x) + out),
     lambda g, x, y, out: g * (out * _atan2_slope(y, x) * -2),
+    form=families.floating(weak=False),
 )
 @real_kernel
 def _atan2_slope(x: Any, y: Any, /) -> Any:
     """`x / (x**2 + y**2)`, and 0 at the origin."""
-    radius = jnp.hypot(x, y)
-    slope = jax.lax.optimization_barrier(x / radius) / radius
-    return jnp.where((radius == 0) | jnp.isinf(radius), 0, slope)
+    xp = namespace(x)
+    radius = xp.hypot(x, y)
+    slope = barrier(x / radius) / radius
+    return xp.where((radius == 0) | xp.isinf(radius), 0, slope)
 
 
-@binary("Atan2", lambda g, y, x: g * _atan2_slope(x, y), lambda g, y, x: -g * _atan2_slope(y, x))
+@binary(
+    "Atan2",
+    lambda g, y, x: g * _atan2_slope(x, y),
+    lambda g, y, x: -g * _atan2_slope(y, x),
+    form=families.floating(np.atan2),
+)
 @real_kernel
 def atan2(y: Any, x: Any, /) -> Any:
     """The angle of the point `(x, y)`, from -pi to pi. Its gradient at the origin is 0."""

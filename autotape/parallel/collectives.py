@@ -12,12 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autotape.backends.xla.program import strongly_typed
-from autotape.gradients.core_ops import HALF_PRECISION, cast
+from autotape.gradients.core_ops import cast
 from autotape.gradients.declare import register_builtin
 from autotape.ir.call import Call
-from autotape.ir.op import Attrs, Op, Traits
+from autotape.ir.forms.rules import HALF_PRECISION
+from autotape.ir.op import Form, Op, Traits
 from autotape.ir.spec import Spec, make_spec
+from autotape.ir.weak_types import strongly_typed
 from autotape.ops.comparison import isnan
 from autotape.ops.selection import where
 from autotape.parallel.layout import AXIS_NAME
@@ -34,7 +35,7 @@ def _apply(op: Op, operands: Sequence[Any], across: Any, **attrs: Any) -> Any:
     return apply(op, tensors, {"across": across, **attrs})
 
 
-def _outputs(kernel: Callable[..., Any], result: str, specs: Sequence[Spec], attrs: Attrs) -> Any:
+def _outputs(kernel: Callable[..., Any], result: str, /, *specs: Spec, **attrs: Any) -> Any:
     across = attrs["across"]
     _, shapes = jax.make_jaxpr(
         functools.partial(kernel, **attrs), axis_env=[(AXIS_NAME, across.size)], return_shape=True
@@ -62,9 +63,9 @@ def _declare(
     """
 
     def declare(kernel: Callable[..., Any]) -> Op:
-        shape_rule = functools.partial(_outputs, kernel, result)
+        form = Form(functools.partial(_outputs, kernel, result), is_final=True)
         traits = Traits(collective=collective, runs_alone=runs_alone)
-        definition = Op(name, kernel, shape_rule, traits, lambda _: None, own_axis="across")
+        definition = Op(name, kernel, form, traits, lambda _: None, own_axis="across")
         partials, formula = ((), rule) if joint else ((rule,), None)
         return register_builtin(definition, *partials, joint=formula, holomorphic=False)
 

@@ -9,10 +9,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from autotape.backends.xla.program import Program, retyped
+from autotape.backends.xla.program import Program
 from autotape.ir.call import Call
 from autotape.ir.graph import Graph
-from autotape.ir.spec import Spec
+from autotape.ir.weak_types import typed_as
 from autotape.parallel import cluster
 from autotape.parallel.layout import AXIS_NAME, Layout
 from autotape.runtime.host_op import callback_guard
@@ -40,7 +40,7 @@ class MappedProgram(Program):
         def autotape_parallel_program(_: Any, *arguments: Any) -> tuple[Any, ...]:
             token = callback_guard.set(functools.partial(_guarded_callback, layout))
             try:
-                arrays = map(_weak_as, inputs, arguments)
+                arrays = map(typed_as, inputs, arguments)  # Moving an array loses its weak type.
                 return tuple(function(*arrays, *arguments[len(inputs) :]))
             finally:
                 callback_guard.reset(token)
@@ -76,13 +76,6 @@ class MappedProgram(Program):
             ]
 
         return run
-
-
-def _weak_as(spec: Spec, array: Any) -> Any:
-    """Moving an array between devices or processes loses its weak type."""
-    if not spec.weak or array.weak_type:
-        return array
-    return jax.vmap(lambda x: retyped(x, spec))(array.ravel()).reshape(array.shape)
 
 
 def _signature(graph: Graph) -> tuple[bytes, str]:

@@ -26,12 +26,13 @@ class Activation:
         return self._state is not None
 
     def begin_step(self) -> None:
-        """Before `enter`. An outermost block after a derivative is a training loop's next step.
+        """Before `enter`. An outermost block begins a training step.
 
-        Running the log here gives every step the same log, even if the loop reads no value.
+        Running the last step, or the set-up of Variables, here gives every step the same log, even
+        if the loop reads no value.
         """
         state = local.state
-        if state.log.holds_derivative and not state.recorders:
+        if state.log.ends_before_a_tape and not state.recorders:
             state.log.flush()
 
     def enter(self) -> None:

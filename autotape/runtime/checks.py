@@ -19,6 +19,7 @@ from autotape.ir.call import Call, Effects, interned_call
 from autotape.ir.op import Op
 from autotape.ir.settings import current_settings
 from autotape.ir.spec import Spec, make_spec
+from autotape.ir.weak_types import typed_as
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Tensor
 from autotape.support.contexts import overriding
@@ -60,7 +61,7 @@ def run_check(check: Check, tensors: Sequence[Tensor]) -> None:
         return
     stored = [x._stored() for x in tensors]
     if any(isinstance(value, jax.core.Tracer) for value in stored):
-        _as_call(check, specs).emit(*map(jnp.asarray, stored))
+        _as_call(check, specs).emit(*map(typed_as, specs, stored))
         return
     arrays = [np.asarray(value, spec.dtype) for value, spec in zip(stored, specs, strict=True)]
     across = next((spec.across for spec in specs if spec.across), None)

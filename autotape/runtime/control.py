@@ -9,16 +9,20 @@ from autotape.backends.xla.whole_graph import programs
 from autotape.runtime.log import run_pending
 from autotape.runtime.observer import Observer
 from autotape.runtime.state import ThreadState, checked_mode, local
-from autotape.support.contexts import Context, context, overriding
+from autotape.support.contexts import Context, context
 
 
 def execution_mode(mode: str) -> Context:
-    """A context in which this thread's ops are "deferred" (logged) or "eager" (run at once)."""
-    return _in_mode(checked_mode(mode, "The execution mode"))
+    """A context that sets how this thread's ops run.
+
+    "deferred" logs them, interprets each log, and compiles those that repeat often enough to pay
+    for it. "compiled" compiles every log at once. "eager" runs each op's JAX kernel at the call.
+    """
+    return in_mode(checked_mode(mode, "The execution mode"))
 
 
 @context
-def _in_mode(mode: str) -> Iterator[Any]:
+def in_mode(mode: str) -> Iterator[Any]:
     state = local.state
     yield functools.partial(_switch, state, state.mode)
     _switch(state, mode)
@@ -26,7 +30,7 @@ def _in_mode(mode: str) -> Iterator[Any]:
 
 def _switch(state: ThreadState, mode: str) -> None:
     state.mode = mode
-    if mode == "eager":
+    if state.log.mode != mode:
         state.log.flush()
 
 
@@ -37,10 +41,6 @@ def observing(observer: Observer) -> Iterator[Any]:
     state.log.flush()  # With no log open, every op takes the general path.
     yield functools.partial(setattr, state, "observer", state.observer)
     state.observer = state.observer or observer
-
-
-def compiling_every_log() -> Context:
-    return overriding(local.state, always_compile=True)
 
 
 def sync() -> None:
@@ -63,11 +63,13 @@ def stats() -> Stats:
     """Counters of deferred execution.
 
     `compilations` and `program_runs` count whole programs, not single kernels, since the process
-    began. `cached_programs` is the cache's size, and `pending_ops` the length of this thread's log.
+    began, and `interpreted_ops` the ops that NumPy ran, those of backward passes included.
+    `cached_programs` is the cache's size, and `pending_ops` the length of this thread's log.
     """
     return Stats(
         compilations=counts["compilations"],
         program_runs=counts["program_runs"],
+        interpreted_ops=counts["interpreted_ops"],
         cached_programs=len(programs),
         pending_ops=sum(step is not None for step in local.state.log.steps),
     )

@@ -10,7 +10,7 @@ import numpy as np
 from autotape.errors import InvalidArgumentError
 from autotape.ir.settings import current_settings
 from autotape.ir.spec import make_spec
-from autotape.runtime.tensor import Operand, Tensor, new_tensor
+from autotape.runtime.tensor import Operand, Tensor, given_tensor, new_tensor
 
 _X64_REMEDY = (
     'Turn on 64-bit types with jax.config.update("jax_enable_x64", True), or inside '
@@ -52,7 +52,7 @@ def from_number(number: Any) -> Tensor:
         if settings.x64:
             return from_host(np.uint64(number))
         raise _does_not_fit(number, np.dtype(np.int32))
-    return new_tensor(settings.scalar_specs[type(number)], number)
+    return given_tensor(settings.scalar_specs[type(number)], number)
 
 
 def from_host(data: Any, dtype: np.dtype | None = None) -> Tensor:
@@ -85,7 +85,7 @@ def from_host(data: Any, dtype: np.dtype | None = None) -> Tensor:
         for extreme in (int(array.min()), int(array.max())):
             if not bounds.min <= extreme <= bounds.max:
                 raise _does_not_fit(extreme, dtype)
-    return new_tensor(make_spec(array.shape, dtype), np.array(array, dtype, order="C"))
+    return given_tensor(make_spec(array.shape, dtype), np.array(array, dtype, order="C"))
 
 
 # A pickle holds the value alone: no log, device or record of a tape.

@@ -1,5 +1,6 @@
 """The general path of an op call: resolve it, log or run it, tell the recorders."""
 
+import enum
 import functools
 import itertools
 from collections.abc import Callable, Sequence
@@ -12,23 +13,25 @@ import numpy as np
 from autotape.backends.policy import run_call
 from autotape.errors import UnimplementedError
 from autotape.ir.call import Call
+from autotape.ir.forms.joining import STACKING
 from autotape.ir.op import Attrs, Op, Traits
 from autotape.ir.resolve import resolve
 from autotape.ir.settings import current_settings
+from autotape.ir.weak_types import typed_as
 from autotape.runtime.checks import listen_to
 from autotape.runtime.convert import from_host, from_jax, from_number, holds_tensors
 from autotape.runtime.hot_path import GeneralPath, hot_function
 from autotape.runtime.log import Log, open_log
 from autotape.runtime.recorder import FollowUp, Recorder
 from autotape.runtime.state import ThreadState, local
-from autotape.runtime.tensor import Operand, Tensor, new_tensor
+from autotape.runtime.tensor import Operand, Tensor, given_tensor, new_tensor
 from autotape.support.jax_trace import outside_traces
 
 _NO_ATTRS: Attrs = {}
 
 # Defined here because a list that holds tensors is an operand, and must stay differentiable.
 STACK = Op(
-    "Stack", lambda *parts, axis=0: jnp.stack(parts, axis), traits=Traits(stacks_inputs=True)
+    "Stack", lambda *parts, axis=0: jnp.stack(parts, axis), STACKING, Traits(stacks_inputs=True)
 )
 
 
@@ -42,7 +45,7 @@ def as_function(op: Op) -> Callable[..., Any]:
 
 def fast_function(op: Op) -> Callable[..., Tensor]:
     """The op on the hot path; see `hot_function`."""
-    return hot_function(op, GeneralPath(apply, to_tensor, notify, open_log))
+    return hot_function(op, GeneralPath(apply_call, to_tensor, notify, open_log))
 
 
 def to_tensor(value: Any) -> Tensor:
@@ -65,8 +68,11 @@ def to_tensor(value: Any) -> Tensor:
 def apply(op: Op, operands: Sequence[Any], attrs: Attrs = _NO_ATTRS) -> Any:
     """Calls an op, giving a tensor or a tuple of tensors."""
     inputs = [x if type(x) is Tensor else to_tensor(x) for x in operands]
+    return apply_call(resolve(op, [x._spec for x in inputs], attrs, current_settings()), inputs)
+
+
+def apply_call(call: Call, inputs: Sequence[Tensor]) -> Any:
     state = local.state
-    call = resolve(op, [x._spec for x in inputs], attrs, current_settings())
     outputs = execute(call, inputs)
     if state.observer is not None:
         state.observer.op_ran(call, inputs, outputs)
@@ -75,21 +81,25 @@ def apply(op: Op, operands: Sequence[Any], attrs: Attrs = _NO_ATTRS) -> Any:
     return tuple(outputs) if call.multiple else outputs[0]
 
 
-def execute(call: Call, inputs: Sequence[Tensor], now: bool = False) -> list[Tensor]:
-    """Traces the call, logs it, emits it into a JAX trace or runs it now.
+class Now(enum.Enum):
+    """How a composite call runs if it is not to join the log."""
 
-    With `now`, a composite call is not logged: it runs as a program of its own.
-    """
+    AS_A_LOG = "by itself, in the way that the thread's mode would run a log"
+    COMPILED = "as a program"
+
+
+def execute(call: Call, inputs: Sequence[Tensor], now: Now | None = None) -> list[Tensor]:
+    """Traces the call, logs it, emits it into a JAX trace or runs it now."""
     state = local.state
     state.general_calls += 1
     if state.trace is not None:
         return state.trace.append(call, inputs)
-    effects = call.effects
-    if effects.has_checks or state.observer is not None:
-        now = True
-    if effects.collectives or call.op.traits.runs_alone:
-        now = now or state.mode == "deferred"
-    if state.mode == "deferred" and not now and not call.op.run_on_host:
+    effects, mode = call.effects, state.mode
+    if effects.has_checks or state.observer is not None or (now and mode == "eager"):
+        now = Now.COMPILED
+    elif mode != "eager" and (effects.collectives or call.op.traits.runs_alone):
+        now = Now.COMPILED
+    if mode != "eager" and not now and not call.op.run_on_host:
         log = state.log
         if log.flag_values is not call.settings.values or (
             len(log.steps) >= log.limit and log.wants_cut(call, bool(state.recorders))
@@ -100,21 +110,25 @@ def execute(call: Call, inputs: Sequence[Tensor], now: bool = False) -> list[Ten
             return outputs
     values = [x._as_argument() for x in inputs]
     if any(map(isinstance, values, itertools.repeat(jax.core.Tracer))):
-        if call.across is not None:
-            raise UnimplementedError(
-                f"{call.op.name} cannot mix a parallel device with values that a JAX "
-                "transformation is tracing. Use at.function, at.vmap or at.grad in its place."
-            )
-        for recorder in state.recorders:
-            recorder.check_jax_trace(inputs)
-        results = call.emit(*map(jnp.asarray, values))
+        results = _emit(call, inputs, values)
     else:
+        run = functools.partial(run_call, call, values, "compiled" if now is Now.COMPILED else mode)
         with outside_traces():
-            if effects.has_checks:
-                results = listen_to(functools.partial(run_call, call, values, now))
-            else:
-                results = run_call(call, values, now)
-    return list(map(new_tensor, call.outputs, results))
+            results = listen_to(run) if effects.has_checks else run()
+    make = given_tensor if call.op.run_on_host else new_tensor
+    return list(map(make, call.outputs, results))
+
+
+def _emit(call: Call, inputs: Sequence[Tensor], values: Sequence[Any]) -> Sequence[Any]:
+    """Adds the call to the JAX transformation that is tracing one of its inputs."""
+    if call.across is not None:
+        raise UnimplementedError(
+            f"{call.op.name} cannot mix a parallel device with values that a JAX "
+            "transformation is tracing. Use at.function, at.vmap or at.grad in its place."
+        )
+    for recorder in local.state.recorders:
+        recorder.check_jax_trace(inputs)
+    return call.emit(*map(typed_as, call.inputs, values))
 
 
 def notify(

@@ -11,7 +11,7 @@ import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.ir.call import Call
-from autotape.ir.op import Attrs, Op
+from autotape.ir.op import Attrs, Form, Op
 from autotape.ir.spec import Spec, make_spec
 from autotape.runtime.dispatch import as_function
 from autotape.runtime.tensor_spec import TensorSpec
@@ -41,7 +41,7 @@ class _HostKernel:
         kernel.__kwdefaults__ = getattr(self._host_kernel, "__kwdefaults__", None)
         return kernel
 
-    def infer(self, specs: Sequence[Any], attrs: Attrs) -> Any:
+    def infer(self, /, *specs: Any, **attrs: Any) -> Any:
         names = self._attributes_of_outputs
         declared = self._outputs(
             *(TensorSpec(spec.shape, jax.dtypes.canonicalize_dtype(spec.dtype)) for spec in specs),
@@ -58,7 +58,7 @@ class _HostKernel:
         return results if several else results[0]
 
     def _callback(self, arrays: Sequence[Any], attrs: Attrs) -> Any:
-        declared = self.infer(arrays, attrs)
+        declared = self.infer(*arrays, **attrs)
         specs = declared if isinstance(declared, tuple) else (declared,)
         results = (callback_guard.get() or jax.pure_callback)(
             functools.partial(self._checked, specs, attrs),
@@ -119,4 +119,6 @@ def define_host_op(
             f"`outputs` of {name} must be a function of the inputs' specs, such as lambda x: x."
         )
     host = _HostKernel(name, kernel, outputs)
-    return as_function(Op(name, host.jax_kernel(), host.infer, run_on_host=host.run))
+    return as_function(
+        Op(name, host.jax_kernel(), Form(host.infer, is_final=True), run_on_host=host.run)
+    )

@@ -16,6 +16,7 @@ from weakref import ref
 import numpy as np
 from jax.core import Tracer
 
+from autotape.backends.xla.host_arrays import device_copies
 from autotape.ir.call import Call
 from autotape.ir.graph import Step
 from autotape.ir.op import Attrs, Op
@@ -84,7 +85,7 @@ class LogBuffer:
             return slot
         if isinstance(value, Tracer):
             return None
-        if type(value) is np.ndarray:
+        if device_copies and type(value) is np.ndarray:
             value = tensor._as_argument()
         slot = ~len(self.inputs)
         self.inputs.append(value)
@@ -401,7 +402,7 @@ ABSENT: Any = object()
 class GeneralPath(NamedTuple):
     """The functions of `dispatch.py` that the hot path falls back on."""
 
-    apply: Callable[..., Any]
+    apply_call: Callable[[Call, Sequence[Tensor]], Any]
     to_tensor: Callable[[Any], Tensor]
     notify: Callable[..., None]
     open_log: Callable[[], Any]
@@ -412,12 +413,15 @@ def hot_function(op: Op, general: GeneralPath) -> Callable[..., Tensor]:
 
     `key` is hashed in place of `attrs`, so it must determine them.
     """
-    apply, to_tensor, notify, open_log = general
+    apply_call, to_tensor, notify, open_log = general
 
-    def apply_and_remember(inputs: tuple[Tensor, ...], attrs: Attrs, key: Hashable) -> Tensor:
+    def generally(inputs: Sequence[Tensor], attrs: Attrs | None, key: Hashable) -> Tensor:
         specs, settings = [x._spec for x in inputs], current_settings()
-        settings.calls.put((op, *specs, key), resolve(op, specs, attrs, settings))
-        return apply(op, inputs, attrs)
+        whole_key = (op, *specs, key)
+        call = settings.calls.get(whole_key) or settings.calls.put(
+            whole_key, resolve(op, specs, attrs or {}, settings)
+        )
+        return apply_call(call, inputs)
 
     def function(
         x: Any, y: Any = ABSENT, attrs: Attrs | None = None, key: Hashable = None, /
@@ -426,7 +430,8 @@ def hot_function(op: Op, general: GeneralPath) -> Callable[..., Tensor]:
         log = state.log
         if log.x64 is not _x64.value or log.default_device is not _device.value:
             if log is not NO_LOG or state.mode == "eager" or state.trace or state.observer:
-                return apply(op, (x,) if y is ABSENT else (x, y), attrs or {})
+                inputs = [to_tensor(x)] if y is ABSENT else [to_tensor(x), to_tensor(y)]
+                return generally(inputs, attrs, key)
             log = open_log()
 
         if (kind := type(x)) is not Tensor:
@@ -461,7 +466,7 @@ def hot_function(op: Op, general: GeneralPath) -> Callable[..., Tensor]:
                 and log.other_flags != (_precision.value, _dtypes.value, _ranks.value)
             )
         ):
-            return apply_and_remember((x,) if y is None else (x, y), attrs or {}, key)
+            return generally((x,) if y is None else (x, y), attrs, key)
         steps.append(step)
         out = Tensor()
         out._spec = call.outputs[0]

@@ -17,7 +17,7 @@ from autotape.ir.graph import Graph
 from autotape.ir.settings import Settings, current_settings
 from autotape.runtime.hot_path import LogBuffer
 from autotape.runtime.state import NO_LOG, local
-from autotape.runtime.tensor import Tensor, new_tensor
+from autotape.runtime.tensor import Tensor
 from autotape.support.collector import RareCollections
 from autotape.support.jax_trace import outside_traces
 
@@ -35,15 +35,21 @@ class Log(LogBuffer):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, MAX_STEPS, MAX_HELD_BYTES)
+        self.mode = local.state.mode
         self.holds_derivative = False
+        self.ends_before_a_tape = False  # See `Activation.begin_step`.
         self._replaced: dict[int, tuple[Any, Tensor]] = {}  # Assigned Variables' old values
         self._collections: RareCollections | None = None  # A long tape's, kept until this has run
         self._cut_before: Call | None = None
         self._lock = threading.RLock()
 
     def note_derivative(self, rare: RareCollections | None) -> None:
-        self.holds_derivative = True
+        self.holds_derivative = self.ends_before_a_tape = True
         self._collections = rare or self._collections
+
+    def note_setup(self) -> None:
+        """It computes a new Variable's first value."""
+        self.ends_before_a_tape = True
 
     def note_assignment(self, variable: Any, old: Tensor) -> None:
         """The Variable goes back to its first `old` value if its new one cannot be computed."""
@@ -51,7 +57,8 @@ class Log(LogBuffer):
 
     def alias(self, tensor: Tensor) -> Tensor:
         if tensor._value is not None or local.state.log is not self:
-            return new_tensor(tensor._spec, tensor._stored())
+            tensor._stored()
+            return tensor._twin()
         return self.pending(tensor._spec, tensor._slot)
 
     def wants_cut(self, call: Call, recording: bool) -> bool:
@@ -95,7 +102,7 @@ class Log(LogBuffer):
                 unshared.pop(id(value), None)
         try:
             with self.settings.applied(), outside_traces():
-                results = run_graph(graph, self.inputs, state.always_compile, handover)
+                results = run_graph(graph, self.inputs, self.mode, handover)
             failure = self._deliver(live, graph.outputs, results)
             if handover is not None and failure is None:
                 self._replaced = {}  # The old values may have been overwritten.
@@ -127,6 +134,7 @@ class Log(LogBuffer):
                 failure = failure or value
                 tensor._log = FailedLog(value)
             else:
+                tensor._is_given = False
                 tensor._value = value
                 tensor._log = None
         return failure

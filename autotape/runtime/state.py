@@ -18,9 +18,9 @@ from autotape.support.contexts import Context, context, overriding
 class _NoLog:
     """Stands in while no log is open. Its settings match none, so an op call opens a new one."""
 
-    flag_values = x64 = None
+    flag_values = x64 = mode = None
     steps = ()
-    holds_derivative = False
+    ends_before_a_tape = False
 
     def flush(self) -> None:
         pass
@@ -30,8 +30,8 @@ NO_LOG: Any = _NoLog()
 
 
 def checked_mode(mode: str, source: str) -> str:
-    if mode not in ("deferred", "eager"):
-        raise InvalidArgumentError(f'{source} is {mode!r}; use "deferred" or "eager".')
+    if mode not in ("deferred", "compiled", "eager"):
+        raise InvalidArgumentError(f'{source} is {mode!r}; use "deferred", "compiled" or "eager".')
     return mode
 
 
@@ -43,15 +43,14 @@ _DEFAULT_MODE = checked_mode(
 class ThreadState:
     __slots__ = (
         "mode", "log", "trace", "recorders", "lone_recorder", "epoch", "open_axes",
-        "always_compile", "observer", "general_calls",
+        "observer", "general_calls",
     )  # fmt: skip
 
     def __init__(self) -> None:
-        self.mode = _DEFAULT_MODE
+        self.mode = _DEFAULT_MODE  # A public mode, or "interpreted", which never compiles a log
         self.log: Any = NO_LOG
         self.trace: Any = None
         self.open_axes: tuple[Axis, ...] = ()  # Of the `vmap`s that are running
-        self.always_compile = False
         self.observer: Observer | None = None
         self.general_calls = 0  # Counts the ops that did not take the hot path.
         self.set_recorders(())

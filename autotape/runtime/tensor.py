@@ -8,13 +8,14 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
 
 from autotape.backends.reuse import unshared
+from autotape.backends.xla.host_arrays import device_copies
 from autotape.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from autotape.ir.spec import Spec
+from autotape.ir.weak_types import typed_as
 from autotape.runtime.state import local
 from autotape.support.jax_trace import outside_traces
 
@@ -77,7 +78,7 @@ class Operand:
         if isinstance(value, jax.Array):
             return value
         with outside_traces():
-            return jnp.asarray(value)
+            return typed_as(self._spec, value)
 
     def item(self) -> Any:
         """The only element, as a Python number. No gradient flows through it."""
@@ -220,12 +221,14 @@ class Operand:
 class Tensor(Operand):
     """An immutable array. Make one with `asarray`."""
 
-    __slots__ = ("_spec", "_value", "_log", "_slot", "_link", "_was_sent", "__weakref__")
-    _value: Any  # A JAX array or tracer, a private NumPy array, a number; None while pending
+    __slots__ = ("_spec", "_value", "_log", "_slot", "_link", "_is_given", "__weakref__")
+    _value: Any  # A JAX array or tracer, a private NumPy array or a number; None while pending
     _log: Any  # The log or trace that will produce the value, until it has
     _slot: int  # Its place in that log's graph
     _link: Any  # The head of the chain in which recorders keep what they know of this tensor
-    _was_sent: bool  # Set once its NumPy data has been a program's argument
+    # Whether its value is the user's own host data, which ops may check at the call. That must not
+    # depend on whether NumPy or XLA computed a value. Unset while it is pending.
+    _is_given: bool
 
     def _current(self) -> Tensor:
         return self
@@ -241,18 +244,16 @@ class Tensor(Operand):
         return self._value
 
     def _as_argument(self) -> Any:
-        """`_stored`, for a program. NumPy data moves to the device when it is used a second time.
+        """`_stored`, for a backend. NumPy data gives way to its copy on the device, if it has one.
 
-        Integers stay on the host, where they can be checked when they are used as indices.
+        The user's integers stay on the host, where they can be checked when they are indices.
         """
         value = self._value
         if value is None or unshared:
             value = self._stored()
-        if type(value) is np.ndarray and self._spec.inexact:
-            if hasattr(self, "_was_sent"):
-                with outside_traces():
-                    value = self._value = jax.device_put(value)
-            self._was_sent = True
+        known = device_copies.get(id(value))
+        if known and known[1] is not None and (self._spec.inexact or not self._is_given):
+            value = self._value = known[1]
         return value
 
     def _is_readable(self) -> bool:
@@ -263,8 +264,16 @@ class Tensor(Operand):
         """The same value under a new identity that no recorder knows."""
         log = self._log
         if log is None:
-            return new_tensor(self._spec, self._value)
+            return self._twin()
         return log.alias(self)
+
+    def _twin(self) -> Tensor:
+        """`_alias`, for a tensor that has its value."""
+        twin = new_tensor(self._spec, self._value)
+        if type(twin._value) is np.ndarray:
+            twin._value = self._as_argument()
+        twin._is_given = self._is_given
+        return twin
 
     def __copy__(self) -> Tensor:
         """`copy()`: a new identity, through which gradients flow."""
@@ -284,6 +293,14 @@ def new_tensor(spec: Spec, value: Any, log: Any = None, slot: int = 0) -> Tensor
     tensor._log = log
     tensor._slot = slot
     tensor._link = None
+    tensor._is_given = False
+    return tensor
+
+
+def given_tensor(spec: Spec, value: Any) -> Tensor:
+    """A tensor of a Python number, or of a private copy of the user's NumPy data."""
+    tensor = new_tensor(spec, value)
+    tensor._is_given = True
     return tensor
 
 
@@ -299,7 +316,9 @@ def specs_of(operands: Iterable[Operand]) -> tuple[Spec, ...]:
 def host_value(tensor: Tensor) -> Any:
     """The NumPy array or the Python number that it was made from, or else None."""
     value = tensor._value
-    return value if isinstance(value, np.ndarray | int | float | complex) else None
+    if isinstance(value, np.ndarray):
+        return value if tensor._is_given else None
+    return value if isinstance(value, int | float | complex) else None
 
 
 def can_be_computed(tensor: Tensor) -> bool:

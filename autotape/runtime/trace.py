@@ -103,10 +103,27 @@ def set_traced_value(tensor: Tensor, value: Any) -> None:
 
 
 class ClosedTrace(Trace):
-    """A trace of the engine's own pure code, in which a tensor from outside is a constant."""
+    """A trace of the engine's own pure code, in which a tensor from outside is a constant.
+
+    A Python int becomes a further input instead, so that each position of a slice is no new call.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.integers: dict[int, int] = {}  # Their slots, by value
+
+    def restart(self) -> tuple[list[Step], list[int]]:
+        """Gives the steps and integers so far, and forgets them."""
+        traced = self.steps, list(self.integers)
+        self.steps, self.input_specs, self.integers = [], [], {}
+        return traced
 
     def capture(self, tensor: Tensor) -> int:
         value = tensor._value if tensor._spec.host_scalar else tensor.numpy()
+        if type(value) is int:
+            if value not in self.integers:
+                self.integers[value] = self.placeholder(tensor._spec)._slot
+            return self.integers[value]
         call = resolve(CONSTANT, (), {"value": value}, self.settings)
         return self.append(call, ())[0]._slot
 

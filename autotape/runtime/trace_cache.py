@@ -7,12 +7,13 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Generic, Self, TypeVar
 
 from autotape.ir.caches import Cache
-from autotape.ir.graph import Composite
+from autotape.ir.graph import Composite, Graph
 from autotape.ir.settings import current_settings
 from autotape.ir.spec import Spec
+from autotape.runtime.convert import from_number
 from autotape.runtime.dispatch import execute
 from autotape.runtime.state import local
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, specs_of
 from autotape.runtime.trace import ClosedTrace
 
 
@@ -65,20 +66,37 @@ class Replay(Traced):
     def __init__(
         self,
         name: str,
+        graph: Graph,
+        specs: Sequence[Spec],
+        integers: Iterable[int],
+        present: Sequence[bool],
+        dependencies: Iterable[Any] = (),
+    ) -> None:
+        """The graph's inputs have `specs`, and then are `integers`. Its outputs are `present`."""
+        super().__init__(dependencies)
+        self._integers = list(map(from_number, integers))
+        self._present = present
+        self._call = Composite(name, graph, (*specs, *specs_of(self._integers)), current_settings())
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
         function: Callable[[list[Any]], Sequence[Tensor | None]],
         specs: Sequence[Spec | None],
-    ) -> None:
+    ) -> Self:
         """`function` gets a placeholder for each spec, and None for each None."""
         trace = ClosedTrace()
         arguments = [None if spec is None else trace.placeholder(spec) for spec in specs]
         with trace.active():
             results = function(arguments)
-        super().__init__(trace.dependencies)
-        self._present = [result is not None for result in results]
         graph = trace.graph([result for result in results if result is not None]).pruned()
-        self._call = Composite(name, graph, trace.input_specs, trace.settings)
+        present = [result is not None for result in results]
+        given = [spec for spec in specs if spec is not None]
+        return cls(name, graph, given, trace.integers, present, trace.dependencies)
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor | None]:
         """`inputs` leave out the Nones."""
-        results = iter(execute(self._call, inputs) if self._call.outputs else ())
+        call = self._call
+        results = iter(execute(call, [*inputs, *self._integers]) if call.outputs else ())
         return [next(results) if present else None for present in self._present]

@@ -7,9 +7,7 @@ from typing import Any
 import jax
 
 from autotape.errors import InvalidArgumentError
-from autotape.ir.op import Attrs, Op, Outputs
-from autotape.ir.resolve import traced_outputs
-from autotape.ir.spec import Spec
+from autotape.ir.op import Op, Traits
 from autotape.runtime.dispatch import as_function
 from autotape.runtime.recorder import Recorder
 from autotape.runtime.state import in_kernel
@@ -26,7 +24,7 @@ def define_op(name: str, kernel: Callable[..., Any] | None = None) -> Any:
     check_definition(name, define_op if kernel is None else kernel)
     if kernel is None:
         return functools.partial(define_op, name)
-    return as_function(Op(name, kernel, functools.partial(_checked_outputs, name, kernel)))
+    return as_function(Op(name, _without_closures(name, kernel), traits=Traits(traced_once=True)))
 
 
 def check_definition(name: Any, kernel: Any) -> None:
@@ -64,9 +62,7 @@ class ClosureWatcher(Recorder):
         self.check_jax_trace(inputs)
 
 
-def _checked_outputs(
-    name: str, kernel: Callable[..., Any], specs: Sequence[Spec], attrs: Attrs
-) -> Outputs:
+def _without_closures(name: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
     def refuse(operand: Any) -> None:
         label = f"a tensor {operand._spec}" if isinstance(operand, Tensor) else operand._label()
         raise InvalidArgumentError(
@@ -75,5 +71,9 @@ def _checked_outputs(
             "constant, use a NumPy or JAX array."
         )
 
-    with in_kernel(ClosureWatcher(refuse)):
-        return traced_outputs(kernel, specs, attrs)
+    @functools.wraps(kernel, updated=())
+    def watched(*arrays: Any, **attrs: Any) -> Any:
+        with in_kernel(ClosureWatcher(refuse)):
+            return kernel(*arrays, **attrs)
+
+    return watched

@@ -1,6 +1,7 @@
 """A mutable holder of a tensor."""
 
 import itertools
+import operator
 from typing import Any
 
 import jax
@@ -8,19 +9,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
+from autotape.ir.forms.families import CAST, arithmetic
 from autotape.ir.op import Op
 from autotape.ir.spec import make_spec
 from autotape.runtime.convert import checked_dtype, from_host, holds_tensors
 from autotape.runtime.dispatch import apply, fast_function, to_tensor
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Operand, Tensor
-from autotape.support.jax_trace import outside_traces
 
 _identities = itertools.count()
 # These run on untracked values only, so they need no rules.
-_STRENGTHEN = Op("Assign", lambda x, *, dtype: jax.lax.convert_element_type(x, dtype))
-_add = fast_function(Op("AssignAdd", lambda old, delta: jnp.add(old, delta)))
-_subtract = fast_function(Op("AssignSub", lambda old, delta: jnp.subtract(old, delta)))
+_STRENGTHEN = Op("Assign", lambda x, *, dtype: jax.lax.convert_element_type(x, dtype), CAST)
+_add = fast_function(Op("AssignAdd", lambda x, y: jnp.add(x, y), arithmetic(operator.add)))
+_subtract = fast_function(
+    Op("AssignSub", lambda x, y: jnp.subtract(x, y), arithmetic(operator.sub))
+)
 
 
 class Variable(Operand):
@@ -193,10 +196,11 @@ class Variable(Operand):
                 f"{self._label()} cannot keep a value that a JAX transformation is tracing. "
                 "Return the value, and assign it outside."
             )
-        if type(value) is np.ndarray:
-            with outside_traces():
-                tensor._value = jax.device_put(value)
-        elif log is not None and self._tensor is not None:
+        if log is None:
+            tensor._is_given = False
+        elif self._tensor is None:
+            log.note_setup()
+        else:
             log.note_assignment(self, self._tensor)
         self._hold(tensor)
 

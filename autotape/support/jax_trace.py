@@ -4,7 +4,7 @@ import contextlib
 from typing import Any
 
 import jax
-from jax.extend.core import get_opaque_trace_state
+from jax.extend.core import Literal as Literal, get_opaque_trace_state, jaxpr_as_fun as jaxpr_as_fun
 
 LOST_IN_JAX = (
     "A tensor that is being recorded or traced was used inside a JAX transformation, where its "

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+import warnings
 from types import CodeType
 
 import jax
@@ -41,3 +42,11 @@ def line_of(site: Site) -> str:
 def user_location() -> str:
     """`file:line` of `user_site`."""
     return line_of(user_site())
+
+
+def warn_user(message: str, category: type[Warning]) -> None:
+    """Warns at the user's line."""
+    frame, level = sys._getframe(), 1
+    while frame.f_code.co_filename.startswith(_LIBRARIES) and frame.f_back is not None:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -10,7 +10,7 @@ from autotape.errors import InvalidArgumentError
 from autotape.ir.caches import memoized
 from autotape.ops.casts import asarray
 from autotape.parallel.device import ParallelDevice
-from autotape.runtime.control import compiling_every_log, execution_mode
+from autotape.runtime.control import execution_mode, in_mode
 from autotape.runtime.convert import DATA_TYPES
 from autotape.runtime.tensor import Operand, Tensor
 from autotape.transforms.function import function
@@ -28,12 +28,17 @@ def _eager(model: Model, inputs: Sequence[Any]) -> Any:
 
 
 def _deferred(model: Model, inputs: Sequence[Any]) -> Any:
-    with compiling_every_log(), execution_mode("deferred"):
+    with execution_mode("compiled"):
         return _to_numpy(model(*inputs))
 
 
 def _traced(model: Model, inputs: Sequence[Any]) -> Any:
-    return _to_numpy(function(model)(*inputs))
+    return _deferred(function(model), inputs)
+
+
+def _interpreted(model: Model, inputs: Sequence[Any]) -> Any:
+    with in_mode("interpreted"):
+        return _to_numpy(model(*inputs))
 
 
 @memoized("the device of run_model", 1)
@@ -63,6 +68,7 @@ def _parallel(model: Model, inputs: Sequence[Any]) -> Any:
 
 _RUNNERS = {"eager": _eager, "deferred": _deferred, "traced": _traced, "parallel": _parallel}
 MODES = tuple(_RUNNERS)
+_RUNNERS["interpreted"] = _interpreted
 
 
 def run_model(model: Model, inputs: Sequence[Any], mode: str) -> Any:
@@ -70,10 +76,11 @@ def run_model(model: Model, inputs: Sequence[Any], mode: str) -> Any:
 
     Arrays and floats among the inputs reach the model as tensors. "deferred" compiles the ops
     even if they have not been seen before. "parallel" replicates those tensors on two devices, or
-    on the only one, and checks that the components of each result agree.
+    on the only one, and checks that the components of each result agree. A fifth mode,
+    "interpreted", runs the ops as the first steps of a loop on a CPU do, without compiling the log.
     """
     if mode not in _RUNNERS:
-        raise InvalidArgumentError(f"mode is {mode!r}; use one of {MODES}.")
+        raise InvalidArgumentError(f"mode is {mode!r}; use one of {tuple(_RUNNERS)}.")
     return _RUNNERS[mode](model, jax.tree.map(_as_input, tuple(inputs)))
 
 

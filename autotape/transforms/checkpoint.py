@@ -8,7 +8,7 @@ import jax
 
 from autotape.gradients.plan import Mask, PassOptions
 from autotape.ir.call import Call, interned_call
-from autotape.ir.op import Op, Traits
+from autotape.ir.op import Form, Op, Traits
 from autotape.ir.settings import current_settings
 from autotape.runtime.state import active_recorders
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
@@ -65,5 +65,6 @@ def _barrier(tensors: Sequence[Tensor]) -> list[Tensor]:
 _BARRIER = Op(
     "Barrier",
     lambda *arrays: jax.lax.optimization_barrier(arrays),
-    traits=Traits(forbids_merging=True),
+    Form(numpy=lambda _: lambda *arrays: arrays, passes=0),
+    Traits(forbids_merging=True),
 )

@@ -7,7 +7,7 @@ from autotape.gradients.plan import Mask, PassOptions, Plan
 from autotape.gradients.registry import EVERY_INDEX
 from autotape.ir.call import Call
 from autotape.runtime.checks import with_an_output
-from autotape.runtime.dispatch import execute, notify_function
+from autotape.runtime.dispatch import Now, execute, notify_function
 from autotape.runtime.state import active_recorders
 from autotape.runtime.tensor import Tensor
 
@@ -38,7 +38,7 @@ def run_composite(
     call: Call,
     inputs: Sequence[Tensor],
     pullback: Pullback,
-    now: bool = False,
+    now: Now | None = None,
     inner: InnerPullback | None = None,
     body: Any = None,
 ) -> list[Tensor]:

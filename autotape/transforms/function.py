@@ -8,7 +8,7 @@ from typing import Any
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.ir.attributes import freeze_any
 from autotape.runtime.convert import DATA_TYPES
-from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.dispatch import Now, to_tensor
 from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.runtime.trace_cache import TraceCache, Traced
@@ -53,7 +53,7 @@ class _Traced(Traced):
             trace,
             given,
             lambda _: self._template.extract(_call(f, leaves, structure), given),
-            now=True,
+            Now.AS_A_LOG,
         )
         self.captured = frozenset(map(id, self._body.captures))
         self.created_variables = trace.created_variables
@@ -61,6 +61,14 @@ class _Traced(Traced):
         self._variables = [
             (use.variable, spec_of(use.initial), use.variable.trainable) for use in self._body.uses
         ]
+
+    def compile_if_it_has_state(self) -> None:
+        """A run that is resumed from saved Variables must round as the whole run would have.
+
+        So what a step computes may not depend on how often it was called before.
+        """
+        if self._body.assigned:
+            self._body.now = Now.COMPILED
 
     def is_current(self) -> bool:
         for variable, spec, trainable in self._variables:
@@ -157,6 +165,9 @@ class Function:
                     "traced function's Python code runs only once. Create it outside, or only on "
                     "the first call."
                 )
+        if not self._retracing.is_repeated:
+            for each in {traced, traced.for_later_calls()}:
+                each.compile_if_it_has_state()
         return traced
 
     def trace(self, *args: Any, **kwargs: Any) -> TracedProgram:

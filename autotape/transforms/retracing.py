@@ -1,12 +1,12 @@
 """Tells the user why a function is being traced again."""
 
-import warnings
 from typing import Any
 
 import jax
 
 from autotape.backends import compile_log
 from autotape.ir.spec import Spec
+from autotape.support.location import warn_user
 
 TRACES_BEFORE_WARNING = 5
 
@@ -17,6 +17,10 @@ class Retracing:
         self._positional = positional
         self._trace_count = 0
         self._last_signature: dict[str, Any] = {}
+
+    @property
+    def is_repeated(self) -> bool:
+        return self._trace_count >= TRACES_BEFORE_WARNING
 
     def note(self, positions: tuple[tuple, dict[str, Any]], signature: list[Any]) -> None:
         args, kwargs = positions
@@ -38,9 +42,9 @@ class Retracing:
                 if changed
                 else "a rule, a Variable or one of JAX's settings changed"
             )
-            warnings.warn(
+            warn_user(
                 f"{self._name} was traced {self._trace_count} times, last because {cause}.",
-                stacklevel=5,
+                UserWarning,
             )
 
 

@@ -13,6 +13,7 @@ from autotape.gradients.replay import gradients_of
 from autotape.ir.call import Call, interned_call
 from autotape.ir.graph import Composite
 from autotape.ir.spec import Spec
+from autotape.runtime.dispatch import Now
 from autotape.runtime.state import active_recorders
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
 from autotape.runtime.trace_cache import TraceCache, Traced
@@ -43,7 +44,7 @@ class Subgraph:
     """Its inputs are the parameters, the captured tensors, the Variables' handles and then their
     values. Its outputs are the results, and then the new values of the assigned Variables.
 
-    With `now`, a call runs at once as a program of its own, instead of joining the pending log.
+    With `now`, a call runs at once, instead of joining the pending log; see `execute`.
     """
 
     def __init__(
@@ -52,9 +53,9 @@ class Subgraph:
         trace: OpenTrace,
         parameters: Sequence[Tensor],
         body: Callable[[Journal], Sequence[Tensor]],
-        now: bool = False,
+        now: Now | None = None,
     ) -> None:
-        self._name, self._trace, self._now = name, trace, now
+        self._name, self._trace, self.now = name, trace, now
         with trace.lock, trace.opened() as journal:
             start = len(trace.steps)  # Earlier steps belong to other passes of a reopened trace.
             self.results = list(body(journal))
@@ -102,7 +103,7 @@ class Subgraph:
         if self._levels:
             hold_levels(self._levels)
         return run_composite(
-            self.call, inputs, pullback or self.pull, self._now, self.pull_results, self
+            self.call, inputs, pullback or self.pull, self.now, self.pull_results, self
         )
 
     def pull(
@@ -191,7 +192,7 @@ class Subgraph:
                     [*self._numbers, *(~self._trace.slot_of(x) for x in every_seed)], values
                 )
             name = f"{self._name}Gradient"
-            backward = Subgraph(name, self._trace, parameters, body, self._now)
+            backward = Subgraph(name, self._trace, parameters, body, self.now)
             return _Pullback(backward, connected, self._trace, reads)
 
     def _tell(

@@ -2,7 +2,6 @@
 
 import functools
 import os
-from unittest import mock
 
 import jax
 import numpy as np
@@ -11,7 +10,7 @@ from absl.testing import parameterized
 
 import autotape as at
 from autotape.gradients.declare import builtin_ops
-from autotape.runtime import log
+from autotape.ir.settings import current_settings
 from tests.ops import table
 from tests.ops.oracle import Oracle
 from tests.ops.record import all_records
@@ -25,9 +24,10 @@ RECORDS = {record.name: record for record in all_records()}
 NOT_OPS = set(
     "checkpoint cond custom_gradient function grad hessian hvp jvp scan value_and_grad vjp "
     "while_loop define_host_op define_op execution_mode stats sync "
-    "detect_anomalies log_compiles "
+    "detect_anomalies log_compiles cache_compilations "
     "broadcast_shapes can_cast finfo iinfo isdtype ndim result_type shape size".split()
 )
+TIERS = ("deferred", "interpreted")
 NARROW_TOLERANCES = {"float32": 2e-4, "bfloat16": 8e-2}
 
 
@@ -119,17 +119,20 @@ class RecordTest(parameterized.TestCase):
     @parameterized.named_parameters(cases())
     def test_deferred(self, name):
         runs, ops = at.stats().program_runs, RECORDS[name].ops.split()
-        called, run_graph = set(), log.run_graph
-
-        def noting(graph, *arguments):
-            called.update(call.op.name for call in graph.calls())
-            return run_graph(graph, *arguments)
-
-        with mock.patch.object(log, "run_graph", noting):
-            self.check_mode(oracles(name), "deferred")
+        calls = current_settings().calls
+        calls.forget(lambda call: call.op.name in ops)
+        self.check_mode(oracles(name), "deferred")
+        called = {call.op.name for call in calls.recent.values()}
         self.assertContainsSubset(ops, called)
         if not RECORDS[name].reads_values:
             self.assertGreater(at.stats().program_runs, runs)
+
+    @parameterized.named_parameters(cases())
+    def test_interpreted(self, name):
+        before = at.stats()
+        self.check_mode(oracles(name), "interpreted")
+        if not name.startswith("parallel."):
+            self.assertEqual(at.stats().compilations, before.compilations)
 
     @parameterized.named_parameters(cases())
     def test_traced(self, name):
@@ -155,12 +158,13 @@ class RecordTest(parameterized.TestCase):
             tangents = [forward_mode(o, xs) for o, xs in zip(checked, inputs, strict=True)]
             return tangents, [under_vmap(oracle, inputs[0]) for oracle in mapped]
 
-        tangents, batches = at.testing.run_model(model, [[o.inputs for o in checked]], "deferred")
-        for oracle, result in zip(checked, tangents, strict=True):
-            assert_close(result, oracle.tangents, 1e-6, "tangent")
-        for oracle, (values, gradients) in zip(mapped, batches, strict=True):
-            assert_close([y[1] for y in values], oracle.values, 1e-9, "batched output")
-            assert_close([g[1] for g in gradients], oracle.gradients, 1e-6, "batched gradient")
+        for mode in TIERS:
+            tangents, batches = at.testing.run_model(model, [[o.inputs for o in checked]], mode)
+            for oracle, result in zip(checked, tangents, strict=True):
+                assert_close(result, oracle.tangents, 1e-6, f"{mode} tangent")
+            for oracle, (values, gradients) in zip(mapped, batches, strict=True):
+                assert_close([y[1] for y in values], oracle.values, 1e-9, f"{mode} batch")
+                assert_close([g[1] for g in gradients], oracle.gradients, 1e-6, f"{mode} gradient")
 
     @parameterized.named_parameters(cases(lambda r: r.differentiable and r.narrow_dtypes))
     def test_narrow_dtypes(self, name):
@@ -170,10 +174,14 @@ class RecordTest(parameterized.TestCase):
             for dtype in dtypes
         ]
         with jax.enable_x64(False):
-            results = at.testing.run_model(
-                lambda *inputs: [first_order(oracle, xs) for xs in inputs], narrowed, "deferred"
-            )
-        for dtype, (values, gradients) in zip(dtypes, results, strict=True):
+            results = [
+                result
+                for mode in TIERS
+                for result in at.testing.run_model(
+                    lambda *inputs: [first_order(oracle, xs) for xs in inputs], narrowed, mode
+                )
+            ]
+        for dtype, (values, gradients) in zip(dtypes * len(TIERS), results, strict=True):
             self.assertEqual({gradient.dtype.name for gradient in gradients}, {dtype})
             assert_close(values, oracle.values, NARROW_TOLERANCES[dtype], f"{dtype} output")
             assert_close(gradients, oracle.gradients, NARROW_TOLERANCES[dtype], f"{dtype} gradient")

@@ -34,6 +34,6 @@ def test_replay_calls_the_ops_without_the_python(execution):
         return [None, arguments[0] * 2.0]
 
     traces, x = [], at.asarray(1.0)
-    replay = Replay("Double", function, [spec_of(x), None])
+    replay = Replay.of("Double", function, [spec_of(x), None])
     assert [replay([value]) for value in (x, x + 2.0)] == [[None, 2], [None, 6]]
     assert traces == [None]

@@ -5,7 +5,7 @@ from typing import Any
 
 from autotape.backends import compile_log
 from autotape.backends.failure import results_or_failures
-from autotape.backends.interface import Runner
+from autotape.backends.interface import Runner, counts
 from autotape.backends.xla.program import new_program
 from autotape.ir.caches import Cache
 from autotape.ir.call import Call
@@ -20,14 +20,15 @@ def prepare(graph: Graph) -> Runner:
 
 
 def run_kernel(call: Call, *values: Any) -> list[Any]:
-    return results_or_failures(call, functools.partial(_run, call), values)
+    return results_or_failures(call, functools.partial(run_compiled, call), values)
 
 
-def _run(call: Call, values: Any) -> list[Any]:
+def run_compiled(call: Call, values: Any) -> list[Any]:
     if call.op.run_on_host and call.across is None:
         return call.op.run_on_host(call, values)
     kernel = kernels.get(call)
     if kernel is None:
+        counts["kernel_compilations"] += 1
         if compile_log.is_on():
             compile_log.report_kernel(call, kernels.keys())
         kernel = kernels.put(call, new_program(single_step(call)))

@@ -10,8 +10,10 @@ import numpy as np
 from autotape.backends.interface import Runner
 from autotape.backends.reuse import Handover
 from autotape.backends.xla.cpu_tuning import jit_for_cpu
+from autotape.backends.xla.host_arrays import as_argument
 from autotape.ir.graph import Graph
 from autotape.ir.spec import Spec
+from autotape.ir.weak_types import typed_as
 
 # Overwriting inputs takes a second compilation, which a short run should not pay for.
 RUNS_BEFORE_REUSE = 20
@@ -26,7 +28,7 @@ class Program:
     """Runs a flat graph whose steps all belong on one device, or on none in particular."""
 
     def __init__(self, graph: Graph) -> None:
-        specs = graph.input_specs()
+        specs = self._specs = graph.input_specs()
         self._arrays = [number for number, spec in specs.items() if not spec.host_scalar]
         # A Python number costs 4 µs as an argument of its own, so each dtype shares one array.
         scalars: dict[Spec, list[int]] = {}
@@ -61,6 +63,10 @@ class Program:
 
     def _arguments(self, inputs: Sequence[Any]) -> list[Any]:
         arguments = [inputs[number] for number in self._arrays]
+        if np.ndarray in map(type, arguments):
+            for position, number in enumerate(self._arrays):
+                if type(arguments[position]) is np.ndarray:
+                    arguments[position] = as_argument(arguments[position], self._specs[number])
         for spec, numbers in self._scalars:
             arguments.append(np.array([inputs[number] for number in numbers], spec.dtype))
         return arguments
@@ -132,16 +138,7 @@ def _as_function(graph: Graph, arrays: list[int], scalars: list[tuple[Spec, list
         inputs: dict[int, Any] = dict(zip(arrays, arguments, strict=False))
         for (spec, numbers), packed in zip(scalars, arguments[len(arrays) :], strict=True):
             for position, number in enumerate(numbers):
-                inputs[number] = retyped(jax.lax.index_in_dim(packed, position, 0, False), spec)
+                inputs[number] = typed_as(spec, jax.lax.index_in_dim(packed, position, 0, False))
         return graph.evaluate([inputs.get(number) for number in range(max(inputs, default=0) + 1)])
 
     return autotape_program
-
-
-def retyped(array: Any, spec: Spec) -> Any:
-    """Gives a scalar back the weak type that it lost by being stored in an array."""
-    return jax.lax.full_like(spec.dtype.type(0).item(), array) if spec.weak else array
-
-
-def strongly_typed(array: Any) -> Any:
-    return jax.lax.convert_element_type(array, array.dtype)

@@ -7,6 +7,7 @@ import jax
 from autotape.gradients.declare import op
 from autotape.ops.casts import widened
 from autotape.ops.diagonals import tril, triu
+from autotape.ops.linalg import lapack_forms
 from autotape.ops.linalg.matrices import adjoint, hermitian_part, matrices, narrowed
 from autotape.ops.linalg.solvers import solve_triangular, solved_by
 from autotape.runtime.tensor import Tensor
@@ -23,7 +24,7 @@ def _cholesky_gradient(g: Tensor, out: Tensor) -> Tensor:
     return hermitian_part(solve_triangular(out, adjoint(half), "C", lower=True))
 
 
-@op("Cholesky", _cholesky_gradient, holomorphic=False)
+@op("Cholesky", _cholesky_gradient, holomorphic=False, form=lapack_forms.CHOLESKY)
 def _cholesky(x: Any) -> Any:
     return jax.lax.linalg.cholesky(x, symmetrize_input=True)
 

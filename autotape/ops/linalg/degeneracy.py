@@ -7,8 +7,12 @@ gradient. One that needs more than first derivatives can tell gets NaN.
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from autotape.gradients.declare import conj, op
+from autotape.ir.forms import families, rules
+from autotape.ir.forms.families import namespace
+from autotape.ir.spec import Spec
 from autotape.ops.arithmetic import abs, sign
 from autotape.ops.linalg.matrices import adjoint, as_column, as_row, epsilon, skew_part
 from autotape.ops.reductions import any, sum
@@ -22,26 +26,38 @@ def _must_vanish_gradient(g: Tensor, mask: Tensor, both_ways: bool) -> Tensor:
     return must_vanish(g, mask, g, both_ways=True) if both_ways else where(False, g, 0)
 
 
-@op("MustVanish", _must_vanish_gradient, holomorphic=False)
+def _vanished_spec(x: Spec, mask: Spec, scale: Spec, *, both_ways: bool) -> Spec:
+    shape = rules.broadcast_shape(x.shape, mask.shape, (*scale.shape[:-2], 1, 1))
+    return rules.real(x, scale, shape=shape)
+
+
+@op("MustVanish", _must_vanish_gradient, holomorphic=False, form=families.custom(_vanished_spec))
 def must_vanish(x: Any, mask: Any, scale: Any, *, both_ways: bool = False) -> Any:
     """Zeros, but NaN where `mask` holds and `x` is more than rounding against the matrix `scale`.
 
     With `both_ways` it stands for a division by zero, so forward mode checks tangents likewise.
     """
-    limit = epsilon(x) ** (2 / 3) * jnp.max(jnp.abs(scale), (-2, -1), keepdims=True, initial=0)
-    return jnp.where(mask & (jnp.abs(x) > limit), jnp.nan, jnp.zeros_like(x))
+    xp = namespace(x)
+    limit = epsilon(x) ** (2 / 3) * xp.max(xp.abs(scale), (-2, -1), keepdims=True, initial=0)
+    return xp.where(mask & (xp.abs(x) > limit), np.nan, xp.zeros_like(x))
 
 
-@op("Negligible")
+def _negligible_spec(x: Spec, values: Spec) -> Spec:
+    shape = rules.broadcast_shape(rules.real(x, values).shape, (*values.shape[:-1], 1, 1))
+    return rules.flags(shape)
+
+
+@op("Negligible", form=families.custom(_negligible_spec))
 def negligible(x: Any, values: Any) -> Any:
     """Where the matrix `x` is zero, up to the rounding of a decomposition with these `values`."""
-    largest = jnp.max(jnp.abs(values), -1, initial=0)[..., None, None]
-    return jnp.abs(x) <= _ROUNDING_IN_ULPS * epsilon(values) * largest
+    xp = namespace(x)
+    largest = xp.max(xp.abs(values), -1, initial=0)[..., None, None]
+    return xp.abs(x) <= _ROUNDING_IN_ULPS * epsilon(values) * largest
 
 
-@op("OffDiagonal")
+@op("OffDiagonal", form=families.custom(lambda mask: rules.strong(mask, kinds="b")))
 def off_diagonal(mask: Any) -> Any:
-    return mask & ~jnp.eye(mask.shape[-1], dtype=bool)
+    return mask & ~namespace(mask).eye(mask.shape[-1], dtype=bool)
 
 
 def gaps(values: Tensor) -> Tensor:

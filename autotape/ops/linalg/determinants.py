@@ -10,6 +10,7 @@ import jax.scipy.linalg
 
 from autotape.gradients.declare import conj, op
 from autotape.ops.casts import stop_gradient, widened
+from autotape.ops.linalg import lapack_forms
 from autotape.ops.linalg.matrices import adjoint, matrices, narrowed, remaining_directions
 from autotape.ops.linalg.solvers import inv
 from autotape.ops.linalg.svd import svd_kernel
@@ -86,7 +87,7 @@ def _cofactors_gradient(
     ]
 
 
-@op("Cofactors", joint=_cofactors_gradient)
+@op("Cofactors", joint=_cofactors_gradient, form=lapack_forms.COFACTORS)
 def _cofactors(a: Any, *directions: Any) -> Any:
     """The gradient of `det`, differentiated along each of `directions`."""
     if not a.size:
@@ -103,7 +104,7 @@ def _cofactors(a: Any, *directions: Any) -> Any:
     )
 
 
-@op("Det", lambda g, a: g[..., None, None] * _cofactors(a))
+@op("Det", lambda g, a: g[..., None, None] * _cofactors(a), form=lapack_forms.DET)
 def _det(a: Any) -> Any:
     return _det_kernel(a)
 
@@ -122,7 +123,7 @@ def _slogdet_gradient(g: Sequence[Tensor], a: Tensor, out: Sequence[Tensor]) -> 
     return [weight[..., None, None] * adjoint(inv(a))]
 
 
-@op("Slogdet", joint=_slogdet_gradient, holomorphic=False)
+@op("Slogdet", joint=_slogdet_gradient, holomorphic=False, form=lapack_forms.SLOGDET)
 def _slogdet(a: Any) -> Any:
     return tuple(jnp.linalg.slogdet(a))
 

@@ -10,6 +10,7 @@ from autotape.gradients.declare import conj, op
 from autotape.ops.arithmetic import abs
 from autotape.ops.casts import widened
 from autotape.ops.diagonals import diagonal_matrices
+from autotape.ops.linalg import lapack_forms
 from autotape.ops.linalg.cholesky import from_triangle
 from autotape.ops.linalg.degeneracy import (
     gaps,
@@ -63,7 +64,7 @@ def _eigh_gradient(g: Sequence[Any], out: Sequence[Tensor]) -> list[Tensor]:
     return [hermitian_part(scaled @ adjoint(vectors))]
 
 
-@op("Eigh", joint=_eigh_gradient, none_indices=(0, 1), holomorphic=False)
+@op("Eigh", joint=_eigh_gradient, none_indices=(0, 1), holomorphic=False, form=lapack_forms.EIGH)
 def _eigh(x: Any) -> Any:
     return tuple(jnp.linalg.eigh(x, symmetrize_input=True))
 

@@ -6,8 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError
-from autotape.gradients.core_ops import HALF_PRECISION
 from autotape.gradients.declare import conjugated
+from autotape.ir.forms.rules import HALF_PRECISION
 from autotape.ops.casts import floating, like
 from autotape.ops.diagonals import diagonal
 from autotape.ops.shapes import matrix_transpose

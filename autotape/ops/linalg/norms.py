@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import with_kept_axes
 from autotape.gradients.declare import op
+from autotape.ir.forms import families
+from autotape.ir.forms.families import namespace
 from autotape.ops.arguments import several_axes
 from autotape.ops.arithmetic import abs, sign
 from autotape.ops.casts import floating, like, widened
@@ -26,13 +28,16 @@ from autotape.runtime.tensor import Tensor
 
 def _scale_kernel(x: Any, *, axis: Axes, p: float) -> Any:
     """The magnitude that dominates the norm, limited so that its reciprocal is a normal number."""
+    xp = namespace(x)
     tiny = float(jnp.finfo(x.dtype).tiny)
     if p > 0:
-        return jnp.minimum(jnp.max(jnp.abs(x), axis, keepdims=True, initial=tiny), 1 / tiny)
-    return jnp.maximum(jnp.min(jnp.abs(x), axis, keepdims=True, initial=1 / tiny), tiny)
+        return xp.minimum(xp.max(xp.abs(x), axis, keepdims=True, initial=tiny), 1 / tiny)
+    return xp.maximum(xp.min(xp.abs(x), axis, keepdims=True, initial=1 / tiny), tiny)
 
 
-norm_scale = op("NormScale")(_scale_kernel)
+norm_scale = op("NormScale", form=families.custom(families.kept, batched=families.shifted_axis))(
+    _scale_kernel
+)
 
 
 def _p_norm_gradient(g: Tensor, x: Tensor, axis: Axes, p: float) -> Tensor:
@@ -47,11 +52,17 @@ def _p_norm_gradient(g: Tensor, x: Tensor, axis: Axes, p: float) -> Tensor:
     return with_kept_axes(g, x.shape, axis) * where(flat, 0, slope)
 
 
-@op("PNorm", _p_norm_gradient, holomorphic=False)
+@op(
+    "PNorm",
+    _p_norm_gradient,
+    holomorphic=False,
+    form=families.custom(families.reduced, batched=families.shifted_axis),
+)
 def _p_norm(x: Any, *, axis: Axes, p: float) -> Any:
+    xp = namespace(x)
     scale = _scale_kernel(x, axis=axis, p=p)
-    ratios = jnp.abs(x) / scale
-    size = jnp.sqrt((ratios * ratios).sum(axis)) if p == 2 else (ratios**p).sum(axis) ** (1 / p)
+    ratios = xp.abs(x) / scale
+    size = xp.sqrt((ratios * ratios).sum(axis)) if p == 2 else (ratios**p).sum(axis) ** (1 / p)
     return size * scale.squeeze(axis)
 
 

@@ -11,6 +11,7 @@ from autotape.ops.casts import widened
 from autotape.ops.creation import zeros
 from autotape.ops.diagonals import triu
 from autotape.ops.joining import concat
+from autotape.ops.linalg import lapack_forms
 from autotape.ops.linalg.cholesky import from_triangle
 from autotape.ops.linalg.degeneracy import complement
 from autotape.ops.linalg.matrices import adjoint, hermitian_part, matrices, narrowed
@@ -29,7 +30,7 @@ def _qr_gradient(g: Sequence[Tensor], out: Sequence[Tensor]) -> list[Tensor]:
     return [adjoint(solve_triangular(r, adjoint(g_q + q @ inner)))]
 
 
-@op("Qr", joint=_qr_gradient, holomorphic=False)
+@op("Qr", joint=_qr_gradient, holomorphic=False, form=lapack_forms.QR)
 def _tall_qr(x: Any) -> Any:
     return tuple(jnp.linalg.qr(x))
 

@@ -14,6 +14,7 @@ from autotape.gradients.declare import conjugated, op
 from autotape.ops.arguments import integer, several_axes
 from autotape.ops.casts import astype, floating, widened
 from autotape.ops.diagonals import tril, triu
+from autotape.ops.linalg import lapack_forms
 from autotape.ops.linalg.matrices import as_column, check_matrices, matrices, narrowed
 from autotape.ops.shapes import moveaxis
 from autotape.runtime.dispatch import to_tensor
@@ -49,7 +50,7 @@ def _matrix_gradient(b_gradient: Tensor, solution: Tensor, transposed: bool) -> 
     return -(solution @ b_gradient.mT if transposed else b_gradient @ solution.mT)
 
 
-@op("LuFactor")
+@op("LuFactor", form=lapack_forms.LU)
 def _lu_factor(a: Any) -> Any:
     return tuple(jax.lax.linalg.lu(a)[:2])
 
@@ -68,7 +69,7 @@ def _solve_gradient(
     return [a_gradient, b_gradient, None, None]
 
 
-@op("Solve", joint=_solve_gradient)
+@op("Solve", joint=_solve_gradient, form=lapack_forms.SOLVE)
 def _solve(a: Any, b: Any, lu: Any, pivots: Any, *, transposed: bool = False) -> Any:
     """`a` only receives the gradient; its factors do the work, and serve every derivative too."""
 
@@ -85,7 +86,7 @@ def solve(a: Any, b: Any, /) -> Tensor:
     return solved_by(lambda a, b: _solve(a, b, *_lu_factor(a)), "solve", a, b)
 
 
-@op("Inv", lambda g, out: -(out.mT @ g @ out.mT))
+@op("Inv", lambda g, out: -(out.mT @ g @ out.mT), form=lapack_forms.INVERSE)
 def _inv(a: Any) -> Any:
     return jnp.linalg.inv(a)
 
@@ -112,7 +113,7 @@ def _triangular_gradient(
     return [tril(full, -int(unit)) if lower else triu(full, int(unit)), b_gradient]
 
 
-@op("SolveTriangular", joint=_triangular_gradient)
+@op("SolveTriangular", joint=_triangular_gradient, form=lapack_forms.SOLVE_TRIANGULAR)
 def _solve_triangular(a: Any, b: Any, *, lower: bool, transposed: bool, unit: bool) -> Any:
     a, b = _with_common_batch(a, b)
     return jax.lax.linalg.triangular_solve(

@@ -9,6 +9,7 @@ from autotape.gradients.declare import conj, op
 from autotape.ops.casts import widened
 from autotape.ops.diagonals import diagonal_matrices
 from autotape.ops.joining import concat
+from autotape.ops.linalg import lapack_forms
 from autotape.ops.linalg.degeneracy import (
     complement,
     must_vanish,
@@ -73,7 +74,7 @@ def _svd_gradient(g: Sequence[Any], out: Sequence[Tensor]) -> list[Tensor]:
     return [u @ inner @ vh]
 
 
-@op("Svd", joint=_svd_gradient, none_indices=(0, 1, 2), holomorphic=False)
+@op("Svd", joint=_svd_gradient, none_indices=(0, 1, 2), holomorphic=False, form=lapack_forms.SVD)
 def reduced_svd(x: Any) -> Any:
     return svd_kernel(x)
 

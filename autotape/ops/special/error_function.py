@@ -6,9 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import jax.scipy.special
+import scipy.special
 
 from autotape.gradients.declare import op, unary
+from autotape.ir.forms import families
+from autotape.ir.forms.families import namespace
 from autotape.ops.casts import floating
+from autotape.ops.either_library import complementary_erf
 from autotape.ops.exponential import exp
 from autotape.ops.float_kernels import real_kernel
 from autotape.ops.selection import where
@@ -20,27 +24,33 @@ _ROOT2 = math.sqrt(2)
 _TAIL = 2.0  # Where the continued fraction takes over
 
 
-@unary("Erf", lambda g, x: g * _erf_slope(x))
+@unary("Erf", lambda g, x: g * _erf_slope(x), form=families.floating(scipy.special.erf))
 @real_kernel
 def erf(x: Any, /) -> Any:
     """The error function."""
     return jax.lax.erf(x)
 
 
-@unary("Erfc", lambda g, x: -g * _erf_slope(x))
+@unary("Erfc", lambda g, x: -g * _erf_slope(x), form=families.floating(scipy.special.erfc))
 @real_kernel
 def erfc(x: Any, /) -> Any:
     """`1 - erf(x)`, accurate for large `x`."""
     return jax.lax.erfc(x)
 
 
-@unary("ErfSlope", lambda g, x, out: g * (where(out == 0, 0, x) * out * -2))
+@unary(
+    "ErfSlope", lambda g, x, out: g * (where(out == 0, 0, x) * out * -2), form=families.floating()
+)
 @real_kernel
 def _erf_slope(x: Any, /) -> Any:
-    return _SLOPE_AT_ZERO * jax.lax.exp(-x * x)
+    return _SLOPE_AT_ZERO * namespace(x).exp(-x * x)
 
 
-@unary("Erfinv", lambda g, out: g * exp(out * out) / _SLOPE_AT_ZERO)
+@unary(
+    "Erfinv",
+    lambda g, out: g * exp(out * out) / _SLOPE_AT_ZERO,
+    form=families.floating(scipy.special.erfinv, weak=False),
+)
 @real_kernel
 def erfinv(x: Any, /) -> Any:
     """The inverse of `erf`."""
@@ -82,14 +92,18 @@ def erfcx(x: Any, /) -> Tensor:
     return _erfcx(x, n=0)
 
 
-@unary("Ndtr", lambda g, x: g * (_erf_slope(x / _ROOT2) / (2 * _ROOT2)))
+@unary("Ndtr", lambda g, x: g * (_erf_slope(x / _ROOT2) / (2 * _ROOT2)), form=families.floating())
 @real_kernel
 def ndtr(x: Any, /) -> Any:
     """The standard normal distribution function."""
-    return jax.lax.erfc(-x / _ROOT2) / 2
+    return complementary_erf(-x / _ROOT2) / 2
 
 
-@unary("Ndtri", lambda g, out: g * exp(out * out * 0.5) * math.sqrt(2 * math.pi))
+@unary(
+    "Ndtri",
+    lambda g, out: g * exp(out * out * 0.5) * math.sqrt(2 * math.pi),
+    form=families.floating(scipy.special.ndtri, weak=False),
+)
 @real_kernel
 def ndtri(x: Any, /) -> Any:
     """The inverse of `ndtr`."""

@@ -5,6 +5,8 @@ from typing import Any
 import jax.numpy as jnp
 
 from autotape.gradients.declare import binary, unary
+from autotape.ir.forms import families
+from autotape.ir.forms.families import namespace
 from autotape.ops import softmax as normalized
 from autotape.ops.activations import sigmoid
 from autotape.ops.casts import floating
@@ -24,11 +26,12 @@ def log_expit(x: Any, /) -> Tensor:
     return -logaddexp(0.0, -floating(x))
 
 
-@unary("Logit", lambda g, x: g / x + g / (1 - x))
+@unary("Logit", lambda g, x: g / x + g / (1 - x), form=families.floating())
 @real_kernel
 def logit(x: Any, /) -> Any:
     """`log(x / (1 - x))`, the inverse of `expit`."""
-    return jnp.where(jnp.abs(x - 0.5) < 0.25, 2 * jnp.atanh(2 * x - 1), jnp.log(x / (1 - x)))
+    xp = namespace(x)
+    return xp.where(xp.abs(x - 0.5) < 0.25, 2 * xp.atanh(2 * x - 1), xp.log(x / (1 - x)))
 
 
 def softmax(x: Any, axis: Any = None) -> Tensor:
@@ -46,18 +49,27 @@ def _ratio(x: Tensor, y: Tensor) -> Tensor:
     return x / where((x == 0) & (y == 0), 1, y)
 
 
-@binary("Xlogy", lambda g, y: g * log(y), lambda g, x, y: g * _ratio(x, y))
+@binary(
+    "Xlogy", lambda g, y: g * log(y), lambda g, x, y: g * _ratio(x, y), form=families.floating()
+)
 @inexact_kernel
 def xlogy(x: Any, y: Any, /) -> Any:
     """`x * log(y)`, and 0 where `x` is 0."""
-    return jnp.where((x == 0) & ~jnp.isnan(y), 0, x * jnp.log(y))
+    xp = namespace(x)
+    return xp.where((x == 0) & ~xp.isnan(y), 0, x * xp.log(y))
 
 
-@binary("Xlog1py", lambda g, y: g * log1p(y), lambda g, x, y: g * _ratio(x, 1 + y))
+@binary(
+    "Xlog1py",
+    lambda g, y: g * log1p(y),
+    lambda g, x, y: g * _ratio(x, 1 + y),
+    form=families.floating(),
+)
 @inexact_kernel
 def xlog1py(x: Any, y: Any, /) -> Any:
     """`x * log1p(y)`, and 0 where `x` is 0."""
-    return jnp.where((x == 0) & ~jnp.isnan(y), 0, x * jnp.log1p(y))
+    xp = namespace(x)
+    return xp.where((x == 0) & ~xp.isnan(y), 0, x * xp.log1p(y))
 
 
 @unary("Entr", lambda g, x: -g * (log(x) + 1))

@@ -11,20 +11,16 @@ import jax.numpy as jnp
 from jax import lax
 
 from autotape.backends.xla.loops.products import TRIPS_PER_PRODUCT, Product, without_products
-from autotape.backends.xla.program import retyped, strongly_typed
 from autotape.ir.call import Call, interned_call
 from autotape.ir.graph import Graph
 from autotape.ir.op import Op
 from autotape.ir.settings import Settings
 from autotape.ir.spec import Spec, make_spec
-
-
-def stored_shape(spec: Spec) -> tuple[int, ...]:
-    return (*(axis.size for axis in spec.axes), *spec.shape)
+from autotape.ir.weak_types import strongly_typed, typed_as
 
 
 def table_spec(row: Spec, rows: int) -> Spec:
-    return make_spec((rows, *stored_shape(row)), row.dtype, device=row.device)
+    return make_spec((rows, *row.stored_shape), row.dtype, device=row.device)
 
 
 class Loop(NamedTuple):
@@ -91,7 +87,7 @@ class Loop(NamedTuple):
 
         filled = [lax.empty(spec.shape, spec.dtype) for spec in self.filled]
         picks = [
-            jnp.zeros(stored_shape(spec), spec.dtype) if queue is None else None
+            jnp.zeros(spec.stored_shape, spec.dtype) if queue is None else None
             for (spec, _), queue in zip(self.picks, queue_of, strict=True)
         ]
         state = queues, filled, picks
@@ -162,7 +158,7 @@ def _with_row(table: Any, index: Any, row: Any) -> Any:
 
 def _typed_row(table: Any, index: Any, spec: Spec) -> Any:
     row = _row(table, index)
-    return row if row.ndim else retyped(row, spec)
+    return row if row.ndim else typed_as(spec, row)
 
 
 def _call(

@@ -1,0 +1,1 @@
+"""Runs graphs with NumPy on the CPU, with nothing to compile."""

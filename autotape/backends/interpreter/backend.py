@@ -1,0 +1,201 @@
+"""The backend that runs a graph one NumPy call after another.
+
+Preparing takes one pass over the steps, from the last to the first. It drops the steps that no
+output needs, and gives each value a register that is reused once the value is dead.
+"""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autotape.backends import costs
+from autotape.backends.failure import results_or_failures
+from autotape.backends.interface import counts
+from autotape.backends.interpreter.instructions import Instruction, instruction_for, instructions
+from autotape.backends.reuse import Handover
+from autotape.backends.xla.kernel_by_kernel import run_compiled
+from autotape.ir.caches import Cache
+from autotape.ir.call import Call
+from autotape.ir.graph import Composite, Graph
+
+# The code of composite calls, such as backward passes, that have run more than once
+_nested: Cache["Code"] = Cache("interpreted composite calls", 400_000)  # In steps
+
+
+class NotOnHost(Exception):
+    """The graph has an op that is placed on a device."""
+
+
+class Code:
+    """A graph's runner. Unlike other backends, it takes composite calls as they are."""
+
+    def __init__(self, graph: Graph, lasting: bool = False) -> None:
+        """If it is `lasting`, the code of composite calls is cached too."""
+        self.graph = graph
+        self.steps = 0  # That NumPy runs, with those inside composite calls
+        self.loss = 0.0  # The microseconds that its steps would take less in a program
+        self.compiled_calls: set[Call] = set()  # That only a compiled kernel can run
+        self._numbers: dict[int, np.dtype] = {}  # By slot
+        self._lasting = lasting
+        self._allocate(graph)
+
+    def _allocate(self, graph: Graph) -> None:
+        registers = {slot: i for i, slot in enumerate(dict.fromkeys(graph.outputs))}
+        self._outputs = [registers[slot] for slot in graph.outputs]
+        count, loss = len(registers), 0.0
+        free: list[int] = []
+        code: list[tuple] = []
+        known, steps = instructions.recent.get, graph.steps
+        for at in range(len(steps) - 1, -1, -1):
+            step = steps[at]
+            if step is None:
+                continue
+            call = step[0]
+            instruction = known(call)
+            if instruction is not None and instruction.is_plain:
+                out = registers.pop(at, None)
+                if out is None:
+                    continue
+                free.append(out)
+                # A register that was just freed is taken first, so the result replaces an operand.
+                a = registers.get(step[1])
+                if a is None:
+                    a = registers[step[1]] = free.pop()
+                if len(step) == 2:
+                    b = None
+                elif (b := registers.get(step[2])) is None:
+                    b = registers[step[2]] = free.pop() if free else (count := count + 1) - 1
+                code.append((instruction.function, out, a, b))
+            else:
+                outs = [registers.pop(slot, None) for slot in range(at, at + len(call.outputs))]
+                if outs.count(None) == len(outs):
+                    continue
+                free += [out for out in reversed(outs) if out is not None]
+                operands = []
+                for slot in step[1:]:
+                    if slot not in registers:
+                        registers[slot] = free.pop() if free else (count := count + 1) - 1
+                    operands.append(registers[slot])
+                instruction = self._instruction(call)
+                if instruction.is_plain:
+                    code.append((instruction.function, outs[0], *[*operands, None][:2]))
+                else:
+                    code.append((instruction, outs, None, operands))
+            loss += instruction.loss
+            for position, dtype in instruction.numbers:
+                self._numbers[step[position]] = dtype
+        code.reverse()
+        self._code, self._register_count = code, count
+        self._inputs = [(~slot, register) for slot, register in registers.items()]
+        self.steps += len(code)
+        self.loss += loss
+
+    def _instruction(self, call: Call) -> Instruction:
+        if type(call) is Composite:
+            inner = _nested.get(call) or Code(call.graph, self._lasting)
+            if self._lasting and call not in _nested:
+                _nested.put(call, inner, inner.steps + 100)
+            self.steps += inner.steps - 1
+            self.compiled_calls |= inner.compiled_calls
+            return Instruction(call, inner._values, inner.loss)
+        if call.is_placed:
+            raise NotOnHost
+        instruction = instruction_for(call)
+        if instruction.is_compiled:
+            self.steps -= 1
+            self.compiled_calls.add(call)
+        return instruction
+
+    @property
+    def loss_per_run(self) -> float:
+        return self.loss - costs.of_calling_a_program(len(self._inputs) + len(self._outputs))
+
+    def __call__(self, inputs: Sequence[Any], handover: Handover | None = None) -> list[Any]:
+        """It never raises: what could not be computed is a `Failure`."""
+        with np.errstate(all="ignore"):
+            try:
+                results = self._values(*inputs)
+            except Exception:
+                results = None  # Outside this block, the exception no longer holds any array.
+            if results is None:
+                counts["careful_runs"] += 1
+                results = self.graph.flattened().evaluate(inputs, _run_carefully)
+        counts["interpreted_ops"] += self.steps
+        return list(map(_to_keep, results))
+
+    def _values(self, *inputs: Any) -> list[Any]:
+        values: list[Any] = [None] * self._register_count
+        for number, register in self._inputs:
+            value = inputs[number]
+            if type(value) is not np.ndarray:
+                value = np.asarray(value, self._numbers.get(~number))
+            values[register] = value
+        value = None
+        for function, out, a, b in self._code:
+            if b is None:
+                values[out] = function(values[a])
+            elif a is not None:
+                values[out] = function(values[a], values[b])
+            else:
+                _run_instruction(function, values, out, b)
+        return [values[register] for register in self._outputs]
+
+
+def prepare(graph: Graph) -> Code:
+    return Code(graph, lasting=True)
+
+
+def _run_instruction(instruction: Instruction, values: list[Any], outs: list, ins: list) -> None:
+    arguments = [values[register] for register in ins]
+    if instruction.in_place:
+        values[outs[0]] = None
+        if not _is_private(arguments):
+            arguments[0] = np.array(arguments[0], order="C")
+    results = instruction.function(*arguments)
+    if not instruction.multiple:
+        values[outs[0]] = results
+        return
+    for register, result in zip(outs, results, strict=True):
+        if register is not None:
+            values[register] = result
+
+
+def _references(arguments: list[Any]) -> int:
+    return sys.getrefcount(arguments[0])
+
+
+_ONE_HOLDER = _references([object()])
+
+
+def _is_private(arguments: list[Any]) -> bool:
+    """Whether nothing else sees the first argument's memory. A view counts as a reference to it."""
+    if type(arguments[0]) is not np.ndarray or _references(arguments) != _ONE_HOLDER:
+        return False
+    return arguments[0].base is None and arguments[0].flags.carray
+
+
+def _run_carefully(call: Call, *values: Any) -> list[Any]:
+    """A form may raise on unusual values. The kernel then gives the result, or the error."""
+
+    def run(values: Sequence[Any]) -> list[Any]:
+        arrays = [np.asarray(x, spec.dtype) for x, spec in zip(values, call.inputs, strict=True)]
+        instruction = instruction_for(call)
+        try:
+            return list(instruction.results(arrays))
+        except Exception:
+            if instruction.is_compiled:
+                raise
+        return run_compiled(call, arrays)
+
+    return results_or_failures(call, run, values)
+
+
+def _to_keep(value: Any) -> Any:
+    """A result that keeps no larger array alive, and is laid out as users and XLA expect."""
+    if type(value) is not np.ndarray:
+        return np.asarray(value) if isinstance(value, np.generic) else value
+    if value.flags.c_contiguous and getattr(value.base, "nbytes", 0) <= 2 * value.nbytes:
+        return value
+    return value.copy()

@@ -1,0 +1,190 @@
+"""NumPy versions of the JAX primitives that most kernels are made of."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from autotape.ir.forms.contraction import contraction
+from autotape.ir.forms.conversion import Function, caster
+from autotape.ir.forms.rules import FLOAT32, FLOAT64, HALF_PRECISION, kind_of
+
+
+class Unsupported(Exception):
+    """Only XLA can run this equation."""
+
+
+def _sign(x: Any) -> Any:
+    return np.where(x == 0, x, np.sign(x))
+
+
+# By the kinds of operand on which NumPy gives what XLA does
+_ELEMENTWISE: dict[str, dict[str, Any]] = {
+    "biufc": {"eq": np.equal, "ne": np.not_equal},
+    "iufc": {
+        "add": operator.add, "add_any": operator.add, "sub": operator.sub, "mul": operator.mul,
+        "neg": operator.neg, "square": np.square, "abs": np.abs,
+    },
+    "biuf": {
+        "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
+        "max": np.maximum, "min": np.minimum,
+        "clamp": lambda low, x, high: np.minimum(np.maximum(x, low), high),
+    },
+    "iuf": {"sign": _sign},
+    "biu": {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert},
+    "f": {
+        "div": operator.truediv, "rem": np.fmod, "pow": np.power, "sqrt": np.sqrt, "cbrt": np.cbrt,
+        "rsqrt": lambda x: 1 / np.sqrt(x), "logistic": lambda x: 1 / (1 + np.exp(-x)),
+        "exp": np.exp, "exp2": np.exp2, "expm1": np.expm1, "log": np.log, "log1p": np.log1p,
+        "sin": np.sin, "cos": np.cos, "tan": np.tan, "sinh": np.sinh, "cosh": np.cosh,
+        "tanh": np.tanh, "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan,
+        "atan2": np.arctan2, "asinh": np.arcsinh, "acosh": np.arccosh, "atanh": np.arctanh,
+        "floor": np.floor, "ceil": np.ceil, "is_finite": np.isfinite, "erf": scipy.special.erf,
+        "erfc": scipy.special.erfc, "erf_inv": scipy.special.erfinv,
+    },
+    "c": {"real": np.real, "imag": np.imag, "conj": np.conj},
+}  # fmt: skip
+_REDUCTIONS: dict[str, tuple[str, np.ufunc]] = {
+    "reduce_sum": ("iufc", np.add),
+    "reduce_prod": ("iuf", np.multiply),
+    "reduce_max": ("biuf", np.maximum),
+    "reduce_min": ("biuf", np.minimum),
+    "reduce_and": ("b", np.logical_and),
+    "reduce_or": ("b", np.logical_or),
+}
+
+
+def numpy_function(equation: Any) -> Function:
+    """It gives the one result of the equation, in its dtype."""
+    avals = [x.aval for x in (*equation.invars, *equation.outvars)]
+    dtypes = [getattr(aval, "dtype", None) for aval in avals]
+    if len(equation.outvars) != 1 or not all(
+        isinstance(dtype, np.dtype) and kind_of(dtype) != "V" for dtype in dtypes
+    ):
+        raise Unsupported
+    name, params, out = equation.primitive.name, equation.params, avals[-1]
+    if name in _MOVES:
+        return _MOVES[name](avals[:-1], out, **params)
+    kind = kind_of(avals[0].dtype)
+    function = _arithmetic(name, kind, avals[:-1], out, params)
+    if any(dtype in HALF_PRECISION for dtype in dtypes[:-1]):
+        return lambda *xs: np.asarray(function(*[x.astype(FLOAT32) for x in xs]), out.dtype)
+    if function in (operator.add, operator.sub, operator.mul) and len(set(dtypes)) == 1:
+        return function
+    dtype = out.dtype
+    return lambda *xs: np.asarray(function(*xs), dtype)
+
+
+def _arithmetic(name: str, kind: str, inputs: list[Any], out: Any, params: dict) -> Function:
+    if any(aval.dtype != inputs[0].dtype for aval in inputs) and name != "pow":
+        raise Unsupported
+    if name in ("mul", "dot_general") and out.dtype != inputs[0].dtype and kind != "f":
+        raise Unsupported  # It multiplies in a wider dtype.
+    for kinds, functions in _ELEMENTWISE.items():
+        if name in functions and kind in kinds:
+            return functions[name]
+    if name in _REDUCTIONS and kind in _REDUCTIONS[name][0] and inputs[0].size:
+        ufunc = _REDUCTIONS[name][1]
+        dtype = FLOAT64 if ufunc is np.add and kind == "f" else None
+        return lambda x: ufunc.reduce(x, tuple(params["axes"]), dtype)
+    if name in ("argmax", "argmin") and kind in "biuf":
+        return operator.methodcaller(name, *params["axes"])
+    if name == "integer_pow" and (kind == "f" or kind in "iu" and params["y"] >= 0):
+        return lambda x: x ** params["y"]
+    if name == "cumsum" and kind in "iufc":
+        axis, step = params["axis"], -1 if params["reverse"] else 1
+        order = (*[slice(None)] * axis, slice(None, None, step))
+        return lambda x: np.cumsum(x[order], axis)[order]
+    if name == "dot_general" and kind in "iufc":
+        return _dot_general(inputs[0], inputs[1], params["dimension_numbers"])
+    raise Unsupported
+
+
+def _dot_general(x: Any, y: Any, numbers: Any) -> Function:
+    (x_summed, y_summed), (x_batch, y_batch) = numbers
+    pairs = dict(zip((*y_summed, *y_batch), (*x_summed, *x_batch), strict=True))
+    left, right = tuple(range(x.ndim)), tuple(pairs.get(i, x.ndim + i) for i in range(y.ndim))
+    free = [label for label in left + right if label not in pairs.values()]
+    return contraction(x.shape, y.shape, left, right, (*x_batch, *free))
+
+
+def _broadcast(inputs: list[Any], out: Any, *, broadcast_dimensions: Any, **_: Any) -> Function:
+    sizes = dict(zip(broadcast_dimensions, inputs[0].shape, strict=True))
+    aligned = [sizes.get(axis, 1) for axis in range(out.ndim)]
+    if inputs[0].size == out.size:
+        return lambda x: x.reshape(aligned)
+    return lambda x: np.full(out.shape, x.reshape(aligned), out.dtype)
+
+
+def _reshape(inputs: list[Any], out: Any, *, dimensions: Any, **_: Any) -> Function:
+    if dimensions is not None:
+        return lambda x: x.transpose(dimensions).reshape(out.shape)
+    return lambda x: x.reshape(out.shape)
+
+
+def _select(inputs: list[Any], out: Any) -> Function:
+    if inputs[0].dtype != bool or len(inputs) != 3:
+        raise Unsupported
+    return lambda which, otherwise, chosen: np.where(which, chosen, otherwise)
+
+
+def _slice(inputs: list[Any], out: Any, **params: Any) -> Function:
+    strides = params["strides"] or [1] * out.ndim
+    return operator.itemgetter(
+        tuple(map(slice, params["start_indices"], params["limit_indices"], strides))
+    )
+
+
+def _box(shape: Any, starts: Any, sizes: Any) -> tuple[slice, ...]:
+    """XLA moves a box that sticks out until it fits."""
+    corner = [
+        max(0, min(int(i), n - size)) for i, n, size in zip(starts, shape, sizes, strict=True)
+    ]
+    return tuple(slice(low, low + size) for low, size in zip(corner, sizes, strict=True))
+
+
+def _updated(x: Any, update: Any, *starts: Any) -> Any:
+    result = np.array(x)
+    result[_box(x.shape, starts, update.shape)] = update
+    return result
+
+
+def _pad(inputs: list[Any], out: Any, *, padding_config: Any) -> Function:
+    if any(min(low, high) < 0 for low, high, _ in padding_config):
+        raise Unsupported
+    pairs = zip(padding_config, out.shape, strict=True)
+    inside = tuple(slice(low, size - high, gap + 1) for (low, high, gap), size in pairs)
+
+    def padded(x: Any, value: Any) -> Any:
+        result = np.full(out.shape, value, out.dtype)
+        result[inside] = x
+        return result
+
+    return padded
+
+
+def _iota(inputs: list[Any], out: Any, *, dimension: int, **_: Any) -> Function:
+    aligned = [size if axis == dimension else 1 for axis, size in enumerate(out.shape)]
+    return lambda: np.full(out.shape, np.arange(aligned[dimension]).reshape(aligned), out.dtype)
+
+
+# Primitives that do no arithmetic. Each makes a function from the avals and the parameters.
+_MOVES: dict[str, Callable[..., Function]] = {
+    "broadcast_in_dim": _broadcast,
+    "concatenate": lambda _, out, dimension: lambda *parts: np.concatenate(parts, dimension),
+    "convert_element_type": lambda inputs, out, **_: caster(inputs[0].dtype, out.dtype),
+    "dynamic_slice": lambda _, out, **params: lambda x, *at: x[_box(x.shape, at, out.shape)],
+    "dynamic_update_slice": lambda _, out: _updated,
+    "iota": _iota,
+    "pad": _pad,
+    "reshape": _reshape,
+    "rev": lambda _, out, dimensions: functools.partial(np.flip, axis=tuple(dimensions)),
+    "select_n": _select,
+    "slice": _slice,
+    "squeeze": lambda _, out, **params: lambda x: x.reshape(out.shape),
+    "stack": lambda _, out, axis: lambda *parts: np.stack(parts, axis),
+    "transpose": lambda _, out, permutation: lambda x: x.transpose(permutation),
+}

@@ -1,0 +1,34 @@
+"""Device copies of the NumPy arrays that programs keep being given.
+
+A NumPy argument costs a transfer on every call. So an array that comes a second time is copied to
+the device, and the copy is kept for as long as the array lives.
+"""
+
+import weakref
+from typing import Any
+
+import jax
+import numpy as np
+
+from autotape.ir.spec import Spec
+from autotape.ir.weak_types import typed_as
+
+# By the array's id: a weak reference to it, and its copy once it has one
+device_copies: dict[int, tuple[weakref.ref, Any]] = {}
+
+
+def as_argument(array: np.ndarray, spec: Spec) -> Any:
+    """A program would be compiled again if an argument's weak type came and went."""
+    if spec.weak:
+        return typed_as(spec, array) if array.ndim else array.item()
+    key = id(array)
+    known = device_copies.get(key)
+    if known is None:
+        device_copies[key] = weakref.ref(array, lambda _: device_copies.pop(key, None)), None
+        return array
+    if known[1] is None:
+        copy = jax.device_put(array.copy())  # JAX may share memory, and so keep `array` alive.
+        if copy.dtype != array.dtype:  # It was narrowed, since x64 is off.
+            return copy
+        known = device_copies[key] = known[0], copy
+    return known[1]

@@ -1,0 +1,85 @@
+"""JAX's random numbers in NumPy, so that interpreted and compiled code draw from the same bits.
+
+The generator is Threefry-2x32 with 20 rounds (Salmon et al., 2011), applied to each element's
+position. A key is two uint32 words.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from autotape.ir.forms.rules import Shape
+
+_ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
+_PARITY, _WORD = 0x1BD11BDA, 0xFFFFFFFF
+_MAX_PYTHON_BLOCKS = 8  # Up to this many, Python's integers beat a hundred NumPy calls.
+
+
+def _block(key: list[int], position: int) -> tuple[int, int]:
+    words = (*key, key[0] ^ key[1] ^ _PARITY)
+    a, b = words[0], (position + words[1]) & _WORD
+    for group in range(1, 6):
+        for rotation in _ROTATIONS[(group - 1) % 2]:
+            a = (a + b) & _WORD
+            b = ((b << rotation | b >> (32 - rotation)) & _WORD) ^ a
+        a, b = (a + words[group % 3]) & _WORD, (b + words[(group + 1) % 3] + group) & _WORD
+    return a, b
+
+
+def _blocks(key: Any, count: int) -> tuple[Any, Any]:
+    """The two words for each position below `count`."""
+    key = key.tolist()
+    if count <= _MAX_PYTHON_BLOCKS:
+        pairs = np.array([_block(key, i) for i in range(count)], np.uint32).reshape(count, 2)
+        return pairs[:, 0], pairs[:, 1]
+    words = (*key, key[0] ^ key[1] ^ _PARITY)
+    a, b = np.full(count, words[0], np.uint32), np.arange(count, dtype=np.uint32) + words[1]
+    for group in range(1, 6):
+        for rotation in _ROTATIONS[(group - 1) % 2]:
+            a += b
+            carried = b >> (32 - rotation)
+            b <<= rotation
+            b |= carried
+            b ^= a
+        a += words[group % 3]
+        b += (words[(group + 1) % 3] + group) & _WORD
+    return a, b
+
+
+def split(key: Any) -> list[np.ndarray]:
+    words = key.tolist()
+    return [np.array(_block(words, position), np.uint32) for position in (0, 1)]
+
+
+def bits(key: Any, shape: Shape, itemsize: int) -> Any:
+    """Unsigned integers of 4 or 8 bytes."""
+    a, b = _blocks(key, math.prod(shape))
+    return (a ^ b if itemsize == 4 else a.astype(np.uint64) << 32 | b).reshape(shape)
+
+
+def uniform(key: Any, shape: Shape, dtype: np.dtype, low: float = 0.0) -> Any:
+    """From `low` to 1, on a grid of as many points as a mantissa has values."""
+    digits = 23 if dtype.itemsize == 4 else 52
+    steps = bits(key, shape, dtype.itemsize) >> (8 * dtype.itemsize - digits)
+    fraction, start = steps.astype(dtype) * 2.0**-digits, dtype.type(low)
+    return np.maximum(fraction * (1 - start) + start, start) if low else fraction
+
+
+def below(key: Any, span: Any, shape: Shape, unsigned: np.dtype) -> Any:
+    """Integers below `span`, from two draws. A span of 0 stands for the dtype's whole range."""
+    high, low = (bits(part, shape, unsigned.itemsize) for part in split(key))
+    size = np.maximum(span, 1)
+    root = unsigned.type(1 << 4 * unsigned.itemsize) % size
+    drawn = (high % size * (root * root % size) + low % size) % size
+    if span.all():
+        return drawn
+    return np.where(span == 0, bits(key, shape, unsigned.itemsize), drawn)
+
+
+def shuffled(key: Any, x: Any, axis: int) -> Any:
+    """Sorts by random words, in enough rounds to make ties improbable."""
+    for _ in range(math.ceil(3 * math.log(max(1, x.size)) / math.log(_WORD))):
+        key, part = split(key)
+        x = np.take_along_axis(x, np.argsort(bits(part, x.shape, 4), axis, kind="stable"), axis)
+    return x
