@@ -4,7 +4,15 @@ import argparse
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from benchmarks.command import in_fresh_process, positive, row, timing_cells, timing_header
+import autotape as at
+from benchmarks.command import (
+    add_patience,
+    in_fresh_process,
+    positive,
+    row,
+    timing_cells,
+    timing_header,
+)
 from benchmarks.engines import BASELINE, ENGINES
 from benchmarks.measure import SLOW_BLOCK, Measurement, measure_steps, warm_up
 from benchmarks.resident import STATUS, peak_mib, resident_mib
@@ -29,6 +37,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--sizes", nargs="+", type=_size, default=[], metavar="NAME=N", help="such as steps=200")
     add("--rounds", type=positive, default=12, help="timed blocks for each engine")
     add("--block", type=positive, default=15, help="steps in a block")
+    add_patience(parser)
     add("--no-skips", action="store_true", help="also run pairs that take many minutes")
     options = parser.parse_args(arguments)
     if missing := set(options.engines) - set(installed):
@@ -59,19 +68,20 @@ def together(name: str, options: argparse.Namespace) -> dict[str, Measurement]:
     engines = [engine for engine in options.engines if _affordable(engine, workload, options)]
     steps = {engine: ENGINES[engine].make_step(workload) for engine in engines}
     block = min(options.block, SLOW_BLOCK) if workload.long else options.block
-    return measure_steps(steps, len(workload.batches), options.rounds, block)
+    return measure_steps(steps, len(workload.batches), options.rounds, block, options.patience)
 
 
 def alone(name: str, engine: str, options: argparse.Namespace) -> tuple[float, float | None, str]:
     """What needs a process to itself: the first step, the time until steady, and peak memory."""
     make_step = ENGINES[engine].make_step
-    warm_up(make_step(WORKLOADS[name](**dict.fromkeys(sizes_of(name), 2))), 1)  # Loads libraries.
+    with at.execution_mode("compiled"):  # Loads libraries, the compiler among them.
+        make_step(WORKLOADS[name](**dict.fromkeys(sizes_of(name), 2)))(0)
     workload = _workload(name, options)
     step = make_step(workload)
     if not STATUS.exists():
-        return *warm_up(step, len(workload.batches)), ""
+        return *warm_up(step, len(workload.batches), options.patience), ""
     baseline = resident_mib()
-    return *warm_up(step, len(workload.batches)), f"{peak_mib() - baseline:.0f}"
+    return *warm_up(step, len(workload.batches), options.patience), f"{peak_mib() - baseline:.0f}"
 
 
 def table(options: argparse.Namespace, run: Callable[..., Any] = in_fresh_process) -> Iterator[str]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
-from benchmarks.measure import Measurement
+from benchmarks.measure import WARM_UP_SECONDS, Measurement
 
 
 def positive(text: str) -> int:
@@ -14,6 +14,11 @@ def positive(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text} is not a positive integer")
     return int(text)
+
+
+def add_patience(parser: argparse.ArgumentParser) -> None:
+    explanation = "the most seconds to wait for a step to stop interpreting and compiling"
+    parser.add_argument("--patience", type=float, default=WARM_UP_SECONDS, help=explanation)
 
 
 def row(*cells: str) -> str:

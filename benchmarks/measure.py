@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import jax.monitoring
 import numpy as np
 
+import autotape as at
 from benchmarks.engines import ENGINES, Step
 
 TOLERANCE = 2e-3
-MAX_WARM_UP_CYCLES = 20
+WARM_UP_SECONDS = 20.0
 SLOW_BLOCK = 2
 # Another engine's worker threads spin for some milliseconds after its last op.
 SETTLE_SECONDS = 0.05
@@ -31,7 +32,7 @@ class Measurement(NamedTuple):
     step: float
     ratio: float  # The median, over steps, of the time over the baseline's in the same round
     first_step: float
-    until_steady: float | None  # To the end of the last step that compiled; None if it never stops
+    until_steady: float | None  # To the end of the last step that compiled; None if it did not stop
     ratios: Mapping[str, float]  # `ratio`, with each engine as the baseline
 
 
@@ -58,26 +59,36 @@ def _compilations() -> int:
     return _jax_events["/jax/core/compile/backend_compile_duration"]
 
 
-def warm_up(step: Step, batches: int) -> tuple[float, float | None]:
-    """Steps until a whole cycle compiles nothing. Gives `first_step` and `until_steady`."""
+def warm_up(step: Step, batches: int, patience: float) -> tuple[float, float | None]:
+    """Steps until a whole cycle neither compiles nor interprets, or for `patience` seconds.
+
+    Gives `first_step` and `until_steady`.
+    """
     times: list[float] = []
-    cold_steps = 1
-    for count in range(MAX_WARM_UP_CYCLES * batches):
-        before = _compilations()
-        times += _timed(step, [count % batches])
-        if _compilations() > before:
+    cold_steps, compiling_steps, total = 1, 1, 0.0
+    while len(times) < cold_steps + batches + 2:
+        if total > patience and len(times) >= batches + 2:
+            break
+        compilations, interpreted = _compilations(), at.stats().interpreted_ops
+        times += _timed(step, [len(times) % batches])
+        total += times[-1]
+        if _compilations() > compilations:
+            cold_steps = compiling_steps = len(times)
+        elif at.stats().interpreted_ops > interpreted:
             cold_steps = len(times)
-        if len(times) >= cold_steps + batches + 2:
-            return times[0], sum(times[:cold_steps])
-    return times[0], None
+    return times[0], sum(times[:compiling_steps]) if compiling_steps < len(times) else None
 
 
 def measure_steps(
-    steps: Mapping[str, Step], batches: int, rounds: int, block: int
+    steps: Mapping[str, Step],
+    batches: int,
+    rounds: int,
+    block: int,
+    patience: float = WARM_UP_SECONDS,
 ) -> dict[str, Measurement]:
     """Each engine's figures. The first engine is the baseline, for values and for ratios."""
     engines = list(steps)
-    cold = {name: warm_up(step, batches) for name, step in steps.items()}
+    cold = {name: warm_up(step, batches, patience) for name, step in steps.items()}
     for number in range(batches):
         expected = steps[engines[0]](number)
         for name in engines[1:]:

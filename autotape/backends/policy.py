@@ -26,7 +26,7 @@ from autotape.ir.graph import Composite, Graph, single_step
 from autotape.support.collector import RareCollections
 
 # A graph is searched for loops, which sets its price, once it has lost this many times that cost.
-LOSS_BEFORE_PRICING = 3
+LOSS_BEFORE_PRICING = 2
 # Kernels serve every later graph, and a program only its own. So the cost of compiling a kernel
 # argues for a program in this many graphs, and the kernel is then compiled after all.
 GRAPHS_WHILE_NEW = 3

@@ -99,7 +99,7 @@ class CallPlan(Plan):
         self.tracked = tracked
         self.elementwise = call.op.traits.elementwise
         self.axes = call.axes
-        self.has_gradient = any(spec.inexact for spec in call.outputs)
+        self.has_gradient = any([spec.inexact for spec in call.outputs])
         self.shortcut: str | None = None  # Set if the hot path can record it by itself
         if entry is not None:
             self.none_indices = entry.none_indices
@@ -124,10 +124,9 @@ class NotDifferentiablePlan(CallPlan):
 class BuiltinPlan(CallPlan):
     pure = True
 
-    def __init__(self, call: Call, entry: Entry, tracked: Sequence[bool], rule: Rule) -> None:
+    def __init__(self, call: Call, entry: Entry, tracked: tuple[bool, ...], rule: Rule) -> None:
         super().__init__(call, entry, tracked)
-        specs = call.inputs + call.outputs
-        self.saves, self._run = rule.bind(specs, call.multiple, call.attrs, tracked)
+        self.saves, self._run = rule.bind(call.inputs + call.outputs, call.multiple, tracked)
         self._rule = rule
         if self.has_gradient:
             self.shortcut = saving_shortcut(self.saves, len(call.inputs))
@@ -136,7 +135,9 @@ class BuiltinPlan(CallPlan):
         return self._rule.ignores(position)
 
     def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions) -> Any:
-        return self._run(saved, tuple(gradients) if self.call.multiple else gradients[0], wanted)
+        call = self.call
+        g = tuple(gradients) if call.multiple else gradients[0]
+        return self._run(saved, g, wanted, call.inputs + call.outputs, call.attrs)
 
 
 class _RunningFactory(threading.local):

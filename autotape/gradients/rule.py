@@ -19,6 +19,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from autotape.gradients.registry import ForwardOperation, GradientFunction
+from autotape.ir.caches import memoized
 from autotape.ir.op import Attrs, Op
 from autotape.ir.spec import Spec
 from autotape.runtime.dispatch import to_tensor
@@ -39,7 +40,8 @@ class Patch(NamedTuple):
 
 class BoundRule(NamedTuple):
     saves: tuple[int, ...]  # Positions among the inputs followed by the outputs
-    run: Callable[[Sequence[Tensor], Any, Sequence[bool]], Sequence[Any]]  # (saved, g, wanted)
+    # (saved, g, wanted, the specs of the inputs and the outputs, attributes) -> gradients
+    run: Callable[[Sequence[Tensor], Any, Sequence[bool], Sequence[Spec], Attrs], Sequence[Any]]
 
 
 class Rule:
@@ -69,12 +71,12 @@ class Rule:
         count, multiple = len(op.inputs), len(op.outputs) > 1
         wanted = [i not in op.skip_input_indices and specs[i].inexact for i in range(count)]
         attrs = self.op.default_attrs | dict(op.attrs)
-        bound = self.bind(specs, multiple, attrs, wanted)
+        bound = self.bind(specs, multiple, tuple(wanted))
         saved = [tensors[position] for position in bound.saves]
 
         def gradient_function(*gradients: Any) -> tuple:
             given = tuple(g if g is None else to_tensor(g) for g in gradients)
-            results = bound.run(saved, given if multiple else given[0], wanted)
+            results = bound.run(saved, given if multiple else given[0], wanted, specs, attrs)
             return tuple(r.dense() if type(r) is Patch else r for r in results)
 
         return gradient_function
@@ -83,42 +85,45 @@ class Rule:
         """Whether it has no formula for that input."""
         return self._joint is None and not any(self._partials[position : position + 1])
 
-    def bind(
-        self, specs: Sequence[Spec], multiple: bool, attrs: Attrs, wanted: Sequence[bool]
-    ) -> BoundRule:
+    def bind(self, specs: Sequence[Spec], multiple: bool, wanted: tuple[bool, ...]) -> BoundRule:
         """The rule for one call; `specs` are the inputs' followed by the outputs'."""
-        positions = self._positions(len(wanted), len(specs), multiple)
+        return _bound(self, len(specs), multiple, any(map(_is_complex, specs)), wanted)
+
+    def _bind(self, total: int, multiple: bool, is_complex: bool, wanted: Sequence[bool]) -> Any:
+        positions = self._positions(len(wanted), total, multiple)
         saves: dict[int, int] = {}
 
+        # A getter reads from the saved values followed by `wanted`, the specs and the attributes.
         def getter(name: str) -> Callable[[Sequence[Any]], Any]:
             if name == "wanted":
-                return operator.itemgetter(-1)
+                return operator.itemgetter(-3)
             if name in positions:
                 where = positions[name]
                 if isinstance(where, int):
                     return operator.itemgetter(saves.setdefault(where, len(saves)))
                 indices = [saves.setdefault(position, len(saves)) for position in where]
-                return lambda saved: tuple(saved[index] for index in indices)
-            if name in attrs:
-                return lambda _: attrs[name]
-            where = positions[name.removesuffix("_spec")]
-            spec = specs[where] if isinstance(where, int) else tuple(specs[i] for i in where)
-            return lambda _: spec
+                return lambda known: tuple(known[index] for index in indices)
+            if name.removesuffix("_spec") not in positions:
+                return lambda known: known[-1][name]
+            place = positions[name.removesuffix("_spec")]
+            if isinstance(place, int):
+                return lambda known: known[-2][place]
+            return lambda known: tuple(known[-2][i] for i in place)
 
         def bound(formula: Formula) -> Callable[[Any, Sequence[Any]], Any]:
             code = formula.__code__
             getters = [getter(name) for name in code.co_varnames[1 : code.co_argcount]]
-            return lambda g, saved: formula(g, *[get(saved) for get in getters])
+            return lambda g, known: formula(g, *[get(known) for get in getters])
 
         joint = self._joint and bound(self._joint)
         formulas = [*self._partials, *[None] * (len(wanted) - len(self._partials))]
         partials = [
             bound(f) if f and want else None for f, want in zip(formulas, wanted, strict=False)
         ]
-        conjugate = self._conjugate if any(spec.is_complex for spec in specs) else None
+        conjugate = self._conjugate if is_complex else None
 
-        def run(saved: Sequence[Tensor], g: Any, wanted: Sequence[bool]) -> Sequence[Any]:
-            known = (*saved, wanted)
+        def run(saved: Sequence[Tensor], g: Any, wanted: Sequence[bool], *more: Any) -> Any:
+            known = (*saved, wanted, *more)
             if conjugate:
                 g = tuple(_apply(conjugate, g)) if multiple else conjugate(g)
             if joint:
@@ -140,6 +145,10 @@ class Rule:
             elif parameter.kind is not parameter.KEYWORD_ONLY:
                 positions[parameter.name] = index
         return positions
+
+
+_is_complex = operator.attrgetter("is_complex")
+_bound = memoized("bound rules", 4096)(Rule._bind)  # Shapes play no part, so new ones cost nothing.
 
 
 def _apply(function: Callable[[Tensor], Tensor], gradients: Sequence[Any]) -> list[Any]:

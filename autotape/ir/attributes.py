@@ -61,6 +61,8 @@ def snapshot(value: Any) -> Any:
     if type(value) in (tuple, list):
         return type(value)(map(snapshot, value))
     if type(value) is dict:
+        if _PLAIN.issuperset(map(type, value.values())):
+            return value.copy()
         return {key: snapshot(item) for key, item in value.items()}
     if isinstance(value, np.ndarray | set) or _is_record(value):
         return copy.deepcopy(value)

@@ -141,9 +141,10 @@ class IdentityTable(_Registered, Generic[Value]):
     def _evict(self) -> None:
         if self._older is None:
             self._older = weakref.WeakValueDictionary()
-        for key, value in list(self.recent.copy().items())[: -int(self.capacity * _KEPT_WHEN_FULL)]:
-            self._older[key] = value
-            self.recent.pop(key, None)
+        for key in list(self.recent)[: -int(self.capacity * _KEPT_WHEN_FULL)]:
+            if (value := self.recent.get(key)) is not None:
+                self._older[key] = value
+                self.recent.pop(key, None)
 
 
 class _Memo(_Registered):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from autotape.ir.spec import Spec
 
 Attrs = dict[str, Any]
+NO_ATTRS: Attrs = {}
 Outputs = Spec | tuple[Spec, ...]
 # Takes the kernel's arguments, with a spec in place of each array
 ShapeRule = Callable[..., Outputs]
@@ -81,6 +82,11 @@ class Op:
     @functools.cached_property
     def parameters(self) -> list[inspect.Parameter]:
         return list(inspect.signature(self.kernel).parameters.values())
+
+    @functools.cached_property
+    def bare_kernel(self) -> Callable[..., Any]:
+        """Without its decorators, which only promote, check and add barriers."""
+        return inspect.unwrap(self.kernel)
 
     @functools.cached_property
     def input_counts(self) -> range:

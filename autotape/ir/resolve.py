@@ -17,14 +17,11 @@ from autotape.ir.spec import Spec, make_spec, sorted_axes
 def resolve(op: Op, specs: Sequence[Spec], attrs: Attrs, settings: Settings) -> Call:
     """The same arguments give the same object."""
     try:
-        key = (op, *specs, freeze(attrs)) if attrs else (op, *specs)
+        key = (op, *specs, freeze(attrs) if attrs else None)
     except InvalidArgumentError as error:
         raise InvalidArgumentError(f"{op.name}: {error}") from None
-    call = settings.calls.get(key)
-    if call is None:
-        attrs = op.default_attrs | snapshot(attrs)
-        call = settings.calls.put(key, _new_call(op, tuple(specs), attrs, settings))
-    return call
+    calls = settings.calls
+    return calls.get(key) or calls.put(key, new_call(op, tuple(specs), snapshot(attrs), settings))
 
 
 def resolve_by_rule(op: Op, specs: Sequence[Spec], attrs: Attrs, settings: Settings) -> Call | None:
@@ -33,7 +30,10 @@ def resolve_by_rule(op: Op, specs: Sequence[Spec], attrs: Attrs, settings: Setti
     return None if outputs is None else _call(op, tuple(specs), attrs, settings, outputs)
 
 
-def _new_call(op: Op, specs: tuple[Spec, ...], attrs: Attrs, settings: Settings) -> Call:
+def new_call(op: Op, specs: tuple[Spec, ...], attrs: Attrs, settings: Settings) -> Call:
+    """For a caller with a key of its own, whose `attrs` will not change."""
+    if op.default_attrs:
+        attrs = op.default_attrs | attrs
     device = None
     for spec in specs:
         if spec.axes and (mapped := _mapped_call(op, specs, attrs, settings)):

@@ -63,10 +63,19 @@ class DeviceAxis(Axis):
         raise NotImplementedError
 
 
-@memoized("properties of dtypes", UNBOUNDED)
-def _properties(dtype: np.dtype) -> tuple[bool, bool, bool]:
-    is_complex = dtype.kind == "c"
-    return bool(jnp.issubdtype(dtype, jnp.inexact)), is_complex, dtype.itemsize > 4 + 4 * is_complex
+class ElementType:
+    """A dtype and whether it is weak. Promotion is memoised by these, apart from shapes."""
+
+    def __init__(self, dtype: np.dtype, weak: bool) -> None:
+        self.dtype, self.weak = dtype, weak
+        is_complex = dtype.kind == "c"
+        is_wide = dtype.itemsize > (8 if is_complex else 4)
+        self.properties = bool(jnp.issubdtype(dtype, jnp.inexact)), is_complex, is_wide
+
+
+@memoized("element types", UNBOUNDED)
+def _element_type(dtype: np.dtype, weak: bool) -> ElementType:
+    return ElementType(dtype, weak)
 
 
 class Spec:
@@ -74,7 +83,7 @@ class Spec:
 
     __slots__ = (
         "shape", "dtype", "weak", "device", "axes", "across", "host_scalar",
-        "ndim", "size", "nbytes", "inexact", "is_complex", "needs_x64", "__weakref__",
+        "ndim", "size", "nbytes", "inexact", "is_complex", "needs_x64", "type", "__weakref__",
     )  # fmt: skip
 
     def __init__(
@@ -98,7 +107,8 @@ class Spec:
         self.nbytes = self.size * dtype.itemsize
         for axis in axes:
             self.nbytes *= axis.size
-        self.inexact, self.is_complex, self.needs_x64 = _properties(dtype)
+        self.type = kind = _element_type(dtype, weak)
+        self.inexact, self.is_complex, self.needs_x64 = kind.properties
 
     @property
     def stored_shape(self) -> tuple[int, ...]:

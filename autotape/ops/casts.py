@@ -25,7 +25,9 @@ def asarray(obj: Any, dtype: Any = None, device: Any = None, *, copy: bool | Non
     Host data is copied at the call. Gradients flow to tensors and Variables, also inside lists.
     """
     dtype = None if dtype is None else checked_dtype(dtype)
-    if isinstance(obj, Variable):
+    if type(obj) is np.ndarray and copy is not False:
+        tensor = from_host(obj, dtype)
+    elif isinstance(obj, Variable):
         tensor = obj.read()
     elif isinstance(obj, Operand | jax.Array):
         tensor = to_tensor(obj)

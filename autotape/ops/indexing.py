@@ -18,14 +18,18 @@ from autotape.ops.selection import maximum, minimum
 from autotape.ops.shapes import moveaxis
 from autotape.ops.slices import read_slice, slice_add, slice_reader, slice_set
 from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.hot_path import ABSENT
 from autotape.runtime.tensor import Tensor, spec_of
 
 
 def getitem(x: Any, index: Any) -> Tensor:
+    shape = spec_of(x).shape
+    if type(index) is int and shape and 0 <= index < shape[0] > 1:
+        return _row_reader(shape)(x, index)
     key = plain_key(index)
     if key is not None:
-        return _reader(spec_of(x).shape, key)(x)
-    parsed = parse_index(spec_of(x).shape, index)
+        return _reader(shape, key)(x)
+    parsed = parse_index(shape, index)
     if not parsed.arrays:
         return read_slice(x, parsed.offsets, parsed.box)
     gathered = gather(_indexed_axes_first(to_tensor(x), parsed), *parsed.arrays)
@@ -35,8 +39,17 @@ def getitem(x: Any, index: Any) -> Tensor:
 @memoized("slice readers", 4096)
 def _reader(shape: tuple[int, ...], key: tuple) -> Callable[[Any], Tensor]:
     """Parsing an index takes several times as long as logging the op."""
-    parsed = parse_basic(shape, key)
-    return slice_reader(parsed.offsets, parsed.box)
+    box, offsets, *_ = parse_basic(shape, key)
+    if len(offsets) > 1:
+        return lambda x: read_slice(x, offsets, box)
+    read, offset = slice_reader(box), offsets[0] if offsets else ABSENT
+    return lambda x: read(x, offset)
+
+
+@memoized("row readers", 4096)
+def _row_reader(shape: tuple[int, ...]) -> Callable[[Any, int], Tensor]:
+    """One for all rows, since a loop may go through more of them than `_reader` remembers."""
+    return slice_reader(parse_basic(shape, (0,)).box)
 
 
 def _array_ndim(index: Index) -> int:

@@ -9,9 +9,12 @@ from autotape.gradients.core_ops import CONCAT
 from autotape.gradients.declare import register_builtin
 from autotape.ir.spec import Spec
 from autotape.ops.arguments import one_axis
-from autotape.ops.axes import on_axis
+from autotape.ops.axes import span
+from autotape.ops.index_parsing import parse_index
 from autotape.ops.shapes import ravel
-from autotape.runtime.dispatch import STACK, apply, as_function, to_tensor
+from autotape.ops.slices import slice_reader
+from autotape.runtime.dispatch import STACK, apply, as_function, fast_function, to_tensor
+from autotape.runtime.hot_path import ABSENT
 from autotape.runtime.tensor import Tensor
 
 
@@ -22,18 +25,22 @@ def tensors_of(name: str, arrays: Iterable[Any]) -> list[Tensor]:
     return parts
 
 
-def _pieces(g: Tensor, axis: int, keys: Iterable[Any], wanted: Sequence[bool]) -> list[Any]:
-    return [on_axis(g, axis, key) if want else None for key, want in zip(keys, wanted, strict=True)]
+def _stack_gradient(g: Tensor, axis: int, wanted: Sequence[bool]) -> list[Any]:
+    box, offsets, *_ = parse_index(g.shape, (*[slice(None)] * axis, 0))
+    read = slice_reader(box)
+    return [read(g, i if offsets else ABSENT) if want else None for i, want in enumerate(wanted)]
 
 
 def _concat_gradient(
     g: Tensor, parts_spec: Sequence[Spec], axis: int, wanted: Sequence[bool]
 ) -> list[Any]:
     ends = itertools.accumulate((spec.shape[axis] for spec in parts_spec), initial=0)
-    return _pieces(g, axis, itertools.starmap(slice, itertools.pairwise(ends)), wanted)
+    pairs = zip(itertools.pairwise(ends), wanted, strict=True)
+    return [span(g, axis, *bounds) if want else None for bounds, want in pairs]
 
 
 _concat = as_function(register_builtin(CONCAT, joint=_concat_gradient, holomorphic=False))
+_concat_pair = fast_function(CONCAT)
 
 
 def concat(arrays: Iterable[Any], /, axis: int | None = 0) -> Tensor:
@@ -41,12 +48,15 @@ def concat(arrays: Iterable[Any], /, axis: int | None = 0) -> Tensor:
     parts = tensors_of("concat", arrays)
     if axis is None:
         return _concat(*map(ravel, parts), axis=0)
-    return _concat(*parts, axis=one_axis("concat", axis, parts[0].ndim))
+    axis = one_axis("concat", axis, parts[0].ndim)
+    if len(parts) == 2:
+        return _concat_pair(*parts, {"axis": axis}, axis)
+    return _concat(*parts, axis=axis)
 
 
 register_builtin(
     STACK,
-    joint=lambda g, axis, wanted: _pieces(g, axis, range(len(wanted)), wanted),
+    joint=_stack_gradient,
     holomorphic=False,
 )
 

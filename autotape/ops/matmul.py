@@ -30,11 +30,17 @@ def _rows(x: Tensor) -> Tensor:
 
 
 def _left_gradient(g: Tensor, y: Tensor, x_spec: Spec) -> Tensor:
+    if x_spec.ndim == 1 and y.ndim <= 2:
+        return matmul(y, g) if y.ndim == 2 else g * y
     g = _as_matrices(g, x_spec, spec_of(y))
     return matmul(g, matrix_transpose(y) if y.ndim > 1 else with_shape(y, (1, *y.shape)))
 
 
 def _right_gradient(g: Tensor, x: Tensor, y_spec: Spec) -> Tensor:
+    if y_spec.ndim == 1 and x.ndim <= 2:
+        return matmul(g, x) if x.ndim == 2 else g * x
+    if x.ndim == 1 and y_spec.ndim == 2:
+        return matmul(with_shape(x, (x.size, 1)), with_shape(g, (1, g.size)))
     g = _as_matrices(g, spec_of(x), y_spec)
     if y_spec.ndim <= 2:  # One product over all rows, in place of one for each batch and a sum
         return with_shape(matmul(matrix_transpose(_rows(x)), _rows(g)), y_spec.shape)

@@ -29,6 +29,15 @@ def _numpy_index(box: Box, shape: tuple[int, ...]) -> Callable[[Sequence[Any]], 
     fixed = [along(axis, low or 0) for axis, low in enumerate(box.corner)]
     moving = [axis for axis, low in enumerate(box.corner) if low is None]
     whole = (*fixed, ...)
+    if moving == [0] and box.steps[0] == 1:  # A row or a batch of rows, at a third of the cost
+        rest, extent, last = whole[1:], extents[0], shape[0] - extents[0]
+
+        def rows(offsets: Sequence[Any]) -> tuple:
+            low = int(offsets[0])
+            low = low if 0 <= low <= last else max(0, min(low, last))
+            return slice(low, low + extent), *rest
+
+        return rows
 
     def index(offsets: Sequence[Any]) -> tuple:
         if not offsets:
@@ -78,6 +87,6 @@ def _numpy_write(call: Call, write: Callable[[Any, Any], Any]) -> Callable[..., 
     return function
 
 
-READ = Form(_read_spec, _numpy_read, 0.5, _in_batches)
+READ = Form(_read_spec, _numpy_read, 1, _in_batches)
 ADD = Form(_written_spec, functools.partial(_numpy_write, write=operator.iadd), 0, in_place=True)
 SET = Form(_written_spec, functools.partial(_numpy_write, write=np.copyto), 0, in_place=True)

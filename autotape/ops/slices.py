@@ -9,6 +9,7 @@ from jax import lax
 from autotape.gradients.core_ops import zeros_for
 from autotape.gradients.declare import declare, op
 from autotape.gradients.rule import Patch
+from autotape.ir.caches import memoized
 from autotape.ir.spec import Spec
 from autotape.ops import slice_forms
 from autotape.ops.box import Box
@@ -35,16 +36,15 @@ _fast_slice = fast_function(_SLICE)
 def read_slice(x: Any, offsets: Sequence[Any], box: Box) -> Tensor:
     if len(offsets) > 1:
         return apply(_SLICE, (x, *offsets), {"box": box})
-    return _fast_slice(x, offsets[0] if offsets else ABSENT, {"box": box}, box)
+    return slice_reader(box)(x, offsets[0] if offsets else ABSENT)
 
 
-def slice_reader(offsets: Sequence[int], box: Box) -> Callable[[Any], Tensor]:
-    """`read_slice` for any tensor, with the rest of its work done beforehand."""
-    if len(offsets) > 1:
-        return lambda x: read_slice(x, offsets, box)
+@memoized("readers of boxes", 4096)
+def slice_reader(box: Box) -> Callable[[Any, Any], Tensor]:
+    """`read_slice` with one offset or `ABSENT`, and with the rest of its work done beforehand."""
     # A string keeps its hash, where a box would be hashed anew at each call.
-    offset, attrs, key = offsets[0] if offsets else ABSENT, {"box": box}, repr(box)
-    return lambda x: _fast_slice(x, offset, attrs, key)
+    attrs, key = {"box": box}, repr(tuple(box))
+    return lambda x, offset: _fast_slice(x, offset, attrs, key)
 
 
 @op(

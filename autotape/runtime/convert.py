@@ -17,6 +17,7 @@ _X64_REMEDY = (
     "`with jax.enable_x64(True):`."
 )
 _NUMBERS = (bool, int, float, complex)
+_KEPT_DTYPES = frozenset(map(np.dtype, (np.float32, np.int32, bool)))  # With or without x64
 ARRAY_TYPES = (jax.Array, np.ndarray, np.generic)
 # The leaves that become tensors when a function is traced or tested. Ints and bools stay static.
 DATA_TYPES = (*ARRAY_TYPES, float, complex)
@@ -57,6 +58,8 @@ def from_number(number: Any) -> Tensor:
 
 def from_host(data: Any, dtype: np.dtype | None = None) -> Tensor:
     """A private copy of anything that NumPy reads as an array."""
+    if type(data) is np.ndarray and dtype is None and data.dtype in _KEPT_DTYPES:
+        return given_tensor(make_spec(data.shape, data.dtype), data.copy())
     if data is None:
         raise InvalidArgumentError(
             "A tensor cannot hold None. If that is a gradient, its source was not connected: "

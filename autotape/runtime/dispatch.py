@@ -14,7 +14,7 @@ from autotape.backends.policy import run_call
 from autotape.errors import UnimplementedError
 from autotape.ir.call import Call
 from autotape.ir.forms.joining import STACKING
-from autotape.ir.op import Attrs, Op, Traits
+from autotape.ir.op import NO_ATTRS, Attrs, Op, Traits
 from autotape.ir.resolve import resolve
 from autotape.ir.settings import current_settings
 from autotape.ir.weak_types import typed_as
@@ -26,8 +26,6 @@ from autotape.runtime.recorder import FollowUp, Recorder
 from autotape.runtime.state import ThreadState, local
 from autotape.runtime.tensor import Operand, Tensor, given_tensor, new_tensor
 from autotape.support.jax_trace import outside_traces
-
-_NO_ATTRS: Attrs = {}
 
 # Defined here because a list that holds tensors is an operand, and must stay differentiable.
 STACK = Op(
@@ -65,7 +63,7 @@ def to_tensor(value: Any) -> Tensor:
     return from_host(value)
 
 
-def apply(op: Op, operands: Sequence[Any], attrs: Attrs = _NO_ATTRS) -> Any:
+def apply(op: Op, operands: Sequence[Any], attrs: Attrs = NO_ATTRS) -> Any:
     """Calls an op, giving a tensor or a tuple of tensors."""
     inputs = [x if type(x) is Tensor else to_tensor(x) for x in operands]
     return apply_call(resolve(op, [x._spec for x in inputs], attrs, current_settings()), inputs)

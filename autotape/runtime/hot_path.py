@@ -17,15 +17,16 @@ import numpy as np
 from jax.core import Tracer
 
 from autotape.backends.xla.host_arrays import device_copies
+from autotape.ir.caches import memoized
 from autotape.ir.call import Call
 from autotape.ir.graph import Step
-from autotape.ir.op import Attrs, Op
-from autotape.ir.resolve import resolve
+from autotape.ir.op import NO_ATTRS, Attrs, Op
+from autotape.ir.resolve import new_call
 from autotape.ir.settings import FLAGS, Settings, current_settings
 from autotape.runtime.convert import from_number
 from autotape.runtime.recorder import Recorder
 from autotape.runtime.state import NO_LOG, local
-from autotape.runtime.tensor import Operand, Tensor, new_tensor
+from autotape.runtime.tensor import Operand, Tensor, new_tensor, specs_of
 
 # The log
 
@@ -286,6 +287,7 @@ _SHORTCUTS: dict[tuple, str] = {(): "", (0,): "x", (1,): "y", (1, 0): "yx"}
 _NO_PLANS: dict[Any, Any] = {}
 
 
+@memoized("shortcuts of plans", 1024)
 def saving_shortcut(positions: Sequence[int], inputs: int) -> str:
     """A plan's `shortcut`, which tells `record_pair` what to save with one comparison."""
     return _SHORTCUTS.get(tuple(positions), "any") if max(positions, default=-1) < inputs else "any"
@@ -411,15 +413,15 @@ class GeneralPath(NamedTuple):
 def hot_function(op: Op, general: GeneralPath) -> Callable[..., Tensor]:
     """`f(x, y=ABSENT, attrs=None, key=None)`, for an op with one output.
 
-    `key` is hashed in place of `attrs`, so it must determine them.
+    `key` is hashed in place of `attrs`, so it must determine them, and they must never change.
     """
     apply_call, to_tensor, notify, open_log = general
 
     def generally(inputs: Sequence[Tensor], attrs: Attrs | None, key: Hashable) -> Tensor:
-        specs, settings = [x._spec for x in inputs], current_settings()
-        whole_key = (op, *specs, key)
-        call = settings.calls.get(whole_key) or settings.calls.put(
-            whole_key, resolve(op, specs, attrs or {}, settings)
+        specs, settings = specs_of(inputs), current_settings()
+        calls, whole_key = settings.calls, (op, *specs, key)
+        call = calls.get(whole_key) or calls.put(
+            whole_key, new_call(op, specs, attrs or NO_ATTRS, settings)
         )
         return apply_call(call, inputs)
 

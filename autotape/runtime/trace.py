@@ -40,7 +40,7 @@ class Trace:
         return new_tensor(spec, None, self, -len(self.input_specs))
 
     def append(self, call: Call, inputs: Sequence[Tensor]) -> list[Tensor]:
-        step = (call, *map(self.slot_of, inputs))
+        step = (call, *[x._slot if x._log is self else self.capture(x) for x in inputs])
         start = len(self.steps)
         if start >= self._long_from:
             self._collections, self._long_from = RareCollections(start), 2 * start

@@ -38,13 +38,13 @@ def test_warm_up_outlasts_a_late_compilation():
         if len(calls) == 3:
             jax.jit(lambda x: x + 1)(1.0)
 
-    warm_up(step, batches=1)
+    warm_up(step, batches=1, patience=60)
     assert len(calls) == 6
 
 
 def test_rows_have_ratios_to_the_first_engine():
     arguments = "--workloads ode --engines at.function jax.jit --sizes steps=2 --rounds 1 --block 2"
-    lines = table(parse(arguments.split()), run=operator.call)
+    lines = table(parse([*arguments.split(), "--patience=0"]), run=operator.call)
     head, _, ours, theirs = (line[2:-2].split(" | ") for line in lines)
     assert len(head) == len(ours) == len(theirs)
     assert (ours[1], ours[3]) == ("at.function", "1.00")

@@ -53,16 +53,16 @@ class Code:
             if step is None:
                 continue
             call = step[0]
-            instruction = known(call)
-            if instruction is not None and instruction.is_plain:
-                out = registers.pop(at, None)
-                if out is None:
-                    continue
-                free.append(out)
-                # A register that was just freed is taken first, so the result replaces an operand.
-                a = registers.get(step[1])
+            if at not in registers and not (call.padding and _has_live_output(call, at, registers)):
+                continue
+            instruction = known(call) or self._instruction(call)
+            if instruction.is_plain:
+                # The result's register is free before this step, so the result replaces an operand.
+                out, a = registers.pop(at), registers.get(step[1])
                 if a is None:
-                    a = registers[step[1]] = free.pop()
+                    a = registers[step[1]] = out
+                else:
+                    free.append(out)
                 if len(step) == 2:
                     b = None
                 elif (b := registers.get(step[2])) is None:
@@ -70,22 +70,18 @@ class Code:
                 code.append((instruction.function, out, a, b))
             else:
                 outs = [registers.pop(slot, None) for slot in range(at, at + len(call.outputs))]
-                if outs.count(None) == len(outs):
-                    continue
                 free += [out for out in reversed(outs) if out is not None]
-                operands = []
                 for slot in step[1:]:
                     if slot not in registers:
                         registers[slot] = free.pop() if free else (count := count + 1) - 1
-                    operands.append(registers[slot])
-                instruction = self._instruction(call)
-                if instruction.is_plain:
-                    code.append((instruction.function, outs[0], *[*operands, None][:2]))
-                else:
-                    code.append((instruction, outs, None, operands))
+                code.append((instruction, outs, None, list(map(registers.get, step[1:]))))
+                if instruction.is_compiled:
+                    self.steps -= 1
+                    self.compiled_calls.add(call)
             loss += instruction.loss
-            for position, dtype in instruction.numbers:
-                self._numbers[step[position]] = dtype
+            if instruction.numbers:
+                for position, dtype in instruction.numbers:
+                    self._numbers[step[position]] = dtype
         code.reverse()
         self._code, self._register_count = code, count
         self._inputs = [(~slot, register) for slot, register in registers.items()]
@@ -102,11 +98,7 @@ class Code:
             return Instruction(call, inner._values, inner.loss)
         if call.is_placed:
             raise NotOnHost
-        instruction = instruction_for(call)
-        if instruction.is_compiled:
-            self.steps -= 1
-            self.compiled_calls.add(call)
-        return instruction
+        return instruction_for(call)
 
     @property
     def loss_per_run(self) -> float:
@@ -147,8 +139,12 @@ def prepare(graph: Graph) -> Code:
     return Code(graph, lasting=True)
 
 
+def _has_live_output(call: Call, at: int, registers: dict[int, int]) -> bool:
+    return not registers.keys().isdisjoint(range(at, at + len(call.outputs)))
+
+
 def _run_instruction(instruction: Instruction, values: list[Any], outs: list, ins: list) -> None:
-    arguments = [values[register] for register in ins]
+    arguments = list(map(values.__getitem__, ins))
     if instruction.in_place:
         values[outs[0]] = None
         if not _is_private(arguments):

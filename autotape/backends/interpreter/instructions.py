@@ -1,5 +1,6 @@
 """How the interpreter runs one call: by the op's NumPy form, its jaxpr, or its compiled kernel."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from autotape.backends.xla.kernel_by_kernel import run_compiled
 from autotape.ir.caches import IdentityTable
 from autotape.ir.call import Call
 from autotape.ir.settings import MAX_CALLS
+
+_is_number = operator.attrgetter("host_scalar")
 
 
 class Instruction:
@@ -31,13 +34,16 @@ class Instruction:
         is_compiled: bool = False,
     ) -> None:
         self.function = function
-        self.loss = loss  # The microseconds that a compiled program would save on it
         self.multiple = call.multiple
         self.in_place = in_place  # Whether it writes into its first argument, and returns that
         self.is_compiled = is_compiled
         # The positions of Python numbers in a step, with the dtypes to give them
-        self.numbers = [(i, s.dtype) for i, s in enumerate(call.inputs, 1) if s.host_scalar] or ()
+        self.numbers: Sequence[tuple[int, np.dtype]] = ()
+        if any(map(_is_number, call.inputs)):
+            self.numbers = [(i, s.dtype) for i, s in enumerate(call.inputs, 1) if s.host_scalar]
         self.is_plain = 0 < len(call.inputs) < 3 and not (call.multiple or in_place or is_compiled)
+        # The microseconds that a compiled program would save on it
+        self.loss = loss if self.is_plain else loss + costs.GATHERING_OPERANDS
 
     def results(self, values: Sequence[Any]) -> Sequence[Any]:
         """Its outputs, with the arguments left as they are."""
@@ -51,23 +57,19 @@ instructions: IdentityTable[Instruction] = IdentityTable("instructions", MAX_CAL
 
 
 def instruction_for(call: Call) -> Instruction:
-    instruction = instructions.get(call)
-    if instruction is None:
-        with call.settings.applied():
-            instruction = instructions.put(call, _new_instruction(call))
-    return instruction
+    return instructions.get(call) or instructions.put(call, _new_instruction(call))
 
 
 def _new_instruction(call: Call) -> Instruction:
     form = call.op.form
-    if form.numpy is not None and call.jaxpr is None:
-        if not call.axes:
-            loss = costs.of_numpy_calls(form.passes, call.inputs + call.outputs)
-            return Instruction(call, form.numpy(call), loss, form.in_place)
-        if (mapped := over_batches(call, instruction_for)) is not None:
-            return Instruction(call, *mapped)
-    if (interpreted := translated(call)) is not None:
-        return Instruction(call, *interpreted)
+    has_form = form.numpy is not None and call.jaxpr is None
+    if has_form and not call.axes:
+        loss = costs.of_numpy_calls(form.passes, call.inputs + call.outputs)
+        return Instruction(call, form.numpy(call), loss, form.in_place)  # type: ignore[misc]
+    with call.settings.applied():
+        found = has_form and over_batches(call, instruction_for) or translated(call)
+    if found:
+        return Instruction(call, *found)
     return Instruction(call, _compiled(call), costs.KERNEL_CALL, is_compiled=True)
 
 

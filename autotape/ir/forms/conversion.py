@@ -1,5 +1,6 @@
 """Changes of dtype around a NumPy function, so that it promotes and casts as JAX's kernel does."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -39,21 +40,24 @@ def working_dtype(dtype: np.dtype) -> np.dtype:
 
 def on_operands_as(dtype: np.dtype, function: Function, inputs: Sequence[Spec]) -> Function:
     """`function`, with each operand promoted to `dtype`. Half precision is then widened."""
-    working = working_dtype(dtype)
-    differ = [spec.dtype != dtype for spec in inputs]
-    if working != dtype:
-        return lambda *xs: function(*[x.astype(dtype, copy=False).astype(working) for x in xs])
-    if not any(differ):
-        return function
-    if differ == [False, True]:
-        return lambda x, y: function(x, y.astype(dtype))
-    return lambda *xs: function(*[x.astype(dtype, copy=False) for x in xs])
+    if dtype in HALF_PRECISION:
+        return lambda *xs: function(*[x.astype(dtype, copy=False).astype(FLOAT32) for x in xs])
+    for spec in inputs:
+        if spec.dtype != dtype:
+            return lambda *xs: function(*[x.astype(dtype, copy=False) for x in xs])
+    return function
 
 
 def giving(outputs: Sequence[Spec], multiple: bool, function: Function) -> Function:
     """`function`, with its results in the dtypes of `outputs`."""
-    dtypes = [spec.dtype for spec in outputs]
     if multiple:
-        return lambda *xs: list(map(np.asarray, function(*xs), dtypes))
-    (dtype,) = dtypes
-    return lambda *xs: np.asarray(function(*xs), dtype)
+        return functools.partial(_several, function, [spec.dtype for spec in outputs])
+    return functools.partial(_one, function, outputs[0].dtype)
+
+
+def _one(function: Function, dtype: np.dtype, *arrays: Any) -> Any:
+    return np.asarray(function(*arrays), dtype)
+
+
+def _several(function: Function, dtypes: Sequence[np.dtype], *arrays: Any) -> list[Any]:
+    return list(map(np.asarray, function(*arrays), dtypes))

@@ -6,6 +6,7 @@ functions from `namespace`.
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autotape.ir.caches import memoized
 from autotape.ir.call import Call
 from autotape.ir.forms.conversion import (
     Function,
@@ -39,7 +41,7 @@ from autotape.ir.forms.rules import (
     require,
 )
 from autotape.ir.op import Attrs, Form, ShapeRule
-from autotape.ir.spec import Spec, make_spec
+from autotape.ir.spec import ElementType, Spec, make_spec
 
 _KERNEL_PASSES = 6  # Typical of a kernel that is written out in NumPy calls
 
@@ -50,8 +52,7 @@ def namespace(x: Any) -> Any:
 
 
 def _bound(call: Call, function: Function | None) -> Function:
-    # A kernel's decorators only promote, check and add barriers, which forms do not need.
-    function = function or inspect.unwrap(call.op.kernel)
+    function = function or call.op.bare_kernel
     return functools.partial(function, **call.attrs) if call.attrs else function
 
 
@@ -126,20 +127,22 @@ CAST = Form(
 
 # Elementwise ops
 
-Dtypes = Callable[[Sequence[Spec]], tuple[np.dtype, np.dtype, bool]]
+Types = Sequence[ElementType]
+Dtypes = Callable[[Types], tuple[np.dtype, np.dtype, bool]]
+_type_of, _shape_of = operator.attrgetter("type"), operator.attrgetter("shape")
 
 
 def _elementwise(function: Function | None, kinds: str, dtypes: Dtypes, passes: int) -> Form:
     """`dtypes` gives the dtype to compute in, the result's dtype, and whether that is weak."""
 
     def shape_rule(*specs: Spec, **attrs: Any) -> Spec:
-        require(kind_of(promoted(specs)[0]) in kinds)
-        return make_spec(broadcast_shape(*[spec.shape for spec in specs]), *dtypes(specs)[1:])
+        _, dtype, weak = _typed(dtypes, kinds, jax.enable_x64.value, *map(_type_of, specs))
+        return make_spec(broadcast_shape(*map(_shape_of, specs)), dtype, weak)
 
     def numpy(call: Call) -> Function:
-        dtype = dtypes(call.inputs)[0]
-        computed = on_operands_as(dtype, _bound(call, function), call.inputs)
-        if exact and dtype not in HALF_PRECISION:
+        working = _typed(dtypes, kinds, call.settings.x64, *map(_type_of, call.inputs))[0]
+        computed = on_operands_as(working, _bound(call, function), call.inputs)
+        if exact and working not in HALF_PRECISION:
             return computed
         return giving(call.outputs, False, computed)
 
@@ -147,10 +150,17 @@ def _elementwise(function: Function | None, kinds: str, dtypes: Dtypes, passes: 
     return Form(shape_rule, numpy, passes or (1 if exact else _KERNEL_PASSES), same_attrs)
 
 
+@memoized("dtypes of elementwise ops", 4096)
+def _typed(dtypes: Dtypes, kinds: str, x64: bool, *types: ElementType) -> Any:
+    with jax.enable_x64(x64):
+        require(kind_of(promoted(types)[0]) in kinds)
+        return dtypes(types)
+
+
 def arithmetic(function: Function | None = None, kinds: str = "iufc", *, passes: int = 0) -> Form:
     """The result has the promoted type, which must be of one of these kinds."""
 
-    def dtypes(specs: Sequence[Spec]) -> tuple[np.dtype, np.dtype, bool]:
+    def dtypes(specs: Types) -> tuple[np.dtype, np.dtype, bool]:
         dtype, weak = promoted(specs)
         require(function or dtype not in HALF_PRECISION)
         return dtype, dtype, weak
@@ -166,12 +176,14 @@ def floating(
     Without `weak`, weakly typed operands give a strong result.
     """
 
-    def dtypes(specs: Sequence[Spec]) -> tuple[np.dtype, np.dtype, bool]:
+    def dtypes(specs: Types) -> tuple[np.dtype, np.dtype, bool]:
         dtype, is_weak = promoted(specs)
-        # Kernels differ on whether an integer keeps a result weak, and on how wide it makes one.
-        require(not is_weak or all([spec.inexact for spec in specs]))
-        require(dtype not in HALF_PRECISION or all([s.inexact or s.weak for s in specs]))
-        require(len(specs) == 1 or all([spec.dtype != BOOL for spec in specs]))
+        # Kernels differ on whether integers and booleans keep a result weak, on whether they are
+        # rounded to half precision, and on how wide a float they make.
+        whole = [each for each in specs if each.dtype.kind in "biu"]
+        require(not (whole and is_weak))
+        require(dtype not in HALF_PRECISION or all(each.weak for each in whole))
+        require(len(specs) == 1 or all(each.dtype != BOOL for each in whole))
         if dtype.kind in "biu":
             require(dtype == default_int() or not jax.enable_x64.value)
             dtype = FLOAT64 if jax.enable_x64.value else FLOAT32

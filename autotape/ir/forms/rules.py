@@ -1,13 +1,13 @@
 """The parts that shape rules are made of. Each raises `NotCovered` where JAX must decide."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from autotape.ir.caches import UNBOUNDED, memoized
-from autotape.ir.spec import Spec, make_spec
+from autotape.ir.spec import ElementType, Spec, make_spec
 
 Shape = tuple[int, ...]
 BOOL: np.dtype = np.dtype(bool)
@@ -36,7 +36,7 @@ def default_int() -> np.dtype:
     return np.dtype(np.int64 if jax.enable_x64.value else np.int32)
 
 
-def promoted(specs: Sequence[Spec]) -> tuple[np.dtype, bool]:
+def promoted(specs: Iterable[Spec | ElementType]) -> tuple[np.dtype, bool]:
     """The dtype that JAX promotes them to, and whether it is weak."""
     return _promoted(jax.enable_x64.value, frozenset([(s.dtype, s.weak) for s in specs]))
 
@@ -44,14 +44,12 @@ def promoted(specs: Sequence[Spec]) -> tuple[np.dtype, bool]:
 @memoized("promotions", UNBOUNDED)
 def _promoted(x64: bool, types: frozenset[tuple[np.dtype, bool]]) -> tuple[np.dtype, bool]:
     require(types and all(kind_of(dtype) != "V" for dtype, _ in types))
-    # How two weak types of one kind combine differs from function to function.
-    weak = [dtype for dtype, is_weak in types if is_weak]
-    require(
-        all(dtype == jax.dtypes.canonicalize_dtype(type(dtype.type(0).item())) for dtype in weak)
-    )
-    examples = [dtype.type(0).item() if is_weak else dtype for dtype, is_weak in types]
-    dtype, is_weak = jax.dtypes.result_type(*examples, return_weak_type_flag=True)
-    return np.dtype(dtype), is_weak
+    examples = [dtype.type(0).item() if weak else dtype for dtype, weak in types]
+    # A weak type that no Python number has promotes differently from function to function.
+    for (dtype, _), example in zip(types, examples, strict=True):
+        require(jax.dtypes.result_type(example) == dtype)
+    dtype, weak = jax.dtypes.result_type(*examples, return_weak_type_flag=True)
+    return np.dtype(dtype), weak
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
