@@ -6,6 +6,7 @@ from autotape import (
     fft as fft,
     linalg as linalg,
     nn as nn,
+    old_modules as _old_modules,  # noqa: F401
     random as random,
     special as special,
     testing as testing,
@@ -403,7 +404,9 @@ transpose = permute_dims
 true_divide = divide
 
 # Importing from a subpackage binds its name here too.
-_INTERNAL = "backends debug gradients ir ops parallel runtime support tape transforms".split()
+_INTERNAL = """
+backends debug gradients ir old_modules ops parallel runtime support tape transforms
+""".split()
 __all__ = [name for name in dir() if not name.startswith("_") and name not in _INTERNAL]
 
 

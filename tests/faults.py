@@ -4,6 +4,7 @@ import collections
 import itertools
 import linecache
 import os
+import re
 import sys
 import traceback
 
@@ -18,6 +19,7 @@ from autotape.runtime.state import local
 from autotape.support import collector, contexts
 from autotape.support.jax_trace import current_jax_trace
 
+_IN_WEAK_CALLBACK = re.compile(r"(note_unshared|as_argument)\.<locals>")
 _PACKAGE = os.path.dirname(at.__file__) + os.sep
 
 
@@ -45,7 +47,7 @@ def _can_be_interrupted(frame):
         return False
     # Python discards what a finalizer raises.
     names = (outer.f_code.co_qualname for outer, _ in traceback.walk_stack(frame))
-    return not any("__del__" in name or "note_unshared.<locals>" in name for name in names)
+    return not any("__del__" in name or _IN_WEAK_CALLBACK.search(name) for name in names)
 
 
 def interruptions(action, prepare=lambda: None, stride=1):

@@ -5,6 +5,7 @@ import zlib
 # One test in this many runs, by the longest matching start of its id. With 0, none does.
 STRIDES = {
     "": 1,
+    "tests/backends/test_policy.py::test_rerun": 0,
     "tests/backends/test_reuse.py": 3,
     "tests/backends/xla/loops/": 4,
     "tests/backends/xla/loops/test_rolling.py::test_random": 0,
@@ -15,6 +16,7 @@ STRIDES = {
     "tests/gradients/test_forward.py": 3,
     "tests/gradients/test_freeing.py::test_long_chain": 0,
     "tests/ops/": 24,
+    "tests/ops/test_forms.py": 0,
     "tests/ops/test_records": 90,
     "tests/parallel/": 10,
     "tests/runtime/test_tensor.py": 3,

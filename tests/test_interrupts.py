@@ -12,7 +12,7 @@ import autotape as at
 from autotape.backends import policy
 from autotape.backends.reuse import MIN_BYTES
 from autotape.backends.xla.program import RUNS_BEFORE_REUSE
-from autotape.gradients import replay
+from autotape.gradients import assembly, replay
 from tests.faults import engine_state, interruptions
 
 RATE = 2.0**-4
@@ -79,8 +79,8 @@ def warmed(model, steps=3):
 
 
 @pytest.fixture(autouse=True)
-def deferred():
-    with at.execution_mode("deferred"):
+def compiled():
+    with at.execution_mode("compiled"):
         yield
 
 
@@ -89,12 +89,13 @@ def test_eager_step():
         check_steps(warmed(Training()), stride=2)
 
 
-def test_step_that_runs_op_by_op_and_traces_its_backward_pass(monkeypatch):
-    monkeypatch.setattr(policy, "_compiled_runner", lambda *_: None)
-    monkeypatch.setattr(policy._runners, "get", lambda _: None)
+def test_step_that_is_interpreted_and_assembles_its_backward_pass(monkeypatch):
+    monkeypatch.setattr(policy._accounts, "get", lambda _: None)
+    monkeypatch.setattr(assembly._tables, "get", lambda _: None)
     monkeypatch.setattr(replay._passes._known, "get", lambda _: None)
     runs = at.stats().program_runs
-    check_steps(warmed(Training()), stride=2)
+    with at.execution_mode("deferred"):
+        check_steps(warmed(Training()), stride=2)
     assert at.stats().program_runs == runs
 
 
@@ -106,7 +107,7 @@ def test_compiled_step():
 
 
 def test_step_whose_loop_is_being_rolled(monkeypatch):
-    monkeypatch.setattr(policy._runners, "get", lambda _: None)
+    monkeypatch.setattr(policy._accounts, "get", lambda _: None)
     rolled, roll = [], policy.roll
     monkeypatch.setattr(policy, "roll", lambda graph: rolled.append(roll(graph)) or rolled[-1])
     model = warmed(Training(trips=16))
@@ -126,6 +127,7 @@ def test_step_that_updates_in_place():
 def test_interrupt_that_arrives_while_a_program_overwrites_a_variable():
     """Python handles a signal in the first frame that runs after the program, even one of JAX's."""
     model, interrupted, steps = Training(size=MIN_BYTES // 4 + 1), 0, RUNS_BEFORE_REUSE + 8
+    model.step()  # Its first value is a NumPy array.
 
     def interrupt_once_overwritten(*_):
         if old() is not None and old().is_deleted():
@@ -142,22 +144,15 @@ def test_interrupt_that_arrives_while_a_program_overwrites_a_variable():
         finally:
             sys.setprofile(None)
         at.sync()
-    assert interrupted and set(model.steps_taken()) == {steps}
+    assert interrupted and set(model.steps_taken()) == {steps + 1}
 
 
 def test_failed_update_after_an_interrupted_one_in_place_keeps_a_value():
-    @at.define_op("Refused")
-    def refused(x):
-        if armed:
-            raise RuntimeError
-        return x
+    def refuse(x):
+        raise RuntimeError
 
-    armed = []
-
+    refused = at.define_op("Refused", lambda x: jax.pure_callback(refuse, x, x))
     model = warmed(Training(size=MIN_BYTES // 4), RUNS_BEFORE_REUSE + 5)
-
-    refused(model.w)  # Its shape is inferred now, and it is traced again to be run.
-    armed.append(True)
 
     def log_a_step():
         model.restart()

@@ -1,4 +1,4 @@
-"""Random programs, run until they are compiled, against "eager" and `jax.grad`."""
+"""Random programs, interpreted and compiled, against "eager" and `jax.grad`."""
 
 import jax
 import jax.numpy as jnp
@@ -6,6 +6,7 @@ import numpy as np
 from hypothesis import HealthCheck, given, settings, strategies as st
 
 import autotape as at
+from autotape.runtime.control import in_mode
 
 # Smooth and slow to grow, so that rounding stays far below the tolerance.
 OPS = {
@@ -130,8 +131,10 @@ def test_random_program_agrees_in_each_mode_with_jax(program):
         arguments = program, rng.uniform(-1, 1, (3, 3)).astype(np.float32), 0.5 + repeat
         with at.execution_mode("eager"):
             eager = run_autotape(*arguments)
+        with in_mode("interpreted"):
+            np.testing.assert_allclose(run_autotape(*arguments), eager, rtol=1e-3, atol=1e-4)
         before = at.stats()
-        with at.execution_mode("deferred"):
+        with at.execution_mode("compiled"):
             deferred = run_autotape(*arguments)
         np.testing.assert_allclose(deferred, eager, rtol=1e-3, atol=1e-4)
     assert at.stats().program_runs > before.program_runs

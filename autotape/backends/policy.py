@@ -5,7 +5,6 @@ fund covers the price. That never costs more than twice the best choice. Times a
 counts and never measured, so a rerun of a script makes the same choices, and gives the same bits.
 """
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -118,7 +117,7 @@ class _Offer:
 
     def accept(self) -> Runner:
         if starts := piece_starts(self.graph):
-            run = in_pieces(self.graph, starts, functools.partial(run_graph, mode="compiled"))
+            run = in_pieces(self.graph, starts, whole_graph.prepare)
         else:
             run = whole_graph.prepare(self.graph)
         if (rolled := self._rolled) is None:

@@ -16,8 +16,15 @@ _last: Cache[tuple[list[tuple[str, tuple[Spec, ...]]], int]] = Cache("lines that
 warned = threading.Event()
 
 
+class _Expected(threading.local):
+    is_on = False  # Set where compiling for each shape is the purpose
+
+
+expected = _Expected()
+
+
 def note_compilation(graph: Graph) -> None:
-    if warned.is_set():
+    if warned.is_set() or expected.is_on:
         return
     site = user_site()
     calls = itertools.islice(graph.calls(), _COMPARED_STEPS)

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from autotape.backends import recurring
 from autotape.errors import InvalidArgumentError
 from autotape.ir.caches import memoized
 from autotape.ops.casts import asarray
@@ -13,6 +14,7 @@ from autotape.parallel.device import ParallelDevice
 from autotape.runtime.control import execution_mode, in_mode
 from autotape.runtime.convert import DATA_TYPES
 from autotape.runtime.tensor import Operand, Tensor
+from autotape.support.contexts import overriding
 from autotape.transforms.function import function
 
 Model = Callable[..., Any]
@@ -81,7 +83,8 @@ def run_model(model: Model, inputs: Sequence[Any], mode: str) -> Any:
     """
     if mode not in _RUNNERS:
         raise InvalidArgumentError(f"mode is {mode!r}; use one of {tuple(_RUNNERS)}.")
-    return _RUNNERS[mode](model, jax.tree.map(_as_input, tuple(inputs)))
+    with overriding(recurring.expected, is_on=True):
+        return _RUNNERS[mode](model, jax.tree.map(_as_input, tuple(inputs)))
 
 
 def _as_input(leaf: Any) -> Any:

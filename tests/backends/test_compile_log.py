@@ -17,7 +17,7 @@ def test_program_is_logged_with_what_changed(caplog):
         for _ in range(3):
             second(first(np.ones(size, np.float32)), power=power).numpy()  # read
 
-    with at.execution_mode("deferred"):
+    with at.execution_mode("compiled"):
         step(3, 2)
         assert not caplog.messages
         with at.log_compiles():

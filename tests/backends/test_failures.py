@@ -1,11 +1,14 @@
 """Kernels that fail, or are interrupted, while they run."""
 
+from unittest import mock
+
 import jax
 import numpy as np
 import pytest
 
 import autotape as at
 from autotape import errors
+from autotape.runtime import log
 
 
 def _refuse_negative(x):
@@ -30,7 +33,7 @@ def test_failure_names_the_op_and_spares_unrelated_values(compiled):
         w.assign_add(1.0)
         return fragile(at.asarray(value)) * 2.0, w * 3.0
 
-    with at.execution_mode("deferred"):
+    with at.execution_mode("compiled" if compiled else "deferred"):
         w, runs = at.Variable(0.0), at.stats().program_runs
         for _ in range(3 * compiled):
             results = step(1.0)
@@ -53,18 +56,12 @@ def test_failed_update_raises_and_leaves_the_old_value(execution):
 
 
 def test_interrupted_run_can_be_resumed():
-    interruptions = []
-
-    @at.define_op("Interrupted")
-    def interrupted(x):
-        if interruptions:
-            raise interruptions.pop()
-        return x + 1
+    def interrupt(*_):
+        raise KeyboardInterrupt
 
     with at.execution_mode("deferred"):
         w = at.Variable(1.0).assign_add(1.0)
-        y = interrupted(w)
-        interruptions.append(KeyboardInterrupt())
-        with pytest.raises(KeyboardInterrupt):
+        y = w + 1
+        with mock.patch.object(log, "run_graph", interrupt), pytest.raises(KeyboardInterrupt):
             y.item()
         assert (w.item(), y.item()) == (2, 3)

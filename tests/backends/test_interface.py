@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 import autotape as at
+from autotape.backends.interpreter import backend as interpreter
 from autotape.backends.xla import kernel_by_kernel, whole_graph
 from autotape.ir.spec import make_spec
 from autotape.runtime.trace import ClosedTrace
 
 
-@pytest.mark.parametrize("backend", [kernel_by_kernel, whole_graph])
+@pytest.mark.parametrize("backend", [interpreter, kernel_by_kernel, whole_graph])
 def test_runner_takes_new_inputs_on_each_run(backend):
     trace = ClosedTrace()
     x, y = (trace.placeholder(make_spec((3,), np.dtype(np.float32))) for _ in range(2))

@@ -1,14 +1,22 @@
-"""When deferred execution compiles, and how much it holds."""
+"""When a log is interpreted, when it compiles, and how much it holds."""
 
 import itertools
+import pathlib
+import subprocess
+import sys
 
+import jax
 import numpy as np
+import optax
 import pytest
 
 import autotape as at
+from autotape.backends import costs, pieces
+from autotape.backends.interface import counts
 from autotape.runtime import log
 
 DATA = np.random.default_rng(0).normal(size=(128, 3)).astype(np.float32)
+on_cpu = pytest.mark.skipif("jax.default_backend() != 'cpu'")
 
 
 @pytest.fixture(autouse=True)
@@ -18,11 +26,23 @@ def deferred():
         yield
 
 
+@pytest.fixture
+def compiled():
+    with at.execution_mode("compiled"):
+        yield
+
+
+@pytest.fixture
+def cheap_compiles(monkeypatch):
+    """So that a program is paid for after tens of steps, and not thousands."""
+    monkeypatch.setattr(costs, "of_compiling", lambda graph: 30_000.0)
+
+
 def growth(counter, steps):
-    """How far a counter of `at.stats()` moves while an iterator is exhausted."""
-    before = at.stats()[counter]
+    """How far a counter moves while an iterator is exhausted."""
+    before = counts[counter]
     list(steps)
-    return at.stats()[counter] - before
+    return counts[counter] - before
 
 
 def descend(w, batch, rate):
@@ -52,7 +72,7 @@ def test_ops_wait_in_the_log_until_a_read_or_sync():
 
 @pytest.mark.parametrize("source", [np.asarray, at.asarray])
 @pytest.mark.parametrize("reads", [True, False])
-def test_changing_rate_and_moving_batch_stop_compiling(source, reads):
+def test_changing_rate_and_moving_batch_stop_compiling(compiled, source, reads):
     w, data = at.Variable(np.zeros(3)), source(DATA)
 
     def step(i):
@@ -67,7 +87,7 @@ def test_changing_rate_and_moving_batch_stop_compiling(source, reads):
     np.testing.assert_allclose(w.numpy(), numpy_descent(200), atol=1e-5)
 
 
-def test_changing_index_and_integer_do_not_recompile():
+def test_changing_index_and_integer_do_not_recompile(compiled):
     data = at.asarray(DATA) + 0.0
 
     def step(i):
@@ -79,7 +99,7 @@ def test_changing_index_and_integer_do_not_recompile():
     assert at.stats().compilations == before
 
 
-def test_loop_with_no_tape_and_no_read_is_cut_in_the_same_place(monkeypatch):
+def test_loop_with_no_tape_and_no_read_is_cut_in_the_same_place(compiled, monkeypatch):
     monkeypatch.setattr(log, "MAX_STEPS", 64)
     w = at.Variable(0.0)
 
@@ -108,25 +128,54 @@ def many_kernels(x):
     return x
 
 
-def test_setup_in_the_first_step_does_not_make_the_second_compile_each_kernel(caplog):
-    x, expected = at.cos(at.asarray(DATA[:101, 0])), np.cos(DATA[:93, 0])
+def placed(array):
+    """Only XLA runs ops on a chosen device, as it does every op on an accelerator."""
+    return at.asarray(jax.device_put(array, jax.devices()[0]))
+
+
+def test_many_new_kernels_are_compiled_as_one_program():
+    x, expected = placed(DATA[:101, 0]), DATA[:93, 0]
     for _ in range(8):
         expected = np.sin(expected)
-    with at.log_compiles():
-        for _ in range(3):
-            np.testing.assert_allclose(many_kernels(x), expected, rtol=1e-5)
-    assert [record.message.split(" of ")[0] for record in caplog.records] == [
-        "Compiling a program"
-    ] * 2
+    steps = (np.testing.assert_allclose(many_kernels(x), expected, rtol=1e-5) for _ in range(3))
+    before = counts["kernel_compilations"]
+    assert growth("compilations", steps) == 1 and counts["kernel_compilations"] == before
 
 
-def test_new_kernels_excuse_only_a_few_programs():
-    x = at.asarray(DATA[:83, 0])
-    steps = (at.stack([many_kernels(x)] * copies).numpy() for copies in range(1, 8))
+def test_new_kernels_argue_for_only_a_few_programs():
+    x = placed(DATA[:83, 0])
+    steps = ((many_kernels(x) + at.zeros(size)[:0].sum()).numpy() for size in range(1, 8))
     assert growth("compilations", steps) == 3
 
 
-def test_structure_that_never_repeats_is_not_compiled():
+def test_setup_that_is_pending_does_not_make_a_step_compile_twice(compiled, caplog):
+    w = at.Variable(at.sin(at.ones(19)))
+    optimizer = at.Optimizer(optax.adam(0.1), w)
+    with at.log_compiles():
+        for _ in range(4):
+            with at.Tape() as tape:
+                loss = at.sum(at.cosh(w))
+            optimizer.apply(tape.gradient(loss, w))
+            loss.item()
+    assert sum("Cosh" in message.partition(" at ")[0] for message in caplog.messages) == 1
+
+
+def nothing_but_numpy(steps):
+    """Whether they ran with no JAX trace and no compilation."""
+    events = []
+
+    def note(event, duration, **_):
+        events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        return growth("interpreted_ops", steps) > 0 and not events
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)
+
+
+@on_cpu
+def test_structure_that_never_repeats_is_neither_traced_nor_compiled():
     def step(names):
         actual, expected = at.asarray(DATA[:7]), DATA[:7]
         for name in names:
@@ -134,14 +183,112 @@ def test_structure_that_never_repeats_is_not_compiled():
         np.testing.assert_allclose(actual.numpy(), expected, atol=1e-5)
 
     orders = itertools.permutations(["sin", "cos", "tanh", "negative", "square"])
-    assert growth("compilations", map(step, orders)) == 0
+    assert nothing_but_numpy(map(step, orders))
 
 
-def test_same_program_gives_the_same_bits(execution):
-    def run():
-        w = at.Variable(np.ones(3))
-        descend(w, DATA, 0.3)
-        return w.numpy().tobytes()
+@on_cpu
+def test_training_on_new_shapes_is_neither_traced_nor_compiled():
+    rng, w = at.random.default_rng(0), at.Variable(DATA[:3])
 
-    run()  # The first sight of a log may run op by op, which rounds differently.
-    assert len({run() for _ in range(5)}) == 1
+    def step(rows):
+        with at.Tape() as tape:
+            x = at.nn.layer_norm(at.nn.gelu(rng.normal(size=(rows, 3)) @ w))
+            x = at.segment_sum(x[rng.permutation(rows)], np.arange(rows) // 2)
+            x = at.sort(at.concat([at.nn.dropout(x, 0.1, rng), w]), axis=0)
+            logits = at.linalg.solve(w.T @ w + at.eye(3), x.T).T * rows
+            labels = np.zeros(len(x), int)
+            loss = at.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=logits)
+        assert np.isfinite(tape.gradient(loss, w).numpy()).all()
+
+    assert nothing_but_numpy(map(step, range(2, 40)))
+
+
+def chain(x, trips):
+    for _ in range(trips):
+        x = at.sin(x) * 0.5 + x
+    return x
+
+
+@on_cpu
+@pytest.mark.parametrize("wrap", [lambda f: f, at.function])
+def test_step_compiles_once_it_has_lost_the_price_and_not_before(cheap_compiles, wrap):
+    x, slope = (
+        at.asarray(DATA[: 11 + (wrap is at.function)]),
+        wrap(at.grad(lambda x: at.sum(chain(x, 100)))),
+    )
+    before, runs, results = at.stats(), [], []
+    for _ in range(80):
+        results.append(slope(x).numpy())
+        runs.append(at.stats().program_runs - before.program_runs)
+    first = runs.index(1)
+    assert 20 < first < 70 and runs[first:] == list(range(1, 81 - first))
+    assert at.stats().compilations == before.compilations + 1
+    np.testing.assert_allclose(results[0], results[-1], rtol=1e-3, atol=1e-12)
+
+
+@on_cpu
+def test_loops_of_several_lengths_pay_for_their_program_together(cheap_compiles):
+    def runs_until_compiled(rows, lengths):
+        x, before = at.asarray(DATA[:rows]), at.stats().compilations
+        for number, trips in enumerate(itertools.cycle(lengths)):
+            chain(x, trips).numpy()
+            if at.stats().compilations > before:
+                return number
+
+    alone, together = runs_until_compiled(13, [120]), runs_until_compiled(14, [119, 120, 121])
+    assert together < 1.5 * alone
+
+
+@on_cpu
+def test_log_that_a_program_would_not_speed_up_never_compiles(cheap_compiles):
+    x = at.asarray(DATA[0])
+    assert growth("compilations", ((x * x + x).numpy() for _ in range(5000))) == 0
+
+
+def test_function_that_assigns_compiles_at_once_unless_it_keeps_being_traced():
+    total = at.Variable(0.0)
+    accumulate = at.function(lambda x: total.assign_add(at.sum(at.sin(x))))
+    with pytest.warns(UserWarning, match="was traced"):
+        runs = [growth("program_runs", map(accumulate, [DATA[:n]])) for n in range(1, 8)]
+    assert runs[:4] == [1] * 4 and (jax.default_backend() != "cpu" or runs[4:] == [0] * 3)
+    assert total.item() == pytest.approx(sum(np.sin(DATA[:n]).sum() for n in range(8)), rel=1e-5)
+
+
+def test_program_with_too_many_arrays_is_cut(compiled, monkeypatch):
+    monkeypatch.setattr(pieces, "MAX_PROGRAM_ARRAYS", 16)
+    rows = [at.asarray(row) for row in DATA[:24]]
+    results = [at.exp(x) if i % 3 else at.cos(x) for i, x in enumerate(rows)]
+    assert growth("program_runs", (at.sync() for _ in range(1))) == 3
+    for i, result in enumerate(results):
+        np.testing.assert_allclose(result, (np.exp if i % 3 else np.cos)(DATA[i]), rtol=1e-6)
+
+
+def test_modes_do_not_share_a_log():
+    x, before = at.asarray(DATA[:5]), at.stats()
+    first = at.sin(x)
+    with at.execution_mode("compiled"):
+        second = at.cos(x)
+    after = at.stats()
+    assert (after.pending_ops, after.program_runs) == (0, before.program_runs + 1)
+    np.testing.assert_allclose(first**2 + second**2, 1, rtol=1e-6)
+
+
+RERUN = """
+import hashlib, numpy as np, autotape as at
+w, digest = at.Variable(np.linspace(0, 1, 64)), hashlib.sha256()
+for step in range(400):
+    with at.Tape() as tape:
+        y = w
+        for _ in range(200 + step % 3):
+            y = at.tanh(y) * 1.01 + w * 0.01
+    w.assign_sub(0.001 * tape.gradient(y, w))
+    digest.update(w.numpy().tobytes())
+print(digest.hexdigest(), at.stats().interpreted_ops, at.stats().program_runs)
+"""
+
+
+def test_rerun_of_a_script_switches_at_the_same_step_and_gives_the_same_bits():
+    root = pathlib.Path(__file__).parents[2]
+    command = [sys.executable, "-c", RERUN]
+    first, second = (subprocess.check_output(command, cwd=root, text=True) for _ in range(2))
+    assert first == second and int(first.split()[-1]) > 0

@@ -14,8 +14,8 @@ _extra = itertools.count()
 
 
 @pytest.fixture(autouse=True)
-def deferred():
-    with at.execution_mode("deferred"):
+def compiled():
+    with at.execution_mode("compiled"):
         yield
 
 

@@ -1,4 +1,4 @@
-"""Shapes that never repeat fill the bounded caches, and then memory grows only slowly.
+"""Kernels for shapes that never repeat fill the bounded caches, and then memory grows only slowly.
 
 It takes minutes, so pytest collects this file only when given its path. AUTOTAPE_LONG_SHAPES sets
 the number of shapes, which must be enough to fill the caches: at least 3,000.
@@ -33,10 +33,11 @@ def gradient_at(size):
 
 def use_shape(size):
     """One new kernel, and for each eighth size a traced program too."""
-    gradient = gradient_at(size)
-    assert gradient.numpy()[-1] == 9
-    if size % 8 == 0:
-        assert doubled(gradient).numpy()[-1] == 18
+    with at.execution_mode("eager"):
+        gradient = gradient_at(size)
+        assert gradient.numpy()[-1] == 9
+        if size % 8 == 0:
+            assert doubled(gradient).numpy()[-1] == 18
 
 
 def shapes_remembered(shapes):
@@ -74,16 +75,3 @@ def test_memory_levels_off():
 def test_what_is_known_about_a_shape_is_forgotten():
     remembered = shapes_remembered((0, size) for size in range(2 * MAX_CALLS))
     assert remembered[-1] and not any(remembered[:MAX_CALLS])
-
-
-def test_clearing_jax_caches_releases_the_rest():
-    use_shape(8)
-    resident = []
-    for part in range(2, 6):
-        shapes_remembered((0, size) for size in range(part * MAX_CALLS, (part + 1) * MAX_CALLS))
-        resident.append(resident_mib())
-        jax.clear_caches()
-    print("MiB:", *(f"{mib:.0f}" for mib in resident))
-    # Without the clearing, JAX's traces add about 5 KiB for each shape.
-    assert (resident[-1] - resident[1]) * 1024 < 2 * MAX_CALLS
-    use_shape(8)

@@ -28,7 +28,7 @@ def no_collector():
 
 
 @pytest.mark.parametrize("reads", [True, False], ids=["reading", "silent"])
-@pytest.mark.parametrize("mode", ["deferred", "traced", "eager"])
+@pytest.mark.parametrize("mode", ["deferred", "compiled", "traced", "eager"])
 def test_memory_is_flat(mode, reads):
     w, rng = at.Variable(np.zeros(3, np.float32)), np.random.default_rng(0)
 
@@ -41,7 +41,7 @@ def test_memory_is_flat(mode, reads):
 
     run = at.function(step) if mode == "traced" else step
     resident, objects = [], []
-    with at.execution_mode("eager" if mode == "eager" else "deferred"):
+    with at.execution_mode("deferred" if mode == "traced" else mode):
         for _ in range(PARTS):
             for _ in range(STEPS // PARTS):
                 x = rng.standard_normal((8, 3), np.float32)

@@ -85,3 +85,10 @@ def test_a_pickle_from_the_first_release_opens():
 def test_a_pickled_tensor_spec_from_the_first_release_opens():
     saved = pickle.loads(pathlib.Path(__file__).with_name("spec_saved_by_0.1.pickle").read_bytes())
     assert saved == at.TensorSpec((None, 3), at.int8)
+
+
+def test_a_pickled_report_from_the_first_release_opens():
+    path = pathlib.Path(__file__).with_name("report_saved_by_0.1.pickle")
+    report, *names = pickle.loads(path.read_bytes())
+    assert "Floor" in report and not report.connected
+    assert names == [at.Tape, at.detect_anomalies, at.log_compiles]

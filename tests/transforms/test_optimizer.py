@@ -65,7 +65,7 @@ def test_agrees_with_plain_optax(execution, name, wrap):
 @pytest.mark.parametrize("wrap", [lambda f: f, at.function], ids=["untraced", "traced"])
 def test_whole_step_is_one_program(wrap):
     step = wrap(training(optax.adam(0.1))[2])
-    with at.execution_mode("deferred"):
+    with at.execution_mode("compiled"):
         for _ in range(4):
             before = at.stats()
             step(X)

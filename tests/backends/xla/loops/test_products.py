@@ -25,7 +25,7 @@ def taken_out(monkeypatch):
         return body, own
 
     monkeypatch.setattr(kernels, "without_products", spy)
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), at.execution_mode("compiled"):
         yield found
 
 

@@ -51,7 +51,7 @@ def compare_with_eager(model, inputs, mode="deferred", tolerance=1e-9):
         return result
 
     runs = at.stats().program_runs
-    with mock.patch.multiple(policy, roll=spy, _runners=Cache("runners", 10**6)):
+    with mock.patch.multiple(policy, roll=spy, _accounts=Cache("accounts", 10**6)):
         got = at.testing.run_model(model, inputs, mode)
     assert at.stats().program_runs > runs
     want = at.testing.run_model(model, inputs, "eager")
