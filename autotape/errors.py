@@ -129,3 +129,7 @@ class UnauthenticatedError(AutotapeError, PermissionError):
     """The caller has no valid credentials."""
 
     code = Code.UNAUTHENTICATED
+
+
+class GradientWarning(UserWarning):
+    """The code runs, but probably loses a gradient or an update."""

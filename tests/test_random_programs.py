@@ -8,6 +8,28 @@ from hypothesis import HealthCheck, given, settings, strategies as st
 import autotape as at
 from autotape.runtime.control import in_mode
 
+
+def times_an_array_that_then_changes(xp, a):
+    array = np.float32([0.5, -1.0, 0.25])
+    result = a * (array if xp is at else array.copy())
+    array[:] = np.nan
+    return result
+
+
+def lifted_with_a_closure_that_then_changes(xp, a):
+    scale, array = 0.5, np.float32([0.5, -1.0, 0.25])
+
+    def f(x):
+        return jnp.sin(scale * x + array)
+
+    if xp is not at:
+        return f(a)
+    result = _lifted.setdefault(f.__code__, at.lift(f))(a)  # One function, so one program
+    scale, array[:] = np.nan, np.nan
+    return result
+
+
+_lifted = {}
 # Smooth and slow to grow, so that rounding stays far below the tolerance.
 OPS = {
     "add": lambda xp, a, b, c: a + b,
@@ -18,6 +40,8 @@ OPS = {
     "broadcast": lambda xp, a, b, c: xp.cos(a) * xp.mean(b),
     "slice": lambda xp, a, b, c: xp.concat([a[1:], b[:1]]),
     "gather": lambda xp, a, b, c: a[np.array([2, 0, 2])] + b[1],
+    "changed array": lambda xp, a, b, c: times_an_array_that_then_changes(xp, a),
+    "changed closure": lambda xp, a, b, c: lifted_with_a_closure_that_then_changes(xp, a),
     "where": lambda xp, a, b, c: xp.where(np.array([True, False, True]), a, b),
 }
 _operand = st.integers(0, 5)

@@ -1,9 +1,12 @@
 """Eight threads, each with its own tapes, use the same tensors, Variables and functions."""
 
+import gc
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import jax
 import numpy as np
 import pytest
 
@@ -109,3 +112,25 @@ def test_readers_see_a_whole_value_of_a_variable_that_is_updated_in_place():
 
     in_threads(work)
     assert (w.numpy() == 200).all()
+
+
+@pytest.mark.parametrize("is_read", [True, False])
+def test_log_of_a_finished_thread_is_freed(no_gc, is_read):
+    at.sync()
+    w, results, threshold = at.Variable(1.0), [], gc.get_threshold()
+
+    def work():
+        data = jax.numpy.ones(1237)
+        with at.Tape() as tape:
+            y = w * at.sum(data)
+            for _ in range(300):
+                y = y * 1.0
+        results.extend([weakref.ref(data), tape.gradient(y, w)])
+
+    thread = threading.Thread(target=work)
+    thread.start()
+    thread.join()
+    assert gc.get_threshold() == threshold
+    assert not is_read or results[1] == 1237
+    del results[1]
+    assert results[0]() is None

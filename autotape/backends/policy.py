@@ -12,6 +12,7 @@ import jax
 
 from autotape.backends import compile_log, costs
 from autotape.backends.failure import Failure
+from autotape.backends.forking import Process
 from autotape.backends.interface import Runner, counts
 from autotape.backends.interpreter.backend import Code, NotOnHost
 from autotape.backends.pieces import in_pieces, is_too_wide, piece_starts
@@ -51,7 +52,7 @@ def run_graph(
         if _sightings.is_repeat(graph.fingerprint()):
             account.keep()
     compiled = counts["compilations"] + counts["kernel_compilations"]
-    results = account.run(inputs, mode, handover)
+    results = account.run(inputs, mode if Process.can_compile else "interpreted", handover)
     if counts["compilations"] + counts["kernel_compilations"] != compiled:
         note_compilation(graph)
     return results
@@ -59,7 +60,9 @@ def run_graph(
 
 def run_call(call: Call, values: Sequence[Any], mode: str) -> list[Any]:
     """Runs one call now, or raises. In "eager" mode it runs kernel by kernel."""
-    if type(call) is not Composite:
+    if not Process.can_compile and not call.op.run_on_host:
+        results = run_graph(single_step(call), values, mode)
+    elif type(call) is not Composite:
         results = kernel_by_kernel.run_kernel(call, *values)
     elif mode == "eager":
         results = kernel_by_kernel.prepare(call.graph.flattened())(values)

@@ -10,9 +10,10 @@ from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.gradients.arguments import check_unconnected_option, identities, seeds_for
 from autotape.gradients.jacobian import check_jacobian_arguments, reverse_jacobian
 from autotape.gradients.plan import FunctionPlan, PassOptions
+from autotape.gradients.precision import as_recorded
 from autotape.gradients.question import Question
 from autotape.gradients.recording import Recording
-from autotape.gradients.registry import GradientRegistry, default_registry
+from autotape.gradients.registry import GradientRegistry, checked_registry
 from autotape.gradients.replay import Gradients, gradients_of
 from autotape.runtime.activation import Activation, note_identities
 from autotape.runtime.dispatch import to_tensor
@@ -34,9 +35,7 @@ class BareTape(Guarded):
         registry: GradientRegistry | None = None,
         nan_safe: bool = False,
     ) -> None:
-        if registry is not None and not isinstance(registry, GradientRegistry):
-            raise InvalidArgumentError(f"registry must be a GradientRegistry, not {registry!r}.")
-        self._recording = Recording(registry or default_registry, watch_accessed_variables)
+        self._recording = Recording(checked_registry(registry), watch_accessed_variables)
         self._recording.reusable_levels = not persistent
         self._options = PassOptions(self._recording.registry, nan_safe)
         self._persistent = persistent
@@ -89,31 +88,35 @@ class BareTape(Guarded):
     def _gradient(self, target: Any, sources: Any, given_seeds: Any, unconnected: str) -> Any:
         question = self._question(target, sources, unconnected)
         targets, consume = question.targets, not self._persistent
-        seeds = seeds_for(targets, question.target_structure, given_seeds)
-        (gradients,) = self._one_use(
-            question,
-            lambda: [
-                gradients_of(
-                    self._recording, targets, seeds, question.sources, self._options, consume
-                )
-            ],
-        )
-        self._report_unconnected(question, targets, gradients, is_gradient=True)
-        return question.gradient_nest(gradients)
+        with as_recorded(self._recording, [*question.targets, *question.sources]):
+            seeds = seeds_for(targets, question.target_structure, given_seeds)
+            (gradients,) = self._one_use(
+                question,
+                lambda: [
+                    gradients_of(
+                        self._recording, targets, seeds, question.sources, self._options, consume
+                    )
+                ],
+            )
+            self._report_unconnected(question, targets, gradients, is_gradient=True)
+            return question.gradient_nest(gradients)
 
     def _jacobian(self, target: Any, sources: Any, unconnected: str, shared_axes: int = 0) -> Any:
         question = self._question(target, sources, unconnected)
         check_jacobian_arguments(question.targets, question.sources, shared_axes)
-        rows = self._one_use(
-            question,
-            lambda: [
-                reverse_jacobian(self._recording, y, question.sources, self._options, shared_axes)
-                for y in question.targets
-            ],
-        )
-        for y, row in zip(question.targets, rows, strict=True):
-            self._report_unconnected(question, [y], row, is_gradient=False)
-        return question.jacobian_nest(rows, shared_axes)
+        with as_recorded(self._recording, [*question.targets, *question.sources]):
+            rows = self._one_use(
+                question,
+                lambda: [
+                    reverse_jacobian(
+                        self._recording, y, question.sources, self._options, shared_axes
+                    )
+                    for y in question.targets
+                ],
+            )
+            for y, row in zip(question.targets, rows, strict=True):
+                self._report_unconnected(question, [y], row, is_gradient=False)
+            return question.jacobian_nest(rows, shared_axes)
 
     def _report_unconnected(
         self, question: Question, targets: list[Tensor], found: Gradients, is_gradient: bool

@@ -26,9 +26,10 @@ from autotape.support.contexts import context
 
 
 class BatchAxis(Axis):
-    def __init__(self, level: int, size: int) -> None:
+    def __init__(self, level: int, size: int, randomness: str | None) -> None:
         self.order = level
         self.size = size
+        self.randomness = randomness  # As `vmap` was told
 
     def enter(self, x: Tensor) -> Tensor:
         """Hides the first axis."""
@@ -91,19 +92,21 @@ _level_holders: weakref.WeakSet[Recorder] = weakref.WeakSet()
 
 
 @memoized("batch axes", 1024)
-def _axis(level: int, size: int) -> BatchAxis:
-    return BatchAxis(level, size)
+def _axis(level: int, size: int, randomness: str | None) -> BatchAxis:
+    return BatchAxis(level, size, randomness)
 
 
 @context
-def open_batch(size: int, reuse_levels: bool = True) -> Iterator[Any]:
+def open_batch(
+    size: int, reuse_levels: bool = True, randomness: str | None = "same"
+) -> Iterator[Any]:
     """An axis that no other batch in play has. Levels are reused, so that programs repeat."""
     outer = open_axes()
     taken = {axis.order for axis in outer}
     for holder in list(_level_holders):
         if not (reuse_levels and holder.reusable_levels and holder in active_recorders()):
             taken |= holder.batch_levels
-    axis = _axis(next(level for level in itertools.count() if level not in taken), size)
+    axis = _axis(next(level for level in itertools.count() if level not in taken), size, randomness)
 
     def undo() -> None:
         set_open_axes(outer)

@@ -66,18 +66,22 @@ def op(name: str, *partials: Formula | None, **options: Any) -> Callable[[Kernel
 
 def unary(name: str, partial: Formula | None = None, **options: Any) -> Declaration:
     """`op`, on the hot path, for an elementwise kernel of `x`."""
-    return keyed(name, partial, **{"elementwise": True} | options)
+    return _hot(name, [partial], {"elementwise": True} | options, keyed=False)
 
 
 def binary(name: str, *partials: Formula | None, **options: Any) -> Declaration:
     """`op`, on the hot path, for a kernel of `x` and `y` that is elementwise by default."""
-    return keyed(name, *partials, **{"elementwise": True} | options)
+    return _hot(name, partials, {"elementwise": True} | options, keyed=False)
 
 
 def keyed(name: str, *partials: Formula | None, **options: Any) -> Callable[[Kernel], Kernel]:
     """`op`, on the hot path, called as `f(x, y or ABSENT, attrs, key)`; see `hot_function`."""
+    return _hot(name, partials, options, keyed=True)
+
+
+def _hot(name: str, partials: Iterable[Any], options: dict[str, Any], keyed: bool) -> Any:
     return lambda kernel: functools.wraps(kernel)(
-        fast_function(declare(name, kernel, *partials, **options))
+        fast_function(declare(name, kernel, *partials, **options), keyed)
     )
 
 

@@ -16,11 +16,12 @@ from autotape.gradients.conform import on_device_of, with_dtype_of
 from autotape.gradients.core_ops import zeros_for
 from autotape.gradients.observed import differentiate_observed, differentiating
 from autotape.gradients.plan import NotDifferentiablePlan, PassOptions, Plan, plan_for
-from autotape.gradients.registry import GradientRegistry, default_registry
+from autotape.gradients.registry import GradientRegistry, checked_registry
 from autotape.gradients.rule import Patch
 from autotape.gradients.tracker import Tracker
 from autotape.gradients.transpose import Transposed
 from autotape.ir.call import Call
+from autotape.ir.settings import wide_enough
 from autotape.runtime.activation import Activation, note_identities
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.log import note_derivative
@@ -38,12 +39,13 @@ class _Tangents(Tracker):
     """Keeps each tangent in a node of its tensor, with no edges, so that the two die together."""
 
     follows_up_early = True
+    sees_outer_tangents = False
 
-    def __init__(self, registry: GradientRegistry) -> None:
+    def __init__(self, registry: GradientRegistry, nan_safe: bool) -> None:
         super().__init__(registry)
         self.of_variables: dict[int, Tensor] = {}
         self.postponing = 0  # See `forward_errors_postponed`.
-        self._options = PassOptions(registry, sums_hidden_axes=False, must_be_linear=True)
+        self._options = PassOptions(registry, nan_safe, sums_hidden_axes=False, must_be_linear=True)
 
     def tracks(self, operand: Any) -> bool:
         return self.of(operand) is not None
@@ -90,7 +92,7 @@ class _Tangents(Tracker):
         # Tapes see how tangents are computed. So do the accumulators around this one, no others.
         recorders = active_recorders()
         position = recorders.index(self)
-        inner = [r for r in recorders[position:] if not isinstance(r, _Tangents)]
+        inner = [r for r in recorders[position:] if r.sees_outer_tangents]
         results: Sequence[Any]
         try:
             for tangent in tangents:
@@ -149,7 +151,8 @@ def _output_tangents(plan: Plan, saved: Any, tangents: Tangents, options: PassOp
         return _transposed_rule(plan, arguments[: len(saved)], arguments[len(saved) :], options)
 
     replay = _replays.get(
-        (plan, *specs), lambda: Replay.of("Tangent", transposed, [*specs_of(saved), *specs])
+        (plan, options, *specs),
+        lambda: Replay.of("Tangent", transposed, [*specs_of(saved), *specs]),
     )
     return replay([*saved, *(tangent for tangent in tangents if tangent is not None)])
 
@@ -161,12 +164,18 @@ class ForwardAccumulator(Guarded):
         primals: A tensor, a Variable or a nest of them.
         tangents: The direction: a nest like `primals`, with the same shapes.
         registry: Where rules are looked up; `default_registry` if None.
+        nan_safe: Keeps a tangent of exactly 0 at 0 against inf or NaN.
     """
 
     def __init__(
-        self, primals: Any, tangents: Any, *, registry: GradientRegistry | None = None
+        self,
+        primals: Any,
+        tangents: Any,
+        *,
+        registry: GradientRegistry | None = None,
+        nan_safe: bool = False,
     ) -> None:
-        self._tangents = _Tangents(registry or default_registry)
+        self._tangents = _Tangents(checked_registry(registry), nan_safe)
         self._activation = Activation("accumulator", self._tangents)
         leaves, structure = identities(primals, "A primal")
         note_identities(leaves)
@@ -174,7 +183,8 @@ class ForwardAccumulator(Guarded):
             raise InvalidArgumentError("A primal is repeated. List it once, with summed tangents.")
         directions = mirrored(structure, tangents, "The tangents must be a nest like the primals")
         for primal, direction in zip(leaves, directions, strict=True):
-            tangent = _fitted_tangent(primal, direction)
+            with wide_enough([spec_of(primal)]):
+                tangent = _fitted_tangent(primal, direction)
             if isinstance(primal, Variable):
                 self._tangents.of_variables[primal._identity] = tangent
             else:
@@ -214,7 +224,8 @@ class ForwardAccumulator(Guarded):
                     "Compute it from them inside the accumulator's `with` block."
                 )
             if tangent is None and unconnected_gradients == "zero":
-                return on_device_of(spec_of(operand), zeros_for(spec_of(operand)))
+                with wide_enough([spec_of(operand)]):
+                    return on_device_of(spec_of(operand), zeros_for(spec_of(operand)))
             return tangent
 
         return jax.tree.map(tangent_of, nest)

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -14,12 +14,15 @@ from autotape.gradients.registry import EVERY_INDEX
 from autotape.ir.attributes import freeze_any
 from autotape.ir.caches import Cache
 from autotape.ir.settings import current_settings
+from autotape.ir.surroundings import surroundings
 from autotape.runtime.convert import ARRAY_TYPES, DATA_TYPES
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.state import active_recorders, in_kernel
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.runtime.user_op import ClosureWatcher
 from autotape.runtime.variable import Variable
+from autotape.support.jax_trace import jaxpr_as_fun, trace_now
+from autotape.support.portable import transformation
 
 _RUN_TIME = (Operand, *DATA_TYPES)
 
@@ -80,6 +83,8 @@ _CLOSED_OVER = (
 class _Signature:
     """A call specialised to one nest of the function and its arguments, and its results' nest."""
 
+    _jaxpr: Any = None  # The value and every derivative come from this one trace.
+
     def __init__(self, structure: Any, leaves: list[Any]) -> None:
         run_time = [isinstance(leaf, _RUN_TIME) for leaf in leaves]
         static = _merged([None] * len(leaves), leaves, run_time)
@@ -95,8 +100,14 @@ class _Signature:
             arrays = tuple(map(jnp.asarray, _chosen(results, self._is_array)))
             return arrays or (jnp.asarray(False),)  # An op needs an output.
 
+        def traced_once(*arrays: Any) -> tuple:
+            if self._jaxpr is None:
+                self._jaxpr, _ = trace_now(flat, *arrays)
+            return tuple(map(jnp.asarray, jaxpr_as_fun(self._jaxpr)(*arrays)))
+
         self._constants: dict[int, Tensor] = {}
-        self.flat = FlatFunction(flat)
+        self.flat = FlatFunction(traced_once)
+        self.surroundings: Hashable = None  # The function's, after it was traced
 
     def _note_constant(self, operand: Tensor | Variable) -> None:
         if isinstance(operand, Variable):
@@ -116,14 +127,18 @@ class _Signature:
 _signatures: Cache[_Signature] = Cache("lifted functions", 512)
 
 
+@transformation
 def lift(jax_function: Callable[..., Any]) -> Callable[..., Any]:
     """Makes a pure JAX function of nests into one op, differentiated by JAX.
 
     Tensors, Variables, arrays and Python floats among the arguments are run-time values, and
     everything else is static. The function is traced once for each signature, as by `jax.jit`.
+    To have it see a change in what it closes over, lift it again.
     """
     if not callable(jax_function):
         raise InvalidArgumentError(f"lift needs a function, but got {jax_function!r}.")
+
+    used: Cache[_Signature] = Cache("signatures of one lifted function", 512)
 
     @functools.wraps(jax_function, updated=())
     def lifted(*args: Any, **kwargs: Any) -> Any:
@@ -136,7 +151,17 @@ def lift(jax_function: Callable[..., Any]) -> Callable[..., Any]:
             *(None if isinstance(leaf, _RUN_TIME) else freeze_any(leaf) for leaf in leaves),
             *((spec_of(x).shape, spec_of(x).dtype, spec_of(x).weak) for x in inputs),
         )
-        signature = _signatures.get(key) or _signatures.put(key, _Signature(structure, leaves))
-        return signature.results(_lifted(*inputs, flat=signature.flat))
+        if (signature := used.get(key)) is not None:
+            return signature.results(_lifted(*inputs, flat=signature.flat))
+        # Lifting one function on every step must not trace it on every step.
+        code = [leaf for leaf in leaves if not isinstance(leaf, _RUN_TIME)]
+        signature = _signatures.get(key)
+        if signature is None or signature.surroundings != surroundings(code):
+            signature = _Signature(structure, leaves)
+        outputs = _lifted(*inputs, flat=signature.flat)
+        if signature.surroundings is None:
+            signature.surroundings = surroundings(code)
+            _signatures.put(key, signature)
+        return used.put(key, signature).results(outputs)
 
     return lifted

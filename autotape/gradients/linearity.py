@@ -172,8 +172,9 @@ def _transposes(call: Call, tracked: tuple[bool, ...]) -> bool:
         varied = [x for x, t in zip(arrays, tracked, strict=True) if t]
         return jax.linear_transpose(restricted, *varied)(restricted(*varied))
 
+    specs = [spec.replace(shape=spec.stored_shape[bool(spec.across) :]) for spec in call.inputs]
     try:
-        jax.eval_shape(transposed, *(spec.abstract() for spec in call.inputs))
+        jax.eval_shape(transposed, *(spec.abstract() for spec in specs))
     except Exception:  # JAX refuses a nonlinear function with errors of many types.
         return False
     return True

@@ -5,7 +5,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from autotape.errors import InvalidArgumentError
-from autotape.gradients.plan import LEAF, FactoryPlan, Plan, output_plan, plan_for, running_factory
+from autotape.gradients.plan import (
+    LEAF,
+    FactoryPlan,
+    NotDifferentiablePlan,
+    Plan,
+    output_plan,
+    plan_for,
+    running_factory,
+)
 from autotape.gradients.registry import GradientRegistry
 from autotape.gradients.tracker import Tracker
 from autotape.ir.call import Call
@@ -16,6 +24,7 @@ from autotape.runtime.hot_path import (
     attach_to_read,
     attach_together,
     chain_of,
+    find,
     saved_values,
 )
 from autotape.runtime.observer import Observer, Way
@@ -24,6 +33,8 @@ from autotape.runtime.state import thread_observer
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.runtime.variable import Variable
 from autotape.support.collector import RareCollections
+
+_ANCESTORS_SEARCHED = 200
 
 
 class Recording(Tracker):
@@ -160,6 +171,23 @@ class Recording(Tracker):
     def note_export(self, operand: Operand) -> None:
         super().note_export(operand)
         self._value_left(Way.EXPORT, [operand])
+
+    def warn_if_tracked(self, operand: Any, message: str) -> bool:
+        node = self.node_of(operand) if isinstance(operand, Tensor) else None
+        if node is not None and self._is_cut_off(node):
+            return False
+        return super().warn_if_tracked(operand, message)
+
+    def _is_cut_off(self, start: Node) -> bool:
+        """Whether its nearest ancestors show that no gradient passes, as after `stop_gradient`."""
+        nodes = [start]
+        for node in nodes:
+            if node.key[0] is LEAF or len(nodes) > _ANCESTORS_SEARCHED:
+                return False
+            if type(node.key[0]) is not NotDifferentiablePlan:
+                parents = {find(chain, self.token) for chain in node.parents}
+                nodes += filter(None, parents.difference(nodes))
+        return True
 
     def note_assign(self, variable: Variable, value: Tensor, initial: bool = False) -> None:
         self._value_left(Way.COPY if initial else Way.ASSIGN, [value], variable)

@@ -151,6 +151,11 @@ class GradientRegistry:
         for child in list(self._children):
             child._forget_plans(op_name)
 
+    def __reduce__(self) -> Any:
+        if self is default_registry:
+            return "default_registry"
+        return type(self), (self._parent,), {"_entries": dict(self._entries)}
+
     def __contains__(self, op_name: object) -> bool:
         return isinstance(op_name, str) and self._entry(op_name) is not None
 
@@ -181,3 +186,10 @@ def missing_rule(op_name: str) -> Exception:
 
 
 default_registry = GradientRegistry()
+
+
+def checked_registry(registry: Any) -> GradientRegistry:
+    """A user's `registry=` argument."""
+    if registry is not None and not isinstance(registry, GradientRegistry):
+        raise InvalidArgumentError(f"registry must be a GradientRegistry, not {registry!r}.")
+    return default_registry if registry is None else registry

@@ -14,6 +14,8 @@ from autotape.support.jax_trace import LOST_IN_JAX, current_jax_trace
 class Tracker(NodeList):
     """A tensor is tracked if it has one of this recorder's nodes."""
 
+    differentiates = True
+
     def __init__(self, registry: GradientRegistry) -> None:
         self.registry = registry
         self.jax_trace = current_jax_trace()

@@ -12,6 +12,7 @@ from autotape.ir.call import Call, describe
 from autotape.ir.op import Attrs, Op, Outputs
 from autotape.ir.settings import Settings
 from autotape.ir.spec import Spec, make_spec, sorted_axes
+from autotape.support.jax_trace import trace_now
 
 
 def resolve(op: Op, specs: Sequence[Spec], attrs: Attrs, settings: Settings) -> Call:
@@ -133,8 +134,8 @@ def traced_outputs(
     kernel: Callable[..., Any], specs: Sequence[Spec], attrs: Attrs
 ) -> tuple[Outputs, Any]:
     """The outputs' specs as JAX finds them by tracing the kernel, and that trace."""
-    jaxpr, result = jax.make_jaxpr(lambda *arrays: kernel(*arrays, **attrs), return_shape=True)(
-        *(spec.abstract() for spec in specs)
+    jaxpr, result = trace_now(
+        lambda *arrays: kernel(*arrays, **attrs), *(spec.abstract() for spec in specs)
     )
     structs = result if isinstance(result, tuple | list) else [result]
     if not structs or not all(isinstance(item, jax.ShapeDtypeStruct) for item in structs):

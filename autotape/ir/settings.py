@@ -1,7 +1,7 @@
 """JAX's settings that change results, as they were when an op was called."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -29,6 +29,7 @@ class Settings:
         self.values = values
         self.x64: bool = values[0]
         self.device = jax.devices(values[1])[0] if isinstance(values[1], str) else values[1]
+        self.matmul_precision = values[2]
         self.calls: IdentityTable[Any] = IdentityTable("calls", MAX_CALLS)
         self.scalar_specs: dict[type, Spec] = {
             kind: make_spec(
@@ -38,6 +39,13 @@ class Settings:
         }
         self.promotes_freely = values[3] == "standard" and values[4] == "allow"
         self.int_bound = 2**63 if self.x64 else 2**31
+
+    def with_precision(self, x64: bool, matmul_precision: Any) -> "Settings":
+        values = (x64, self.values[1], matmul_precision, *self.values[3:])
+        if values == self.values:
+            return self
+        with jax.enable_x64(x64):  # New settings ask JAX for the types of Python's numbers.
+            return _settings_for(values)
 
     def applied(self) -> contextlib.AbstractContextManager:
         return contextlib.nullcontext() if current_settings() is self else self._switched()
@@ -59,3 +67,21 @@ def current_settings() -> Settings:
     return _settings_for(
         (_x64.value, _device.value, _precision.value, _dtype_promotion.value, _rank_promotion.value)
     )
+
+
+def settings_vary() -> bool:
+    """Whether any op may have been called under other settings than the current ones."""
+    current_settings()
+    return _settings_for.cache_info().currsize > 1  # type: ignore[attr-defined]
+
+
+_UNCHANGED = contextlib.nullcontext()
+
+
+def wide_enough(specs: Iterable[Spec]) -> contextlib.AbstractContextManager:
+    """A context in which JAX narrows none of these types, for code that must lose no digits."""
+    if not _x64.value:
+        for spec in specs:
+            if spec.needs_x64:
+                return jax.enable_x64(True)
+    return _UNCHANGED

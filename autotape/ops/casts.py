@@ -13,7 +13,7 @@ from autotape.ir.engine_ops import TO_DEVICE
 from autotape.ir.forms import families, rules
 from autotape.ir.forms.rules import FLOAT32, HALF_PRECISION
 from autotape.ir.spec import DeviceAxis
-from autotape.runtime.convert import checked_dtype, from_host, holds_tensors
+from autotape.runtime.convert import checked_dtype, from_data, holds_tensors
 from autotape.runtime.dispatch import apply, to_tensor
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.runtime.variable import Variable
@@ -26,7 +26,7 @@ def asarray(obj: Any, dtype: Any = None, device: Any = None, *, copy: bool | Non
     """
     dtype = None if dtype is None else checked_dtype(dtype)
     if type(obj) is np.ndarray and copy is not False:
-        tensor = from_host(obj, dtype)
+        tensor = from_data(obj, dtype)
     elif isinstance(obj, Variable):
         tensor = obj.read()
     elif isinstance(obj, Operand | jax.Array):
@@ -36,7 +36,7 @@ def asarray(obj: Any, dtype: Any = None, device: Any = None, *, copy: bool | Non
     elif isinstance(obj, list | tuple) and holds_tensors(obj):
         tensor = to_tensor(obj)
     else:
-        tensor = from_host(obj, dtype)
+        tensor = from_data(obj, dtype)
     if dtype is not None and (tensor.dtype != dtype or spec_of(tensor).weak):
         if copy is False and tensor.dtype != dtype:
             raise InvalidArgumentError(f"A cast to {dtype} needs a copy. Leave out copy=False.")

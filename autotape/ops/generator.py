@@ -12,6 +12,7 @@ from autotape.ops import sampling
 from autotape.ops.arguments import integer, on_host, one_axis, shape_of
 from autotape.ops.arithmetic import sqrt
 from autotape.ops.axes import on_axis
+from autotape.ops.batched_keys import key_per_element
 from autotape.ops.casts import astype, floating, like, widened
 from autotape.ops.exponential import exp, expm1, log1p
 from autotape.ops.linalg.cholesky import cholesky
@@ -48,6 +49,9 @@ class Generator:
         self.state = Variable(seed.generate_state(2), trainable=False, name="random state")
 
     def _next_key(self) -> Tensor:
+        return key_per_element(self._split())
+
+    def _split(self) -> Tensor:
         state, key = sampling.split_key(self.state)
         self.state.assign(state)
         return key
@@ -68,7 +72,7 @@ class Generator:
         """New generators, independent of this one and of each other."""
         children = [Generator(0) for _ in range(integer("spawn", n_children))]
         for child in children:
-            child.state.assign(self._next_key())
+            child.state.assign(self._split())
         return children
 
     def random(self, size: Any = None, dtype: Any = None) -> Tensor:

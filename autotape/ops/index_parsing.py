@@ -9,7 +9,7 @@ from autotape.errors import InvalidArgumentError, OutOfRangeError
 from autotape.ir.caches import memoized
 from autotape.ops.arguments import check_host_range
 from autotape.ops.box import Box
-from autotape.runtime.convert import from_host
+from autotape.runtime.convert import from_data
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 
@@ -71,7 +71,7 @@ def _item(item: Any) -> Any:
         return int(item)
     tensor = to_tensor(item)
     if tensor.size == 0 and isinstance(item, list | tuple):
-        return from_host(item, np.dtype(np.int32))
+        return from_data(item, np.dtype(np.int32))
     if tensor.dtype.kind not in "biu":
         raise BadIndexError(
             f"An index cannot have dtype {tensor.dtype}. Use integers, slices, None, ... or "
@@ -169,4 +169,4 @@ def _true_positions(mask: Tensor, sizes: tuple[int, ...]) -> list[Tensor]:
     if any(n not in (0, size) for n, size in zip(mask.shape, sizes, strict=True)):
         raise BadIndexError(f"A mask of shape {mask.shape} cannot index axes of shape {sizes}.")
     values = mask._data_for_shape("Indexing with a boolean mask")
-    return [from_host(positions) for positions in np.nonzero(np.atleast_1d(values))]
+    return [from_data(positions) for positions in np.nonzero(np.atleast_1d(values))]

@@ -40,7 +40,7 @@ def _concat_gradient(
 
 
 _concat = as_function(register_builtin(CONCAT, joint=_concat_gradient, holomorphic=False))
-_concat_pair = fast_function(CONCAT)
+_concat_pair = fast_function(CONCAT, keyed=True)
 
 
 def concat(arrays: Iterable[Any], /, axis: int | None = 0) -> Tensor:

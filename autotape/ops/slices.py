@@ -30,7 +30,7 @@ def _slice_gradient(g: Tensor, x_spec: Spec, offsets: Sequence[Tensor], box: Box
 _SLICE = declare(
     "Slice", _slice, _slice_gradient, holomorphic=False, ignores_padding=True, form=slice_forms.READ
 )
-_fast_slice = fast_function(_SLICE)
+_fast_slice = fast_function(_SLICE, keyed=True)
 
 
 def read_slice(x: Any, offsets: Sequence[Any], box: Box) -> Tensor:

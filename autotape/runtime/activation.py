@@ -18,7 +18,8 @@ class Activation:
         self._recorder = recorder
         self._state: ThreadState | None = None
         self._trace = local.state.trace  # In which it was made, or last entered
-        self._paused = False
+        self._pauses: set[object] = set()  # They may end in any order.
+        self._resume: Callable[[], None] | None = None
         self.is_stopped = False  # If so, it records nothing even inside its block.
 
     @property
@@ -54,7 +55,7 @@ class Activation:
     def restart(self) -> None:
         """Undoes `stop`, and makes Variables be read anew."""
         if (state := self._state) is not None:
-            resumed = (self._recorder,) if self.is_stopped and not self._paused else ()
+            resumed = (self._recorder,) if self.is_stopped and not self._pauses else ()
             state.set_recorders(state.recorders + resumed)
         self.is_stopped = False
 
@@ -67,23 +68,33 @@ class Activation:
             raise FailedPreconditionError(
                 f"This {self._kind} is not recording. Call stop_recording inside its `with` block."
             )
+        pause = object()
+        if not self._pauses:
+            self._resume = self._resumption(state, on_pause())
+
+        def undo() -> None:
+            self._pauses.discard(pause)
+            if not self._pauses and self._resume is not None:
+                self._resume()
+                self._resume = None
+
+        yield undo
+        self._pauses.add(pause)
+        state.remove_recorder(self._recorder)
+
+    def _resumption(self, state: ThreadState, on_resume: Callable[[], None]) -> Callable[[], None]:
         recorders = state.recorders
         was_recording = self._recorder in recorders
         position = recorders.index(self._recorder) if was_recording else len(recorders)
-        # One that is stopped now may be restarted during the pause.
-        resumes = was_recording or (self.is_stopped and not self._paused)
-        was_paused, on_resume = self._paused, on_pause()
+        resumes = was_recording or self.is_stopped  # It may be restarted during the pause.
 
         def resume() -> None:
-            self._paused = was_paused
             on_resume()
             if resumes and not self.is_stopped and self._state is state:
                 others = tuple(r for r in state.recorders if r is not self._recorder)
                 state.set_recorders((*others[:position], self._recorder, *others[position:]))
 
-        yield resume
-        self._paused = True
-        state.remove_recorder(self._recorder)
+        return resume
 
     def refuse_inner_trace(self, method: str) -> None:
         """For a method that changes the records, which a trace could not repeat on later calls."""

@@ -1,6 +1,5 @@
 """The user's controls over execution."""
 
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,8 +22,14 @@ def execution_mode(mode: str) -> Context:
 
 @context
 def in_mode(mode: str) -> Iterator[Any]:
-    state = local.state
-    yield functools.partial(_switch, state, state.mode)
+    state, entry = local.state, object()
+
+    def undo() -> None:
+        state.entered_modes.pop(entry, None)
+        _switch(state, [*state.entered_modes.values()][-1])
+
+    yield undo
+    state.entered_modes[entry] = mode
     _switch(state, mode)
 
 
@@ -37,9 +42,16 @@ def _switch(state: ThreadState, mode: str) -> None:
 @context
 def observing(observer: Observer) -> Iterator[Any]:
     """A context in which this thread has an observer: this one, unless it has one already."""
-    state = local.state
+    state, entry = local.state, object()
     state.log.flush()  # With no log open, every op takes the general path.
-    yield functools.partial(setattr, state, "observer", state.observer)
+
+    def undo() -> None:
+        state.entered_observers.pop(entry, None)
+        if state.observer is observer or not state.entered_observers:
+            state.observer = next(iter(state.entered_observers.values()), None)
+
+    yield undo
+    state.entered_observers[entry] = observer
     state.observer = state.observer or observer
 
 

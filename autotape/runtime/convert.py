@@ -51,12 +51,12 @@ def from_number(number: Any) -> Tensor:
         if not 0 <= number < 2 * settings.int_bound:
             raise _does_not_fit(number, settings.scalar_specs[int].dtype)
         if settings.x64:
-            return from_host(np.uint64(number))
+            return from_data(np.uint64(number))
         raise _does_not_fit(number, np.dtype(np.int32))
     return given_tensor(settings.scalar_specs[type(number)], number)
 
 
-def from_host(data: Any, dtype: np.dtype | None = None) -> Tensor:
+def from_data(data: Any, dtype: np.dtype | None = None) -> Tensor:
     """A private copy of anything that NumPy reads as an array."""
     if type(data) is np.ndarray and dtype is None and data.dtype in _KEPT_DTYPES:
         return given_tensor(make_spec(data.shape, data.dtype), data.copy())
@@ -89,6 +89,11 @@ def from_host(data: Any, dtype: np.dtype | None = None) -> Tensor:
             if not bounds.min <= extreme <= bounds.max:
                 raise _does_not_fit(extreme, dtype)
     return given_tensor(make_spec(array.shape, dtype), np.array(array, dtype, order="C"))
+
+
+def from_host(array: np.ndarray) -> Tensor:
+    """Loads a pickled tensor, in its own dtype even while x64 is off. Pickles hold this name."""
+    return from_data(array, array.dtype.newbyteorder("=") if array.dtype.kind != "V" else None)
 
 
 # A pickle holds the value alone: no log, device or record of a tape.

@@ -19,7 +19,7 @@ from autotape.ir.resolve import resolve
 from autotape.ir.settings import current_settings
 from autotape.ir.weak_types import typed_as
 from autotape.runtime.checks import listen_to
-from autotape.runtime.convert import from_host, from_jax, from_number, holds_tensors
+from autotape.runtime.convert import from_data, from_jax, from_number, holds_tensors
 from autotape.runtime.hot_path import GeneralPath, hot_function
 from autotape.runtime.log import Log, open_log
 from autotape.runtime.recorder import FollowUp, Recorder
@@ -41,9 +41,9 @@ def as_function(op: Op) -> Callable[..., Any]:
     return function
 
 
-def fast_function(op: Op) -> Callable[..., Tensor]:
+def fast_function(op: Op, keyed: bool = False) -> Callable[..., Tensor]:
     """The op on the hot path; see `hot_function`."""
-    return hot_function(op, GeneralPath(apply_call, to_tensor, notify, open_log))
+    return hot_function(op, GeneralPath(apply_call, to_tensor, notify, open_log), keyed)
 
 
 def to_tensor(value: Any) -> Tensor:
@@ -60,7 +60,7 @@ def to_tensor(value: Any) -> Tensor:
             return from_jax(value)
         if isinstance(value, list | tuple) and holds_tensors(value):
             return apply(STACK, value)
-    return from_host(value)
+    return from_data(value)
 
 
 def apply(op: Op, operands: Sequence[Any], attrs: Attrs = NO_ATTRS) -> Any:

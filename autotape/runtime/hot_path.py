@@ -55,6 +55,10 @@ class LogBuffer:
         self.flag_values, self.limit = None, 0
         self._empty()
 
+    def forget_floats(self) -> None:
+        """They refer back to the log, which would otherwise wait for the cycle collector."""
+        self.floats = {}
+
     def raise_limit(self, limit: int) -> None:
         self.limit = limit
 
@@ -410,8 +414,8 @@ class GeneralPath(NamedTuple):
     open_log: Callable[[], Any]
 
 
-def hot_function(op: Op, general: GeneralPath) -> Callable[..., Tensor]:
-    """`f(x, y=ABSENT, attrs=None, key=None)`, for an op with one output.
+def hot_function(op: Op, general: GeneralPath, keyed: bool) -> Callable[..., Tensor]:
+    """`f(x, y=ABSENT, attrs, key)`, for an op with one output. Only if `keyed` are there attrs.
 
     `key` is hashed in place of `attrs`, so it must determine them, and they must never change.
     """
@@ -426,8 +430,10 @@ def hot_function(op: Op, general: GeneralPath) -> Callable[..., Tensor]:
         return apply_call(call, inputs)
 
     def function(
-        x: Any, y: Any = ABSENT, attrs: Attrs | None = None, key: Hashable = None, /
+        x: Any, y: Any = ABSENT, attrs: Attrs = NO_ATTRS, key: Hashable = None, /
     ) -> Tensor:
+        if attrs is not NO_ATTRS and not keyed:
+            raise TypeError(f"{op.name} got too many operands. It has no `out`: use its result.")
         state = local.state
         log = state.log
         if log.x64 is not _x64.value or log.default_device is not _device.value:

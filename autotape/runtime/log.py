@@ -5,6 +5,7 @@ the steps logged so far and leaves the log open.
 """
 
 import collections
+import os
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -32,6 +33,7 @@ class Log(LogBuffer):
 
     readable = True
     is_trace = False
+    _is_abandoned = False
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, MAX_STEPS, MAX_HELD_BYTES)
@@ -54,6 +56,13 @@ class Log(LogBuffer):
     def note_assignment(self, variable: Any, old: Tensor) -> None:
         """The Variable goes back to its first `old` value if its new one cannot be computed."""
         self._replaced.setdefault(variable._identity, (variable, old))
+
+    def abandon(self) -> None:
+        """Its thread has ended, so whichever thread runs it also closes it."""
+        self._is_abandoned, self._collections = True, None
+        self.forget_floats()
+        if not self.live_tensors():
+            self.close()
 
     def alias(self, tensor: Tensor) -> Tensor:
         if tensor._value is not None or local.state.log is not self:
@@ -80,12 +89,15 @@ class Log(LogBuffer):
     def flush(self) -> Failure | None:
         """Gives every live tensor its value. If interrupted, it can be run again."""
         with self._lock:
+            was_abandoned = self._is_abandoned  # If not yet, it may still grow.
             live = self.live_tensors()  # Taken before the steps, so that each one's step is there.
             failure = self._compute(live) if live else None
             lost_update = failure is not None and self._restore_variables()
             state = local.state
-            if state.log is self:
+            is_own = state.log is self
+            if is_own:
                 state.log = NO_LOG
+            if is_own or was_abandoned:
                 self.close()
                 self._replaced, self._collections = {}, None
         if failure is not None and lost_update:
@@ -179,3 +191,7 @@ def note_derivative(rare: RareCollections | None = None) -> None:
     log = local.state.log
     if log.steps:
         log.note_derivative(rare)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=run_pending)  # The child might not be able to compile it.

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autotape.errors import InvalidArgumentError
+from autotape.errors import GradientWarning, InvalidArgumentError
 from autotape.ir.call import Call
 from autotape.runtime.tensor import Operand, Tensor
+from autotape.support.location import warn_user
 
 # Work that runs further ops, and so must wait until every recorder has noted the present one
 FollowUp = Callable[[], None]
@@ -13,6 +14,8 @@ FollowUp = Callable[[], None]
 
 class Recorder:
     follows_up_early = False  # Whether others' follow-ups may need the result of its own
+    sees_outer_tangents = True  # Whether it hears of the ops of accumulators that were there first
+    differentiates = False  # Whether it is a tape or an accumulator, or stands for one outside
     batch_levels: frozenset[int] = frozenset()  # Of the finished batches that it recorded
     reusable_levels = False  # Whether a later batch may share them while it records
 
@@ -55,3 +58,9 @@ class Recorder:
         if self.tracks(operand):
             self.note_export(operand)  # This may raise a more exact error.
             raise InvalidArgumentError(message)
+
+    def warn_if_tracked(self, operand: Operand, message: str) -> bool:
+        """Likewise, but warns. Gives whether the recorders around it need not be asked."""
+        if tracked := self.tracks(operand):
+            warn_user(message, GradientWarning)
+        return tracked

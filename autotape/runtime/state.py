@@ -25,6 +25,9 @@ class _NoLog:
     def flush(self) -> None:
         pass
 
+    def abandon(self) -> None:
+        pass
+
 
 NO_LOG: Any = _NoLog()
 
@@ -43,7 +46,7 @@ _DEFAULT_MODE = checked_mode(
 class ThreadState:
     __slots__ = (
         "mode", "log", "trace", "recorders", "lone_recorder", "epoch", "open_axes",
-        "observer", "general_calls",
+        "observer", "general_calls", "entered_modes", "entered_observers",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -53,6 +56,9 @@ class ThreadState:
         self.open_axes: tuple[Axis, ...] = ()  # Of the `vmap`s that are running
         self.observer: Observer | None = None
         self.general_calls = 0  # Counts the ops that did not take the hot path.
+        # By context, in order of entry. Those of asyncio's tasks may be left in any order.
+        self.entered_modes: dict[object, str] = {None: _DEFAULT_MODE}
+        self.entered_observers: dict[object, Observer] = {}
         self.set_recorders(())
 
     def set_recorders(self, recorders: tuple[Any, ...]) -> None:
@@ -71,9 +77,21 @@ class ThreadState:
         self.set_recorders(recorders)
 
 
+class _ThreadEnd:
+    """Only its thread refers to it, so it dies with the thread. The state may live on."""
+
+    def __init__(self, state: ThreadState) -> None:
+        self._state = state
+
+    def __del__(self) -> None:
+        self._state.log.abandon()
+        self._state.log = NO_LOG
+
+
 class _Local(threading.local):
     def __init__(self) -> None:
         self.state = ThreadState()
+        self._end = _ThreadEnd(self.state)
 
 
 local = _Local()

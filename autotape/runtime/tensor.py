@@ -14,6 +14,7 @@ from jax.core import Tracer
 from autotape.backends.reuse import unshared
 from autotape.backends.xla.host_arrays import device_copies
 from autotape.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from autotape.ir.settings import wide_enough
 from autotape.ir.spec import Spec
 from autotape.ir.weak_types import typed_as
 from autotape.runtime.state import local
@@ -21,6 +22,12 @@ from autotape.support.jax_trace import outside_traces
 
 if TYPE_CHECKING:
     Method = Callable[..., "Tensor"]
+
+_NUMBER_HAS_NO_GRADIENT = (
+    "A tensor that is being recorded became a Python number, through which no gradient flows. "
+    "float(t), math.exp(t) and `array[i] = t` all do that. Use autotape's ops on it. If the cut is "
+    "intended, call .item()."
+)
 
 
 class Operand:
@@ -77,7 +84,7 @@ class Operand:
         value = self._read()
         if isinstance(value, jax.Array):
             return value
-        with outside_traces():
+        with outside_traces(), wide_enough([self._spec]):
             return typed_as(self._spec, value)
 
     def item(self) -> Any:
@@ -123,6 +130,11 @@ class Operand:
                 "call .numpy() or .jax().",
             )
 
+    def _warn_if_tracked(self, message: str) -> None:
+        for recorder in reversed(local.state.recorders):
+            if recorder.warn_if_tracked(self, message):
+                break
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         self._refuse_if_tracked("Conversion to a NumPy or JAX array")
         return np.asarray(self.numpy(), dtype, copy=copy)
@@ -134,10 +146,14 @@ class Operand:
         return int(self.item())
 
     def __float__(self) -> float:
-        return float(self.item())
+        number = float(self.item())
+        self._warn_if_tracked(_NUMBER_HAS_NO_GRADIENT)
+        return number
 
     def __complex__(self) -> complex:
-        return complex(self.item())
+        number = complex(self.item())
+        self._warn_if_tracked(_NUMBER_HAS_NO_GRADIENT)
+        return number
 
     def __index__(self) -> int:
         if self._spec.shape or self._spec.dtype.kind not in "iu":
@@ -277,10 +293,11 @@ class Tensor(Operand):
 
     def __copy__(self) -> Tensor:
         """`copy()`: a new identity, through which gradients flow."""
-        return self.copy()
+        with wide_enough([self._spec]):
+            return self.copy()
 
     def __deepcopy__(self, memo: dict) -> Tensor:
-        return self.copy()
+        return self.__copy__()
 
     def __repr__(self) -> str:
         return f"Tensor({self._describe()})"

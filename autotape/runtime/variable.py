@@ -2,20 +2,23 @@
 
 import itertools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autotape.errors import FailedPreconditionError, InvalidArgumentError
+from autotape.errors import FailedPreconditionError, GradientWarning, InvalidArgumentError
 from autotape.ir.forms.families import CAST, arithmetic
 from autotape.ir.op import Op
+from autotape.ir.settings import current_settings, wide_enough
 from autotape.ir.spec import make_spec
-from autotape.runtime.convert import checked_dtype, from_host, holds_tensors
+from autotape.runtime.convert import checked_dtype, from_data, holds_tensors
 from autotape.runtime.dispatch import apply, fast_function, to_tensor
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Operand, Tensor
+from autotape.support.location import warn_user
 
 _identities = itertools.count()
 # These run on untracked values only, so they need no rules.
@@ -24,6 +27,26 @@ _add = fast_function(Op("AssignAdd", lambda x, y: jnp.add(x, y), arithmetic(oper
 _subtract = fast_function(
     Op("AssignSub", lambda x, y: jnp.subtract(x, y), arithmetic(operator.sub))
 )
+
+
+def _rebinding(symbol: str, function: Callable[[Any, Any], Any], remedy: str) -> Any:
+    """An augmented assignment. In a model, `h = bias; h += x` is meant, so that does not warn."""
+
+    def method(variable: "Variable", other: Any) -> Any:
+        result = function(variable, other)
+        if not any(
+            recorder.differentiates and (variable.trainable or recorder.tracks(variable))
+            for recorder in local.state.recorders
+        ):
+            warn_user(
+                f"`v {symbol} x` leaves {variable._label()} as it is, and binds the name to a new "
+                f"tensor. To update the Variable, call v.{remedy}. If a new tensor is meant, write "
+                f"`v = v {symbol[:-1]} x`.",
+                GradientWarning,
+            )
+        return result
+
+    return method
 
 
 class Variable(Operand):
@@ -81,13 +104,32 @@ class Variable(Operand):
 
     def assign_add(self, delta: Any) -> "Variable":
         """Adds a value of the same shape and dtype."""
-        self._store(_add(self._current()._alias(), self._conforming(delta, "assign_add")))
-        return self
+        return self._update(_add, self._conforming(delta, "assign_add"))
 
     def assign_sub(self, delta: Any) -> "Variable":
         """Subtracts a value of the same shape and dtype."""
-        self._store(_subtract(self._current()._alias(), self._conforming(delta, "assign_sub")))
+        return self._update(_subtract, self._conforming(delta, "assign_sub"))
+
+    def _update(self, function: Callable[..., Tensor], delta: Tensor) -> "Variable":
+        if self._spec.needs_x64 and not current_settings().x64:
+            with wide_enough([self._spec]):
+                return self._update(function, delta)
+        self._store(function(self._current()._alias(), delta))
         return self
+
+    __iadd__ = _rebinding("+=", operator.add, "assign_add(x)")
+    __isub__ = _rebinding("-=", operator.sub, "assign_sub(x)")
+    __imul__ = _rebinding("*=", operator.mul, "assign(v * x)")
+    __itruediv__ = _rebinding("/=", operator.truediv, "assign(v / x)")
+    __ifloordiv__ = _rebinding("//=", operator.floordiv, "assign(v // x)")
+    __imod__ = _rebinding("%=", operator.mod, "assign(v % x)")
+    __ipow__ = _rebinding("**=", operator.pow, "assign(v ** x)")
+    __imatmul__ = _rebinding("@=", operator.matmul, "assign(v @ x)")
+    __iand__ = _rebinding("&=", operator.and_, "assign(v & x)")
+    __ior__ = _rebinding("|=", operator.or_, "assign(v | x)")
+    __ixor__ = _rebinding("^=", operator.xor, "assign(v ^ x)")
+    __ilshift__ = _rebinding("<<=", operator.lshift, "assign(v << x)")
+    __irshift__ = _rebinding(">>=", operator.rshift, "assign(v >> x)")
 
     def destroy(self) -> None:
         """Frees the value for good. Tensors that were read from it stay valid."""
@@ -151,6 +193,9 @@ class Variable(Operand):
                 f"{self._label()}: {method} got None. If that is a gradient, the target does not "
                 "depend on this Variable."
             )
+        if self._spec.needs_x64 and not current_settings().x64:
+            with wide_enough([self._spec]):
+                return self._conforming(self._widened(value), method)
         untyped = type(value) in (bool, int, float, complex) or (
             isinstance(value, list | tuple) and not holds_tensors(value)
         )
@@ -163,7 +208,7 @@ class Variable(Operand):
             own.dtype
         ):
             tensor = (
-                from_host(value, own.dtype)
+                from_data(value, own.dtype)
                 if untyped
                 else apply(_STRENGTHEN, [tensor], {"dtype": own.dtype})
             )
@@ -175,6 +220,16 @@ class Variable(Operand):
             )
         # A parallel Variable stays parallel, or its gradients would turn into their sum.
         return tensor if own.across is None else own.across.spread(tensor)
+
+    def _widened(self, value: Any) -> Any:
+        """With x64 off, whatever is computed from a 64-bit Variable has 32 bits, and must do."""
+        dtype = getattr(value, "dtype", None)
+        if dtype is None or dtype.kind != self.dtype.kind or 2 * dtype.itemsize != self.itemsize:
+            return value
+        tensor = to_tensor(value)
+        for recorder in local.state.recorders:
+            recorder.note_assign(self, tensor)
+        return apply(_STRENGTHEN, [tensor._alias()], {"dtype": self.dtype})
 
     def _store(self, tensor: Tensor) -> None:
         trace = local.state.trace

@@ -1,10 +1,17 @@
 """Where the caller stands among JAX's transformations. The only user of `jax.extend`."""
 
 import contextlib
+import copy
+from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.extend.core import Literal as Literal, get_opaque_trace_state, jaxpr_as_fun as jaxpr_as_fun
+from jax.extend.core import (
+    ClosedJaxpr as ClosedJaxpr,
+    Literal as Literal,
+    get_opaque_trace_state,
+    jaxpr_as_fun as jaxpr_as_fun,
+)
 
 LOST_IN_JAX = (
     "A tensor that is being recorded or traced was used inside a JAX transformation, where its "
@@ -25,3 +32,11 @@ def current_jax_trace() -> Any:
 def outside_traces() -> Any:
     """A context in which JAX computes values, even if the caller is inside `jax.jit`."""
     return _NO_CHANGE if get_opaque_trace_state() == _NO_TRACE else jax.core.eval_context()
+
+
+def trace_now(function: Callable[..., Any], *arguments: Any) -> tuple[Any, Any]:
+    """The function's jaxpr and its results' shapes, which no later change in Python can reach."""
+    # The lambda is new, so JAX has no earlier trace of it to reuse.
+    closed, shapes = jax.make_jaxpr(lambda *xs: function(*xs), return_shape=True)(*arguments)
+    constants = [x if isinstance(x, jax.Array) else copy.deepcopy(x) for x in closed.consts]
+    return ClosedJaxpr(closed.jaxpr, constants), shapes

@@ -180,7 +180,7 @@ class _Check:
         nearby = [x * (1 + 1e-4) for x in self._inputs]
         batch = [np.stack(pair) for pair in zip(self._inputs, nearby, strict=True)]
         try:
-            results = vmap(self.gradient_function)(*batch)
+            results = vmap(self.gradient_function, randomness="same")(*batch)
         except UnimplementedError:
             return  # It reads values, so Jacobians loop over it and vmap refuses it.
         looped = zip(self._gradients, self.gradient_function(*nearby), strict=True)

@@ -12,12 +12,14 @@ from autotape.ir.op import Form, Op, Traits
 from autotape.ir.settings import current_settings
 from autotape.runtime.state import active_recorders
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
+from autotape.support.portable import transformation
 from autotape.transforms.composite import Gradients, run_composite
 from autotape.transforms.nests import Template
 from autotape.transforms.open_trace import OpenTrace
 from autotape.transforms.subgraph import Subgraph
 
 
+@transformation
 def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
     """`f`, with only its inputs saved for the backward pass.
 

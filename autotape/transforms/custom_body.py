@@ -18,6 +18,8 @@ from autotape.runtime.variable import Variable
 class BodyUses(Tracker):
     """Finds the Variables that a body reads, and the outside tensors that it differentiates."""
 
+    sees_outer_tangents = False
+
     def __init__(self, outer: Sequence[Recorder]) -> None:
         super().__init__(default_registry)
         self._outer = outer
@@ -41,6 +43,10 @@ class BodyUses(Tracker):
 
     def tracks(self, operand: Any) -> bool:
         return False
+
+    def warn_if_tracked(self, operand: Any, message: str) -> bool:
+        """What comes from the arguments has its gradient from `backward`, so nothing is lost."""
+        return isinstance(operand, Tensor) and self.node_of(operand) is not None
 
     def read_variable(self, variable: Variable, value: Tensor) -> None:
         # Any other read counts as a closed-over tensor, which a tape around a trace may track.

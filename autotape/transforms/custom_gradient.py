@@ -14,10 +14,12 @@ from autotape.ops.casts import asarray
 from autotape.runtime.dispatch import notify_function
 from autotape.runtime.state import active_recorders, open_axes, recording_only
 from autotape.runtime.tensor import Operand, Tensor, spec_of
+from autotape.support.portable import transformation
 from autotape.transforms.custom_backward import Backward
 from autotape.transforms.custom_body import BodyUses
 
 
+@transformation
 def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
     """Decorates a function that returns `(value, backward)`.
 

@@ -13,6 +13,7 @@ from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.runtime.trace_cache import TraceCache, Traced
 from autotape.runtime.variable import Variable
+from autotape.support.portable import Portable
 from autotape.transforms.inspection import TracedProgram, inspect_function
 from autotape.transforms.nests import Template, flatten_in_order
 from autotape.transforms.open_trace import OpenTrace
@@ -33,6 +34,7 @@ class _Traced(Traced):
     """One trace, and what must not have changed for it to be reused."""
 
     successor: "_Traced | None" = None  # For later calls, if this one created Variables
+    changed_arguments = False  # If so, the key that was made of them no longer describes them.
 
     def __init__(
         self,
@@ -76,8 +78,8 @@ class _Traced(Traced):
                 return False
         return super().is_current()
 
-    def for_later_calls(self) -> "_Traced":
-        return self.successor or self
+    def for_later_calls(self) -> "_Traced | None":
+        return None if self.changed_arguments else self.successor or self
 
     def __call__(self, tensors: Sequence[Tensor]) -> Any:
         return self._template.fill(self._body(tensors), tensors)
@@ -88,11 +90,11 @@ def _call(f: Callable[..., Any], leaves: list[Any], structure: Any) -> Any:
     return f(*args, **kwargs)
 
 
-class Function:
+class Function(Portable):
     """What `function` returns."""
 
     def __init__(self, f: Callable[..., Any], static_argnames: frozenset[str]) -> None:
-        functools.update_wrapper(self, f, updated=())
+        super().__init__(f, functools.partial(function, f, static_argnames=static_argnames))
         self._f = f
         self._name: str = getattr(f, "__name__", type(f).__name__)
         self._static_names = static_argnames
@@ -120,7 +122,7 @@ class Function:
             methods[self] = Function(self._f.__get__(instance, owner), self._static_names)
         return methods[self]
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         leaves, structure = self._flatten(args, kwargs)
         tensors, signature = [], []
         for position, leaf in enumerate(leaves):
@@ -166,8 +168,12 @@ class Function:
                     "the first call."
                 )
         if not self._retracing.is_repeated:
-            for each in {traced, traced.for_later_calls()}:
+            for each in {traced, traced.successor or traced}:
                 each.compile_if_it_has_state()
+        traced.changed_arguments = any(
+            type(leaf) is not Tensor and _static_key(leaf) != key
+            for leaf, key in zip(leaves, signature, strict=True)
+        )
         return traced
 
     def trace(self, *args: Any, **kwargs: Any) -> TracedProgram:

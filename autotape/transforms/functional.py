@@ -11,8 +11,11 @@ from autotape.gradients.arguments import mirrored
 from autotape.gradients.bare_tape import BareTape
 from autotape.gradients.forward import ForwardAccumulator
 from autotape.gradients.jacobian import forward_jacobian
+from autotape.gradients.precision import as_recorded
+from autotape.gradients.registry import GradientRegistry
 from autotape.ops.casts import asarray, identity
 from autotape.runtime.tensor import Operand, Tensor, spec_of
+from autotape.support.portable import transformation
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
@@ -34,7 +37,7 @@ def _fresh(primals: Any) -> Any:
 
 
 def _recorded(
-    f: Function, argnums: Argnums, args: tuple, kwargs: dict, persistent: bool
+    f: Function, argnums: Argnums, args: tuple, kwargs: dict, persistent: bool, **options: Any
 ) -> tuple[BareTape, Any, Any]:
     """A tape, the chosen arguments as it watches them, and what `f` returned."""
     numbers = [argnums] if isinstance(argnums, int) else list(argnums)
@@ -48,7 +51,7 @@ def _recorded(
     for number in numbers:
         arguments[number] = _fresh(arguments[number])
     chosen = tuple(arguments[number] for number in numbers)
-    with BareTape(persistent, watch_accessed_variables=False) as tape:
+    with BareTape(persistent, watch_accessed_variables=False, **options) as tape:
         tape._watch(chosen)
         result = f(*arguments, **kwargs)
     return tape, chosen[0] if isinstance(argnums, int) else chosen, result
@@ -60,12 +63,22 @@ def _split_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
     return tuple(result) if has_aux else (result, None)
 
 
-def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+@transformation
+def value_and_grad(
+    f: Function,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    *,
+    nan_safe: bool = False,
+    registry: GradientRegistry | None = None,
+) -> Function:
     """A function that gives `f`'s value, or `(value, aux)`, and its gradient; see `grad`."""
 
     @functools.wraps(f, updated=())
     def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        tape, sources, result = _recorded(f, argnums, args, kwargs, persistent=False)
+        tape, sources, result = _recorded(
+            f, argnums, args, kwargs, persistent=False, nan_safe=nan_safe, registry=registry
+        )
         value, aux = _split_aux(result, has_aux)
         if value is not None and not isinstance(value, tuple | list | dict):
             value = asarray(value)
@@ -81,12 +94,21 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
     return evaluate
 
 
-def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+@transformation
+def grad(
+    f: Function,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    *,
+    nan_safe: bool = False,
+    registry: GradientRegistry | None = None,
+) -> Function:
     """A function that gives the gradient of the scalar `f` by the arguments `argnums`.
 
-    With `has_aux`, `f` returns `(value, aux)` and the result is `(gradient, aux)`.
+    With `has_aux`, `f` returns `(value, aux)` and the result is `(gradient, aux)`. `nan_safe`
+    and `registry` are as for a `Tape`, here and in the other derivatives of functions.
     """
-    evaluate = value_and_grad(f, argnums, has_aux)
+    evaluate = value_and_grad(f, argnums, has_aux, nan_safe=nan_safe, registry=registry)
 
     @functools.wraps(f, updated=())
     def gradient(*args: Any, **kwargs: Any) -> Any:
@@ -96,9 +118,13 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     return gradient
 
 
-def vjp(f: Function, *primals: Any) -> tuple[Any, Function]:
+def vjp(
+    f: Function, *primals: Any, nan_safe: bool = False, registry: GradientRegistry | None = None
+) -> tuple[Any, Function]:
     """`f(*primals)`, and a function from the value's gradient to a tuple of the primals'."""
-    tape, sources, value = _recorded(f, range(len(primals)), primals, {}, persistent=True)
+    tape, sources, value = _recorded(
+        f, range(len(primals)), primals, {}, persistent=True, nan_safe=nan_safe, registry=registry
+    )
     value = jax.tree.map(asarray, value)
     leaves, structure = jax.tree.flatten(value)
 
@@ -117,26 +143,50 @@ def _as_arguments(name: str, primals: Any, tangents: Any) -> tuple[tuple, tuple]
     return (primals,), (tangents,)
 
 
-def jvp(f: Function, primals: Any, tangents: Any) -> tuple[Any, Any]:
+def jvp(
+    f: Function,
+    primals: Any,
+    tangents: Any,
+    *,
+    nan_safe: bool = False,
+    registry: GradientRegistry | None = None,
+) -> tuple[Any, Any]:
     """`f(*primals)` and its derivative along `tangents`, in forward mode."""
     arguments, directions = _as_arguments("jvp", primals, tangents)
     arguments = _fresh(arguments)
-    with ForwardAccumulator(arguments, directions) as accumulator:
+    with ForwardAccumulator(
+        arguments, directions, nan_safe=nan_safe, registry=registry
+    ) as accumulator:
         value = jax.tree.map(asarray, f(*arguments))
     return value, accumulator.jvp(value, "zero")
 
 
-def hvp(f: Function, primals: Any, tangents: Any) -> Any:
+def hvp(
+    f: Function,
+    primals: Any,
+    tangents: Any,
+    *,
+    nan_safe: bool = False,
+    registry: GradientRegistry | None = None,
+) -> Any:
     """The Hessian of the scalar `f` at `primals` times `tangents`, in a nest like `primals`."""
     arguments, directions = _as_arguments("hvp", primals, tangents)
     # The Hessian is symmetric, so reverse mode twice does it, and needs no transposes.
-    products = vjp(grad(f, range(len(arguments))), *arguments)[1](directions)
+    gradient = grad(f, range(len(arguments)), nan_safe=nan_safe, registry=registry)
+    products = vjp(gradient, *arguments, nan_safe=nan_safe, registry=registry)[1](directions)
     if not isinstance(primals, tuple | list):
         return products[0]
     return list(products) if isinstance(primals, list) else products
 
 
-def jacobian(f: Function, argnums: Argnums = 0) -> Function:
+@transformation
+def jacobian(
+    f: Function,
+    argnums: Argnums = 0,
+    *,
+    nan_safe: bool = False,
+    registry: GradientRegistry | None = None,
+) -> Function:
     """A function that gives the Jacobian of `f`: its result's nest, of the arguments' nests.
 
     A block has the result's dimensions, then the argument's. It uses forward mode if the arguments
@@ -146,7 +196,9 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
 
     @functools.wraps(f, updated=())
     def evaluate(*args: Any, **kwargs: Any) -> Any:
-        tape, sources, value = _recorded(f, argnums, args, kwargs, persistent=True)
+        tape, sources, value = _recorded(
+            f, argnums, args, kwargs, persistent=True, nan_safe=nan_safe, registry=registry
+        )
         value = jax.tree.map(asarray, value)
         xs, of_sources = jax.tree.flatten(sources)
         ys, of_value = jax.tree.flatten(value)
@@ -155,7 +207,8 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
         plain = not any(spec_of(x).across for x in xs + ys)
         if real and plain and sum(x.size for x in xs) < sum(y.size for y in ys):
             try:
-                rows = forward_jacobian(tape._recording, ys, xs, tape._options)
+                with as_recorded(tape._recording, xs + ys):
+                    rows = forward_jacobian(tape._recording, ys, xs, tape._options)
                 return jax.tree.unflatten(
                     of_value, [jax.tree.unflatten(of_sources, r) for r in rows]
                 )
@@ -166,6 +219,16 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
     return evaluate
 
 
-def hessian(f: Function, argnums: Argnums = 0) -> Function:
+@transformation
+def hessian(
+    f: Function,
+    argnums: Argnums = 0,
+    *,
+    nan_safe: bool = False,
+    registry: GradientRegistry | None = None,
+) -> Function:
     """A function that gives the second derivatives of `f`: `jacobian` of `jacobian`."""
-    return jacobian(jacobian(f, argnums), argnums)
+    first = jacobian(f, argnums, nan_safe=nan_safe, registry=registry)
+    return functools.wraps(f, updated=())(
+        jacobian(first, argnums, nan_safe=nan_safe, registry=registry)
+    )

@@ -10,11 +10,12 @@ from autotape.gradients.plan import Mask, NotDifferentiablePlan, PassOptions, Pl
 from autotape.gradients.registry import default_registry, has_a_rule_anywhere, not_differentiable
 from autotape.ir.call import Call
 from autotape.runtime.recorder import Recorder
+from autotape.runtime.state import active_recorders
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.runtime.trace import Trace
 from autotape.runtime.variable import Variable
 from autotape.support.jax_trace import LOST_IN_JAX, current_jax_trace
-from autotape.support.location import user_site
+from autotape.support.location import user_location, user_site
 
 
 @dataclasses.dataclass(eq=False)
@@ -71,6 +72,8 @@ class Journal(Recorder):
         self.uses: dict[int, VariableUse] = {}  # By the Variable's identity
         # What the trace holds as constants, with the error for a tape that tracks one.
         self.frozen: dict[int, tuple[Operand, str]] = {}
+        self.cut: dict[int, tuple[Operand, str]] = {}  # Likewise, with a warning
+        self.differentiates = any(recorder.differentiates for recorder in active_recorders())
         self.jax_trace = current_jax_trace()
 
     def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
@@ -96,6 +99,11 @@ class Journal(Recorder):
     def refuse_if_tracked(self, operand: Operand, message: str) -> None:
         for origin in self._origins(operand):
             self.frozen[id(origin)] = origin, message
+
+    def warn_if_tracked(self, operand: Operand, message: str) -> bool:
+        for origin in self._origins(operand):
+            self.cut[id(origin)] = origin, f"At {user_location()}: {message}"
+        return True
 
     def _origins(self, operand: Any) -> list[Operand]:
         """The tensors and Variables from outside whose gradients would pass through `operand`."""

@@ -1,6 +1,9 @@
 """Applies an optax transformation to Variables."""
 
-from typing import Any
+import functools
+import pickle
+from collections.abc import Callable
+from typing import Any, Self
 
 import jax
 
@@ -8,9 +11,11 @@ from autotape.debug.inspector import why_unconnected
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.arguments import mirrored
 from autotape.gradients.lift import lift
+from autotape.ir.settings import wide_enough
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.tensor import Tensor, spec_of
+from autotape.runtime.tensor import Tensor, spec_of, specs_of
 from autotape.runtime.variable import Variable
+from autotape.transforms.objective import traced_objective
 
 
 class Optimizer:
@@ -36,23 +41,42 @@ class Optimizer:
         if len({variable._identity for variable in self._variables}) != len(self._variables):
             raise InvalidArgumentError("A Variable is listed twice. List a shared one once.")
 
+        self._transform = optax_transform
+        kinds = []
+
         def start(values: Any) -> Any:
             state = optax_transform.init(values)
-            self._key_kinds = jax.tree.map(_key_kind, state)
+            kinds.append(jax.tree.map(_key_kind, state))
             return jax.tree.map(_without_key, state)
 
+        with wide_enough(specs_of(self._variables)):
+            initial = lift(start)(jax.tree.map(_value, variables))
+        self._key_kinds = kinds[0]
+        self._state = jax.tree.map(lambda x: Variable(x, trainable=False), initial)
+
+    @functools.cached_property
+    def _step(self) -> Callable[..., Any]:
+        transform, key_kinds = self._transform, self._key_kinds
+
         def step(gradients: Any, state: Any, values: Any, extra: dict[str, Any]) -> Any:
-            keyed = jax.tree.map(_with_key, state, self._key_kinds)
-            updates, keyed = optax_transform.update(gradients, keyed, values, **extra)
+            keyed = jax.tree.map(_with_key, state, key_kinds)
+            updates, keyed = transform.update(gradients, keyed, values, **extra)
             new_state = jax.tree.map(_without_key, keyed)
             new = jax.tree.map(lambda x, update: x + update, values, updates), new_state
             return jax.tree.map(
                 lambda x, old: jax.numpy.asarray(x, old.dtype), new, (values, state)
             )
 
-        self._step = lift(step)
-        initial = lift(start)(jax.tree.map(_value, variables))
-        self._state = jax.tree.map(lambda x: Variable(x, trainable=False), initial)
+        return lift(step)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name != "_step"}
+        return state | {"_transform": _Closures(self._transform)}
+
+    def __copy__(self) -> Self:
+        copied = type(self).__new__(type(self))
+        vars(copied).update(vars(self))
+        return copied
 
     @property
     def state(self) -> Any:
@@ -68,8 +92,13 @@ class Optimizer:
     def apply(self, gradients: Any, **extra: Any) -> None:
         """Takes one step, given a nest of gradients like the Variables.
 
-        Keyword arguments go to the transformation's `update`.
+        Keyword arguments go to the transformation's `update`. A line search's `value_fn` may be
+        written in autotape's ops or in JAX's.
         """
+        with wide_enough(specs_of(self._variables)):
+            self._apply(gradients, extra)
+
+    def _apply(self, gradients: Any, extra: dict[str, Any]) -> None:
         leaves = mirrored(self._structure, gradients, "Gradients must be a nest like the Variables")
         paths = self._structure.unflatten(range(len(leaves)))
         for number, (variable, gradient) in enumerate(zip(self._variables, leaves, strict=True)):
@@ -79,8 +108,28 @@ class Optimizer:
             leaves[number] = gradient._alias()
         values = self._structure.unflatten(map(_value, self._variables))
         state = jax.tree.map(_value, self._state)
-        new = self._step(self._structure.unflatten(leaves), state, values, extra)
+        if callable(value_fn := extra.get("value_fn")):
+            extra["value_fn"] = traced_objective(value_fn, values, extra, self._variables)
+        step = self._step
+        if any(callable(given) and name != "value_fn" for name, given in extra.items()):
+            step = lift(step.__wrapped__)  # type: ignore[attr-defined]  # It may read new data.
+        new = step(self._structure.unflatten(leaves), state, values, extra)
         _assign_all([*self._variables, *jax.tree.leaves(self._state)], jax.tree.leaves(new))
+
+
+class _Closures:
+    """Copies an optax transformation, whose functions are closures that pickle cannot name."""
+
+    def __init__(self, transform: Any) -> None:
+        self._transform = transform
+
+    def __deepcopy__(self, memo: dict) -> Any:
+        return self._transform
+
+    def __reduce__(self) -> tuple:
+        import cloudpickle
+
+        return pickle.loads, (cloudpickle.dumps(self._transform),)
 
 
 def _key_kind(x: Any) -> Any:

@@ -7,6 +7,7 @@ from autotape.debug.notes import Notes
 from autotape.debug.outline import Outline
 from autotape.gradients.batching import hold_levels
 from autotape.gradients.plan import Mask, PassOptions
+from autotape.gradients.precision import as_recorded
 from autotape.gradients.recording import Recording
 from autotape.gradients.registry import GradientRegistry
 from autotape.gradients.replay import gradients_of
@@ -72,6 +73,7 @@ class Subgraph:
             self.graph = graph.with_inputs(self._numbers)
         self._events, self._levels = journal.events, journal.batch_levels
         self._frozen = list(journal.frozen.values())
+        self._cut = list(journal.cut.values())
         specs = specs_of(self.inputs)
         self.call = interned_call(
             (name, self.graph, specs, trace.settings),
@@ -91,6 +93,8 @@ class Subgraph:
         for operand, message in self._frozen:
             for recorder in active_recorders():
                 recorder.refuse_if_tracked(operand, message)
+        for operand, message in self._cut:
+            operand._warn_if_tracked(message)
         handles = [use.variable._read_as_operand() for use in self.uses]
         return [*self.captures, *handles, *(value._alias() for value in values)]
 
@@ -144,6 +148,8 @@ class Subgraph:
 
         With `of_results`, it gives the gradients of those results instead.
         """
+        # Forward mode leaves one op's batches unsummed, but those inside this code are its own.
+        options = options._replace(sums_hidden_axes=True)
         known = self._pullbacks.get(
             (tuple(seed_specs), tuple(wanted), of_results, options),
             lambda: self._traced_pullback(seed_specs, wanted, options, values, of_results),
@@ -168,7 +174,8 @@ class Subgraph:
             try:
                 self._tell(recording, sources)
                 asked = [self.results[position] for position in of_results] or sources
-                gradients = gradients_of(recording, targets, seeds, asked, options)
+                with as_recorded(recording, [*targets, *asked]):
+                    gradients = gradients_of(recording, targets, seeds, asked, options)
             finally:
                 recording.release()
             if not of_results:

@@ -1,54 +1,112 @@
 """Runs a function written for one element on a whole batch."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.arguments import mirrored
 from autotape.gradients.batching import BatchAxis, open_batch
-from autotape.ops.arguments import one_axis
+from autotape.ops.arguments import integer, one_axis
+from autotape.ops.batched_keys import as_chunk
 from autotape.ops.casts import asarray
+from autotape.ops.joining import concat
 from autotape.ops.shapes import moveaxis
+from autotape.runtime.dispatch import Now
 from autotape.runtime.tensor import Tensor, spec_of
+from autotape.support.portable import transformation
+from autotape.transforms.nests import Template
+from autotape.transforms.open_trace import OpenTrace
+from autotape.transforms.subgraph import Subgraph
 
 
-def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+@transformation
+def vmap(
+    f: Callable[..., Any],
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    *,
+    randomness: str | None = None,
+    chunk_size: int | None = None,
+) -> Callable[..., Any]:
     """Maps `f` over an axis of its arguments, with one batched op for each op that it calls.
 
-    `in_axes` and `out_axes` are an axis, None for "not mapped", or nests of those that are
-    prefixes of the arguments and of the result. Keyword arguments are mapped over axis 0.
+    `f` runs once, so an assignment in it happens once, for the whole batch.
 
-    `f` runs once, so a random draw or an assignment in it happens once, for the whole batch. For
-    noise that differs between elements, draw it outside and pass it as a mapped argument.
+    Args:
+        in_axes: An axis, None for "not mapped", or a nest of those that is a prefix of the
+            arguments. Keyword arguments are mapped over axis 0.
+        out_axes: Likewise for the result.
+        randomness: Whether the elements get "different" random draws or the "same". By default
+            they get the same, with a warning.
+        chunk_size: How many elements to compute at a time, to bound the memory.
     """
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+    if randomness not in (None, "different", "same"):
+        raise InvalidArgumentError(f'randomness is {randomness!r}; use "different" or "same".')
+    if chunk_size is not None and integer("vmap", chunk_size) < 1:
+        raise InvalidArgumentError(f"chunk_size is {chunk_size}; use at least 1, or None.")
 
     @functools.wraps(f, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = jax.tree.flatten((args, kwargs))
         axes = _axis_per_leaf("in_axes", (in_axes, 0), (args, kwargs))
-        batches = {
-            i: _axis_first(leaves[i], axis) for i, axis in enumerate(axes) if axis is not None
-        }
-        sizes = sorted({len(batch) for batch in batches.values()})
+        places = [i for i, axis in enumerate(axes) if axis is not None]
+        batches = [_axis_first(leaves[i], axes[i]) for i in places]
+        sizes = sorted({len(batch) for batch in batches})
         if len(sizes) != 1:
             raise InvalidArgumentError(
                 f"vmap needs mapped axes that all have one size, but their sizes are {sizes}. "
                 "Check in_axes, and give None for an argument that is shared."
             )
-        with open_batch(sizes[0]) as batch_axis:
-            for position, batch in batches.items():
-                leaves[position] = batch_axis.enter(batch)
-            args, kwargs = jax.tree.unflatten(structure, leaves)
-            result = f(*args, **kwargs)
-            results, structure = jax.tree.flatten(result)
-            pairs = zip(results, _axis_per_leaf("out_axes", out_axes, result), strict=True)
-            return jax.tree.unflatten(structure, [_result(y, a, batch_axis) for y, a in pairs])
+
+        def on_batches(parts: Sequence[Tensor], positions: Tensor | None = None) -> Any:
+            with open_batch(len(parts[0]), randomness=randomness) as axis:
+                for place, part in zip(places, parts, strict=True):
+                    leaves[place] = axis.enter(part)
+                args, kwargs = jax.tree.unflatten(structure, leaves)
+                with as_chunk(axis, positions):
+                    result = f(*args, **kwargs)
+                results, of_result = jax.tree.flatten(result)
+                pairs = zip(results, _axis_per_leaf("out_axes", out_axes, result), strict=True)
+                return jax.tree.unflatten(of_result, [_result(y, a, axis) for y, a in pairs])
+
+        if chunk_size is None or chunk_size >= sizes[0]:
+            return on_batches(batches)
+        return _in_chunks(on_batches, batches, int(chunk_size), out_axes)
 
     return mapped
+
+
+def _in_chunks(run: Callable[..., Any], batches: list[Tensor], size: int, out_axes: Any) -> Any:
+    """Traces `run` once, so that every chunk starts from the same Variables and generators."""
+    total = len(batches[0])
+    batches = [*batches, asarray(np.arange(total, dtype=np.uint32))]
+    trace, template = OpenTrace("a vmap with chunk_size", readable=True), Template()
+    *parts, positions = parameters = [trace.parameter(batch[:size]) for batch in batches]
+    body = Subgraph(
+        "Chunk", trace, parameters, lambda _: template.extract(run(parts, positions)), Now.AS_A_LOG
+    )
+    shared, chunks = body.implicit_inputs(), []
+    for start in range(0, total, size):
+        # The last chunk repeats some elements, to have the shape that was traced.
+        first = min(start, total - size)
+        outputs = body.apply([*(batch[first : first + size] for batch in batches), *shared])
+        chunks.append(template.fill(outputs[: len(body.results)]))
+    body.commit(outputs)
+
+    def joined(axis: Any, *pieces: Any) -> Any:
+        if axis is None:
+            return pieces[0]
+        last = pieces[-1][(slice(None),) * (axis % pieces[0].ndim) + (slice(-total % size, None),)]
+        return concat([*pieces[:-1], last], axis=axis)
+
+    axes = _axis_per_leaf("out_axes", out_axes, chunks[0])
+    leaves = map(joined, axes, *map(jax.tree.leaves, chunks))
+    return jax.tree.unflatten(jax.tree.structure(chunks[0]), leaves)
 
 
 def _axis_per_leaf(name: str, axes: Any, nest: Any) -> list[Any]:

@@ -62,3 +62,38 @@ def test_function_may_use_a_tape_of_its_own(check):
 
 def test_function_may_return_no_array():
     assert at.lift(lambda a: (a.ndim, None))(X) == (1, None)
+
+
+def test_value_and_derivatives_come_from_the_first_trace(execution):
+    scale, data = 0.0, np.zeros(2, np.float32)
+
+    def f(v):
+        return jnp.sum(scale * data * v**2)
+
+    x, ys = at.Variable(1.0), []
+    with at.Tape() as outer:
+        with at.Tape() as inner:
+            for scale, data[:] in [(2.0, 1), (3.0, 1), (3.0, 2)]:  # noqa: B007, B020
+                ys.append(at.lift(f)(x))
+            scale, data[:] = 100.0, 100
+        slope = inner.gradient(ys, x)
+    assert [y.item() for y in ys] == [4, 6, 12]
+    assert slope == outer.gradient(slope, x) == 44
+
+
+def test_lifting_an_unchanged_function_again_does_not_trace_it():
+    traces = []
+
+    def f(v):
+        traces.append(None)
+        return v * v
+
+    assert [at.grad(at.lift(f))(3.0) for _ in range(3)] == [6, 6, 6]
+    assert len(traces) == 1
+
+
+def test_kernel_keeps_the_array_that_it_was_traced_with(execution):
+    data = np.ones(2, np.float32)
+    y = at.define_op("TimesData")(lambda x: x * data)(at.ones(2))
+    data[:] = 5
+    assert y.tolist() == [1, 1]

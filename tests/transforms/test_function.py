@@ -221,3 +221,32 @@ def test_constant_array_in_the_results_is_new_on_every_call():
     f = at.function(lambda: np.zeros(2))
     f()[:] = 1
     assert f().tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("eq", [True, False])
+@pytest.mark.parametrize("is_lazy", [True, False])
+def test_layers_with_equal_fields_keep_their_own_weights(eq, is_lazy):
+    @dataclasses.dataclass(eq=eq)
+    class Dense:
+        width: int
+
+        def __call__(self, x):
+            if not hasattr(self, "w"):
+                self.w = at.Variable(next(initial))
+            return self.w * x
+
+    initial, layers = iter([1.0, 5.0]), [Dense(2), Dense(2)]
+    for layer in [] if is_lazy else layers:
+        layer(1.0)
+    f = at.function(lambda layer, x: layer(x))
+    assert [f(layer, 2.0) for layer in layers * 2] == [2, 10, 2, 10]
+
+
+def test_objects_that_compare_by_name_keep_their_own_weights():
+    class Named(str):
+        pass
+
+    a, b = Named("layer"), Named("layer")
+    a.w, b.w = at.Variable(1.0), at.Variable(5.0)
+    f = at.function(lambda layer: 2 * layer.w)
+    assert [f(a), f(b)] == [2, 10]

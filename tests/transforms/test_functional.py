@@ -77,3 +77,31 @@ def test_empty_jacobians(execution):
 def test_bad_arguments(call, message):
     with pytest.raises(InvalidArgumentError, match=message):
         call()
+
+
+def test_every_transform_takes_a_registry():
+    registry = at.GradientRegistry(at.default_registry)
+    registry.register("Sin", lambda op: lambda g: g * op.inputs[0] ** 2)
+    options = {"registry": registry}
+    assert at.grad(at.sin, **options)(3.0) == at.value_and_grad(at.sin, **options)(3.0)[1] == 9
+    assert at.vjp(at.sin, 3.0, **options)[1](1.0)[0] == at.jacobian(at.sin, **options)(3.0) == 9
+    assert at.jvp(at.sin, 3.0, 1.0, **options)[1] == 9
+    assert at.hessian(at.sin, **options)(3.0) == at.hvp(at.sin, 3.0, 1.0, **options) == 6
+    with pytest.raises(at.errors.InvalidArgumentError, match="GradientRegistry"):
+        at.jvp(at.sin, 3.0, 1.0, registry="guided")
+
+
+def test_every_transform_takes_nan_safe(execution):
+    def last(x):
+        return at.sqrt(x)[1]
+
+    x, v, safe = at.asarray([0.0, 4.0]), at.asarray([0.0, 1.0]), {"nan_safe": True}
+    assert at.grad(last, **safe)(x).tolist() == [0, 0.25]
+    assert at.vjp(at.sqrt, x, **safe)[1](v)[0].tolist() == [0, 0.25]
+    assert at.jvp(at.sqrt, x, v, **safe)[1].tolist() == [0, 0.25]
+    assert np.isnan(at.jvp(at.sqrt, x, v)[1][0].item())
+    assert at.jacobian(at.sqrt, **safe)(x).tolist() == [[np.inf, 0], [0, 0.25]]
+    tall = at.jacobian(lambda x: at.tile(at.sqrt(x), 2), **safe)(x)
+    assert tall.tolist() == [[np.inf, 0], [0, 0.25]] * 2
+    assert at.hessian(last, **safe)(x).tolist() == [[0, 0], [0, -1 / 32]]
+    assert at.hvp(last, x, v, **safe).tolist() == [0, -1 / 32]

@@ -1,4 +1,6 @@
+import copy
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -127,3 +129,29 @@ if __name__ == "__main__":
         for name, value in load(f"saved.{source}").items():
             state[name].assign(value)
         np.savez(f"from_{source}.npz", **values_after_steps(step, state))
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+@pytest.mark.parametrize("transform", [optax.adam(0.1), optax.noisy_sgd(0.1, key=0)])
+def test_a_copy_goes_on_alike_with_its_own_variables(duplicate, transform):
+    weights = {"w": at.Variable([1.0, 2.0])}
+    optimizer = at.Optimizer(transform, weights)
+    optimizer.apply({"w": [1.0, -1.0]})
+    before = weights["w"].tolist()
+    copied, its_optimizer = duplicate((weights, optimizer))
+    its_optimizer.apply({"w": [3.0, 0.5]})
+    assert weights["w"].tolist() == before != copied["w"].tolist()
+    optimizer.apply({"w": [3.0, 0.5]})
+    np.testing.assert_allclose(copied["w"].numpy(), weights["w"].numpy(), rtol=1e-6)
+
+
+def test_function_among_the_extra_arguments_is_read_afresh():
+    def update(updates, state, params, *, rate):
+        return -rate() * updates, state
+
+    w, box = at.Variable(0.0), {}
+    optimizer = at.Optimizer(optax.GradientTransformationExtraArgs(lambda _: (), update), w)
+    rate = lambda: box["rate"]  # noqa: E731
+    for box["rate"] in (1.0, 10.0):
+        optimizer.apply(1.0, rate=rate)
+    assert w == -11

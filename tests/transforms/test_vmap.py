@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.stats
 
 import autotape as at
 from autotape.errors import InvalidArgumentError, UnimplementedError
@@ -61,3 +62,71 @@ def test_an_empty_batch(execution):
 def test_misuse(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def noise(randomness, wrap=lambda f: f, **options):
+    rng = at.random.default_rng(0)
+    draw = wrap(lambda x: x + rng.random(3))
+    drawn = at.vmap(draw, randomness=randomness, **options)(at.zeros(5))
+    return drawn.numpy(), rng.random().item()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("wrap", [lambda f: f, at.function])
+def test_randomness(execution, wrap):
+    same, different = noise("same", wrap)[0], noise("different", wrap)[0]
+    assert np.unique(same).size == 3 and np.unique(different).size == 15
+    with pytest.warns(at.errors.GradientWarning, match="randomness=") as seen:
+        assert np.array_equal(noise(None, wrap)[0], same)
+    assert seen[0].filename == __file__
+
+
+@pytest.mark.parametrize("outer, rows", [("different", 40), ("same", 1)])
+def test_nested_draws_are_uniform_and_independent(outer, rows):
+    rng = at.random.default_rng(0)
+    inner = at.vmap(lambda x: rng.random(2), randomness="different")
+    drawn = at.vmap(inner, randomness=outer)(at.zeros((40, 40))).numpy()
+    assert len(np.unique(drawn.reshape(-1, 2), axis=0)) == 40 * rows
+    assert scipy.stats.kstest(np.unique(drawn), "uniform").pvalue > 0.01
+
+
+def test_draws_in_a_traced_loop_differ():
+    rng = at.random.default_rng(0)
+
+    def walk(_):
+        return at.scan(lambda x, _: (x + rng.normal(), x), 0.0, length=3)[0]
+
+    assert np.unique(at.function(at.vmap(walk, randomness="different"))(at.zeros(4))).size == 4
+
+
+@pytest.mark.parametrize("randomness", ["same", "different"])
+def test_chunks_draw_what_the_whole_batch_does(execution, randomness):
+    np.testing.assert_equal(noise(randomness, chunk_size=2), noise(randomness))
+
+
+@pytest.mark.parametrize("chunk_size", [1, 2, 5, 9])
+def test_chunks(check, chunk_size):
+    calls = at.Variable(0, trainable=False)
+
+    def f(row, w):
+        calls.assign_add(1)
+        return {"y": at.sin(row * w), "shared": 2 * w}
+
+    def model(x, w):
+        with at.Tape() as tape:
+            tape.watch([x, w])
+            result = at.vmap(f, (1, None), {"y": -1, "shared": None}, chunk_size=chunk_size)(x, w)
+        return result, tape.gradient(result, [x, w])
+
+    x = np.linspace(0, 1, 10).reshape(2, 5)
+    gradients = [0.5 * np.cos(x / 2), np.sum(x * np.cos(x / 2)) + 2]
+    check(model, [x, 0.5], ({"y": np.sin(x / 2), "shared": 1}, gradients))
+    assert calls == 1
+
+
+@pytest.mark.parametrize(
+    "options", [{"randomness": "error"}, {"chunk_size": 0}, {"chunk_size": 1.5}]
+)
+def test_bad_options(options):
+    with pytest.raises(at.errors.InvalidArgumentError):
+        at.vmap(at.sin, **options)

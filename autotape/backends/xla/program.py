@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from autotape.backends.forking import refuse_if_forked
 from autotape.backends.interface import Runner
 from autotape.backends.reuse import Handover
 from autotape.backends.xla.cpu_tuning import jit_for_cpu
@@ -20,8 +21,20 @@ RUNS_BEFORE_REUSE = 20
 
 
 def new_program(graph: Graph) -> Runner:
+    refuse_if_forked()
     across = next((call.across for call in graph.calls() if call.across), None)
-    return Program(graph) if across is None else across.program(graph)
+    program = Program(graph) if across is None else across.program(graph)
+    if not any(call.settings.x64 for call in graph.calls()):
+        return program
+
+    def in_64_bits(inputs: Sequence[Any], handover: Handover | None = None) -> list[Any]:
+        """Traced code may have turned x64 on for a while. Without it, JAX narrows arguments."""
+        if jax.enable_x64.value:
+            return program(inputs, handover)
+        with jax.enable_x64(True):
+            return program(inputs, handover)
+
+    return in_64_bits
 
 
 class Program:

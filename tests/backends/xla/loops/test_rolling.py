@@ -217,3 +217,39 @@ def test_a_loop_over_sequences_that_an_inner_loop_slices():
         return h
 
     assert compare_with_eager(model, [X, *(SEQUENCE[i : i + 12] for i in range(10))])
+
+
+TYPED_STARTS = [
+    lambda: at.multiply(0.1, 1.0),
+    lambda: at.add(2, 1),
+    lambda: at.asarray(np.float16([0.1, 0.3])),
+    lambda: at.asarray([0.1, 0.3], at.bfloat16),
+    lambda: at.asarray(np.float32(0.1)),
+    lambda: at.asarray(np.int8([1, 2])),
+    lambda: at.asarray([True, False]),
+]
+# They only compare and select, so every mode must give the same bits.
+TYPED_OPS = [
+    lambda a, b: a * 1,
+    lambda a, b: at.maximum(a, b),
+    lambda a, b: at.where(a >= b, a, 0.1),
+    lambda a, b: at.where(a == b, 1, b),
+    lambda a, b: at.minimum(a, 0.3),
+]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_loops_of_weak_types_and_mixed_dtypes(seed):
+    rng = np.random.default_rng(seed)
+    starts = rng.choice(len(TYPED_STARTS), 3, replace=False)
+    body = rng.integers(0, [len(TYPED_OPS), 3, 3, 3], (4, 4))
+
+    def model():
+        values, kept = [TYPED_STARTS[start]() for start in starts], []
+        for _ in range(30):
+            for op, a, b, target in body:
+                values[target] = TYPED_OPS[op](values[a], values[b])
+                kept.append(values[target] >= np.float16(0.1))
+        return values, kept
+
+    assert compare_with_eager(model, [], "deferred" if seed % 2 else "traced", tolerance=0)
