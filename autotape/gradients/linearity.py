@@ -84,6 +84,10 @@ class _Probe(Tracker):
             raise self.refusal("reads its value on the host")
 
 
+def is_checking_a_rule() -> bool:
+    return any(isinstance(recorder, _Probe) for recorder in active_recorders())
+
+
 def run_if_linear(
     plan: Plan, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions
 ) -> Sequence[Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from autotape.gradients.linearity import is_checking_a_rule
 from autotape.gradients.plan import Mask, PassOptions
 from autotape.ir.call import Call, interned_call
 from autotape.ir.op import Form, Op, Traits
@@ -49,7 +50,8 @@ def _recompute(
 ) -> Gradients:
     values: list[Any] = [*inputs, *gradients]
     arrays = [i for i, x in enumerate(values) if x is not None and not spec_of(x).host_scalar]
-    if not options.must_be_linear:  # Forward mode has no backward pass to wait for.
+    # Forward mode has no backward pass to wait for, and could not transpose the barrier.
+    if not (options.must_be_linear or is_checking_a_rule()):
         for position, x in zip(arrays, _barrier([values[i] for i in arrays]), strict=True):
             values[position] = x
     return body.pull(values[: len(inputs)], values[len(inputs) :], wanted, options)

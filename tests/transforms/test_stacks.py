@@ -41,9 +41,11 @@ DERIVATIVES = {
     "jacobian": lambda lib: lambda f: lambda x: lib.jacobian(f)(x) @ V,
 }
 EVERY_STACK = list(itertools.product(LAYERS, LAYERS, LAYERS, DERIVATIVES, DERIVATIVES))
+CHECKPOINT_IN_A_RULE = ("custom", "checkpoint", "vmap", "vjp", "jvp")
+STACKS = [*random.Random(0).sample(EVERY_STACK, 40), CHECKPOINT_IN_A_RULE]
 
 
-@pytest.mark.parametrize("names", random.Random(0).sample(EVERY_STACK, 40), ids="-".join)
+@pytest.mark.parametrize("names", STACKS, ids="-".join)
 def test_stack(names):
     ours, theirs = (lambda x: at.sin(x * x[::-1] + x)), (lambda x: jnp.sin(x * x[::-1] + x))
     order = list(names)
