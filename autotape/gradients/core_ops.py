@@ -12,7 +12,6 @@ import numpy as np
 
 from autotape.gradients.declare import binary, keyed, op
 from autotape.ir.forms import families, rules
-from autotape.ir.forms.families import namespace
 from autotape.ir.forms.joining import CONCATENATION
 from autotape.ir.forms.rules import Shape
 from autotape.ir.op import Form, Op
@@ -140,19 +139,3 @@ def zeros_for(spec: Spec) -> Tensor:
 
 def ones_for(spec: Spec) -> Tensor:
     return ones(shape=spec.shape, dtype=gradient_dtype(spec))
-
-
-def _masked_spec(value: Spec, product: Spec, incoming: Spec) -> Spec:
-    shape = rules.broadcast_shape(value.shape, product.shape, incoming.shape)
-    return rules.strong(value, shape, "fc")
-
-
-@op(
-    "MaskUnreached",
-    lambda g, product, incoming: mask_unreached(g, product, incoming),
-    form=families.custom(_masked_spec, batched=families.same_attrs),
-)
-def mask_unreached(value: Any, product: Any, incoming: Any) -> Any:
-    """`value`, but 0 where an incoming gradient of 0 gave a product that is not finite."""
-    xp = namespace(value)
-    return xp.where((incoming == 0) & ~xp.isfinite(product), 0, value)

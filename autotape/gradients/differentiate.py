@@ -1,11 +1,13 @@
 """One step of a backward pass: runs an op's rule, and fits its results to the op's inputs."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 from autotape.gradients.conform import as_gradient, fitted, one_per_input
-from autotape.gradients.core_ops import mask_unreached, zeros_for
+from autotape.gradients.core_ops import zeros_for
 from autotape.gradients.linearity import run_if_linear
+from autotape.gradients.nan_safe import nan_safe_terms
 from autotape.gradients.plan import Mask, PassOptions, Plan
 from autotape.gradients.rule import Patch
 from autotape.runtime.tensor import Tensor
@@ -31,6 +33,15 @@ def rule_arguments(plan: Plan, given: Given) -> list[Any]:
 def run_rule(
     plan: Plan, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions
 ) -> Terms:
+    if options.nan_safe:
+        run = functools.partial(_terms, plan, wanted=wanted, options=options)
+        return nan_safe_terms(plan, run, saved, gradients)
+    return _terms(plan, saved, gradients, wanted, options)
+
+
+def _terms(
+    plan: Plan, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions
+) -> Terms:
     if options.must_be_linear and plan.runs_user_code:
         results = run_if_linear(plan, saved, gradients, wanted, options)
     else:
@@ -44,8 +55,6 @@ def run_rule(
                 term = term.dense()
         elif type(term) is not Tensor:
             term = as_gradient(plan, position, term)
-        if options.nan_safe and plan.elementwise and term is not gradients[0]:
-            term = mask_unreached(term, term, gradients[0])
         terms.append((position, term))
     return terms
 

@@ -126,10 +126,10 @@ def _transposed_rule(plan: Plan, saved: Any, tangents: Tangents, options: PassOp
     wanted = [tangent is not None for tangent in tangents]
     smooth = [position for position, spec in enumerate(plan.outputs) if spec.inexact]
 
-    def pullback(gradients: list[Tensor]) -> Tangents:
+    def pullback(gradients: list[Tensor], linear: PassOptions) -> Tangents:
         given = dict(zip(smooth, gradients, strict=True))
         with differentiating(plan, None):
-            terms = dict(differentiate_observed(plan, saved, given, wanted, options))
+            terms = dict(differentiate_observed(plan, saved, given, wanted, linear))
         results = map(terms.get, range(len(wanted)))
         return [result.dense() if type(result) is Patch else result for result in results]
 

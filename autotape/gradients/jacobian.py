@@ -87,9 +87,8 @@ def forward_jacobian(
     recording: Recording, targets: Sequence[Tensor], sources: Sequence[Tensor], options: PassOptions
 ) -> list[list[Tensor]]:
     """For each real target, its block for each real source, from the whole tape's transpose."""
-    linear = options._replace(must_be_linear=True)
     transposed = Transposed(
-        lambda seeds: gradients_of(recording, targets, seeds, sources, linear),
+        lambda seeds, linear: gradients_of(recording, targets, seeds, sources, linear),
         [spec_of(y) for y in targets],
         options,
     )

@@ -22,13 +22,13 @@ class Transposed:
 
     def __init__(
         self,
-        pullback: Callable[[list[Tensor]], Tensors],
+        pullback: Callable[[list[Tensor], PassOptions], Tensors],
         outputs: Sequence[Spec],
         options: PassOptions,
         mapped: Sequence[Axis] = (),
     ) -> None:
         registry = options.registry._for_transposing
-        self.options = options._replace(registry=registry, must_be_linear=False, nan_safe=False)
+        self.options = options._replace(registry=registry, must_be_linear=False)
         self.recording = Recording(registry, watch_accessed_variables=False)
         self.stand_ins = []
         for spec in outputs:
@@ -37,8 +37,10 @@ class Transposed:
                 stand_in = stand_in if axis in mapped else axis.spread(stand_in)
             self.recording.watch(stand_in)
             self.stand_ins.append(stand_in)
+        # Masks would take the stand-ins for true zeros. It is `push` that keeps a zero tangent 0.
+        linear = options._replace(must_be_linear=True, nan_safe=False)
         with recording_only((*active_recorders(), self.recording)), unobserved():
-            self.results = pullback(self.stand_ins)
+            self.results = pullback(self.stand_ins, linear)
 
     def push(self, tangents: Tensors) -> list[Tensor | None]:
         """The outputs' tangents, given the inputs'."""

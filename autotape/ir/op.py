@@ -5,7 +5,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from autotape.ir.spec import Spec
 
@@ -20,6 +20,10 @@ class Traits(NamedTuple):
     """What the engine may assume of a kernel without looking into it."""
 
     elementwise: bool = False  # Each element of the result comes from the inputs' elements there.
+    bilinear: bool = False  # It sums products of an element of each of its two inputs.
+    # It works on each slice alone. A slice lies along the attribute `axis`, along the last axis, or
+    # is one matrix of a batch. "columns" is "matrices", with each column of the result on its own.
+    mixes: Literal["axis", "last axis", "matrices", "columns"] | None = None
     adds: bool = False  # It is `jnp.add`.
     multiplies_matrices: bool = False  # It is `jnp.matmul`.
     broadcasts_input: bool = False  # It is `jnp.broadcast_to`.

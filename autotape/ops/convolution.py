@@ -31,6 +31,7 @@ Function = TypeVar("Function", bound=Callable[..., Tensor])
     lambda g, x, w_spec, window, groups: _weight_gradient(
         x, g, shape=w_spec.shape, window=window, groups=groups
     ),
+    bilinear=True,
 )
 def _conv(x: Any, w: Any, *, window: Window, groups: int) -> Any:
     return kernels.forward(x, w, window, groups)
@@ -42,6 +43,7 @@ def _conv(x: Any, w: Any, *, window: Window, groups: int) -> Any:
     lambda g, y, w_spec, window, groups: _weight_gradient(
         g, y, shape=w_spec.shape, window=window, groups=groups
     ),
+    bilinear=True,
 )
 def _transpose(y: Any, w: Any, *, shape: Sizes, window: Window, groups: int) -> Any:
     return kernels.input_gradient(y, w, shape, window, groups)
@@ -53,6 +55,7 @@ def _transpose(y: Any, w: Any, *, shape: Sizes, window: Window, groups: int) -> 
         y, g, shape=x_spec.shape, window=window, groups=groups
     ),
     lambda g, x, window, groups: _conv(x, g, window=window, groups=groups),
+    bilinear=True,
 )
 def _weight_gradient(x: Any, y: Any, *, shape: Sizes, window: Window, groups: int) -> Any:
     return kernels.weight_gradient(x, y, shape, window, groups)

@@ -44,6 +44,7 @@ def _numpy_contraction(call: Call) -> Callable[..., Any]:
     "Contract",
     lambda g, y, left, right, result: contract(g, y, left=result, right=right, result=left),
     lambda g, x, left, right, result: contract(x, g, left=left, right=result, result=right),
+    bilinear=True,
     form=Form(_contracted, _numpy_contraction),
 )
 def contract(

@@ -76,6 +76,7 @@ def _numpy_product(call: Call) -> Callable[..., Any]:
     _left_gradient,
     _right_gradient,
     elementwise=False,
+    bilinear=True,
     multiplies_matrices=True,
     form=Form(_product_spec, _numpy_product, 0, families.same_attrs),
 )

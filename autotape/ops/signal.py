@@ -22,6 +22,7 @@ def _signal_gradient(g: Tensor, window: Tensor, before: int, after: int) -> Tens
     "Correlate",
     _signal_gradient,
     lambda g, signal, before, after: _slide(signal, g, before=before, after=after),
+    bilinear=True,
 )
 def _slide(signal: Any, window: Any, *, before: int, after: int) -> Any:
     """The dot product of `window` with each stretch of `signal`, once that is padded by zeros."""

@@ -24,7 +24,7 @@ def _cholesky_gradient(g: Tensor, out: Tensor) -> Tensor:
     return hermitian_part(solve_triangular(out, adjoint(half), "C", lower=True))
 
 
-@op("Cholesky", _cholesky_gradient, holomorphic=False, form=lapack_forms.CHOLESKY)
+@op("Cholesky", _cholesky_gradient, holomorphic=False, form=lapack_forms.CHOLESKY, mixes="matrices")
 def _cholesky(x: Any) -> Any:
     return jax.lax.linalg.cholesky(x, symmetrize_input=True)
 

@@ -114,7 +114,7 @@ def _complement_gradient(g: Tensor, basis: Tensor, out: Tensor) -> Tensor:
     return sum(turn, (-2, -1), keepdims=True) - out @ (adjoint(g) @ basis)
 
 
-@op("Complement", _complement_gradient, holomorphic=False)
+@op("Complement", _complement_gradient, holomorphic=False, mixes="matrices")
 def complement(basis: Any) -> Any:
     """Orthonormal columns that complete those of `basis` to a unitary matrix."""
     return jnp.linalg.qr(basis, mode="complete")[0][..., basis.shape[-1] :]

@@ -87,7 +87,7 @@ def _cofactors_gradient(
     ]
 
 
-@op("Cofactors", joint=_cofactors_gradient, form=lapack_forms.COFACTORS)
+@op("Cofactors", joint=_cofactors_gradient, form=lapack_forms.COFACTORS, mixes="matrices")
 def _cofactors(a: Any, *directions: Any) -> Any:
     """The gradient of `det`, differentiated along each of `directions`."""
     if not a.size:
@@ -104,7 +104,7 @@ def _cofactors(a: Any, *directions: Any) -> Any:
     )
 
 
-@op("Det", lambda g, a: g[..., None, None] * _cofactors(a), form=lapack_forms.DET)
+@op("Det", lambda g, a: g[..., None, None] * _cofactors(a), form=lapack_forms.DET, mixes="matrices")
 def _det(a: Any) -> Any:
     return _det_kernel(a)
 
@@ -123,7 +123,13 @@ def _slogdet_gradient(g: Sequence[Tensor], a: Tensor, out: Sequence[Tensor]) -> 
     return [weight[..., None, None] * adjoint(inv(a))]
 
 
-@op("Slogdet", joint=_slogdet_gradient, holomorphic=False, form=lapack_forms.SLOGDET)
+@op(
+    "Slogdet",
+    joint=_slogdet_gradient,
+    holomorphic=False,
+    form=lapack_forms.SLOGDET,
+    mixes="matrices",
+)
 def _slogdet(a: Any) -> Any:
     return tuple(jnp.linalg.slogdet(a))
 

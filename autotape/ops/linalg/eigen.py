@@ -64,7 +64,14 @@ def _eigh_gradient(g: Sequence[Any], out: Sequence[Tensor]) -> list[Tensor]:
     return [hermitian_part(scaled @ adjoint(vectors))]
 
 
-@op("Eigh", joint=_eigh_gradient, none_indices=(0, 1), holomorphic=False, form=lapack_forms.EIGH)
+@op(
+    "Eigh",
+    joint=_eigh_gradient,
+    none_indices=(0, 1),
+    holomorphic=False,
+    form=lapack_forms.EIGH,
+    mixes="matrices",
+)
 def _eigh(x: Any) -> Any:
     return tuple(jnp.linalg.eigh(x, symmetrize_input=True))
 
@@ -113,7 +120,7 @@ def _eig_gradient(g: Sequence[Any], out: Sequence[Tensor]) -> list[Tensor]:
     return [solve(adjoint(vectors), sum(terms[1:], terms[0]) @ adjoint(vectors))]
 
 
-@op("Eig", joint=_eig_gradient, none_indices=(0, 1), holomorphic=False)
+@op("Eig", joint=_eig_gradient, none_indices=(0, 1), holomorphic=False, mixes="matrices")
 def _eig(x: Any) -> Any:
     return tuple(jnp.linalg.eig(x))
 

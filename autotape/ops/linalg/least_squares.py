@@ -64,7 +64,7 @@ def _pinv_gradient(g: Tensor, x: Tensor, rtol: Tensor, out: Tensor, truncates: b
     return gradient + _truncation_gradient(g, x, rtol) if truncates else gradient
 
 
-@op("Pinv", _pinv_gradient, holomorphic=False)
+@op("Pinv", _pinv_gradient, holomorphic=False, mixes="matrices")
 def _pinv(x: Any, rtol: Any, *, truncates: bool) -> Any:
     u, values, vh = svd_kernel(x)
     reciprocals = jnp.where(_kept(values, rtol), 1 / values, 0)

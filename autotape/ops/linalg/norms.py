@@ -56,6 +56,7 @@ def _p_norm_gradient(g: Tensor, x: Tensor, axis: Axes, p: float) -> Tensor:
     "PNorm",
     _p_norm_gradient,
     holomorphic=False,
+    mixes="axis",
     form=families.custom(families.reduced, batched=families.shifted_axis),
 )
 def _p_norm(x: Any, *, axis: Axes, p: float) -> Any:

@@ -103,7 +103,7 @@ def _expm_gradient(
     ]
 
 
-@op("Expm", joint=_expm_gradient)
+@op("Expm", joint=_expm_gradient, mixes="matrices")
 def _expm(x: Any, *directions: Any) -> Any:
     """The exponential, differentiated along each of `directions`."""
     signature = ",".join(["(n,n)"] * (1 + len(directions))) + "->(n,n)"

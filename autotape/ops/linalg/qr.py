@@ -30,7 +30,7 @@ def _qr_gradient(g: Sequence[Tensor], out: Sequence[Tensor]) -> list[Tensor]:
     return [adjoint(solve_triangular(r, adjoint(g_q + q @ inner)))]
 
 
-@op("Qr", joint=_qr_gradient, holomorphic=False, form=lapack_forms.QR)
+@op("Qr", joint=_qr_gradient, holomorphic=False, form=lapack_forms.QR, mixes="matrices")
 def _tall_qr(x: Any) -> Any:
     return tuple(jnp.linalg.qr(x))
 

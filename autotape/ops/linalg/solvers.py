@@ -69,7 +69,7 @@ def _solve_gradient(
     return [a_gradient, b_gradient, None, None]
 
 
-@op("Solve", joint=_solve_gradient, form=lapack_forms.SOLVE)
+@op("Solve", joint=_solve_gradient, form=lapack_forms.SOLVE, mixes="columns")
 def _solve(a: Any, b: Any, lu: Any, pivots: Any, *, transposed: bool = False) -> Any:
     """`a` only receives the gradient; its factors do the work, and serve every derivative too."""
 
@@ -86,7 +86,7 @@ def solve(a: Any, b: Any, /) -> Tensor:
     return solved_by(lambda a, b: _solve(a, b, *_lu_factor(a)), "solve", a, b)
 
 
-@op("Inv", lambda g, out: -(out.mT @ g @ out.mT), form=lapack_forms.INVERSE)
+@op("Inv", lambda g, out: -(out.mT @ g @ out.mT), form=lapack_forms.INVERSE, mixes="matrices")
 def _inv(a: Any) -> Any:
     return jnp.linalg.inv(a)
 
@@ -113,7 +113,12 @@ def _triangular_gradient(
     return [tril(full, -int(unit)) if lower else triu(full, int(unit)), b_gradient]
 
 
-@op("SolveTriangular", joint=_triangular_gradient, form=lapack_forms.SOLVE_TRIANGULAR)
+@op(
+    "SolveTriangular",
+    joint=_triangular_gradient,
+    form=lapack_forms.SOLVE_TRIANGULAR,
+    mixes="columns",
+)
 def _solve_triangular(a: Any, b: Any, *, lower: bool, transposed: bool, unit: bool) -> Any:
     a, b = _with_common_batch(a, b)
     return jax.lax.linalg.triangular_solve(

@@ -74,7 +74,14 @@ def _svd_gradient(g: Sequence[Any], out: Sequence[Tensor]) -> list[Tensor]:
     return [u @ inner @ vh]
 
 
-@op("Svd", joint=_svd_gradient, none_indices=(0, 1, 2), holomorphic=False, form=lapack_forms.SVD)
+@op(
+    "Svd",
+    joint=_svd_gradient,
+    none_indices=(0, 1, 2),
+    holomorphic=False,
+    form=lapack_forms.SVD,
+    mixes="matrices",
+)
 def reduced_svd(x: Any) -> Any:
     return svd_kernel(x)
 

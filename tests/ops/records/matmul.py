@@ -1,5 +1,6 @@
 import numpy as np
 
+import autotape as at
 from tests.ops.record import Record, Sample, complex_uniform, uniform
 
 SHAPES = [
@@ -12,12 +13,28 @@ SHAPES = [
     ((2, 0), (0, 3)),
 ]
 
+
+def safe_product_gradient(g, y):
+    x = at.ones((len(g), len(y)), g.dtype)
+    with at.Tape(nan_safe=True) as tape:
+        tape.watch(x)
+        product = x @ y
+    return tape.gradient(product, x, g)
+
+
 RECORDS = [
+    Record(
+        "a nan_safe gradient of a product",
+        "ReplaceUnreached",
+        lambda g, y: g @ y.T,
+        [Sample(uniform(2, 3), uniform(4, 3))],
+        function=safe_product_gradient,
+    ),
     Record(
         "matmul",
         "MatMul",
         np.matmul,
         [Sample(uniform(*x), uniform(*y, seed=1)) for x, y in SHAPES]
         + [Sample(complex_uniform(2, 3), complex_uniform(3, 2))],
-    )
+    ),
 ]
