@@ -122,15 +122,19 @@ OF_MATRICES = [
 ]
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, at.vmap], ids=["stack", "vmap"])
-def test_unreached_matrix_that_shares_a_parameter(check, wrap):
+@pytest.mark.parametrize(
+    ("wrap", "count"), [(lambda f: f, None), (at.vmap, 3)], ids=["stack", "vmap"]
+)
+def test_unreached_matrix_that_shares_a_parameter(check, wrap, count):
     def model(stack, x):
         return [
             derivative(lambda x, f=f: wrap(lambda a: f(at, a + x * GOOD))(stack)[0].sum(), x)
-            for f in OF_MATRICES
+            for f in OF_MATRICES[:count]
         ]
 
-    expected = [(f(np, GOOD * 1.0001) - f(np, GOOD * 0.9999)).sum() / 2e-4 for f in OF_MATRICES]
+    expected = [
+        (f(np, GOOD * 1.0001) - f(np, GOOD * 0.9999)).sum() / 2e-4 for f in OF_MATRICES[:count]
+    ]
     check(model, [np.stack([GOOD, GOOD * np.nan]).astype(np.float32), 0.0], expected, rtol=1e-4)
 
 

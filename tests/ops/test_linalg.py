@@ -111,3 +111,20 @@ class EdgeTest(parameterized.TestCase):
     def test_unknown_gradients_are_not_finite(self, mode):
         for number, got in enumerate(gradients(UNKNOWN, mode)):
             self.assertFalse(np.isfinite(got).all(), f"case {number}")
+
+
+def test_arguments_that_select_a_triangle(check):
+    x = np.array([[1.0, 7.0], [2.0, 4.0]], np.float32)
+
+    def results(xp, x):
+        return [
+            xp.linalg.svd(x + np.eye(2), hermitian=True)[1],
+            xp.linalg.svd(x + np.eye(2), compute_uv=False, hermitian=True),
+            xp.linalg.pinv(x + np.eye(2), hermitian=True),
+            xp.linalg.matrix_rank(x, hermitian=True),
+            xp.linalg.eigvalsh(x + np.eye(2), UPLO="L"),
+            xp.linalg.eigh(x, UPLO="U")[0],
+        ]
+
+    check(lambda x: results(at, x), [x], results(np, x))
+    check(linalg.eigvalsh, [x], np.linalg.eigvalsh((x + x.T) / 2))

@@ -18,6 +18,13 @@ def from_triangle(x: Tensor, lower: bool) -> Tensor:
     return tril(x) + tril(x, -1) if lower else triu(x) + triu(x, 1)
 
 
+def hermitian_from_lower(name: str, x: Any) -> Tensor:
+    """The Hermitian matrix with the lower triangle of `x`, as NumPy's `hermitian=True` reads it."""
+    x = matrices(name, x, square=True)
+    below = tril(x, -1)
+    return below + adjoint(below) + hermitian_part(triu(tril(x)))
+
+
 def _cholesky_gradient(g: Tensor, out: Tensor) -> Tensor:
     inner = from_triangle(adjoint(out) @ tril(g), lower=True) * 0.5
     half = solve_triangular(out, inner, "C", lower=True)

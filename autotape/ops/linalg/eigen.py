@@ -7,32 +7,35 @@ import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import conj, op
-from autotape.ops.arithmetic import abs
 from autotape.ops.casts import widened
 from autotape.ops.diagonals import diagonal_matrices
 from autotape.ops.linalg import lapack_forms
 from autotape.ops.linalg.cholesky import from_triangle
+from autotape.ops.linalg.defects import apart, defects
 from autotape.ops.linalg.degeneracy import (
+    even_tangents,
     gaps,
+    has_twin,
+    hidden_slope,
+    must_be_unused,
     must_vanish,
-    negligible,
-    off_diagonal,
     quotient,
     rotation_gradient,
+    ties,
     unit_phases,
     values_gradient,
 )
 from autotape.ops.linalg.matrices import (
     adjoint,
     as_row,
-    epsilon,
     hermitian_part,
     main_diagonal,
     matrices,
     narrowed,
 )
-from autotape.ops.linalg.solvers import solve
-from autotape.ops.reductions import any
+from autotape.ops.linalg.nudges import may_be_differentiated, nudged, with_probe
+from autotape.ops.linalg.solvers import inv, solve
+from autotape.ops.selection import where
 from autotape.runtime.tensor import Tensor, spec_of
 
 
@@ -55,13 +58,18 @@ def _with_fixed_phases(vectors: Tensor) -> Tensor:
 def _eigh_gradient(g: Sequence[Any], out: Sequence[Tensor]) -> list[Tensor]:
     (values, vectors), (g_values, g_vectors) = out, g
     if g_vectors is None:
-        scaled = vectors * as_row(values_gradient(g_values, values, False))
+        scaled = vectors * as_row(values_gradient(g_values, values))
     else:
-        inner = rotation_gradient(adjoint(vectors) @ g_vectors, values, g_values is not None)
+        overlaps, tied = adjoint(vectors) @ g_vectors, ties(values)
+        inner = rotation_gradient(overlaps, values, tied, overlaps, g_values is not None)
         if g_values is not None:
-            inner = inner + diagonal_matrices(values_gradient(g_values, values, True))
+            undefined = hidden_slope(g_values, values, has_twin(tied), g_vectors)
+            inner = inner + diagonal_matrices(values_gradient(g_values, values) + undefined)
         scaled = vectors @ inner
-    return [hermitian_part(scaled @ adjoint(vectors))]
+    gradient = scaled @ adjoint(vectors)
+    if g_values is not None and may_be_differentiated(values):
+        gradient = with_probe(gradient, g_values, vectors, vectors, ties(values))
+    return [hermitian_part(gradient)]
 
 
 @op(
@@ -90,6 +98,8 @@ def eigh(x: Any, /, UPLO: str | None = None) -> EighResult:
     """
     x = _hermitian_input("eigh", x, UPLO)
     values, vectors = _eigh(widened(x))
+    if may_be_differentiated(values):
+        vectors = nudged(vectors, ties(values), x)
     return EighResult(narrowed(values, x), narrowed(_with_fixed_phases(vectors), x))
 
 
@@ -99,25 +109,30 @@ def eigvalsh(x: Any, /, UPLO: str | None = None) -> Tensor:
     return narrowed(_eigh(widened(x))[0], x)
 
 
-def _eig_gradient(g: Sequence[Any], out: Sequence[Tensor]) -> list[Tensor]:
+def _eig_gradient(g: Sequence[Any], x: Tensor, out: Sequence[Tensor]) -> list[Tensor]:
     (values, vectors), (g_values, g_vectors) = out, g
-    cosines = adjoint(vectors) @ vectors
+    tied, bad_values, bad_vectors = defects(x, values, vectors)
     terms = []
     if g_values is not None:
-        # A defective eigenvalue, whose vectors are parallel, has no derivative.
-        parallel = off_diagonal(abs(cosines) >= 1 - 8 * epsilon(values))
-        weights = as_row(g_values)
-        undefined = must_vanish(weights, as_row(any(parallel, -1)), weights, both_ways=True)
-        shared = values_gradient(g_values, values, g_vectors is not None)
-        terms.append(diagonal_matrices(shared + undefined[..., 0, :]))
+        undefined = must_be_unused(as_row(g_values), bad_values, both_ways=True)[..., 0, :]
+        if g_vectors is not None:
+            # Through an inverse, rounding reaches the vectors of unused values too.
+            used = where(as_row(g_values) == 0, 0, g_vectors)
+            undefined = undefined + hidden_slope(g_values, values, has_twin(tied), used)
+        terms.append(diagonal_matrices(values_gradient(g_values, values) + undefined))
     if g_vectors is not None:
         overlaps = adjoint(vectors) @ g_vectors
         stretch = as_row(main_diagonal(hermitian_part(overlaps)))
-        turn, gap = overlaps - cosines * stretch, conj(gaps(values))
-        tied = negligible(gap, values)
-        terms.append(quotient(turn, gap, tied))
-        terms.append(must_vanish(turn, off_diagonal(tied), overlaps, both_ways=True))
-    return [solve(adjoint(vectors), sum(terms[1:], terms[0]) @ adjoint(vectors))]
+        turn, gap = overlaps - (adjoint(vectors) @ vectors) * stretch, conj(gaps(values))
+        terms.append(quotient(turn, gap, tied | (gap == 0)))
+        terms.append(must_vanish(turn, tied, overlaps, both_ways=True))
+        terms.append(must_be_unused(g_vectors, bad_vectors, both_ways=True))
+        if g_values is not None:
+            terms.append(even_tangents(overlaps, values, tied))
+    gradient = solve(adjoint(vectors), sum(terms[1:], terms[0]) @ adjoint(vectors))
+    if g_values is not None and may_be_differentiated(values):
+        gradient = with_probe(gradient, g_values, inv(adjoint(vectors)), vectors, tied)
+    return [gradient]
 
 
 @op("Eig", joint=_eig_gradient, none_indices=(0, 1), holomorphic=False, mixes="matrices")
@@ -125,12 +140,21 @@ def _eig(x: Any) -> Any:
     return tuple(jnp.linalg.eig(x))
 
 
+def _nudged_eig(x: Tensor) -> tuple[Tensor, Tensor]:
+    wide = widened(x)
+    values, vectors = _eig(wide)
+    if not may_be_differentiated(values):
+        return values, vectors
+    tied, defective, _ = defects(wide, values, vectors)
+    return values + apart(wide, values, defective), nudged(vectors, tied, wide)
+
+
 def eig(x: Any, /) -> EigResult:
     """The eigenvalues, in no set order, and unit eigenvectors as columns. Both are complex."""
-    values, vectors = _eig(widened(matrices("eig", x, square=True)))
+    values, vectors = _nudged_eig(matrices("eig", x, square=True))
     return EigResult(values, _with_fixed_phases(vectors))
 
 
 def eigvals(x: Any, /) -> Tensor:
     """The eigenvalues of `eig`."""
-    return _eig(widened(matrices("eigvals", x, square=True)))[0]
+    return _nudged_eig(matrices("eigvals", x, square=True))[0]

@@ -8,6 +8,7 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import conjugated, op
 from autotape.ops.casts import like, widened
 from autotape.ops.creation import zeros
+from autotape.ops.linalg.cholesky import hermitian_from_lower
 from autotape.ops.linalg.degeneracy import negligible
 from autotape.ops.linalg.matrices import adjoint, as_column, as_row, epsilon, matrices, narrowed
 from autotape.ops.linalg.norms import norm_scale
@@ -74,17 +75,23 @@ def _pinv(x: Any, rtol: Any, *, truncates: bool) -> Any:
 def pinv(x: Any, /, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Tensor:
     """The pseudo-inverse. Singular values up to `rtol` (or `rcond`) times the largest count as 0.
 
-    The default is the larger size of a matrix times the dtype's epsilon. `hermitian` has no effect.
+    The default is the larger size of a matrix times the dtype's epsilon. With `hermitian`, `x` is
+    taken to be Hermitian, and only its lower triangle is read.
     """
+    x = hermitian_from_lower("pinv", x) if hermitian else x
     x, rtol = matrices("pinv", x), _one_of("pinv", rcond=rcond, rtol=rtol)
     wide = widened(x)
     return narrowed(_pinv(wide, _relative_tolerance(wide, rtol), truncates=rtol is not None), x)
 
 
 def matrix_rank(x: Any, /, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Tensor:
-    """The number of singular values above `tol`, or that `pinv` keeps with this `rtol`."""
+    """The number of singular values above `tol`, or that `pinv` keeps with this `rtol`.
+
+    With `hermitian`, `x` is taken to be Hermitian, and only its lower triangle is read.
+    """
     _one_of("matrix_rank", tol=tol, rtol=rtol)
     x = to_tensor(x)
+    x = hermitian_from_lower("matrix_rank", x) if hermitian and x.ndim >= 2 else x
     x = widened(matrices("matrix_rank", x.reshape(1, x.size) if x.ndim < 2 else x))
     if tol is not None:
         return sum(svdvals(x) > as_column(to_tensor(tol)), -1)

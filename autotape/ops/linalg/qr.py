@@ -7,16 +7,22 @@ import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import op
-from autotape.ops.casts import widened
-from autotape.ops.creation import zeros
-from autotape.ops.diagonals import triu
+from autotape.ir.forms import families, rules
+from autotape.ir.forms.families import namespace
+from autotape.ir.spec import Spec
+from autotape.ops.casts import stop_gradient, widened
+from autotape.ops.creation import ones, zeros
+from autotape.ops.diagonals import diagonal_matrices, triu
 from autotape.ops.joining import concat
 from autotape.ops.linalg import lapack_forms
 from autotape.ops.linalg.cholesky import from_triangle
-from autotape.ops.linalg.degeneracy import complement
-from autotape.ops.linalg.matrices import adjoint, hermitian_part, matrices, narrowed
+from autotape.ops.linalg.degeneracy import complement, must_be_unused
+from autotape.ops.linalg.matrices import adjoint, epsilon, hermitian_part, matrices, narrowed
 from autotape.ops.linalg.solvers import solve_triangular
+from autotape.ops.reductions import sum
 from autotape.runtime.tensor import Tensor
+
+_ROUNDING_IN_ULPS = 32
 
 
 class QRResult(NamedTuple):
@@ -24,10 +30,30 @@ class QRResult(NamedTuple):
     R: Tensor
 
 
+def _dependent_spec(r: Spec, inverse: Spec) -> Spec:
+    return rules.flags((*rules.real(r, inverse).shape[:-2], 1, r.shape[-1]))
+
+
+@op("DependentColumns", form=families.custom(_dependent_spec))
+def _dependent_columns(r: Any, inverse: Any) -> Any:
+    """As a row, the first column that those before it span up to rounding, and all after it."""
+    xp = namespace(r)
+    sizes = xp.max(xp.abs(r), -2, initial=0)[..., None]
+    # Unlike the diagonal of `r`, this also shows a small column that is a difference of large ones.
+    growth = xp.max(xp.abs(xp.triu(inverse)) * sizes, -2, keepdims=True, initial=0)
+    return xp.cumsum(growth > 1 / (_ROUNDING_IN_ULPS * epsilon(r)), -1) > 0
+
+
 def _qr_gradient(g: Sequence[Tensor], out: Sequence[Tensor]) -> list[Tensor]:
     (q, r), (g_q, g_r) = out, g
     inner = hermitian_part(from_triangle(triu(g_r) @ adjoint(r) - adjoint(q) @ g_q, lower=False))
-    return [adjoint(solve_triangular(r, adjoint(g_q + q @ inner)))]
+    fixed = stop_gradient(r)
+    inverse = solve_triangular(fixed, diagonal_matrices(ones(r.shape[-1], r.dtype)))
+    dependent = _dependent_columns(fixed, inverse)
+    undefined = must_be_unused(g_q, dependent, both_ways=True) + sum(
+        must_be_unused(triu(g_r), dependent, both_ways=True), -2, keepdims=True
+    )
+    return [adjoint(solve_triangular(r, adjoint(g_q + q @ inner))) + undefined]
 
 
 @op("Qr", joint=_qr_gradient, holomorphic=False, form=lapack_forms.QR, mixes="matrices")

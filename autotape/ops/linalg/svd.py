@@ -10,18 +10,21 @@ from autotape.ops.casts import widened
 from autotape.ops.diagonals import diagonal_matrices
 from autotape.ops.joining import concat
 from autotape.ops.linalg import lapack_forms
+from autotape.ops.linalg.cholesky import hermitian_from_lower
 from autotape.ops.linalg.degeneracy import (
     complement,
+    has_twin,
+    hidden_slope,
     must_vanish,
     negligible,
-    off_diagonal,
     quotient,
     rotation_gradient,
+    ties,
     unit_phases,
     values_gradient,
 )
 from autotape.ops.linalg.matrices import adjoint, as_column, as_row, matrices, narrowed, skew_part
-from autotape.ops.reductions import any
+from autotape.ops.linalg.nudges import may_be_differentiated, nudged, with_probe
 from autotape.runtime.tensor import Tensor, spec_of
 
 
@@ -48,30 +51,46 @@ def _leaving_the_span(g: Tensor, vectors: Tensor, overlaps: Tensor, values: Tens
     return quotient(outside, as_row(values), zero) + must_vanish(outside, zero, g, both_ways=True)
 
 
+def _null(u: Tensor, values: Tensor, vh: Tensor) -> Tensor:
+    """As a row, the values that are 0 and whose vectors are not unique."""
+    zero = negligible(as_row(values), values)
+    if u.shape[-2] == vh.shape[-1] and not spec_of(u).is_complex:
+        return zero & has_twin(ties(values))
+    return zero
+
+
 def _svd_gradient(g: Sequence[Any], out: Sequence[Tensor]) -> list[Tensor]:
     (u, values, vh), (g_u, g_values, g_vh) = out, g
     if g_u is None and g_vh is None:
-        return [(u * as_row(values_gradient(g_values, values, False))) @ vh]
-    rows, columns = u.shape[-2], vh.shape[-1]
+        gradient = (u * as_row(values_gradient(g_values, values))) @ vh
+    else:
+        gradient = _gradient_with_vectors(g, out)
+    if g_values is not None and may_be_differentiated(values):
+        gradient = with_probe(gradient, g_values, u, adjoint(vh), ties(values), _null(*out))
+    return [gradient]
+
+
+def _gradient_with_vectors(g: Sequence[Any], out: Sequence[Tensor]) -> Tensor:
+    (u, values, vh), (g_u, g_values, g_vh) = out, g
+    rows, columns, tied = u.shape[-2], vh.shape[-1], ties(values)
+    g_v = None if g_vh is None else adjoint(g_vh)
     left: Any = 0 if g_u is None else adjoint(u) @ g_u
-    right: Any = 0 if g_vh is None else vh @ adjoint(g_vh)
+    right: Any = 0 if g_v is None else vh @ g_v
+    scale = abs(left) + abs(right)  # Their sum or their difference may be all rounding.
     sums, opposed = as_row(values) + as_column(values), skew_part(left - right)
     zeros = negligible(sums * 0.5, values)
-    inner = rotation_gradient(left + right, values, g_values is not None)
+    inner = rotation_gradient(left + right, values, tied, scale, g_values is not None)
     inner = inner + quotient(opposed, sums, zeros)
-    inner = inner + must_vanish(opposed, zeros, left - right, both_ways=True)
+    inner = inner + must_vanish(opposed, zeros, scale, both_ways=True)
     if g_values is not None:
-        # A zero value hides the gradient of its vectors, which matters unless they are unique.
-        unique = rows == columns and not spec_of(u).is_complex
-        hidden = as_row(any(off_diagonal(zeros) if unique else zeros, -1))
-        undefined = must_vanish(as_row(g_values), hidden, as_row(g_values))[..., 0, :]
-        inner = inner + diagonal_matrices(values_gradient(g_values, values, True) + undefined)
+        undefined = hidden_slope(g_values, values, has_twin(tied) | _null(*out), g_u, g_v)
+        inner = inner + diagonal_matrices(values_gradient(g_values, values) + undefined)
     if rows > columns and g_u is not None:
-        return [(u @ inner + _leaving_the_span(g_u, u, left, values)) @ vh]
-    if rows < columns and g_vh is not None:
-        outside = _leaving_the_span(adjoint(g_vh), adjoint(vh), right, values)
-        return [u @ (inner @ vh + adjoint(outside))]
-    return [u @ inner @ vh]
+        return (u @ inner + _leaving_the_span(g_u, u, left, values)) @ vh
+    if rows < columns and g_v is not None:
+        outside = _leaving_the_span(g_v, adjoint(vh), right, values)
+        return u @ (inner @ vh + adjoint(outside))
+    return u @ inner @ vh
 
 
 @op(
@@ -91,12 +110,17 @@ def svd(
 ) -> Any:
     """`(U, S, Vh)` with `U @ diag(S) @ Vh == x` and `S` descending; only `S` without `compute_uv`.
 
-    `full_matrices` completes `U` and `Vh` to square matrices. `hermitian` has no effect.
+    `full_matrices` completes `U` and `Vh` to square matrices. With `hermitian`, `x` is taken to be
+    Hermitian, and only its lower triangle is read.
     """
+    x = hermitian_from_lower("svd", x) if hermitian else x
     if not compute_uv:
         return svdvals(x)
     x = matrices("svd", x)
     u, values, vh = reduced_svd(widened(x))
+    if may_be_differentiated(values):
+        tied, null = ties(values), _null(u, values, vh)
+        u, vh = nudged(u, tied, x, null), nudged(vh.mT, tied, x, null, seed=1).mT
     if spec_of(x).is_complex and x.size:
         phases = unit_phases(u)
         u, vh = u * phases, vh * conj(phases).mT

@@ -76,9 +76,14 @@ RECORDS = [
     record("cho_solve", "", [S((A, True), B), S((Z, False), WIDE)]),
     record("det", "Det Cofactors", [*SQUARE, S(uniform(0, 0))]),
     record("slogdet", "Slogdet", SQUARE),
-    invariant("eigh", "Eigh MustVanish Negligible OffDiagonal LargestInColumn", SQUARE, eigh),
+    invariant(
+        "eigh",
+        "Eigh MustVanish Negligible Ties Stir TieProbe EvenTangents LargestInColumn",
+        SQUARE,
+        eigh,
+    ),
     record("eigvalsh", "", [S(A, "U"), S(Z, "L"), NO_MATRICES]),
-    invariant("eig", "Eig", SQUARE, eig, narrow_dtypes=("float32",)),
+    invariant("eig", "Eig Defects Apart", SQUARE, eig, narrow_dtypes=("float32",)),
     invariant(
         "eigvals",
         "",
@@ -88,8 +93,12 @@ RECORDS = [
     ),
     invariant("svd", "Svd Complement", ANY, svd),
     record("svdvals", "", ANY),
-    record("qr", "Qr", [S(WIDE), S(TALL), S(WIDE.T, "complete"), S(STACK, "r"), NO_MATRICES]),
-    record("pinv", "Pinv", [*ANY, S(A, rtol=0.55)]),
+    record(
+        "qr",
+        "Qr DependentColumns",
+        [S(WIDE), S(TALL), S(WIDE.T, "complete"), S(STACK, "r"), NO_MATRICES],
+    ),
+    record("pinv", "Pinv", [*ANY, S(A, rtol=0.55), S(A, hermitian=True), S(Z, hermitian=True)]),
     invariant("lstsq", "", [S(WIDE.T, B), S(TALL, A)], lambda xp, a, b: xp.linalg.lstsq(a, b)[:2]),
     record("matrix_rank", "", [S(WIDE), S(A, rtol=0.55), S(B)], differentiable=False),
     record(
