@@ -68,7 +68,7 @@ def _where_positive(x: Any, y: Any, /) -> Any:
 
 
 @unary(
-    "Sigmoid", lambda g, x: g * _sigmoid_slope(x), form=families.floating(logistic, "f", passes=4)
+    "Sigmoid", lambda g, x: g * sigmoid_slope(x), form=families.floating(logistic, "f", passes=4)
 )
 def sigmoid(x: Any, /) -> Any:
     """Elementwise `1 / (1 + exp(-x))`."""
@@ -85,7 +85,7 @@ def _numpy_sigmoid_slope(x: Any) -> Any:
     lambda g, x, out: -g * out * tanh(x * 0.5),
     form=families.floating(_numpy_sigmoid_slope, "f"),
 )
-def _sigmoid_slope(x: Any, /) -> Any:
+def sigmoid_slope(x: Any, /) -> Any:
     # s * (1 - s) rounds to 0 in the upper tail.
     decay = jnp.exp(-jnp.where(x.real < 0, -x, x))
     return decay / jnp.square(1 + decay)
@@ -215,7 +215,7 @@ def silu(x: Any, /) -> Any:
 
 def _mish_slope(x: Tensor) -> Tensor:
     soft = softplus(x)
-    return tanh(soft) + x * sigmoid(x) * _sigmoid_slope(soft * 2) * 4
+    return tanh(soft) + x * sigmoid(x) * sigmoid_slope(soft * 2) * 4
 
 
 @unary(

@@ -9,12 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.errors import InvalidArgumentError
-from autotape.gradients.core_ops import with_shape
+from autotape.gradients.core_ops import broadcast_to, with_shape
 from autotape.gradients.declare import op
 from autotape.ir.forms import families, rules
+from autotape.ops.absorbing import ignorable_product
 from autotape.ops.arguments import integers
-from autotape.ops.casts import like, real_floats, widened
-from autotape.ops.selection import where
+from autotape.ops.casts import like, real_floats, stop_gradient, widened
+from autotape.ops.masked_attention import mix, scores, weights_of
+from autotape.ops.matmul import matmul
 from autotape.ops.shapes import moveaxis, swapaxes
 from autotape.ops.softmax import check_fits, mask_for, softmax_or_zero
 from autotape.runtime.dispatch import to_tensor
@@ -70,6 +72,18 @@ def _check_shapes(query: Tensor, key: Tensor, value: Tensor) -> None:
         )
 
 
+def _stacked_by_group(seen: Tensor, shape: tuple[int, ...], groups: int) -> Tensor:
+    """A mask for `shape`, with the heads of each group as rows of one matrix."""
+    seen = with_shape(seen, (1,) * (len(shape) - seen.ndim) + seen.shape)
+    heads, queries = shape[-3:-1]
+    if heads == groups or seen.shape[-3:-1] == (1, 1):
+        return seen
+    batch, keys, share = seen.shape[:-3], seen.shape[-1], heads // groups
+    distinct = 1 if seen.shape[-3] == 1 else groups
+    seen = broadcast_to(seen, (*batch, distinct * share, queries, keys))
+    return with_shape(seen, (*batch, distinct, share * queries, keys))
+
+
 def dot_product_attention(
     query: Any,
     key: Any,
@@ -89,25 +103,20 @@ def dot_product_attention(
     heads serves N / K adjacent query heads. `bias` and `mask` (True to attend) broadcast to
     (..., N, T, S). `scale` defaults to `1 / sqrt(H)`. With `is_causal`, query i sees keys 0 to i;
     with `local_window_size=(before, after)`, keys i - before to i + after. A query that sees no
-    key gives zeros.
+    key gives zeros. What is masked, also by a bias of -inf, may be inf or NaN.
     """
     query, key, value = (real_floats(_NAME, x) for x in (query, key, value))
     _check_shapes(query, key, value)
     batch, (queries, heads, depth) = query.shape[:-3], query.shape[-3:]
     keys, groups = key.shape[-3:-1]
     shape = (*batch, heads, queries, keys)
-    # The query heads that share a key head are rows of one matrix product.
-    rows = (*batch, groups, heads // groups * queries)
-    scaled = widened(query) * (1 / math.sqrt(depth or 1) if scale is None else scale)
-    logits = with_shape(swapaxes(scaled, -3, -2), (*rows, depth)) @ moveaxis(widened(key), -3, -1)
-    logits = with_shape(logits, shape)
+    masks = [] if mask is None else [mask_for(_NAME, mask, shape)]
     if bias is not None:
         bias = to_tensor(bias)
         if bias.dtype == bool:
             raise InvalidArgumentError(f"The bias of {_NAME} is boolean. Pass it as mask=.")
         check_fits(f"The bias of {_NAME}", bias, shape)
-        logits = logits + bias
-    masks = [] if mask is None else [mask_for(_NAME, mask, shape)]
+        masks.append(bias != -math.inf)
     if is_causal or local_window_size is not None:
         before, after = _reach(local_window_size, max(queries, keys))
         masks.append(_band(shape=(queries, keys), before=before, after=0 if is_causal else after))
@@ -115,8 +124,23 @@ def dot_product_attention(
         masks.append(_within(query_seq_lengths, batch, np.arange(queries)[:, None]))
     if key_value_seq_lengths is not None:
         masks.append(_within(key_value_seq_lengths, batch, np.arange(keys)))
+    # The query heads that share a key head are rows of one matrix product.
+    rows = (*batch, groups, heads // groups * queries)
+    if scale is None:
+        scaled = widened(query) * (1 / math.sqrt(depth or 1))
+    else:
+        scaled = ignorable_product(widened(query), scale)
+    scaled = with_shape(swapaxes(scaled, -3, -2), (*rows, depth))
+    logits = (scores if masks else matmul)(scaled, moveaxis(widened(key), -3, -1))
+    logits = with_shape(logits, shape) if bias is None else with_shape(logits, shape) + bias
+    values = swapaxes(widened(value), -3, -2)
     if masks:
-        logits = where(functools.reduce(operator.and_, masks), logits, -math.inf)
-    weights = with_shape(like(softmax_or_zero(logits), value), (*rows, keys))
-    mixed = weights @ swapaxes(value, -3, -2)
-    return swapaxes(with_shape(mixed, (*shape[:-1], value.shape[-1])), -3, -2)
+        seen = functools.reduce(operator.and_, masks)
+        weights, factors = (
+            with_shape(like(x, values), (*rows, x.shape[-1])) for x in weights_of(logits, seen)
+        )
+        mixed = mix(weights, values, _stacked_by_group(seen, shape, groups))
+        mixed = ignorable_product(mixed, stop_gradient(factors))
+    else:
+        mixed = with_shape(like(softmax_or_zero(logits), values), (*rows, keys)) @ values
+    return swapaxes(with_shape(like(mixed, value), (*shape[:-1], value.shape[-1])), -3, -2)

@@ -3,19 +3,22 @@
 import math
 from typing import Any
 
+import jax.numpy as jnp
+
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, with_kept_axes
-from autotape.gradients.declare import conj
+from autotape.gradients.declare import conj, unary
+from autotape.ir.forms import families
+from autotape.ir.forms.families import namespace
 from autotape.ops.arguments import several_axes
 from autotape.ops.array_api import result_type
-from autotape.ops.casts import astype, floating, like, stop_gradient, widened
+from autotape.ops.casts import astype, floating, like, widened
 from autotape.ops.creation import full_like, ones
 from autotape.ops.joining import concat
 from autotape.ops.moments import deviations, std
 from autotape.ops.reductions import count, mean, sum
-from autotape.ops.selection import clip
 from autotape.ops.shapes import permute_dims, reshape, squeeze
-from autotape.runtime.tensor import Tensor, spec_of
+from autotape.runtime.tensor import Tensor
 
 
 def average(
@@ -94,12 +97,19 @@ def cov(
     return like(squeeze(centred @ conj(weighted).T), rows)
 
 
+@unary("WithinUnit", lambda g: g, holomorphic=False, form=families.arithmetic(kinds="fc"))
+def within_unit(x: Any, /) -> Any:
+    """A cosine, held to a magnitude of 1. Only rounding exceeds that, so the slope stays 1."""
+    xp = namespace(x)
+    if x.dtype.kind != "c":
+        return xp.clip(x, -1, 1)
+    # The margin covers the rounding of the magnitude and of the quotient.
+    size = xp.abs(x) * (1 + 2 * float(jnp.finfo(x.dtype).eps))
+    return xp.where(x.imag == 0, xp.clip(x.real, -1, 1), x / xp.maximum(size, 1))
+
+
 def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Tensor:
     """The matrix of Pearson's correlation coefficients; see `cov`."""
     rows = _variables("corrcoef", x, y, rowvar, dtype)
     scores = deviations(rows, (1,)) / std(widened(rows), 1, keepdims=True)
-    result = squeeze(scores @ conj(scores).T / rows.shape[1])
-    if not spec_of(result).is_complex:
-        # Only rounding can leave [-1, 1], so the derivatives must not see the correction.
-        result = result + stop_gradient(clip(result, -1, 1) - result)
-    return like(result, rows)
+    return like(within_unit(squeeze(scores @ conj(scores).T / rows.shape[1])), rows)

@@ -6,7 +6,8 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to
 from autotape.ops.arguments import integer, one_axis, several_axes
 from autotape.ops.axes import span, with_length
-from autotape.ops.casts import floating, like
+from autotape.ops.casts import floating, like, widened
+from autotape.ops.half_precision import narrowed
 from autotape.ops.joining import concat
 from autotape.ops.reductions import sum
 from autotape.ops.shapes import moveaxis, ravel, reshape
@@ -42,11 +43,12 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Tensor:
     """The integral along `axis` of samples at `x`, or `dx` apart, by the trapezoidal rule."""
     y = floating(y)
     axis = one_axis("trapezoid", axis, y.ndim) - y.ndim
+    spacing = to_tensor(dx if x is None else x)
+    wide, dx = widened(y), widened(spacing)
     if x is not None:
-        x = to_tensor(x)
-        dx = reshape(diff(x), (-1, *[1] * (-1 - axis))) if x.ndim == 1 else diff(x, axis=axis)
-    heights = span(y, y.ndim + axis, 1, None) / 2 + span(y, y.ndim + axis, None, -1) / 2
-    return sum(heights * dx, axis)
+        dx = reshape(diff(dx), (-1, *[1] * (-1 - axis))) if dx.ndim == 1 else diff(dx, axis=axis)
+    heights = span(wide, y.ndim + axis, 1, None) / 2 + span(wide, y.ndim + axis, None, -1) / 2
+    return narrowed(sum(heights * dx, axis), y, spacing)
 
 
 def _derivative(f: Tensor, spacing: Tensor, edge_order: int) -> Tensor:
@@ -84,8 +86,9 @@ def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> A
             f"gradient got {len(spacings)} spacings for {len(axes)} axes and edge_order="
             f"{edge_order}. Give one distance or a spacing for each axis, and an order of 1 or 2."
         )
+    wide = widened(f)
     results = tuple(
-        like(moveaxis(_derivative(moveaxis(f, i, -1), spacing, edge_order), -1, i), f)
+        like(moveaxis(_derivative(moveaxis(wide, i, -1), widened(spacing), edge_order), -1, i), f)
         for i, spacing in zip(axes, given, strict=True)
     )
     return results[0] if len(results) == 1 else results

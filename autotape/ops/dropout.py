@@ -22,9 +22,9 @@ def dropout(x: Any, rate: Any, rng: Any) -> Tensor:
         rate = float(rate)
         if not 0 <= rate <= 1:
             raise InvalidArgumentError(f"dropout got the rate {rate}. Pass one from 0 to 1.")
-        share = 1 - rate or 1.0
-    else:
-        rate = widened(real_floats("dropout", rate))
-        check_fits("The rate of dropout", rate, x.shape)
-        share = where(rate == 1, 1, 1 - rate)
-    return like(where(rng.random(x.shape) >= rate, x, 0) / share, x)
+        return like(where(rng.random(x.shape) >= rate, x, 0) / (1 - rate or 1.0), x)
+    rate = widened(real_floats("dropout", rate))
+    check_fits("The rate of dropout", rate, x.shape)
+    kept = rng.random(x.shape) >= rate
+    # The outer `where` keeps a dropped element's gradient, which may be inf, from the rate's.
+    return like(where(kept, where(kept, x, 0) / where(rate == 1, 1, 1 - rate), 0), x)

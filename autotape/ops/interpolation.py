@@ -1,15 +1,19 @@
 """Piecewise linear interpolation."""
 
+import math
 from typing import Any
 
 import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import op
+from autotape.ops.absorbing import weighted
 from autotape.ops.arithmetic import abs
-from autotape.ops.casts import floating
+from autotape.ops.casts import floating, widened
+from autotape.ops.half_precision import narrowed
 from autotape.ops.joining import concat
 from autotape.ops.selection import where
+from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 
 
@@ -38,6 +42,9 @@ def interp(
         raise InvalidArgumentError(
             f"interp got shapes {xp.shape} and {fp.shape}. Give non-empty vectors of one length."
         )
+    left, right, period = (z if z is None else to_tensor(z) for z in (left, right, period))
+    operands = x, xp, fp, left, right, period
+    x, xp, fp = widened(x), widened(xp), widened(fp)
     if period is not None:
         period = abs(period)
         x, xp = x % period, xp % period
@@ -46,8 +53,8 @@ def interp(
         xp = concat([xp[:1] - period, xp[1:-1], xp[-1:] + period])
     start, end = _knots(x, xp)
     below, above, width = x < xp[0], x > xp[-1], xp[end] - xp[start]
-    flat = below | above | (width == 0)
+    flat = below | above | (width == 0) | (xp[start] == -math.inf)
     share = where(flat, 1, where(flat, 0, x - xp[start]) / where(flat, 1, width))
-    inside = fp[start] * (1 - share) + fp[end] * share
+    inside = weighted(1 - share, fp[start]) + weighted(share, fp[end])
     outside = where(below, fp[0] if left is None else left, fp[-1] if right is None else right)
-    return where(below | above, outside, inside)
+    return narrowed(where(below | above, outside, inside), *operands)

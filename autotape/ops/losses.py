@@ -1,21 +1,31 @@
-"""Losses of each example. Labels may broadcast to the predictions, but never enlarge them."""
+"""Losses of each example. Labels may broadcast to the predictions, but never enlarge them.
 
+A loss that gets a gradient of exactly 0, such as that of padding, passes on 0 even if it is NaN.
+"""
+
+import math
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from autotape.errors import InvalidArgumentError
-from autotape.gradients.core_ops import broadcast_to, cast
-from autotape.gradients.declare import binary, conj
+from autotape.gradients.core_ops import broadcast_to
+from autotape.gradients.declare import binary, unary
 from autotape.ir.forms import families
 from autotape.ir.forms.families import namespace
 from autotape.ops import reductions
-from autotape.ops.activations import relu, sigmoid
-from autotape.ops.arithmetic import abs, square
-from autotape.ops.casts import floating, like, real_floats
-from autotape.ops.either_library import log1p_exp
+from autotape.ops.absorbing import ignorable_product, spoiler, weighted
+from autotape.ops.activations import relu, sigmoid_slope
+from autotape.ops.arithmetic import abs, sign
+from autotape.ops.casts import floating, like, real_floats, stop_gradient, widened
+from autotape.ops.comparison import isfinite
+from autotape.ops.complex_parts import imag, real
+from autotape.ops.covariance import within_unit
+from autotape.ops.either_library import log1p_exp, logistic
 from autotape.ops.exponential import log
 from autotape.ops.float_kernels import real_kernel
+from autotape.ops.half_precision import narrowed
 from autotape.ops.normalization import normalized
 from autotape.ops.selection import where
 from autotape.ops.softmax import check_fits
@@ -23,31 +33,44 @@ from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor, spec_of
 
 
-def _pair(name: str, labels: Any, predictions: Any, real: bool = True) -> tuple[Tensor, Tensor]:
-    predictions = real_floats(name, predictions) if real else floating(predictions)
+def _pair(
+    name: str, labels: Any, predictions: Any, real_only: bool = True
+) -> tuple[Tensor, Tensor]:
+    predictions = real_floats(name, predictions) if real_only else floating(predictions)
     labels = to_tensor(labels)
     check_fits(f"The labels argument of {name}", labels, predictions.shape)
     if not spec_of(labels).inexact:
         return like(labels, predictions), predictions
-    return real_floats(name, labels) if real else labels, predictions
+    return real_floats(name, labels) if real_only else labels, predictions
 
 
-def _weighted(weight: Any, loss: Any) -> Any:
+def _weighted_tail(weight: Any, loss: Any) -> Any:
     xp = namespace(weight)
     return xp.where((weight == 0) & xp.isinf(loss), 0, weight * loss)
 
 
 @binary(
+    "SigmoidResidual",
+    lambda g, x: weighted(g, sigmoid_slope(x)),
+    lambda g: -g,
+    form=families.floating(),
+)
+@real_kernel
+def _sigmoid_residual(x: Any, y: Any, /) -> Any:
+    """`sigmoid(x) - y`, in a form that keeps both tails."""
+    return (1 - y) * logistic(x) - y * logistic(-x)
+
+
+@binary(
     "SigmoidCrossEntropyWithLogits",
-    # sigmoid(x) - y, in a form that keeps both tails
-    lambda g, x, y: g * ((1 - y) * sigmoid(x) - y * sigmoid(-x)),
-    lambda g, x: -g * x,
+    lambda g, x, y: weighted(g, _sigmoid_residual(x, y)),
+    lambda g, x: weighted(-g, x),
     form=families.floating(),
 )
 @real_kernel
 def _sigmoid_cross_entropy(x: Any, y: Any, /) -> Any:
     xp = namespace(x)
-    return _weighted(xp.where(x > 0, 1 - y, y), xp.abs(x)) + log1p_exp(-xp.abs(x))
+    return _weighted_tail(xp.where(x > 0, 1 - y, y), xp.abs(x)) + log1p_exp(-xp.abs(x))
 
 
 def sigmoid_cross_entropy_with_logits(*, labels: Any, logits: Any) -> Tensor:
@@ -56,25 +79,40 @@ def sigmoid_cross_entropy_with_logits(*, labels: Any, logits: Any) -> Tensor:
     return _sigmoid_cross_entropy(logits, labels)
 
 
+@unary("SquaredError", lambda g, x: weighted(g, x) * 2, form=families.arithmetic(np.square, "f"))
+def _squared(x: Any, /) -> Any:
+    return jnp.square(x)
+
+
 def squared_error(*, labels: Any, predictions: Any) -> Tensor:
     """Elementwise `abs(predictions - labels)**2`."""
-    labels, predictions = _pair("squared_error", labels, predictions, real=False)
+    labels, predictions = _pair("squared_error", labels, predictions, real_only=False)
     error = predictions - labels
     if spec_of(error).is_complex:
-        return cast(error * conj(error), np.finfo(error.dtype).dtype)
-    return square(error)
+        return _squared(real(error)) + _squared(imag(error))
+    return _squared(error)
+
+
+@unary("AbsoluteError", lambda g, x: weighted(g, sign(x)), form=families.arithmetic(np.abs, "f"))
+def _absolute(x: Any, /) -> Any:
+    return jnp.abs(x)
 
 
 def absolute_error(*, labels: Any, predictions: Any) -> Tensor:
     """Elementwise `abs(predictions - labels)`. Its gradient is 0 where they are equal."""
-    labels, predictions = _pair("absolute_error", labels, predictions, real=False)
-    return abs(predictions - labels)
+    labels, predictions = _pair("absolute_error", labels, predictions, real_only=False)
+    error = predictions - labels
+    if not spec_of(error).is_complex:
+        return _absolute(error)
+    bad = ~isfinite(error)
+    size = where(bad, abs(stop_gradient(error)), 0)
+    return abs(where(bad, 0, error)) + spoiler(real(error), size) + spoiler(imag(error), size)
 
 
 @binary(
     "Huber",
-    lambda g, x, y: g * where(x > y, y, where(x < -y, -y, x)),
-    lambda g, x, y: g * relu(abs(x) - y),
+    lambda g, x, y: weighted(g, where(x > y, y, where(x < -y, -y, x))),
+    lambda g, x, y: weighted(g, relu(_absolute(x) - y)),
     form=families.floating(),
 )
 @real_kernel
@@ -94,7 +132,7 @@ def huber_loss(*, labels: Any, predictions: Any, delta: Any = 1.0) -> Tensor:
 def hinge_loss(*, labels: Any, predictions: Any) -> Tensor:
     """Elementwise `relu(1 - labels * predictions)`, for labels of -1 and 1."""
     labels, predictions = _pair("hinge_loss", labels, predictions)
-    return relu(1 - labels * predictions)
+    return relu(1 - ignorable_product(labels, predictions))
 
 
 def kl_divergence(*, labels: Any, log_predictions: Any, axis: Any = -1) -> Tensor:
@@ -103,9 +141,12 @@ def kl_divergence(*, labels: Any, log_predictions: Any, axis: Any = -1) -> Tenso
     A class whose label is 0 adds nothing, and gets a gradient of 0.
     """
     labels, log_predictions = _pair("kl_divergence", labels, log_predictions)
-    absent = labels == 0
-    log_ratio = where(absent, 0, log(where(absent, 1, labels)) - log_predictions)
-    return reductions.sum(labels * log_ratio, axis)
+    shares, absent = widened(labels), labels == 0
+    bad = labels != labels
+    log_shares = log(where(absent | bad, 1, shares)) + spoiler(shares, where(bad, shares, 0))
+    log_ratio = where(absent, 0, log_shares - widened(log_predictions))
+    total = reductions.sum(ignorable_product(shares, log_ratio), axis)
+    return narrowed(total, labels, log_predictions)
 
 
 def _direction(x: Tensor, axis: Any) -> Tensor:
@@ -118,5 +159,9 @@ def _direction(x: Tensor, axis: Any) -> Tensor:
 def cosine_similarity(*, labels: Any, predictions: Any, axis: Any = -1) -> Tensor:
     """The cosine of the angle between vectors along `axis`. A zero vector gives 0, and no slope."""
     labels, predictions = _pair("cosine_similarity", labels, predictions)
-    labels = broadcast_to(labels, predictions.shape)
-    return reductions.mean(_direction(labels, axis) * _direction(predictions, axis), axis)
+    pair = broadcast_to(widened(labels), predictions.shape), widened(predictions)
+    good = reductions.all(isfinite(pair[0]) & isfinite(pair[1]), axis, keepdims=True)
+    first, second = (_direction(where(good, x, 0), axis) for x in pair)
+    nans = where(good, 0.0, math.nan)
+    terms = first * second + spoiler(pair[0], nans) + spoiler(pair[1], nans)
+    return narrowed(within_unit(reductions.mean(terms, axis)), labels, predictions)

@@ -12,11 +12,13 @@ from autotape.ir.forms import families, rules
 from autotape.ir.forms.families import namespace
 from autotape.ir.spec import Spec
 from autotape.ops import selection
+from autotape.ops.absorbing import ignorable_product
 from autotape.ops.arguments import integer
 from autotape.ops.arithmetic import abs, rsqrt, sqrt
 from autotape.ops.casts import floating, like, real_floats, widened
 from autotape.ops.either_library import barrier, inverse_root
 from autotape.ops.float_kernels import at_least_float32
+from autotape.ops.half_precision import narrowed
 from autotape.ops.linalg.norms import norm_scale
 from autotape.ops.moments import deviations, deviations_kernel
 from autotape.ops.reductions import Axes, count, mean, reduced_axes
@@ -26,7 +28,9 @@ from autotape.runtime.tensor import Tensor, spec_of
 
 
 def _batch_norm_gradient(g: Any, x: Tensor, scale: Tensor, out: Sequence[Tensor]) -> Any:
-    of_y, of_mean, of_variance, of_saved_mean, of_inverse = g
+    of_y, of_mean, of_variance, of_saved_mean, of_inverse = (
+        None if each is None else widened(each) for each in g
+    )
     axes, inverse = tuple(range(x.ndim - 1)), out[4]
     share = 1 / max(count(x, axes), 1)
     centred = deviations(x, axes)
@@ -131,12 +135,13 @@ def _checked_epsilon(name: str, epsilon: Any) -> Tensor:
 
 
 def normalized(name: str, x: Tensor, axis: Any, epsilon: Any, *, centred: bool) -> Tensor:
-    """`x`, or its deviations, over their root mean square; computed in at least float32."""
+    """`x`, or its deviations, over their root mean square, in at least float32."""
     axes, epsilon = reduced_axes(name, x, axis), _checked_epsilon(name, epsilon)
-    return like(_normalize(widened(x), epsilon, axis=axes, centred=centred)[0], x)
+    return _normalize(widened(x), epsilon, axis=axes, centred=centred)[0]
 
 
-def _affine(name: str, y: Tensor, scale: Any, offset: Any) -> Tensor:
+def _affine(name: str, x: Tensor, y: Tensor, scale: Any, offset: Any) -> Tensor:
+    """Scales and shifts `y`, which is `x` normalised, and only then rounds to half precision."""
     if scale is not None:
         scale = to_tensor(scale)
         check_fits(f"The scale of {name}", scale, y.shape)
@@ -145,7 +150,7 @@ def _affine(name: str, y: Tensor, scale: Any, offset: Any) -> Tensor:
         offset = to_tensor(offset)
         check_fits(f"The offset of {name}", offset, y.shape)
         y = y + offset
-    return y
+    return narrowed(y, x, scale, offset)
 
 
 def layer_norm(
@@ -155,14 +160,16 @@ def layer_norm(
 
     `scale` and `offset` broadcast against `x`.
     """
-    y = normalized("layer_norm", real_floats("layer_norm", x), axis, epsilon, centred=True)
-    return _affine("layer_norm", y, scale, offset)
+    x = real_floats("layer_norm", x)
+    y = normalized("layer_norm", x, axis, epsilon, centred=True)
+    return _affine("layer_norm", x, y, scale, offset)
 
 
 def rms_norm(x: Any, scale: Any = None, *, axis: Any = -1, epsilon: Any = 1e-5) -> Tensor:
     """`x / sqrt(mean(x**2) + epsilon) * scale`, with the mean over `axis`."""
-    y = normalized("rms_norm", real_floats("rms_norm", x), axis, epsilon, centred=False)
-    return _affine("rms_norm", y, scale, None)
+    x = real_floats("rms_norm", x)
+    y = normalized("rms_norm", x, axis, epsilon, centred=False)
+    return _affine("rms_norm", x, y, scale, None)
 
 
 def group_norm(
@@ -177,7 +184,7 @@ def group_norm(
         )
     grouped = with_shape(x, (*x.shape[:-1], groups, x.shape[-1] // groups))
     y = normalized("group_norm", grouped, (*range(1, x.ndim - 1), -1), epsilon, centred=True)
-    return _affine("group_norm", with_shape(y, x.shape), scale, offset)
+    return _affine("group_norm", x, with_shape(y, x.shape), scale, offset)
 
 
 def _masked_mean(x: Tensor, axes: Axes, mask: Tensor) -> Tensor:
@@ -201,7 +208,7 @@ def standardize(
     """
     x = real_floats("standardize", x)
     if mean is None and variance is None and where is None:
-        return normalized("standardize", x, axis, epsilon, centred=True)
+        return like(normalized("standardize", x, axis, epsilon, centred=True), x)
     axes, wide = reduced_axes("standardize", x, axis), widened(x)
     mask = broadcast_to(mask_for("standardize", True if where is None else where, x.shape), x.shape)
     centred = wide - (_masked_mean(wide, axes, mask) if mean is None else mean)
@@ -212,4 +219,4 @@ def standardize(
         unit = norm_scale(selection.maximum(abs(kept), sqrt(epsilon)), axis=axes, p=2.0)
         centred, epsilon = centred / unit, epsilon / unit / unit
         variance = _masked_mean((kept / unit) ** 2, axes, mask)
-    return like(centred * rsqrt(to_tensor(variance) + epsilon), x)
+    return like(ignorable_product(centred, rsqrt(widened(to_tensor(variance)) + epsilon)), x)

@@ -11,6 +11,7 @@ from jax import lax
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import with_shape
 from autotape.gradients.declare import op
+from autotape.ops.absorbing import weighted
 from autotape.ops.arguments import on_host
 from autotape.ops.casts import astype, floating, like, widened
 from autotape.ops.comparison import isfinite
@@ -70,8 +71,8 @@ def _ranked(rows: Any, ranks: Any) -> Any:
 def _between(low: Tensor, high: Tensor, share: Tensor) -> Tensor:
     gap = high - low
     finite = isfinite(gap)
-    weighted = low * (1 - share) + where(share == 0, 0, high) * share
-    return where(finite, low + share * where(finite, gap, 0), weighted)
+    blend = weighted(1 - share, low) + weighted(share, high)
+    return where(finite, low + weighted(share, where(finite, gap, 0)), blend)
 
 
 def _of_rows(rows: Tensor, q: Tensor, position_of: Position, skip_nan: bool) -> Tensor:

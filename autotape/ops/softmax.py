@@ -9,15 +9,16 @@ import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, sum_over
-from autotape.gradients.declare import keyed, op
+from autotape.gradients.declare import keyed, op, unary
 from autotape.ir.forms import families, rules
 from autotape.ir.forms.families import namespace
 from autotape.ir.spec import Spec
 from autotape.ops import reductions
+from autotape.ops.absorbing import ignorable_product, weighted
 from autotape.ops.arguments import check_host_range
-from autotape.ops.casts import real_floats
+from autotape.ops.casts import like, real_floats, widened
 from autotape.ops.either_library import log_normalized_exp, normalized_exp
-from autotape.ops.exponential import exp
+from autotape.ops.half_precision import narrowed
 from autotape.ops.reductions import Axes, reduced_axes
 from autotape.ops.selection import where
 from autotape.ops.shapes import expand_dims
@@ -51,12 +52,13 @@ def _balanced_gradient(g: Tensor, p: Tensor, axis: Axes) -> Tensor:
         lambda terms, p, *, axis: rules.real(terms, p), batched=families.shifted_axis
     ),
 )
-def _balanced(terms: Any, p: Any, *, axis: Axes) -> Any:
+def balanced(terms: Any, p: Any, *, axis: Axes) -> Any:
     return _rebalance(terms, p, axis)
 
 
 def _softmax_gradient(g: Tensor, out: Tensor, axis: Axes) -> Tensor:
-    return _balanced(out * (g - sum_over(g * out, axis, True)), out, axis=axis)
+    centred = g - sum_over(weighted(g, out), axis, True)
+    return balanced(weighted(centred, out), out, axis=axis)
 
 
 @keyed("Softmax", _softmax_gradient, form=_ALONG_AXES)
@@ -64,9 +66,15 @@ def _softmax(x: Any, *, axis: Axes) -> Any:
     return normalized_exp(x, axis)
 
 
+@unary("Probabilities", lambda g, out: weighted(g, out), form=families.floating(np.exp, "f"))
+def _probabilities(x: Any, /) -> Any:
+    """`exp`, whose gradient stays 0 in a row that is ignored."""
+    return jnp.exp(x)
+
+
 def _log_softmax_gradient(g: Tensor, out: Tensor, axis: Axes) -> Tensor:
-    p = exp(out)
-    return _balanced(g - p * sum_over(g, axis, True), p, axis=axis)
+    p = _probabilities(out)
+    return balanced(g - weighted(sum_over(g, axis, True), p), p, axis=axis)
 
 
 @keyed("LogSoftmax", _log_softmax_gradient, form=_ALONG_AXES)
@@ -86,7 +94,7 @@ def _softmax_or_zero(x: Any, *, axis: Axes) -> Any:
 def _along(kernel: Any, name: str, x: Any, axis: Any) -> Tensor:
     x = real_floats(name, x)
     axes = reduced_axes(name, x, axis)
-    return kernel(x, ABSENT, {"axis": axes}, axes)
+    return like(kernel(widened(x), ABSENT, {"axis": axes}, axes), x)
 
 
 def check_fits(subject: str, x: Tensor, shape: tuple[int, ...]) -> None:
@@ -115,7 +123,8 @@ def softmax_or_zero(x: Tensor, axis: Any = -1) -> Tensor:
 
 
 def _masked_softmax(x: Tensor, axis: Any, mask: Any) -> Tensor:
-    return softmax_or_zero(where(mask_for("softmax", mask, x.shape), x, -math.inf), axis)
+    mask = mask_for("softmax", mask, x.shape)
+    return where(mask, softmax_or_zero(where(mask, x, -math.inf), axis), 0)
 
 
 def _masked_log_softmax(x: Tensor, axis: Any, mask: Any) -> Tensor:
@@ -149,10 +158,10 @@ def _dense_gradient(g: Any, logits: Tensor, labels: Tensor, wanted: Sequence[boo
     of_logits = of_labels = None
     if wanted[0]:
         p = softmax(logits)
-        slope = _balanced(p * sum_over(labels, last, True) - labels, p, axis=last)
-        of_logits = _with_residual_gradient(weight * slope, g[1], logits)
+        slope = balanced(ignorable_product(p, sum_over(labels, last, True)) - labels, p, axis=last)
+        of_logits = _with_residual_gradient(weighted(weight, slope), g[1], logits)
     if wanted[1]:
-        of_labels = -weight * log_softmax(logits)
+        of_labels = weighted(-weight, log_softmax(logits))
         of_labels = of_labels if g[1] is None else of_labels - g[1]
     return of_logits, of_labels
 
@@ -185,11 +194,11 @@ def softmax_cross_entropy_with_logits(*, labels: Any, logits: Any) -> Tensor:
             f"{logits.shape}. Give both the same shape, with classes last, or pass class numbers "
             "to sparse_softmax_cross_entropy_with_logits."
         )
-    return _dense_cross_entropy(logits, labels)[0]
+    return narrowed(_dense_cross_entropy(widened(logits), widened(labels))[0], logits, labels)
 
 
 def _sparse_gradient(g: Any, logits: Tensor, out: Sequence[Tensor]) -> Tensor:
-    return _with_residual_gradient(expand_dims(g[0], -1) * out[1], g[1], logits)
+    return _with_residual_gradient(weighted(expand_dims(g[0], -1), out[1]), g[1], logits)
 
 
 def _sparse_specs(logits: Spec, labels: Spec) -> tuple[Spec, Spec]:
@@ -239,4 +248,4 @@ def sparse_softmax_cross_entropy_with_logits(*, labels: Any, logits: Any) -> Ten
             "row of logits."
         )
     check_host_range(labels, 0, logits.shape[-1], "Class label")
-    return _sparse_cross_entropy(logits, labels)[0]
+    return like(_sparse_cross_entropy(widened(logits), labels)[0], logits)

@@ -36,7 +36,7 @@ def sample(query, key, *args, **kwargs):
 RECORDS = [
     Record(
         "nn.dot_product_attention",
-        "AttentionBand",
+        "AttentionBand AttentionScores AttentionMix AttentionWeights FinitePart",
         attention,
         [
             sample((1, 2, 4, 2), (1, 3, 2, 2), is_causal=True),
@@ -54,6 +54,7 @@ RECORDS = [
                 key_value_seq_lengths=[3, 2],
                 local_window_size=(0, 1),
             ),
+            sample((2, 2, 2), (3, 1, 2)),
             sample((0, 2, 1, 2), (0, 3, 1, 2)),
         ],
     ),

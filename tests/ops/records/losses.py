@@ -24,20 +24,20 @@ def cosine(a, b, axis=-1):
 RECORDS = [
     loss(
         "sigmoid_cross_entropy_with_logits",
-        "SigmoidCrossEntropyWithLogits",
+        "SigmoidCrossEntropyWithLogits SigmoidResidual",
         lambda z, x: -z * special.log_expit(x) - (1 - z) * special.log_expit(-x),
         REAL,
         ("labels", "logits"),
     ),
-    loss("squared_error", "", lambda a, b: np.abs(a - b) ** 2, COMPLEX),
-    loss("absolute_error", "", lambda a, b: np.abs(a - b), COMPLEX),
+    loss("squared_error", "SquaredError", lambda a, b: np.abs(a - b) ** 2, COMPLEX),
+    loss("absolute_error", "AbsoluteError", lambda a, b: np.abs(a - b), COMPLEX),
     loss(
         "huber_loss",
         "Huber",
         lambda a, b, delta=1.0: special.huber(delta, a - b),
         [*REAL, Sample(*REAL[0].args, np.array(0.6))],
     ),
-    loss("hinge_loss", "", lambda a, b: np.maximum(1 - a * b, 0), REAL),
+    loss("hinge_loss", "IgnorableProduct", lambda a, b: np.maximum(1 - a * b, 0), REAL),
     loss(
         "kl_divergence",
         "",
@@ -45,5 +45,10 @@ RECORDS = [
         VECTORS,
         ("labels", "log_predictions"),
     ),
-    loss("cosine_similarity", "", cosine, [*VECTORS, Sample(*VECTORS[0].args, axis=-2)]),
+    loss(
+        "cosine_similarity",
+        "Spoiler WithinUnit",
+        cosine,
+        [*VECTORS, Sample(*VECTORS[0].args, axis=-2)],
+    ),
 ]

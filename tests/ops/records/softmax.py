@@ -49,11 +49,11 @@ RECORDS = [
     ),
     Record(
         "nn.softmax",
-        "Softmax SoftmaxBalance SoftmaxOrZero",
+        "Softmax SoftmaxBalance SoftmaxOrZero Weighted AbsorbingProduct",
         softmax,
         [*LOGITS, Sample(CONFIDENT, axis=-1, where=MASK)],
     ),
-    Record("nn.log_softmax", "LogSoftmax", special.log_softmax, LOGITS),
+    Record("nn.log_softmax", "LogSoftmax Probabilities", special.log_softmax, LOGITS),
     Record(
         "nn.softmax_cross_entropy_with_logits",
         "SoftmaxCrossEntropyWithLogits",

@@ -1,0 +1,76 @@
+"""Elementwise products in which 0 times inf or NaN is 0, for ops that ignore some elements.
+
+Only the kernels look for zeros. The rules are such products again, and never test a gradient's
+value, so they hold at every order and in forward mode, which transposes them at a gradient of 0.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from autotape.gradients.declare import binary
+from autotape.ir.forms import families
+from autotape.ir.forms.families import namespace
+
+
+def _has_nan(x: np.ndarray) -> bool:
+    """One pass that builds no array."""
+    largest = np.maximum.reduce(x, None, initial=0)
+    return largest != largest
+
+
+def _numpy_weighted(x: Any, y: Any) -> Any:
+    product = x * y
+    return np.where(x == 0, 0, product) if _has_nan(product) else product
+
+
+@binary(
+    "Weighted",
+    lambda g, y: weighted(g, y),
+    lambda g, x: _absorbing_product(g, x),
+    form=families.floating(_numpy_weighted, "f", passes=2),
+)
+def weighted(x: Any, y: Any, /) -> Any:
+    """`x * y`, but 0 wherever the weight `x` is 0."""
+    return jnp.where(x == 0, 0, x * y)
+
+
+def _numpy_absorbing_product(x: Any, y: Any) -> Any:
+    product = x * y
+    return np.where((x == 0) | (y == 0), 0, product) if _has_nan(product) else product
+
+
+@binary(
+    "AbsorbingProduct",
+    lambda g, y: _absorbing_product(g, y),
+    lambda g, x: _absorbing_product(g, x),
+    form=families.floating(_numpy_absorbing_product, "f", passes=2),
+)
+def _absorbing_product(x: Any, y: Any, /) -> Any:
+    return jnp.where((x == 0) | (y == 0), 0, x * y)
+
+
+@binary(
+    "IgnorableProduct",
+    lambda g, y: weighted(g, y),
+    lambda g, x: weighted(g, x),
+    form=families.floating(np.multiply, "f"),
+)
+def ignorable_product(x: Any, y: Any, /) -> Any:
+    """`x * y`. An element that gets a gradient of 0 passes on 0, whatever its factors."""
+    return jnp.multiply(x, y)
+
+
+@binary(
+    "Spoiler",
+    lambda g, out: _absorbing_product(g, out),
+    form=families.arithmetic(kinds="f"),
+)
+def spoiler(x: Any, y: Any, /) -> Any:
+    """`y`, which is 0 except where it is not finite. So is every derivative in `x`.
+
+    A function that replaced the bad elements of `x` adds this, so that they show where it is used.
+    """
+    xp = namespace(x)
+    return xp.zeros_like(x) + y
