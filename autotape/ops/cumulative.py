@@ -1,6 +1,6 @@
 """Running sums and products."""
 
-import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,19 +10,19 @@ from jax import lax
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import op
 from autotape.ir.forms import families, rules
-from autotape.ir.forms.families import namespace
 from autotape.ir.forms.rules import FLOAT32, HALF_PRECISION
 from autotape.ir.op import Form
 from autotape.ir.spec import Spec
 from autotape.ops.arguments import one_axis, shape_of
-from autotape.ops.axes import span, with_length
-from autotape.ops.casts import astype, like, stop_gradient, widened
+from autotape.ops.axes import with_length
+from autotape.ops.casts import astype, like, widened
 from autotape.ops.creation import full
+from autotape.ops.extended_range import is_normal, plain_if, running_product, unless_out_of_range
 from autotape.ops.joining import concat
 from autotape.ops.ranges import iota
-from autotape.ops.reductions import is_normal
+from autotape.ops.running_products import ONE_GROUP, pulled_back
 from autotape.ops.selection import where
-from autotape.ops.shapes import ravel
+from autotape.ops.shapes import moveaxis, ravel
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 
@@ -31,19 +31,18 @@ def _with_initial(x: Tensor, axis: int, value: int) -> Tensor:
     return concat([full(with_length(x, axis, 1), value, x.dtype), x], axis)
 
 
-def _numpy_running(ufunc: np.ufunc, x: Any, *, axis: int, reverse: bool = False) -> Any:
+def _numpy_cumsum(x: Any, *, axis: int, reverse: bool = False) -> Any:
     order = (*[slice(None)] * axis, slice(None, None, -1 if reverse else 1))
     # NumPy adds one by one, and XLA in a tree, whose error grows more slowly.
-    dtype = np.float64 if ufunc is np.add and x.dtype.kind == "f" else None
-    return ufunc.accumulate(x[order], axis, dtype)[order]
+    dtype = np.float64 if x.dtype.kind == "f" else None
+    return np.add.accumulate(x[order], axis, dtype)[order]
 
 
-def _running_form(ufunc: np.ufunc) -> Form:
+def _running_form(function: Callable[..., Any]) -> Form:
     def shape_rule(x: Spec, *, axis: int, reverse: bool = False) -> Spec:
         rules.require(x.dtype.kind in "biuf" and x.dtype not in HALF_PRECISION)
         return rules.created(x.shape, families.summed_dtype(x.dtype))
 
-    function = functools.partial(_numpy_running, ufunc)
     return families.custom(shape_rule, function, passes=1, batched=families.shifted_axis)
 
 
@@ -58,61 +57,32 @@ def _accumulated(scan: Any, x: Any, axis: int, reverse: bool) -> Any:
     "CumSum",
     lambda g, axis, reverse: _cumsum(g, axis=axis, reverse=not reverse),
     holomorphic=False,
-    form=_running_form(np.add),
+    form=_running_form(_numpy_cumsum),
 )
 def _cumsum(x: Any, *, axis: int, reverse: bool = False) -> Any:
     return _accumulated(lax.cumsum, x, axis, reverse)
 
 
-def _recurrence_gradient(
-    g: Tensor, factors: Tensor, out: Tensor, axis: int, reverse: bool
-) -> tuple[Tensor, Tensor]:
-    adjoint = _recurrence(factors, g, axis=axis, reverse=not reverse)
-    earlier, later = (adjoint, out) if reverse else (out, adjoint)
-    return span(earlier, axis, None, -1) * span(later, axis, 1, None), adjoint
-
-
-@op("LinearRecurrence", joint=_recurrence_gradient)
-def _recurrence(factors: Any, terms: Any, *, axis: int, reverse: bool) -> Any:
-    """Each term plus the previous result times the factor that lies between the two."""
-    unused = jnp.ones_like(lax.slice_in_dim(terms, 0, 1, axis=axis))
-    factors = jnp.concatenate([factors, unused] if reverse else [unused, factors], axis)
-
-    def chain(first: Any, second: Any) -> Any:
-        # A product of factors may have overflowed, and must not turn a term of 0 into NaN.
-        return first[0] * second[0], jnp.where(first[1] == 0, 0, first[1] * second[0]) + second[1]
-
-    return lax.associative_scan(chain, (factors, terms.astype(factors.dtype)), reverse, axis)[1]
-
-
-@op(
-    "CumProdQuotient",
-    lambda g: g,
-    holomorphic=False,
-    form=families.custom(lambda *specs, axis: rules.real(*specs)),
-)
-def _as_quotient(gradient: Any, terms: Any, x: Any, out: Any, *, axis: int) -> Any:
-    """`gradient`, recomputed by division where the products are in range: its parts may not be."""
-    if namespace(x) is np:
-        total = _numpy_running(np.add, terms, axis=axis, reverse=True).astype(terms.dtype)
-    else:
-        total = lax.cumsum(terms, axis, reverse=True)
-    usable = is_normal(out).all(axis, keepdims=True) & is_normal(total)
-    return namespace(x).where(usable, total / x, gradient).astype(gradient.dtype)
-
-
-def _cumprod_gradient(g: Tensor, x: Tensor, out: Tensor, axis: int) -> Tensor:
-    if x.shape[axis] <= 1:
+def _cumprod_gradient(g: Tensor, x: Tensor, axis: int) -> Tensor:
+    if x.size == 0 or x.shape[axis] == 1:
         return g
-    # It only multiplies, so that zeros are right at every order.
-    before = _with_initial(span(out, axis, None, -1), axis, 1)
-    gradient = before * _recurrence(span(widened(x), axis, 1, None), g, axis=axis, reverse=True)
-    return _as_quotient(gradient, *stop_gradient([g * widened(out), x, out]), axis=axis)
+    rows, seed = moveaxis(widened(x), axis, -1), moveaxis(g, axis, -1)
+    return moveaxis(pulled_back(ONE_GROUP, rows, seed, last=False), -1, axis)
 
 
-@op("CumProd", _cumprod_gradient, form=_running_form(np.multiply))
+def _numpy_cumprod(x: Any, *, axis: int) -> Any:
+    return unless_out_of_range(lambda: np.cumprod(x, axis), lambda: running_product(x, axis))
+
+
+@op("CumProd", _cumprod_gradient, form=_running_form(_numpy_cumprod))
 def _cumprod(x: Any, *, axis: int) -> Any:
-    return _accumulated(lax.cumprod, x, axis, False)
+    def scan(x: Any, axis: int, _: bool) -> Any:
+        out = lax.cumprod(x, axis)
+        if x.size == 0 or x.shape[axis] < 3 or rules.kind_of(x.dtype) not in "fc":
+            return out
+        return plain_if(is_normal(out).all(), out, lambda: running_product(x, axis))
+
+    return _accumulated(scan, x, axis, False)
 
 
 def _running(

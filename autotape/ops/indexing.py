@@ -13,7 +13,7 @@ from autotape.ir.caches import memoized
 from autotape.ops.casts import asarray, floating, like
 from autotape.ops.gather import gather, scatter_add, scatter_extreme, scatter_set
 from autotape.ops.index_parsing import Index, parse_basic, parse_index, plain_key
-from autotape.ops.scatter_product import factors
+from autotape.ops.scatter_product import factors, multiplied
 from autotape.ops.selection import maximum, minimum
 from autotape.ops.shapes import moveaxis
 from autotape.ops.slices import read_slice, slice_add, slice_reader, slice_set
@@ -121,17 +121,18 @@ class Selection:
 
     def multiply(self, values: Any) -> Tensor:
         """A copy multiplied by `values`. Every write counts, as in `np.multiply.at`."""
-        return self._scaled(values, operator.mul)
+        return self._scaled(values, operator.mul, multiplied)
 
     def divide(self, values: Any) -> Tensor:
         """A copy divided by `values`, in floats; see `multiply`."""
-        return Selection(floating(self._x), self._raw_index)._scaled(values, operator.truediv)
+        selection = Selection(floating(self._x), self._raw_index)
+        return selection._scaled(values, operator.truediv, lambda x, *rest: x / factors(x, *rest))
 
-    def _scaled(self, values: Any, scale: Callable) -> Tensor:
+    def _scaled(self, values: Any, scale: Callable, at_indices: Callable) -> Tensor:
         def in_box(x: Tensor, fitted: Tensor, *offsets: Any, box: Any) -> Tensor:
             return slice_set(x, scale(self.get(), fitted), *offsets, box=box)
 
-        return self._updated(values, in_box, lambda x, *rest: scale(x, factors(x, *rest)))
+        return self._updated(values, in_box, at_indices)
 
     def max(self, values: Any) -> Tensor:
         """A copy with each element raised to the values for it. Ties split the gradient."""

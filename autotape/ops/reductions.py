@@ -1,6 +1,7 @@
 """Ops that reduce a tensor along axes."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,15 +10,17 @@ import numpy as np
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, spread, sum_over, with_kept_axes, with_shape
 from autotape.gradients.declare import keyed, op
+from autotape.ir.call import Call
 from autotape.ir.forms import families, rules
+from autotape.ir.forms.conversion import working_dtype
 from autotape.ir.forms.families import namespace
 from autotape.ir.forms.rules import HALF_PRECISION
 from autotape.ir.spec import Spec
 from autotape.ops import selection
 from autotape.ops.arguments import one_axis, several_axes
-from autotape.ops.casts import astype, floating, like, stop_gradient, widened
-from autotape.ops.creation import ones
-from autotape.ops.joining import concat
+from autotape.ops.casts import astype, floating, like, widened
+from autotape.ops.extended_range import is_normal, plain_if, running_product, unless_out_of_range
+from autotape.ops.running_products import ONE_GROUP, pulled_back
 from autotape.ops.shapes import moveaxis
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.hot_path import ABSENT
@@ -49,6 +52,10 @@ def _masked(x: Any, mask: Any, neutral: Any) -> Any:
     return selection.where(broadcast_to(mask, x.shape), x, neutral)
 
 
+def _narrowed(result: Tensor, x: Tensor) -> Tensor:
+    return like(result, x) if x.dtype in HALF_PRECISION else result
+
+
 def sum(
     x: Any,
     /,
@@ -65,8 +72,10 @@ def sum(
     """
     x = x if where is None else _masked(x, where, False)
     x = to_tensor(x) if dtype is None else astype(x, dtype)
-    total = sum_over(x, reduced_axes("sum", x, axis), bool(keepdims))
-    total = total if initial is None else total + astype(initial, total.dtype)
+    axes = reduced_axes("sum", x, axis)
+    total = sum_over(x if initial is None else widened(x), axes, bool(keepdims))
+    if initial is not None:
+        total = _narrowed(total + astype(initial, total.dtype), x)
     return total if dtype is None else like(total, x)
 
 
@@ -104,7 +113,10 @@ def _bounded(
     axes, initial = reduced_axes(name, x, axis), astype(initial, x.dtype)
     if count(x, axes) == 0:
         return like(sum_over(x, axes, bool(keepdims)) + initial, x)
-    extreme = reduce_with(kernel, name, _masked(x, mask, initial), axes, keepdims)
+    # Copies of `initial` would tie with it, and take shares of the gradient.
+    is_float = jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize > 1
+    neutral = (-math.inf if kernel is _max else math.inf) if is_float else initial
+    extreme = reduce_with(kernel, name, _masked(x, mask, neutral), axes, keepdims)
     return (selection.maximum if kernel is _max else selection.minimum)(extreme, initial)
 
 
@@ -148,53 +160,41 @@ def ptp(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     return max(x, axis, keepdims=keepdims) - min(x, axis, keepdims=keepdims)
 
 
-def _product_of_others(x: Tensor) -> Tensor:
-    """Along the last axis. It only multiplies, so that zeros are right at every order."""
-    *batch, length = x.shape
-    if length <= 1:
-        return ones(x.shape, x.dtype)
-    if length % 2:
-        return _product_of_others(concat([x, ones((*batch, 1), x.dtype)], -1))[..., :length]
-    left, right = x[..., : length // 2], x[..., length // 2 :]
-    other_pairs = _product_of_others(left * right)
-    return concat([other_pairs * right, other_pairs * left], -1)
-
-
-def is_normal(x: Any) -> Any:
-    """Where a JAX array has neither overflowed nor underflowed."""
-    xp = namespace(x)
-    return xp.isfinite(x) & (xp.abs(x) >= jnp.finfo(x.dtype).tiny)
-
-
-@op(
-    "ProdQuotient",
-    lambda g: g,
-    holomorphic=False,
-    form=families.custom(lambda others, x, *, axis: rules.real(others, x)),
-)
-def _as_quotient(others: Any, x: Any, *, axis: Axes) -> Any:
-    """`others`, recomputed by division where the product is in range: its parts may not be."""
-    xp = namespace(others)
-    zero = x == 0
-    factors = xp.where(zero, 1, x)
-    product = xp.prod(factors, axis, keepdims=True)
-    vanishes = xp.sum(zero, axis, keepdims=True) > zero
-    quotient = xp.where(is_normal(product), product / factors, others)
-    return xp.where(vanishes & xp.isfinite(x).all(axis, keepdims=True), 0, quotient)
+def _as_rows(x: Any, axis: Axes) -> Any:
+    """A tensor or an array, with the axes `axis` merged into a last one."""
+    kept = [i for i in range(x.ndim) if i not in axis]
+    return x.transpose((*kept, *axis)).reshape((*(x.shape[i] for i in kept), count(x, axis)))
 
 
 def _prod_gradient(g: Tensor, x: Tensor, axis: Axes) -> Tensor:
-    last = range(x.ndim - len(axis), x.ndim)
-    moved = moveaxis(widened(x), axis, last)
-    rows = with_shape(moved, (*moved.shape[: last.start], count(x, axis)))
-    others = moveaxis(with_shape(_product_of_others(rows), moved.shape), last, axis)
-    others = _as_quotient(others, stop_gradient(widened(x)), axis=axis)
-    return with_kept_axes(g, x.shape, axis) * others
+    if x.size == 0 or count(x, axis) == 1:
+        return spread(g, x.shape, axis)
+    rows, last = _as_rows(widened(x), axis), range(x.ndim - len(axis), x.ndim)
+    gradient = pulled_back(ONE_GROUP, rows, with_shape(g, (*rows.shape[:-1], 1)), last=True)
+    shape = (*rows.shape[:-1], *(x.shape[i] for i in axis))
+    return moveaxis(with_shape(gradient, shape), last, axis)
 
 
-@keyed("Prod", _prod_gradient, form=families.reduction(np.multiply, "biuf", families.summed_dtype))
+def _extended_prod(x: Any, axis: Axes, shape: tuple[int, ...]) -> Any:
+    rows = _as_rows(x.astype(working_dtype(x.dtype)), axis)
+    return running_product(rows, rows.ndim - 1)[..., -1].reshape(shape).astype(x.dtype)
+
+
+_PLAIN_PROD = families.reduction(np.multiply, "biuf", families.summed_dtype)
+
+
+def _numpy_prod(call: Call) -> Callable[[Any], Any]:
+    plain = _PLAIN_PROD.numpy(call)  # type: ignore[misc]
+    axis, shape = call.attrs["axis"], call.outputs[0].shape
+    return lambda x: unless_out_of_range(lambda: plain(x), lambda: _extended_prod(x, axis, shape))
+
+
+@keyed("Prod", _prod_gradient, form=_PLAIN_PROD._replace(numpy=_numpy_prod))
 def _prod(x: Any, *, axis: Axes, keepdims: bool) -> Any:
-    return jnp.prod(x, axis, keepdims=keepdims)
+    out = jnp.prod(x, axis, keepdims=keepdims)
+    if x.size == 0 or count(x, axis) < 3 or rules.kind_of(x.dtype) not in "fc":
+        return out
+    return plain_if(is_normal(out).all(), out, lambda: _extended_prod(x, axis, out.shape))
 
 
 def prod(
@@ -210,8 +210,9 @@ def prod(
     """The product over `axis`, or over all axes, computed in `dtype` if one is given."""
     x = _masked(x, where, True)
     x = to_tensor(x) if dtype is None else astype(x, dtype)
-    product = reduce_with(_prod, "prod", x, axis, keepdims)
-    product = product if initial is None else product * astype(initial, product.dtype)
+    product = reduce_with(_prod, "prod", x if initial is None else widened(x), axis, keepdims)
+    if initial is not None:
+        product = _narrowed(product * astype(initial, product.dtype), x)
     return product if dtype is None else like(product, x)
 
 

@@ -17,7 +17,7 @@ RECORDS = [
     reduction("mean", "Mean", np.mean),
     reduction("max", "Max", np.max, complex=False),
     reduction("min", "Min", np.min, complex=False),
-    reduction("prod", "Prod ProdQuotient", np.prod),
+    reduction("prod", "Prod RunningProductsGradient", np.prod),
     reduction("var", "Var", np.var),
     reduction("std", "Std", np.std),
     Record(
