@@ -14,6 +14,7 @@ from autotape.ir.spec import DeviceAxis
 from autotape.parallel import collectives
 from autotape.parallel.layout import Layout
 from autotape.parallel.program import MappedProgram, run_on_host
+from autotape.runtime.state import open_axes
 from autotape.runtime.tensor import Tensor, can_be_computed, spec_of
 
 
@@ -27,7 +28,8 @@ class ParallelAxis(DeviceAxis):
         self._programs: Cache[Runner] = Cache("parallel programs", UNBOUNDED)
 
     def sum(self, tensor: Tensor) -> Tensor:
-        return collectives.all_sum(tensor, self)
+        """Of a gradient. Inside a branch that some devices skip, `cond` sums it later."""
+        return tensor if self in open_axes() else collectives.all_sum(tensor, self)
 
     def spread(self, tensor: Tensor) -> Tensor:
         return tensor if spec_of(tensor).across is self else collectives.replicate(tensor, self)

@@ -124,7 +124,7 @@ def unpack(x: Tensor, across: Any) -> tuple[Tensor, ...]:
     return _apply(_UNPACK, [across.spread(x)], across)
 
 
-@_declare("Replicate", lambda g, across: all_sum(g, across), "parallel", collective=False)
+@_declare("Replicate", lambda g, across: across.sum(g), "parallel", collective=False)
 def _REPLICATE(x: Any, *, across: Any) -> Any:
     return strongly_typed(x)
 
@@ -239,7 +239,7 @@ def mover_for(call: Call) -> Callable[[Sequence[Any]], list[Any]] | None:
     across, layout = call.attrs["across"], call.attrs["across"].layout
     if call.op is _UNPACK:
         return lambda values: [strongly_typed(x) for x in layout.components(values[0])]
-    if call.axes:
+    if call.axes or any(spec.across for spec in call.inputs):
         return None
 
     def packed(values: Sequence[Any]) -> list[Any]:

@@ -107,7 +107,7 @@ class ParallelDevice:
 
     def all_sum(self, t: Any) -> Any:
         """The sum of the components, as a plain tensor."""
-        return _each(self._axis.sum, t)
+        return _each(lambda x: collectives.all_sum(x, self._axis), t)
 
     def all_mean(self, t: Any) -> Any:
         """The mean of the components, as a plain tensor."""

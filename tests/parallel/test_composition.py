@@ -145,10 +145,11 @@ def test_cond_with_a_collective_in_a_branch(device, run):
     assert_components(by_x, [20] * 4)
 
 
-@pytest.mark.parametrize("how", ["all_sum", "unpack", "nested"])
+@pytest.mark.parametrize("how", ["all_sum", "all_gather", "unpack", "nested"])
 def test_a_component_that_skips_a_branch_still_feeds_it(device, run, how):
     total = {
         "all_sum": device.all_sum,
+        "all_gather": lambda x: at.sum(device.all_gather(x)),
         "unpack": lambda x: sum(at.asarray(y, device=device) for y in device.unpack(x)),
         "nested": lambda x: at.scan(lambda x, _: (device.all_sum(x), None), x, at.zeros(1))[0],
     }[how]
@@ -159,14 +160,49 @@ def test_a_component_that_skips_a_branch_still_feeds_it(device, run, how):
     assert_components(run(at.grad(f), device.pack(X)), [7, 7, 2, 2])
 
 
-def test_a_skipped_branch_sends_no_nan(device, run):
+@pytest.mark.parametrize("kind", ["replicated", "plain", "placed"])
+def test_a_skipped_branch_sends_no_nan(device, run, kind):
     def f(w, x):
-        w = device.replicate(w)
+        w = device.replicate(w) if kind == "replicated" else w
         return at.cond(x > 0, lambda x: w * at.log(x), lambda x: w * x, x)
 
-    by_w, by_x = run(at.grad(f, (0, 1)), 3.0, device.pack(X - 2))
+    w = at.asarray(3.0, device=device.devices[1] if kind == "placed" else None)
+    by_w, by_x = run(at.grad(f, (0, 1)), w, device.pack(X - 2))
     assert_components(by_x, [3, 3, 3, 1.5])
     assert_plain(by_w, np.log(2) - 1)
+
+
+def test_a_skipped_branch_sends_no_nan_to_other_derivatives(device, run):
+    def f(w):
+        x = device.device_ids - 1.0
+        return device.all_sum(at.cond(x > 0, lambda: w**3 * at.log(x), lambda: w * x))
+
+    assert_plain(run(at.grad(at.grad(f)), 3.0), 18 * np.log(2))
+    assert_plain(run(lambda w: at.jvp(f, (w,), (1.0,))[1], 3.0), 27 * np.log(2) - 1)
+    assert_plain(run(lambda w: at.hvp(f, (w,), (1.0,))[0], 3.0), 18 * np.log(2))
+
+
+def test_a_finished_loop_sends_no_nan(device, run):
+    def f(w, x):
+        return at.while_loop(lambda x: x > 0, lambda x: w * at.sqrt(x) - 9, x, max_steps=2)
+
+    assert_plain(run(at.grad(f), 1.0, device.pack(X - 2)), 1 + np.sqrt(2))
+
+
+def test_a_skipped_branch_with_a_collective_sends_no_nan(device, run):
+    def f(w, x):
+        return at.cond(x > 0, lambda: at.log(x) * device.all_sum(w * x), lambda: x)
+
+    by_w, by_x = run(at.grad(f, (0, 1)), 3.0, device.pack(X - 2))
+    assert_plain(by_w, 2 * np.log(2))
+    assert_components(by_x, 3 * np.log(2) + np.array([1, 1, 6, 3]))
+
+
+def test_a_collective_hides_no_singularity_of_a_taken_branch(device, run):
+    def f(x):
+        return at.cond(x >= 0, lambda: at.sqrt(x) ** 2 + device.all_sum(x), lambda: x)
+
+    assert np.isnan(device.unpack(run(at.grad(f), device.pack(X - 2)))[1].item())
 
 
 def test_refuses_to_assign_in_a_branch_that_devices_choose_apart(device, run):

@@ -13,6 +13,7 @@ from autotape.ir.settings import current_settings
 from autotape.ir.spec import Axis, Spec
 from autotape.ops.casts import asarray
 from autotape.ops.selection import where
+from autotape.parallel.collectives import all_sum
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Tensor, is_traced_by_jax, spec_of, specs_of
@@ -52,7 +53,8 @@ def fresh(tensors: Sequence[Tensor]) -> list[Tensor]:
 def any_along(pred: Tensor, axes: Sequence[Axis]) -> Tensor:
     """Whether `pred` holds for some element of these batches, or on some device."""
     for axis in reversed(axes):
-        pred = axis.sum(where(pred, 1, 0)) > 0
+        votes = where(pred, 1, 0)
+        pred = (all_sum(votes, axis) if axis.across_devices else axis.sum(votes)) > 0
     return pred
 
 

@@ -17,6 +17,7 @@ from autotape.ops.selection import where
 from autotape.runtime.state import thread_observer
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.transforms.composite import Gradients, run_composite
+from autotape.transforms.control_flow.branch import Branch, MaskedBranch
 from autotape.transforms.control_flow.common import (
     any_along,
     check_alike,
@@ -55,39 +56,12 @@ def cond(
     return returned[0][1].unflatten(chosen)
 
 
-class _Branch:
-    """A traced function of no arguments, whose results may be None."""
-
-    def __init__(self, function: Callable[[], Gradients]) -> None:
-        self.results: Gradients = ()
-
-        def body(_: Any) -> list[Tensor]:
-            self.results = function()
-            return [result for result in self.results if result is not None]
-
-        self.body = Subgraph("Branch", OpenTrace("a branch of cond"), [], body)
-        self.inputs = self.body.implicit_inputs()
-
-    def run(self, inputs: Sequence[Tensor], unchanged: dict[int, Tensor]) -> list[Tensor | None]:
-        """The results, and then a value for each Variable in `unchanged`."""
-        outputs = iter(self.body.apply(inputs))
-        results = [None if result is None else next(outputs) for result in self.results]
-        assigned = {use.variable._identity: next(outputs) for use in self.body.assigned}
-        return [*results, *(unchanged | assigned).values()]
-
-
 def traced_cond(pred: Tensor, functions: Sequence[Callable[[], Gradients]]) -> Gradients:
     """A result that is None in one branch is zeros there; None in both, it stays None."""
-    first, second = branches = [_Branch(function) for function in functions]
-    variables = {u.variable._identity: u.variable for b in branches for u in b.body.assigned}
     if spec_of(pred).axes:
-        if variables:
-            raise UnimplementedError(
-                "A branch of cond assigns a Variable or draws random numbers, while the predicate "
-                "differs across a batch or across devices. Do that before the cond."
-            )
-        return _selected(pred, branches)
-
+        return _selected(pred, functions)
+    first, second = branches = [Branch(function) for function in functions]
+    variables = {u.variable._identity: u.variable for b in branches for u in b.body.assigned}
     old_values = [variable._current()._alias() for variable in variables.values()]
     inputs = [*first.inputs, *second.inputs, *old_values]
     middle, end = len(first.inputs), len(first.inputs) + len(second.inputs)
@@ -160,14 +134,23 @@ def _switch(pred: Tensor, first: Subgraph, second: Subgraph, inputs: list[Tensor
     return run_composite(call, operands, pullback, inner=inner)
 
 
-def _selected(pred: Tensor, branches: Sequence[_Branch]) -> Gradients:
-    def run(branch: _Branch, taken: Tensor) -> Gradients:
-        # Through a collective, a device that skips the branch still feeds those that take it.
-        if spec_of(pred).across is not None and branch.body.call.effects.mixes_devices:
-            return branch.run(branch.inputs, {})
+def _selected(pred: Tensor, functions: Sequence[Callable[[], Gradients]]) -> Gradients:
+    branches = list(map(MaskedBranch, functions, (pred, ~pred)))
+    if any(branch.body.assigned for branch in branches):
+        raise UnimplementedError(
+            "A branch of cond assigns a Variable or draws random numbers, while the predicate "
+            "differs across a batch or across devices. Do that before the cond."
+        )
+
+    def run(branch: MaskedBranch) -> Gradients:
+        taken = branch.taken
+        if branch.mixes_devices:
+            return branch.run_masked(branch.inputs)
 
         def gated() -> list[Tensor | None]:
-            return branch.run([_gated(x, taken) for x in branch.inputs], {})
+            return branch.run_masked(
+                [x if x is taken else _borrowed(x, taken) for x in branch.inputs]
+            )
 
         if thread_observer() is None or spec_of(pred).across is not None:
             return gated()
@@ -175,25 +158,22 @@ def _selected(pred: Tensor, branches: Sequence[_Branch]) -> Gradients:
         skipped = [None] * len(branch.results)
         return traced_cond(any_along(taken, spec_of(taken).axes), [gated, lambda: skipped])
 
-    first, second = map(run, branches, (pred, ~pred))
+    first, second = map(run, branches)
     return [
         None if a is b is None else where(pred, 0 if a is None else a, 0 if b is None else b)
         for a, b in zip(first, second, strict=True)
     ]
 
 
-def _gated(x: Tensor, taken: Tensor) -> Tensor:
-    """An input of a branch that runs on every element, kept from the NaNs of those that skip it.
+def _borrowed(x: Tensor, taken: Tensor) -> Tensor:
+    """An input of a branch, in which elements that skip it have the value of one that takes it.
 
-    They pass no gradient back. They also borrow the value of an element that takes the branch, or
-    their 0 times NaN would reach the inputs that the whole batch shares.
+    Their own values might be reported as anomalies, or keep a loop in the branch from ending.
     """
     lacking = [axis for axis in spec_of(taken).axes if axis not in spec_of(x).axes]
     if spec_of(x).weak or spec_of(x).host_scalar or any(axis.across_devices for axis in lacking):
         return x
     taken = any_along(taken, lacking)
-    if spec_of(x).inexact:
-        x = where(taken, x, stop_gradient(x))
     for axis in reversed(spec_of(taken).axes):
         if isinstance(axis, BatchAxis) and axis.size:
             lender = argmax(axis.leave(taken))

@@ -81,6 +81,32 @@ def test_branch_that_an_element_skips_gives_a_shared_input_no_nan(run, xs, expec
     assert run(model, np.float32(xs), 1.0) == expected
 
 
+def test_skipped_pairs_of_two_batches_give_no_nan(run):
+    def total(xs, ys):
+        def row(x):
+            return at.vmap(lambda y: at.cond(x > y, lambda: at.log(x - y), lambda: x * 0))(ys)
+
+        return at.sum(at.vmap(row)(xs))
+
+    def model(xs, ys):
+        return at.grad(total, (0, 1))(xs, ys), at.hessian(total)(xs, ys)
+
+    first, second = run(model, np.float32([1, 3]), np.float32([3, -1]))
+    np.testing.assert_allclose(first, [[1 / 2, 1 / 4], [0, -3 / 4]])
+    np.testing.assert_allclose(second, np.diag([-1 / 4, -1 / 16]))
+
+
+@pytest.mark.parametrize("run", ["eager", "deferred", "traced"], indirect=True)
+def test_skipped_branch_gives_a_weakly_typed_input_no_nan(run):
+    def model(xs):
+        with at.Tape() as tape:
+            tape.watch(w := at.multiply(-1.0, 1.0))
+            y = at.vmap(lambda x: at.cond(x > 5, lambda: at.sqrt(w) * x, lambda: w * x))(xs)
+        return tape.gradient(y, w)
+
+    assert run(model, X) == 6
+
+
 def test_loop_lengths(run):
     def doubled(x, **bound):
         return at.while_loop(lambda v: v < 10, lambda v: v * 2, x, **bound)
