@@ -5,7 +5,7 @@ from typing import Any
 
 from autotape.gradients.core_ops import broadcast_to
 from autotape.ops import logsumexp as unmasked, reductions, selection
-from autotape.ops.casts import floating, like
+from autotape.ops.casts import floating, like, widened
 from autotape.ops.exponential import log
 from autotape.ops.softmax import mask_for
 from autotape.runtime.tensor import Tensor
@@ -22,7 +22,9 @@ def logsumexp(
     """`special.logsumexp`, over the elements that `where` keeps."""
     a = floating(a)
     if where is not None:
-        a = selection.where(mask_for("logsumexp", where, a.shape), a, -math.inf)
+        mask = mask_for("logsumexp", where, a.shape)
+        a = selection.where(mask, a, -math.inf)
+        b = None if b is None else selection.where(mask, b, 0)
     return unmasked.logsumexp(a, axis, b, keepdims, return_sign)
 
 
@@ -31,4 +33,5 @@ def logmeanexp(x: Any, /, axis: Any = None, where: Any = None, keepdims: bool = 
     x = floating(x)
     mask = broadcast_to(mask_for("logmeanexp", True if where is None else where, x.shape), x.shape)
     kept = reductions.sum(mask, axis, keepdims=keepdims)
-    return logsumexp(x, axis, keepdims=keepdims, where=where) - like(log(kept), x)
+    total = logsumexp(widened(x), axis, keepdims=keepdims, where=where)
+    return like(total - like(log(kept), total), x)

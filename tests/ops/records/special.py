@@ -40,7 +40,7 @@ RECORDS = [
     reduction("special.logsumexp", "LogSumExp", special.logsumexp),
     Record(
         "special.logsumexp with weights",
-        "",
+        "BelowTop",
         lambda a, b, **options: special.logsumexp(a, b=b, **options),
         [
             Sample(uniform(2, 3), uniform(3, low=0.5), axis=-1),
