@@ -71,7 +71,9 @@ def _cumprod_gradient(g: Tensor, x: Tensor, axis: int) -> Tensor:
 
 
 def _numpy_cumprod(x: Any, *, axis: int) -> Any:
-    return unless_out_of_range(lambda: np.cumprod(x, axis), lambda: running_product(x, axis))
+    return unless_out_of_range(
+        lambda: np.cumprod(x, axis), lambda: running_product(x, axis).rounded()
+    )
 
 
 @op("CumProd", _cumprod_gradient, form=_running_form(_numpy_cumprod))
@@ -80,7 +82,7 @@ def _cumprod(x: Any, *, axis: int) -> Any:
         out = lax.cumprod(x, axis)
         if x.size == 0 or x.shape[axis] < 3 or rules.kind_of(x.dtype) not in "fc":
             return out
-        return plain_if(is_normal(out).all(), out, lambda: running_product(x, axis))
+        return plain_if(is_normal(out).all(), out, lambda: running_product(x, axis).rounded())
 
     return _accumulated(scan, x, axis, False)
 

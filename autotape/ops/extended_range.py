@@ -77,13 +77,17 @@ class Extended(NamedTuple):
 
 def extended(x: Any, exponent: Any = 0) -> Extended:
     """`x * 2**exponent`, with a mantissa near 1."""
-    xp, own = namespace(x), _exponent_of(x)
-    total = xp.maximum(xp.minimum(own + exponent, _MAX_EXPONENT), -_MAX_EXPONENT)
-    return Extended(_shifted(x, -own), total)
+    xp = namespace(x)
+    if xp is np and x.dtype.kind == "f":
+        mantissa, own = np.frexp(x)
+    else:
+        own = _exponent_of(x)
+        mantissa = _shifted(x, -own)
+    return Extended(mantissa, xp.maximum(xp.minimum(own + exponent, _MAX_EXPONENT), -_MAX_EXPONENT))
 
 
-def running_product(x: Any, axis: int) -> Any:
-    """`cumprod`, where an element is out of range only if its true value is."""
+def running_product(x: Any, axis: int) -> Extended:
+    """`cumprod`, in a fixed number of passes."""
     xp = namespace(x)
     mantissas, exponents = extended(x)
     sizes = xp.abs(mantissas)
@@ -93,4 +97,4 @@ def running_product(x: Any, axis: int) -> Any:
     steps = xp.diff(drift, axis=axis, prepend=np.int32(0))
     products = xp.cumprod(_shifted(mantissas, -steps), axis)
     totals = xp.cumsum(exponents + steps, axis, dtype=int)
-    return Extended(products, xp.clip(totals, -_MAX_EXPONENT, _MAX_EXPONENT)).rounded()
+    return Extended(products, xp.clip(totals, -_MAX_EXPONENT, _MAX_EXPONENT).astype(np.int32))

@@ -8,7 +8,7 @@ import numpy as np
 
 from autotape.errors import InvalidArgumentError, UnimplementedError
 from autotape.ir.forms.rules import Shape
-from autotape.ops import sampling
+from autotape.ops import sampling, sampling_checks
 from autotape.ops.arguments import integer, on_host, one_axis, shape_of
 from autotape.ops.arithmetic import sqrt
 from autotape.ops.axes import on_axis
@@ -17,13 +17,17 @@ from autotape.ops.casts import astype, floating, like, widened
 from autotape.ops.exponential import exp, expm1, log1p
 from autotape.ops.linalg.cholesky import cholesky
 from autotape.ops.rounding import floor
+from autotape.ops.sampling_checks import Between, Weights
 from autotape.ops.selection import where
 from autotape.ops.shapes import ravel, reshape
 from autotape.ops.softmax import softmax
 from autotape.runtime.convert import checked_dtype
 from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Tensor, host_value, spec_of
 from autotape.runtime.variable import Variable
+
+_CHANCE_OF_SUCCESS = Between("p", 0, 1, includes_low=False)
 
 
 def default_rng(seed: Any = None) -> "Generator":
@@ -35,7 +39,8 @@ class Generator:
     """A stream of random draws, whose whole state is the Variable `state`.
 
     Continuous draws are differentiable in their parameters, by reparameterisation, and take
-    their dtype. Parameters are checked only where they come from the host.
+    their dtype. Their parameters are checked only where they come from the host. Discrete draws
+    always check theirs, which runs the pending ops if a parameter was computed.
     """
 
     def __init__(self, seed: Any = None) -> None:
@@ -211,43 +216,47 @@ class Generator:
         dtype = checked_dtype(dtype)
         if dtype.kind not in "iub":
             raise InvalidArgumentError(f"integers got the dtype {dtype}. Use an integer dtype.")
+        last = high
         if not endpoint:
-            high = high - 1 if isinstance(high, int) else to_tensor(high) - 1
+            last = high - 1 if isinstance(high, int) else to_tensor(high) - 1
         limits = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        low, high = (_bound(value, dtype, limits) for value in (low, high))
-        shape = _shape(size, low, high)
-        if (
-            on_host(low)
-            and on_host(high)
-            and 0 not in shape
-            and np.any(host_value(low) > host_value(high))
-        ):
-            raise InvalidArgumentError("integers got an empty range. Make high larger than low.")
-        return sampling.integers(self._next_key(), low, high, shape=shape, dtype=dtype)
+        first, last = (_bound(value, dtype, limits) for value in (low, last))
+        shape = _shape(size, first, last)
+        if 0 not in shape and not (isinstance(low, int) and isinstance(high, int) and low < high):
+            closed = endpoint or isinstance(high, int)
+            top = last if closed else to_tensor(high)
+            first = sampling_checks.checked_low(first, top, dtype, closed)
+        return sampling.integers(self._next_key(), first, last, shape=shape, dtype=dtype)
 
     def binomial(self, n: Any, p: Any, size: Any = None) -> Tensor:
         """The number of successes in `n` trials of probability `p`."""
-        n, p = _within("n", n, 0), _within("p", p, 0, 1)
+        n, p = _checked(n, sampling_checks.count("n")), _checked(p, Between("p", 0, 1))
         return sampling.binomial(self._next_key(), n, p, shape=_shape(size, n, p))
 
     def poisson(self, lam: Any = 1.0, size: Any = None) -> Tensor:
         """Poisson counts of mean `lam`."""
-        lam = _within("lam", lam, 0)
+        lam = _checked(lam, sampling_checks.count("lam"))
         return sampling.poisson(self._next_key(), lam, shape=_shape(size, lam))
 
     def geometric(self, p: Any, size: Any = None) -> Tensor:
         """The number of trials of probability `p` up to and including the first success."""
-        p = widened(_within("p", p, 0, 1))
+        p = widened(_checked(p, _CHANCE_OF_SUCCESS))
         return astype(floor(self._noise("exponential", size, p) / -log1p(-p)) + 1, int)
 
     def negative_binomial(self, n: Any, p: Any, size: Any = None) -> Tensor:
         """The number of failures before `n` successes of probability `p`."""
-        p = _within("p", p, 0, 1)
-        return self.poisson(self.gamma(_within("n", n, 0), (1 - p) / p, size))
+        n, p = _checked(n, Between("n", 0, math.inf)), _checked(p, _CHANCE_OF_SUCCESS)
+        lam, fits = self.gamma(n, (1 - p) / p, size), sampling_checks.count("n * (1 - p) / p")
+        # A gamma draw of scale 1 stays below 2 n + 100, which spares a look at the draw itself.
+        is_known = on_host(n) and on_host(p)
+        if not is_known or np.any((2.0 * host_value(n) + 100) / host_value(p) > fits.high):
+            lam = fits.enforce(lam)
+        return sampling.poisson(self._next_key(), lam, shape=lam.shape)
 
     def multinomial(self, n: Any, pvals: Any, size: Any = None) -> Tensor:
         """How often each outcome comes up in `n` trials. The last takes the remainder."""
-        n, pvals = _within("n", n, 0), _vectors("pvals", _within("pvals", pvals, 0, 1))
+        n, pvals = _checked(n, sampling_checks.count("n")), _within("pvals", pvals, 0, 1)
+        pvals = _vectors("pvals", _checked(pvals, Between("pvals", 0, math.inf)))
         shape = _shape(size, n, pvals[..., 0])
         return sampling.multinomial(self._next_key(), n, pvals, shape=shape)
 
@@ -286,7 +295,10 @@ class Generator:
         axis: int = 0,
         shuffle: bool = True,
     ) -> Tensor:
-        """Random slices of `a`, or integers below it. Gradients flow to `a`, and not to `p`."""
+        """Random slices of `a`, or integers below it. Gradients flow to `a`, and not to `p`.
+
+        A computed `p` need not sum to 1. `shuffle=False` allows any order, so it changes nothing.
+        """
         values, length, axis = _population("choice", a, axis)
         shape = _shape(size)
         wanted = math.prod(shape)
@@ -295,9 +307,17 @@ class Generator:
                 f"choice cannot draw {wanted} of {length} items. Draw fewer, or with replacement."
             )
         if p is not None:
-            p = _probabilities(p, length, min(wanted, 1) if replace else wanted)
+            distinct = min(wanted, 1) if replace else wanted
+            p = _probabilities(p, length, distinct)
+            is_unchecked, is_traced = distinct and not on_host(p), current_trace() is not None
+            if is_unchecked and is_traced:
+                p = Weights(distinct).enforce(p)
             chosen = sampling.choice(self._next_key(), p, shape=shape, replace=bool(replace))
-        elif replace:
+            chosen = _take(values, chosen, axis)
+            if is_unchecked and not is_traced:  # Last, so that one run of the log gives both.
+                Weights(distinct).enforce(p)
+            return chosen
+        if replace:
             chosen = self.integers(length, size=shape)
         else:
             chosen = reshape(self.permutation(length)[:wanted], shape)
@@ -333,6 +353,10 @@ def _within(name: str, value: Any, low: float, high: float = math.inf) -> Tensor
     if on_host(x) and np.any((host_value(x) < low) | (host_value(x) > high)):
         raise InvalidArgumentError(f"{name} is out of range. Use values from {low} to {high}.")
     return x
+
+
+def _checked(value: Any, requirement: Between) -> Tensor:
+    return requirement.enforce(to_tensor(value))
 
 
 def _bound(value: Any, dtype: np.dtype, limits: tuple[int, int]) -> Tensor:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from autotape.gradients.declare import conj
 from autotape.ops import (
     arithmetic,
@@ -24,9 +26,11 @@ from autotape.ops import (
     sorting,
     taking,
 )
+from autotape.ops.foreign import is_foreign, opts_out
 from autotape.ops.indexing import Indexer, getitem
 from autotape.ops.matmul import matmul
 from autotape.runtime.tensor import Operand, Tensor
+from autotape.runtime.variable import Variable
 
 Function = Callable[..., Any]
 
@@ -48,15 +52,42 @@ _REFLECTABLE: dict[str, Function] = {
 }
 
 
+_ORDINARY = frozenset({Tensor, Variable, float, int, np.ndarray})
+
+
+def _operator(function: Function, answer: str) -> Function:
+    """Gives way to an operand of another library, whose method `answer` Python then calls."""
+
+    def operator(self: Operand, other: Any, /) -> Any:
+        if type(other) not in _ORDINARY and (opts_out(other) or is_foreign(other, answer)):
+            return NotImplemented
+        return function(self, other)
+
+    return operator
+
+
 def _reflected(function: Function) -> Function:
-    return lambda self, other: function(other, self)
+    def operator(self: Operand, other: Any, /) -> Any:
+        if type(other) not in _ORDINARY and is_foreign(other, "__array_ufunc__"):
+            return NotImplemented
+        return function(other, self)
+
+    return operator
 
 
 def _equality(function: Function) -> Function:
-    # `x == None` and `x in [None, "auto"]` are questions about objects, not about elements.
-    return lambda self, other: (
-        NotImplemented if other is None or isinstance(other, str) else function(self, other)
-    )
+    def operator(self: Operand, other: Any, /) -> Any:
+        # `x == None` and `x in [None, "auto"]` are questions about objects, not about elements.
+        if type(other) not in _ORDINARY and (
+            other is None
+            or isinstance(other, str)
+            or opts_out(other)
+            or is_foreign(other, "__eq__")
+        ):
+            return NotImplemented
+        return function(self, other)
+
+    return operator
 
 
 def _packed(arguments: tuple) -> Any:
@@ -79,7 +110,10 @@ def to_device(self: Operand, device: Any, /, *, stream: None = None) -> Tensor:
 
 
 _MEMBERS: dict[str, Any] = {
-    **{f"__{name}__": function for name, function in _REFLECTABLE.items()},
+    **{
+        f"__{name}__": _operator(function, f"__r{name}__")
+        for name, function in _REFLECTABLE.items()
+    },
     **{f"__r{name}__": _reflected(function) for name, function in _REFLECTABLE.items()},
     "real": property(complex_parts.real),
     "imag": property(complex_parts.imag),
@@ -97,10 +131,10 @@ _MEMBERS: dict[str, Any] = {
     "__invert__": comparison.bitwise_invert,
     "__eq__": _equality(comparison.equal),
     "__ne__": _equality(comparison.not_equal),
-    "__lt__": comparison.less,
-    "__le__": comparison.less_equal,
-    "__gt__": comparison.greater,
-    "__ge__": comparison.greater_equal,
+    "__lt__": _operator(comparison.less, "__gt__"),
+    "__le__": _operator(comparison.less_equal, "__ge__"),
+    "__gt__": _operator(comparison.greater, "__lt__"),
+    "__ge__": _operator(comparison.greater_equal, "__le__"),
     "__getitem__": getitem,
     "at": property(Indexer, doc="`x.at[index].set(v)` and `.add(v)` give an updated copy."),
     "T": property(shapes.permute_dims, doc="The tensor with its axes reversed."),

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from autotape.ir.caches import memoized
+from autotape.ops.foreign import is_foreign, opts_out
 from autotape.runtime.tensor import Operand
 
 _MODULES = {"numpy": "autotape", "numpy.linalg": "autotape.linalg", "numpy.fft": "autotape.fft"}
@@ -55,6 +56,9 @@ def _counterpart(ufunc: np.ufunc) -> Any:
 
 
 def array_ufunc(self: Operand, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    for x in (*inputs, *kwargs.get("out", ())):
+        if not isinstance(x, Operand) and (opts_out(x) or is_foreign(x, "__array_ufunc__")):
+            return NotImplemented
     function, name = _counterpart(ufunc), ufunc.__name__
     if function and not kwargs:
         if method == "__call__":
@@ -73,6 +77,13 @@ def array_ufunc(self: Operand, ufunc: np.ufunc, method: str, *inputs: Any, **kwa
     return _on_values(getattr(ufunc, method), name, inputs, kwargs)
 
 
+def _matters(value: Any, theirs: inspect.Parameter, ours: inspect.Parameter | None) -> bool:
+    """An argument that repeats NumPy's default may be left out, unless autotape's is another."""
+    if value is not theirs.default and not (type(value) is str and value == theirs.default):
+        return True
+    return ours is not None and isinstance(value, str | int | float) and value != ours.default
+
+
 def _translated(theirs: Callable, ours: Callable, args: tuple, kwargs: dict) -> tuple[list, dict]:
     """The arguments by meaning: optional ones need not have the same positions in both."""
     try:
@@ -84,12 +95,12 @@ def _translated(theirs: Callable, ours: Callable, args: tuple, kwargs: dict) -> 
     positional: list[Any] = []
     named: dict[str, Any] = {}
     for position, (name, parameter) in enumerate(signature.parameters.items()):
-        value = given.get(name, parameter.default)
+        value = given.get(name)
         if parameter.kind is parameter.VAR_POSITIONAL:
             positional += given.get(name, ())
         elif parameter.kind is parameter.VAR_KEYWORD:
             named |= given.get(name, {})
-        elif value is not parameter.default:
+        elif name in given and _matters(value, parameter, own.get(_RENAMED.get(name, name))):
             name = _RENAMED.get(name, name)
             slot = list(own.values())[position] if position < len(own) else None
             required = parameter.default is parameter.empty
@@ -102,6 +113,10 @@ def _translated(theirs: Callable, ours: Callable, args: tuple, kwargs: dict) -> 
 
 
 def array_function(self: Operand, function: Any, types: Any, args: tuple, kwargs: dict) -> Any:
+    if not all(issubclass(kind, Operand | np.ndarray) for kind in types):
+        for x in jax.tree.leaves((args, kwargs), is_leaf=lambda x: type(x) in types):
+            if type(x) in types and (opts_out(x) or is_foreign(x, "__array_function__")):
+                return NotImplemented
     ours = public(function.__name__, _MODULES.get(function.__module__, ""))
     if ours is not None:
         positional, named = _translated(function, ours, args, kwargs)

@@ -19,7 +19,13 @@ from autotape.ir.spec import Spec
 from autotape.ops import selection
 from autotape.ops.arguments import one_axis, several_axes
 from autotape.ops.casts import astype, floating, like, widened
-from autotape.ops.extended_range import is_normal, plain_if, running_product, unless_out_of_range
+from autotape.ops.extended_range import (
+    Extended,
+    is_normal,
+    plain_if,
+    running_product,
+    unless_out_of_range,
+)
 from autotape.ops.running_products import ONE_GROUP, pulled_back
 from autotape.ops.shapes import moveaxis
 from autotape.runtime.dispatch import to_tensor
@@ -177,7 +183,8 @@ def _prod_gradient(g: Tensor, x: Tensor, axis: Axes) -> Tensor:
 
 def _extended_prod(x: Any, axis: Axes, shape: tuple[int, ...]) -> Any:
     rows = _as_rows(x.astype(working_dtype(x.dtype)), axis)
-    return running_product(rows, rows.ndim - 1)[..., -1].reshape(shape).astype(x.dtype)
+    whole = Extended(*(part[..., -1:] for part in running_product(rows, rows.ndim - 1)))
+    return whole.rounded().reshape(shape).astype(x.dtype)
 
 
 _PLAIN_PROD = families.reduction(np.multiply, "biuf", families.summed_dtype)

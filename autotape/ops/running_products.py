@@ -20,7 +20,7 @@ from autotape.gradients.declare import op
 from autotape.ir.forms import families, rules
 from autotape.ir.forms.families import namespace
 from autotape.ir.spec import Spec
-from autotape.ops.extended_range import Extended, extended, is_normal, plain_if
+from autotape.ops.extended_range import Extended, extended, is_normal, plain_if, running_product
 from autotape.runtime.tensor import Tensor
 
 ONE_GROUP = False
@@ -150,6 +150,21 @@ def _in_extended_range(groups: Any, x: Any, seed: Any, slopes: Sequence[Any], la
     return _coefficient(before, after, len(factors) - 1, True).rounded()
 
 
+def _products_before(x: Any) -> Extended:
+    xp = namespace(x)
+    return running_product(xp.concatenate([xp.ones_like(x[..., :1]), x[..., :-1]], -1), x.ndim - 1)
+
+
+def _first_in_extended_range(groups: Any, x: Any, seed: Any, last: bool) -> Any:
+    """A shortcut for the usual case: a first derivative, of one group."""
+    if last:
+        later = Extended(*(part[..., ::-1] for part in _products_before(x[..., ::-1])))
+        after = _product([later], [extended(seed)], True)
+    else:
+        after = _Rows(groups, x).sums_ahead([extended(x)], [extended(seed)])
+    return _coefficient([_products_before(x)], after, 0, True).rounded()
+
+
 def _by_division(x: Any, seed: Any, last: bool) -> tuple[Any, Any]:
     """Whether division gives the first derivative, and what it gives."""
     xp = namespace(x)
@@ -171,6 +186,9 @@ def _by_division(x: Any, seed: Any, last: bool) -> tuple[Any, Any]:
 )
 def pulled_back(groups: Any, x: Any, seed: Any, *directions: Any, last: bool) -> Any:
     factors, seed, *slopes = _working(x, seed, *directions)
-    exact = functools.partial(_in_extended_range, groups, factors, seed, slopes, last)
-    out = exact() if slopes or groups.ndim else plain_if(*_by_division(factors, seed, last), exact)
+    if slopes or groups.ndim:
+        out = _in_extended_range(groups, factors, seed, slopes, last)
+    else:
+        exact = functools.partial(_first_in_extended_range, groups, factors, seed, last)
+        out = plain_if(*_by_division(factors, seed, last), exact)
     return out.astype(x.dtype)

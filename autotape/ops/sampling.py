@@ -56,7 +56,8 @@ def choice(key: Any, p: Any, *, shape: Shape, replace: bool) -> Any:
 
 @op("RandomPoisson")
 def poisson(key: Any, lam: Any, *, shape: Shape) -> Any:
-    return jax.random.poisson(_key(key), lam, shape, int)
+    # A traced check raises only once the program has ended, and no draw of inf is ever accepted.
+    return jax.random.poisson(_key(key), jnp.where(jnp.isfinite(lam), lam, 0), shape, int)
 
 
 @op("RandomBinomial")

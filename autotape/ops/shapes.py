@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -21,7 +22,12 @@ from autotape.runtime.tensor import Operand, Tensor, spec_of
 
 
 def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Tensor:
-    """The same elements in a new shape, in row-major order. One size may be -1."""
+    """The same elements in a new shape, in row-major order. One size may be -1.
+
+    Tensors are immutable, so a copy of one is as good as a view. Host data is always copied.
+    """
+    if copy is False and not isinstance(x, Operand | jax.Array):
+        raise InvalidArgumentError("reshape always copies host data. Leave out copy=False.")
     x, sizes = to_tensor(x), integers("reshape", shape)
     if sizes.count(-1) == 1 and (known := -math.prod(sizes)):
         sizes = tuple([x.size // known if size == -1 else size for size in sizes])

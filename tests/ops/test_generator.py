@@ -55,3 +55,61 @@ def test_multivariate_normal_has_its_covariance():
     cov = [[2.0, 1.0], [1.0, 1.0]]
     draws = at.random.default_rng(0).multivariate_normal([1, 2], cov, SIZE).numpy()
     np.testing.assert_allclose(np.cov(draws.T), cov, rtol=0.1)
+
+
+NAN, INF = np.nan, np.inf
+# Each draw, a parameter that it takes, and some that it refuses
+DISCRETE = {
+    "choice": (lambda r, p: r.choice(2, p=p), [0.5, 0.5], [[NAN, 1], [INF, 0], [0, 0], [-1, 2]]),
+    "distinct": (lambda r, p: r.choice(2, 2, False, p), [0.5, 0.5], [[1, 0]]),
+    "binomial": (lambda r, p: r.binomial(3, p), 0.5, [NAN, 1.5]),
+    "trials": (lambda r, n: r.binomial(n, 0.5), 3, [NAN, INF, -1]),
+    "poisson": (lambda r, lam: r.poisson(lam), 3, [NAN, INF, -1, 1e20]),
+    "geometric": (lambda r, p: r.geometric(p), 1, [NAN, 0, 2]),
+    "negative_binomial": (lambda r, p: r.negative_binomial(2, p), 0.5, [NAN, 0, 1e-20]),
+    "multinomial": (lambda r, p: r.multinomial(3, p), [0.5, 0.5], [[NAN, 0.5], [0.5, INF]]),
+    "integers": (lambda r, high: r.integers(2, high), 3, [NAN, INF, 2, 1e20]),
+}
+
+
+@pytest.mark.parametrize("source", ["host", "computed", "traced"])
+@pytest.mark.parametrize("name", DISCRETE)
+def test_discrete_draws_refuse_bad_parameters(name, source):
+    rng, (draw, good, bad) = at.random.default_rng(0), DISCRETE[name]
+    function = {
+        "host": lambda x: draw(rng, x),
+        "computed": lambda x: draw(rng, at.asarray(x) * 1),
+        "traced": at.function(lambda x: draw(rng, x)),
+    }[source]
+    assert function(np.float32(good)).numpy().min() >= 0
+    for parameter in bad:
+        with pytest.raises(at.errors.InvalidArgumentError):
+            function(np.float32(parameter)).numpy()
+
+
+def test_computed_probabilities_need_not_sum_to_one(check):
+    rng = at.random.default_rng(0)
+    check(lambda p: rng.choice(3, p=p * 7), [np.float32([0, 1, 0])], 1)
+
+
+def test_bad_probabilities_are_refused_in_loops_and_on_devices():
+    rng, device = at.random.default_rng(0), at.ParallelDevice()
+    p = np.float32([[1, 0]] * (len(device) - 1) + [[NAN, 1]])
+    draw = at.function(lambda p: rng.choice(2, p=p))
+    loop = at.function(lambda p: at.scan(lambda _, p: (None, draw(p)), None, p)[1])
+    for action in (lambda: loop(p), lambda: draw(device.pack(list(p)))):
+        with pytest.raises(at.errors.InvalidArgumentError, match="NaN"):
+            action()
+
+
+def test_one_bad_row_of_a_batch_is_refused():
+    rng = at.random.default_rng(0)
+    with pytest.raises(at.errors.InvalidArgumentError, match="too few"):
+        at.vmap(lambda p: rng.choice(2, p=p))(np.float32([[1, 0], [0, 0]])).numpy()
+
+
+@pytest.mark.parametrize("high", [np.uint8([0]), np.int32([257]), np.int32([-1])])
+def test_integer_bounds_do_not_wrap(high):
+    for bound in (high, at.asarray(high) * 1):
+        with pytest.raises(at.errors.InvalidArgumentError):
+            at.random.default_rng(0).integers(bound, dtype=np.uint8).numpy()

@@ -50,3 +50,60 @@ def test_namespace():
     assert xp.__array_namespace_info__().default_dtypes()["real floating"] == at.float32
     assert xp.result_type(1.0, at.ones(2, at.float16)) == at.float16
     assert xp.finfo(at.from_dlpack(X)).eps == 2**-23
+
+
+def test_an_argument_that_repeats_numpys_default_is_kept():
+    x = np.float32([[2, 0], [1, 2]])
+    np.testing.assert_allclose(np.linalg.eigvalsh(at.asarray(x), UPLO="L"), [1, 3])
+    np.testing.assert_allclose(np.linalg.eigh(at.asarray(x), "L")[0], [1, 3])
+    np.testing.assert_allclose(np.linalg.eigvalsh(at.asarray(x)), [1.5, 2.5])
+
+
+def test_reshape_refuses_not_to_copy_host_data():
+    assert at.reshape(at.asarray(X), (2, 1), copy=False).shape == (2, 1)
+    with pytest.raises(ValueError, match="always copies"):
+        at.reshape(X, (2, 1), copy=False)
+
+
+class Answers:
+    def answer(self, *args, **kwargs):
+        return "theirs"
+
+    __rmul__ = __rmatmul__ = __rpow__ = __rdivmod__ = __gt__ = __eq__ = answer
+
+
+class Convertible(Answers):
+    def __array__(self, dtype=None, copy=None):
+        return X
+
+
+class OptsOut(Convertible):
+    __array_ufunc__ = None
+
+
+class Lazy(Answers):
+    __array_ufunc__ = __array_function__ = Answers.answer
+
+    def __array__(self, dtype=None, copy=None):
+        raise TypeError("It has no values yet.")
+
+
+@pytest.mark.parametrize("make", [at.asarray, at.Variable])
+@pytest.mark.parametrize("other", [Answers(), OptsOut(), Lazy()])
+def test_a_foreign_operand_gets_its_turn(make, other):
+    for function in (operator.mul, operator.matmul, pow, divmod, operator.lt, operator.eq):
+        assert function(make(X), other) == "theirs"
+
+
+def test_a_foreign_array_answers_numpys_functions():
+    x = at.asarray(X)
+    assert np.add(x, Lazy()) == np.concatenate([x, Lazy()]) == "theirs"
+
+
+def test_other_operands_are_converted_or_explained():
+    x = at.asarray(X)
+    for product in (x * Convertible(), x * list(X), OptsOut() * x):
+        np.testing.assert_array_equal(product, X * X)
+    for other in (None, "2", object()):
+        with pytest.raises(at.errors.InvalidArgumentError, match="cannot hold"):
+            x * other
