@@ -76,7 +76,7 @@ def _numpy_cumprod(x: Any, *, axis: int) -> Any:
     )
 
 
-@op("CumProd", _cumprod_gradient, form=_running_form(_numpy_cumprod))
+@op("CumProd", _cumprod_gradient, form=_running_form(_numpy_cumprod), mixes="axis")
 def _cumprod(x: Any, *, axis: int) -> Any:
     def scan(x: Any, axis: int, _: bool) -> Any:
         out = lax.cumprod(x, axis)

@@ -35,7 +35,10 @@ def _gradient(g: Tensor, x: Tensor, out: Tensor, axis: Axes) -> Tensor:
 
 
 @keyed(
-    "LogSumExp", _gradient, form=families.custom(families.reduced, batched=families.shifted_axis)
+    "LogSumExp",
+    _gradient,
+    form=families.custom(families.reduced, batched=families.shifted_axis),
+    mixes="axis",
 )
 @real_kernel
 def _logsumexp(x: Any, *, axis: Axes, keepdims: bool) -> Any:

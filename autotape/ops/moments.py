@@ -51,6 +51,7 @@ def _var_gradient(g: Tensor, x: Tensor, axis: Axes, correction: float) -> Tensor
     _var_gradient,
     holomorphic=False,
     form=families.custom(families.reduced, batched=families.shifted_axis),
+    mixes="axis",
 )
 def _var(x: Any, *, axis: Axes, correction: float, keepdims: bool) -> Any:
     xp = namespace(x)
@@ -76,6 +77,7 @@ def _std_gradient(g: Tensor, x: Tensor, out: Tensor, axis: Axes, correction: flo
     _std_gradient,
     holomorphic=False,
     form=families.custom(families.reduced, batched=families.shifted_axis),
+    mixes="axis",
 )
 def _std(x: Any, *, axis: Axes, correction: float, keepdims: bool) -> Any:
     xp = namespace(x)

@@ -108,6 +108,7 @@ def _normalized_specs(x: Spec, epsilon: Spec, *, axis: Axes, centred: bool) -> t
     joint=_normalize_gradient,
     none_indices=[1],
     form=families.custom(_normalized_specs, passes=12),
+    mixes="axis",
 )
 def _normalize(x: Any, epsilon: Any, *, axis: Axes, centred: bool) -> Any:
     x = deviations_kernel(x, axis) if centred else x

@@ -196,7 +196,7 @@ def _numpy_prod(call: Call) -> Callable[[Any], Any]:
     return lambda x: unless_out_of_range(lambda: plain(x), lambda: _extended_prod(x, axis, shape))
 
 
-@keyed("Prod", _prod_gradient, form=_PLAIN_PROD._replace(numpy=_numpy_prod))
+@keyed("Prod", _prod_gradient, form=_PLAIN_PROD._replace(numpy=_numpy_prod), mixes="axis")
 def _prod(x: Any, *, axis: Axes, keepdims: bool) -> Any:
     out = jnp.prod(x, axis, keepdims=keepdims)
     if x.size == 0 or count(x, axis) < 3 or rules.kind_of(x.dtype) not in "fc":

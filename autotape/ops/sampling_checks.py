@@ -4,20 +4,14 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from autotape.errors import InvalidArgumentError
-from autotape.ir.call import Call, Effects, interned_call
 from autotape.ir.forms.rules import default_int
-from autotape.ir.op import Op
-from autotape.ir.settings import current_settings
-from autotape.ir.spec import Spec
 from autotape.ops.arguments import on_host
 from autotape.ops.float_kernels import at_least_float32
 from autotape.ops.selection import where
-from autotape.runtime.checks import Check, Value, _emitted, _report, run_check
+from autotape.runtime.checks import Check, Value, guard, run_check
 from autotape.runtime.dispatch import execute
 from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Tensor, host_value, spec_of
@@ -44,42 +38,10 @@ class _Requirement(Check):
             if not self.holds(np, np.asarray(host_value(x), x.dtype)):
                 raise InvalidArgumentError(self.message())
         elif current_trace() is not None:
-            return execute(_guard(self, spec_of(x)), [x])[0]
+            return execute(guard(self, spec_of(x)), [x])[0]
         else:
             run_check(self, [x])
         return x
-
-
-def _guard(check: _Requirement, spec: Spec) -> Call:
-    """`run_check` as a step that passes its operand on.
-
-    That keeps a pure callback alive. The debug callback of `run_check` would add about 150 µs to
-    every run of the program.
-    """
-    settings = current_settings()
-
-    def kernel(x: Any) -> Any:
-        x, order = jax.lax.stop_gradient(x), next(_emitted)
-        component = spec.across.component_index() if spec.across else 0
-
-        def report(component: Any, values: Any) -> Any:
-            _report(check, [spec], order, component, values)
-            return np.True_
-
-        def call_back() -> Any:
-            flag = jax.ShapeDtypeStruct((), bool)
-            return jax.pure_callback(report, flag, component, x, vmap_method="sequential")
-
-        failed = jax.lax.cond(check.may_fail(jnp, [x]), call_back, lambda: np.False_)
-        return jnp.where(failed, jnp.ones_like(x), x)
-
-    def new_call() -> Call:
-        op, effects = Op("Check", kernel), Effects(has_checks=True)
-        return Call(
-            op, {}, (spec,), (spec.replace(),), False, settings, spec.device, effects=effects
-        )
-
-    return interned_call((_guard, check, spec, settings), new_call)
 
 
 @dataclasses.dataclass(frozen=True)

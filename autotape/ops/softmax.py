@@ -61,7 +61,7 @@ def _softmax_gradient(g: Tensor, out: Tensor, axis: Axes) -> Tensor:
     return balanced(weighted(centred, out), out, axis=axis)
 
 
-@keyed("Softmax", _softmax_gradient, form=_ALONG_AXES)
+@keyed("Softmax", _softmax_gradient, form=_ALONG_AXES, mixes="axis")
 def _softmax(x: Any, *, axis: Axes) -> Any:
     return normalized_exp(x, axis)
 
@@ -77,12 +77,12 @@ def _log_softmax_gradient(g: Tensor, out: Tensor, axis: Axes) -> Tensor:
     return balanced(g - weighted(sum_over(g, axis, True), p), p, axis=axis)
 
 
-@keyed("LogSoftmax", _log_softmax_gradient, form=_ALONG_AXES)
+@keyed("LogSoftmax", _log_softmax_gradient, form=_ALONG_AXES, mixes="axis")
 def _log_softmax(x: Any, *, axis: Axes) -> Any:
     return log_normalized_exp(x, axis)
 
 
-@keyed("SoftmaxOrZero", _softmax_gradient, form=_ALONG_AXES)
+@keyed("SoftmaxOrZero", _softmax_gradient, form=_ALONG_AXES, mixes="axis")
 def _softmax_or_zero(x: Any, *, axis: Axes) -> Any:
     xp = namespace(x)
     largest = x.max(axis, keepdims=True, initial=-np.inf)
@@ -173,6 +173,7 @@ def _dense_specs(logits: Spec, labels: Spec) -> tuple[Spec, Spec]:
 
 @op(
     "SoftmaxCrossEntropyWithLogits",
+    mixes="last axis",
     joint=_dense_gradient,
     none_indices=[1],
     form=families.custom(_dense_specs, batched=families.same_attrs),
@@ -226,6 +227,7 @@ def _numpy_sparse_cross_entropy(logits: Any, labels: Any) -> Any:
     _sparse_gradient,
     none_indices=[1],
     form=families.custom(_sparse_specs, _numpy_sparse_cross_entropy, passes=12),
+    mixes="last axis",
 )
 def _sparse_cross_entropy(logits: Any, labels: Any) -> Any:
     log_p = log_normalized_exp(logits, -1)

@@ -122,6 +122,38 @@ def _as_call(check: Check, specs: tuple[Spec, ...]) -> Call:
     return interned_call((check, specs, settings), new_call)
 
 
+def guard(check: Check, spec: Spec) -> Call:
+    """`run_check` as a step that passes its operand on.
+
+    That keeps a pure callback alive. The debug callback of `run_check` would add about 150 µs to
+    every run of the program.
+    """
+    settings = current_settings()
+
+    def kernel(x: Any) -> Any:
+        x, order = jax.lax.stop_gradient(x), next(_emitted)
+        component = spec.across.component_index() if spec.across else 0
+
+        def report(component: Any, values: Any) -> Any:
+            _report(check, [spec], order, component, values)
+            return np.True_
+
+        def call_back() -> Any:
+            flag = jax.ShapeDtypeStruct((), bool)
+            return jax.pure_callback(report, flag, component, x, vmap_method="sequential")
+
+        failed = jax.lax.cond(check.may_fail(jnp, [x]), call_back, lambda: np.False_)
+        return jnp.where(failed, jnp.ones_like(x), x)
+
+    def new_call() -> Call:
+        op, effects = Op("Check", kernel), Effects(has_checks=True)
+        return Call(
+            op, {}, (spec,), (spec.replace(),), False, settings, spec.device, effects=effects
+        )
+
+    return interned_call((guard, check, spec, settings), new_call)
+
+
 def _report(check: Check, specs: Sequence[Spec], order: int, component: Any, *arrays: Any) -> None:
     error = _error(check, specs, int(component), arrays)
     if error is not None:

@@ -146,3 +146,24 @@ def test_reached_bad_matrix_and_unreached_right_hand_side(check):
         )
 
     check(model, [DATA, 1.0], (np.nan, -np.linalg.solve(GOOD, DATA[0])[0]))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: at.nn.softmax(x, axis=-1),
+        lambda x: at.nn.log_softmax(x, axis=-1),
+        lambda x: at.special.logsumexp(x, axis=-1),
+        lambda x: at.nn.standardize(x, axis=-1),
+        lambda x: at.prod(x, axis=-1),
+        lambda x: at.cumprod(x, axis=-1),
+        lambda x: at.var(x, axis=-1),
+        lambda x: at.std(x, axis=-1),
+    ],
+)
+def test_unreached_row_of_an_op_along_an_axis(f):
+    rows = np.array([[1.0, 2.0, 4.0], [np.nan, 1.0, np.inf]], np.float32)
+    first_row = lambda x: at.sum(f(x)[0] ** 3)  # noqa: E731
+    gradient = at.grad(first_row, nan_safe=True)(rows)
+    np.testing.assert_array_equal(gradient[1], 0)
+    np.testing.assert_allclose(gradient[0], at.grad(first_row)(rows[:1])[0], rtol=1e-5)
