@@ -163,6 +163,7 @@ from autotape.ops.exponential import (
     logaddexp as logaddexp,
     logaddexp2 as logaddexp2,
 )
+from autotape.ops.exports import admit_mutables as _admit_mutables
 from autotape.ops.float_parts import (
     copysign as copysign,
     frexp as frexp,
@@ -403,9 +404,11 @@ right_shift = bitwise_right_shift
 transpose = permute_dims
 true_divide = divide
 
+_admit_mutables(globals())
+
 # Importing from a subpackage binds its name here too.
 _INTERNAL = """
-backends debug gradients ir old_modules ops parallel runtime support tape transforms
+arrays backends debug gradients ir old_modules ops parallel runtime support tape transforms
 """.split()
 __all__ = [name for name in dir() if not name.startswith("_") and name not in _INTERNAL]
 

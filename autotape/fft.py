@@ -10,6 +10,7 @@ from autotape.ops.cosine_transforms import (
     idst as idst,
     idstn as idstn,
 )
+from autotape.ops.exports import admit_mutables as _admit_mutables
 from autotape.ops.fourier import (
     fft as fft,
     fft2 as fft2,
@@ -34,3 +35,5 @@ from autotape.ops.fourier import (
     rfftfreq as rfftfreq,
     rfftn as rfftn,
 )
+
+_admit_mutables(globals())

@@ -1,5 +1,6 @@
 """Linear algebra: the array API standard's extension, and more from NumPy and SciPy."""
 
+from autotape.ops.exports import admit_mutables as _admit_mutables
 from autotape.ops.linalg.cholesky import (
     cho_factor as cho_factor,
     cho_solve as cho_solve,
@@ -46,3 +47,5 @@ from autotape.ops.linalg.svd import svd as svd, svdvals as svdvals
 from autotape.ops.matmul import matmul as matmul
 from autotape.ops.products import tensordot as tensordot, vecdot as vecdot
 from autotape.ops.shapes import matrix_transpose as matrix_transpose
+
+_admit_mutables(globals())

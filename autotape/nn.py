@@ -36,6 +36,7 @@ from autotape.ops.convolution import (
     conv_transpose3d as conv_transpose3d,
 )
 from autotape.ops.dropout import dropout as dropout
+from autotape.ops.exports import admit_mutables as _admit_mutables
 from autotape.ops.losses import (
     absolute_error as absolute_error,
     cosine_similarity as cosine_similarity,
@@ -65,3 +66,5 @@ from autotape.ops.trigonometric import tanh as tanh
 
 hard_swish = hard_silu
 swish = silu
+
+_admit_mutables(globals())

@@ -1,5 +1,6 @@
 """Special functions, with the names and meanings of `scipy.special`."""
 
+from autotape.ops.exports import admit_mutables as _admit_mutables
 from autotape.ops.logsumexp import logsumexp as logsumexp
 from autotape.ops.special.bessel import i0 as i0, i0e as i0e, i1 as i1, i1e as i1e
 from autotape.ops.special.error_function import (
@@ -39,3 +40,5 @@ from autotape.ops.special.removable import exprel as exprel, sinc as sinc
 from autotape.ops.special.zeta import polygamma as polygamma, zeta as zeta
 
 psi = digamma
+
+_admit_mutables(globals())

@@ -14,6 +14,7 @@ from autotape.gradients.arguments import identities
 from autotape.gradients.bare_tape import BareTape
 from autotape.gradients.question import Question
 from autotape.gradients.registry import GradientRegistry
+from autotape.runtime.mutable import last_read
 from autotape.runtime.tensor import Operand, Tensor
 from autotape.runtime.variable import Variable
 from autotape.support.contexts import Context
@@ -103,13 +104,13 @@ class Tape(BareTape):
 
     def should_record(self, tensors: Any) -> bool:
         """Whether this tape would record an op on `tensors`: whether it tracks any of them."""
-        leaves = jax.tree.leaves(tensors)
+        leaves = map(self._pins.target, jax.tree.leaves(tensors))
         return any(isinstance(x, Operand) and self._recording.tracks(x) for x in leaves)
 
     def delete_trace(self, tensor: Tensor) -> None:
         """Stops tracking `tensor`, and frees the ops that only it needed."""
         for leaf in identities(tensor, "What delete_trace untracks")[0]:
-            self._recording.untrack(leaf)
+            self._recording.untrack(self._pins.source(leaf))
 
     def stop_recording(self) -> Context:
         """A context in which this tape, and no other, records nothing."""
@@ -118,6 +119,7 @@ class Tape(BareTape):
     def reset(self) -> None:
         """Drops all recorded ops and watches, and goes on recording."""
         self._recording.release()
+        self._pins.forget()
         self._inspector.restart(self._recording)
         self._activation.restart()
 
@@ -132,13 +134,14 @@ class Tape(BareTape):
         """
         self._activation.refuse_inner_trace("hook")
         self._refuse_if_used_up()
-        return self._inspector.hook(self._recording, tensor, fn)
+        return self._inspector.hook(self._recording, self._pins.source(tensor), fn)
 
     def explain(self, target: Any, source: Any) -> Explanation:
         """Why the gradient of `target` by `source` is None, or else the path that it takes.
 
         Print the result. This also works after `gradient`, and does not use the tape up.
         """
+        target, source = jax.tree.map(last_read, target), self._pins.source(source)
         return self._inspector.explain(self._recording, target, source)
 
     def summary(self, max_ops: int = MAX_OPS) -> str:

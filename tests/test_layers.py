@@ -8,9 +8,9 @@ import pathlib
 import pytest
 
 PACKAGE = pathlib.Path(__file__).parents[1] / "autotape"
-ROOMS = (
-    "errors support ir backends runtime gradients debug tape ops parallel transforms testing"
-).split()
+ROOMS = """
+errors support ir backends runtime gradients debug tape ops parallel transforms testing arrays numpy
+""".split()
 
 
 @functools.cache

@@ -9,6 +9,7 @@ import jax
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.gradients.arguments import check_unconnected_option, identities, seeds_for
 from autotape.gradients.jacobian import check_jacobian_arguments, reverse_jacobian
+from autotape.gradients.pins import Pins
 from autotape.gradients.plan import FunctionPlan, PassOptions
 from autotape.gradients.precision import as_recorded
 from autotape.gradients.question import Question
@@ -17,6 +18,7 @@ from autotape.gradients.registry import GradientRegistry, checked_registry
 from autotape.gradients.replay import Gradients, gradients_of
 from autotape.runtime.activation import Activation, note_identities
 from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.mutable import Mutable
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
 from autotape.runtime.variable import Variable
 from autotape.support.contexts import Guarded
@@ -39,6 +41,7 @@ class BareTape(Guarded):
         self._recording.reusable_levels = not persistent
         self._options = PassOptions(self._recording.registry, nan_safe)
         self._persistent = persistent
+        self._pins = Pins(self._recording)
         self._activation = Activation("tape", self._recording)  # Stopped once the tape is used up
         self._lock = threading.Lock()
 
@@ -75,6 +78,11 @@ class BareTape(Guarded):
                     f"Only float and complex tensors can be watched, not {leaf.dtype}. Cast it "
                     "first: x = at.astype(x, at.float32)."
                 )
+        self._track([leaf for leaf in leaves if not isinstance(leaf, Mutable)])
+        for leaf in leaves:
+            self._pins.pin(leaf, lambda tensor: self._track([tensor]))
+
+    def _track(self, leaves: list[Any]) -> None:
         note_identities(leaves)
         for observer in self._recording.observers:
             observer.watching([x for x in leaves if not self._recording.tracks(x)])
@@ -126,7 +134,8 @@ class BareTape(Guarded):
     def _question(self, target: Any, sources: Any, unconnected: str) -> Question:
         check_unconnected_option(unconnected)
         self._refuse_if_used_up()
-        leaves, source_structure = identities(sources, "A source")
+        models, source_structure = identities(sources, "A source")
+        leaves = list(map(self._pins.source, models))
         given, structure = jax.tree.flatten(target, is_leaf=lambda leaf: leaf is None)
         if any(leaf is None for leaf in given):
             raise InvalidArgumentError(
@@ -135,12 +144,12 @@ class BareTape(Guarded):
             )
         targets = [self._tracked_tensor(leaf) for leaf in given]
         self._activation.check_visible([*targets, *leaves])
-        return Question(targets, structure, leaves, source_structure, unconnected)
+        return Question(targets, structure, leaves, source_structure, unconnected, models)
 
     def _tracked_tensor(self, value: Any) -> Tensor:
         """`value` as a tensor; a Variable is read on this tape even if it is not recording."""
         if not isinstance(value, Variable):
-            return to_tensor(value)
+            return to_tensor(self._pins.target(value))
         tensor = value.read()
         if self._recording.node_of(tensor) is None:
             self._recording.read_variable(value, tensor)
@@ -181,6 +190,7 @@ class BareTape(Guarded):
             )
         self._activation.refuse_inner_trace("record_operation")
         results, _ = identities(outputs, "An output")
+        results = [self._pins.pin(result, lambda _: None) for result in results]
         operands = list(inputs) if isinstance(inputs, list | tuple) else jax.tree.leaves(inputs)
         if not all(isinstance(result, Tensor) for result in results):
             raise InvalidArgumentError("An output cannot be a Variable. Pass a read of it.")

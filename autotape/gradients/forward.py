@@ -1,5 +1,6 @@
 """Forward mode, by transposing each op's registered rule as the op runs."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -15,16 +16,18 @@ from autotape.gradients.arguments import check_unconnected_option, identities, m
 from autotape.gradients.conform import on_device_of, with_dtype_of
 from autotape.gradients.core_ops import zeros_for
 from autotape.gradients.observed import differentiate_observed, differentiating
+from autotape.gradients.pins import Pins
 from autotape.gradients.plan import NotDifferentiablePlan, PassOptions, Plan, plan_for
 from autotape.gradients.registry import GradientRegistry, checked_registry
 from autotape.gradients.rule import Patch
 from autotape.gradients.tracker import Tracker
 from autotape.gradients.transpose import Transposed
 from autotape.ir.call import Call
-from autotape.ir.settings import wide_enough
+from autotape.ir.settings import current_settings, wide_enough, widest
 from autotape.runtime.activation import Activation, note_identities
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.log import note_derivative
+from autotape.runtime.mutable import Mutable, like
 from autotape.runtime.recorder import FollowUp
 from autotape.runtime.state import active_recorders, ops_are_unseen, recording_only
 from autotape.runtime.tensor import Operand, Tensor, spec_of, specs_of
@@ -98,7 +101,8 @@ class _Tangents(Tracker):
             for tangent in tangents:
                 if isinstance(tangent, Exception):
                     raise tangent.with_traceback(None)
-            with recording_only((*recorders[:position], *inner)):
+            wide = _as_precise_as(plan)
+            with recording_only((*recorders[:position], *inner)), wide:
                 results = _output_tangents(plan, saved, tangents, self._options)
         except AutotapeError as error:
             # As on a tape, an op without a rule is an error only on a path that is asked for.
@@ -107,6 +111,12 @@ class _Tangents(Tracker):
             results = [error.with_traceback(None)] * len(outputs)
         for output, tangent in zip(outputs, results, strict=True):
             self.set(output, tangent)
+
+
+def _as_precise_as(plan: Plan) -> Any:
+    if plan.call is None:
+        return wide_enough([*plan.inputs, *plan.outputs])
+    return widest(current_settings(), [plan.call], ()).applied()
 
 
 @context
@@ -179,6 +189,7 @@ class ForwardAccumulator(Guarded):
         self._activation = Activation("accumulator", self._tangents)
         leaves, structure = identities(primals, "A primal")
         note_identities(leaves)
+        self._pins = Pins(self._tangents)
         if len({*map(id, leaves)}) != len(leaves):
             raise InvalidArgumentError("A primal is repeated. List it once, with summed tangents.")
         directions = mirrored(structure, tangents, "The tangents must be a nest like the primals")
@@ -187,6 +198,8 @@ class ForwardAccumulator(Guarded):
                 tangent = _fitted_tangent(primal, direction)
             if isinstance(primal, Variable):
                 self._tangents.of_variables[primal._identity] = tangent
+            elif isinstance(primal, Mutable):
+                self._pins.pin(primal, functools.partial(self._tangents.set, tangent=tangent))
             else:
                 self._tangents.set(primal, tangent)
 
@@ -228,7 +241,7 @@ class ForwardAccumulator(Guarded):
                     return on_device_of(spec_of(operand), zeros_for(spec_of(operand)))
             return tangent
 
-        return jax.tree.map(tangent_of, nest)
+        return jax.tree.map(lambda leaf: like(leaf, tangent_of(self._pins.target(leaf))), nest)
 
 
 def _fitted_tangent(primal: Operand, direction: Any) -> Tensor:

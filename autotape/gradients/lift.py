@@ -17,6 +17,7 @@ from autotape.ir.settings import current_settings
 from autotape.ir.surroundings import surroundings
 from autotape.runtime.convert import ARRAY_TYPES, DATA_TYPES
 from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.mutable import Mutable, on_mutables
 from autotape.runtime.state import active_recorders, in_kernel
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.runtime.user_op import ClosureWatcher
@@ -144,6 +145,10 @@ def lift(jax_function: Callable[..., Any]) -> Callable[..., Any]:
     def lifted(*args: Any, **kwargs: Any) -> Any:
         # A callable nest, such as an Equinox model, may hold tensors of its own.
         leaves, structure = jax.tree.flatten(((jax_function, *args), kwargs))
+        if Mutable._of is not None and any(isinstance(leaf, Mutable) for leaf in leaves):
+            return on_mutables(
+                lambda f, *rest, **named: lift(f)(*rest, **named), (jax_function, *args), kwargs
+            )
         inputs = [to_tensor(leaf) for leaf in leaves if isinstance(leaf, _RUN_TIME)]
         key = (
             structure,

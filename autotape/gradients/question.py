@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from autotape.gradients.conform import on_device_of
 from autotape.gradients.core_ops import zeros_for
+from autotape.runtime.mutable import like
 from autotape.runtime.tensor import Tensor, spec_of
 
 
@@ -14,6 +15,7 @@ class Question(NamedTuple):
     sources: list[Any]
     source_structure: Any
     unconnected: str  # What a source that a target does not depend on gets
+    given_sources: list[Any]  # A mutable array among them gets its gradient as one.
 
     def gradient_nest(self, gradients: Sequence[Tensor | None]) -> Any:
         return self._nest(gradients, (), 0)
@@ -30,7 +32,7 @@ class Question(NamedTuple):
                 _zeros(x, leading + x.shape[shared_axes:]) if block is None else block
                 for block, x in zip(blocks, self.sources, strict=True)
             ]
-        return self.source_structure.unflatten(blocks)
+        return self.source_structure.unflatten(map(like, self.given_sources, blocks))
 
 
 def _zeros(source: Any, shape: tuple[int, ...]) -> Tensor:

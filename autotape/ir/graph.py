@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from autotape.ir.call import Call
 from autotape.ir.op import Op
-from autotape.ir.settings import Settings
+from autotape.ir.settings import Settings, widest
 from autotape.ir.spec import Spec
 
 Step = tuple[Any, ...] | None
@@ -146,4 +146,5 @@ class Composite(Call):
         outputs = tuple(graph.result_spec(s) if s >= 0 else inputs[~s] for s in graph.outputs)
         op = Op(name, lambda *arrays: graph.evaluate(arrays))
         weight, inner = len(graph.steps), [step[0] for step in graph.steps if step is not None]
+        settings = widest(settings, inner, [s for s in outputs if not s.host_scalar])
         super().__init__(op, {}, tuple(inputs), outputs, True, settings, weight=weight, inner=inner)

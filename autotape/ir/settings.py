@@ -1,7 +1,7 @@
 """JAX's settings that change results, as they were when an op was called."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
@@ -85,3 +85,18 @@ def wide_enough(specs: Iterable[Spec]) -> contextlib.AbstractContextManager:
             if spec.needs_x64:
                 return jax.enable_x64(True)
     return _UNCHANGED
+
+
+def in_64_bits(function: Callable[..., Any], *args: Any) -> Any:
+    """`function(*args)`, with x64 on."""
+    if _x64.value:
+        return function(*args)
+    with jax.enable_x64(True):
+        return function(*args)
+
+
+def widest(settings: Settings, calls: Iterable[Any], specs: Iterable[Spec]) -> Settings:
+    """The settings for a program of these calls and inputs, so that it narrows none of them."""
+    if settings.x64 or not (any(c.settings.x64 for c in calls) or any(s.needs_x64 for s in specs)):
+        return settings
+    return settings.with_precision(True, settings.matmul_precision)

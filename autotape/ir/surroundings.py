@@ -22,19 +22,32 @@ def surroundings(f: Any) -> Hashable:
     It looks at the nearest `MAX_OBJECTS` objects, and not into libraries.
     """
     found: list[Any] = []
-    queue, seen = [f], set()
-    for item in queue:
+    for item, parts in _walk(f):
         if isinstance(item, _VALUES):
             found.append(freeze(item))
         elif isinstance(item, np.ndarray):
             found.append((item.dtype, item.shape, hash(item.tobytes())))
+        else:
+            stands_for_parts = type(item) in (*_CONTAINERS, types.MethodType)
+            found.append((type(item), len(parts)) if stands_for_parts else ByIdentity(item))
+    return tuple(found)
+
+
+def reachable(f: Any) -> Iterator[Any]:
+    """The objects that `surroundings` looks at, the nearest first."""
+    return (item for item, _ in _walk(f))
+
+
+def _walk(f: Any) -> Iterator[tuple[Any, list[Any]]]:
+    queue, seen = [f], set()
+    for item in queue:
+        if isinstance(item, (*_VALUES, np.ndarray)):
+            yield item, []
         elif id(item) not in seen:
             seen.add(id(item))
             parts = _parts(item)
-            stands_for_parts = type(item) in (*_CONTAINERS, types.MethodType)
-            found.append((type(item), len(parts)) if stands_for_parts else ByIdentity(item))
+            yield item, parts
             queue += parts[: max(0, MAX_OBJECTS - len(queue))]
-    return tuple(found)
 
 
 def _parts(item: Any) -> list[Any]:
@@ -50,7 +63,10 @@ def _parts(item: Any) -> list[Any]:
         return [vars(item)]
     home = item if isinstance(item, types.FunctionType | type) else type(item)
     if str(home.__module__).partition(".")[0] in _LIBRARIES:
-        return []
+        if hasattr(type(item), "_pin"):  # A mutable array
+            return [item._storage._version]
+        wrapped = getattr(item, "__dict__", {}).get("__wrapped__")
+        return [] if wrapped is None else [wrapped]
     if isinstance(item, types.FunctionType):
         named = [item.__globals__.get(name) for name in _names(item.__code__)]
         return [*map(_contents, item.__closure__ or ()), *named, item.__defaults__]

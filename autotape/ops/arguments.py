@@ -10,8 +10,8 @@ from autotape.runtime.state import thread_observer
 from autotape.runtime.tensor import Tensor, host_value
 
 
-class AxisError(InvalidArgumentError, IndexError):
-    """Both a ValueError and an IndexError, as NumPy's is."""
+class AxisError(InvalidArgumentError, np.exceptions.AxisError):
+    """NumPy's, which is both a ValueError and an IndexError."""
 
 
 def integer(name: str, value: Any) -> int:

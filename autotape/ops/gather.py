@@ -67,13 +67,16 @@ def _last_writes(*indices: Any, shape: tuple[int, ...]) -> Any:
     return jnp.where(latest.at[positions].get(mode="clip") == order, positions[0], shape[0])
 
 
-@op(
-    "ScatterSet",
-    lambda g, values_spec, indices: _scatter_distinct(g, zeros_for(values_spec), *indices),
-    lambda g, indices: gather(g, *indices, zero_fill=True),
-    holomorphic=False,
-    form=gather_forms.SCATTER_SET,
-)
+def _set_gradient(
+    g: Tensor, values_spec: Spec, indices: Sequence[Tensor], wanted: Sequence[bool]
+) -> list[Any]:
+    # The read comes first, so that the write is the last use of `g`, and can be made in place.
+    of_values = gather(g, *indices, zero_fill=True) if wanted[1] else None
+    of_x = _scatter_distinct(g, zeros_for(values_spec), *indices) if wanted[0] else None
+    return [of_x, of_values, *[None] * len(indices)]
+
+
+@op("ScatterSet", joint=_set_gradient, holomorphic=False, form=gather_forms.SCATTER_SET)
 def _scatter_distinct(x: Any, values: Any, *indices: Any) -> Any:
     target = x.at[_positions(x.shape, indices)]
     return target.set(values.astype(x.dtype), mode="drop") if x.size else x

@@ -15,6 +15,7 @@ from autotape.ops.axes import on_axis
 from autotape.ops.batched_keys import key_per_element
 from autotape.ops.casts import astype, floating, like, widened
 from autotape.ops.exponential import exp, expm1, log1p
+from autotape.ops.exports import methods_taking_mutables
 from autotape.ops.linalg.cholesky import cholesky
 from autotape.ops.rounding import floor
 from autotape.ops.sampling_checks import Between, Weights
@@ -35,6 +36,7 @@ def default_rng(seed: Any = None) -> "Generator":
     return seed if isinstance(seed, Generator) else Generator(seed)
 
 
+@methods_taking_mutables
 class Generator:
     """A stream of random draws, whose whole state is the Variable `state`.
 

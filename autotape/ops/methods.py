@@ -29,6 +29,7 @@ from autotape.ops import (
 from autotape.ops.foreign import is_foreign, opts_out
 from autotape.ops.indexing import Indexer, getitem
 from autotape.ops.matmul import matmul
+from autotape.runtime.mutable import Mutable, taking_mutables
 from autotape.runtime.tensor import Operand, Tensor
 from autotape.runtime.variable import Variable
 
@@ -59,7 +60,9 @@ def _operator(function: Function, answer: str) -> Function:
     """Gives way to an operand of another library, whose method `answer` Python then calls."""
 
     def operator(self: Operand, other: Any, /) -> Any:
-        if type(other) not in _ORDINARY and (opts_out(other) or is_foreign(other, answer)):
+        if type(other) not in _ORDINARY and (
+            isinstance(other, Mutable) or opts_out(other) or is_foreign(other, answer)
+        ):
             return NotImplemented
         return function(self, other)
 
@@ -80,7 +83,7 @@ def _equality(function: Function) -> Function:
         # `x == None` and `x in [None, "auto"]` are questions about objects, not about elements.
         if type(other) not in _ORDINARY and (
             other is None
-            or isinstance(other, str)
+            or isinstance(other, str | Mutable)
             or opts_out(other)
             or is_foreign(other, "__eq__")
         ):
@@ -147,7 +150,7 @@ _MEMBERS: dict[str, Any] = {
     "swapaxes": shapes.swapaxes,
     "astype": casts.astype,
     "copy": casts.identity,
-    "clip": selection.clip,
+    "clip": taking_mutables(selection.clip),
     "sum": reductions.sum,
     "mean": reductions.mean,
     "prod": reductions.prod,
@@ -166,7 +169,7 @@ _MEMBERS: dict[str, Any] = {
     "cumprod": cumulative.cumprod,
     "cumsum": cumulative.cumsum,
     "diagonal": diagonals.diagonal,
-    "dot": products.dot,
+    "dot": taking_mutables(products.dot),
     "nonzero": searching.nonzero,
     "repeat": rearranging.repeat,
     "round": rounding.round,

@@ -10,14 +10,15 @@ import numpy as np
 
 from autotape.ir.caches import memoized
 from autotape.ops.foreign import is_foreign, opts_out
+from autotape.runtime.mutable import Mutable
 from autotape.runtime.tensor import Operand
 
-_MODULES = {"numpy": "autotape", "numpy.linalg": "autotape.linalg", "numpy.fft": "autotape.fft"}
-_REDUCE = {
+MODULES = {"numpy": "autotape", "numpy.linalg": "autotape.linalg", "numpy.fft": "autotape.fft"}
+REDUCTIONS = {
     "add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min",
     "logical_and": "all", "logical_or": "any",
 }  # fmt: skip
-_ACCUMULATE = {"add": "cumsum", "multiply": "cumprod"}
+ACCUMULATIONS = {"add": "cumsum", "multiply": "cumprod"}
 _RENAMED = {"a_min": "min", "a_max": "max", "psi": "digamma"}
 _signature = memoized("signatures of NumPy functions", 1024)(inspect.signature)
 
@@ -27,18 +28,20 @@ def public(name: str, module: str = "autotape") -> Any:
     return getattr(sys.modules.get(module), name, None)
 
 
-def _on_values(function: Callable, name: str, args: tuple, kwargs: dict) -> Any:
+def _on_values(
+    function: Callable, name: str, args: tuple, kwargs: dict, export: Any = np.asarray
+) -> Any:
     def value(leaf: Any) -> Any:
         if not isinstance(leaf, Operand):
             return leaf
         leaf._refuse_if_tracked(f"NumPy's {name}, which has no gradient when called this way,")
-        return leaf.numpy()
+        return export(leaf.numpy())
 
     args, kwargs = jax.tree.map(value, (args, kwargs))
     return function(*args, **kwargs)
 
 
-def _accepts(function: Any, args: Any, kwargs: dict) -> bool:
+def accepts(function: Any, args: Any, kwargs: dict) -> bool:
     try:
         _signature(function).bind(*args, **kwargs)
     except TypeError:
@@ -46,7 +49,7 @@ def _accepts(function: Any, args: Any, kwargs: dict) -> bool:
     return True
 
 
-def _counterpart(ufunc: np.ufunc) -> Any:
+def counterpart(ufunc: np.ufunc) -> Any:
     name = ufunc.__name__
     if getattr(np, name, None) is ufunc:
         return public(name)
@@ -57,9 +60,11 @@ def _counterpart(ufunc: np.ufunc) -> Any:
 
 def array_ufunc(self: Operand, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     for x in (*inputs, *kwargs.get("out", ())):
+        if isinstance(x, Mutable):
+            return NotImplemented
         if not isinstance(x, Operand) and (opts_out(x) or is_foreign(x, "__array_ufunc__")):
             return NotImplemented
-    function, name = _counterpart(ufunc), ufunc.__name__
+    function, name = counterpart(ufunc), ufunc.__name__
     if function and not kwargs:
         if method == "__call__":
             return function(*inputs)
@@ -67,9 +72,9 @@ def array_ufunc(self: Operand, ufunc: np.ufunc, method: str, *inputs: Any, **kwa
             x, y = map(public("asarray"), inputs)
             return function(x.reshape(x.shape + (1,) * y.ndim), y)
     if function and method in ("reduce", "accumulate"):
-        function = public((_REDUCE if method == "reduce" else _ACCUMULATE).get(name, ""))
+        function = public((REDUCTIONS if method == "reduce" else ACCUMULATIONS).get(name, ""))
         options = {"axis": 0} | {k: v for k, v in kwargs.items() if k == "axis" or v is not None}
-        if function and _accepts(function, inputs, options):
+        if function and accepts(function, inputs, options):
             return function(*inputs, **options)
     written = inputs[:1] if method == "at" else kwargs.get("out", ())
     if any(isinstance(x, Operand) for x in written):
@@ -84,7 +89,7 @@ def _matters(value: Any, theirs: inspect.Parameter, ours: inspect.Parameter | No
     return ours is not None and isinstance(value, str | int | float) and value != ours.default
 
 
-def _translated(theirs: Callable, ours: Callable, args: tuple, kwargs: dict) -> tuple[list, dict]:
+def translated(theirs: Callable, ours: Callable, args: tuple, kwargs: dict) -> tuple[list, dict]:
     """The arguments by meaning: optional ones need not have the same positions in both."""
     try:
         signature = _signature(theirs)
@@ -113,13 +118,18 @@ def _translated(theirs: Callable, ours: Callable, args: tuple, kwargs: dict) -> 
 
 
 def array_function(self: Operand, function: Any, types: Any, args: tuple, kwargs: dict) -> Any:
+    if any(issubclass(kind, Mutable) for kind in types):
+        return NotImplemented
+    if sys._getframe(1).f_globals.get("__name__", "").startswith("scipy.optimize"):
+        # It writes to the results, and hands them to C, which takes only NumPy's arrays.
+        return _on_values(function, function.__name__, args, kwargs, np.array)
     if not all(issubclass(kind, Operand | np.ndarray) for kind in types):
         for x in jax.tree.leaves((args, kwargs), is_leaf=lambda x: type(x) in types):
             if type(x) in types and (opts_out(x) or is_foreign(x, "__array_function__")):
                 return NotImplemented
-    ours = public(function.__name__, _MODULES.get(function.__module__, ""))
+    ours = public(function.__name__, MODULES.get(function.__module__, ""))
     if ours is not None:
-        positional, named = _translated(function, ours, args, kwargs)
-        if "out" not in named and _accepts(ours, positional, named):
+        positional, named = translated(function, ours, args, kwargs)
+        if "out" not in named and accepts(ours, positional, named):
             return ours(*positional, **named)
     return _on_values(function, function.__name__, args, kwargs)

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jax import lax
 
 from autotape.gradients.core_ops import zeros_for
-from autotape.gradients.declare import declare, op
+from autotape.gradients.declare import declare
 from autotape.gradients.rule import Patch
 from autotape.ir.caches import memoized
 from autotape.ir.spec import Spec
 from autotape.ops import slice_forms
 from autotape.ops.box import Box
-from autotape.runtime.dispatch import apply, fast_function
+from autotape.runtime.dispatch import apply_keyed, fast_function
 from autotape.runtime.hot_path import ABSENT
 from autotape.runtime.tensor import Tensor
 
@@ -35,7 +35,7 @@ _fast_slice = fast_function(_SLICE, keyed=True)
 
 def read_slice(x: Any, offsets: Sequence[Any], box: Box) -> Tensor:
     if len(offsets) > 1:
-        return apply(_SLICE, (x, *offsets), {"box": box})
+        return apply_keyed(_SLICE, (x, *offsets), {"box": box}, box)
     return slice_reader(box)(x, offsets[0] if offsets else ABSENT)
 
 
@@ -47,14 +47,7 @@ def slice_reader(box: Box) -> Callable[[Any, Any], Tensor]:
     return lambda x, offset: _fast_slice(x, offset, attrs, key)
 
 
-@op(
-    "SliceAdd",
-    lambda g: g,
-    lambda g, offsets, box: read_slice(g, offsets, box),
-    holomorphic=False,
-    form=slice_forms.ADD,
-)
-def slice_add(x: Any, values: Any, *offsets: Any, box: Box) -> Any:
+def _slice_add(x: Any, values: Any, *offsets: Any, box: Box) -> Any:
     # XLA would turn a write at a constant position into a pad, which on a CPU runs unvectorised,
     # along with all that is fused into it.
     start = lax.optimization_barrier(box.start(offsets))
@@ -62,15 +55,36 @@ def slice_add(x: Any, values: Any, *offsets: Any, box: Box) -> Any:
     return box.write(x, box.read(x, start) + box.with_gaps(values.astype(x.dtype)), start)
 
 
-@op(
-    "SliceSet",
-    lambda g, values_spec, offsets, box: slice_set(g, zeros_for(values_spec), *offsets, box=box),
-    lambda g, offsets, box: read_slice(g, offsets, box),
-    holomorphic=False,
-    form=slice_forms.SET,
-)
-def slice_set(x: Any, values: Any, *offsets: Any, box: Box) -> Any:
+def _slice_set(x: Any, values: Any, *offsets: Any, box: Box) -> Any:
     block = box.with_gaps(values.astype(x.dtype))
     if box.has_gaps:
         block = jnp.where(box.with_gaps(jnp.ones(box.shape, bool)), block, box.read(x, offsets))
     return box.write(x, block, offsets)
+
+
+def _set_gradient(
+    g: Tensor, values_spec: Spec, offsets: Sequence[Tensor], box: Box, wanted: Sequence[bool]
+) -> list[Any]:
+    # The read comes first, so that the write is the last use of `g`, and can be made in place.
+    of_values = read_slice(g, offsets, box) if wanted[1] else None
+    of_x = slice_set(g, zeros_for(values_spec), *offsets, box=box) if wanted[0] else None
+    return [of_x, of_values, *[None] * len(offsets)]
+
+
+_ADD = declare(
+    "SliceAdd",
+    _slice_add,
+    lambda g: g,
+    lambda g, offsets, box: read_slice(g, offsets, box),
+    holomorphic=False,
+    form=slice_forms.ADD,
+)
+_SET = declare("SliceSet", _slice_set, joint=_set_gradient, holomorphic=False, form=slice_forms.SET)
+
+
+def slice_add(x: Any, values: Any, *offsets: Any, box: Box) -> Tensor:
+    return apply_keyed(_ADD, (x, values, *offsets), {"box": box}, box)
+
+
+def slice_set(x: Any, values: Any, *offsets: Any, box: Box) -> Tensor:
+    return apply_keyed(_SET, (x, values, *offsets), {"box": box}, box)

@@ -3,7 +3,7 @@
 import enum
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -15,7 +15,7 @@ from autotape.errors import UnimplementedError
 from autotape.ir.call import Call
 from autotape.ir.forms.joining import STACKING
 from autotape.ir.op import NO_ATTRS, Attrs, Op, Traits
-from autotape.ir.resolve import resolve
+from autotape.ir.resolve import new_call, resolve
 from autotape.ir.settings import current_settings
 from autotape.ir.weak_types import typed_as
 from autotape.runtime.checks import listen_to
@@ -24,7 +24,7 @@ from autotape.runtime.hot_path import GeneralPath, hot_function
 from autotape.runtime.log import Log, open_log
 from autotape.runtime.recorder import FollowUp, Recorder
 from autotape.runtime.state import ThreadState, local
-from autotape.runtime.tensor import Operand, Tensor, given_tensor, new_tensor
+from autotape.runtime.tensor import Operand, Tensor, given_tensor, new_tensor, specs_of
 from autotape.support.jax_trace import outside_traces
 
 # Defined here because a list that holds tensors is an operand, and must stay differentiable.
@@ -43,7 +43,7 @@ def as_function(op: Op) -> Callable[..., Any]:
 
 def fast_function(op: Op, keyed: bool = False) -> Callable[..., Tensor]:
     """The op on the hot path; see `hot_function`."""
-    return hot_function(op, GeneralPath(apply_call, to_tensor, notify, open_log), keyed)
+    return hot_function(op, GeneralPath(apply_keyed, to_tensor, notify, open_log), keyed)
 
 
 def to_tensor(value: Any) -> Tensor:
@@ -67,6 +67,15 @@ def apply(op: Op, operands: Sequence[Any], attrs: Attrs = NO_ATTRS) -> Any:
     """Calls an op, giving a tensor or a tuple of tensors."""
     inputs = [x if type(x) is Tensor else to_tensor(x) for x in operands]
     return apply_call(resolve(op, [x._spec for x in inputs], attrs, current_settings()), inputs)
+
+
+def apply_keyed(op: Op, operands: Sequence[Any], attrs: Attrs, key: Hashable) -> Any:
+    """`apply`, with a key that determines `attrs` and is quicker to hash."""
+    inputs = [x if type(x) is Tensor else to_tensor(x) for x in operands]
+    specs, settings = specs_of(inputs), current_settings()
+    calls, whole_key = settings.calls, (op, *specs, key)
+    call = calls.get(whole_key) or calls.put(whole_key, new_call(op, specs, attrs, settings))
+    return apply_call(call, inputs)
 
 
 def apply_call(call: Call, inputs: Sequence[Tensor]) -> Any:
@@ -111,7 +120,7 @@ def execute(call: Call, inputs: Sequence[Tensor], now: Now | None = None) -> lis
         results = _emit(call, inputs, values)
     else:
         run = functools.partial(run_call, call, values, "compiled" if now is Now.COMPILED else mode)
-        with outside_traces():
+        with outside_traces(), call.settings.applied():
             results = listen_to(run) if effects.has_checks else run()
     make = given_tensor if call.op.run_on_host else new_tensor
     return list(map(make, call.outputs, results))

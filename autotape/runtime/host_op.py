@@ -14,6 +14,7 @@ from autotape.ir.call import Call
 from autotape.ir.op import Attrs, Form, Op
 from autotape.ir.spec import Spec, make_spec
 from autotape.runtime.dispatch import as_function
+from autotape.runtime.mutable import taking_mutables
 from autotape.runtime.tensor_spec import TensorSpec
 from autotape.runtime.user_op import check_definition
 
@@ -119,6 +120,5 @@ def define_host_op(
             f"`outputs` of {name} must be a function of the inputs' specs, such as lambda x: x."
         )
     host = _HostKernel(name, kernel, outputs)
-    return as_function(
-        Op(name, host.jax_kernel(), Form(host.infer, is_final=True), run_on_host=host.run)
-    )
+    op = Op(name, host.jax_kernel(), Form(host.infer, is_final=True), run_on_host=host.run)
+    return taking_mutables(as_function(op))

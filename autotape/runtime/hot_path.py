@@ -21,12 +21,12 @@ from autotape.ir.caches import memoized
 from autotape.ir.call import Call
 from autotape.ir.graph import Step
 from autotape.ir.op import NO_ATTRS, Attrs, Op
-from autotape.ir.resolve import new_call
-from autotape.ir.settings import FLAGS, Settings, current_settings
+from autotape.ir.settings import FLAGS, Settings
 from autotape.runtime.convert import from_number
+from autotape.runtime.mutable import Mutable, on_mutables
 from autotape.runtime.recorder import Recorder
 from autotape.runtime.state import NO_LOG, local
-from autotape.runtime.tensor import Operand, Tensor, new_tensor, specs_of
+from autotape.runtime.tensor import Operand, Tensor, new_tensor
 
 # The log
 
@@ -408,7 +408,7 @@ ABSENT: Any = object()
 class GeneralPath(NamedTuple):
     """The functions of `dispatch.py` that the hot path falls back on."""
 
-    apply_call: Callable[[Call, Sequence[Tensor]], Any]
+    apply_keyed: Callable[[Op, Sequence[Any], Attrs, Hashable], Any]
     to_tensor: Callable[[Any], Tensor]
     notify: Callable[..., None]
     open_log: Callable[[], Any]
@@ -419,15 +419,13 @@ def hot_function(op: Op, general: GeneralPath, keyed: bool) -> Callable[..., Ten
 
     `key` is hashed in place of `attrs`, so it must determine them, and they must never change.
     """
-    apply_call, to_tensor, notify, open_log = general
+    apply_keyed, to_tensor, notify, open_log = general
 
-    def generally(inputs: Sequence[Tensor], attrs: Attrs | None, key: Hashable) -> Tensor:
-        specs, settings = specs_of(inputs), current_settings()
-        calls, whole_key = settings.calls, (op, *specs, key)
-        call = calls.get(whole_key) or calls.put(
-            whole_key, new_call(op, specs, attrs or NO_ATTRS, settings)
-        )
-        return apply_call(call, inputs)
+    def generally(x: Any, y: Any, attrs: Attrs, key: Hashable) -> Tensor:
+        operands = (x,) if y is ABSENT else (x, y)
+        if isinstance(x, Mutable) or isinstance(y, Mutable):
+            return on_mutables(lambda a, b=ABSENT: function(a, b, attrs, key), operands, {})
+        return apply_keyed(op, operands, attrs, key)
 
     def function(
         x: Any, y: Any = ABSENT, attrs: Attrs = NO_ATTRS, key: Hashable = None, /
@@ -438,11 +436,12 @@ def hot_function(op: Op, general: GeneralPath, keyed: bool) -> Callable[..., Ten
         log = state.log
         if log.x64 is not _x64.value or log.default_device is not _device.value:
             if log is not NO_LOG or state.mode == "eager" or state.trace or state.observer:
-                inputs = [to_tensor(x)] if y is ABSENT else [to_tensor(x), to_tensor(y)]
-                return generally(inputs, attrs, key)
+                return generally(x, y, attrs, key)
             log = open_log()
 
         if (kind := type(x)) is not Tensor:
+            if Mutable._of is not None and isinstance(x, Mutable):
+                return generally(x, y, attrs, key)
             x = log.number(x) if kind is float else log.integer(x) if kind is int else to_tensor(x)
         i = x._slot if x._log is log else log.admit(x)
         if y is ABSENT:
@@ -457,6 +456,8 @@ def hot_function(op: Op, general: GeneralPath, keyed: bool) -> Callable[..., Ten
                 y = known if (known := log.floats.get(id(y))) is not None else log.number(y)
             elif kind is int:
                 y = log.integer(y)
+            elif Mutable._of is not None and isinstance(y, Mutable):
+                return generally(x, y, attrs, key)
             else:
                 y = y._read_as_operand() if isinstance(y, Operand) else to_tensor(y)
             j = y._slot if y._log is log else log.admit(y)
@@ -474,7 +475,7 @@ def hot_function(op: Op, general: GeneralPath, keyed: bool) -> Callable[..., Ten
                 and log.other_flags != (_precision.value, _dtypes.value, _ranks.value)
             )
         ):
-            return generally((x,) if y is None else (x, y), attrs, key)
+            return generally(x, ABSENT if y is None else y, attrs, key)
         steps.append(step)
         out = Tensor()
         out._spec = call.outputs[0]
@@ -490,4 +491,5 @@ def hot_function(op: Op, general: GeneralPath, keyed: bool) -> Callable[..., Ten
                 notify(state, call, (x,) if y is None else (x, y), (out,))
         return out
 
+    function.is_hot = True  # type: ignore[attr-defined]
     return function

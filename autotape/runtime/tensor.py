@@ -25,8 +25,9 @@ if TYPE_CHECKING:
 
 _NUMBER_HAS_NO_GRADIENT = (
     "A tensor that is being recorded became a Python number, through which no gradient flows. "
-    "float(t), math.exp(t) and `array[i] = t` all do that. Use autotape's ops on it. If the cut is "
-    "intended, call .item()."
+    "float(t), math.exp(t) and `array[i] = t` all do that. Use autotape's ops on it, or "
+    "`import autotape.numpy as np`, whose arrays can be written to. If the cut is intended, call "
+    ".item()."
 )
 
 
@@ -171,7 +172,8 @@ class Operand:
     def __setitem__(self, index: Any, value: Any) -> None:
         raise TypeError(
             "Items cannot be assigned in place. Write `x = x.at[i].set(v)`, or for a Variable "
-            "`x.assign(x.at[i].set(v))`."
+            "`x.assign(x.at[i].set(v))`. For arrays that can be written to, `import autotape.numpy "
+            "as np`, and write `x = np.array(x)`."
         )
 
     def __format__(self, format_spec: str) -> str:

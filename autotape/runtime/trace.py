@@ -61,6 +61,10 @@ class Trace:
     def note_identity(self, tensor: Tensor) -> None:
         """Notes that the traced code depends on which tensor this is."""
 
+    def note_write(self, storage: Any) -> None:
+        """Notes that a mutable array from outside is about to change."""
+        raise NotImplementedError
+
     def materialize(self, tensor: Tensor) -> None:
         raise NotImplementedError
 

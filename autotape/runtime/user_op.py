@@ -9,6 +9,7 @@ import jax
 from autotape.errors import InvalidArgumentError
 from autotape.ir.op import Op, Traits
 from autotape.runtime.dispatch import as_function
+from autotape.runtime.mutable import taking_mutables
 from autotape.runtime.recorder import Recorder
 from autotape.runtime.state import in_kernel
 from autotape.runtime.tensor import Tensor
@@ -24,7 +25,8 @@ def define_op(name: str, kernel: Callable[..., Any] | None = None) -> Any:
     check_definition(name, define_op if kernel is None else kernel)
     if kernel is None:
         return functools.partial(define_op, name)
-    return as_function(Op(name, _without_closures(name, kernel), traits=Traits(traced_once=True)))
+    op = Op(name, _without_closures(name, kernel), traits=Traits(traced_once=True))
+    return taking_mutables(as_function(op))
 
 
 def check_definition(name: Any, kernel: Any) -> None:

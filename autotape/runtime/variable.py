@@ -16,8 +16,9 @@ from autotape.ir.settings import current_settings, wide_enough
 from autotape.ir.spec import make_spec
 from autotape.runtime.convert import checked_dtype, from_data, holds_tensors
 from autotape.runtime.dispatch import apply, fast_function, to_tensor
+from autotape.runtime.mutable import Mutable
 from autotape.runtime.state import local
-from autotape.runtime.tensor import Operand, Tensor
+from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.support.location import warn_user
 
 _identities = itertools.count()
@@ -196,6 +197,9 @@ class Variable(Operand):
         if self._spec.needs_x64 and not current_settings().x64:
             with wide_enough([self._spec]):
                 return self._conforming(self._widened(value), method)
+        if isinstance(value, Mutable) and spec_of(value).needs_x64 and not self._spec.needs_x64:
+            dtype = jax.dtypes.canonicalize_dtype(value.dtype)  # As for NumPy's own arrays
+            value = value.astype(dtype)
         untyped = type(value) in (bool, int, float, complex) or (
             isinstance(value, list | tuple) and not holds_tensors(value)
         )

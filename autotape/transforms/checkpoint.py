@@ -14,6 +14,7 @@ from autotape.ir.settings import current_settings
 from autotape.runtime.state import active_recorders
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
 from autotape.support.portable import transformation
+from autotape.transforms.array_calls import OuterWrites
 from autotape.transforms.composite import Gradients, run_composite
 from autotape.transforms.nests import Template
 from autotape.transforms.open_trace import OpenTrace
@@ -34,9 +35,14 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
             return f(*args, **kwargs)
         template = Template()
         trace = OpenTrace("a checkpointed function", readable=True)
-        body = Subgraph("Checkpoint", trace, [], lambda _: template.extract(f(*args, **kwargs)))
+        writes = OuterWrites(trace)
+
+        def results(_: Any) -> list[Tensor]:
+            return writes.results_of(lambda: template.extract(f(*args, **kwargs)))
+
+        body = Subgraph("Checkpoint", trace, [], results)
         outputs = body.apply(body.implicit_inputs(), functools.partial(_recompute, body))
-        return template.fill(body.commit(outputs))
+        return template.fill(writes.commit(body.commit(outputs)))
 
     return checkpointed
 

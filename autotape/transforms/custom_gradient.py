@@ -15,6 +15,7 @@ from autotape.runtime.dispatch import notify_function
 from autotape.runtime.state import active_recorders, open_axes, recording_only
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.support.portable import transformation
+from autotape.transforms.array_calls import Bridge
 from autotape.transforms.custom_backward import Backward
 from autotape.transforms.custom_body import BodyUses
 
@@ -33,6 +34,17 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(f, updated=())
     def decorated(*args: Any, **kwargs: Any) -> Any:
+        if not Bridge.is_needed([f], args):
+            return on_tensors(f, args, kwargs)
+        bridge = Bridge()
+
+        def body(*args: Any, **kwargs: Any) -> Any:
+            value, backward = _pair(name, bridge.body(f)(*args, **kwargs))
+            return value, bridge.body(backward)
+
+        return bridge.run(lambda *tensors: on_tensors(body, tensors, kwargs), *args)
+
+    def on_tensors(f: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> Any:
         recorders = active_recorders()
         if not recorders:
             return jax.tree.map(lambda y: asarray(y)._alias(), _pair(name, f(*args, **kwargs))[0])

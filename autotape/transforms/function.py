@@ -5,15 +5,25 @@ import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.ir.attributes import freeze_any
 from autotape.runtime.convert import DATA_TYPES
 from autotape.runtime.dispatch import Now, to_tensor
+from autotape.runtime.mutable import Mutable
 from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.runtime.trace_cache import TraceCache, Traced
 from autotape.runtime.variable import Variable
 from autotape.support.portable import Portable
+from autotape.transforms.array_calls import (
+    OuterWrites,
+    as_array,
+    has_arrays,
+    is_numpy_code,
+    write_back,
+)
 from autotape.transforms.inspection import TracedProgram, inspect_function
 from autotape.transforms.nests import Template, flatten_in_order
 from autotape.transforms.open_trace import OpenTrace
@@ -43,20 +53,31 @@ class _Traced(Traced):
         leaves: list[Any],
         structure: Any,
         arguments: Sequence[Tensor],
+        arrays: dict[int, Mutable],
     ) -> None:
-        """`arguments` become parameters; any other tensor among the leaves is captured."""
+        """`arguments` become parameters; any other tensor among the leaves is captured.
+
+        The leaves at the positions in `arrays` arrive as mutable arrays.
+        """
         trace = OpenTrace(f"the traced function {name}")
         parameters = {id(x): trace.parameter(x) for x in arguments}
         leaves = [parameters.get(id(x), x) for x in leaves]
         given = list(parameters.values())
         self._template = Template()
+        self._outer_writes = OuterWrites(trace)
+
+        def results() -> list[Tensor]:
+            inner = {i: array._like(leaves[i]) for i, array in arrays.items()}
+            result = _call(f, [inner.get(i, x) for i, x in enumerate(leaves)], structure)
+            written = {i: x._read_as_operand() for i, x in inner.items() if x._storage.was_written}
+            self._written = list(written)
+            nest = (result, written) if written else result
+            return self._template.extract(nest, [*given, *inner.values()])
+
         self._body = Subgraph(
-            "Function",
-            trace,
-            given,
-            lambda _: self._template.extract(_call(f, leaves, structure), given),
-            Now.AS_A_LOG,
+            "Function", trace, given, lambda _: self._outer_writes.results_of(results), Now.AS_A_LOG
         )
+        self._closed_over = set(trace.dependencies)
         self.captured = frozenset(map(id, self._body.captures))
         self.created_variables = trace.created_variables
         super().__init__(trace.dependencies)
@@ -79,10 +100,32 @@ class _Traced(Traced):
         return super().is_current()
 
     def for_later_calls(self) -> "_Traced | None":
-        return None if self.changed_arguments else self.successor or self
+        is_spent = self.changed_arguments or self._outer_writes.happened
+        return None if is_spent else self.successor or self
 
-    def __call__(self, tensors: Sequence[Tensor]) -> Any:
-        return self._template.fill(self._body(tensors), tensors)
+    def misses_overlap(self, arrays: dict[int, Any]) -> bool:
+        """Whether it writes into one of two arrays that it took to be apart, and that are not."""
+        shared = {i for i, x in arrays.items() if getattr(x, "_storage", 0) in self._closed_over}
+        overlaps = any(
+            i in shared
+            or any(j != i and np.may_share_memory(arrays[i], x) for j, x in arrays.items())
+            for i in self._written
+        )
+        if self._outer_writes.happened and (shared or overlaps):
+            raise FailedPreconditionError(
+                "A traced function writes into an array that it closes over, while an argument "
+                "shares memory with that array or another. Pass every array as an argument."
+            )
+        return overlaps
+
+    def __call__(self, tensors: Sequence[Tensor], arrays: dict[int, Any]) -> Any:
+        outputs = self._outer_writes.commit(self._body(tensors))
+        result = self._template.fill(outputs, [*tensors, *arrays.values()])
+        if not self._written:
+            return result
+        for position, value in result[1].items():
+            write_back(arrays[position], value)
+        return result[0]
 
 
 def _call(f: Callable[..., Any], leaves: list[Any], structure: Any) -> Any:
@@ -109,6 +152,7 @@ class Function(Portable):
                 f"{self._name} takes {list(parameters)}. Name only its parameters."
             )
         self._traces: TraceCache[_Traced] = TraceCache("traced functions", MAX_TRACES)
+        self._is_numpy_code: bool | None = None
         self._retracing = Retracing(self._name, self._positional)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -124,6 +168,14 @@ class Function(Portable):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         leaves, structure = self._flatten(args, kwargs)
+        given, arrays = {}, {}
+        if Mutable._of is not None:
+            given = self._arrays_among(leaves)
+            if given and current_trace() is not None:
+                return self._f(*args, **kwargs)
+            arrays = {position: as_array(leaf) for position, leaf in given.items()}
+            for position, array in arrays.items():
+                leaves[position] = array._read_as_operand()
         tensors, signature = [], []
         for position, leaf in enumerate(leaves):
             if type(leaf) is not Tensor and isinstance(leaf, DATA_TYPES):
@@ -136,6 +188,8 @@ class Function(Portable):
         if current_trace() is not None:
             return _call(self._f, leaves, structure)
         key = (structure, *signature)
+        if arrays:
+            key = (key, *((position, type(array)) for position, array in arrays.items()))
 
         # A tape inside tells tensors by identity, so which of them are the same is part of the key.
         identities = set(map(id, tensors))
@@ -145,22 +199,38 @@ class Function(Portable):
             key = (key, "repeated", *(places[id(x)] for x in tensors))
             tensors = list(first.values())
         while True:
-            trace = functools.partial(self._new_trace, signature, leaves, structure, tensors)
+            trace = functools.partial(
+                self._new_trace, signature, leaves, structure, tensors, arrays
+            )
             traced = self._traces.get(key, trace)
             captured = traced.captured
             if identities.isdisjoint(captured):
-                return traced(tensors)
+                if given and traced.misses_overlap(given):
+                    return self._f(*args, **kwargs)
+                return traced(tensors, given)
             key = (key, "captured", *(id(x) in captured and freeze_any(x) for x in tensors))
             tensors = [x for x in tensors if id(x) not in captured]
             identities -= captured
 
+    def _arrays_among(self, leaves: list[Any]) -> dict[int, Any]:
+        """By position, the leaves that are to arrive as mutable arrays."""
+        if self._is_numpy_code is None and Mutable._of is not None:
+            self._is_numpy_code = is_numpy_code(self._f)
+        kinds = (Mutable, *DATA_TYPES) if self._is_numpy_code or has_arrays(leaves) else ()
+        return {position: leaf for position, leaf in enumerate(leaves) if isinstance(leaf, kinds)}
+
     def _new_trace(
-        self, signature: list[Any], leaves: list[Any], structure: Any, arguments: Sequence[Tensor]
+        self,
+        signature: list[Any],
+        leaves: list[Any],
+        structure: Any,
+        arguments: Sequence[Tensor],
+        arrays: dict[int, Any],
     ) -> _Traced:
         self._retracing.note(structure.tree.unflatten(range(len(leaves))), signature)
-        traced = _Traced(self._f, self._name, leaves, structure, arguments)
+        traced = _Traced(self._f, self._name, leaves, structure, arguments, arrays)
         if traced.created_variables:  # The first call may create them, and it alone.
-            traced.successor = _Traced(self._f, self._name, leaves, structure, arguments)
+            traced.successor = _Traced(self._f, self._name, leaves, structure, arguments, arrays)
             if traced.successor.created_variables:
                 raise FailedPreconditionError(
                     f"{self._name} creates a Variable or a random generator on every call, but a "
@@ -179,8 +249,15 @@ class Function(Portable):
     def trace(self, *args: Any, **kwargs: Any) -> TracedProgram:
         """The program for arguments given as `TensorSpec`s or as values, without running it."""
         leaves, structure = self._flatten(args, kwargs)
-        leaves = [to_tensor(x) if isinstance(x, DATA_TYPES) else x for x in leaves]
-        return inspect_function(self._name, lambda xs: _call(self._f, xs, structure), leaves)
+        arrays = {i: as_array(leaf) for i, leaf in self._arrays_among(leaves).items()}
+        leaves = [arrays.get(i, x) for i, x in enumerate(leaves)]
+        leaves = [to_tensor(x) if isinstance(x, (Mutable, *DATA_TYPES)) else x for x in leaves]
+
+        def call(xs: list[Any]) -> Any:
+            xs = [arrays[i]._like(x) if i in arrays else x for i, x in enumerate(xs)]
+            return _call(self._f, xs, structure)
+
+        return inspect_function(self._name, call, leaves)
 
     def _flatten(self, args: tuple, kwargs: dict[str, Any]) -> tuple[list[Any], Any]:
         if self._static_names:

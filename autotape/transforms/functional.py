@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from autotape.errors import AutotapeError, InvalidArgumentError
 from autotape.gradients.arguments import mirrored
@@ -14,18 +15,24 @@ from autotape.gradients.jacobian import forward_jacobian
 from autotape.gradients.precision import as_recorded
 from autotape.gradients.registry import GradientRegistry
 from autotape.ops.casts import asarray, identity
-from autotape.runtime.tensor import Operand, Tensor, spec_of
+from autotape.runtime.convert import DATA_TYPES
+from autotape.runtime.mutable import Mutable, like, lowered
+from autotape.runtime.tensor import Operand, spec_of
 from autotape.support.portable import transformation
+from autotape.transforms.array_calls import as_array, copied, has_arrays, is_numpy_code, settled
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
 
 
-def _fresh(primals: Any) -> Any:
+def _fresh(f: Function, primals: Any) -> Any:
     """The primals under new identities, so that no other use of them counts as one of `f`'s."""
+    leaves, structure = jax.tree.flatten(primals)
+    if any(isinstance(leaf, DATA_TYPES) for leaf in leaves) and is_numpy_code(f):
+        leaves = [as_array(np.float64(x) if type(x) is float else x) for x in leaves]
 
-    def fresh(leaf: Any) -> Tensor:
-        tensor = asarray(leaf)
+    def fresh(leaf: Any) -> Any:
+        tensor = copied(leaf) if isinstance(leaf, Mutable) else asarray(leaf)
         if not spec_of(tensor).inexact:
             raise InvalidArgumentError(
                 f"Derivatives need float or complex arguments, but got {tensor.dtype}. Write 1.0 "
@@ -33,7 +40,7 @@ def _fresh(primals: Any) -> Any:
             )
         return identity(tensor) if tensor is leaf else tensor
 
-    return jax.tree.map(fresh, primals)
+    return structure.unflatten(map(fresh, leaves))
 
 
 def _recorded(
@@ -49,11 +56,13 @@ def _recorded(
         )
     arguments = list(args)
     for number in numbers:
-        arguments[number] = _fresh(arguments[number])
+        arguments[number] = _fresh(f, arguments[number])
     chosen = tuple(arguments[number] for number in numbers)
     with BareTape(persistent, watch_accessed_variables=False, **options) as tape:
         tape._watch(chosen)
         result = f(*arguments, **kwargs)
+        if has_arrays(jax.tree.leaves(result)):  # Views must be read while the tape records.
+            result = jax.tree.map(lambda y: settled(y) if isinstance(y, Mutable) else y, result)
     return tape, chosen[0] if isinstance(argnums, int) else chosen, result
 
 
@@ -81,7 +90,7 @@ def value_and_grad(
         )
         value, aux = _split_aux(result, has_aux)
         if value is not None and not isinstance(value, tuple | list | dict):
-            value = asarray(value)
+            value = settled(value)
         spec = spec_of(value) if isinstance(value, Operand) else None
         if spec is None or spec.shape or not spec.inexact or spec.is_complex:
             raise InvalidArgumentError(
@@ -125,8 +134,8 @@ def vjp(
     tape, sources, value = _recorded(
         f, range(len(primals)), primals, {}, persistent=True, nan_safe=nan_safe, registry=registry
     )
-    value = jax.tree.map(asarray, value)
-    leaves, structure = jax.tree.flatten(value)
+    value = jax.tree.map(settled, value)
+    leaves, structure = jax.tree.flatten(lowered(value))
 
     def pullback(cotangent: Any) -> tuple:
         seeds = mirrored(structure, cotangent, "The cotangent must be a nest like the value")
@@ -153,11 +162,11 @@ def jvp(
 ) -> tuple[Any, Any]:
     """`f(*primals)` and its derivative along `tangents`, in forward mode."""
     arguments, directions = _as_arguments("jvp", primals, tangents)
-    arguments = _fresh(arguments)
+    arguments = _fresh(f, arguments)
     with ForwardAccumulator(
         arguments, directions, nan_safe=nan_safe, registry=registry
     ) as accumulator:
-        value = jax.tree.map(asarray, f(*arguments))
+        value = jax.tree.map(settled, f(*arguments))
     return value, accumulator.jvp(value, "zero")
 
 
@@ -199,8 +208,9 @@ def jacobian(
         tape, sources, value = _recorded(
             f, argnums, args, kwargs, persistent=True, nan_safe=nan_safe, registry=registry
         )
-        value = jax.tree.map(asarray, value)
-        xs, of_sources = jax.tree.flatten(sources)
+        value = lowered(jax.tree.map(settled, value))
+        given, of_sources = jax.tree.flatten(sources)
+        xs = list(map(tape._pins.source, given))
         ys, of_value = jax.tree.flatten(value)
         real = all(spec_of(x).inexact and not spec_of(x).is_complex for x in xs + ys)
         # A parallel result stands for its components' sum, which only reverse mode forms.
@@ -210,7 +220,7 @@ def jacobian(
                 with as_recorded(tape._recording, xs + ys):
                     rows = forward_jacobian(tape._recording, ys, xs, tape._options)
                 return jax.tree.unflatten(
-                    of_value, [jax.tree.unflatten(of_sources, r) for r in rows]
+                    of_value, [jax.tree.unflatten(of_sources, map(like, given, r)) for r in rows]
                 )
             except AutotapeError:
                 pass  # A rule has no transpose. Any other fault comes up again in reverse mode.

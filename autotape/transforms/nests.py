@@ -1,11 +1,12 @@
 """Takes a traced function's arguments and results apart, and puts them back as they were."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from autotape.runtime.mutable import Mutable
 from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Tensor, spec_of
 
@@ -56,8 +57,10 @@ class Template:
         self._leaves: list[Any] = []
         self._arrays: list[int] = []  # Positions of constants that a caller could change
         self._sources: dict[int, int] = {}  # A leaf's position -> its place in arguments + values
+        self._mutables: dict[int, Callable[[Tensor], Any]] = {}  # By position: what makes one anew
 
-    def extract(self, nest: Any, parameters: Sequence[Tensor] = ()) -> list[Tensor]:
+    def extract(self, nest: Any, parameters: Sequence[Any] = ()) -> list[Tensor]:
+        """`parameters` are tensors, or the mutable arrays that stand for arguments."""
         self._leaves, self._structure = flatten_in_order(nest)
         if all(list(keys) == sorted(keys) for keys in self._structure.orders):
             self._structure = self._structure.tree  # Faster, and the same
@@ -65,6 +68,14 @@ class Template:
         places = {id(x): place for place, x in enumerate(parameters) if not spec_of(x).host_scalar}
         tensors: list[Tensor] = []
         for position, leaf in enumerate(self._leaves):
+            if isinstance(leaf, Mutable) and id(leaf) in places:
+                self._sources[position] = places[id(leaf)]
+            elif isinstance(leaf, Mutable) and leaf._storage.is_local:
+                if leaf._storage.tensor is None:
+                    self._arrays.append(position)
+                    continue
+                self._mutables[position] = leaf._like
+                leaf = self._leaves[position] = leaf._read_as_operand()
             if type(leaf) is Tensor and current_trace().owns(leaf):
                 if id(leaf) not in places:
                     places[id(leaf)] = len(parameters) + len(tensors)
@@ -74,10 +85,12 @@ class Template:
             self._leaves[position] = None
         return tensors
 
-    def fill(self, values: Sequence[Any], arguments: Sequence[Tensor] = ()) -> Any:
+    def fill(self, values: Sequence[Any], arguments: Sequence[Any] = ()) -> Any:
         leaves, supply = list(self._leaves), [*arguments, *values]
         for position, place in self._sources.items():
             leaves[position] = supply[place]
         for position in self._arrays:
             leaves[position] = leaves[position].copy()
+        for position, make in self._mutables.items():
+            leaves[position] = make(leaves[position])
         return self._structure.unflatten(leaves)

@@ -31,6 +31,8 @@ class OpenTrace(Trace):
         self.may_be_read = readable
         self.reads = 0
         self.created_variables = False
+        # Where writes to mutable arrays from outside are allowed: their tensors before the first
+        self.written: dict[Any, Tensor | None] | None = None
         self.lock = threading.RLock()
         self._captured: dict[int, tuple[int, Tensor]] = {}  # By id; the tensor keeps it unique
         self._actual: dict[int, Tensor] = {}  # By input number, while the trace is open
@@ -81,6 +83,16 @@ class OpenTrace(Trace):
 
     def note_identity(self, tensor: Tensor) -> None:
         self.slot_of(tensor)
+
+    def note_write(self, storage: Any) -> None:
+        if self.written is None:
+            raise FailedPreconditionError(
+                f"An array from outside was written to, or NumPy's random numbers were drawn, in "
+                f"{self.subject}, whose Python code runs only once. Pass the array in and return "
+                "it, or draw from at.random."
+            )
+        self.dependencies.add(storage)
+        self.written.setdefault(storage, storage.tensor)
 
     def use_of(self, variable: Variable) -> VariableUse:
         assert self._journal is not None

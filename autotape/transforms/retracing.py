@@ -40,7 +40,7 @@ class Retracing:
                 f"the argument {', '.join(map(repr, changed))} changed its shape, dtype or static "
                 "value. Pass numbers that change as arrays or floats, and pad to a few shapes"
                 if changed
-                else "a rule, a Variable or one of JAX's settings changed"
+                else "a rule, a Variable, an array that it closes over or a setting changed"
             )
             warn_user(
                 f"{self._name} was traced {self._trace_count} times, last because {cause}.",

@@ -10,14 +10,17 @@ import numpy as np
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.arguments import mirrored
 from autotape.gradients.batching import BatchAxis, open_batch
+from autotape.ir.settings import in_64_bits, wide_enough
 from autotape.ops.arguments import integer, one_axis
 from autotape.ops.batched_keys import as_chunk
 from autotape.ops.casts import asarray
 from autotape.ops.joining import concat
 from autotape.ops.shapes import moveaxis
 from autotape.runtime.dispatch import Now
+from autotape.runtime.mutable import Mutable, taking_mutables
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.support.portable import transformation
+from autotape.transforms.array_calls import as_array, has_arrays, is_numpy_code, write_back
 from autotape.transforms.nests import Template
 from autotape.transforms.open_trace import OpenTrace
 from autotape.transforms.subgraph import Subgraph
@@ -55,6 +58,10 @@ def vmap(
         leaves, structure = jax.tree.flatten((args, kwargs))
         axes = _axis_per_leaf("in_axes", (in_axes, 0), (args, kwargs))
         places = [i for i, axis in enumerate(axes) if axis is not None]
+        given = list(leaves)
+        if has_arrays(leaves) or is_numpy_code(f):
+            leaves = [x if a is None else as_array(x) for x, a in zip(leaves, axes, strict=True)]
+        models = list(leaves)
         batches = [_axis_first(leaves[i], axes[i]) for i in places]
         sizes = sorted({len(batch) for batch in batches})
         if len(sizes) != 1:
@@ -64,21 +71,46 @@ def vmap(
             )
 
         def on_batches(parts: Sequence[Tensor], positions: Tensor | None = None) -> Any:
+            """The result, and by position the arrays that `f` wrote into."""
             with open_batch(len(parts[0]), randomness=randomness) as axis:
                 for place, part in zip(places, parts, strict=True):
-                    leaves[place] = axis.enter(part)
+                    leaves[place] = _element(models[place], part, axis)
                 args, kwargs = jax.tree.unflatten(structure, leaves)
                 with as_chunk(axis, positions):
                     result = f(*args, **kwargs)
                 results, of_result = jax.tree.flatten(result)
                 pairs = zip(results, _axis_per_leaf("out_axes", out_axes, result), strict=True)
-                return jax.tree.unflatten(of_result, [_result(y, a, axis) for y, a in pairs])
+                written = {
+                    i: _result(x, 0, axis)
+                    for i in places
+                    if isinstance(x := leaves[i], Mutable) and x._storage.was_written
+                }
+                return of_result.unflatten([_result(y, a, axis) for y, a in pairs]), written
 
         if chunk_size is None or chunk_size >= sizes[0]:
-            return on_batches(batches)
-        return _in_chunks(on_batches, batches, int(chunk_size), out_axes)
+            result, written = on_batches(batches)
+        else:
+            result, written = _in_chunks(on_batches, batches, int(chunk_size), (out_axes, 0))
+        for place, value in written.items():
+            if any(
+                i != place and np.may_share_memory(given[place], x)
+                for i, x in enumerate(given)
+                if isinstance(x, Mutable)
+            ):
+                raise InvalidArgumentError(
+                    "A function under vmap wrote into an argument that shares memory with another. "
+                    "Pass a copy."
+                )
+            write_back(given[place], np.moveaxis(value, 0, axes[place])._read_as_operand())
+        return result
 
     return mapped
+
+
+def _element(model: Any, batch: Tensor, axis: BatchAxis) -> Any:
+    if not isinstance(model, Mutable):
+        return axis.enter(batch)
+    return Mutable._of(in_64_bits(axis.enter, batch))
 
 
 def _in_chunks(run: Callable[..., Any], batches: list[Tensor], size: int, out_axes: Any) -> Any:
@@ -86,7 +118,7 @@ def _in_chunks(run: Callable[..., Any], batches: list[Tensor], size: int, out_ax
     total = len(batches[0])
     batches = [*batches, asarray(np.arange(total, dtype=np.uint32))]
     trace, template = OpenTrace("a vmap with chunk_size", readable=True), Template()
-    *parts, positions = parameters = [trace.parameter(batch[:size]) for batch in batches]
+    *parts, positions = parameters = [trace.parameter(_rows(batch, 0, size)) for batch in batches]
     body = Subgraph(
         "Chunk", trace, parameters, lambda _: template.extract(run(parts, positions)), Now.AS_A_LOG
     )
@@ -94,7 +126,7 @@ def _in_chunks(run: Callable[..., Any], batches: list[Tensor], size: int, out_ax
     for start in range(0, total, size):
         # The last chunk repeats some elements, to have the shape that was traced.
         first = min(start, total - size)
-        outputs = body.apply([*(batch[first : first + size] for batch in batches), *shared])
+        outputs = body.apply([*(_rows(batch, first, size) for batch in batches), *shared])
         chunks.append(template.fill(outputs[: len(body.results)]))
     body.commit(outputs)
 
@@ -102,11 +134,16 @@ def _in_chunks(run: Callable[..., Any], batches: list[Tensor], size: int, out_ax
         if axis is None:
             return pieces[0]
         last = pieces[-1][(slice(None),) * (axis % pieces[0].ndim) + (slice(-total % size, None),)]
-        return concat([*pieces[:-1], last], axis=axis)
+        return taking_mutables(concat)([*pieces[:-1], last], axis=axis)
 
     axes = _axis_per_leaf("out_axes", out_axes, chunks[0])
     leaves = map(joined, axes, *map(jax.tree.leaves, chunks))
     return jax.tree.unflatten(jax.tree.structure(chunks[0]), leaves)
+
+
+def _rows(batch: Tensor, first: int, count: int) -> Tensor:
+    with wide_enough([spec_of(batch)]):
+        return batch[first : first + count]
 
 
 def _axis_per_leaf(name: str, axes: Any, nest: Any) -> list[Any]:
@@ -116,6 +153,8 @@ def _axis_per_leaf(name: str, axes: Any, nest: Any) -> list[Any]:
 
 
 def _axis_first(leaf: Any, axis: Any) -> Tensor:
+    if isinstance(leaf, Mutable):
+        return in_64_bits(_axis_first, leaf._read_as_operand(), axis)
     tensor = asarray(leaf)
     if tensor.ndim == 0:
         raise InvalidArgumentError("vmap cannot map over a scalar. Give None in in_axes for it.")
@@ -123,10 +162,12 @@ def _axis_first(leaf: Any, axis: Any) -> Tensor:
 
 
 def _result(leaf: Any, axis: Any, batch_axis: BatchAxis) -> Any:
+    if axis is not None and isinstance(leaf, Mutable):
+        return Mutable._of(in_64_bits(_result, leaf._read_as_operand(), axis, batch_axis))
     if axis is not None:
         stacked = batch_axis.leave(asarray(leaf))
         return moveaxis(stacked, 0, axis) if one_axis("vmap", axis, stacked.ndim) else stacked
-    if isinstance(leaf, Tensor) and batch_axis in spec_of(leaf).axes:
+    if isinstance(leaf, Tensor | Mutable) and batch_axis in spec_of(leaf).axes:
         raise InvalidArgumentError(
             "out_axes is None for a result that differs across the batch. Give it an axis."
         )

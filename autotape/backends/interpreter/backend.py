@@ -169,7 +169,13 @@ def _is_private(arguments: list[Any]) -> bool:
     """Whether nothing else sees the first argument's memory. A view counts as a reference to it."""
     if type(arguments[0]) is not np.ndarray or _references(arguments) != _ONE_HOLDER:
         return False
-    return arguments[0].base is None and arguments[0].flags.carray
+    owner = [arguments[0].base]
+    if owner[0] is not None:  # As after a reshape
+        if type(owner[0]) is not np.ndarray or not owner[0].flags.owndata:
+            return False
+        if _references(owner) != _ONE_HOLDER + 1:
+            return False
+    return arguments[0].flags.carray
 
 
 def _run_carefully(call: Call, *values: Any) -> list[Any]:

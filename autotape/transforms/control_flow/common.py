@@ -9,7 +9,7 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import cast
 from autotape.ir.call import Call, interned_call
 from autotape.ir.op import Op
-from autotape.ir.settings import current_settings
+from autotape.ir.settings import current_settings, widest
 from autotape.ir.spec import Axis, Spec
 from autotape.ops.casts import asarray
 from autotape.ops.selection import where
@@ -88,7 +88,8 @@ def control_call(
     outputs: Sequence[Spec],
 ) -> Call:
     """A call whose kernel runs the bodies' graphs; `key` must determine the rest of it."""
-    specs, settings = specs_of(inputs), current_settings()
+    specs = specs_of(inputs)
+    settings = widest(current_settings(), [body.call for body in bodies], ())
     device = next((spec.device for spec in outputs if spec.device), None)
 
     def new_call() -> Call:

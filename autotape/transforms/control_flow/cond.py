@@ -16,6 +16,7 @@ from autotape.ops.reductions import argmax
 from autotape.ops.selection import where
 from autotape.runtime.state import thread_observer
 from autotape.runtime.tensor import Tensor, spec_of
+from autotape.transforms.array_calls import Bridge
 from autotape.transforms.composite import Gradients, run_composite
 from autotape.transforms.control_flow.branch import Branch, MaskedBranch
 from autotape.transforms.control_flow.common import (
@@ -39,6 +40,13 @@ def cond(
 
     If `pred` differs across a `vmap` batch, both run and each element takes its own result.
     """
+    if not Bridge.is_needed([true_fun, false_fun], operands):
+        return _cond(pred, true_fun, false_fun, operands)
+    bridge = Bridge()
+    return bridge.run(_cond, pred, bridge.body(true_fun), bridge.body(false_fun), operands)
+
+
+def _cond(pred: Any, true_fun: Callable, false_fun: Callable, operands: tuple) -> Any:
     pred = predicate("cond", pred)
     leaves, structure = flatten(operands)
     operands = structure.unflatten(leaves)

@@ -14,6 +14,7 @@ from autotape.ops.arguments import shape_of
 from autotape.ops.casts import widened
 from autotape.ops.joining import stack
 from autotape.runtime.tensor import Tensor, spec_of
+from autotape.transforms.array_calls import Bridge
 from autotape.transforms.composite import Gradients, run_composite
 from autotape.transforms.control_flow.common import (
     check_alike,
@@ -37,6 +38,13 @@ def scan(
 
     Gives the last carry and the stacked `y`s. `length` is needed only if `xs` is None.
     """
+    if not Bridge.is_needed([f], (init, xs)):
+        return _scan(f, init, xs, length, reverse)
+    bridge = Bridge()
+    return bridge.run(_scan, bridge.body(f, writable=1), init, xs, length, reverse)
+
+
+def _scan(f: Callable[..., Any], init: Any, xs: Any, length: Any, reverse: bool) -> tuple[Any, Any]:
     carry = Carry("scan", init)
     sequences, of_xs = flatten(xs)
     lengths = {x.shape[0] if x.ndim else None for x in sequences}

@@ -8,6 +8,7 @@ import jax
 from autotape.errors import UnimplementedError
 from autotape.ops.arguments import shape_of
 from autotape.runtime.tensor import Tensor, spec_of
+from autotape.transforms.array_calls import Bridge
 from autotape.transforms.composite import run_composite
 from autotape.transforms.control_flow.common import (
     any_along,
@@ -33,6 +34,14 @@ def while_loop(
     It stops after `max_steps` at the latest. A traced loop needs that bound to be differentiated,
     and then costs memory for `max_steps` carried values.
     """
+    if not Bridge.is_needed([cond_fun, body_fun], init_val):
+        return _while_loop(cond_fun, body_fun, init_val, max_steps)
+    bridge = Bridge()
+    bodies = bridge.body(cond_fun), bridge.body(body_fun, writable=1)
+    return bridge.run(_while_loop, *bodies, init_val, max_steps)
+
+
+def _while_loop(cond_fun: Callable, body_fun: Callable, init_val: Any, max_steps: Any) -> Any:
     carry = Carry("while_loop", init_val)
     bound = None if max_steps is None else shape_of("while_loop", max_steps)[0]
 

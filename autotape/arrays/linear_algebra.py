@@ -1,0 +1,86 @@
+"""Where `np.linalg` differs from the ops: it raises, and picks dtypes and shapes by value."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from autotape.arrays.array import of_numpy
+from autotape.arrays.conversion import asarray
+from autotape.arrays.functions import as_op, version_of
+from autotape.arrays.host import can_be_read, values_of
+from autotape.errors import InvalidArgumentError
+
+Function = Callable[..., Any]
+
+
+def _raising(real: Function) -> Function:
+    """The op gives NaN or inf where it fails. NumPy is then asked whether that is an error."""
+    op = as_op(real)
+
+    def ask_numpy(args: tuple, kwargs: dict[str, Any]) -> None:
+        with np.errstate(all="ignore"):
+            real(*values_of(args), **values_of(kwargs))
+
+    @version_of(real)
+    def version(a: Any, *args: Any, **kwargs: Any) -> Any:
+        a = asarray(a)
+        try:
+            result = op(a, *args, **kwargs)
+        except InvalidArgumentError:
+            if can_be_read(a):
+                ask_numpy((a, *args), kwargs)
+            raise
+        first = jax.tree.leaves(result)[0]
+        if can_be_read(first) and not np.isfinite(values_of(first)).all():
+            ask_numpy((a, *args), kwargs)
+        return result
+
+    return version
+
+
+for _name in (
+    "cholesky det inv matrix_power pinv qr slogdet solve svd svdvals tensorinv tensorsolve".split()
+):
+    _raising(getattr(np.linalg, _name))
+_eig, _eigvals, _eigh, _eigvalsh, _lstsq = (
+    _raising(getattr(np.linalg, name)) for name in "eig eigvals eigh eigvalsh lstsq".split()
+)
+
+
+@version_of(np.linalg.eigh)
+def _eigh_of_one_triangle(a: Any, UPLO: str = "L") -> Any:
+    return _eigh(a, UPLO=UPLO)
+
+
+@version_of(np.linalg.eigvalsh)
+def _eigvalsh_of_one_triangle(a: Any, UPLO: str = "L") -> Any:
+    return _eigvalsh(a, UPLO=UPLO)
+
+
+def _is_real(a: Any, values: Any) -> bool:
+    return (
+        not np.iscomplexobj(asarray(a)) and can_be_read(values) and not values_of(values).imag.any()
+    )
+
+
+@version_of(np.linalg.eig)
+def _eig_maybe_real(a: Any) -> Any:
+    result = _eig(a)
+    return type(result)(*(x.real.copy() for x in result)) if _is_real(a, result[0]) else result
+
+
+@version_of(np.linalg.eigvals)
+def _eigvals_maybe_real(a: Any) -> Any:
+    values = _eigvals(a)
+    return values.real.copy() if _is_real(a, values) else values
+
+
+@version_of(np.linalg.lstsq)
+def _lstsq_with_numpys_residuals(a: Any, b: Any, rcond: Any = None) -> tuple:
+    solution, residuals, rank, singular_values = _lstsq(a, b, rcond)
+    rows, columns = np.shape(asarray(a))
+    if rows <= columns or (can_be_read(rank) and rank < columns):
+        residuals = of_numpy(np.zeros(0, residuals.dtype))
+    return solution, np.atleast_1d(residuals), rank, singular_values

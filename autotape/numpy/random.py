@@ -1,0 +1,13 @@
+"""`numpy.random`, with the same numbers, as `autotape.numpy`'s arrays."""
+
+import numpy as _numpy
+
+from autotape.arrays.drawing import (
+    Generator as Generator,
+    RandomState as RandomState,
+    default_rng as default_rng,
+    stand_in as _stand_in,
+)
+from autotape.arrays.namespace import mirror as _mirror
+
+_mirror(_numpy.random, globals(), _stand_in)

@@ -1,0 +1,165 @@
+"""What the engine knows of mutable arrays, which `autotape.arrays` builds on immutable tensors.
+
+A write replaces the tensor in an array's `Storage`, so tapes, traces and backends never see one.
+"""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+
+from autotape.errors import InvalidArgumentError
+from autotape.ir.settings import in_64_bits
+from autotape.runtime.state import local
+from autotape.runtime.tensor import Operand, Tensor
+
+Function = Callable[..., Any]
+
+
+class Storage:
+    """What an array shares with its views. A trace that read it depends on its `_version`."""
+
+    __slots__ = ("tensor", "was_written", "_version", "_trace", "_open_axes")
+
+    def __init__(self, tensor: Tensor | None) -> None:
+        state = local.state
+        self.tensor = tensor  # None while NumPy holds the values
+        self.was_written = False
+        self._version = 0
+        self._trace, self._open_axes = state.trace, state.open_axes
+
+    @property
+    def is_local(self) -> bool:
+        """Whether it was made in the trace that is open now."""
+        return self._trace is local.state.trace
+
+    def note_read(self) -> None:
+        trace = local.state.trace
+        if trace is not None and trace is not self._trace:
+            trace.dependencies.add(self)
+
+    def note_write(self) -> None:
+        """Called before the values change."""
+        trace = local.state.trace
+        if trace is not None and trace is not self._trace:
+            trace.note_write(self)
+        self._version += 1
+        self.was_written = True
+
+    def replace(self, tensor: Tensor | None) -> None:
+        for axis in () if tensor is None else tensor._spec.axes:
+            if not axis.across_devices and axis not in self._open_axes:
+                raise InvalidArgumentError(
+                    "An array from outside a vmap cannot take a different value for each element "
+                    "of the batch. Write into a copy of it, or map over it."
+                )
+        self.note_write()
+        self.tensor = tensor
+
+
+class Mutable(Operand):
+    """An `autotape.numpy` array or scalar."""
+
+    __slots__ = ()
+    _storage: Any
+    # A new array of a tensor, or a scalar if it has no axes. None until `autotape.numpy` is in use.
+    _of: ClassVar[Any] = None
+
+    def _read_as_operand(self) -> Tensor:
+        raise NotImplementedError
+
+    def _like(self, tensor: Tensor) -> Any:
+        """`_of`, but a scalar only if this is one."""
+        raise NotImplementedError
+
+    def _overwrite(self, tensor: Tensor) -> None:
+        raise NotImplementedError
+
+    def _pin(self, tracks: Callable[[Tensor], bool], track: Callable[[Tensor], None]) -> Tensor:
+        """Gives `track` its value, as a tensor from which all later reads, of any view, come."""
+        raise NotImplementedError
+
+    def _last_read(self) -> Tensor:
+        """The tensor that ops last got from it, if it still has that value."""
+        raise NotImplementedError
+
+    def _current(self) -> Tensor:
+        return self._read_as_operand()
+
+    def _read(self) -> Any:
+        return self._current()._read()
+
+    def _refuse_if_tracked(self, conversion: str) -> None:
+        if self._storage.tensor is not None:
+            self._current()._refuse_if_tracked(conversion)
+
+    def _warn_if_tracked(self, message: str) -> None:
+        if self._storage.tensor is not None:
+            self._current()._warn_if_tracked(message)
+
+
+def nothing_records() -> bool:
+    state = local.state
+    return not state.recorders and state.trace is None
+
+
+def recording_epoch() -> object:
+    """A value that changes whenever a recorder or a trace begins or ends."""
+    return local.state.epoch
+
+
+def lowered(nest: Any) -> Any:
+    """The nest with a tensor in place of each mutable array."""
+    return jax.tree.map(lambda x: x._read_as_operand() if isinstance(x, Mutable) else x, nest)
+
+
+def raised(nest: Any) -> Any:
+    """The nest with a new mutable array in place of each tensor."""
+    return jax.tree.map(lambda x: Mutable._of(x) if type(x) is Tensor else x, nest)
+
+
+def last_read(operand: Any) -> Any:
+    return operand._last_read() if isinstance(operand, Mutable) else operand
+
+
+def like(model: Any, tensor: Any) -> Any:
+    """A tensor, or None, as a mutable array if `model` is one."""
+    return model._like(tensor) if isinstance(model, Mutable) and tensor is not None else tensor
+
+
+_ORDINARY = frozenset({Tensor, int, float, bool, str, type(None), np.ndarray})
+
+
+def holds_mutables(items: Iterable[Any]) -> bool:
+    for item in items:
+        if type(item) not in _ORDINARY and (
+            isinstance(item, Mutable) or (isinstance(item, list | tuple) and holds_mutables(item))
+        ):
+            return True
+    return False
+
+
+def on_mutables(function: Function, args: tuple, kwargs: dict[str, Any]) -> Any:
+    """Calls a function of tensors, with 64-bit types, and gives its results as mutable arrays."""
+
+    def call() -> Any:
+        positional, named = lowered((args, kwargs))
+        return raised(function(*positional, **named))
+
+    return in_64_bits(call)
+
+
+def taking_mutables(function: Function) -> Function:
+    """`function`, which is called through `on_mutables` if any operand is a mutable array."""
+
+    @functools.wraps(function)
+    def either(*args: Any, **kwargs: Any) -> Any:
+        if Mutable._of is not None and (holds_mutables(args) or holds_mutables(kwargs.values())):
+            return on_mutables(function, args, kwargs)
+        return function(*args, **kwargs)
+
+    # Tracebacks and explanations name the function that the user called by its code.
+    either.__code__ = either.__code__.replace(co_name=function.__name__)
+    return either
