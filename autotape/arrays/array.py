@@ -1,7 +1,6 @@
 """The mutable array and its scalar: a view of a buffer. `methods.py` binds NumPy's interface."""
 
 import math
-import numbers
 import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -165,7 +164,6 @@ class scalar(Array):
         raise TypeError("A scalar cannot be written to. Make an array of it with np.array(x).")
 
 
-numbers.Number.register(scalar)
 _new = object.__new__
 
 

@@ -86,3 +86,7 @@ def _with_mean(real: Function, op: Function) -> None:
 
 for _real in (np.var, np.std, np.nanvar, np.nanstd):
     _with_mean(_real, as_op(_real))
+
+
+if hasattr(np, "row_stack"):  # NumPy is phasing it out.
+    version_of(np.row_stack)(as_op(np.vstack))

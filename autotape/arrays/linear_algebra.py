@@ -51,7 +51,14 @@ _eig, _eigvals, _eigh, _eigvalsh, _lstsq = (
 
 @version_of(np.linalg.eigh)
 def _eigh_of_one_triangle(a: Any, UPLO: str = "L") -> Any:
-    return _eigh(a, UPLO=UPLO)
+    result = _eigh(a, UPLO=UPLO)
+    if UPLO.upper() == "L" or not can_be_read(vectors := result[1]):
+        return result
+    # From the upper triangle LAPACK picks other signs, which must not change with recording.
+    overlaps = np.vecdot(values_of(vectors), np.linalg.eigh(values_of(a), "U")[1], axis=-2)
+    return type(result)(
+        result[0], vectors * np.where(overlaps == 0, 1, np.sign(overlaps))[..., None, :]
+    )
 
 
 @version_of(np.linalg.eigvalsh)
@@ -83,4 +90,4 @@ def _lstsq_with_numpys_residuals(a: Any, b: Any, rcond: Any = None) -> tuple:
     rows, columns = np.shape(asarray(a))
     if rows <= columns or (can_be_read(rank) and rank < columns):
         residuals = of_numpy(np.zeros(0, residuals.dtype))
-    return solution, np.atleast_1d(residuals), rank, singular_values
+    return solution, np.atleast_1d(residuals), rank.astype(np.intc), singular_values

@@ -96,6 +96,8 @@ def _array_ufunc(self: Array, real: Any, method: str, *inputs: Any, **kwargs: An
     for x in (*inputs, *kwargs.get("out", ())):
         if type(x) not in _ORDINARY and (opts_out(x) or is_foreign(x, "__array_ufunc__")):
             return NotImplemented
+    if method == "__call__" and not kwargs and called_by_a_library() and is_plain(inputs):
+        return real(*values_of(inputs))
     return getattr(ufunc_for(real), method)(*inputs, **kwargs)
 
 

@@ -16,7 +16,8 @@ from autotape.arrays.items import selection
 from autotape.ir.caches import UNBOUNDED, memoized
 from autotape.ir.settings import in_64_bits
 from autotape.ops import numpy_dispatch
-from autotape.ops.casts import identity
+from autotape.ops.casts import identity, stop_gradient
+from autotape.ops.float_parts import nextafter
 from autotape.ops.selection import where as select
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Operand, Tensor, spec_of
@@ -49,6 +50,10 @@ def _loop(real: np.ufunc, kinds: tuple, outs: tuple, dtype: Any, casting: str) -
     return real.resolve_dtypes((*kinds, *outs), signature=signature, casting=casting)  # type: ignore[arg-type]
 
 
+def _spacing(x: Tensor) -> Tensor:
+    return stop_gradient(nextafter(x, select(x < 0, -np.inf, np.inf)) - x)
+
+
 class ufunc:
     """One of NumPy's ufuncs, differentiable."""
 
@@ -56,7 +61,7 @@ class ufunc:
 
     def __init__(self, real: np.ufunc) -> None:
         self._real = real
-        self._op = numpy_dispatch.counterpart(real)
+        self._op = _spacing if real is np.spacing else numpy_dispatch.counterpart(real)
         self._no_outs = (None,) * real.nout
         self.__name__, self.__doc__ = real.__name__, real.__doc__
 

@@ -41,6 +41,10 @@ def _on_values(
     return function(*args, **kwargs)
 
 
+def _in_double(values: np.ndarray) -> np.ndarray:
+    return np.array(values, float if values.dtype.kind == "f" else None)
+
+
 def accepts(function: Any, args: Any, kwargs: dict) -> bool:
     try:
         _signature(function).bind(*args, **kwargs)
@@ -121,8 +125,8 @@ def array_function(self: Operand, function: Any, types: Any, args: tuple, kwargs
     if any(issubclass(kind, Mutable) for kind in types):
         return NotImplemented
     if sys._getframe(1).f_globals.get("__name__", "").startswith("scipy.optimize"):
-        # It writes to the results, and hands them to C, which takes only NumPy's arrays.
-        return _on_values(function, function.__name__, args, kwargs, np.array)
+        # It writes to the results, and hands them to C, which takes only NumPy's float64.
+        return _on_values(function, function.__name__, args, kwargs, _in_double)
     if not all(issubclass(kind, Operand | np.ndarray) for kind in types):
         for x in jax.tree.leaves((args, kwargs), is_leaf=lambda x: type(x) in types):
             if type(x) in types and (opts_out(x) or is_foreign(x, "__array_function__")):
