@@ -14,7 +14,7 @@ def fill(np: Any, rate: Any, count: int) -> Any:
     """One element at a time, each from the last."""
     u = np.zeros(count, dtype=np.float64)
     for i in range(1, count):
-        u[i] = rate * u[i - 1] + 1
+        u[i] = rate * (u[i - 1] + 1)
     return (u * u).sum()
 
 

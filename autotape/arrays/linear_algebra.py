@@ -40,13 +40,21 @@ def _raising(real: Function) -> Function:
     return version
 
 
-for _name in (
-    "cholesky det inv matrix_power pinv qr slogdet solve svd svdvals tensorinv tensorsolve".split()
-):
+for _name in "det inv matrix_power pinv qr slogdet solve svd svdvals tensorinv tensorsolve".split():
     _raising(getattr(np.linalg, _name))
-_eig, _eigvals, _eigh, _eigvalsh, _lstsq = (
-    _raising(getattr(np.linalg, name)) for name in "eig eigvals eigh eigvalsh lstsq".split()
+_cholesky, _eig, _eigvals, _eigh, _eigvalsh, _lstsq = (
+    _raising(getattr(np.linalg, name))
+    for name in "cholesky eig eigvals eigh eigvalsh lstsq".split()
 )
+
+
+@version_of(np.linalg.cholesky)
+def _cholesky_of_one_triangle(a: Any, /, *, upper: bool = False) -> Any:
+    a = asarray(a)
+    if a.ndim > 1 and a.shape[-1] == a.shape[-2]:  # The op would take the mean of the two.
+        is_lower = np.tri(a.shape[-1], dtype=bool)
+        a = np.where(is_lower.T if upper else is_lower, a, a.mT.conj())
+    return _cholesky(a, upper=upper)
 
 
 @version_of(np.linalg.eigh)

@@ -69,7 +69,7 @@ np.polynomial.hermite.hermval(v, w), np.polynomial.hermite_e.hermeval(v, w), np.
 np.apply_along_axis(lambda r: r * v, 0, a), np.apply_along_axis(np.sum, 1, a), np.apply_along_axis(np.diag, 0, a[:, :2])
 np.apply_over_axes(np.sum, a, [0, 1]), np.piecewise(a, [a < 0.5, a > 1], [np.sin, 2, lambda x: x * v[0]])
 np.vectorize(lambda x, y: x * y if x > y else y)(a, v), np.vectorize(np.dot, signature="(n),(n)->()")(a, v)
-np.linalg.inv(a), np.linalg.solve(a, v), np.linalg.det(a), np.linalg.slogdet(a), np.linalg.cholesky(a @ a.T), np.linalg.pinv(a[:2])
+np.linalg.inv(a), np.linalg.solve(a, v), np.linalg.det(a), np.linalg.slogdet(a), np.linalg.cholesky(a + 3 * np.eye(3)), np.linalg.cholesky(a + 3 * np.eye(3), upper=True), np.linalg.pinv(a[:2])
 np.linalg.eigh(a), np.linalg.eigh(a, "U"), np.linalg.eigvalsh(a, "U"), np.sort(np.linalg.eigvals(a + a.T)), np.linalg.svd(a).S, abs(np.linalg.qr(a).R)
 np.linalg.norm(a), np.linalg.norm(v, 1), np.linalg.norm(a, axis=1), np.linalg.matrix_power(a, -2), np.linalg.multi_dot([a, a, v])
 np.linalg.lstsq(a[:, :2], v), np.linalg.lstsq(a, v), np.linalg.cond(a), np.linalg.matrix_rank(a), np.linalg.matrix_norm(a)
