@@ -5,6 +5,7 @@ import zlib
 # One test in this many runs, by the longest matching start of its id. With 0, none does.
 STRIDES = {
     "": 1,
+    "tests/arrays/": 6,
     "tests/backends/test_policy.py::test_rerun": 0,
     "tests/backends/test_reuse.py": 3,
     "tests/backends/xla/loops/": 4,

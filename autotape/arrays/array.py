@@ -185,6 +185,7 @@ def of_numpy(values: Any) -> Any:
     What no gradient can pass through and no array can need stays as it is: an integer scalar, text.
     """
     kind = type(values)
+    array: Array
     if kind is np.ndarray and values.dtype in _DTYPES:
         array, view = _new(ndarray), None
         if values.base is not None or not values.flags.writeable:

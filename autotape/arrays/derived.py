@@ -74,8 +74,8 @@ def _picking(real: Function) -> None:
         return (result, *map(of_numpy, indices)) if indices else result
 
 
-for _real in (np.intersect1d, np.setdiff1d, np.setxor1d, np.union1d):
-    _picking(_real)
+for _set_operation in (np.intersect1d, np.setdiff1d, np.setxor1d, np.union1d):
+    _picking(_set_operation)
 
 
 def _with_mean(real: Function, op: Function) -> None:
@@ -84,8 +84,8 @@ def _with_mean(real: Function, op: Function) -> None:
         return op(*args, **kwargs)  # `mean` only spares NumPy from computing it again.
 
 
-for _real in (np.var, np.std, np.nanvar, np.nanstd):
-    _with_mean(_real, as_op(_real))
+for _spread in (np.var, np.std, np.nanvar, np.nanstd):
+    _with_mean(_spread, as_op(_spread))
 
 
 if hasattr(np, "row_stack"):  # NumPy is phasing it out.

@@ -63,7 +63,7 @@ _DIFFERENTIABLE: dict[str, Callable[..., Any]] = dict.fromkeys(_SHIFTED, _shifte
 }
 
 
-def _shuffle(method: Any, x: Array, **axis: int) -> None:
+def _shuffle(method: Any, x: Any, **axis: int) -> None:
     rows = np.moveaxis(x, axis.get("axis", 0), 0)
     order = np.arange(len(rows))
     method(order)

@@ -165,7 +165,7 @@ def _promoted(arguments: Any, dtype: Any, is_double: bool) -> Any:
     common = np.result_type(*dtypes) if dtype is None else np.dtype(dtype)
     for i in data:
         leaves[i] = converted(to_tensor(leaves[i]), common)
-    return structure.unflatten(leaves)
+    return jax.tree.unflatten(structure, leaves)
 
 
 def _own_array(result: Tensor, args: Any, is_scalar: bool = True) -> Any:

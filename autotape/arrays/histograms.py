@@ -28,7 +28,8 @@ def _edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> An
 
 def _counts(columns: list[Any], edges: list[Any], weights: Any, density: Any) -> Any:
     shape = tuple(len(each) - 1 for each in edges)
-    cell, inside = 0, True
+    cell = 0
+    inside: Any = True
     for column, each, count in zip(columns, edges, shape, strict=True):
         cell = cell * count + np.clip(np.searchsorted(each, column, "right") - 1, 0, count - 1)
         inside = inside & (column >= each[0]) & (column <= each[-1])

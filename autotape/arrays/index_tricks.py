@@ -20,10 +20,10 @@ def _on_values(key: Any) -> Any:
     return slice(*values_of(_parts(key)[0])) if isinstance(key, slice) else values_of(key)
 
 
-def _range(item: slice) -> Any:
+def _range(item: Any) -> Any:
     start, step = 0 if item.start is None else item.start, 1 if item.step is None else item.step
     if isinstance(step, complex | np.complexfloating):
-        return function_for(np.linspace)(start, item.stop, int(abs(step)))
+        return function_for(np.linspace)(start, item.stop, int(np.abs(step)))
     return function_for(np.arange)(start, item.stop, step)
 
 

@@ -63,7 +63,7 @@ def _eigh_of_one_triangle(a: Any, UPLO: str = "L") -> Any:
     if UPLO.upper() == "L" or not can_be_read(vectors := result[1]):
         return result
     # From the upper triangle LAPACK picks other signs, which must not change with recording.
-    overlaps = np.vecdot(values_of(vectors), np.linalg.eigh(values_of(a), "U")[1], axis=-2)
+    overlaps = np.vecdot(values_of(vectors).mT, np.linalg.eigh(values_of(a), "U")[1].mT)
     return type(result)(
         result[0], vectors * np.where(overlaps == 0, 1, np.sign(overlaps))[..., None, :]
     )

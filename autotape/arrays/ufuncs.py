@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -103,7 +103,7 @@ class ufunc:
         results = results if isinstance(results, tuple) else (results,)
         for out, result in zip(outs, results, strict=True):
             if isinstance(out, Operand) and not (isinstance(out, Array) and is_plain(out)):
-                np.copyto(out, result, where=kwargs.get("where", True))
+                np.copyto(cast(Any, out), result, where=kwargs.get("where", True))
         given = [of_numpy(r) if out is None else out for out, r in zip(outs, results, strict=True)]
         return given[0] if len(given) == 1 else tuple(given)
 

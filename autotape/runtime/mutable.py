@@ -154,7 +154,6 @@ def on_mutables(function: Function, args: tuple, kwargs: dict[str, Any]) -> Any:
 def taking_mutables(function: Function) -> Function:
     """`function`, which is called through `on_mutables` if any operand is a mutable array."""
 
-    @functools.wraps(function)
     def either(*args: Any, **kwargs: Any) -> Any:
         if Mutable._of is not None and (holds_mutables(args) or holds_mutables(kwargs.values())):
             return on_mutables(function, args, kwargs)
@@ -162,4 +161,4 @@ def taking_mutables(function: Function) -> Function:
 
     # Tracebacks and explanations name the function that the user called by its code.
     either.__code__ = either.__code__.replace(co_name=function.__name__)
-    return either
+    return functools.wraps(function)(either)

@@ -46,7 +46,7 @@ _DEFAULT_MODE = checked_mode(
 class ThreadState:
     __slots__ = (
         "mode", "log", "trace", "recorders", "lone_recorder", "epoch", "open_axes",
-        "observer", "general_calls", "entered_modes", "entered_observers",
+        "observer", "general_calls", "entered_modes", "entered_observers", "earlier_values",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -55,6 +55,7 @@ class ThreadState:
         self.trace: Any = None
         self.open_axes: tuple[Axis, ...] = ()  # Of the `vmap`s that are running
         self.observer: Observer | None = None
+        self.earlier_values: dict[int, Any] = {}  # See `variable.read_as`.
         self.general_calls = 0  # Counts the ops that did not take the hot path.
         # By context, in order of entry. Those of asyncio's tasks may be left in any order.
         self.entered_modes: dict[object, str] = {None: _DEFAULT_MODE}

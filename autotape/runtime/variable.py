@@ -1,8 +1,9 @@
 """A mutable holder of a tensor."""
 
+import functools
 import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -19,6 +20,7 @@ from autotape.runtime.dispatch import apply, fast_function, to_tensor
 from autotape.runtime.mutable import Mutable
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Operand, Tensor, spec_of
+from autotape.support.contexts import context
 from autotape.support.location import warn_user
 
 _identities = itertools.count()
@@ -115,6 +117,7 @@ class Variable(Operand):
         if self._spec.needs_x64 and not current_settings().x64:
             with wide_enough([self._spec]):
                 return self._update(function, delta)
+        local.state.earlier_values.pop(self._identity, None)
         self._store(function(self._current()._alias(), delta))
         return self
 
@@ -155,9 +158,11 @@ class Variable(Operand):
         return f"Variable {self.name!r}" if self.name else f"Variable {self._spec}"
 
     def _current(self) -> Tensor:
-        trace = local.state.trace
-        if trace is not None:
-            return trace.use_of(self).current
+        state = local.state
+        if state.earlier_values and self._identity in state.earlier_values:
+            return state.earlier_values[self._identity]
+        if state.trace is not None:
+            return state.trace.use_of(self).current
         tensor = self._tensor
         return self._kept() if tensor is None else tensor
 
@@ -236,6 +241,7 @@ class Variable(Operand):
         return apply(_STRENGTHEN, [tensor._alias()], {"dtype": self.dtype})
 
     def _store(self, tensor: Tensor) -> None:
+        local.state.earlier_values.pop(self._identity, None)
         trace = local.state.trace
         if trace is None:
             self._keep(tensor)
@@ -275,3 +281,17 @@ class Variable(Operand):
             status = "destroyed" if self._destroyed else "uninitialised"
             return f"Variable(<{status}>, shape={self.shape}, dtype={self.dtype.name}{label})"
         return f"Variable({self._describe()}{label})"
+
+
+@context
+def read_as(values: Sequence[tuple[Variable, Tensor]]) -> Iterator[Any]:
+    """A context in which this thread reads these values from the Variables, until it assigns."""
+    state = local.state
+
+    def use(earlier: dict[int, Tensor]) -> None:
+        state.earlier_values = earlier
+        for variable, _ in values:
+            variable._forget_read()
+
+    yield functools.partial(use, state.earlier_values)
+    use(state.earlier_values | {variable._identity: value for variable, value in values})

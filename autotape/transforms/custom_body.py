@@ -28,6 +28,7 @@ class BodyUses(Tracker):
         }
         self._trace = current_trace()
         self._read: dict[int, Variable] = {}
+        self.all_variables: dict[int, Variable] = {}  # Those without a gradient too
         self.closed_over: dict[int, Tensor] = {}
 
     @property
@@ -49,6 +50,8 @@ class BodyUses(Tracker):
         return isinstance(operand, Tensor) and self.node_of(operand) is not None
 
     def read_variable(self, variable: Variable, value: Tensor) -> None:
+        if spec_of(variable).inexact:
+            self.all_variables[variable._identity] = variable
         # Any other read counts as a closed-over tensor, which a tape around a trace may track.
         tracked = variable.trainable or any(r.tracks(variable) for r in self._outer)
         if spec_of(variable).inexact and tracked:

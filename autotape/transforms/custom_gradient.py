@@ -18,6 +18,7 @@ from autotape.support.portable import transformation
 from autotape.transforms.array_calls import Bridge
 from autotape.transforms.custom_backward import Backward
 from autotape.transforms.custom_body import BodyUses
+from autotape.transforms.custom_closure import seeing_the_present
 
 
 @transformation
@@ -44,10 +45,10 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
 
         return bridge.run(lambda *tensors: on_tensors(body, tensors, kwargs), *args)
 
-    def on_tensors(f: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> Any:
+    def on_tensors(run: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> Any:
         recorders = active_recorders()
         if not recorders:
-            return jax.tree.map(lambda y: asarray(y)._alias(), _pair(name, f(*args, **kwargs))[0])
+            return jax.tree.map(lambda y: asarray(y)._alias(), _pair(name, run(*args, **kwargs))[0])
         leaves, structure = jax.tree.flatten(args)
         inputs = [asarray(leaf) for leaf in leaves if isinstance(leaf, Operand)]
         body = BodyUses(recorders)
@@ -56,10 +57,11 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
             leaves = [next(supply) if isinstance(leaf, Operand) else leaf for leaf in leaves]
             arguments = jax.tree.unflatten(structure, leaves)
             with recording_only((*recorders, body)), forward_errors_postponed():
-                value, backward = _pair(name, f(*arguments, **kwargs))
+                value, backward = _pair(name, run(*arguments, **kwargs))
                 value = jax.tree.map(asarray, value)
             results, of_value = jax.tree.flatten(value)
             body.note_uses(results)
+            backward = seeing_the_present(f, backward, body.all_variables.values())
             variables, closed_over = body.variables_read, list(body.closed_over.values())
         finally:
             body.release()

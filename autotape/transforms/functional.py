@@ -40,7 +40,7 @@ def _fresh(f: Function, primals: Any) -> Any:
             )
         return identity(tensor) if tensor is leaf else tensor
 
-    return structure.unflatten(map(fresh, leaves))
+    return jax.tree.unflatten(structure, map(fresh, leaves))
 
 
 def _recorded(

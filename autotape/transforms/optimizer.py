@@ -12,10 +12,13 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.arguments import mirrored
 from autotape.gradients.lift import lift
 from autotape.ir.settings import wide_enough
+from autotape.ir.surroundings import surroundings, users_code
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
 from autotape.runtime.variable import Variable
 from autotape.transforms.objective import traced_objective
+
+_DERIVED = ("_step", "_users_code", "_seen")
 
 
 class Optimizer:
@@ -26,6 +29,7 @@ class Optimizer:
 
     _structure: Any
     _key_kinds: Any  # A tensor cannot hold a JAX random key, so the state keeps its data.
+    _seen: Any = None  # The surroundings of the user's functions in it, when `_step` was traced
 
     def __init__(self, optax_transform: Any, variables: Any) -> None:
         if not all(callable(getattr(optax_transform, name, None)) for name in ("init", "update")):
@@ -55,6 +59,10 @@ class Optimizer:
         self._state = jax.tree.map(lambda x: Variable(x, trainable=False), initial)
 
     @functools.cached_property
+    def _users_code(self) -> list[Any]:
+        return users_code(self._transform)
+
+    @functools.cached_property
     def _step(self) -> Callable[..., Any]:
         transform, key_kinds = self._transform, self._key_kinds
 
@@ -70,7 +78,7 @@ class Optimizer:
         return lift(step)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name != "_step"}
+        state = {name: value for name, value in vars(self).items() if name not in _DERIVED}
         return state | {"_transform": _Closures(self._transform)}
 
     def __copy__(self) -> Self:
@@ -110,6 +118,9 @@ class Optimizer:
         state = jax.tree.map(_value, self._state)
         if callable(value_fn := extra.get("value_fn")):
             extra["value_fn"] = traced_objective(value_fn, values, extra, self._variables)
+        if self._users_code and (seen := surroundings(self._users_code)) != self._seen:
+            self._seen = seen  # A schedule may read a rate that the training loop sets.
+            vars(self).pop("_step", None)
         step = self._step
         if any(callable(given) and name != "value_fn" for name, given in extra.items()):
             step = lift(step.__wrapped__)  # type: ignore[attr-defined]  # It may read new data.

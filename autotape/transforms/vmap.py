@@ -85,7 +85,8 @@ def vmap(
                     for i in places
                     if isinstance(x := leaves[i], Mutable) and x._storage.was_written
                 }
-                return of_result.unflatten([_result(y, a, axis) for y, a in pairs]), written
+                batched = [_result(y, a, axis) for y, a in pairs]
+                return jax.tree.unflatten(of_result, batched), written
 
         if chunk_size is None or chunk_size >= sizes[0]:
             result, written = on_batches(batches)

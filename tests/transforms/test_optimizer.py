@@ -155,3 +155,11 @@ def test_function_among_the_extra_arguments_is_read_afresh():
     for box["rate"] in (1.0, 10.0):
         optimizer.apply(1.0, rate=rate)
     assert w == -11
+
+
+def test_a_schedule_sees_a_rate_that_the_loop_sets():
+    v, rates = at.Variable(0.0), {"now": 1.0}
+    optimizer = at.Optimizer(optax.sgd(lambda step: rates["now"]), v)
+    for rates["now"] in (1.0, 1.0, 0.25):
+        optimizer.apply(1.0)
+    assert v.item() == -2.25
