@@ -33,7 +33,7 @@ def fit(t: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     result = least_squares(
         lambda p: model(p, t).numpy() - y,
         FIRST_GUESS,
-        jac=lambda p: np.array(jacobian(p, t)),  # A copy, which SciPy may overwrite
+        jac=lambda p: jacobian(p, t),
     )
     variance = np.sum(result.fun**2) / (len(y) - len(result.x))
     return result.x, variance * np.linalg.inv(result.jac.T @ result.jac)

@@ -9,7 +9,9 @@ import numpy as np
 from autotape.errors import InvalidArgumentError, UnimplementedError
 from autotape.ops.casts import asarray
 from autotape.runtime.convert import DATA_TYPES
+from autotape.runtime.mutable import raised
 from autotape.runtime.tensor import Operand, Tensor, spec_of
+from autotape.transforms.array_calls import Bridge
 from autotape.transforms.functional import jvp, vjp
 from autotape.transforms.vmap import vmap
 
@@ -54,6 +56,7 @@ def check_gradients(
 def _flattened(f: Callable[..., Any], args: tuple) -> tuple[FlatFunction, list, list[str]]:
     with_paths, structure = jax.tree.flatten_with_path(args)
     leaves = [leaf for _, leaf in with_paths]
+    takes_arrays = Bridge.is_needed([f], args)
     inputs, positions = [], []
     for position, leaf in enumerate(leaves):
         if isinstance(leaf, (Operand, *DATA_TYPES)):
@@ -68,6 +71,8 @@ def _flattened(f: Callable[..., Any], args: tuple) -> tuple[FlatFunction, list, 
         filled = list(leaves)
         for position, tensor in zip(positions, tensors, strict=True):
             filled[position] = asarray(tensor)
+        if takes_arrays:
+            filled = raised(filled)
         outputs = map(asarray, jax.tree.leaves(f(*jax.tree.unflatten(structure, filled))))
         return [y for y in outputs if spec_of(y).inexact]
 

@@ -9,12 +9,15 @@ import numpy as np
 from autotape.backends import recurring
 from autotape.errors import InvalidArgumentError
 from autotape.ir.caches import memoized
+from autotape.ir.settings import in_64_bits
 from autotape.ops.casts import asarray
 from autotape.parallel.device import ParallelDevice
 from autotape.runtime.control import execution_mode, in_mode
 from autotape.runtime.convert import DATA_TYPES
+from autotape.runtime.mutable import Mutable
 from autotape.runtime.tensor import Operand, Tensor
 from autotape.support.contexts import overriding
+from autotape.transforms.array_calls import as_array, copied, is_numpy_code
 from autotape.transforms.function import function
 
 Model = Callable[..., Any]
@@ -52,12 +55,15 @@ def _parallel(model: Model, inputs: Sequence[Any]) -> Any:
     device = _parallel_device()
 
     def replicated(*plain: Any) -> Any:
-        return model(
-            *jax.tree.map(lambda x: device.replicate(x) if type(x) is Tensor else x, plain)
-        )
+        return model(*jax.tree.map(spread, plain))
+
+    def spread(x: Any) -> Any:
+        if isinstance(x, Mutable):
+            return x._like(in_64_bits(device.replicate, x._read_as_operand()))
+        return device.replicate(x) if type(x) is Tensor else x
 
     def agreed(leaf: Any) -> Any:
-        if not isinstance(leaf, Operand) or leaf.device is not device:
+        if not isinstance(leaf, Operand) or leaf._current().device is not device:
             return leaf
         components = device._axis.layout.components(leaf._current()._stored())
         first, *others = (np.asarray(component, leaf.dtype) for component in components)
@@ -83,9 +89,16 @@ def run_model(model: Model, inputs: Sequence[Any], mode: str) -> Any:
     """
     if mode not in _RUNNERS:
         raise InvalidArgumentError(f"mode is {mode!r}; use one of {tuple(_RUNNERS)}.")
+    convert = _as_array if is_numpy_code(model) else _as_input
     with overriding(recurring.expected, is_on=True):
-        return _RUNNERS[mode](model, jax.tree.map(_as_input, tuple(inputs)))
+        return _RUNNERS[mode](model, jax.tree.map(convert, tuple(inputs)))
 
 
 def _as_input(leaf: Any) -> Any:
+    if isinstance(leaf, Mutable):  # The next mode must not see what the model writes into it.
+        return copied(leaf)
     return asarray(leaf) if isinstance(leaf, DATA_TYPES) else leaf
+
+
+def _as_array(leaf: Any) -> Any:
+    return _as_input(as_array(leaf))

@@ -1,7 +1,9 @@
 """The backend that runs a graph one NumPy call after another.
 
 Preparing takes one pass over the steps, from the last to the first. It drops the steps that no
-output needs, and gives each value a register that is reused once the value is dead.
+output needs, and gives each value a register that is reused once the value is dead. An input's
+register is its slot, which counts from the end: one that took a shared register would keep it from
+the values that should overwrite a dead one.
 """
 
 import sys
@@ -59,12 +61,15 @@ class Code:
             if instruction.is_plain:
                 # The result's register is free before this step, so the result replaces an operand.
                 out, a = registers.pop(at), registers.get(step[1])
-                if a is None:
+                if a is None and step[1] >= 0:
                     a = registers[step[1]] = out
                 else:
+                    a = registers.setdefault(step[1], step[1])
                     free.append(out)
                 if len(step) == 2:
                     b = None
+                elif step[2] < 0:
+                    b = registers.setdefault(step[2], step[2])
                 elif (b := registers.get(step[2])) is None:
                     b = registers[step[2]] = free.pop() if free else (count := count + 1) - 1
                 code.append((instruction.function, out, a, b))
@@ -72,7 +77,9 @@ class Code:
                 outs = [registers.pop(slot, None) for slot in range(at, at + len(call.outputs))]
                 free += [out for out in reversed(outs) if out is not None]
                 for slot in step[1:]:
-                    if slot not in registers:
+                    if slot < 0:
+                        registers.setdefault(slot, slot)
+                    elif slot not in registers:
                         registers[slot] = free.pop() if free else (count := count + 1) - 1
                 code.append((instruction, outs, None, list(map(registers.get, step[1:]))))
                 if instruction.is_compiled:
@@ -118,7 +125,7 @@ class Code:
         return list(map(_to_keep, results))
 
     def _values(self, *inputs: Any) -> list[Any]:
-        values: list[Any] = [None] * self._register_count
+        values: list[Any] = [None] * (self._register_count + len(inputs))
         for number, register in self._inputs:
             value = inputs[number]
             if type(value) is not np.ndarray:

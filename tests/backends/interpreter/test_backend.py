@@ -143,3 +143,14 @@ def test_draws_have_the_bits_of_compiled_ones(x64, size):
     for got, want in zip(ours[0], theirs[0], strict=True):
         np.testing.assert_array_equal(got, want, strict=True)
     np.testing.assert_allclose(ours[1], theirs[1], rtol=1e-11 if x64 else 2e-5, atol=1e-7)
+
+
+def test_a_backward_pass_keeps_no_dead_gradients():
+    layers, x = 32, at.asarray(np.ones((256, 256), np.float32))
+
+    def deep(x):
+        for _ in range(layers):
+            x = at.sin(x)
+        return at.sum(x)
+
+    assert peak_bytes(lambda: at.grad(deep)(x).numpy()) < (layers + 8) * x.numpy().nbytes
