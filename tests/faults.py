@@ -16,7 +16,7 @@ from autotape.gradients.plan import running_factory
 from autotape.ir import caches
 from autotape.runtime import checks, hot_path
 from autotape.runtime.state import local
-from autotape.support import collector, contexts
+from autotape.support import contexts
 from autotape.support.jax_trace import current_jax_trace
 
 _IN_WEAK_CALLBACK = re.compile(r"(note_unshared|as_argument)\.<locals>")
@@ -105,7 +105,7 @@ def engine_state():
 
 
 def _held_locks():
-    locks = [hot_path._chain_lock, checks._one_listener, collector.RareCollections._lock]
+    locks = [hot_path._chain_lock, checks._one_listener]
     locks += [cache._lock for cache in caches._registry]
     locks += [local.state.log._lock] if local.state.log.steps else []
     return [lock for lock in locks if repr(lock).startswith("<locked")]

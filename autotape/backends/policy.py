@@ -22,8 +22,7 @@ from autotape.backends.xla import kernel_by_kernel, whole_graph
 from autotape.backends.xla.loops.rolling import roll
 from autotape.ir.caches import Cache, Sightings
 from autotape.ir.call import Call
-from autotape.ir.graph import Composite, Graph, single_step
-from autotape.support.collector import RareCollections
+from autotape.ir.graph import Composite, Graph, single_step, weight_of
 
 # A graph is searched for loops, which sets its price, once it has lost this many times that cost.
 LOSS_BEFORE_PRICING = 2
@@ -105,9 +104,8 @@ class _Offer:
     """What a graph would be compiled as, and at what price."""
 
     def __init__(self, graph: Graph) -> None:
-        with RareCollections(sum(call.weight for call in graph.calls())):
-            flat = graph.flattened()
-            self._rolled = roll(flat)
+        flat = graph.flattened()
+        self._rolled = roll(flat)
         self.graph = flat if self._rolled is None else self._rolled.graph
         self.price = costs.of_compiling(self.graph)
         if is_too_wide(self.graph) and jax.default_backend() == "cpu":
@@ -142,8 +140,7 @@ class _Account:
 
     def keep(self, weight: int = _MIN_WEIGHT) -> None:
         self._is_kept = True
-        steps = sum([call.weight for call in self._graph.calls()])
-        _accounts.put(self._graph, self, weight + steps)
+        _accounts.put(self._graph, self, weight + weight_of(self._graph.steps))
 
     def run(self, inputs: Sequence[Any], mode: str, handover: Handover | None) -> list[Any]:
         if mode == "interpreted" or not (mode == "compiled" or self._is_paid or self._pay()):

@@ -9,11 +9,12 @@ each template's steps. `tests/gradients/test_assembly.py` checks that the two gi
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from autotape.gradients.backward import Request, reached_from
+from autotape.gradients.backward import Request
 from autotape.gradients.conform import on_device_of
 from autotape.gradients.core_ops import ones_for
 from autotape.gradients.differentiate import differentiate
 from autotape.gradients.plan import LEAF, Output, Plan
+from autotape.gradients.reach import reached_from
 from autotape.gradients.sums import Sums
 from autotape.ir.caches import Cache, IdentityTable
 from autotape.ir.graph import Graph, Step
@@ -22,6 +23,7 @@ from autotape.ir.spec import Spec
 from autotape.runtime.tensor import spec_of
 from autotape.runtime.trace import ClosedTrace
 from autotape.runtime.trace_cache import context_key
+from autotape.support import collector
 
 # A running sum's spec, or for one that was widened, its spec and the dtype to give it in the end
 Kind = Any
@@ -40,6 +42,12 @@ class _Template:
             kind = spec_of(total) if narrow is None else (spec_of(total), narrow)
             self.totals.append((key, trace.slot_of(total), kind))
         self.steps, self.integers = trace.restart()
+
+
+def _first_positions(parents: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """Nothing if they all differ, or else where each first occurs."""
+    firsts = {parent: at for at, parent in reversed([*enumerate(parents)])}
+    return [tuple(map(firsts.__getitem__, parents))] if len(firsts) < len(parents) else []
 
 
 _tables: Cache[IdentityTable[_Template]] = Cache("tables of gradient templates", 64)
@@ -77,14 +85,14 @@ class Assembly:
                     start = None if seed is None else (~given, seed)
                     totals[index] = self._seeded(spec, start, totals.get(index))
                 given += seed is not None
-            found = self._visit(keys, saved, totals, sources, needed)
+            found = self._visit(tuple(keys), saved, totals, sources, needed)
             parts = [[found[i] for i in reads if i in found] for reads in self._request.sources]
             outputs = tuple([self._summed(part) for part in parts if part])
         return Graph(tuple(self._steps), outputs), list(map(bool, parts))
 
     def _visit(
         self,
-        keys: Sequence[tuple],
+        keys: tuple[tuple, ...],
         saved: int,
         totals: dict[int, Total],
         sources: set[int],
@@ -93,7 +101,7 @@ class Assembly:
         """`BackwardPass.run`'s loop. `saved` is the number of saved values."""
         found: dict[int, Total] = {}
         of_outputs: dict[int, dict[int, Total]] = {}
-        known = self._templates.recent.get
+        known = self._templates.recent
         for key in reversed(keys):
             plan, index = key[0], key[1]
             end, saved = saved, saved - len(plan.saves)
@@ -105,27 +113,30 @@ class Assembly:
                 if type(plan) is Output:
                     of_outputs.setdefault(key[2], {})[plan.position] = total
                     continue
-                arguments = [*range(~saved, ~end, -1), total[0]]
-                signature = [plan, None, total[1]]
-            elif (given := of_outputs.pop(index, None)) is not None:
-                arguments = [*range(~saved, ~end, -1), *[slot for slot, _ in given.values()]]
-                signature = [plan, tuple(given), *[kind for _, kind in given.values()]]
-            else:
+            elif not of_outputs or index not in of_outputs:
                 continue
-            parents = key[2:]
-            for parent in parents:
-                if (total := totals.get(parent)) is None:
-                    signature.append(parent in needed)
+            arguments = []
+            for at in range(saved, end):
+                arguments.append(~at)
+            if total is not None:
+                arguments.append(total[0])
+                signature = [plan, None, total[1]]
+            else:
+                given = of_outputs.pop(index)
+                arguments += [slot for slot, _ in given.values()]
+                signature = [plan, tuple(given), *[kind for _, kind in given.values()]]
+            for at in range(2, len(key)):
+                if (total := totals.get(key[at])) is None:
+                    signature.append(key[at] in needed)
                 else:
                     arguments.append(total[0])
                     signature.append(total[1])
-            if len(parents) > 1 and len(set(parents)) < len(parents):
-                firsts = {parent: at for at, parent in reversed([*enumerate(parents)])}
-                signature.append(tuple(map(firsts.__getitem__, parents)))
-            template = known(tuple(signature)) or self._template(self._node_work, *signature)
+            if (len(key) == 4 and key[2] == key[3]) or len(key) > 4:
+                signature += _first_positions(key[2:])
+            template = known.get(tuple(signature)) or self._template(self._node_work, *signature)
             slots = self._copy(template, arguments)
-            for position, slot, kind in template.totals:
-                totals[parents[position]] = slots[slot], kind
+            for update in template.totals:
+                totals[key[2 + update[0]]] = slots[update[1]], update[2]
         return found
 
     def _copy(self, template: _Template, arguments: list[int]) -> list[int]:
@@ -133,15 +144,23 @@ class Assembly:
         for number in template.integers:
             fresh = ~(self._inputs + len(self._integer_slots))
             arguments.append(self._integer_slots.setdefault(number, fresh))
-        steps = self._steps
-        slots = [*range(len(steps), len(steps) + len(template.steps)), *reversed(arguments)]
+        steps, slots = self._steps, []
+        for at in range(len(steps), len(steps) + len(template.steps)):
+            slots.append(at)
+        arguments.reverse()
+        slots.extend(arguments)
         for step in template.steps:
-            if step is not None and len(step) == 3:
-                steps.append((step[0], slots[step[1]], slots[step[2]]))
-            elif step is not None and len(step) == 2:
-                steps.append((step[0], slots[step[1]]))
-            else:
-                steps.append(step and (step[0], *[slots[slot] for slot in step[1:]]))
+            if step is not None:
+                call = step[0]
+                if len(step) == 3:
+                    step = (call, slots[step[1]], slots[step[2]])
+                elif len(step) == 2:
+                    step = (call, slots[step[1]])
+                else:
+                    step = (call, *[slots[slot] for slot in step[1:]])
+                if call.is_inert:
+                    collector.hide(step)
+            steps.append(step)
         return slots
 
     def _seeded(self, target: Spec, seed: Total | None, total: Total | None) -> Total:

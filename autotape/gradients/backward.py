@@ -6,7 +6,8 @@ from typing import NamedTuple
 from autotape.gradients.conform import on_device_of
 from autotape.gradients.core_ops import ones_for
 from autotape.gradients.differentiate import Given, differentiate
-from autotape.gradients.plan import LEAF, Mask, NotDifferentiablePlan, Output, PassOptions
+from autotape.gradients.plan import LEAF, Mask, Output, PassOptions
+from autotape.gradients.reach import reached_from
 from autotape.gradients.sums import Sums
 from autotape.ir.spec import Spec
 from autotape.runtime.hot_path import Node, keys_of
@@ -74,12 +75,3 @@ class BackwardPass:
             terms = self.differentiate(plan, node.saved, given, wanted, self.request.options)
             for position, term in terms:
                 self.sums.add(parents[position], term)
-
-
-def reached_from(starts: set[int], keys: Sequence[tuple]) -> set[int]:
-    """`starts`, and the nodes that depend on them through differentiable ops."""
-    reached = set(starts)
-    for key in keys:
-        if not reached.isdisjoint(key[2:]) and type(key[0]) is not NotDifferentiablePlan:
-            reached.add(key[1])
-    return reached

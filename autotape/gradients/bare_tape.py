@@ -53,8 +53,6 @@ class BareTape(Guarded):
         self._activation.begin_step()
         self._arm()
         self._recording.jax_trace = current_jax_trace()
-        if self._persistent:
-            self._recording.make_collections_rare()
         self._activation.enter()
         for observer in self._recording.observers:
             observer.block_entered()
@@ -62,8 +60,6 @@ class BareTape(Guarded):
 
     def _leave(self) -> None:
         self._activation.leave()
-        if self._persistent:  # It may be kept for ever.
-            self._recording.collections = None
 
     def __del__(self) -> None:
         if hasattr(self, "_activation") and not self._activation.is_open:  # `__init__` may fail.

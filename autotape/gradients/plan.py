@@ -100,7 +100,7 @@ class CallPlan(Plan):
         self.elementwise = call.op.traits.elementwise
         self.axes = call.axes
         self.has_gradient = any([spec.inexact for spec in call.outputs])
-        self.shortcut: str | None = None  # Set if the hot path can record it by itself
+        self.shortcut: int | None = None  # Set if the hot path can record it by itself
         if entry is not None:
             self.none_indices = entry.none_indices
             self.origin = f"registered at {entry.location}"

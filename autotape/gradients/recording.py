@@ -18,10 +18,9 @@ from autotape.gradients.registry import GradientRegistry
 from autotape.gradients.tracker import Tracker
 from autotape.ir.call import Call
 from autotape.runtime.hot_path import (
-    FIRST_SWEEP,
     Node,
     attach,
-    attach_to_read,
+    attach_if_new,
     attach_together,
     chain_of,
     find,
@@ -32,7 +31,6 @@ from autotape.runtime.recorder import FollowUp
 from autotape.runtime.state import thread_observer
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.runtime.variable import Variable
-from autotape.support.collector import RareCollections
 
 _ANCESTORS_SEARCHED = 200
 
@@ -50,7 +48,6 @@ class Recording(Tracker):
         # By the Variable's identity: the Variable, and the indices of its reads
         self.variables: dict[int, tuple[Variable, list[int]]] = {}
         self.has_functions = False  # Whether an op brought its own gradient
-        self.collections: RareCollections | None = None
 
     def all_observers(self) -> tuple[Observer, ...]:
         observer = thread_observer()
@@ -77,7 +74,7 @@ class Recording(Tracker):
     def read_variable(self, variable: Variable, value: Tensor) -> None:
         if self.tracks(variable):
             node = self.add_node(LEAF)
-            attach_to_read(value, node)
+            attach_if_new(value, node)
             self.watch_variable(variable).append(node.index)
 
     def untrack(self, operand: Tensor | Variable) -> None:
@@ -94,10 +91,11 @@ class Recording(Tracker):
     def record(
         self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
     ) -> FollowUp | None:
-        sources = list(map(self.node_of, inputs))
-        if not any(sources):
+        sources = [self.node_of(x) for x in inputs]
+        tracked = tuple([source is not None for source in sources])
+        if True not in tracked:
             return None
-        plan = plan_for(self.registry, call, tuple(map(bool, sources)))
+        plan = plan_for(self.registry, call, tracked)
         if not plan.has_gradient:
             self._value_left(plan.name, inputs)
             return None
@@ -109,7 +107,7 @@ class Recording(Tracker):
             ]
             attach_together(outputs, own)
         else:
-            attach(outputs[0], node)
+            attach_if_new(outputs[0], node)
         if plan.saves:
             node.keep(saved_values(plan.saves, inputs, outputs))
         # An op that a factory calls has its own factory run later, or they could recur for ever.
@@ -146,6 +144,8 @@ class Recording(Tracker):
         indices = [-1 if source is None else source.index for source in sources]
         parents = [source and chain_of(x) for x, source in zip(inputs, sources, strict=True)]
         node = self.add_node(plan, indices, tuple(parents))
+        if not (plan.pure and plan.call.is_inert):  # type: ignore[union-attr]
+            self.is_inert = False
         for observer in self.all_observers():
             observer.op_recorded(node)
         return node
@@ -196,16 +196,3 @@ class Recording(Tracker):
         if self.observers and (tracked := list(filter(self.tracks, operands))):
             for observer in self.observers:
                 observer.value_left(self, way, tracked, into)
-
-    # Python's cycle collector
-
-    def has_grown(self, nodes: int) -> None:
-        self.collections = RareCollections(nodes)
-
-    def make_collections_rare(self) -> None:
-        if self.count >= FIRST_SWEEP:
-            self.has_grown(len(self.live_nodes()))
-
-    def release_nodes(self) -> None:
-        super().release_nodes()
-        self.collections = None

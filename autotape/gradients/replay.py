@@ -1,8 +1,6 @@
 """Picks how a backward pass runs. If every rule is built in, it is one logged call."""
 
 import collections
-import itertools
-import operator
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -15,7 +13,7 @@ from autotape.gradients.observed import ObservedPass
 from autotape.gradients.plan import PassOptions
 from autotape.gradients.recording import Recording
 from autotape.ir.caches import Sightings
-from autotape.runtime.hot_path import Node, chain_of, keys_of
+from autotape.runtime.hot_path import Node, chain_of, keys_of, saved_by
 from autotape.runtime.log import note_derivative
 from autotape.runtime.state import active_recorders, current_trace, ops_are_unseen
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
@@ -24,7 +22,6 @@ from autotape.runtime.trace_cache import Replay, TraceCache, Traced
 
 MAX_NODES = 200_000
 Gradients = list[Tensor | None]
-_saved_of = operator.attrgetter("saved")
 _passes: TraceCache[Traced] = TraceCache("backward passes", 2 * MAX_NODES)
 _sightings = Sightings("tapes seen once")
 
@@ -58,7 +55,7 @@ def gradients_of(
         gradients = _replayed(nodes, keys, request, seeds) or _run(
             InnerResultsPass(nodes, request), seeds, consume
         )
-    note_derivative(recording.collections)
+    note_derivative()
     return gradients
 
 
@@ -93,8 +90,7 @@ def _replayed(
 
 
 def _inputs(nodes: Sequence[Node], seeds: Sequence[Tensor | None]) -> list[Tensor]:
-    saved = itertools.chain.from_iterable(map(_saved_of, nodes))
-    return [*saved, *[seed for seed in seeds if seed is not None]]
+    return saved_by(nodes) + [seed for seed in seeds if seed is not None]
 
 
 class _NotPure(Traced):

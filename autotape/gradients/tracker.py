@@ -6,17 +6,19 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.plan import LEAF
 from autotape.gradients.registry import GradientRegistry
 from autotape.runtime.hot_path import NodeList, attach
+from autotape.runtime.recorder import Recorder
 from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Operand, Tensor
 from autotape.support.jax_trace import LOST_IN_JAX, current_jax_trace
 
 
-class Tracker(NodeList):
+class Tracker(NodeList, Recorder):
     """A tensor is tracked if it has one of this recorder's nodes."""
 
     differentiates = True
 
     def __init__(self, registry: GradientRegistry) -> None:
+        super().__init__()
         self.registry = registry
         self.jax_trace = current_jax_trace()
         if (trace := current_trace()) is not None:

@@ -45,7 +45,7 @@ class Call:
     __slots__ = (
         "op", "attrs", "inputs", "outputs", "multiple", "settings", "device", "axes", "weight",
         "padding", "serial", "across", "effects", "reads_every_flag", "is_placed", "jaxpr",
-        "__weakref__",
+        "is_inert", "__weakref__",
     )  # fmt: skip
 
     def __init__(
@@ -77,9 +77,16 @@ class Call:
         self.padding = (None,) * (len(outputs) - 1)  # Reserves a slot for each further output
         self.serial = next(_serials)
         self.jaxpr = jaxpr  # Of the unmapped kernel, if it was traced to find the outputs' specs
+        self.effects: Effects = effects
+        # Whether it holds nothing of a user's, through which it could be in a reference cycle
+        self.is_inert = jaxpr is None and op.form.numpy is not None
+        self._find_traits(inner)
+
+    def _find_traits(self, inner: Iterable["Call"]) -> None:
+        op, effects = self.op, self.effects
         self.across: Any = None  # The axis of the parallel device that it runs on, if any
-        self.is_placed = device is not None  # Whether it is tied to particular devices
-        for spec in inputs + outputs:
+        self.is_placed = self.device is not None  # Whether it is tied to particular devices
+        for spec in self.inputs + self.outputs:
             if spec.across or spec.device:
                 self.across, self.is_placed = self.across or spec.across, True
         traits = op.traits
@@ -95,11 +102,12 @@ class Call:
                 self.across, self.is_placed = self.across or call.across, True
             if call.effects is not NO_EFFECTS:
                 effects |= call.effects
-        self.effects: Effects = effects
+        self.effects = effects
         # Whether matmul precision or strict promotion could bear on it
         self.reads_every_flag = not traits.elementwise
-        for spec in inputs if traits.elementwise else ():
-            if spec.dtype != outputs[0].dtype or 0 != spec.ndim != outputs[0].ndim:
+        for spec in self.inputs if traits.elementwise else ():
+            out = self.outputs[0]
+            if spec.dtype != out.dtype or 0 != spec.ndim != out.ndim:
                 self.reads_every_flag = True
 
     def emit(self, *arrays: Any) -> Sequence[Any]:

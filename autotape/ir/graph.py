@@ -26,8 +26,7 @@ class Graph(NamedTuple):
 
     def fingerprint(self) -> tuple:
         """Seldom equal for different graphs, and the same on every run, which a hash is not."""
-        serials = sum([step[0].serial for step in self.steps if step is not None])
-        return len(self.steps), serials, self.outputs
+        return len(self.steps), _serials(self.steps), self.outputs
 
     def input_specs(self) -> dict[int, Spec]:
         """The spec of each input that a step reads, by input number, in order of first use."""
@@ -131,6 +130,37 @@ class Graph(NamedTuple):
         return Graph(steps, tuple(renumbered(self.outputs)))
 
 
+def distinct_calls(steps: tuple[Step, ...]) -> list[Call]:
+    """In order of first use. A call that communicates is listed each time."""
+    calls, seen = [], set()
+    for step in steps:
+        if step is not None:
+            call = step[0]
+            if call not in seen or (call.is_placed and call.effects.collectives):
+                seen.add(call)
+                calls.append(call)
+    return calls
+
+
+def weight_of(steps: tuple[Step, ...]) -> int:
+    """How many steps they compile to."""
+    total = 0
+    for step in steps:
+        if step is not None:
+            call = step[0]
+            total += call.weight
+    return total
+
+
+def _serials(steps: tuple[Step, ...]) -> int:
+    total = 0
+    for step in steps:
+        if step is not None:
+            call = step[0]
+            total += call.serial
+    return total
+
+
 def single_step(call: Call) -> Graph:
     step = (call, *range(-1, -1 - len(call.inputs), -1))
     return Graph((step, *call.padding), tuple(range(len(call.outputs))))
@@ -145,6 +175,6 @@ class Composite(Call):
         self.graph = graph
         outputs = tuple(graph.result_spec(s) if s >= 0 else inputs[~s] for s in graph.outputs)
         op = Op(name, lambda *arrays: graph.evaluate(arrays))
-        weight, inner = len(graph.steps), [step[0] for step in graph.steps if step is not None]
+        weight, inner = len(graph.steps), distinct_calls(graph.steps)
         settings = widest(settings, inner, [s for s in outputs if not s.host_scalar])
         super().__init__(op, {}, tuple(inputs), outputs, True, settings, weight=weight, inner=inner)

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from autotape.gradients.declare import conj
 from autotape.ops import (
     arithmetic,
@@ -16,6 +14,7 @@ from autotape.ops import (
     diagonals,
     moments,
     numpy_dispatch,
+    operators,
     products,
     rearranging,
     reductions,
@@ -26,12 +25,10 @@ from autotape.ops import (
     sorting,
     taking,
 )
-from autotape.ops.foreign import is_foreign, opts_out
 from autotape.ops.indexing import Indexer, getitem
 from autotape.ops.matmul import matmul
-from autotape.runtime.mutable import Mutable, taking_mutables
+from autotape.runtime.mutable import taking_mutables
 from autotape.runtime.tensor import Operand, Tensor
-from autotape.runtime.variable import Variable
 
 Function = Callable[..., Any]
 
@@ -51,46 +48,6 @@ _REFLECTABLE: dict[str, Function] = {
     "divmod": arithmetic.divmod,
     "xor": comparison.bitwise_xor,
 }
-
-
-_ORDINARY = frozenset({Tensor, Variable, float, int, np.ndarray})
-
-
-def _operator(function: Function, answer: str) -> Function:
-    """Gives way to an operand of another library, whose method `answer` Python then calls."""
-
-    def operator(self: Operand, other: Any, /) -> Any:
-        if type(other) not in _ORDINARY and (
-            isinstance(other, Mutable) or opts_out(other) or is_foreign(other, answer)
-        ):
-            return NotImplemented
-        return function(self, other)
-
-    return operator
-
-
-def _reflected(function: Function) -> Function:
-    def operator(self: Operand, other: Any, /) -> Any:
-        if type(other) not in _ORDINARY and is_foreign(other, "__array_ufunc__"):
-            return NotImplemented
-        return function(other, self)
-
-    return operator
-
-
-def _equality(function: Function) -> Function:
-    def operator(self: Operand, other: Any, /) -> Any:
-        # `x == None` and `x in [None, "auto"]` are questions about objects, not about elements.
-        if type(other) not in _ORDINARY and (
-            other is None
-            or isinstance(other, str | Mutable)
-            or opts_out(other)
-            or is_foreign(other, "__eq__")
-        ):
-            return NotImplemented
-        return function(self, other)
-
-    return operator
 
 
 def _packed(arguments: tuple) -> Any:
@@ -114,10 +71,10 @@ def to_device(self: Operand, device: Any, /, *, stream: None = None) -> Tensor:
 
 _MEMBERS: dict[str, Any] = {
     **{
-        f"__{name}__": _operator(function, f"__r{name}__")
+        f"__{name}__": operators.forward(function, f"__r{name}__")
         for name, function in _REFLECTABLE.items()
     },
-    **{f"__r{name}__": _reflected(function) for name, function in _REFLECTABLE.items()},
+    **{f"__r{name}__": operators.reflected(function) for name, function in _REFLECTABLE.items()},
     "real": property(complex_parts.real),
     "imag": property(complex_parts.imag),
     "itemsize": property(lambda self: self.dtype.itemsize),
@@ -132,12 +89,12 @@ _MEMBERS: dict[str, Any] = {
     "__pos__": arithmetic.positive,
     "__abs__": arithmetic.abs,
     "__invert__": comparison.bitwise_invert,
-    "__eq__": _equality(comparison.equal),
-    "__ne__": _equality(comparison.not_equal),
-    "__lt__": _operator(comparison.less, "__gt__"),
-    "__le__": _operator(comparison.less_equal, "__ge__"),
-    "__gt__": _operator(comparison.greater, "__lt__"),
-    "__ge__": _operator(comparison.greater_equal, "__le__"),
+    "__eq__": operators.equality(comparison.equal),
+    "__ne__": operators.equality(comparison.not_equal),
+    "__lt__": operators.forward(comparison.less, "__gt__"),
+    "__le__": operators.forward(comparison.less_equal, "__ge__"),
+    "__gt__": operators.forward(comparison.greater, "__lt__"),
+    "__ge__": operators.forward(comparison.greater_equal, "__le__"),
     "__getitem__": getitem,
     "at": property(Indexer, doc="`x.at[index].set(v)` and `.add(v)` give an updated copy."),
     "T": property(shapes.permute_dims, doc="The tensor with its axes reversed."),

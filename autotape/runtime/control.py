@@ -9,6 +9,7 @@ from autotape.runtime.log import run_pending
 from autotape.runtime.observer import Observer
 from autotape.runtime.state import ThreadState, checked_mode, local
 from autotape.support.contexts import Context, context
+from autotape.support.native import IS_NATIVE
 
 
 def execution_mode(mode: str) -> Context:
@@ -77,8 +78,10 @@ def stats() -> Stats:
     `compilations` and `program_runs` count whole programs, not single kernels, since the process
     began, and `interpreted_ops` the ops that NumPy ran, those of backward passes included.
     `cached_programs` is the cache's size, and `pending_ops` the length of this thread's log.
+    `native` is 1 if the hot path was compiled when autotape was installed, and 0 if not.
     """
     return Stats(
+        native=int(IS_NATIVE),
         compilations=counts["compilations"],
         program_runs=counts["program_runs"],
         interpreted_ops=counts["interpreted_ops"],

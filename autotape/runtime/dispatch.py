@@ -17,14 +17,15 @@ from autotape.ir.forms.joining import STACKING
 from autotape.ir.op import NO_ATTRS, Attrs, Op, Traits
 from autotape.ir.resolve import new_call, resolve
 from autotape.ir.settings import current_settings
+from autotape.ir.spec import Spec
 from autotape.ir.weak_types import typed_as
 from autotape.runtime.checks import listen_to
 from autotape.runtime.convert import from_data, from_jax, from_number, holds_tensors
 from autotape.runtime.hot_path import GeneralPath, hot_function
 from autotape.runtime.log import Log, open_log
 from autotape.runtime.recorder import FollowUp, Recorder
-from autotape.runtime.state import ThreadState, local
-from autotape.runtime.tensor import Operand, Tensor, given_tensor, new_tensor, specs_of
+from autotape.runtime.state import NO_LOG, ThreadState, local
+from autotape.runtime.tensor import Operand, Tensor, given_tensor, new_tensor
 from autotape.support.jax_trace import outside_traces
 
 # Defined here because a list that holds tensors is an operand, and must stay differentiable.
@@ -65,16 +66,27 @@ def to_tensor(value: Any) -> Tensor:
 
 def apply(op: Op, operands: Sequence[Any], attrs: Attrs = NO_ATTRS) -> Any:
     """Calls an op, giving a tensor or a tuple of tensors."""
-    inputs = [x if type(x) is Tensor else to_tensor(x) for x in operands]
-    return apply_call(resolve(op, [x._spec for x in inputs], attrs, current_settings()), inputs)
+    inputs = _tensors(operands)
+    return apply_call(resolve(op, _specs(inputs), attrs, current_settings()), inputs)
+
+
+def _tensors(operands: Sequence[Any]) -> list[Tensor]:
+    return [to_tensor(x) for x in operands]
+
+
+def _specs(inputs: list[Tensor]) -> list[Spec]:
+    specs = []
+    for x in inputs:
+        specs.append(x._spec)
+    return specs
 
 
 def apply_keyed(op: Op, operands: Sequence[Any], attrs: Attrs, key: Hashable) -> Any:
     """`apply`, with a key that determines `attrs` and is quicker to hash."""
-    inputs = [x if type(x) is Tensor else to_tensor(x) for x in operands]
-    specs, settings = specs_of(inputs), current_settings()
+    inputs = _tensors(operands)
+    specs, settings = _specs(inputs), current_settings()
     calls, whole_key = settings.calls, (op, *specs, key)
-    call = calls.get(whole_key) or calls.put(whole_key, new_call(op, specs, attrs, settings))
+    call = calls.get(whole_key) or calls.put(whole_key, new_call(op, tuple(specs), attrs, settings))
     return apply_call(call, inputs)
 
 
@@ -107,11 +119,13 @@ def execute(call: Call, inputs: Sequence[Tensor], now: Now | None = None) -> lis
     elif mode != "eager" and (effects.collectives or call.op.traits.runs_alone):
         now = Now.COMPILED
     if mode != "eager" and not now and not call.op.run_on_host:
-        log = state.log
-        if log.flag_values is not call.settings.values or (
-            len(log.steps) >= log.limit and log.wants_cut(call, bool(state.recorders))
+        log = None if state.log is NO_LOG else state.log
+        if (
+            log is None
+            or log.flag_values is not call.settings.values
+            or (len(log.steps) >= log.limit and log.wants_cut(call, bool(state.recorders)))
         ):
-            log.flush()
+            state.log.flush()
             log = state.log = Log(call.settings)
         if (outputs := log.append(call, inputs)) is not None:
             return outputs

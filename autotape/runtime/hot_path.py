@@ -1,12 +1,13 @@
 """The hot path: how a known op joins the log and the tape, and the two structures that it writes.
 
-A PyTorch op costs 3-5 µs, and the general path in `dispatch.py` about as much; this one costs under
-2. It only reads caches that the general path fills, and hands over whatever they do not cover.
+It only reads caches that the general path in `dispatch.py` fills, and hands over whatever they do
+not cover. Its loops are written out, and its variables keep one type each, for the compiler's sake.
 `tests/runtime/test_hot_path.py` checks that the two paths leave the same log and the same tape.
 
 Only this module writes the fields of a `LogBuffer` or a `Node`, so their layout can change here.
 """
 
+import functools
 import operator
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -22,13 +23,34 @@ from autotape.ir.call import Call
 from autotape.ir.graph import Step
 from autotape.ir.op import NO_ATTRS, Attrs, Op
 from autotape.ir.settings import FLAGS, Settings
+from autotape.ir.spec import Spec
 from autotape.runtime.convert import from_number
 from autotape.runtime.mutable import Mutable, on_mutables
-from autotape.runtime.recorder import Recorder
 from autotape.runtime.state import NO_LOG, local
-from autotape.runtime.tensor import Operand, Tensor, new_tensor
+from autotape.runtime.tensor import Tensor
+from autotape.support import collector
+
+
+def _weak(target: Any) -> Any:
+    reference = ref(target)
+    collector.hide(reference)
+    return reference
+
+
+def _pending_tensor(spec: Spec, value: Any, log: Any, slot: int) -> Tensor:
+    tensor = Tensor()
+    tensor._spec = spec
+    tensor._value = value
+    tensor._log = log
+    tensor._slot = slot
+    tensor._link = None
+    return tensor
+
 
 # The log
+
+_ndarray = np.ndarray
+TRACED = 0  # In place of an input's slot, which is negative
 
 
 class LogBuffer:
@@ -64,34 +86,47 @@ class LogBuffer:
 
     def append(self, call: Call, inputs: Sequence[Tensor]) -> list[Tensor] | None:
         """The call's pending outputs; None if JAX is tracing an input."""
-        slots = [x._slot if x._log is self else self.admit(x) for x in inputs]
-        if None in slots:
-            return None
-        start = len(self.steps)
-        self.steps += ((call, *slots), *call.padding)
-        return [self.pending(spec, at) for at, spec in enumerate(call.outputs, start)]
+        slots: list[Any] = [call]
+        for x in inputs:
+            if x._log is self:
+                slot = x._slot
+            elif (slot := self.admit(x)) == TRACED:
+                return None
+            slots.append(slot)
+        start, step = len(self.steps), tuple(slots)
+        if call.is_inert:
+            collector.hide(step)
+        self.steps.extend((step, *call.padding) if call.padding else (step,))
+        outputs = []
+        for at in range(len(call.outputs)):
+            outputs.append(self.pending(call.outputs[at], start + at))
+        return outputs
 
     def pending(self, spec: Any, slot: int) -> Tensor:
-        tensor = new_tensor(spec, None, self, slot)
-        self.holders.append(ref(tensor))
+        tensor = _pending_tensor(spec, None, self, slot)
+        self.holders.append(_weak(tensor))
         return tensor
 
     def live_tensors(self) -> list[Tensor]:
         """Those that still wait for a value. Only they become outputs."""
-        return [t for holder in self.holders[:] if (t := holder()) is not None and t._log is self]
+        live = []
+        for holder in self.holders[:]:
+            tensor = holder()
+            if tensor is not None and tensor._log is self:
+                live.append(tensor)
+        return live
 
-    def admit(self, tensor: Tensor) -> int | None:
-        """The slot of a tensor that this log does not produce; None for a JAX tracer."""
+    def admit(self, tensor: Tensor) -> int:
+        """The slot of a tensor that this log does not produce, or `TRACED` for a JAX tracer."""
         value = tensor._value
         if value is None:
             value = tensor._stored()
-        slot = self.input_slots.get(id(value))
-        if slot is not None:
-            return slot
-        if isinstance(value, Tracer):
-            return None
-        if device_copies and type(value) is np.ndarray:
-            value = tensor._as_argument()
+        if (known := self.input_slots.get(id(value))) is not None:
+            return known
+        if type(value) is _ndarray:
+            value = tensor._as_argument() if device_copies else value
+        elif not tensor._spec.host_scalar and isinstance(value, Tracer):
+            return TRACED
         slot = ~len(self.inputs)
         self.inputs.append(value)
         if type(value) is not int:  # Small ints share an id by accident.
@@ -105,9 +140,8 @@ class LogBuffer:
         """A Python float as a run-time input. One object, such as a literal, is one input."""
         tensor = self.floats.get(id(number))
         if tensor is None:
-            tensor = new_tensor(self.settings.scalar_specs[float], number)
-            tensor._slot = self.admit(tensor)  # type: ignore[assignment]
-            tensor._log = self
+            tensor = _pending_tensor(self.settings.scalar_specs[float], number, self, 0)
+            tensor._slot = self.admit(tensor)
             self.floats[id(number)] = tensor
         return tensor
 
@@ -116,7 +150,7 @@ class LogBuffer:
         settings = self.settings
         if not -settings.int_bound <= number < settings.int_bound:
             return from_number(number)
-        tensor = new_tensor(settings.scalar_specs[int], number, self, ~len(self.inputs))
+        tensor = _pending_tensor(settings.scalar_specs[int], number, self, ~len(self.inputs))
         self.inputs.append(number)
         return tensor
 
@@ -129,19 +163,24 @@ class LogBuffer:
 # tensor, which reaches the chain weakly.
 
 _chain_lock = threading.RLock()
-_key_of = operator.attrgetter("key")
 
 
-class Node:
+class Link:
+    """A part of a chain."""
+
+    __slots__ = ("owner", "next")
+    owner: object  # The recorder's token; None once it has let go
+    next: Any
+
+
+class Node(Link):
     """One recorder's knowledge of a tensor, or of an op with several outputs."""
 
-    __slots__ = ("owner", "index", "key", "parents", "saved", "next", "__weakref__")
-    owner: object  # The recorder's token; None once it has let go
+    __slots__ = ("index", "key", "parents", "saved", "__weakref__")
     index: int  # Larger than the index of every node that this one depends on
     key: tuple  # (plan, index, *inputs' indices), with -1 for an untracked input
     parents: tuple  # The inputs' chains
     saved: Any  # What its plan needs to differentiate it
-    next: Any
 
     def keep(self, saved: Any) -> None:
         self.saved = saved
@@ -165,17 +204,28 @@ def new_node(owner: object, key: tuple, parents: tuple = (), saved: Any = ()) ->
 
 
 def keys_of(nodes: Sequence[Node]) -> tuple[tuple, ...]:
-    return tuple(map(_key_of, nodes))
+    keys = []
+    for node in nodes:
+        keys.append(node.key)
+    return tuple(keys)
 
 
-class _Start:
+def saved_by(nodes: Sequence[Node]) -> list[Tensor]:
+    """For nodes whose rules are built in."""
+    saved: list[Tensor] = []
+    for node in nodes:
+        if node.saved:
+            saved.extend(node.saved)
+    return saved
+
+
+class _Start(Link):
     """A link that belongs to no recorder."""
 
-    __slots__ = ("next", "siblings")
-    owner = None
-    index = -1
+    __slots__ = ("siblings",)
 
     def __init__(self, next: Any = None, siblings: Any = None) -> None:
+        self.owner = None
         self.next = next
         self.siblings = siblings
 
@@ -190,7 +240,6 @@ class _WeakLink(ref):
     __slots__ = ("position",)
     position: int | None  # Among the siblings, if that is what it refers to
     owner = None
-    index = -1
 
     @property
     def next(self) -> Any:
@@ -201,9 +250,12 @@ class _WeakLink(ref):
 
 
 def find(link: Any, owner: object) -> Node | None:
-    while link is not None and link.owner is not owner:
+    if type(link) is _WeakLink:
         link = link.next
-    return link
+    known = link
+    while known is not None and known.owner is not owner:
+        known = known.next
+    return known
 
 
 def chain_of(tensor: Tensor) -> Any:
@@ -231,7 +283,7 @@ def attach(tensor: Tensor, node: Node) -> None:
             _pruned_end(link).next = node
 
 
-def attach_to_read(value: Tensor, node: Node) -> None:
+def attach_if_new(value: Tensor, node: Node) -> None:
     """`attach`, for a tensor that no other thread has seen yet."""
     if value._link is None:
         value._link = node
@@ -267,68 +319,77 @@ def saved_values(
 ) -> tuple[Tensor, ...]:
     """The tensors at `positions` among the inputs followed by the outputs, for a node to keep."""
     count = len(inputs)
-    return tuple(
-        [inputs[i] if i < count else _stand_in(outputs[i - count], i - count) for i in positions]
-    )
+    saved = []
+    for i in positions:
+        saved.append(inputs[i] if i < count else _stand_in(outputs[i - count], i - count))
+    return tuple(saved)
 
 
 def _stand_in(output: Tensor, position: int) -> Tensor:
     """An op's output, with the same value and identity, that does not keep the op alive."""
-    if local.state.trace is not None:
+    state = local.state
+    if state.trace is not None:
         return output  # A trace keeps its tensors anyway, and must see each identity as one object.
     alias = output._alias()
     head = output._link
     if head is not None:
         tied = type(head) is _Start
         link = alias._link = _WeakLink(head.siblings if tied else head)
+        collector.hide(link)
         link.position = position if tied else None
     return alias
 
 
-FIRST_SWEEP = 128
-_SWEEP_INTERVAL = 16384
-_SHORTCUTS: dict[tuple, str] = {(): "", (0,): "x", (1,): "y", (1, 0): "yx"}
+_FIRST_SWEEP = 16384
+_NOTHING, _X, _Y, _Y_AND_X, _OTHERS = range(5)
+_SHORTCUTS: dict[tuple, int] = {(): _NOTHING, (0,): _X, (1,): _Y, (1, 0): _Y_AND_X}
 _NO_PLANS: dict[Any, Any] = {}
 
 
 @memoized("shortcuts of plans", 1024)
-def saving_shortcut(positions: Sequence[int], inputs: int) -> str:
+def saving_shortcut(positions: Sequence[int], inputs: int) -> int:
     """A plan's `shortcut`, which tells `record_pair` what to save with one comparison."""
-    return _SHORTCUTS.get(tuple(positions), "any") if max(positions, default=-1) < inputs else "any"
+    if max(positions, default=-1) >= inputs:
+        return _OTHERS
+    return _SHORTCUTS.get(tuple(positions), _OTHERS)
 
 
-class NodeList(Recorder):
+class NodeList:
     """A recorder's nodes in order of index. It holds them weakly, since tensors own them."""
 
-    # The plans by call, for when the first, the second or both inputs are tracked. `record_pair`
-    # makes a node by itself for those that have a `shortcut`.
-    first_plans = second_plans = both_plans = _NO_PLANS
+    def __init__(self) -> None:
+        # The plans by call, for when the first, the second or both inputs are tracked.
+        # `record_pair` makes a node by itself for those that have a `shortcut`.
+        self.first_plans = self.second_plans = self.both_plans = _NO_PLANS
 
     def start_afresh(self) -> None:
         self.token = object()  # The `owner` of its nodes
         self.count = 0  # The next node's index
+        self.is_inert = True  # Until a node holds something of a user's, none can be in a cycle.
         self._nodes: list[ref[Node]] = []
-        self._next_sweep = FIRST_SWEEP
+        self._next_sweep = _FIRST_SWEEP
 
     def node_of(self, tensor: Tensor) -> Node | None:
-        link = tensor._link
-        return link if link is None or link.owner is self.token else find(link, self.token)
+        return find(tensor._link, self.token)
 
     def add_node(self, plan: Any, indices: Sequence[int] = (), parents: tuple = ()) -> Node:
-        if self.count >= self._next_sweep:  # Drops the references to nodes that were freed.
-            self._nodes = [node for node in self._nodes if node() is not None]
-            self._next_sweep = self.count + max(_SWEEP_INTERVAL, len(self._nodes))
-            self.has_grown(len(self._nodes))
         node = new_node(self.token, (plan, self.count, *indices), parents)
-        self.count += 1
-        self._nodes.append(ref(node))
+        self._enlist(node)
         return node
 
-    def has_grown(self, nodes: int) -> None:
-        """Called at `FIRST_SWEEP` nodes, and then rarely."""
+    def _enlist(self, node: Node) -> None:
+        if self.count >= self._next_sweep:  # Drops the references to nodes that were freed.
+            self._nodes = [each for each in self._nodes if each() is not None]
+            self._next_sweep = self.count + max(_FIRST_SWEEP, len(self._nodes))
+        self.count += 1
+        self._nodes.append(_weak(node))
 
     def live_nodes(self) -> list[Node]:
-        return list(filter(None, map(operator.call, self._nodes)))
+        live = []
+        for reference in self._nodes:
+            if (node := reference()) is not None:
+                live.append(node)
+        return live
 
     def nodes_from(self, index: int) -> list[Node]:
         """The live nodes from that index on, found without visiting the earlier ones."""
@@ -355,48 +416,67 @@ class NodeList(Recorder):
 
     def release_nodes(self) -> None:
         """Frees what every node holds, even where tensors outlive the recorder."""
-        # Emptying the last frees most of the others, which are then skipped.
-        for node in filter(None, map(operator.call, reversed(self._nodes))):
-            node.owner = node.saved = None
-            node.parents = ()
+        self._empty_nodes()
         self._nodes = []
 
-    def record_pair(self, call: Call, x: Tensor, y: Tensor | None, out: Tensor) -> None:
-        """`record` written out for a built-in rule on this recorder's own tensors: 3x as fast."""
-        owner = self.token
-        index = self.count
-        a = x._link
-        b = None if y is None else y._link
-        if b is None:
-            plan = self.first_plans.get(call) if a.owner is owner else None
-            key: Any = (plan, index, a.index) if y is None else (plan, index, a.index, -1)
-        elif a is None:
-            plan = self.second_plans.get(call) if b.owner is owner else None
-            key = (plan, index, -1, b.index)
-        else:
-            plan = self.both_plans.get(call) if a.owner is owner and b.owner is owner else None
-            key = (plan, index, a.index, b.index)
-        if plan is None or (saves := plan.shortcut) is None or index >= self._next_sweep:
-            return Recorder.record_pair(self, call, x, y, out)
+    def _empty_nodes(self) -> None:
+        # Emptying the last frees most of the others, which are then skipped.
+        for reference in reversed(self._nodes):
+            node = reference()
+            if node is not None:
+                node.owner = node.saved = None
+                node.parents = ()
 
-        node = out._link = Node()
-        node.owner = owner
-        node.index = index
-        node.key = key
-        node.parents = (a, b)
+    def record_pair(self, call: Call, x: Tensor, y: Tensor | None, out: Tensor) -> bool:
+        """Records an op with a built-in rule on this recorder's own tensors. False for others."""
+        a = b = None
+        if x._link is not None and (a := find(x._link, self.token)) is None:
+            return False
+        if y is not None and y._link is not None and (b := find(y._link, self.token)) is None:
+            return False
+        plans = (
+            self.first_plans if b is None else self.second_plans if a is None else self.both_plans
+        )
+        plan = plans.get(call)
+        if plan is None or (shortcut := plan.shortcut) is None:
+            return False
+
+        node = Node()
+        node.owner = self.token
+        node.index = self.count
         node.next = None
-        if not saves:
+        if y is None:
+            node.key = (plan, node.index, a.key[1])  # type: ignore[union-attr]
+            node.parents = (chain_of(x),)
+        else:
+            node.key = (
+                plan,
+                node.index,
+                -1 if a is None else a.key[1],
+                -1 if b is None else b.key[1],
+            )
+            node.parents = (chain_of(x), chain_of(y))
+        out._link = node
+        saves = shortcut
+        if saves == _NOTHING:
             node.saved = ()
-        elif saves == "x":
+        elif saves == _X:
             node.saved = (x,)
-        elif saves == "yx":
+        elif saves == _Y_AND_X:
             node.saved = (y, x)
-        elif saves == "y":
+        elif saves == _Y:
             node.saved = (y,)
         else:
             node.saved = saved_values(plan.saves, (x,) if y is None else (x, y), (out,))
-        self.count = index + 1
-        self._nodes.append(ref(node))
+        if not call.is_inert or (a is not None and a.next) or (b is not None and b.next):
+            self.is_inert = False  # Another recorder's nodes may hold anything.
+        if self.is_inert:
+            collector.hide(node)
+            collector.hide(node.key)
+            collector.hide(node.parents)
+            collector.hide(node.saved)
+        self._enlist(node)
+        return True
 
 
 # The op call
@@ -414,82 +494,98 @@ class GeneralPath(NamedTuple):
     open_log: Callable[[], Any]
 
 
-def hot_function(op: Op, general: GeneralPath, keyed: bool) -> Callable[..., Tensor]:
-    """`f(x, y=ABSENT, attrs, key)`, for an op with one output. Only if `keyed` are there attrs.
+class _HotOp:
+    def __init__(self, op: Op, general: GeneralPath, keyed: bool) -> None:
+        self.op, self.keyed = op, keyed
+        self.apply_keyed, self.to_tensor, self.notify, self.open_log = general
 
-    `key` is hashed in place of `attrs`, so it must determine them, and they must never change.
-    """
-    apply_keyed, to_tensor, notify, open_log = general
+    def __call__(
+        self, x: Any, y: Any = ABSENT, attrs: Attrs = NO_ATTRS, key: Hashable = None
+    ) -> Tensor:
+        return self.run(x, y, attrs, key)
 
-    def generally(x: Any, y: Any, attrs: Attrs, key: Hashable) -> Tensor:
+    def as_function(self) -> Callable[..., Tensor]:
+        def function(
+            x: Any, y: Any = ABSENT, attrs: Attrs = NO_ATTRS, key: Hashable = None, /
+        ) -> Tensor:
+            return self.run(x, y, attrs, key)
+
+        function.is_hot = True  # type: ignore[attr-defined]
+        return function
+
+    def generally(self, x: Any, y: Any, attrs: Attrs, key: Hashable) -> Tensor:
         operands = (x,) if y is ABSENT else (x, y)
         if isinstance(x, Mutable) or isinstance(y, Mutable):
-            return on_mutables(lambda a, b=ABSENT: function(a, b, attrs, key), operands, {})
-        return apply_keyed(op, operands, attrs, key)
+            return on_mutables(functools.partial(self, attrs=attrs, key=key), operands, {})
+        return self.apply_keyed(self.op, operands, attrs, key)
 
-    def function(
-        x: Any, y: Any = ABSENT, attrs: Attrs = NO_ATTRS, key: Hashable = None, /
-    ) -> Tensor:
-        if attrs is not NO_ATTRS and not keyed:
-            raise TypeError(f"{op.name} got too many operands. It has no `out`: use its result.")
+    def converted(self, log: LogBuffer, x: Any) -> Tensor | None:
+        """None for a mutable array."""
+        if type(x) is Tensor:
+            return x
+        if type(x) is float:
+            return log.number(x)
+        if type(x) is int:
+            return log.integer(x)
+        return None if isinstance(x, Mutable) else self.to_tensor(x)
+
+    def run(self, x: Any, y: Any, attrs: Attrs, key: Hashable) -> Tensor:
+        if attrs is not NO_ATTRS and not self.keyed:
+            raise TypeError(
+                f"{self.op.name} got too many operands. It has no `out`: use its result."
+            )
         state = local.state
-        log = state.log
-        if log.x64 is not _x64.value or log.default_device is not _device.value:
-            if log is not NO_LOG or state.mode == "eager" or state.trace or state.observer:
-                return generally(x, y, attrs, key)
-            log = open_log()
+        if state.log is not NO_LOG:
+            log = state.log
+            if log.x64 is not _x64.value or log.default_device is not _device.value:
+                return self.generally(x, y, attrs, key)
+        elif state.mode == "eager" or state.trace is not None or state.observer is not None:
+            return self.generally(x, y, attrs, key)
+        else:
+            log = self.open_log()
 
-        if (kind := type(x)) is not Tensor:
-            if Mutable._of is not None and isinstance(x, Mutable):
-                return generally(x, y, attrs, key)
-            x = log.number(x) if kind is float else log.integer(x) if kind is int else to_tensor(x)
-        i = x._slot if x._log is log else log.admit(x)
+        a, b = self.converted(log, x), None
+        if a is None:
+            return self.generally(x, y, attrs, key)
+        i = a._slot if a._log is log else log.admit(a)
+        is_traced = i == TRACED and a._log is not log
         if y is ABSENT:
-            y = None
-            call = log.calls.get((op, x._spec, key))
+            call = log.calls.get((self.op, a._spec, key))
             step: tuple = (call, i)
         else:
-            kind = type(y)
-            if kind is Tensor:
-                pass
-            elif kind is float:
-                y = known if (known := log.floats.get(id(y))) is not None else log.number(y)
-            elif kind is int:
-                y = log.integer(y)
-            elif Mutable._of is not None and isinstance(y, Mutable):
-                return generally(x, y, attrs, key)
-            else:
-                y = y._read_as_operand() if isinstance(y, Operand) else to_tensor(y)
-            j = y._slot if y._log is log else log.admit(y)
-            call = log.calls.get((op, x._spec, y._spec, key)) if j is not None else None
+            if (b := self.converted(log, y)) is None:
+                return self.generally(x, y, attrs, key)
+            j = b._slot if b._log is log else log.admit(b)
+            is_traced = is_traced or (j == TRACED and b._log is not log)
+            call = log.calls.get((self.op, a._spec, b._spec, key))
             step = (call, i, j)
 
-        steps = log.steps
-        slot = len(steps)
+        slot = len(log.steps)
         if (
             call is None
-            or i is None
+            or is_traced
             or slot >= log.limit  # Converting an operand may have closed the log; its limit is 0.
             or (
                 call.reads_every_flag
                 and log.other_flags != (_precision.value, _dtypes.value, _ranks.value)
             )
         ):
-            return generally(x, ABSENT if y is None else y, attrs, key)
-        steps.append(step)
-        out = Tensor()
-        out._spec = call.outputs[0]
-        out._value = out._link = None
-        out._log = log
-        out._slot = slot
-        log.holders.append(ref(out))
-        if x._link is not None or (y is not None and y._link is not None):
-            recorder = state.lone_recorder
-            if recorder is not None:
-                recorder.record_pair(call, x, y, out)
-            elif state.recorders:
-                notify(state, call, (x,) if y is None else (x, y), (out,))
+            return self.generally(a, ABSENT if b is None else b, attrs, key)
+        if call.is_inert:
+            collector.hide(step)
+        log.steps.append(step)
+        out = _pending_tensor(call.outputs[0], None, log, slot)
+        log.holders.append(_weak(out))
+        if state.recorders and (a._link is not None or (b is not None and b._link is not None)):
+            recording = state.lone_recorder if isinstance(state.lone_recorder, NodeList) else None
+            if recording is None or not recording.record_pair(call, a, b, out):
+                self.notify(state, call, (a,) if b is None else (a, b), (out,))
         return out
 
-    function.is_hot = True  # type: ignore[attr-defined]
-    return function
+
+def hot_function(op: Op, general: GeneralPath, keyed: bool) -> Callable[..., Tensor]:
+    """`f(x, y=ABSENT, attrs, key)`, for an op with one output. Only if `keyed` are there attrs.
+
+    `key` is hashed in place of `attrs`, so it must determine them, and they must never change.
+    """
+    return _HotOp(op, general, keyed).as_function()

@@ -19,7 +19,6 @@ from autotape.ir.settings import Settings, current_settings
 from autotape.runtime.hot_path import LogBuffer
 from autotape.runtime.state import NO_LOG, local
 from autotape.runtime.tensor import Tensor
-from autotape.support.collector import RareCollections
 from autotape.support.jax_trace import outside_traces
 
 MAX_STEPS = 4096
@@ -33,7 +32,6 @@ class Log(LogBuffer):
 
     readable = True
     is_trace = False
-    _is_abandoned = False
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, MAX_STEPS, MAX_HELD_BYTES)
@@ -41,13 +39,12 @@ class Log(LogBuffer):
         self.holds_derivative = False
         self.ends_before_a_tape = False  # See `Activation.begin_step`.
         self._replaced: dict[int, tuple[Any, Tensor]] = {}  # Assigned Variables' old values
-        self._collections: RareCollections | None = None  # A long tape's, kept until this has run
+        self._is_abandoned = False
         self._cut_before: Call | None = None
         self._lock = threading.RLock()
 
-    def note_derivative(self, rare: RareCollections | None) -> None:
+    def note_derivative(self) -> None:
         self.holds_derivative = self.ends_before_a_tape = True
-        self._collections = rare or self._collections
 
     def note_setup(self) -> None:
         """It computes a new Variable's first value."""
@@ -59,7 +56,7 @@ class Log(LogBuffer):
 
     def abandon(self) -> None:
         """Its thread has ended, so whichever thread runs it also closes it."""
-        self._is_abandoned, self._collections = True, None
+        self._is_abandoned = True
         self.forget_floats()
         if not self.live_tensors():
             self.close()
@@ -99,13 +96,16 @@ class Log(LogBuffer):
                 state.log = NO_LOG
             if is_own or was_abandoned:
                 self.close()
-                self._replaced, self._collections = {}, None
+                self._replaced = {}
         if failure is not None and lost_update:
             raise failure.error()
         return failure
 
     def _compute(self, live: list[Tensor]) -> Failure | None:
-        graph = Graph(tuple(self.steps), tuple(sorted({tensor._slot for tensor in live})))
+        slots = set()
+        for tensor in live:
+            slots.add(tensor._slot)
+        graph = Graph(tuple(self.steps), tuple(sorted(slots)))
         state = local.state
         large = self._large_updates() if self._replaced and state.log is self else None
         handover = Handover(self._dropped_values(), self.inputs) if large else None
@@ -186,11 +186,11 @@ def run_pending() -> Failure | None:
     return local.state.log.flush()
 
 
-def note_derivative(rare: RareCollections | None = None) -> None:
-    """Marks this thread's log as a whole training step's. It keeps `rare` until it has run."""
+def note_derivative() -> None:
+    """Marks this thread's log as a whole training step's."""
     log = local.state.log
     if log.steps:
-        log.note_derivative(rare)
+        log.note_derivative()
 
 
 if hasattr(os, "register_at_fork"):

@@ -25,12 +25,6 @@ class Recorder:
         """Notes one op."""
         raise NotImplementedError
 
-    def record_pair(self, call: Call, x: Tensor, y: Tensor | None, out: Tensor) -> None:
-        """`record`, for a thread's only recorder and an op of one or two inputs and one output."""
-        follow_up = self.record(call, (x,) if y is None else (x, y), (out,))
-        if follow_up is not None:
-            follow_up()
-
     def record_function(
         self, plan: Any, inputs: Sequence[Tensor], outputs: Sequence[Tensor], saved: Any
     ) -> FollowUp | None:

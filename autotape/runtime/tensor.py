@@ -1,245 +1,26 @@
-"""The immutable tensor, and what it shares with Variable."""
+"""The immutable tensor."""
 
 from __future__ import annotations
 
 import operator
-import sys
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
 
-import jax
 import numpy as np
 from jax.core import Tracer
 
 from autotape.backends.reuse import unshared
 from autotape.backends.xla.host_arrays import device_copies
-from autotape.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from autotape.ir.settings import wide_enough
 from autotape.ir.spec import Spec
-from autotape.ir.weak_types import typed_as
-from autotape.runtime.state import local
-from autotape.support.jax_trace import outside_traces
-
-if TYPE_CHECKING:
-    Method = Callable[..., "Tensor"]
-
-_NUMBER_HAS_NO_GRADIENT = (
-    "A tensor that is being recorded became a Python number, through which no gradient flows. "
-    "float(t), math.exp(t) and `array[i] = t` all do that. Use autotape's ops on it, or "
-    "`import autotape.numpy as np`, whose arrays can be written to. If the cut is intended, call "
-    ".item()."
-)
+from autotape.runtime.operand import Operand as Operand
 
 
-class Operand:
-    """The array interface of tensors and Variables. `autotape.ops` binds the operators."""
-
-    __slots__ = ()
-    _spec: Spec
-    __array_priority__ = 1000
-    __hash__: ClassVar[None] = None  # type: ignore[assignment]
-
-    def _current(self) -> Tensor:
-        """The value, with no recorder told of the read."""
-        raise NotImplementedError
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._spec.shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self._spec.dtype
-
-    @property
-    def ndim(self) -> int:
-        return self._spec.ndim
-
-    @property
-    def size(self) -> int:
-        return self._spec.size
-
-    @property
-    def device(self) -> Any:
-        """The `jax.Device` or the `ParallelDevice` that holds the value."""
-        if self._spec.across is not None:
-            return self._spec.across.device
-        return self._spec.device or jax.local_devices()[0]
-
-    def numpy(self) -> np.ndarray:
-        """The value as a read-only NumPy array. No gradient flows through it."""
-        value = self._value if type(self) is Tensor else None
-        if value is None or unshared or self._spec.axes or local.state.recorders:
-            value = self._read()
-        if isinstance(value, Tracer):
-            raise FailedPreconditionError(
-                "This tensor is being traced by a JAX transformation, so it has no value yet. "
-                "Return `tensor.jax()` from the transformed function and read the result."
-            )
-        array = np.asarray(value, self._spec.dtype).view()
-        array.setflags(write=False)
-        return array
-
-    def jax(self) -> jax.Array:
-        """The value as a JAX array. No gradient flows through it."""
-        value = self._read()
-        if isinstance(value, jax.Array):
-            return value
-        with outside_traces(), wide_enough([self._spec]):
-            return typed_as(self._spec, value)
-
-    def item(self) -> Any:
-        """The only element, as a Python number. No gradient flows through it."""
-        if self._spec.size != 1:
-            raise InvalidArgumentError(
-                f"A tensor of shape {self.shape} is not one number. Index it, or reduce it with "
-                "at.sum, at.any or at.all."
-            )
-        return self.numpy().item()
-
-    def tolist(self) -> Any:
-        """The value as nested Python lists. No gradient flows through it."""
-        return self.numpy().tolist()
-
-    def _read(self) -> Any:
-        tensor = self._current()
-        for recorder in local.state.recorders:
-            recorder.note_export(self)  # type: ignore[arg-type]
-        if tensor._spec.axes:
-            raise tensor._spec.axes[-1].unreadable()
-        return tensor._stored()
-
-    def _data_for_shape(self, subject: str) -> np.ndarray:
-        """The value, for an op whose output's shape depends on it."""
-        tensor = self._current()
-        if not tensor._is_readable():
-            if tensor._log is not None and not tensor._log.is_trace and not tensor._spec.axes:
-                tensor._stored()  # Raises the error that kept it from being computed
-            raise UnimplementedError(
-                f"{subject} gives a shape that depends on the data, so it cannot be traced, "
-                "batched or run on a parallel device. Keep the shape fixed with at.where."
-            )
-        return tensor.numpy()
-
-    def _refuse_if_tracked(self, conversion: str) -> None:
-        operand: Any = self
-        for recorder in local.state.recorders:
-            recorder.refuse_if_tracked(
-                operand,
-                f"{conversion} would silently cut the gradient of a tensor that is being recorded. "
-                "Use autotape's ops on it, or at.lift for a JAX function. If the cut is intended, "
-                "call .numpy() or .jax().",
-            )
-
-    def _warn_if_tracked(self, message: str) -> None:
-        for recorder in reversed(local.state.recorders):
-            if recorder.warn_if_tracked(self, message):
-                break
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        self._refuse_if_tracked("Conversion to a NumPy or JAX array")
-        return np.asarray(self.numpy(), dtype, copy=copy)
-
-    def __bool__(self) -> bool:
-        return bool(self.item())
-
-    def __int__(self) -> int:
-        return int(self.item())
-
-    def __float__(self) -> float:
-        number = float(self.item())
-        self._warn_if_tracked(_NUMBER_HAS_NO_GRADIENT)
-        return number
-
-    def __complex__(self) -> complex:
-        number = complex(self.item())
-        self._warn_if_tracked(_NUMBER_HAS_NO_GRADIENT)
-        return number
-
-    def __index__(self) -> int:
-        if self._spec.shape or self._spec.dtype.kind not in "iu":
-            raise TypeError(f"Only an integer scalar can be used as an index, not {self._spec}.")
-        return self.item()
-
-    def __len__(self) -> int:
-        if not self._spec.shape:
-            raise TypeError("A 0-d tensor has no length. Use .item() to get its number.")
-        return self._spec.shape[0]
-
-    def __iter__(self) -> Iterator[Tensor]:
-        return (self[row] for row in range(len(self)))
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        raise TypeError(
-            "Items cannot be assigned in place. Write `x = x.at[i].set(v)`, or for a Variable "
-            "`x.assign(x.at[i].set(v))`. For arrays that can be written to, `import autotape.numpy "
-            "as np`, and write `x = np.array(x)`."
-        )
-
-    def __format__(self, format_spec: str) -> str:
-        if format_spec:
-            return format(self.item(), format_spec)
-        # JAX refuses a tensor by quoting it, so this is the only place to give the remedy.
-        if sys._getframe(1).f_globals.get("__name__", "").partition(".")[0] == "jax":
-            return f"{self!r} (wrap the JAX function with at.lift, or pass tensor.jax())"
-        return str(self)
-
-    def _describe(self) -> str:
-        tensor = self._current()
-        layout = f"shape={self.shape}, dtype={self.dtype.name}"
-        if tensor._spec.across is not None and len(tensor._spec.axes) == 1:
-            return f"{tensor._spec.across.describe(tensor)}, {layout}"
-        if tensor._spec.axes:
-            return f"<mapped>, {layout}"
-        if not tensor._is_readable():
-            return f"<no value>, {layout}"
-        values = np.asarray(tensor._stored(), self.dtype)
-        return f"{np.array2string(values, separator=', ', prefix='Tensor(')}, {layout}"
-
-    if TYPE_CHECKING:
-        __getitem__: Method
-        __add__: Method
-        __radd__: Method
-        __sub__: Method
-        __rsub__: Method
-        __mul__: Method
-        __rmul__: Method
-        __truediv__: Method
-        __rtruediv__: Method
-        __floordiv__: Method
-        __rfloordiv__: Method
-        __mod__: Method
-        __rmod__: Method
-        __pow__: Method
-        __rpow__: Method
-        __matmul__: Method
-        __rmatmul__: Method
-        __and__: Method
-        __rand__: Method
-        __or__: Method
-        __ror__: Method
-        __xor__: Method
-        __rxor__: Method
-        __lshift__: Method
-        __rshift__: Method
-        __neg__: Method
-        __pos__: Method
-        __abs__: Method
-        __invert__: Method
-        __lt__: Method
-        __le__: Method
-        __gt__: Method
-        __ge__: Method
-        __eq__: Method  # type: ignore[assignment]
-        __ne__: Method  # type: ignore[assignment]
-
-        def __getattr__(self, name: str) -> Any: ...
-
-
-class Tensor(Operand):
-    """An immutable array. Make one with `asarray`."""
+class TensorFields:
+    """The part of `Tensor` that compiles to a C structure, to which no operator can be added."""
 
     __slots__ = ("_spec", "_value", "_log", "_slot", "_link", "_is_given", "__weakref__")
+    _spec: Spec
     _value: Any  # A JAX array or tracer, a private NumPy array or a number; None while pending
     _log: Any  # The log or trace that will produce the value, until it has
     _slot: int  # Its place in that log's graph
@@ -248,7 +29,7 @@ class Tensor(Operand):
     # depend on whether NumPy or XLA computed a value. Unset while it is pending.
     _is_given: bool
 
-    def _current(self) -> Tensor:
+    def _current(self) -> Any:
         return self
 
     def _stored(self) -> Any:
@@ -293,6 +74,12 @@ class Tensor(Operand):
         twin._is_given = self._is_given
         return twin
 
+
+class Tensor(TensorFields, Operand):
+    """An immutable array. Make one with `asarray`."""
+
+    __slots__ = ()
+
     def __copy__(self) -> Tensor:
         """`copy()`: a new identity, through which gradients flow."""
         with wide_enough([self._spec]):
@@ -329,7 +116,10 @@ spec_of: Callable[[Operand], Spec] = operator.attrgetter("_spec")
 
 
 def specs_of(operands: Iterable[Operand]) -> tuple[Spec, ...]:
-    return tuple(map(spec_of, operands))
+    specs = []
+    for operand in operands:
+        specs.append(operand._spec)
+    return tuple(specs)
 
 
 def host_value(tensor: Tensor) -> Any:
@@ -340,12 +130,12 @@ def host_value(tensor: Tensor) -> Any:
     return value if isinstance(value, int | float | complex) else None
 
 
-def can_be_computed(tensor: Tensor) -> bool:
+def can_be_computed(tensor: TensorFields) -> bool:
     """False in a trace that has no values, and after its kernel failed."""
     return tensor._log is None or tensor._log.readable
 
 
-def is_traced_by_jax(tensor: Tensor) -> bool:
+def is_traced_by_jax(tensor: TensorFields) -> bool:
     return isinstance(tensor._value, Tracer)
 
 

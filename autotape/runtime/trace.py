@@ -12,10 +12,7 @@ from autotape.ir.spec import Spec
 from autotape.runtime.recorder import Recorder
 from autotape.runtime.state import NO_LOG, local
 from autotape.runtime.tensor import Tensor, new_tensor
-from autotape.support.collector import RareCollections
 from autotape.support.contexts import Context, context, overriding
-
-_LONG_STEPS = 128
 
 
 class Trace:
@@ -24,8 +21,6 @@ class Trace:
     readable = False
     is_trace = True
     is_open = False
-    _collections: RareCollections | None = None
-    _long_from = _LONG_STEPS
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
@@ -42,8 +37,6 @@ class Trace:
     def append(self, call: Call, inputs: Sequence[Tensor]) -> list[Tensor]:
         step = (call, *[x._slot if x._log is self else self.capture(x) for x in inputs])
         start = len(self.steps)
-        if start >= self._long_from:
-            self._collections, self._long_from = RareCollections(start), 2 * start
         self.steps += (step, *call.padding)
         if len(call.outputs) == 1:
             return [new_tensor(call.outputs[0], None, self, start)]
@@ -91,7 +84,6 @@ class Trace:
         def undo() -> None:
             state.switch_to(*previous)
             self.is_open = was_open
-            self._collections, self._long_from = None, _LONG_STEPS
 
         return undo
 

@@ -19,16 +19,18 @@ from autotape.runtime.convert import DATA_TYPES
 from autotape.runtime.mutable import Mutable, like, lowered
 from autotape.runtime.tensor import Operand, spec_of
 from autotape.support.portable import transformation
-from autotape.transforms.array_calls import as_array, copied, has_arrays, is_numpy_code, settled
+from autotape.transforms.array_calls import Bridge, as_array, copied, has_arrays, settled
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
 
 
-def _fresh(f: Function, primals: Any) -> Any:
+def _fresh(f: Function, primals: Any, others: Any) -> Any:
     """The primals under new identities, so that no other use of them counts as one of `f`'s."""
     leaves, structure = jax.tree.flatten(primals)
-    if any(isinstance(leaf, DATA_TYPES) for leaf in leaves) and is_numpy_code(f):
+    if any(isinstance(leaf, DATA_TYPES) for leaf in leaves) and Bridge.is_needed(
+        [f], (primals, others)
+    ):
         leaves = [as_array(np.float64(x) if type(x) is float else x) for x in leaves]
 
     def fresh(leaf: Any) -> Any:
@@ -56,7 +58,7 @@ def _recorded(
         )
     arguments = list(args)
     for number in numbers:
-        arguments[number] = _fresh(f, arguments[number])
+        arguments[number] = _fresh(f, arguments[number], (args, kwargs))
     chosen = tuple(arguments[number] for number in numbers)
     with BareTape(persistent, watch_accessed_variables=False, **options) as tape:
         tape._watch(chosen)
@@ -162,7 +164,7 @@ def jvp(
 ) -> tuple[Any, Any]:
     """`f(*primals)` and its derivative along `tangents`, in forward mode."""
     arguments, directions = _as_arguments("jvp", primals, tangents)
-    arguments = _fresh(f, arguments)
+    arguments = _fresh(f, arguments, directions)
     with ForwardAccumulator(
         arguments, directions, nan_safe=nan_safe, registry=registry
     ) as accumulator:

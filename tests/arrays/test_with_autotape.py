@@ -269,3 +269,8 @@ def test_least_squares_takes_jacobians_as_they_are(xp, options):
 
     result = scipy.optimize.least_squares(residuals, [0.0, 1.0], at.jacobian(residuals), **options)
     assert_allclose(result.x, [-0.5, 2], 1e-4)
+
+
+def test_one_array_among_the_arguments_makes_the_others_double():
+    assert at.grad(lambda x, y: (x * x * y).sum())(0.1, np.ones(1)) == 0.2
+    assert at.jvp(lambda x, y: x * y, (0.1, np.array(0.3)), (0.0, 1.0))[1] == 0.1

@@ -22,6 +22,7 @@ from autotape.ir.caches import Cache
 from autotape.ir.call import Call
 from autotape.ir.graph import Composite, Graph
 
+_ndarray, _asarray = np.ndarray, np.asarray
 # The code of composite calls, such as backward passes, that have run more than once
 _nested: Cache["Code"] = Cache("interpreted composite calls", 400_000)  # In steps
 
@@ -39,61 +40,69 @@ class Code:
         self.steps = 0  # That NumPy runs, with those inside composite calls
         self.loss = 0.0  # The microseconds that its steps would take less in a program
         self.compiled_calls: set[Call] = set()  # That only a compiled kernel can run
-        self._numbers: dict[int, np.dtype] = {}  # By slot
         self._lasting = lasting
         self._allocate(graph)
 
     def _allocate(self, graph: Graph) -> None:
-        registers = {slot: i for i, slot in enumerate(dict.fromkeys(graph.outputs))}
-        self._outputs = [registers[slot] for slot in graph.outputs]
-        count, loss = len(registers), 0.0
-        free: list[int] = []
-        code: list[tuple] = []
-        known, steps = instructions.recent.get, graph.steps
+        """`_code` gets four items for each step, from the last: function, result and operands."""
+        steps, known = graph.steps, instructions.recent
+        registers: list[Any] = [None] * len(steps)
+        code: list[Any] = []
+        self._registers, self._code, self._register_count = registers, code, 0
+        self._free: list[int] = []
+        self._inputs: dict[int, Any] = {}  # By slot: for a Python number, the dtype to give it
+        self._outputs = [self._register(output) for output in graph.outputs]
         for at in range(len(steps) - 1, -1, -1):
             step = steps[at]
             if step is None:
                 continue
             call = step[0]
-            if at not in registers and not (call.padding and _has_live_output(call, at, registers)):
-                continue
-            instruction = known(call) or self._instruction(call)
+            if registers[at] is None:
+                if registers[at : at + len(call.outputs)].count(None) == len(call.outputs):
+                    continue
+            instruction = known.get(call) or self._instruction(call)
+            # The result's register is free before this step, so the result replaces an operand.
             if instruction.is_plain:
-                # The result's register is free before this step, so the result replaces an operand.
-                out, a = registers.pop(at), registers.get(step[1])
-                if a is None and step[1] >= 0:
-                    a = registers[step[1]] = out
-                else:
-                    a = registers.setdefault(step[1], step[1])
-                    free.append(out)
-                if len(step) == 2:
-                    b = None
-                elif step[2] < 0:
-                    b = registers.setdefault(step[2], step[2])
-                elif (b := registers.get(step[2])) is None:
-                    b = registers[step[2]] = free.pop() if free else (count := count + 1) - 1
-                code.append((instruction.function, out, a, b))
+                code.append(instruction.function)
+                code.append(self._release(at))
+                code.append(self._register(step[1]))
+                code.append(self._register(step[2]) if len(step) == 3 else None)
             else:
-                outs = [registers.pop(slot, None) for slot in range(at, at + len(call.outputs))]
-                free += [out for out in reversed(outs) if out is not None]
-                for slot in step[1:]:
-                    if slot < 0:
-                        registers.setdefault(slot, slot)
-                    elif slot not in registers:
-                        registers[slot] = free.pop() if free else (count := count + 1) - 1
-                code.append((instruction, outs, None, list(map(registers.get, step[1:]))))
+                outs, ins = [], []
+                for slot in range(at + len(call.outputs) - 1, at - 1, -1):
+                    outs.append(self._release(slot))
+                for slot in range(1, len(step)):
+                    ins.append(self._register(step[slot]))
+                outs.reverse()
+                code.extend((instruction, tuple(outs), None, tuple(ins)))
                 if instruction.is_compiled:
                     self.steps -= 1
                     self.compiled_calls.add(call)
-            loss += instruction.loss
+            self.loss += instruction.loss
             if instruction.numbers:
                 for position, dtype in instruction.numbers:
-                    self._numbers[step[position]] = dtype
-        code.reverse()
-        self._code, self._register_count = code, count
-        self._inputs = [(~slot, register) for slot, register in registers.items()]
-        self.steps += len(code)
-        self.loss += loss
+                    if step[position] < 0:
+                        self._inputs[step[position]] = dtype
+        self.steps += len(code) // 4
+        self._registers = []
+
+    def _register(self, slot: int) -> int:
+        if slot < 0:
+            self._inputs.setdefault(slot, None)
+            return slot
+        register = self._registers[slot]
+        if register is None:
+            if not self._free:
+                self._free.append(self._register_count)
+                self._register_count += 1
+            register = self._registers[slot] = self._free.pop()
+        return register
+
+    def _release(self, slot: int) -> int | None:
+        register = self._registers[slot]
+        if register is not None:
+            self._free.append(register)
+        return register
 
     def _instruction(self, call: Call) -> Instruction:
         if type(call) is Composite:
@@ -115,24 +124,26 @@ class Code:
         """It never raises: what could not be computed is a `Failure`."""
         with np.errstate(all="ignore"):
             try:
-                results = self._values(*inputs)
+                results = self._run(inputs)
             except Exception:
                 results = None  # Outside this block, the exception no longer holds any array.
             if results is None:
                 counts["careful_runs"] += 1
                 results = self.graph.flattened().evaluate(inputs, _run_carefully)
         counts["interpreted_ops"] += self.steps
-        return list(map(_to_keep, results))
+        return [_to_keep(result) for result in results]
 
     def _values(self, *inputs: Any) -> list[Any]:
+        return self._run(inputs)
+
+    def _run(self, inputs: Sequence[Any]) -> list[Any]:
         values: list[Any] = [None] * (self._register_count + len(inputs))
-        for number, register in self._inputs:
-            value = inputs[number]
-            if type(value) is not np.ndarray:
-                value = np.asarray(value, self._numbers.get(~number))
-            values[register] = value
-        value = None
-        for function, out, a, b in self._code:
+        for slot, dtype in self._inputs.items():
+            value = inputs[~slot]
+            values[slot] = value if type(value) is _ndarray else _asarray(value, dtype)
+        value, code = None, self._code
+        for at in range(len(code) - 4, -1, -4):
+            function, out, a, b = code[at], code[at + 1], code[at + 2], code[at + 3]
             if b is None:
                 values[out] = function(values[a])
             elif a is not None:
@@ -146,12 +157,8 @@ def prepare(graph: Graph) -> Code:
     return Code(graph, lasting=True)
 
 
-def _has_live_output(call: Call, at: int, registers: dict[int, int]) -> bool:
-    return not registers.keys().isdisjoint(range(at, at + len(call.outputs)))
-
-
-def _run_instruction(instruction: Instruction, values: list[Any], outs: list, ins: list) -> None:
-    arguments = list(map(values.__getitem__, ins))
+def _run_instruction(instruction: Instruction, values: list[Any], outs: tuple, ins: tuple) -> None:
+    arguments = [values[register] for register in ins]
     if instruction.in_place:
         values[outs[0]] = None
         if not _is_private(arguments):

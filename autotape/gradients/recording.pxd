@@ -1,0 +1,2 @@
+from autotape.ir.call cimport Call
+from autotape.runtime.hot_path cimport Node
