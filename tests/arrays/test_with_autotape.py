@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 import autotape as at
 import autotape.numpy as np
+from tests.arrays.compare import differences, summary, uniform
 
 
 def test_a_source_means_its_value_when_it_was_watched():
@@ -269,3 +270,19 @@ def test_least_squares_takes_jacobians_as_they_are(xp, options):
 
     result = scipy.optimize.least_squares(residuals, [0.0, 1.0], at.jacobian(residuals), **options)
     assert_allclose(result.x, [-0.5, 2], 1e-4)
+
+
+def test_nan_safe_stops_an_infinite_slope_behind_a_masked_write():
+    def closeness(np, points):
+        gaps = np.sqrt(((points[:, None] - points) ** 2).sum(-1))
+        apart = gaps > 0
+        gaps[apart] = gaps[apart] ** -2
+        return np.triu(gaps, 1)
+
+    def loss(points):
+        return summary(np, closeness(np, points))
+
+    points = uniform(4, 2)
+    assert np.isnan(at.grad(loss)(np.array(points))).all()
+    gradient = at.grad(loss, nan_safe=True)(np.array(points))
+    numpy.testing.assert_allclose(gradient, differences(closeness, [points])[0], 1e-6)
