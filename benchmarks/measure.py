@@ -36,13 +36,15 @@ class Measurement(NamedTuple):
     ratios: Mapping[str, float]  # `ratio`, with each engine as the baseline
 
 
-def check_agreement(engine: str, got: Mapping[str, Any], expected: Mapping[str, Any]) -> None:
-    """Raises unless the loss and every gradient are within `TOLERANCE`, in relative norm."""
+def check_agreement(
+    engine: str, got: Mapping[str, Any], expected: Mapping[str, Any], tolerance: float = TOLERANCE
+) -> None:
+    """Raises unless the loss and every gradient are within `tolerance`, in relative norm."""
     for name, value in expected.items():
         if got[name].shape != value.shape:
             raise AssertionError(f"{engine}: {name} has shape {got[name].shape}, not {value.shape}")
         error, norm = np.linalg.norm(got[name] - value), np.linalg.norm(value)
-        if not error <= TOLERANCE * norm:
+        if not error <= tolerance * norm:
             raise AssertionError(f"{engine}: {name} is off by {error:.3g} in a norm of {norm:.3g}")
 
 
@@ -85,6 +87,7 @@ def measure_steps(
     rounds: int,
     block: int,
     patience: float = WARM_UP_SECONDS,
+    tolerance: float = TOLERANCE,
 ) -> dict[str, Measurement]:
     """Each engine's figures. The first engine is the baseline, for values and for ratios."""
     engines = list(steps)
@@ -92,7 +95,7 @@ def measure_steps(
     for number in range(batches):
         expected = steps[engines[0]](number)
         for name in engines[1:]:
-            check_agreement(name, steps[name](number), expected)
+            check_agreement(name, steps[name](number), expected, tolerance)
 
     times: dict[str, list[float]] = {name: [] for name in engines}
     ratios: dict[tuple[str, str], list[float]] = collections.defaultdict(list)
