@@ -41,7 +41,7 @@ def parse(
     add("--block", type=positive, default=5, help="steps in a block")
     add_patience(parser)
     if suite.slow_to_compile:
-        explanation = f"also run {JIT} on {', '.join(suite.slow_to_compile)}, which takes minutes"
+        explanation = f"also run {JIT} on {', '.join(suite.slow_to_compile)}, slow to compile"
         add("--no-skips", action="store_true", help=explanation)
     options = parser.parse_args(arguments)
     if missing := set(options.engines) - set(installed):
