@@ -22,7 +22,6 @@ STRIDES = {
     "tests/parallel/": 10,
     "tests/runtime/test_tensor.py": 3,
     "tests/parallel/test_processes.py": 0,
-    "tests/support/test_collector.py::test_a_very_long": 0,
     "tests/test_docs.py::test_code_runs": 0,
     "tests/test_interrupts.py": 5,
     "tests/test_random_programs.py": 0,

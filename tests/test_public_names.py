@@ -34,7 +34,7 @@ def public_objects(owner=at, prefix="at"):
 def signature(value):
     if inspect.isclass(value):
         value = value.__init__ if value.__module__.startswith("autotape") else None
-    if not (inspect.isfunction(value) and value.__module__.startswith("autotape")):
+    if not (hasattr(type(value), "__code__") and value.__module__.startswith("autotape")):
         return ""
     parameters = inspect.signature(value).parameters.values()
     bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])

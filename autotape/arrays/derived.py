@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from autotape.arrays.array import of_numpy
+from autotape.arrays.array import Array, of_numpy
 from autotape.arrays.conversion import array, asarray
 from autotape.arrays.functions import as_op, version_of
-from autotape.arrays.host import run_numpy, values_of
+from autotape.arrays.host import can_be_read, run_numpy, values_of
 
 Function = Callable[..., Any]
 
@@ -90,3 +90,17 @@ for _spread in (np.var, np.std, np.nanvar, np.nanstd):
 
 if hasattr(np, "row_stack"):  # NumPy is phasing it out.
     version_of(np.row_stack)(as_op(np.vstack))
+
+
+def _verdict(real: Any) -> None:
+    """For a function that gives Python's own bool."""
+    op = as_op(real)
+
+    @version_of(real)
+    def version(*args: Any, **kwargs: Any) -> Any:
+        result = op(*args, **kwargs)
+        return bool(result) if isinstance(result, Array) and can_be_read(result) else result
+
+
+for _comparison in (np.allclose, np.array_equal):
+    _verdict(_comparison)

@@ -137,6 +137,7 @@ def require_unrecorded(name: str, nest: Any) -> None:
     substituted(nest, check)
 
 
-def called_by_a_library() -> bool:
+def called_by_a_library(besides: tuple[str, ...] = ()) -> bool:
     """Whether the caller's caller is code that hands arrays to C, and so needs NumPy's own."""
-    return sys._getframe(2).f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES
+    module = sys._getframe(2).f_globals.get("__name__", "")
+    return module.partition(".")[0] in _LIBRARIES and not module.startswith(besides)

@@ -40,11 +40,11 @@ def _raising(real: Function) -> Function:
     return version
 
 
-for _name in "det inv matrix_power pinv qr slogdet solve svd svdvals tensorinv tensorsolve".split():
+for _name in "det inv matrix_power pinv qr slogdet solve svdvals tensorinv tensorsolve".split():
     _raising(getattr(np.linalg, _name))
-_cholesky, _eig, _eigvals, _eigh, _eigvalsh, _lstsq = (
+_cholesky, _eig, _eigvals, _eigh, _eigvalsh, _lstsq, _svd = (
     _raising(getattr(np.linalg, name))
-    for name in "cholesky eig eigvals eigh eigvalsh lstsq".split()
+    for name in "cholesky eig eigvals eigh eigvalsh lstsq svd".split()
 )
 
 
@@ -57,16 +57,48 @@ def _cholesky_of_one_triangle(a: Any, /, *, upper: bool = False) -> Any:
     return _cholesky(a, upper=upper)
 
 
+def _numpys_phases(vectors: Any, theirs: np.ndarray) -> Any:
+    """The row of factors that turns these columns into NumPy's, so recording changes no result.
+
+    NumPy keeps one element of a complex vector real as the matrix changes, and so do these.
+    """
+    phases: Any = np.ones((*theirs.shape[:-2], 1, theirs.shape[-1]), vectors.dtype)
+    if theirs.dtype.kind == "c":
+        is_real = abs(theirs.imag) < 64 * np.finfo(theirs.dtype).eps
+        rows = np.argmax(is_real * abs(theirs), -2, keepdims=True)
+        pivots = np.take_along_axis(vectors, rows, -2)
+        phases = np.sign(np.where(pivots == 0, 1, pivots)).conj()
+    overlaps = (values_of(vectors * phases).conj() * theirs).sum(-2, keepdims=True)
+    return phases * np.where(overlaps == 0, 1, np.sign(overlaps))
+
+
+def _has_phases(vectors: Any) -> bool:
+    return bool(vectors.size) and can_be_read(vectors)
+
+
 @version_of(np.linalg.eigh)
 def _eigh_of_one_triangle(a: Any, UPLO: str = "L") -> Any:
-    result = _eigh(a, UPLO=UPLO)
-    if UPLO.upper() == "L" or not can_be_read(vectors := result[1]):
+    values, vectors = result = _eigh(a, UPLO=UPLO)
+    if (UPLO.upper() == "L" and vectors.dtype.kind != "c") or not _has_phases(vectors):
         return result
-    # From the upper triangle LAPACK picks other signs, which must not change with recording.
-    overlaps = np.vecdot(values_of(vectors).mT, np.linalg.eigh(values_of(a), "U")[1].mT)
-    return type(result)(
-        result[0], vectors * np.where(overlaps == 0, 1, np.sign(overlaps))[..., None, :]
+    theirs = np.linalg.eigh(values_of(a), UPLO)[1]  # type: ignore[call-overload]
+    return type(result)(values, vectors * _numpys_phases(vectors, theirs))
+
+
+@version_of(np.linalg.svd)
+def _svd_with_numpys_phases(a: Any, *args: Any, **kwargs: Any) -> Any:
+    result = _svd(a, *args, **kwargs)
+    if not isinstance(result, tuple) or result[0].dtype.kind != "c" or not _has_phases(result[0]):
+        return result
+    (u, values, vh), rank = result, result[1].shape[-1]
+    both, theirs = (
+        np.concatenate([left[..., :rank], right[..., :rank, :].mT.conj()], -2)
+        for left, _, right in (result, np.linalg.svd(values_of(a), *args, **kwargs))
     )
+    phases = _numpys_phases(both, theirs)
+    u[..., :rank] *= phases
+    vh[..., :rank, :] *= phases.mT.conj()
+    return type(result)(u, values, vh)
 
 
 @version_of(np.linalg.eigvalsh)
@@ -82,8 +114,15 @@ def _is_real(a: Any, values: Any) -> bool:
 
 @version_of(np.linalg.eig)
 def _eig_maybe_real(a: Any) -> Any:
-    result = _eig(a)
-    return type(result)(*(x.real.copy() for x in result)) if _is_real(a, result[0]) else result
+    values, vectors = result = _eig(a)
+    if _is_real(a, values):
+        values, vectors = values.real.copy(), vectors.real.copy()
+    if _has_phases(vectors):
+        theirs = np.linalg.eig(values_of(a))[1]
+        vectors = vectors * _numpys_phases(
+            vectors, theirs if vectors.dtype.kind == "c" else theirs.real
+        )
+    return type(result)(values, vectors)
 
 
 @version_of(np.linalg.eigvals)

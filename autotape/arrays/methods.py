@@ -85,7 +85,11 @@ class _Members:
     device = "cpu"
     at = property(_Indexer)
     flat = property(flatiter, lambda self, value: flatiter(self).__setitem__(slice(None), value))
-    conj = conjugate = _method(np.conjugate)
+
+    def conjugate(self: Any) -> Any:
+        return np.conjugate(self) if self.dtype.kind == "c" else self
+
+    conj = conjugate
 
     @property
     def flags(self: Any) -> Any:
@@ -191,6 +195,10 @@ class _Members:
     __deepcopy__ = __copy__
 
     def __reduce__(self: Any) -> tuple:
+        self._warn_if_tracked(
+            "An array that is being recorded was pickled, as for another process, and no gradient "
+            "follows it there. If that is meant, pickle x.numpy()."
+        )
         maker = self.dtype.name if type(self) is scalar and self.dtype != bool else "array"
         return getattr(sys.modules["autotape.numpy"], maker), (self.numpy(),)
 

@@ -111,7 +111,12 @@ def _array(self: Array, dtype: Any = None, copy: bool | None = None) -> np.ndarr
     if copy is False:
         raise ValueError("NumPy's own array of this one is always a copy. Leave out copy=False.")
     self._refuse_if_tracked("Conversion to one of NumPy's own arrays")
-    return np.array(value_of(self), dtype)
+    values = np.array(value_of(self), dtype)
+    # The caller takes it for this array itself, so a write would be lost. Libraries' C code may
+    # refuse what is read-only, and only `ndimage` writes into an argument.
+    if copy is None and values.dtype == self.dtype and not called_by_a_library(("scipy.ndimage",)):
+        values.setflags(write=False)
+    return values
 
 
 _MEMBERS: dict[str, Any] = {

@@ -22,6 +22,7 @@ def _writing(real: Function, version: Function) -> None:
     @replaces(real)
     def function(*args: Any, **kwargs: Any) -> None:
         bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()  # Or `args` would end at the first one that was left out.
         target, *rest = bound.args
         if not isinstance(target, Operand):
             require_unrecorded(

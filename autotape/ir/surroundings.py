@@ -27,7 +27,7 @@ _BUFFERS = (np.ndarray, bytearray, array.array)
 _CONTAINERS = (tuple, list, dict, set, types.SimpleNamespace, types.MethodType)
 _HOLDERS = (
     collections.abc.Collection, types.SimpleNamespace, argparse.Namespace, types.MethodType,
-    functools.partial, functools.cached_property, property, staticmethod, classmethod,
+    functools.partial, property, staticmethod, classmethod,
 )  # fmt: skip
 
 
@@ -74,7 +74,8 @@ def _walk(f: Any) -> Iterator[tuple[Any, list[Any]]]:
 
 
 def _home(item: Any) -> str:
-    return str((item if isinstance(item, types.FunctionType | type) else type(item)).__module__)
+    is_code = isinstance(item, type) or hasattr(type(item), "__code__")
+    return str((item if is_code else type(item)).__module__)
 
 
 @memoized("modules of libraries", 4096)
@@ -91,10 +92,14 @@ def _parts(item: Any) -> list[Any]:
     home = _home(item)
     if isinstance(item, types.FunctionType):
         return _parts_of_function(item, home)
+    if isinstance(item, functools.cached_property):
+        return [item.func]
     if isinstance(item, type):
         return [] if _is_library(home) else [*vars(item).values(), *item.__bases__]
     if hasattr(type(item), "_pin"):  # A mutable array
         return [item._storage._version]
+    if hasattr(type(item), "__code__"):  # A compiled function
+        return [getattr(item, "__wrapped__", None)]
     package = home.partition(".")[0]
     if package not in _OPAQUE or (isinstance(item, _HOLDERS) and package != "autotape"):
         getattr(item, "__dict__", None)  # Its first use changes how the attributes are held.

@@ -16,7 +16,7 @@ from autotape.ir.call import Call
 from autotape.ir.forms import families
 from autotape.ir.forms.families import namespace
 from autotape.ops.casts import floating, like, widened
-from autotape.ops.complex_limits import complex_limits
+from autotape.ops.complex_limits import complex_limits, on_its_side
 from autotape.ops.either_library import inverse_root
 from autotape.ops.exponential import log
 from autotape.ops.float_kernels import real_kernel
@@ -143,7 +143,7 @@ def square(x: Any, /) -> Any:
 @complex_limits(np.sqrt)
 def sqrt(x: Any, /) -> Any:
     """The elementwise square root."""
-    return jnp.sqrt(x)
+    return on_its_side(jnp.sqrt, x)
 
 
 @unary(

@@ -1,4 +1,4 @@
-"""The C standard's values for complex inputs with infinite or NaN parts, which XLA lacks."""
+"""The C standard's values for complex inputs with infinite, NaN or -0 parts, which XLA lacks."""
 
 import functools
 from collections.abc import Callable
@@ -40,3 +40,12 @@ def complex_limits(reference: Callable[[np.ndarray], np.ndarray]) -> Callable[[A
         return cast(Adapted, corrected)
 
     return decorate
+
+
+def on_its_side(function: Callable[[Any], Any], x: Any) -> Any:
+    """For a function with a branch cut on the real axis, where XLA takes -0 for +0."""
+    if not jnp.iscomplexobj(x):
+        return function(x)
+    is_below = jnp.signbit(x.imag)
+    out = function(jnp.where(is_below, x.conj(), x))
+    return jnp.where(is_below, out.conj(), out)

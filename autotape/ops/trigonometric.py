@@ -11,7 +11,7 @@ from autotape.gradients.declare import binary, unary
 from autotape.ir.forms import families
 from autotape.ir.forms.families import namespace
 from autotape.ops.casts import floating
-from autotape.ops.complex_limits import complex_limits
+from autotape.ops.complex_limits import complex_limits, on_its_side
 from autotape.ops.either_library import barrier
 from autotape.ops.float_kernels import inexact_kernel, real_kernel
 from autotape.ops.selection import where
@@ -82,14 +82,14 @@ def cosh(x: Any, /) -> Any:
 @unary("Asin", lambda g, x: g * _asin_slope(x), form=families.floating(np.asin))
 def asin(x: Any, /) -> Any:
     """The elementwise inverse sine."""
-    return jnp.asin(x)
+    return on_its_side(jnp.asin, x)
 
 
 @unary("Acos", lambda g, x: -g * _asin_slope(x), form=families.floating(np.acos))
 @complex_limits(np.arccos)
 def acos(x: Any, /) -> Any:
     """The elementwise inverse cosine."""
-    return jnp.acos(x)
+    return on_its_side(jnp.acos, x)
 
 
 @unary("AsinSlope", lambda g, x, out: g * (x * out * out * out), form=families.floating())
@@ -100,7 +100,7 @@ def _asin_slope(x: Any, /) -> Any:
         return 1 / xp.sqrt((1 - x) * (1 + x))
     # Built by parts, since the sign of a zero imaginary part picks the side of the branch cut.
     below, above = jax.lax.complex(1 - x.real, -x.imag), jax.lax.complex(1 + x.real, x.imag)
-    return 1 / (xp.sqrt(below) * xp.sqrt(above))
+    return 1 / (on_its_side(jnp.sqrt, below) * on_its_side(jnp.sqrt, above))
 
 
 @unary("Atan", lambda g, x: g * _atan_slope(x), form=families.floating(np.atan))
@@ -133,14 +133,18 @@ def _times_i(x: Any, /) -> Any:
 @complex_limits(np.arcsinh)
 def asinh(x: Any, /) -> Any:
     """The elementwise inverse hyperbolic sine."""
-    return jnp.asinh(x)
+    if not jnp.iscomplexobj(x):
+        return jnp.asinh(x)
+    is_left = jnp.signbit(x.real)  # Its cuts are on the imaginary axis.
+    out = jnp.asinh(jnp.where(is_left, -x, x))
+    return jnp.where(is_left, -out, out)
 
 
 @unary("Acosh", lambda g, x: g * _acosh_slope(x), form=families.floating(np.acosh))
 @complex_limits(np.arccosh)
 def acosh(x: Any, /) -> Any:
     """The elementwise inverse hyperbolic cosine."""
-    return jnp.acosh(x)
+    return on_its_side(jnp.acosh, x)
 
 
 @unary(
@@ -154,7 +158,7 @@ def _acosh_slope(x: Any, /) -> Any:
     if x.dtype.kind != "c":
         return 1 / (xp.sqrt(x - 1) * xp.sqrt(x + 1))
     below, above = jax.lax.complex(x.real - 1, x.imag), jax.lax.complex(x.real + 1, x.imag)
-    return 1 / (xp.sqrt(below) * xp.sqrt(above))
+    return 1 / (on_its_side(jnp.sqrt, below) * on_its_side(jnp.sqrt, above))
 
 
 @unary("Atanh", lambda g, x: g * _atanh_slope(x), form=families.floating(np.atanh))

@@ -73,10 +73,10 @@ def test_new_tensor_at_a_freed_address_is_not_tracked(untraced):
     x = at.asarray(1.0)
     with at.Tape() as tape:
         tape.watch(x)
-        dropped = [x * 2.0 for _ in range(100)]
+        dropped = [x * 2.0 for _ in range(1000)]
         addresses = set(map(id, dropped))
         del dropped
-        fresh = [at.asarray(1.0) for _ in range(1000)]
+        fresh = [at.asarray(1.0) for _ in range(20_000)]
     assert not addresses.isdisjoint(map(id, fresh))
     assert not tape.should_record(fresh)
 

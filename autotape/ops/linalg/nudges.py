@@ -36,7 +36,8 @@ def _arbitrary(like: Any, rows: int, columns: int, seed: int) -> Any:
     i, j = xp.arange(rows)[:, None] % 1009, xp.arange(columns) % 1013
     mixed = (i * 389 + j * 631 + (i * j + seed) * 97 + 211) % 1021
     mixed = (mixed * mixed + mixed * 347) % 1019
-    values = ((1019 + mixed) * (1 - mixed % 2 * 2)).astype(like.real.dtype) / 2038
+    # Exact, so that projecting one out leaves 0 even if XLA fuses the scaling into the subtraction
+    values = ((1024 + mixed) * (1 - mixed % 2 * 2)).astype(like.real.dtype) / 2048
     return values * xp.exp(values * 2j) if like.dtype.kind == "c" else values
 
 

@@ -40,7 +40,7 @@ def _hurwitz(s: Any, q: Any, *, n: int) -> Any:
     if n:
         return jnp.where(q > 0, function(s), jnp.nan)
     out = sum_over_negatives(s, q, lambda start: positive_sum(start, s[None]))
-    out = jnp.where((q < 0) & (s != jnp.floor(s)), jnp.nan, out)
+    out = jnp.where((s < -2) | ((q < 0) & (s != jnp.floor(s))), jnp.nan, out)
     return jnp.where((s == 1) | is_pole(q), jnp.inf, out)
 
 
