@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from autotape.debug.origins import Origin, node_origins
 from autotape.gradients.plan import NotDifferentiablePlan
 from autotape.gradients.recording import Recording
-from autotape.runtime.hot_path import Node, find
+from autotape.runtime.hot_path import Node, note_ancestry
 from autotape.runtime.observer import Observer, Way
 from autotape.runtime.state import op_clock
 from autotape.runtime.tensor import Tensor
@@ -99,13 +99,7 @@ class Notes(Observer):
         self.exits.append(Exit(way, site, recording.count, [n.index for n in nodes], identity))
         # The value's nodes may be freed, so their ancestry is kept. An export also runs the log,
         # which costs far more than a longer walk.
-        pending, budget = list(nodes), _MAX_ANCESTORS if way is Way.EXPORT else len(nodes) + 1
-        while pending and budget:
-            node = pending.pop()
-            if node.index not in self.parents:
-                self.parents[node.index] = node.key[2:]
-                pending += filter(None, [find(link, node.owner) for link in node.parents])
-                budget -= 1
+        note_ancestry(self.parents, nodes, _MAX_ANCESTORS if way is Way.EXPORT else len(nodes) + 1)
 
     def nodes_renumbered(self, new: dict[int, int]) -> None:
         def moved(indices: Sequence[int]) -> tuple[int, ...]:

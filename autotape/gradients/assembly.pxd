@@ -1,7 +1,7 @@
 cimport cython
 
 from autotape.ir.call cimport Call
-from autotape.support cimport collector
+from autotape.support cimport cpython
 
 
 cdef class _Template:

@@ -23,7 +23,7 @@ from autotape.ir.spec import Spec
 from autotape.runtime.tensor import spec_of
 from autotape.runtime.trace import ClosedTrace
 from autotape.runtime.trace_cache import context_key
-from autotape.support import collector
+from autotape.support import cpython
 
 # A running sum's spec, or for one that was widened, its spec and the dtype to give it in the end
 Kind = Any
@@ -159,7 +159,7 @@ class Assembly:
                 else:
                     step = (call, *[slots[slot] for slot in step[1:]])
                 if call.is_inert:
-                    collector.hide(step)
+                    cpython.hide_from_gc(step)
             steps.append(step)
         return slots
 

@@ -44,5 +44,5 @@ class Tracker(NodeList, Recorder):
         self.check_jax_trace([operand])
 
     def check_jax_trace(self, operands: Sequence[Operand]) -> None:
-        if any(map(self.tracks, operands)) and current_jax_trace() != self.jax_trace:
+        if current_jax_trace() != self.jax_trace and any(map(self.tracks, operands)):
             raise InvalidArgumentError(LOST_IN_JAX)

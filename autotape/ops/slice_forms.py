@@ -1,11 +1,8 @@
 """The shape rules and NumPy versions of `slices.py`'s ops."""
 
 import functools
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from autotape.ir.call import Call
 from autotape.ir.forms import rules
@@ -15,39 +12,41 @@ from autotape.ir.spec import Spec
 from autotape.ops.box import Box
 
 
-def _numpy_index(box: Box, shape: tuple[int, ...]) -> Callable[[Sequence[Any]], tuple]:
-    """From the run-time offsets to NumPy's index of the box, which keeps every axis."""
-    extents = box.extents
+def _along(low: int, last: int, extent: int, step: int) -> int | slice:
+    low = max(0, min(low, last))  # As XLA moves a box that sticks out
+    if extent == 1:
+        return low
+    if step > 0:
+        return slice(low, low + extent, step)
+    return slice(low + extent - 1, low - 1 if low else None, step)
 
-    def along(axis: int, low: int) -> slice:
-        extent, step = extents[axis], box.steps[axis]
-        low = max(0, min(low, shape[axis] - extent))  # As XLA moves a box that sticks out
-        if step > 0:
-            return slice(low, low + extent, step)
-        return slice(low + extent - 1, low - 1 if low else None, step)
 
-    fixed = [along(axis, low or 0) for axis, low in enumerate(box.corner)]
-    moving = [axis for axis, low in enumerate(box.corner) if low is None]
-    whole = (*fixed, ...)
-    if moving == [0] and box.steps[0] == 1:  # A row or a batch of rows, at a third of the cost
-        rest, extent, last = whole[1:], extents[0], shape[0] - extents[0]
+class _Region:
+    """A box as NumPy indexes it most quickly: with an integer for each axis of size 1."""
 
-        def rows(offsets: Sequence[Any]) -> tuple:
-            low = int(offsets[0])
-            low = low if 0 <= low <= last else max(0, min(low, last))
-            return slice(low, low + extent), *rest
+    def __init__(self, box: Box, shape: tuple[int, ...]) -> None:
+        self.shape = tuple([count for count in box.counts if count != 1])
+        fixed, moving = [], []
+        for axis, extent in enumerate(box.extents):
+            low, limits = box.corner[axis], (shape[axis] - extent, extent, box.steps[axis])
+            fixed.append(_along(low or 0, limits[0], extent, limits[2]))
+            if low is None:
+                moving.append((axis, *limits))
+        self._fixed, self._moving = tuple(fixed), tuple(moving)
+        self._is_row = len(moving) == 1 and moving[0][0] == 0 and box.counts[1:] == shape[1:]
+        self._is_row = self._is_row and 1 not in shape[1:] and set(box.steps[1:]) <= {1}
 
-        return rows
-
-    def index(offsets: Sequence[Any]) -> tuple:
+    def index(self, offsets: tuple) -> Any:
+        if self._is_row:
+            place = self._moving[0]
+            return _along(int(offsets[0]), place[1], place[2], place[3])
         if not offsets:
-            return whole
-        for_axes = fixed.copy()
-        for axis, offset in zip(moving, offsets, strict=True):
-            for_axes[axis] = along(axis, int(offset))
-        return tuple(for_axes)
-
-    return index
+            return self._fixed
+        items = list(self._fixed)
+        for at in range(len(offsets)):
+            place = self._moving[at]
+            items[place[0]] = _along(int(offsets[at]), place[1], place[2], place[3])
+        return tuple(items)
 
 
 def _read_spec(x: Spec, *offsets: Spec, box: Box) -> Spec:
@@ -58,11 +57,16 @@ def _read_spec(x: Spec, *offsets: Spec, box: Box) -> Spec:
 
 def _numpy_read(call: Call) -> Callable[..., Any]:
     x, box = call.inputs[0], call.attrs["box"]
-    index, shape = _numpy_index(box, x.shape), box.shape
-    if 2 * call.outputs[0].size > x.size:
-        return lambda x, *offsets: x[index(offsets)].reshape(shape)
+    region, shape = _Region(box, x.shape), box.shape
+    index, reshapes = region.index, region.shape != shape
     # While a view of `x` lives, a write to `x` cannot be made in place.
-    return lambda x, *offsets: x[index(offsets)].copy().reshape(shape)
+    copies = bool(region.shape) and 2 * call.outputs[0].size <= x.size
+
+    def read(x: Any, *offsets: Any) -> Any:
+        block = x[index(offsets)].copy() if copies else x[index(offsets)]
+        return block.reshape(shape) if reshapes else block
+
+    return read
 
 
 def _in_batches(attrs: Attrs, batch: tuple[int, ...]) -> Attrs:
@@ -76,17 +80,26 @@ def _written_spec(x: Spec, values: Spec, *offsets: Spec, box: Box) -> Spec:
     return rules.strong(x, kinds="iufc")
 
 
-def _numpy_write(call: Call, write: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    x, values, box = *call.inputs[:2], call.attrs["box"]
-    index, cast = _numpy_index(box, x.shape), caster(values.dtype, x.dtype)
+def _numpy_write(call: Call, adds: bool) -> Callable[..., Any]:
+    (x, values), box = call.inputs[:2], call.attrs["box"]
+    region, cast = _Region(box, x.shape), caster(values.dtype, x.dtype)
+    index, shape = region.index, region.shape
+    fits = values.dtype == x.dtype and values.shape == shape
 
-    def function(x: Any, values: Any, *offsets: Any) -> Any:
-        write(x[index(offsets)], cast(values).reshape(box.counts))
+    def write(x: Any, values: Any, *offsets: Any) -> Any:
+        at, block = index(offsets), values if fits else cast(values).reshape(shape)
+        if not adds:
+            x[at] = block
+        elif shape:
+            view = x[at]
+            view += block
+        else:
+            x[at] += block
         return x
 
-    return function
+    return write
 
 
 READ = Form(_read_spec, _numpy_read, 1, _in_batches)
-ADD = Form(_written_spec, functools.partial(_numpy_write, write=operator.iadd), 0, in_place=True)
-SET = Form(_written_spec, functools.partial(_numpy_write, write=np.copyto), 0, in_place=True)
+ADD = Form(_written_spec, functools.partial(_numpy_write, adds=True), 0, in_place=True)
+SET = Form(_written_spec, functools.partial(_numpy_write, adds=False), 0, in_place=True)

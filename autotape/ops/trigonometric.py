@@ -50,7 +50,8 @@ def tanh(x: Any, /) -> Any:
 
 def _numpy_tanh_slope(x: Any) -> Any:
     rising = np.exp(x)
-    root = 2 / (rising + 1 / rising)
+    root = np.reciprocal(rising + np.reciprocal(rising))  # A Python number would cost a conversion.
+    root += root
     return root * root
 
 

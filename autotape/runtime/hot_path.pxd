@@ -4,7 +4,7 @@ from autotape.ir.call cimport Call
 from autotape.ir.spec cimport Spec
 from autotape.runtime.state cimport ThreadState
 from autotape.runtime.tensor cimport TensorFields
-from autotape.support cimport collector
+from autotape.support cimport cpython
 
 cdef Py_ssize_t TRACED, _FIRST_SWEEP, _NOTHING, _X, _Y, _Y_AND_X, _OTHERS
 cdef object _x64, _device, _precision, _dtypes, _ranks, _ndarray
@@ -107,6 +107,9 @@ cpdef list saved_by(nodes)
 
 @cython.locals(known=Link)
 cpdef Node find(link, owner)
+
+@cython.locals(node=Node, pending=list)
+cpdef note_ancestry(dict parents, nodes, Py_ssize_t budget)
 
 cpdef chain_of(TensorFields tensor)
 

@@ -28,12 +28,12 @@ from autotape.runtime.convert import from_number
 from autotape.runtime.mutable import Mutable, on_mutables
 from autotape.runtime.state import NO_LOG, local
 from autotape.runtime.tensor import Tensor
-from autotape.support import collector
+from autotape.support import cpython
 
 
 def _weak(target: Any) -> Any:
     reference = ref(target)
-    collector.hide(reference)
+    cpython.hide_from_gc(reference)
     return reference
 
 
@@ -95,7 +95,7 @@ class LogBuffer:
             slots.append(slot)
         start, step = len(self.steps), tuple(slots)
         if call.is_inert:
-            collector.hide(step)
+            cpython.hide_from_gc(step)
         self.steps.extend((step, *call.padding) if call.padding else (step,))
         outputs = []
         for at in range(len(call.outputs)):
@@ -258,6 +258,19 @@ def find(link: Any, owner: object) -> Node | None:
     return known
 
 
+def note_ancestry(parents: dict[int, tuple], nodes: Sequence[Node], budget: int) -> None:
+    """Adds the inputs' indices of these nodes and of their ancestors, for up to `budget` in all."""
+    pending = list(nodes)
+    while pending and budget:
+        node = pending.pop()
+        if node.key[1] not in parents:
+            parents[node.key[1]] = node.key[2:]
+            budget -= 1
+            for link in node.parents:
+                if (parent := find(link, node.owner)) is not None:
+                    pending.append(parent)
+
+
 def chain_of(tensor: Tensor) -> Any:
     """A strong reference to the tensor's chain; None if no recorder ever tracked it."""
     link = tensor._link
@@ -335,7 +348,7 @@ def _stand_in(output: Tensor, position: int) -> Tensor:
     if head is not None:
         tied = type(head) is _Start
         link = alias._link = _WeakLink(head.siblings if tied else head)
-        collector.hide(link)
+        cpython.hide_from_gc(link)
         link.position = position if tied else None
     return alias
 
@@ -471,10 +484,10 @@ class NodeList:
         if not call.is_inert or (a is not None and a.next) or (b is not None and b.next):
             self.is_inert = False  # Another recorder's nodes may hold anything.
         if self.is_inert:
-            collector.hide(node)
-            collector.hide(node.key)
-            collector.hide(node.parents)
-            collector.hide(node.saved)
+            cpython.hide_from_gc(node)
+            cpython.hide_from_gc(node.key)
+            cpython.hide_from_gc(node.parents)
+            cpython.hide_from_gc(node.saved)
         self._enlist(node)
         return True
 
@@ -572,7 +585,7 @@ class _HotOp:
         ):
             return self.generally(a, ABSENT if b is None else b, attrs, key)
         if call.is_inert:
-            collector.hide(step)
+            cpython.hide_from_gc(step)
         log.steps.append(step)
         out = _pending_tensor(call.outputs[0], None, log, slot)
         log.holders.append(_weak(out))

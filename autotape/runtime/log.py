@@ -21,6 +21,7 @@ from autotape.runtime.state import NO_LOG, local
 from autotape.runtime.tensor import Tensor
 from autotape.support.jax_trace import outside_traces
 
+_new_lock = type(threading.RLock())  # The class itself, without the Python function around it
 MAX_STEPS = 4096
 # A cut inside a tape turns every saved value into an output, so a recording gets more room.
 MAX_RECORDED_STEPS = 131072
@@ -41,7 +42,7 @@ class Log(LogBuffer):
         self._replaced: dict[int, tuple[Any, Tensor]] = {}  # Assigned Variables' old values
         self._is_abandoned = False
         self._cut_before: Call | None = None
-        self._lock = threading.RLock()
+        self._lock = _new_lock()
 
     def note_derivative(self) -> None:
         self.holds_derivative = self.ends_before_a_tape = True

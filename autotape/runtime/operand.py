@@ -67,7 +67,7 @@ class Operand:
     def numpy(self) -> np.ndarray:
         """The value as a read-only NumPy array. No gradient flows through it."""
         value = self._read()
-        if isinstance(value, Tracer):
+        if type(value) is not np.ndarray and isinstance(value, Tracer):
             raise FailedPreconditionError(
                 "This tensor is being traced by a JAX transformation, so it has no value yet. "
                 "Return `tensor.jax()` from the transformed function and read the result."

@@ -14,6 +14,7 @@ from autotape.backends.xla.host_arrays import device_copies
 from autotape.ir.settings import wide_enough
 from autotape.ir.spec import Spec
 from autotape.runtime.operand import Operand as Operand
+from autotape.runtime.state import local
 
 
 class TensorFields:
@@ -31,6 +32,27 @@ class TensorFields:
 
     def _current(self) -> Any:
         return self
+
+    # These override `Operand`'s, to be compiled.
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._spec.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._spec.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self._spec.ndim
+
+    def _read(self) -> Any:
+        for recorder in local.state.recorders:
+            recorder.note_export(self)
+        if self._spec.axes:
+            raise self._spec.axes[-1].unreadable()
+        return self._stored()
 
     def _stored(self) -> Any:
         """The value, with its hidden axes, computed now if it is pending."""

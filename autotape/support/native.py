@@ -10,14 +10,16 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-MODULES = [
-    f"autotape.{name}"
-    for name in """
-    backends.interpreter.backend backends.interpreter.instructions gradients.assembly
-    gradients.reach gradients.recording ir.caches ir.call ir.graph ir.resolve ir.settings ir.spec
-    ops.operators runtime.dispatch runtime.hot_path runtime.log runtime.state runtime.tensor
-    """.split()
-]
+_BY_ROOM = {
+    "backends": "policy",
+    "backends.interpreter": "backend instructions",
+    "gradients": "assembly conform differentiate plan reach recording rule",
+    "ir": "attributes caches call graph resolve settings spec",
+    "ir.forms": "conversion families rules",
+    "ops": "arguments index_parsing indexing joining operators slice_forms slices",
+    "runtime": "convert dispatch hot_path log state tensor trace variable",
+}
+MODULES = [f"autotape.{room}.{name}" for room, names in _BY_ROOM.items() for name in names.split()]
 STAMP = "native.stamp"  # Holds the `fingerprint` of what was compiled
 _PACKAGE = Path(__file__).parent.parent
 

@@ -2,6 +2,7 @@ cimport cython
 
 from autotape.backends.interpreter.instructions cimport Instruction
 from autotape.ir.call cimport Call
+from autotape.support cimport cpython
 
 
 cdef object _ndarray, _asarray

@@ -6,6 +6,7 @@ register is its slot, which counts from the end: one that took a shared register
 the values that should overwrite a dead one.
 """
 
+import contextvars
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -21,10 +22,16 @@ from autotape.backends.xla.kernel_by_kernel import run_compiled
 from autotape.ir.caches import Cache
 from autotape.ir.call import Call
 from autotape.ir.graph import Composite, Graph
+from autotape.support import cpython
 
 _ndarray, _asarray = np.ndarray, np.asarray
 # The code of composite calls, such as backward passes, that have run more than once
 _nested: Cache["Code"] = Cache("interpreted composite calls", 400_000)  # In steps
+
+# NumPy keeps its error state in a context variable. This is several times as quick as `errstate`.
+_QUIET = contextvars.Context()
+_QUIET.run(np.seterr, all="ignore")
+_quiet_context = _QUIET.copy
 
 
 class NotOnHost(Exception):
@@ -122,16 +129,17 @@ class Code:
 
     def __call__(self, inputs: Sequence[Any], handover: Handover | None = None) -> list[Any]:
         """It never raises: what could not be computed is a `Failure`."""
-        with np.errstate(all="ignore"):
-            try:
-                results = self._run(inputs)
-            except Exception:
-                results = None  # Outside this block, the exception no longer holds any array.
-            if results is None:
-                counts["careful_runs"] += 1
-                results = self.graph.flattened().evaluate(inputs, _run_carefully)
+        results = _quiet_context().run(self._results, inputs)
         counts["interpreted_ops"] += self.steps
         return [_to_keep(result) for result in results]
+
+    def _results(self, inputs: Sequence[Any]) -> list[Any]:
+        try:
+            return self._run(inputs)
+        except Exception:
+            pass  # Outside this block, the exception no longer holds any array.
+        counts["careful_runs"] += 1
+        return self.graph.flattened().evaluate(inputs, _run_carefully)
 
     def _values(self, *inputs: Any) -> list[Any]:
         return self._run(inputs)
@@ -144,6 +152,7 @@ class Code:
         value, code = None, self._code
         for at in range(len(code) - 4, -1, -4):
             function, out, a, b = code[at], code[at + 1], code[at + 2], code[at + 3]
+            cpython.check_signals()
             if b is None:
                 values[out] = function(values[a])
             elif a is not None:

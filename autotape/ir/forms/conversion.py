@@ -52,11 +52,8 @@ def giving(outputs: Sequence[Spec], multiple: bool, function: Function) -> Funct
     """`function`, with its results in the dtypes of `outputs`."""
     if multiple:
         return functools.partial(_several, function, [spec.dtype for spec in outputs])
-    return functools.partial(_one, function, outputs[0].dtype)
-
-
-def _one(function: Function, dtype: np.dtype, *arrays: Any) -> Any:
-    return np.asarray(function(*arrays), dtype)
+    dtype, asarray = outputs[0].dtype, np.asarray
+    return lambda *arrays: asarray(function(*arrays), dtype)
 
 
 def _several(function: Function, dtypes: Sequence[np.dtype], *arrays: Any) -> list[Any]:

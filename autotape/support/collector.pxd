@@ -1,2 +1,0 @@
-cdef extern from "Python.h":
-    void hide "PyObject_GC_UnTrack"(object)
