@@ -12,7 +12,7 @@ import autotape as at
 from autotape.backends import policy
 from autotape.backends.reuse import MIN_BYTES
 from autotape.backends.xla.program import RUNS_BEFORE_REUSE
-from autotape.gradients import assembly, replay
+from autotape.gradients import assembly, stretches
 from tests.faults import engine_state, interruptions
 
 RATE = 2.0**-4
@@ -92,7 +92,7 @@ def test_eager_step():
 def test_step_that_is_interpreted_and_assembles_its_backward_pass(monkeypatch):
     monkeypatch.setattr(policy._accounts, "get", lambda _: None)
     monkeypatch.setattr(assembly._tables, "get", lambda _: None)
-    monkeypatch.setattr(replay._passes._known, "get", lambda _: None)
+    monkeypatch.setattr(stretches.passes._known, "get", lambda _: None)
     runs = at.stats().program_runs
     with at.execution_mode("deferred"):
         check_steps(warmed(Training()), stride=2)

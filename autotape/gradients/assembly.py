@@ -90,6 +90,15 @@ class Assembly:
             outputs = tuple([self._summed(part) for part in parts if part])
         return Graph(tuple(self._steps), outputs), list(map(bool, parts))
 
+    def stretch(
+        self, keys: tuple, totals: dict[int, Total], sources: set[int], needed: set[int]
+    ) -> tuple[tuple[Step, ...], dict[int, Total]]:
+        """The steps for a part of a pass, and the gradients of its sources. It updates `totals`,
+        which are the inputs in place of the seeds."""
+        with self._trace.active():
+            found = self._visit(keys, self._inputs - len(totals), totals, sources, needed)
+        return tuple(self._steps), found
+
     def _visit(
         self,
         keys: tuple[tuple, ...],

@@ -33,16 +33,25 @@ class BackwardPass:
         self.source_indices = {index for indices in request.sources for index in indices}
         self.sums = Sums()
         self.found: dict[int, Tensor] = {}  # By the index of a source's node
+        self._of_outputs: dict[int, Given] = {}  # For the ops whose outputs have nodes of their own
 
     def run(self, seeds: Sequence[Tensor | None], consume: bool) -> list[Tensor | None]:
         """The gradient of each source. With `consume`, saved values are freed as it goes."""
-        needed = reached_from(self.starts(), keys_of(self.nodes))
+        self.needed = reached_from(self.starts(), keys_of(self.nodes))
         for (index, spec), seed in zip(self.request.targets, seeds, strict=True):
-            if index in needed:
+            if index in self.needed:
                 self.sums.add(index, on_device_of(spec, ones_for(spec) if seed is None else seed))
 
-        of_outputs: dict[int, Given] = {}  # For the ops whose outputs have nodes of their own
-        for node in reversed(self.nodes):
+        self.visit(self.nodes, consume)
+        for number, indices in enumerate(self.request.sources):
+            for index in filter(self.found.__contains__, indices):
+                self.sums.add(("source", number), self.found[index])
+        return [self.sums.take(("source", number)) for number in range(len(self.request.sources))]
+
+    def visit(self, nodes: Sequence[Node], consume: bool) -> None:
+        """From the last of these nodes to the first."""
+        needed, of_outputs = self.needed, self._of_outputs
+        for node in reversed(nodes):
             plan, index, *parents = node.key
             gradient = self.gradient_of(node)
             if gradient is not None and index in self.source_indices:
@@ -54,11 +63,6 @@ class BackwardPass:
                 self.pass_on(node, given, [parent in needed for parent in parents])
             if consume:
                 node.keep(())
-
-        for number, indices in enumerate(self.request.sources):
-            for index in filter(self.found.__contains__, indices):
-                self.sums.add(("source", number), self.found[index])
-        return [self.sums.take(("source", number)) for number in range(len(self.request.sources))]
 
     def starts(self) -> set[int]:
         """The nodes that a gradient must reach."""

@@ -41,7 +41,7 @@ class Recording(Tracker):
     def __init__(self, registry: GradientRegistry, watch_accessed_variables: bool) -> None:
         super().__init__(registry)
         self.watches_variables = watch_accessed_variables
-        self.first_plans, self.second_plans, self.both_plans = registry._hot_plans
+        self.first_plans, self.second_plans, self.both_plans, self.other_plans = registry._hot_plans
 
     def start_afresh(self) -> None:
         super().start_afresh()

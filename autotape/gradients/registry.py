@@ -75,7 +75,7 @@ class GradientRegistry:
         # The plans that tapes made from the entries: for ops whose first, second or both inputs are
         # tracked, which the hot path reads, and for any other pattern.
         self._plans = [IdentityTable[Any]("plans", MAX_CALLS) for _ in range(4)]
-        self._hot_plans = [table.recent for table in self._plans[:3]]
+        self._hot_plans = [table.recent for table in self._plans]
         self._version = 0  # Traces that ran its rules are stale once this changes.
         if parent is not None:
             parent._children.add(self)

@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 from autotape.gradients.assembly import Assembly
 from autotape.gradients.backward import BackwardPass, Request
@@ -12,18 +12,15 @@ from autotape.gradients.inner_results import InnerResultsPass
 from autotape.gradients.observed import ObservedPass
 from autotape.gradients.plan import PassOptions
 from autotape.gradients.recording import Recording
-from autotape.ir.caches import Sightings
+from autotape.gradients.stretches import NotPure, Pass, StretchPass, passes
 from autotape.runtime.hot_path import Node, chain_of, keys_of, saved_by
 from autotape.runtime.log import note_derivative
 from autotape.runtime.state import active_recorders, current_trace, ops_are_unseen
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
 from autotape.runtime.trace import NeedsValues
-from autotape.runtime.trace_cache import Replay, TraceCache, Traced
+from autotape.runtime.trace_cache import Replay, Traced
 
-MAX_NODES = 200_000
 Gradients = list[Tensor | None]
-_passes: TraceCache[Traced] = TraceCache("backward passes", 2 * MAX_NODES)
-_sightings = Sightings("tapes seen once")
 
 
 def gradients_of(
@@ -51,9 +48,11 @@ def gradients_of(
         observer.last_pass_begins(recording, keys)
     if any([observer.watches_passes for observer in observers]):
         gradients = _run(ObservedPass(nodes, request, sources, observers), seeds, consume)
+    elif not ops_are_unseen() or current_trace():
+        gradients = _run(InnerResultsPass(nodes, request), seeds, consume)
     else:
         gradients = _replayed(nodes, keys, request, seeds) or _run(
-            InnerResultsPass(nodes, request), seeds, consume
+            StretchPass(nodes, request), seeds, consume
         )
     note_derivative()
     return gradients
@@ -79,11 +78,9 @@ def _run(backward: BackwardPass, seeds: Sequence[Tensor | None], consume: bool) 
 def _replayed(
     nodes: Sequence[Node], keys: tuple, request: Request, seeds: Sequence[Tensor | None]
 ) -> Gradients | None:
-    """The gradients from a cached trace, where that cannot be told from running the rules."""
-    if not ops_are_unseen() or current_trace():
-        return None
+    """The gradients from a cached trace, if every rule is built in."""
     seed_specs = tuple([None if seed is None else spec_of(seed) for seed in seeds])
-    traced = _passes.get(
+    traced = passes.get(
         (keys, request, seed_specs), lambda: _assemble(nodes, keys, request, seeds, seed_specs)
     )
     return traced(_inputs(nodes, seeds)) if isinstance(traced, Replay) else None
@@ -93,33 +90,15 @@ def _inputs(nodes: Sequence[Node], seeds: Sequence[Tensor | None]) -> list[Tenso
     return saved_by(nodes) + [seed for seed in seeds if seed is not None]
 
 
-class _NotPure(Traced):
-    """A pass whose rules must run. It is not cached, since its key may hold a user's tensors."""
-
-    def for_later_calls(self) -> None:
-        return None
-
-
-class _Pass(Replay):
-    is_repeat = False
-
-    def for_later_calls(self) -> Self | None:
-        """Keeping every tape that never comes again would only give the cycle collector work."""
-        return self if self.is_repeat else None
-
-
 def _assemble(
     nodes: Sequence[Node], keys: tuple, request: Request, seeds: Sequence[Any], seed_specs: tuple
 ) -> Traced:
     if not all([key[0].pure for key in keys]):
-        return _NotPure()
+        return NotPure()
     specs = specs_of(_inputs(nodes, seeds))
     assembly = Assembly(request, len(specs))
     try:
         graph, connected = assembly.graph(keys, seed_specs)
     except NeedsValues:  # A built-in rule read a value, so it must run every time.
-        return _NotPure()
-    traced = _Pass("Backward", graph, specs, assembly.integers, connected)
-    traced.is_repeat = len(keys) <= MAX_NODES and _sightings.is_repeat(graph.fingerprint())
-    traced.weight = len(keys) + 100
-    return traced
+        return NotPure()
+    return Pass(graph, specs, assembly.integers, connected, len(keys))

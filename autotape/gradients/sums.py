@@ -1,5 +1,6 @@
 """Adds up the terms of gradients."""
 
+from collections.abc import Container
 from typing import Any
 
 from autotape.gradients.core_ops import add, cast
@@ -37,6 +38,13 @@ class Sums:
         self._sums[key] = total
         if narrow is not None:
             self._narrow[key] = narrow
+
+    def keys(self) -> Container[Any]:
+        return self._sums.keys()
+
+    def drop(self, key: Any) -> None:
+        del self._sums[key]
+        self._narrow.pop(key, None)
 
     def take(self, key: Any) -> Tensor | None:
         total = self._sums.pop(key, None)

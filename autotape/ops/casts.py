@@ -113,7 +113,7 @@ def _stop_gradient(x: Any, /) -> Any:
 
 def stop_gradient(x: Any) -> Any:
     """The same values, through which no gradient flows. `x` may be a nest."""
-    return jax.tree.map(_stop_gradient, x)
+    return _stop_gradient(x) if type(x) is Tensor else jax.tree.map(_stop_gradient, x)
 
 
 _SEVERAL = families.custom(lambda *parts: tuple(rules.moved(x, x.shape) for x in parts), passes=0)

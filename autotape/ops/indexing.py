@@ -77,6 +77,8 @@ def _indexed_axes_first(x: Tensor, index: Index) -> Tensor:
 def storable(values: Any, x: Tensor) -> Tensor:
     """`values` in the dtype of `x`, unless that drops their fractions or imaginary parts."""
     values, own = to_tensor(values), spec_of(x)
+    if values.dtype == own.dtype:
+        return values
     if (spec_of(values).inexact, spec_of(values).is_complex) > (own.inexact, own.is_complex):
         raise InvalidArgumentError(
             f"Writing {values.dtype} values into a tensor of {own.dtype} would lose part of "
@@ -92,7 +94,7 @@ class Indexer:
         self._x = x
 
     def __getitem__(self, index: Any) -> "Selection":
-        return Selection(asarray(self._x), index)
+        return Selection(self._x if type(self._x) is Tensor else asarray(self._x), index)
 
 
 class Selection:

@@ -13,7 +13,7 @@ from autotape.ops.axes import span
 from autotape.ops.index_parsing import parse_index
 from autotape.ops.shapes import ravel
 from autotape.ops.slices import slice_reader
-from autotape.runtime.dispatch import STACK, apply, as_function, fast_function, to_tensor
+from autotape.runtime.dispatch import STACK, apply_keyed, as_function, fast_function, to_tensor
 from autotape.runtime.hot_path import ABSENT
 from autotape.runtime.tensor import Tensor
 
@@ -51,7 +51,7 @@ def concat(arrays: Iterable[Any], /, axis: int | None = 0) -> Tensor:
     axis = one_axis("concat", axis, parts[0].ndim)
     if len(parts) == 2:
         return _concat_pair(*parts, {"axis": axis}, axis)
-    return _concat(*parts, axis=axis)
+    return apply_keyed(CONCAT, parts, {"axis": axis}, axis)
 
 
 register_builtin(
@@ -64,4 +64,5 @@ register_builtin(
 def stack(arrays: Iterable[Any], /, axis: int = 0) -> Tensor:
     """The tensors joined along a new axis."""
     parts = tensors_of("stack", arrays)
-    return apply(STACK, parts, {"axis": one_axis("stack", axis, parts[0].ndim + 1)})
+    axis = one_axis("stack", axis, parts[0].ndim + 1)
+    return apply_keyed(STACK, parts, {"axis": axis}, axis)

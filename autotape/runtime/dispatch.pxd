@@ -1,6 +1,7 @@
 cimport cython
 
 from autotape.ir.call cimport Call
+from autotape.runtime.hot_path cimport NodeList
 from autotape.runtime.log cimport Log
 from autotape.runtime.state cimport ThreadState
 from autotape.runtime.tensor cimport TensorFields
@@ -23,5 +24,5 @@ cpdef apply_call(Call call, inputs)
 @cython.locals(state=ThreadState, log=Log)
 cpdef execute(Call call, inputs, now=*)
 
-@cython.locals(x=TensorFields)
+@cython.locals(x=TensorFields, recording=NodeList)
 cpdef notify(ThreadState state, Call call, inputs, outputs)

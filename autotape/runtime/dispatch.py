@@ -21,7 +21,7 @@ from autotape.ir.spec import Spec
 from autotape.ir.weak_types import typed_as
 from autotape.runtime.checks import listen_to
 from autotape.runtime.convert import from_data, from_jax, from_number, holds_tensors
-from autotape.runtime.hot_path import GeneralPath, hot_function
+from autotape.runtime.hot_path import GeneralPath, NodeList, hot_function
 from autotape.runtime.log import Log, open_log
 from autotape.runtime.recorder import FollowUp, Recorder
 from autotape.runtime.state import NO_LOG, ThreadState, local
@@ -161,6 +161,10 @@ def notify(
                 break
         else:
             return
+        if isinstance(state.lone_recorder, NodeList) and not (call.multiple or state.observer):
+            recording = state.lone_recorder
+            if recording.record_known(call, inputs, outputs[0]):
+                return
     if (recorder := state.lone_recorder) is None:
         _follow_up([(r, r.record(call, inputs, outputs)) for r in state.recorders])
     elif (follow_up := recorder.record(call, inputs, outputs)) is not None:

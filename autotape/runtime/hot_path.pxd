@@ -7,7 +7,7 @@ from autotape.runtime.tensor cimport TensorFields
 from autotape.support cimport cpython
 
 cdef Py_ssize_t TRACED, _FIRST_SWEEP, _NOTHING, _X, _Y, _Y_AND_X, _OTHERS
-cdef object _x64, _device, _precision, _dtypes, _ranks, _ndarray
+cdef object _x64, _device, _precision, _dtypes, _ranks, _ndarray, _Tensor
 
 
 cdef class LogBuffer:
@@ -53,7 +53,7 @@ cdef class _Start(Link):
 
 cdef class NodeList:
     cdef public object token
-    cdef public dict first_plans, second_plans, both_plans
+    cdef public dict first_plans, second_plans, both_plans, other_plans
     cdef public Py_ssize_t count, _next_sweep
     cdef public bint is_inert
     cdef public list _nodes
@@ -74,10 +74,19 @@ cdef class NodeList:
     @cython.locals(a=Node, b=Node, node=Node, saves=Py_ssize_t, plans=dict)
     cdef bint record_pair(self, Call call, TensorFields x, TensorFields y, TensorFields out) except -1
 
+    @cython.locals(x=TensorFields, source=Node, node=Node, tracked=list, parents=list, key=list)
+    cdef bint record_known(self, Call call, inputs, TensorFields out) except -1
+
+    cdef _finish(self, Call call, Node node)
+
 
 cdef class _HotOp:
     cdef object op, apply_keyed, to_tensor, notify, open_log
     cdef bint keyed
+    cdef tuple last, earlier
+
+    @cython.locals(known=tuple, call=Call)
+    cdef Call call_for(self, LogBuffer log, Spec x, Spec y, key)
 
     cdef generally(self, x, y, attrs, key)
 

@@ -32,13 +32,13 @@ from autotape.support import cpython
 
 
 def _weak(target: Any) -> Any:
-    reference = ref(target)
+    reference = cpython.weak_reference(target)
     cpython.hide_from_gc(reference)
     return reference
 
 
 def _pending_tensor(spec: Spec, value: Any, log: Any, slot: int) -> Tensor:
-    tensor = Tensor()
+    tensor = _Tensor()
     tensor._spec = spec
     tensor._value = value
     tensor._log = log
@@ -49,7 +49,7 @@ def _pending_tensor(spec: Spec, value: Any, log: Any, slot: int) -> Tensor:
 
 # The log
 
-_ndarray = np.ndarray
+_ndarray, _Tensor = np.ndarray, Tensor
 TRACED = 0  # In place of an input's slot, which is negative
 
 
@@ -193,7 +193,7 @@ class Node(Link):
 
 
 def new_node(owner: object, key: tuple, parents: tuple = (), saved: Any = ()) -> Node:
-    node = Node()
+    node = Node.__new__(Node)
     node.owner = owner
     node.index = key[1]
     node.key = key
@@ -371,9 +371,9 @@ class NodeList:
     """A recorder's nodes in order of index. It holds them weakly, since tensors own them."""
 
     def __init__(self) -> None:
-        # The plans by call, for when the first, the second or both inputs are tracked.
-        # `record_pair` makes a node by itself for those that have a `shortcut`.
-        self.first_plans = self.second_plans = self.both_plans = _NO_PLANS
+        # The plans by call, for when the first, the second or both inputs are tracked, and for more
+        # inputs by call and which are tracked. It records those that have a `shortcut` by itself.
+        self.first_plans = self.second_plans = self.both_plans = self.other_plans = _NO_PLANS
 
     def start_afresh(self) -> None:
         self.token = object()  # The `owner` of its nodes
@@ -454,7 +454,7 @@ class NodeList:
         if plan is None or (shortcut := plan.shortcut) is None:
             return False
 
-        node = Node()
+        node = Node.__new__(Node)
         node.owner = self.token
         node.index = self.count
         node.next = None
@@ -481,15 +481,40 @@ class NodeList:
             node.saved = (y,)
         else:
             node.saved = saved_values(plan.saves, (x,) if y is None else (x, y), (out,))
-        if not call.is_inert or (a is not None and a.next) or (b is not None and b.next):
+        if (a is not None and a.next is not None) or (b is not None and b.next is not None):
             self.is_inert = False  # Another recorder's nodes may hold anything.
+        self._finish(call, node)
+        return True
+
+    def record_known(self, call: Call, inputs: Sequence[Tensor], out: Tensor) -> bool:
+        """`record_pair`, for any number of inputs."""
+        if len(inputs) <= 2:
+            return self.record_pair(call, inputs[0], inputs[1] if len(inputs) == 2 else None, out)
+        tracked, parents = [], []
+        key: list[Any] = [None, self.count]
+        for x in inputs:
+            source = None if x._link is None else find(x._link, self.token)
+            if source is not None and source.next is not None:
+                self.is_inert = False
+            tracked.append(source is not None)
+            key.append(-1 if source is None else source.key[1])
+            parents.append(None if source is None else chain_of(x))
+        key[0] = plan = self.other_plans.get((call, tuple(tracked)))
+        if plan is None or plan.shortcut is None:
+            return False
+        node = out._link = new_node(self.token, tuple(key), tuple(parents))
+        node.saved = saved_values(plan.saves, inputs, (out,))
+        self._finish(call, node)
+        return True
+
+    def _finish(self, call: Call, node: Node) -> None:
+        self.is_inert = self.is_inert and call.is_inert
         if self.is_inert:
             cpython.hide_from_gc(node)
             cpython.hide_from_gc(node.key)
             cpython.hide_from_gc(node.parents)
             cpython.hide_from_gc(node.saved)
         self._enlist(node)
-        return True
 
 
 # The op call
@@ -510,6 +535,8 @@ class GeneralPath(NamedTuple):
 class _HotOp:
     def __init__(self, op: Op, general: GeneralPath, keyed: bool) -> None:
         self.op, self.keyed = op, keyed
+        self.last: tuple | None = None
+        self.earlier: tuple | None = None
         self.apply_keyed, self.to_tensor, self.notify, self.open_log = general
 
     def __call__(
@@ -534,13 +561,24 @@ class _HotOp:
 
     def converted(self, log: LogBuffer, x: Any) -> Tensor | None:
         """None for a mutable array."""
-        if type(x) is Tensor:
+        if type(x) is _Tensor:
             return x
         if type(x) is float:
             return log.number(x)
         if type(x) is int:
             return log.integer(x)
         return None if isinstance(x, Mutable) else self.to_tensor(x)
+
+    def call_for(self, log: LogBuffer, x: Spec, y: Spec | None, key: Hashable) -> Call | None:
+        """A loop's ops mostly have the operands of one of their last two calls."""
+        for known in (self.last, self.earlier):
+            if known is not None and known[1] is x and known[2] is y:
+                if known[3] is key and known[4] is log.calls:
+                    return known[0]
+        call = log.calls.get((self.op, x, key) if y is None else (self.op, x, y, key))
+        if call is not None and call.is_inert:
+            self.last, self.earlier = (call, x, y, key, log.calls), self.last
+        return call
 
     def run(self, x: Any, y: Any, attrs: Attrs, key: Hashable) -> Tensor:
         if attrs is not NO_ATTRS and not self.keyed:
@@ -563,14 +601,14 @@ class _HotOp:
         i = a._slot if a._log is log else log.admit(a)
         is_traced = i == TRACED and a._log is not log
         if y is ABSENT:
-            call = log.calls.get((self.op, a._spec, key))
+            call = self.call_for(log, a._spec, None, key)
             step: tuple = (call, i)
         else:
             if (b := self.converted(log, y)) is None:
                 return self.generally(x, y, attrs, key)
             j = b._slot if b._log is log else log.admit(b)
             is_traced = is_traced or (j == TRACED and b._log is not log)
-            call = log.calls.get((self.op, a._spec, b._spec, key))
+            call = self.call_for(log, a._spec, b._spec, key)
             step = (call, i, j)
 
         slot = len(log.steps)

@@ -1,5 +1,7 @@
 """What only compiled code can ask of CPython. `cpython.pxd` has those versions."""
 
+import weakref
+
 
 def hide_from_gc(container: object) -> None:
     """Makes the cycle collector skip an object, which must be in no cycle.
@@ -11,3 +13,7 @@ def hide_from_gc(container: object) -> None:
 
 def check_signals() -> None:
     """Lets Ctrl-C into a long loop, as the bytecode interpreter does by itself."""
+
+
+# Compiled, it skips the call of a class.
+weak_reference = weakref.ref

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 _BY_ROOM = {
+    "arrays": "array buffer conversion items ufuncs windows",
     "backends": "policy",
     "backends.interpreter": "backend instructions",
-    "gradients": "assembly conform differentiate plan reach recording rule",
+    "gradients": "assembly conform differentiate plan reach recording rule stretches",
     "ir": "attributes caches call graph resolve settings spec",
     "ir.forms": "conversion families rules",
     "ops": "arguments index_parsing indexing joining operators slice_forms slices",

@@ -18,7 +18,7 @@ Pullback = Callable[[Sequence[Tensor], Gradients, Mask, PassOptions], Gradients]
 InnerPullback = Callable[[Sequence[Tensor], Gradients, Mask, Sequence[int], PassOptions], Gradients]
 
 
-class _CompositePlan(Plan):
+class CompositePlan(Plan):
     none_indices = EVERY_INDEX
 
     def __init__(
@@ -49,5 +49,5 @@ def run_composite(
         return []
     outputs = execute(call, inputs, now)
     if active_recorders():
-        notify_function(_CompositePlan(call, pullback, inner, body), inputs, outputs, tuple(inputs))
+        notify_function(CompositePlan(call, pullback, inner, body), inputs, outputs, tuple(inputs))
     return outputs

@@ -27,6 +27,7 @@ from autotape.transforms.array_calls import (
 from autotape.transforms.inspection import TracedProgram, inspect_function
 from autotape.transforms.nests import Template, flatten_in_order
 from autotape.transforms.open_trace import OpenTrace
+from autotape.transforms.residuals import KeepingResiduals
 from autotape.transforms.retracing import Retracing
 from autotape.transforms.subgraph import Subgraph
 
@@ -77,6 +78,7 @@ class _Traced(Traced):
         self._body = Subgraph(
             "Function", trace, given, lambda _: self._outer_writes.results_of(results), Now.AS_A_LOG
         )
+        self._run = KeepingResiduals(self._body)
         self._closed_over = set(trace.dependencies)
         self.captured = frozenset(map(id, self._body.captures))
         self.created_variables = trace.created_variables
@@ -119,7 +121,7 @@ class _Traced(Traced):
         return overlaps
 
     def __call__(self, tensors: Sequence[Tensor], arrays: dict[int, Any]) -> Any:
-        outputs = self._outer_writes.commit(self._body(tensors))
+        outputs = self._outer_writes.commit(self._run(tensors))
         result = self._template.fill(outputs, [*tensors, *arrays.values()])
         if not self._written:
             return result

@@ -12,7 +12,8 @@ from autotape.gradients.recording import Recording
 from autotape.gradients.registry import GradientRegistry
 from autotape.gradients.replay import gradients_of
 from autotape.ir.call import Call, interned_call
-from autotape.ir.graph import Composite
+from autotape.ir.graph import Composite, Graph
+from autotape.ir.settings import Settings
 from autotape.ir.spec import Spec
 from autotape.runtime.dispatch import Now
 from autotape.runtime.state import active_recorders
@@ -41,6 +42,11 @@ class _Outlined(Traced):
         self.outline = outline
 
 
+def _composite(name: str, graph: Graph, specs: tuple[Spec, ...], settings: Settings) -> Call:
+    key = name, graph, specs, settings
+    return interned_call(key, lambda: Composite(*key))
+
+
 class Subgraph:
     """Its inputs are the parameters, the captured tensors, the Variables' handles and then their
     values. Its outputs are the results, and then the new values of the assigned Variables.
@@ -62,29 +68,48 @@ class Subgraph:
             self.results = list(body(journal))
             self.uses = list(journal.uses.values())
             self.assigned = [use for use in self.uses if use.current is not use.initial]
-            graph = trace.graph([*self.results, *(use.current for use in self.assigned)]).pruned(
-                start
-            )
+            whole = trace.graph([*self.results, *(use.current for use in self.assigned)])
+            self._outputs, self._span = whole.outputs, (start, len(whole.steps))
+            graph = whole.pruned(start)
             given = {~trace.slot_of(parameter) for parameter in parameters}
             self.captures = [x for number, x in journal.captures.items() if number not in given]
             self.inputs = [*parameters, *self.captures]
             self.inputs += [use.handle for use in self.uses] + [use.initial for use in self.uses]
             self._numbers = [~trace.slot_of(x) for x in self.inputs]
             self.graph = graph.with_inputs(self._numbers)
-        self._events, self._levels = journal.events, journal.batch_levels
+        self.events, self._levels = journal.events, journal.batch_levels
         self._frozen = list(journal.frozen.values())
         self._cut = list(journal.cut.values())
-        specs = specs_of(self.inputs)
-        self.call = interned_call(
-            (name, self.graph, specs, trace.settings),
-            lambda: Composite(name, self.graph, specs, trace.settings),
-        )
+        self.call = _composite(name, self.graph, specs_of(self.inputs), trace.settings)
         self._pullbacks: TraceCache[_Pullback] = TraceCache("gradients of traced code", 32)
         self._outlines: TraceCache[_Outlined] = TraceCache("outlines of traced code", 4)
 
     def __call__(self, arguments: Sequence[Tensor]) -> list[Tensor]:
         """The results. Variables are read before, and assigned after."""
         return self.commit(self.apply([*arguments, *self.implicit_inputs()]))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether `apply` does no more than run its call."""
+        return bool(self.call.outputs) and not self._levels
+
+    def computed_slots(self, tensors: Sequence[Tensor]) -> tuple[int, ...]:
+        """The places in the trace of those that its steps compute."""
+        slots = {self._trace.slot_of(x) for x in tensors if self._trace.owns(x)}
+        return tuple(sorted(slot for slot in slots if slot >= 0))
+
+    def variant(self, taking: Sequence[int] = (), giving: Sequence[int] = ()) -> Call:
+        """Its call, with the values at these slots of the trace as further inputs and outputs."""
+        trace, (start, stop) = self._trace, self._span
+        with trace.lock:
+            whole = Graph(tuple(trace.steps[:stop]), (*self._outputs, *giving))
+            numbers = range(len(trace.input_specs), len(trace.input_specs) + len(taking))
+        moved = {slot: ~number for slot, number in zip(taking, numbers, strict=True)}.get
+        steps = tuple([step and tuple(map(moved, step, step)) for step in whole.steps])
+        graph = Graph(steps, tuple(map(moved, whole.outputs, whole.outputs)))
+        graph = graph.pruned(start).with_inputs([*self._numbers, *numbers])
+        specs = (*self.call.inputs, *map(whole.result_spec, taking))
+        return _composite(self._name, graph, specs, trace.settings)
 
     def implicit_inputs(self) -> list[Tensor]:
         values = [use.variable._current() for use in self.uses]
@@ -168,7 +193,7 @@ class Subgraph:
         reads = self._trace.reads
 
         def body(journal: Journal) -> list[Tensor]:
-            journal.events += self._events
+            journal.events += self.events
             recording = Recording(options.registry, watch_accessed_variables=False)
             recording.batch_levels = self._levels
             try:
@@ -210,7 +235,7 @@ class Subgraph:
         recording.observers = (notes,)
         for source in sources:
             recording.watch(source)
-        for subject, inputs, outputs, saved, origin in self._events:
+        for subject, inputs, outputs, saved, origin in self.events:
             notes.replayed = origin
             if not isinstance(subject, Call):
                 recording.record_function(subject, inputs, outputs, saved)
@@ -239,7 +264,7 @@ class Subgraph:
     def dependent_results(self, inputs: Mask) -> list[bool]:
         """Which results a tape would track, if it tracked the given inputs."""
         tracked = {id(x) for x, given in zip(self.inputs, inputs, strict=True) if given}
-        for event in self._events:
+        for event in self.events:
             if not tracked.isdisjoint(map(id, event.inputs)):
                 tracked.update(id(y) for y in event.outputs if spec_of(y).inexact)
         return [id(result) in tracked for result in self.results]

@@ -20,9 +20,11 @@ cdef class Code:
 
     @cython.locals(
         steps=tuple, step=tuple, at=Py_ssize_t, call=Call, instruction=Instruction, known=dict,
-        registers=list, code=list, slot=Py_ssize_t, outs=list, ins=list,
+        registers=list, code=list, slot=Py_ssize_t, outs=list, ins=list, dying=list,
     )
     cdef _allocate(self, graph)
+
+    cdef bint _is_live(self, Py_ssize_t slot) except -1
 
     cdef _register(self, Py_ssize_t slot)
 
@@ -32,11 +34,11 @@ cdef class Code:
     cdef Instruction _instruction(self, Call call)
 
     @cython.locals(values=list, code=list, at=Py_ssize_t)
-    cdef list _run(self, inputs)
+    cdef list _run(self, list inputs)
 
 
-@cython.locals(arguments=list)
-cdef _run_instruction(Instruction instruction, list values, tuple outs, tuple ins)
+@cython.locals(arguments=list, inner=Code)
+cdef _run_instruction(Instruction instruction, list values, tuple outs, tuple ins, tuple dying)
 
 cdef _references(list arguments)
 

@@ -75,13 +75,16 @@ class Code:
                 code.append(self._register(step[1]))
                 code.append(self._register(step[2]) if len(step) == 3 else None)
             else:
-                outs, ins = [], []
+                outs, ins, dying = [], [], []
                 for slot in range(at + len(call.outputs) - 1, at - 1, -1):
                     outs.append(self._release(slot))
                 for slot in range(1, len(step)):
+                    is_last_use = not self._is_live(step[slot])
                     ins.append(self._register(step[slot]))
+                    if is_last_use:
+                        dying.append(ins[-1])
                 outs.reverse()
-                code.extend((instruction, tuple(outs), None, tuple(ins)))
+                code.extend((instruction, tuple(outs), None, (tuple(ins), tuple(dying))))
                 if instruction.is_compiled:
                     self.steps -= 1
                     self.compiled_calls.add(call)
@@ -92,6 +95,9 @@ class Code:
                         self._inputs[step[position]] = dtype
         self.steps += len(code) // 4
         self._registers = []
+
+    def _is_live(self, slot: int) -> bool:
+        return slot in self._inputs if slot < 0 else self._registers[slot] is not None
 
     def _register(self, slot: int) -> int:
         if slot < 0:
@@ -118,7 +124,7 @@ class Code:
                 _nested.put(call, inner, inner.steps + 100)
             self.steps += inner.steps - 1
             self.compiled_calls |= inner.compiled_calls
-            return Instruction(call, inner._values, inner.loss)
+            return Instruction(call, inner, inner.loss)
         if call.is_placed:
             raise NotOnHost
         return instruction_for(call)
@@ -135,20 +141,19 @@ class Code:
 
     def _results(self, inputs: Sequence[Any]) -> list[Any]:
         try:
-            return self._run(inputs)
+            return self._run(list(inputs))
         except Exception:
             pass  # Outside this block, the exception no longer holds any array.
         counts["careful_runs"] += 1
         return self.graph.flattened().evaluate(inputs, _run_carefully)
 
-    def _values(self, *inputs: Any) -> list[Any]:
-        return self._run(inputs)
-
-    def _run(self, inputs: Sequence[Any]) -> list[Any]:
+    def _run(self, inputs: list[Any]) -> list[Any]:
+        """It empties `inputs`, so that a value which only they held can be written in place."""
         values: list[Any] = [None] * (self._register_count + len(inputs))
         for slot, dtype in self._inputs.items():
             value = inputs[~slot]
             values[slot] = value if type(value) is _ndarray else _asarray(value, dtype)
+        inputs.clear()
         value, code = None, self._code
         for at in range(len(code) - 4, -1, -4):
             function, out, a, b = code[at], code[at + 1], code[at + 2], code[at + 3]
@@ -158,7 +163,7 @@ class Code:
             elif a is not None:
                 values[out] = function(values[a], values[b])
             else:
-                _run_instruction(function, values, out, b)
+                _run_instruction(function, values, out, b[0], b[1])
         return [values[register] for register in self._outputs]
 
 
@@ -166,13 +171,19 @@ def prepare(graph: Graph) -> Code:
     return Code(graph, lasting=True)
 
 
-def _run_instruction(instruction: Instruction, values: list[Any], outs: tuple, ins: tuple) -> None:
+def _run_instruction(
+    instruction: Instruction, values: list[Any], outs: tuple, ins: tuple, dying: tuple
+) -> None:
     arguments = [values[register] for register in ins]
-    if instruction.in_place:
-        values[outs[0]] = None
-        if not _is_private(arguments):
-            arguments[0] = np.array(arguments[0], order="C")
-    results = instruction.function(*arguments)
+    for register in dying:
+        values[register] = None
+    if instruction.in_place and not _is_private(arguments):
+        arguments[0] = np.array(arguments[0], order="C")
+    if type(instruction.function) is Code:
+        inner = instruction.function
+        results = inner._run(arguments)
+    else:
+        results = instruction.function(*arguments)
     if not instruction.multiple:
         values[outs[0]] = results
         return
