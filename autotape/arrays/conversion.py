@@ -13,21 +13,23 @@ from autotape.ir.forms.rules import Shape
 from autotape.ir.settings import in_64_bits
 from autotape.ops.casts import identity
 from autotape.ops.joining import stack
-from autotape.runtime.convert import checked_dtype, from_data
+from autotape.runtime.convert import check_depth, checked_dtype, from_data
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.runtime.variable import Variable
 from autotape.support.location import warn_user
 
 
-def tensor_of(value: Any, dtype: Any = None) -> Tensor:
+def tensor_of(value: Any, dtype: Any = None, depth: int = 0) -> Tensor:
     """A strongly typed tensor. It needs x64 on."""
-    if isinstance(value, Operand | jax.Array):
+    if isinstance(value, Operand) or isinstance(value, jax.Array):
         tensor = to_tensor(value)
-        return converted(tensor, tensor.dtype if dtype is None else checked_dtype(dtype))
+        own = tensor.dtype
+        return converted(tensor, own if dtype is None or dtype is own else checked_dtype(dtype))
     if is_plain(value):
         return from_data(np.asarray(values_of(value), dtype))
-    parts = [tensor_of(item) for item in value]
+    check_depth(depth)
+    parts = [tensor_of(item, None, depth + 1) for item in value]
     if len({part.shape for part in parts}) > 1:
         raise ValueError(
             f"An array cannot have rows of the shapes {sorted({part.shape for part in parts})}. "

@@ -90,7 +90,7 @@ def _svd_with_numpys_phases(a: Any, *args: Any, **kwargs: Any) -> Any:
     result = _svd(a, *args, **kwargs)
     if not isinstance(result, tuple) or result[0].dtype.kind != "c" or not _has_phases(result[0]):
         return result
-    (u, values, vh), rank = result, result[1].shape[-1]
+    (u, _, vh), rank = result, result[1].shape[-1]
     both, theirs = (
         np.concatenate([left[..., :rank], right[..., :rank, :].mT.conj()], -2)
         for left, _, right in (result, np.linalg.svd(values_of(a), *args, **kwargs))
@@ -98,7 +98,7 @@ def _svd_with_numpys_phases(a: Any, *args: Any, **kwargs: Any) -> Any:
     phases = _numpys_phases(both, theirs)
     u[..., :rank] *= phases
     vh[..., :rank, :] *= phases.mT.conj()
-    return type(result)(u, values, vh)
+    return result
 
 
 @version_of(np.linalg.eigvalsh)

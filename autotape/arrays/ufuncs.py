@@ -24,6 +24,8 @@ from autotape.runtime.tensor import Operand, Tensor, spec_of
 
 _WEAK = {"i": int, "u": int, "f": float, "c": complex}
 _NUMBERS = (int, float, complex)
+# On one float dtype and Python numbers, these need no promotion.
+_KEEP_FLOATS = frozenset({np.add, np.subtract, np.multiply, np.divide})
 _UPDATES = {
     "add": "add", "subtract": "subtract", "multiply": "multiply", "divide": "divide",
     "maximum": "max", "minimum": "min",
@@ -44,6 +46,17 @@ def _prepared(value: Any) -> tuple[Any, Any]:
     return tensor, _WEAK[spec.dtype.kind] if spec.weak and not spec.ndim else spec.dtype
 
 
+def _as_is(value: Any) -> Any:
+    """A small Python number, or the tensor of an array of strongly typed floats; otherwise None."""
+    if type(value) is float or (type(value) is int and abs(value) < 2**31):
+        return value
+    if isinstance(value, Array) and value._storage.tensor is not None:
+        tensor = value._read_as_operand()
+        spec = spec_of(tensor)
+        return tensor if spec.inexact and not spec.weak else None
+    return None
+
+
 @memoized("loops of ufuncs", 4096)
 def _loop(real: np.ufunc, kinds: tuple, outs: tuple, dtype: Any, casting: str) -> tuple:
     signature = (*[None] * real.nin, *[dtype] * real.nout)
@@ -61,7 +74,7 @@ class ufunc:
 
     def __init__(self, real: np.ufunc) -> None:
         self._real = real
-        self._op = _spacing if real is np.spacing else numpy_dispatch.counterpart(real)
+        self._op: Any = _spacing if real is np.spacing else numpy_dispatch.counterpart(real)
         self._no_outs = (None,) * real.nout
         self.__name__, self.__doc__ = real.__name__, real.__doc__
 
@@ -127,6 +140,12 @@ class ufunc:
 
     def operate(self, *operands: Any) -> Any:
         """As an operator, on tensors. It needs x64 on."""
+        if len(operands) == 2 and self._real in _KEEP_FLOATS:
+            x, y = _as_is(operands[0]), _as_is(operands[1])
+            if x is not None and y is not None:
+                tensors = (type(x) is Tensor) + (type(y) is Tensor)
+                if tensors == 1 or (tensors == 2 and x.dtype is y.dtype):
+                    return of_tensor(self._op(x, y))
         inputs, (dtype,), is_weak = self._inputs(operands, (None,))
         result = self._op(*inputs)
         return of_tensor(result if is_weak else converted(result, dtype))

@@ -46,8 +46,10 @@ class _Template:
 
 def _first_positions(parents: tuple[int, ...]) -> list[tuple[int, ...]]:
     """Nothing if they all differ, or else where each first occurs."""
+    if len(set(parents)) == len(parents):
+        return []
     firsts = {parent: at for at, parent in reversed([*enumerate(parents)])}
-    return [tuple(map(firsts.__getitem__, parents))] if len(firsts) < len(parents) else []
+    return [tuple([firsts[parent] for parent in parents])]
 
 
 _tables: Cache[IdentityTable[_Template]] = Cache("tables of gradient templates", 64)

@@ -4,6 +4,7 @@ Only the kernels look for zeros. The rules are such products again, and never te
 value, so they hold at every order and in forward mode, which transposes them at a gradient of 0.
 """
 
+import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -16,8 +17,7 @@ from autotape.ir.forms.families import namespace
 
 def _has_nan(x: np.ndarray) -> bool:
     """One pass that builds no array."""
-    largest = np.maximum.reduce(x, None, initial=0)
-    return largest != largest
+    return math.isnan(np.vdot(x, x))
 
 
 def _numpy_weighted(x: Any, y: Any) -> Any:

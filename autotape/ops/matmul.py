@@ -18,6 +18,8 @@ from autotape.ir.spec import Spec, make_spec
 from autotape.ops.shapes import matrix_transpose
 from autotape.runtime.tensor import Tensor, spec_of
 
+_SMALL = 2**14  # In elements
+
 
 def _as_matrices(g: Tensor, x: Spec, y: Spec) -> Tensor:
     """The gradient with the axes that a vector operand dropped."""
@@ -63,8 +65,11 @@ def _numpy_product(call: Call) -> Callable[..., Any]:
         return np.matmul(x.reshape(-1, len(y)), y).reshape(out.shape)
 
     function: Callable[..., Any] = np.matmul
-    if left.shape[-1] == 1 and min(left.ndim, right.ndim) > 1:
-        function = np.multiply  # BLAS is slow with nothing to sum.
+    is_small = max(left.ndim, right.ndim) <= 2 and left.size + right.size + out.size <= _SMALL
+    if is_small and min(left.size, right.size) > 1 and (out.ndim < 2 or left.shape[-1] == 1):
+        function = np.ndarray.dot  # Half the overhead. With one element, 0 * inf would be 0.
+    elif left.shape[-1] == 1 and min(left.ndim, right.ndim) > 1:
+        function = np.multiply  # `matmul` is slow with nothing to sum.
     elif left.ndim > 2 >= right.ndim and left.size:
         function = of_all_rows
     function = on_operands_as(out.dtype, function, call.inputs)

@@ -37,6 +37,8 @@ def _rebalance(terms: Any, p: Any, axis: Axes) -> Any:
     """
     xp = namespace(terms)
     dominant = p > _DOMINANT
+    if xp is np and not np.count_nonzero(dominant):
+        return terms
     others = xp.where(dominant, 0, terms).sum(axis, keepdims=True)
     return xp.where(dominant, -others, terms)
 

@@ -49,6 +49,8 @@ def tanh(x: Any, /) -> Any:
 
 
 def _numpy_tanh_slope(x: Any) -> Any:
+    if x.size <= 64:  # Fewer calls, though `cosh` is not vectorised on every CPU
+        return np.square(np.reciprocal(np.cosh(x)))
     rising = np.exp(x)
     root = np.reciprocal(rising + np.reciprocal(rising))  # A Python number would cost a conversion.
     root += root

@@ -16,6 +16,7 @@ _X64_REMEDY = (
     'Turn on 64-bit types with jax.config.update("jax_enable_x64", True), or inside '
     "`with jax.enable_x64(True):`."
 )
+_MAX_DIMENSIONS = 64  # As in NumPy
 _NUMBERS = (bool, int, float, complex)
 _KEPT_DTYPES = frozenset(map(np.dtype, (np.float32, np.int32, bool)))  # With or without x64
 ARRAY_TYPES = (jax.Array, np.ndarray, np.generic)
@@ -29,19 +30,23 @@ def checked_dtype(dtype: Any) -> np.dtype:
         requested = np.dtype(dtype)
     except TypeError:
         requested = np.dtype(object)
-    _require_numeric(requested, repr(dtype))
+    if not _is_numeric(requested):
+        raise _not_numeric(repr(dtype))
     available = jax.dtypes.canonicalize_dtype(requested)
     if available != requested and not any(dtype is kind for kind in _NUMBERS):
         raise InvalidArgumentError(f"{requested} is not available while x64 is off. {_X64_REMEDY}")
     return available
 
 
-def _require_numeric(dtype: np.dtype, subject: str) -> None:
+def _is_numeric(dtype: np.dtype) -> bool:
     numeric = dtype.kind in "biufc" or (dtype.kind == "V" and jnp.issubdtype(dtype, jnp.number))
-    if not numeric or dtype.char in "gG":
-        raise InvalidArgumentError(
-            f"A tensor cannot hold {subject}. Use booleans, or numbers of at most 64 bits."
-        )
+    return numeric and dtype.char not in "gG"
+
+
+def _not_numeric(subject: str) -> Exception:
+    return InvalidArgumentError(
+        f"A tensor cannot hold {subject}. Use booleans, or numbers of at most 64 bits."
+    )
 
 
 def from_number(number: Any) -> Tensor:
@@ -80,7 +85,8 @@ def from_data(data: Any, dtype: np.dtype | None = None) -> Tensor:
         raise InvalidArgumentError(
             f"This {type(data).__name__} cannot become a tensor: {error}"
         ) from error
-    _require_numeric(array.dtype, f"a {type(data).__name__} of dtype {array.dtype}")
+    if not _is_numeric(array.dtype):
+        raise _not_numeric(f"a {type(data).__name__} of dtype {array.dtype}")
     if dtype is None:
         dtype = jax.dtypes.canonicalize_dtype(array.dtype.newbyteorder("="))
     if dtype.kind in "iu" and array.dtype.kind in "iu" and array.dtype != dtype and array.size:
@@ -120,12 +126,20 @@ def from_jax(array: Any) -> Tensor:
     return new_tensor(make_spec(array.shape, array.dtype, array.weak_type, device), array)
 
 
-def holds_tensors(data: Any) -> bool:
+def check_depth(depth: int) -> None:
+    if depth > _MAX_DIMENSIONS:
+        raise InvalidArgumentError(
+            f"This list is nested more than {_MAX_DIMENSIONS} deep, or holds itself. Flatten it."
+        )
+
+
+def holds_tensors(data: Any, depth: int = 0) -> bool:
     """Whether a nested list has an element that NumPy must not be allowed to read."""
+    check_depth(depth)
     for item in data:
         if type(item) not in _NUMBERS and (
             isinstance(item, Operand | jax.core.Tracer)
-            or (isinstance(item, list | tuple) and holds_tensors(item))
+            or (isinstance(item, list | tuple) and holds_tensors(item, depth + 1))
         ):
             return True
     return False

@@ -60,8 +60,16 @@ def to_tensor(value: Any) -> Tensor:
         if isinstance(value, jax.Array):
             return from_jax(value)
         if isinstance(value, list | tuple) and holds_tensors(value):
-            return apply(STACK, value)
+            return _stacked(value, 0)
     return from_data(value)
+
+
+def _stacked(rows: Sequence[Any], depth: int) -> Tensor:
+    parts = []
+    for row in rows:
+        is_nested = isinstance(row, (list, tuple)) and holds_tensors(row, depth + 1)
+        parts.append(_stacked(row, depth + 1) if is_nested else row)
+    return apply(STACK, parts)
 
 
 def apply(op: Op, operands: Sequence[Any], attrs: Attrs = NO_ATTRS) -> Any:

@@ -152,6 +152,7 @@ class LogBuffer:
             return from_number(number)
         tensor = _pending_tensor(settings.scalar_specs[int], number, self, ~len(self.inputs))
         self.inputs.append(number)
+        cpython.hide_from_gc(tensor)
         return tensor
 
 
@@ -349,6 +350,7 @@ def _stand_in(output: Tensor, position: int) -> Tensor:
         tied = type(head) is _Start
         link = alias._link = _WeakLink(head.siblings if tied else head)
         cpython.hide_from_gc(link)
+        cpython.hide_from_gc(alias)
         link.position = position if tied else None
     return alias
 
@@ -483,7 +485,7 @@ class NodeList:
             node.saved = saved_values(plan.saves, (x,) if y is None else (x, y), (out,))
         if (a is not None and a.next is not None) or (b is not None and b.next is not None):
             self.is_inert = False  # Another recorder's nodes may hold anything.
-        self._finish(call, node)
+        self._finish(call, node, out)
         return True
 
     def record_known(self, call: Call, inputs: Sequence[Tensor], out: Tensor) -> bool:
@@ -504,12 +506,13 @@ class NodeList:
             return False
         node = out._link = new_node(self.token, tuple(key), tuple(parents))
         node.saved = saved_values(plan.saves, inputs, (out,))
-        self._finish(call, node)
+        self._finish(call, node, out)
         return True
 
-    def _finish(self, call: Call, node: Node) -> None:
+    def _finish(self, call: Call, node: Node, out: Tensor) -> None:
         self.is_inert = self.is_inert and call.is_inert
         if self.is_inert:
+            cpython.hide_from_gc(out)
             cpython.hide_from_gc(node)
             cpython.hide_from_gc(node.key)
             cpython.hide_from_gc(node.parents)

@@ -1,6 +1,7 @@
 """Decides whether the hot path runs compiled or from its source. `setup.py` compiles it.
 
-A module's `.pxd` file, if it has one, gives C types to its classes and variables.
+A module's `.pxd` file, if it has one, gives C types to its classes and variables. Compiled
+functions get no RecursionError, so one that recurses on a user's data must count its depth.
 """
 
 import importlib.util
@@ -15,7 +16,7 @@ _BY_ROOM = {
     "backends": "policy",
     "backends.interpreter": "backend instructions",
     "gradients": "assembly conform differentiate plan reach recording rule stretches",
-    "ir": "attributes caches call graph resolve settings spec",
+    "ir": "caches call graph resolve settings spec",
     "ir.forms": "conversion families rules",
     "ops": "arguments index_parsing indexing joining operators slice_forms slices",
     "runtime": "convert dispatch hot_path log state tensor trace variable",

@@ -55,7 +55,7 @@ def test_half_precision_sums_stay_wide_across_a_users_rule():
     with at.Tape() as tape:
         total = at.zeros((), at.bfloat16)
         for _ in range(512):
-            total = at.custom_gradient(lambda x: (x, lambda g: g))(-(-(total + w)))
+            total = at.custom_gradient(lambda x: (x, lambda g: g))((total + w) * 1 * 1)
     assert tape.gradient(total, w).item() == 512
 
 

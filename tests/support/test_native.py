@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import autotape as at
+import autotape.numpy
 from autotape.support import native
 
 NATIVE_ONLY = pytest.mark.skipif(not native.IS_NATIVE, reason="The hot path is not compiled.")
@@ -38,6 +39,14 @@ def test_an_edited_source_is_not_hidden_by_its_old_build(tmp_path):
     with open(tmp_path / "autotape/ir/spec.py", "a") as source:
         source.write("# An edit\n")
     assert output(tmp_path) == ["0", "True", "6.0"]
+
+
+@pytest.mark.parametrize("convert", [at.asarray, autotape.numpy.array])
+def test_a_list_that_holds_itself_is_an_error_and_no_crash(convert):
+    with at.Tape(), pytest.raises(at.errors.InvalidArgumentError, match="holds itself"):
+        rows = [at.Variable(1.0) * 1.0]
+        rows.append(rows)
+        convert(rows)
 
 
 def test_every_file_of_types_belongs_to_a_compiled_module():

@@ -5,7 +5,7 @@ from autotape.ir.call cimport Call
 from autotape.support cimport cpython
 
 
-cdef object _ndarray, _asarray
+cdef object _asarray
 
 
 cdef class Code:

@@ -24,7 +24,7 @@ from autotape.ir.call import Call
 from autotape.ir.graph import Composite, Graph
 from autotape.support import cpython
 
-_ndarray, _asarray = np.ndarray, np.asarray
+_asarray = np.asarray
 # The code of composite calls, such as backward passes, that have run more than once
 _nested: Cache["Code"] = Cache("interpreted composite calls", 400_000)  # In steps
 
@@ -152,7 +152,12 @@ class Code:
         values: list[Any] = [None] * (self._register_count + len(inputs))
         for slot, dtype in self._inputs.items():
             value = inputs[~slot]
-            values[slot] = value if type(value) is _ndarray else _asarray(value, dtype)
+            # Arithmetic on NumPy's scalars is ten times as quick as on arrays with no axes.
+            if dtype is not None and type(value) in (float, int):
+                value = dtype.type(value)
+            elif not (value := _asarray(value, dtype)).ndim:
+                value = value[()]
+            values[slot] = value
         inputs.clear()
         value, code = None, self._code
         for at in range(len(code) - 4, -1, -4):

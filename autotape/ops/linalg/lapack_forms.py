@@ -4,6 +4,7 @@ They call the LAPACK routines that JAX's kernels call, so that signs and pivots 
 that is not finite, or that a routine refuses, they raise, and the kernel gives the result.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,7 @@ from autotape.ir.op import Form, ShapeRule
 from autotape.ir.spec import Spec, make_spec
 
 _MAX_MATRICES = 4096  # Each costs a Python call, so a larger batch is quicker compiled.
+_ONE_THREAD = 1023  # OpenBLAS solves for this many elements without waking its threads.
 _INT32 = np.dtype(np.int32)
 
 
@@ -86,7 +88,19 @@ def _inverse(a: Any) -> Any:
 
 
 def _triangle_solved(a: Any, b: Any, *, lower: bool, transposed: bool, unit: bool) -> Any:
-    return _routine(blas, "trsm", a)(1.0, a, b, lower=lower, trans_a=transposed, diag=unit)
+    solve = functools.partial(
+        _routine(blas, "trsm", a),
+        1.0,
+        np.asfortranarray(a),
+        lower=lower,
+        trans_a=transposed,
+        diag=unit,
+    )
+    if b.size <= _ONE_THREAD or len(a) > _ONE_THREAD // 4:
+        return solve(b)
+    # SciPy's BLAS has threads of its own, which would wait for the cores that NumPy's spin on.
+    width = _ONE_THREAD // len(a)
+    return np.hstack([solve(b[:, at : at + width]) for at in range(0, b.shape[1], width)])
 
 
 def _sign_and_factors(a: Any) -> tuple[Any, Any]:
