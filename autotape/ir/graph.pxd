@@ -1,6 +1,11 @@
 cimport cython
 
 from autotape.ir.call cimport Call
+from autotape.support cimport cpython
+
+
+@cython.locals(call=Call)
+cdef tuple _moved(tuple step, new_slot)
 
 
 @cython.locals(step=tuple, call=Call)

@@ -13,6 +13,7 @@ from autotape.ir.call import Call
 from autotape.ir.op import Op
 from autotape.ir.settings import Settings, widest
 from autotape.ir.spec import Spec
+from autotape.support import cpython
 
 Step = tuple[Any, ...] | None
 
@@ -71,7 +72,7 @@ class Graph(NamedTuple):
         for at, step in enumerate(self.steps):
             if step is None:
                 continue
-            step = tuple(map(moved.get, step, step))
+            step = _moved(step, moved.get)
             call = step[0]
             if type(call) is Composite:
                 moved.update(enumerate(call.graph._splice(steps, step[1:]), at))
@@ -96,10 +97,10 @@ class Graph(NamedTuple):
                 kept += range(at + len(step[0].padding), at - 1, -1)
         if len(kept) == len(self.steps):
             return self
-        # `moved(x, x)` renumbers a result's slot, and leaves a call or an input's slot as it is.
+        # `moved(x, x)` renumbers a result's slot, and leaves an input's as it is.
         moved = dict(zip(reversed(kept), itertools.count())).get
         old = map(self.steps.__getitem__, reversed(kept))
-        steps = tuple([step and tuple(map(moved, step, step)) for step in old])
+        steps = tuple([step and _moved(step, moved) for step in old])
         return Graph(steps, tuple(map(moved, self.outputs, self.outputs)))
 
     def pieces(self, starts: Sequence[int]) -> Iterator[tuple["Graph", list[int], list[int]]]:
@@ -123,11 +124,20 @@ class Graph(NamedTuple):
         """The same graph, whose inputs are now the old inputs `numbers`, in that order."""
         moved = {~old: ~new for new, old in enumerate(numbers)}
 
-        def renumbered(slots: Sequence[int]) -> list[int]:
-            return [slot if slot >= 0 else moved[slot] for slot in slots]
+        def renumbered(slot: Any, _: Any) -> int:
+            return slot if slot >= 0 else moved[slot]
 
-        steps = tuple(step and (step[0], *renumbered(step[1:])) for step in self.steps)
-        return Graph(steps, tuple(renumbered(self.outputs)))
+        steps = tuple([step and _moved(step, renumbered) for step in self.steps])
+        return Graph(steps, tuple(map(renumbered, self.outputs, self.outputs)))
+
+
+def _moved(step: tuple, new_slot: Callable[[int, int], int]) -> tuple:
+    """`new_slot` gets each operand twice, as a dict's `get` takes its default."""
+    call = step[0]
+    moved = (call, *[new_slot(slot, slot) for slot in step[1:]])
+    if call.is_inert:
+        cpython.hide_from_gc(moved)
+    return moved
 
 
 def distinct_calls(steps: tuple[Step, ...]) -> list[Call]:

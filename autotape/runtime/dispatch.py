@@ -169,9 +169,14 @@ def notify(
                 break
         else:
             return
-        if isinstance(state.lone_recorder, NodeList) and not (call.multiple or state.observer):
-            recording = state.lone_recorder
+    recorders = state.recorders
+    # One tape alone, or beside the journal of a trace
+    if len(recorders) == 1 or (len(recorders) == 2 and not isinstance(recorders[0], NodeList)):
+        if isinstance(recorders[-1], NodeList) and inputs and not (call.multiple or state.observer):
+            recording = recorders[-1]
             if recording.record_known(call, inputs, outputs[0]):
+                if len(recorders) == 2:
+                    recorders[0].record(call, inputs, outputs)
                 return
     if (recorder := state.lone_recorder) is None:
         _follow_up([(r, r.record(call, inputs, outputs)) for r in state.recorders])

@@ -77,7 +77,7 @@ cdef class NodeList:
     @cython.locals(x=TensorFields, source=Node, node=Node, tracked=list, parents=list, key=list)
     cdef bint record_known(self, Call call, inputs, TensorFields out) except -1
 
-    cdef _finish(self, Call call, Node node, out)
+    cdef _finish(self, Call call, Node node, TensorFields out)
 
 
 cdef class _HotOp:

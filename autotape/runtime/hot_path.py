@@ -453,7 +453,7 @@ class NodeList:
             self.first_plans if b is None else self.second_plans if a is None else self.both_plans
         )
         plan = plans.get(call)
-        if plan is None or (shortcut := plan.shortcut) is None:
+        if plan is None or (shortcut := plan.shortcut) is None or (a is None and b is None):
             return False
 
         node = Node.__new__(Node)
@@ -512,7 +512,8 @@ class NodeList:
     def _finish(self, call: Call, node: Node, out: Tensor) -> None:
         self.is_inert = self.is_inert and call.is_inert
         if self.is_inert:
-            cpython.hide_from_gc(out)
+            if out._log is None or isinstance(out._log, LogBuffer):  # A trace may hold anything.
+                cpython.hide_from_gc(out)
             cpython.hide_from_gc(node)
             cpython.hide_from_gc(node.key)
             cpython.hide_from_gc(node.parents)

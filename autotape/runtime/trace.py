@@ -12,6 +12,7 @@ from autotape.ir.spec import Spec
 from autotape.runtime.recorder import Recorder
 from autotape.runtime.state import NO_LOG, local
 from autotape.runtime.tensor import Tensor, new_tensor
+from autotape.support import cpython
 from autotape.support.contexts import Context, context, overriding
 
 
@@ -36,6 +37,8 @@ class Trace:
 
     def append(self, call: Call, inputs: Sequence[Tensor]) -> list[Tensor]:
         step = (call, *[x._slot if x._log is self else self.capture(x) for x in inputs])
+        if call.is_inert:
+            cpython.hide_from_gc(step)
         start = len(self.steps)
         self.steps += (step, *call.padding)
         if len(call.outputs) == 1:

@@ -15,10 +15,11 @@ _BY_ROOM = {
     "arrays": "array buffer conversion items ufuncs windows",
     "backends": "policy",
     "backends.interpreter": "backend instructions",
-    "gradients": "assembly conform differentiate plan reach recording rule stretches",
+    "gradients": "assembly backward conform differentiate plan reach recording rule stretches sums",
     "ir": "caches call graph resolve settings spec",
     "ir.forms": "conversion families rules",
     "ops": "arguments index_parsing indexing joining operators slice_forms slices",
+    "transforms": "journal",
     "runtime": "convert dispatch hot_path log state tensor trace variable",
 }
 MODULES = [f"autotape.{room}.{name}" for room, names in _BY_ROOM.items() for name in names.split()]

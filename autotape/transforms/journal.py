@@ -1,7 +1,7 @@
 """What a tape around traced code would be told, kept to tell a tape later."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from autotape.debug.anomalies import current_detector
@@ -34,8 +34,46 @@ class Event(NamedTuple):
     subject: Call | Plan
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
-    saved: Any = None
-    origin: Origin = UNKNOWN_ORIGIN
+    saved: Any
+    origin: Origin
+
+
+class Events:
+    """A sequence of them, in flat lists: a long trace's tuples would keep the collector busy."""
+
+    def __init__(self) -> None:
+        self._heads: list[Any] = []  # For each: its subject, what it saved and its origin
+        self._tensors: list[Tensor] = []
+        self._ends = [0]  # In `_tensors`, of each one's inputs and of its outputs
+
+    def add(
+        self,
+        subject: Call | Plan,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        saved: Any = None,
+        origin: Origin = UNKNOWN_ORIGIN,
+    ) -> None:
+        self._tensors += inputs
+        middle = len(self._tensors)
+        self._tensors += outputs
+        self._ends += middle, len(self._tensors)
+        self._heads += subject, saved, origin
+
+    def __len__(self) -> int:
+        return len(self._heads) // 3
+
+    def __getitem__(self, number: int) -> Event:
+        if not 0 <= number < len(self):
+            raise IndexError(number)
+        subject, saved, origin = [self._heads[3 * number + i] for i in range(3)]
+        start, middle, stop = [self._ends[2 * number + i] for i in range(3)]
+        return Event(
+            subject, self._tensors[start:middle], self._tensors[middle:stop], saved, origin
+        )
+
+    def __iter__(self) -> Iterator[Event]:
+        return map(self.__getitem__, range(len(self)))
 
 
 class _ReadPlan(Plan):
@@ -67,7 +105,7 @@ class Journal(Recorder):
     def __init__(self, trace: Trace, use_of: Callable[[Variable], VariableUse]) -> None:
         self._trace = trace
         self._use_of = use_of
-        self.events: list[Event] = []
+        self.events = Events()
         self.captures: dict[int, Tensor] = {}  # By input number
         self.uses: dict[int, VariableUse] = {}  # By the Variable's identity
         # What the trace holds as constants, with the error for a tape that tracks one.
@@ -77,20 +115,18 @@ class Journal(Recorder):
         self.jax_trace = current_jax_trace()
 
     def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        self.events.append(Event(call, inputs, outputs, None, _origin(_may_cut(call))))
+        self.events.add(call, inputs, outputs, None, _origin(_may_cut(call)))
 
     def record_function(
         self, plan: Any, inputs: Sequence[Tensor], outputs: Sequence[Tensor], saved: Any
     ) -> None:
         for tensor in inputs:
             self._trace.slot_of(tensor)
-        self.events.append(Event(plan, inputs, outputs, saved, _origin(False)))
+        self.events.add(plan, inputs, outputs, saved, _origin(False))
 
     def read_variable(self, variable: Variable, value: Tensor) -> None:
         handle = self._use_of(variable).handle
-        self.events.append(
-            Event(_ReadPlan("Read", [spec_of(handle)], [spec_of(value)]), [handle], [value])
-        )
+        self.events.add(_ReadPlan("Read", [spec_of(handle)], [spec_of(value)]), [handle], [value])
 
     def note_export(self, operand: Operand) -> None:
         if current_jax_trace() != self.jax_trace:

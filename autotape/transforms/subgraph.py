@@ -193,7 +193,8 @@ class Subgraph:
         reads = self._trace.reads
 
         def body(journal: Journal) -> list[Tensor]:
-            journal.events += self.events
+            for event in self.events:
+                journal.events.add(*event)
             recording = Recording(options.registry, watch_accessed_variables=False)
             recording.batch_levels = self._levels
             try:

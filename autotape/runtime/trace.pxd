@@ -1,0 +1,1 @@
+from autotape.support cimport cpython
