@@ -3,38 +3,27 @@
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import op
-from autotape.ir.forms import families, rules
-from autotape.ir.spec import Spec
+from autotape.ops import sorting_forms
 from autotape.ops.arguments import integer, integers, one_axis
 from autotape.ops.axes import with_axis
 from autotape.ops.taking import take_along_axis
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 
-
-def _order_spec(x: Spec, *, axis: int, descending: bool = True) -> Spec:
-    rules.require(x.ndim > axis and x.dtype.kind in "biuf")
-    return rules.indices(x.shape)
+_LARGE = 4096
 
 
-def _numpy_order(x: Any, *, axis: int, descending: bool) -> Any:
-    if not descending:
-        return x.argsort(axis, "stable")
-    # Reversing twice keeps equal elements in their order.
-    return x.shape[axis] - 1 - np.flip(np.flip(x, axis).argsort(axis, "stable"), axis)
-
-
-@op(
-    "ArgSort",
-    form=families.custom(_order_spec, _numpy_order, passes=0, batched=families.shifted_axis),
-)
-def _argsort(x: Any, *, axis: int, descending: bool) -> Any:
+def _order(x: Any, *, axis: int, descending: bool) -> Any:
     return jnp.argsort(x, axis, stable=True, descending=descending).astype(int)
+
+
+# An op has one estimate of cost, and only a large sort is a reason to stay in the interpreter.
+_argsort = op("ArgSort", form=sorting_forms.ORDER)(_order)
+_large_argsort = op("LargeArgSort", form=sorting_forms.LARGE_ORDER)(_order)
 
 
 def argsort(
@@ -48,7 +37,9 @@ def argsort(
 ) -> Tensor:
     """The indices that sort `x`, with NaN as the largest. Every `kind` of sort is stable."""
     x, axis = with_axis("argsort", x, axis)
-    return _argsort(x, axis=axis, descending=bool(descending))
+    return (_argsort if x.size < _LARGE else _large_argsort)(
+        x, axis=axis, descending=bool(descending)
+    )
 
 
 def sort(
@@ -80,16 +71,7 @@ def partition(x: Any, /, kth: Any, axis: int | None = -1) -> Tensor:
     return take_along_axis(x, argpartition(x, kth, axis), axis)
 
 
-def _top_spec(x: Spec, *, k: int, axis: int) -> Spec:
-    rules.require(0 <= k <= _order_spec(x, axis=axis).shape[axis])
-    return rules.indices((*x.shape[:axis], k, *x.shape[axis + 1 :]))
-
-
-def _numpy_top(x: Any, *, k: int, axis: int) -> Any:
-    return _numpy_order(x, axis=axis, descending=True)[(*[slice(None)] * axis, slice(k))]
-
-
-@op("ArgTopK", form=families.custom(_top_spec, _numpy_top, batched=families.shifted_axis))
+@op("ArgTopK", form=sorting_forms.TOP)
 def _arg_top_k(x: Any, *, k: int, axis: int) -> Any:
     if jnp.issubdtype(x.dtype, jnp.floating):
         # top_k ranks by bits, in which 0.0 is above -0.0 and a NaN may be below everything.
