@@ -9,14 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autotape.ops import depthwise_kernels
+from autotape.ops.fusion_boundary import computed_once
 from autotape.ops.window_geometry import Sizes, Window
 
 # Code that slices once for each element of the window compiles slowly beyond this size.
 _MAX_TAPS = 64
 # The patches of this many output positions stay in the cache.
 _CHUNK_ROWS = 2048
-# With so few, gathering patches takes longer than XLA's own weight gradient does.
-_FEW_CHANNELS = 8
+# A matrix product that sums no more terms than this is slower than elementwise work.
+_FEW_TERMS = 32
 
 
 def transposed(linear: Callable[[Any], Any], shape: Sizes, g: Any) -> Any:
@@ -24,9 +26,17 @@ def transposed(linear: Callable[[Any], Any], shape: Sizes, g: Any) -> Any:
     return jax.linear_transpose(linear, jax.ShapeDtypeStruct(shape, g.dtype))(g)[0]
 
 
+def _padded(x: Any, window: Window) -> Any:
+    """The channels are merged into the last spatial axis, so that the copy has long rows."""
+    *outer, (before, after), _ = window.padding_of_all_axes
+    channels = x.shape[-1]
+    rows = jnp.pad(x.reshape(*x.shape[:-2], -1), (*outer, (before * channels, after * channels)))
+    return rows.reshape(*rows.shape[:-1], -1, channels)
+
+
 def _taps(x: Any, window: Window) -> list[Any]:
     """For each element of the window, the inputs that it meets."""
-    padded, counts = jnp.pad(x, window.padding_of_all_axes), window.counts(x.shape[1:-1])
+    padded, counts = _padded(x, window), window.counts(x.shape[1:-1])
     strides = np.array((1, *window.strides, 1))
     extent = (np.array((x.shape[0], *counts, x.shape[-1])) - 1) * strides + 1
     starts = (np.pad(np.multiply(tap, window.dilation), 1) for tap in np.ndindex(window.shape))
@@ -51,13 +61,34 @@ def _native(x: Any, w: Any, window: Window, groups: int) -> Any:
     )
 
 
+def _is_depthwise(shape: Sizes, groups: int) -> bool:
+    return groups > 1 and shape[-2] == 1 and math.prod(shape[:-2]) <= _MAX_TAPS
+
+
+def _of_few_terms(x: Any, w: Any, window: Window) -> Any:
+    """Each input that a window meets, times a row of weights."""
+    inputs = [part for tap in _taps(x, window) for part in jnp.split(tap, x.shape[-1], -1)]
+    rows = w.reshape(-1, *[1] * (x.ndim - 1), w.shape[-1])
+    return computed_once(functools.reduce(jnp.add, map(jnp.multiply, inputs, rows)))
+
+
 def _on_cpu(x: Any, w: Any, window: Window, groups: int) -> Any:
-    if groups == 1 or w.shape[-2] > 1 or math.prod(window.shape) > _MAX_TAPS:
-        return _native(x, w, window, groups)
-    # XLA's depthwise convolution is many times slower on CPU than a sum of shifted products.
-    x = jnp.repeat(x, w.shape[-1] // groups, -1)
-    pairs = zip(_taps(x, window), w.reshape(-1, *[1] * (x.ndim - 1), w.shape[-1]), strict=True)
-    return functools.reduce(jnp.add, (tap * weight for tap, weight in pairs))
+    if _is_depthwise(w.shape, groups):
+        return depthwise_kernels.forward(x, w, window)
+    fills_vectors = w.shape[-1] % 8 == 0 and w.dtype.kind == "f"
+    if groups == 1 and math.prod(w.shape[:-1]) <= _FEW_TERMS and fills_vectors:
+        return _of_few_terms(x, w, window)
+    return _native(x, w, window, groups)
+
+
+def _native_input_gradient(g: Any, w: Any, shape: Sizes, window: Window, groups: int) -> Any:
+    return transposed(lambda x: _native(x, w, window, groups), shape, g)
+
+
+def _input_gradient_on_cpu(g: Any, w: Any, shape: Sizes, window: Window, groups: int) -> Any:
+    if _is_depthwise(w.shape, groups):
+        return depthwise_kernels.input_gradient(g, w, shape, window)
+    return _native_input_gradient(g, w, shape, window, groups)
 
 
 def _native_weight_gradient(x: Any, g: Any, shape: Sizes, window: Window, groups: int) -> Any:
@@ -65,9 +96,15 @@ def _native_weight_gradient(x: Any, g: Any, shape: Sizes, window: Window, groups
 
 
 def _weight_gradient_on_cpu(x: Any, g: Any, shape: Sizes, window: Window, groups: int) -> Any:
-    """Matrix products of patches, a few examples at a time; XLA's own is slower on CPU."""
-    if math.prod(window.shape) > _MAX_TAPS or (groups == 1 and x.shape[-1] <= _FEW_CHANNELS):
+    if groups == 1 or math.prod(window.shape) > _MAX_TAPS:
         return _native_weight_gradient(x, g, shape, window, groups)
+    if _is_depthwise(shape, groups):
+        return depthwise_kernels.weight_gradient(x, g, shape, window)
+    return _grouped_weight_gradient(x, g, shape, window, groups)
+
+
+def _grouped_weight_gradient(x: Any, g: Any, shape: Sizes, window: Window, groups: int) -> Any:
+    """Matrix products of patches, a few examples at a time; XLA's own is slower on CPU."""
     batch, positions = x.shape[0], math.prod(g.shape[1:-1])
     most = max(_CHUNK_ROWS // positions, 1)
     examples = max(size for size in range(1, most + 1) if batch % size == 0)
@@ -105,10 +142,11 @@ def forward(x: Any, w: Any, window: Window, groups: int) -> Any:
 
 
 def input_gradient(g: Any, w: Any, shape: Sizes, window: Window, groups: int) -> Any:
-    def transpose_of(kernel: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda g, w: transposed(lambda x: kernel(x, w, window, groups), shape, g)
-
-    return _bilinear(g, w, shape, transpose_of(_on_cpu), transpose_of(_native))
+    kernels = (
+        functools.partial(f, shape=shape, window=window, groups=groups)
+        for f in (_input_gradient_on_cpu, _native_input_gradient)
+    )
+    return _bilinear(g, w, shape, *kernels)
 
 
 def weight_gradient(x: Any, g: Any, shape: Sizes, window: Window, groups: int) -> Any:

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import ones, sum_over, with_kept_axes
 from autotape.gradients.declare import op
-from autotape.ops.casts import floating, like, widened
+from autotape.ops import max_pool_kernels
+from autotape.ops.casts import floating, like, stop_gradient, widened
 from autotape.ops.convolution_kernels import transposed
 from autotape.ops.selection import where
 from autotape.ops.window_geometry import Sizes, Window, per_axis, placed
@@ -18,6 +19,8 @@ from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor, spec_of
 
 _MAX_UNROLLED = 4
+# Code that slices once for each element of the window compiles slowly beyond this size.
+_MAX_TAPS = 32
 
 
 def _cut(x: Any, window: Window, fill: Any = 0) -> Any:
@@ -79,20 +82,43 @@ def _count(chosen: Any, *, window: Window) -> Any:
     return _folded(jnp.add, chosen.astype(jnp.int32), window)
 
 
-def _max_pool_gradient(g: Tensor, x: Tensor, out: Tensor, window: Window) -> Tensor:
+def _chosen(x: Tensor, out: Tensor, window: Window) -> Tensor:
+    """Which places of the windows hold their largest value."""
     values, inner = _windows(x, window=window), _inner_axes(window)
     chosen = (values == with_kept_axes(out, values.shape, inner)) | (values != values)
-    if _is_padded(window):
-        chosen &= _inside(x, window)
-    shares = widened(with_kept_axes(g, values.shape, inner)) / _count(chosen, window=window)
-    return _add_windows(where(chosen, shares, 0), shape=x.shape, window=window)
+    return chosen & _inside(x, window) if _is_padded(window) else chosen
+
+
+def _mean_of_chosen(g: Tensor, x: Tensor, pooled: Tensor, window: Window) -> Tensor:
+    chosen = _chosen(x, pooled, window)
+    shares = where(chosen, _windows(g, window=window), 0) / _count(chosen, window=window)
+    return sum_over(shares, _inner_axes(window))
+
+
+@op("MaxPoolGradient", _mean_of_chosen)
+def _share_out(y: Any, x: Any, pooled: Any, *, window: Window) -> Any:
+    return max_pool_kernels.gradient(y, x, pooled, window)
+
+
+def _has_few_taps(shape: Sizes, window: Window) -> bool:
+    return math.prod(window.shape) <= _MAX_TAPS and 0 not in shape
+
+
+def _max_pool_gradient(g: Tensor, x: Tensor, out: Tensor, window: Window) -> Tensor:
+    if _has_few_taps(x.shape, window):
+        return _share_out(widened(g), stop_gradient(x), stop_gradient(out), window=window)
+    chosen = _chosen(x, out, window)
+    shares = widened(with_kept_axes(g, chosen.shape, _inner_axes(window)))
+    shares = where(chosen, shares / _count(chosen, window=window), 0)
+    return _add_windows(shares, shape=x.shape, window=window)
 
 
 @op("MaxPool", _max_pool_gradient)
 def _max_pool(x: Any, *, window: Window) -> Any:
-    return _folded(jnp.maximum, _cut(x, window, _lowest(x.dtype)), window).squeeze(
-        _inner_axes(window)
-    )
+    if _has_few_taps(x.shape, window):
+        return max_pool_kernels.largest(x, window, _lowest(x.dtype))
+    windows = _cut(x, window, _lowest(x.dtype))
+    return _folded(jnp.maximum, windows, window).squeeze(_inner_axes(window))
 
 
 def _lowest(dtype: Any) -> Any:

@@ -51,3 +51,42 @@ def test_forms_of_padding(padding, pairs):
 def test_bad_input(call, message):
     with pytest.raises(at.errors.InvalidArgumentError, match=message):
         call(np.ones((1, 4, 2)), np.ones((3, 2, 2)))
+
+
+@pytest.mark.parametrize(
+    "x_shape, w_shape, strides, padding, dilation, groups",
+    [
+        ((2, 5, 6, 3), (3, 3, 3, 8), (1, 2), [(1, 1), (2, 0)], 1, 1),
+        ((2, 5, 6, 4), (3, 3, 1, 4), 1, [(1, 1), (1, 1)], 1, 4),
+        ((1, 8, 7, 2), (2, 3, 1, 6), (3, 2), [(4, 0), (0, 3)], (2, 1), 2),
+        ((2, 37, 2), (3, 1, 2), 1, [(0, 0)], 1, 2),
+        ((1, 3, 2, 3, 2), (2, 2, 2, 1, 2), 1, [(1, 0), (0, 0), (0, 1)], 1, 2),
+        ((6, 700, 4), (3, 2, 2), 1, [(0, 0)], 1, 2),
+    ],
+    ids=["few terms", "depthwise", "strided depthwise", "uneven slabs", "3-D", "grouped chunks"],
+)
+def test_each_cpu_kernel(x_shape, w_shape, strides, padding, dilation, groups):
+    def model(x, w, g):
+        with at.Tape() as tape:
+            tape.watch([x, w])
+            y = at.nn.conv(x, w, strides, padding, dilation=dilation, groups=groups)
+        return y, *tape.gradient(y, [x, w], g)
+
+    def reference(x, w):
+        return conv(x, w, strides, padding, dilation, groups)
+
+    x, w = uniform(*x_shape), uniform(*w_shape, seed=1)
+    g = uniform(*reference(x, w).shape, seed=2)
+    y, of_x, of_w = at.testing.run_model(model, [x, w, g], "deferred")
+    np.testing.assert_allclose(y, reference(x, w), atol=1e-5)
+    for seed in (3, 4):  # It is linear in each operand.
+        dx, dw = uniform(*x_shape, seed=seed), uniform(*w_shape, seed=seed)
+        np.testing.assert_allclose(np.vdot(of_x, dx), np.vdot(reference(dx, w), g), atol=1e-3)
+        np.testing.assert_allclose(np.vdot(of_w, dw), np.vdot(reference(x, dw), g), atol=1e-3)
+
+
+def test_an_inf_or_a_nan_stays_in_its_windows():
+    x = np.array([np.inf, 1, 1, 1, np.nan], np.float32).reshape(1, 5, 1).repeat(8, -1)
+    for w, groups in ((np.ones((3, 1, 8)), 8), (np.ones((3, 8, 8)) / 8, 1)):
+        y = at.nn.conv(x, w, 1, "SAME", groups=groups).numpy()
+        np.testing.assert_array_equal(y[0, :, 0], [np.inf, np.inf, 3, np.nan, np.nan])

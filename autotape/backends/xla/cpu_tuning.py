@@ -13,10 +13,15 @@ from autotape.ir.graph import Graph
 # 100-step ODE compiles 6x sooner and runs 2x faster. Shorter programs gain from it.
 MAX_FUSED_STEPS = 700
 # In bytes computed. XLA runs less than this on the calling thread anyway; more is worth a handoff.
-INLINE_BYTES = range(2**12, 2**25)
+INLINE_BYTES = range(2**12, 2**27)
 MAX_QUICK_KERNEL_BYTES = 2**14
 # XLA's older code generator compiles a kernel in 27 ms, not 44. Its code is slower on large arrays.
 QUICK_COMPILE = ("xla_cpu_use_fusion_emitters", False)
+# Convolutions are left out, and go to Eigen: with 64 channels, YNNPACK's take twice as long.
+LIBRARY_FUSIONS = (
+    "xla_cpu_experimental_ynn_fusion_type",
+    "LIBRARY_FUSION_TYPE_REDUCE,LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+)
 
 
 def jit_for_cpu(function: Callable[..., list[Any]], graph: Graph, **jit_options: Any) -> Any:
@@ -35,7 +40,7 @@ def options_for(graph: Graph, computed_bytes: int) -> list[tuple[str, Any]]:
         skipped.append("cse_barrier_expander")  # It drops barriers, and then merges across them.
         # This one makes a small loop into one kernel, where a barrier aborts the process.
         skipped.append("small-while-loop-hoisting")
-    options: list[tuple[str, Any]] = [("xla_cpu_prefer_vector_width", 512)]
+    options: list[tuple[str, Any]] = [("xla_cpu_prefer_vector_width", 512), LIBRARY_FUSIONS]
     if skipped:
         options.append(("xla_disable_hlo_passes", ",".join(skipped)))
     if steps == 1 and computed_bytes <= MAX_QUICK_KERNEL_BYTES:

@@ -36,7 +36,7 @@ SAMPLES = [
 RECORDS = [
     Record(
         "nn.max_pool",
-        "MaxPool Windows WindowCount AddWindows",
+        "MaxPool MaxPoolGradient Windows WindowCount AddWindows",
         lambda *args: pool(np.max, *args),
         SAMPLES,
     ),
