@@ -5,17 +5,16 @@ import math
 import operator
 from typing import Any
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, with_shape
-from autotape.gradients.declare import op
-from autotape.ir.forms import families, rules
 from autotape.ops.absorbing import ignorable_product
 from autotape.ops.arguments import integers
+from autotape.ops.banded_attention import banded_attention
 from autotape.ops.casts import like, real_floats, stop_gradient, widened
-from autotape.ops.masked_attention import mix, scores, weights_of
+from autotape.ops.masked_attention import band, mix, scores, weights_of
 from autotape.ops.matmul import matmul
 from autotape.ops.shapes import moveaxis, swapaxes
 from autotape.ops.softmax import check_fits, mask_for, softmax_or_zero
@@ -23,19 +22,8 @@ from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 
 _NAME = "dot_product_attention"
-
-
-def _band_in(xp: Any, *, shape: tuple[int, int], before: int, after: int) -> Any:
-    ahead = xp.arange(shape[1]) - xp.arange(shape[0])[:, None]
-    return (ahead >= -before) & (ahead <= after)
-
-
-@op(
-    "AttentionBand",
-    form=families.custom(lambda *, shape, **_: rules.flags(shape), functools.partial(_band_in, np)),
-)
-def _band(*, shape: tuple[int, int], before: int, after: int) -> Any:
-    return _band_in(jnp, shape=shape, before=before, after=after)
+# From this many queries on, working in blocks repays its longer compilation.
+MIN_BLOCKED_QUERIES = 512
 
 
 def _within(lengths: Any, batch: tuple[int, ...], positions: np.ndarray) -> Tensor:
@@ -84,6 +72,29 @@ def _stacked_by_group(seen: Tensor, shape: tuple[int, ...], groups: int) -> Tens
     return with_shape(seen, (*batch, distinct, share * queries, keys))
 
 
+def _suits_blocks(query: Tensor, key: Tensor, value: Tensor) -> bool:
+    return (
+        query.shape[-3] >= MIN_BLOCKED_QUERIES
+        and query.dtype == key.dtype == value.dtype
+        and 0 not in (query.size, value.size)
+        and jax.default_backend() == "cpu"
+    )
+
+
+def _in_blocks(query: Tensor, key: Tensor, value: Tensor, reach: tuple[int, int]) -> Tensor:
+    examples, heads = math.prod(query.shape[:-3]), query.shape[-2]
+
+    def with_all_heads(x: Tensor) -> Tensor:
+        tokens, groups, width = x.shape[-3:]
+        if groups != heads:
+            x = with_shape(x, (examples, tokens, groups, 1, width))
+            x = broadcast_to(x, (examples, tokens, groups, heads // groups, width))
+        return with_shape(x, (examples, tokens, heads, width))
+
+    mixed = banded_attention(*map(with_all_heads, (query, key, value)), reach=reach)
+    return with_shape(mixed, (*query.shape[:-1], value.shape[-1]))
+
+
 def dot_product_attention(
     query: Any,
     key: Any,
@@ -117,19 +128,24 @@ def dot_product_attention(
             raise InvalidArgumentError(f"The bias of {_NAME} is boolean. Pass it as mask=.")
         check_fits(f"The bias of {_NAME}", bias, shape)
         masks.append(bias != -math.inf)
+    reach = None
     if is_causal or local_window_size is not None:
         before, after = _reach(local_window_size, max(queries, keys))
-        masks.append(_band(shape=(queries, keys), before=before, after=0 if is_causal else after))
+        reach = before, 0 if is_causal else after
     if query_seq_lengths is not None:
         masks.append(_within(query_seq_lengths, batch, np.arange(queries)[:, None]))
     if key_value_seq_lengths is not None:
         masks.append(_within(key_value_seq_lengths, batch, np.arange(keys)))
-    # The query heads that share a key head are rows of one matrix product.
-    rows = (*batch, groups, heads // groups * queries)
     if scale is None:
         scaled = widened(query) * (1 / math.sqrt(depth or 1))
     else:
         scaled = ignorable_product(widened(query), scale)
+    if reach is not None:
+        if not masks and _suits_blocks(scaled, widened(key), widened(value)):
+            return like(_in_blocks(scaled, widened(key), widened(value), reach), value)
+        masks.append(band(shape=(queries, keys), before=reach[0], after=reach[1]))
+    # The query heads that share a key head are rows of one matrix product.
+    rows = (*batch, groups, heads // groups * queries)
     scaled = with_shape(swapaxes(scaled, -3, -2), (*rows, depth))
     logits = (scores if masks else matmul)(scaled, moveaxis(widened(key), -3, -1))
     logits = with_shape(logits, shape) if bias is None else with_shape(logits, shape) + bias

@@ -5,6 +5,7 @@ So the products take only finite numbers, and what was left out is put back wher
 work is on the small operands, not on the matrix of all pairs.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -28,6 +29,19 @@ from autotape.runtime.tensor import Tensor
 _STAND_IN = 0.5  # Neither 0 nor dominant, either of which would drop a NaN gradient
 
 
+def band_in(xp: Any, *, shape: tuple[int, int], before: int, after: int) -> Any:
+    ahead = xp.arange(shape[1]) - xp.arange(shape[0])[:, None]
+    return (ahead >= -before) & (ahead <= after)
+
+
+@op(
+    "AttentionBand",
+    form=families.custom(lambda *, shape, **_: rules.flags(shape), functools.partial(band_in, np)),
+)
+def band(*, shape: tuple[int, int], before: int, after: int) -> Any:
+    return band_in(jnp, shape=shape, before=before, after=after)
+
+
 def _product_spec(x: Spec, y: Spec, *mask: Spec) -> Spec:
     rules.require(x.shape[-1] == y.shape[-2])
     batch = rules.broadcast_shape(x.shape[:-2], y.shape[:-2])
@@ -38,7 +52,7 @@ def _product_form(function: Callable[..., Any]) -> Form:
     return families.custom(_product_spec, function, passes=1, batched=families.same_attrs)
 
 
-def _zeroing_extremes(x: Any) -> Any:
+def zeroing_extremes(x: Any) -> Any:
     if namespace(x) is np:
         finite = np.isfinite(x)
         return x if finite.all() else np.where(finite, x, 0)
@@ -50,16 +64,16 @@ def _zeroing_extremes(x: Any) -> Any:
 @unary(
     "FinitePart",
     lambda g, x: where(isfinite(x), g, 0),
-    form=families.arithmetic(_zeroing_extremes, "f", passes=2),
+    form=families.arithmetic(zeroing_extremes, "f", passes=2),
 )
-def _finite_part(x: Any, /) -> Any:
-    return _zeroing_extremes(x)
+def finite_part(x: Any, /) -> Any:
+    return zeroing_extremes(x)
 
 
 @op(
     "AttentionScores",
-    lambda g, keys: g @ _finite_part(keys.mT),
-    lambda g, queries: _finite_part(queries.mT) @ g,
+    lambda g, keys: g @ finite_part(keys.mT),
+    lambda g, queries: finite_part(queries.mT) @ g,
     form=_product_form(np.matmul),
 )
 def scores(queries: Any, keys: Any) -> Any:
@@ -71,9 +85,9 @@ def scores(queries: Any, keys: Any) -> Any:
     return jnp.matmul(queries, keys)
 
 
-def _weights_gradient(g: Any, out: tuple[Tensor, Tensor]) -> Any:
-    p, last = out[0], (out[0].ndim - 1,)
-    return balanced(weighted(p, g[0] - sum_over(weighted(p, g[0]), last, True)), p, axis=last), None
+def weights_gradient(g: Tensor, p: Tensor) -> Tensor:
+    last = (p.ndim - 1,)
+    return balanced(weighted(p, g - sum_over(weighted(p, g), last, True)), p, axis=last)
 
 
 def _weights_specs(logits: Spec, seen: Spec) -> tuple[Spec, Spec]:
@@ -83,7 +97,7 @@ def _weights_specs(logits: Spec, seen: Spec) -> tuple[Spec, Spec]:
 
 @op(
     "AttentionWeights",
-    joint=_weights_gradient,
+    joint=lambda g, out: (weights_gradient(g[0], out[0]), None),
     none_indices=[1],
     form=families.custom(_weights_specs, batched=families.same_attrs),
 )
@@ -122,14 +136,25 @@ def _with_seen_extremes(mixed: Any, values: Any, seen: Any) -> Any:
     return xp.where(below, xp.where(above, np.nan, -np.inf), xp.where(above, np.inf, mixed))
 
 
+def with_extremes_if_any(mixed: Any, values: Any, seen: Callable[[], Any]) -> Any:
+    """`_with_seen_extremes`, which is skipped along with its mask if all values are finite."""
+
+    def with_extremes() -> Any:
+        return _with_seen_extremes(mixed, values, seen()).astype(mixed.dtype)
+
+    if namespace(values) is np:
+        return mixed if np.isfinite(values).all() else with_extremes()
+    return jax.lax.cond(_all_in_batch(jnp.isfinite(values.sum())), lambda: mixed, with_extremes)
+
+
 def _numpy_mix(weights: Any, values: Any, seen: Any) -> Any:
-    finite = _zeroing_extremes(values)
+    finite = zeroing_extremes(values)
     mixed = weights @ finite
     return mixed if finite is values else _with_seen_extremes(mixed, values, seen)
 
 
 def _gradient_of_weights(g: Tensor, values: Tensor, out: Tensor) -> Tensor:
-    return weighted(g, where(isfinite(out), 1.0, math.nan)) @ _finite_part(values.mT)
+    return weighted(g, where(isfinite(out), 1.0, math.nan)) @ finite_part(values.mT)
 
 
 @op(
@@ -140,9 +165,4 @@ def _gradient_of_weights(g: Tensor, values: Tensor, out: Tensor) -> Tensor:
 )
 def mix(weights: Any, values: Any, seen: Any) -> Any:
     """`weights @ values`, for weights that are finite, not negative, and 0 unless `seen`."""
-    mixed = weights @ _zeroing_extremes(values)
-    return jax.lax.cond(
-        _all_in_batch(jnp.isfinite(values.sum())),
-        lambda: mixed,
-        lambda: _with_seen_extremes(mixed, values, seen).astype(mixed.dtype),
-    )
+    return with_extremes_if_any(weights @ zeroing_extremes(values), values, lambda: seen)

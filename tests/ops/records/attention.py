@@ -1,5 +1,6 @@
 import numpy as np
 
+from autotape.ops.banded_attention import banded_attention
 from tests.ops.record import Record, Sample, uniform
 from tests.ops.records.softmax import softmax
 
@@ -57,5 +58,13 @@ RECORDS = [
             sample((2, 2, 2), (3, 1, 2)),
             sample((0, 2, 1, 2), (0, 3, 1, 2)),
         ],
+    ),
+    Record(
+        "attention in blocks",
+        "BandedAttention BandedAttentionGradient",
+        lambda *qkv, reach: attention(*qkv, scale=1, local_window_size=reach),
+        [sample((2, 3, 2, 2), (2, 3, 2, 2), reach=(1, 0))],
+        function=banded_attention,
+        narrow_dtypes=("float32",),
     ),
 ]
