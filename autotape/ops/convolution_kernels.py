@@ -45,7 +45,12 @@ def _taps(x: Any, window: Window) -> list[Any]:
     ]
 
 
-def _native(x: Any, w: Any, window: Window, groups: int) -> Any:
+def _native(x: Any, w: Any, window: Window, groups: int, spacing: Sizes | None = None) -> Any:
+    """`spacing` spreads `x` out with zeros.
+
+    Within a loop or a branch, XLA's CPU backend runs any other layout with naive code, a thousand
+    times as slowly. So the CPU's gradients transpose their operands into this one.
+    """
     last = x.ndim - 1
     layout = (0, last, *range(1, last))
     return jax.lax.conv_general_dilated(
@@ -53,6 +58,7 @@ def _native(x: Any, w: Any, window: Window, groups: int) -> Any:
         w,
         window.strides,
         window.padding,
+        lhs_dilation=spacing,
         rhs_dilation=window.dilation,
         dimension_numbers=jax.lax.ConvDimensionNumbers(
             layout, (last, last - 1, *range(last - 1)), layout
@@ -85,10 +91,23 @@ def _native_input_gradient(g: Any, w: Any, shape: Sizes, window: Window, groups:
     return transposed(lambda x: _native(x, w, window, groups), shape, g)
 
 
+def _covered(g: Any, window: Window) -> Sizes:
+    """How much of each padded axis the windows reach."""
+    axes = zip(g.shape[1:-1], window.strides, window.spans, strict=True)
+    return tuple((count - 1) * stride + span for count, stride, span in axes)
+
+
 def _input_gradient_on_cpu(g: Any, w: Any, shape: Sizes, window: Window, groups: int) -> Any:
     if _is_depthwise(w.shape, groups):
         return depthwise_kernels.input_gradient(g, w, shape, window)
-    return _native_input_gradient(g, w, shape, window, groups)
+    axes = zip(shape[1:-1], _covered(g, window), window.spans, window.padding, strict=True)
+    padding = tuple(
+        (span - 1 - pad[0], size + pad[0] + span - 1 - n) for size, n, span, pad in axes
+    )
+    by_group = jnp.flip(w, range(w.ndim - 2)).reshape(*w.shape[:-1], groups, -1)
+    flipped = by_group.swapaxes(-3, -1).reshape(*window.shape, -1, shape[-1])
+    dense = window._replace(strides=(1,) * len(padding), padding=padding)
+    return _native(g, flipped, dense, groups, window.strides)
 
 
 def _native_weight_gradient(x: Any, g: Any, shape: Sizes, window: Window, groups: int) -> Any:
@@ -96,7 +115,12 @@ def _native_weight_gradient(x: Any, g: Any, shape: Sizes, window: Window, groups
 
 
 def _weight_gradient_on_cpu(x: Any, g: Any, shape: Sizes, window: Window, groups: int) -> Any:
-    if groups == 1 or math.prod(window.shape) > _MAX_TAPS:
+    if groups == 1:  # `g` slides over `x`, with the examples as the channels.
+        axes = zip(x.shape[1:-1], _covered(g, window), window.padding, strict=True)
+        padding = tuple((before, n - size - before) for size, n, (before, _) in axes)
+        sliding = Window(g.shape[1:-1], window.dilation, window.strides, padding)
+        return jnp.moveaxis(_native(x.swapaxes(0, -1), jnp.moveaxis(g, 0, -2), sliding, 1), 0, -2)
+    if math.prod(window.shape) > _MAX_TAPS:
         return _native_weight_gradient(x, g, shape, window, groups)
     if _is_depthwise(shape, groups):
         return depthwise_kernels.weight_gradient(x, g, shape, window)
