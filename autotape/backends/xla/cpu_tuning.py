@@ -13,7 +13,10 @@ from autotape.ir.graph import Graph
 # 100-step ODE compiles 6x sooner and runs 2x faster. Shorter programs gain from it.
 MAX_FUSED_STEPS = 700
 # In bytes computed. XLA runs less than this on the calling thread anyway; more is worth a handoff.
-INLINE_BYTES = range(2**12, 2**27)
+INLINE_BYTES = range(2**12, 2**25)
+# In bytes returned. A worker thread's heap goes back to the system when such results are freed, and
+# faulting it in again doubles the time of a short program, such as max pooling.
+INLINE_RESULT_BYTES, MAX_INLINE_BYTES = 2**24, 2**27
 MAX_QUICK_KERNEL_BYTES = 2**14
 # XLA's older code generator compiles a kernel in 27 ms, not 44. Its code is slower on large arrays.
 QUICK_COMPILE = ("xla_cpu_use_fusion_emitters", False)
@@ -27,10 +30,17 @@ LIBRARY_FUSIONS = (
 def jit_for_cpu(function: Callable[..., list[Any]], graph: Graph, **jit_options: Any) -> Any:
     computed = sum(spec.nbytes for call in graph.calls() for spec in call.outputs)
     # JAX's persistent cache does not keep programs with callbacks.
-    if computed in INLINE_BYTES and not jax.config.values["jax_compilation_cache_dir"]:
+    if _is_inline(graph, computed) and not jax.config.values["jax_compilation_cache_dir"]:
         function = _on_the_calling_thread(function)
     options = dict(filter(_is_accepted, options_for(graph, computed)))
     return jax.jit(function, compiler_options=options, **jit_options)
+
+
+def _is_inline(graph: Graph, computed_bytes: int) -> bool:
+    if computed_bytes in INLINE_BYTES:
+        return True
+    returned = sum(graph.result_spec(slot).nbytes for slot in graph.outputs if slot >= 0)
+    return returned >= INLINE_RESULT_BYTES and computed_bytes < MAX_INLINE_BYTES
 
 
 def options_for(graph: Graph, computed_bytes: int) -> list[tuple[str, Any]]:
