@@ -51,7 +51,7 @@ def _powers(q: Any, k: Any, seen: Any, scale: float = 1.0) -> tuple[Any, Any, An
     bad = largest == np.inf
     powers = xp.exp(logits - xp.where(largest == -np.inf, 0, largest))
     if xp is not np or bad.any():
-        powers = xp.where(bad, seen, powers)
+        powers = xp.where(bad, seen.astype(powers.dtype), powers)
     powers *= scale
     total = powers.sum(-1, keepdims=True)
     return (

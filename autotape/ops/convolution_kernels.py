@@ -17,8 +17,8 @@ from autotape.ops.window_geometry import Sizes, Window
 _MAX_TAPS = 64
 # The patches of this many output positions stay in the cache.
 _CHUNK_ROWS = 2048
-# A matrix product that sums no more terms than this is slower than elementwise work.
-_FEW_TERMS = 32
+# Gathering patches of so few channels, for so short a sum, is slower than elementwise work.
+_FEW_CHANNELS, _FEW_TERMS = 8, 32
 
 
 def transposed(linear: Callable[[Any], Any], shape: Sizes, g: Any) -> Any:
@@ -82,7 +82,8 @@ def _on_cpu(x: Any, w: Any, window: Window, groups: int) -> Any:
     if _is_depthwise(w.shape, groups):
         return depthwise_kernels.forward(x, w, window)
     fills_vectors = w.shape[-1] % 8 == 0 and w.dtype.kind == "f"
-    if groups == 1 and math.prod(w.shape[:-1]) <= _FEW_TERMS and fills_vectors:
+    has_few_terms = math.prod(w.shape[:-1]) <= _FEW_TERMS and x.shape[-1] <= _FEW_CHANNELS
+    if groups == 1 and has_few_terms and fills_vectors:
         return _of_few_terms(x, w, window)
     return _native(x, w, window, groups)
 
@@ -115,6 +116,9 @@ def _native_weight_gradient(x: Any, g: Any, shape: Sizes, window: Window, groups
 
 
 def _weight_gradient_on_cpu(x: Any, g: Any, shape: Sizes, window: Window, groups: int) -> Any:
+    if groups == 1 and math.prod(window.shape) == 1:
+        positions = [tuple(range(g.ndim - 1))] * 2
+        return jnp.tensordot(_taps(x, window)[0], g, positions).reshape(shape)
     if groups == 1:  # `g` slides over `x`, with the examples as the channels.
         axes = zip(x.shape[1:-1], _covered(g, window), window.padding, strict=True)
         padding = tuple((before, n - size - before) for size, n, (before, _) in axes)

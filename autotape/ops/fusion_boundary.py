@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 
@@ -12,6 +13,6 @@ def computed_once(x: Any) -> Any:
     sum may also round differently in each user, so that a maximum equals none of its inputs. An
     optimisation barrier would not do, since it is dropped before fusion.
     """
-    if not jnp.issubdtype(x.dtype, jnp.floating):
+    if jax.default_backend() != "cpu" or not jnp.issubdtype(x.dtype, jnp.floating):
         return x
     return x / jnp.where(x != x, x, 1)

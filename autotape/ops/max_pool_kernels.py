@@ -94,7 +94,8 @@ def gradient(g: Any, x: Any, out: Any, window: Window) -> Any:
         first = (strides * (nearest + offset) - before).tolist()
         for axis, start, size in zip(inner, first, window.shape, strict=True):
             if start > 0 or start + size < split.shape[axis]:
-                phase = jnp.arange(split.shape[axis]).reshape(-1, *[1] * (split.ndim - 1 - axis))
+                others = [other for other in range(split.ndim) if other != axis]
+                phase = jnp.expand_dims(jnp.arange(split.shape[axis]), others)
                 chosen &= (phase >= start) & (phase < start + size)
         return jnp.where(chosen, share, 0)
 

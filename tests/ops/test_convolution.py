@@ -1,7 +1,12 @@
+import re
+
+import jax
 import numpy as np
 import pytest
 
 import autotape as at
+from autotape.ops import convolution_kernels
+from autotape.ops.window_geometry import Window
 from tests.ops.record import uniform
 from tests.ops.records.convolution import conv
 from tests.ops.slopes import slopes
@@ -62,8 +67,10 @@ def test_bad_input(call, message):
         ((2, 37, 2), (3, 1, 2), 1, [(0, 0)], 1, 2),
         ((1, 3, 2, 3, 2), (2, 2, 2, 1, 2), 1, [(1, 0), (0, 0), (0, 1)], 1, 2),
         ((6, 700, 4), (3, 2, 2), 1, [(0, 0)], 1, 2),
+        ((2, 5, 4, 3), (1, 1, 3, 2), (2, 1), [(0, 1), (2, 0)], 1, 1),
+        ((2, 9, 8, 3), (2, 3, 3, 2), (4, 2), [(3, 0), (0, 4)], (2, 1), 1),
     ],
-    ids=["few terms", "depthwise", "strided depthwise", "uneven slabs", "3-D", "grouped chunks"],
+    ids=["few terms", "depthwise", "strided", "uneven slabs", "3-D", "groups", "1x1", "gaps"],
 )
 def test_each_cpu_kernel(x_shape, w_shape, strides, padding, dilation, groups):
     def model(x, w, g):
@@ -90,3 +97,15 @@ def test_an_inf_or_a_nan_stays_in_its_windows():
     for w, groups in ((np.ones((3, 1, 8)), 8), (np.ones((3, 8, 8)) / 8, 1)):
         y = at.nn.conv(x, w, 1, "SAME", groups=groups).numpy()
         np.testing.assert_array_equal(y[0, :, 0], [np.inf, np.inf, 3, np.nan, np.nan])
+
+
+@pytest.mark.skipif("jax.default_backend() != 'cpu'")
+def test_gradients_have_the_layout_that_xla_runs_fast_in_a_loop():
+    window, x, w = Window((3,), (2,), (1,), ((1, 1),)), np.ones((2, 8, 9)), np.ones((3, 9, 4))
+
+    def gradients(g):
+        of_x = convolution_kernels.input_gradient(g, w, x.shape, window, 1)
+        return of_x, convolution_kernels.weight_gradient(x, g, w.shape, window, 1)
+
+    compiled = jax.jit(lambda gs: jax.lax.map(gradients, gs)).lower(np.ones((5, 2, 4, 4))).compile()
+    assert set(re.findall(r"dim_labels=([\w>-]+)", compiled.as_text())) == {"b0f_0io->b0f"}
