@@ -1,6 +1,7 @@
 """The calling convention of a custom gradient's `backward`."""
 
 import inspect
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,8 +9,30 @@ import jax
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.arguments import mirrored
+from autotape.ir.caches import Cache
 from autotape.runtime.tensor import Operand
 from autotape.runtime.variable import Variable
+
+_conventions: Cache[tuple[bool, bool, bool]] = Cache("conventions of backward functions", 1024)
+
+
+def _convention(backward: Callable[..., Any]) -> tuple[bool, bool, bool]:
+    """Whether it takes `variables`, whether it must be given them, and if it takes one seed."""
+    plain = inspect.unwrap(backward)
+    # Each call makes a new closure of the same code, and `signature` is slow.
+    key = plain.__code__ if type(plain) is types.FunctionType else None
+    if (known := key and _conventions.get(key)) is None:
+        parameters = inspect.signature(backward).parameters
+        variables = parameters.get("variables")
+        kinds = [p.kind for name, p in parameters.items() if name != "variables"]
+        known = (
+            variables is not None or inspect.Parameter.VAR_KEYWORD in kinds,
+            variables is not None and variables.default is inspect.Parameter.empty,
+            len(kinds) == 1 and kinds[0] is not inspect.Parameter.VAR_POSITIONAL,
+        )
+        if key:
+            _conventions.put(key, known)
+    return known
 
 
 class Backward:
@@ -27,15 +50,7 @@ class Backward:
         self._variables = variables
         # For each argument, its nest with True for each tensor
         self._arguments = jax.tree.map(lambda leaf: isinstance(leaf, Operand), arguments)
-        parameters = inspect.signature(backward).parameters
-        self.takes_variables = "variables" in parameters or any(
-            p.kind is p.VAR_KEYWORD for p in parameters.values()
-        )
-        self._needs_variables = (
-            "variables" in parameters and parameters["variables"].default is inspect.Parameter.empty
-        )
-        kinds = [p.kind for key, p in parameters.items() if key != "variables"]
-        self._takes_one = len(kinds) == 1 and kinds[0] is not inspect.Parameter.VAR_POSITIONAL
+        self.takes_variables, self._needs_variables, self._takes_one = _convention(backward)
 
     def lost_variables(self) -> Exception:
         return InvalidArgumentError(

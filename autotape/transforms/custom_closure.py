@@ -37,6 +37,13 @@ def _names(code: types.CodeType, action: str) -> frozenset[str]:
     return frozenset(own).union(*(_names(c, action) for c in comprehensions))
 
 
+def _bound_value(home: types.CellType | dict[str, Any], name: str) -> Any:
+    try:
+        return home[name] if isinstance(home, dict) else home.cell_contents
+    except (KeyError, ValueError):
+        return _UNBOUND
+
+
 class _Binding:
     """A global or a closure variable, with what it holds now."""
 
@@ -50,11 +57,7 @@ class _Binding:
         ]
 
     def get(self) -> Any:
-        try:
-            home = self._home
-            return home[self._name] if isinstance(home, dict) else home.cell_contents
-        except (KeyError, ValueError):
-            return _UNBOUND
+        return _bound_value(self._home, self._name)
 
     def set(self, value: Any) -> None:
         if isinstance(self._home, dict):
@@ -89,10 +92,10 @@ def _shared_bindings(body: Callable[..., Any], backward: Callable[..., Any]) -> 
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         for name in (shared & _names(code, "LOAD")) - _names(code, "STORE") - seen:
             seen.add(name)
-            binding = _Binding(cells.get(name, function.__globals__), name)
-            value = binding.get()
+            home = cells.get(name, function.__globals__)
+            value = _bound_value(home, name)
             if value is not _UNBOUND and not isinstance(value, types.ModuleType):
-                yield binding
+                yield _Binding(home, name)
             if isinstance(value, types.FunctionType) and name in body.__code__.co_cellvars:
                 functions.append(value)
 
@@ -120,15 +123,17 @@ def seeing_the_present(
         changed = [binding.changed_arrays() for binding in bindings]
         earlier = [(b, b.as_it_was(arrays)) for b, arrays in zip(bindings, changed, strict=True)]
         held = [variable._tensor for variable, _ in values]
-        with (
-            _rebound([(b, value) for b, value in earlier if value is not b.get()]),
-            read_as([pair for pair in values if id(pair[0]) not in _kept_by_backward]),
-        ):
+        stale = [(binding, value) for binding, value in earlier if value is not binding.get()]
+        if stale or values:
+            with _rebound(stale), read_as([p for p in values if id(p[0]) not in _kept_by_backward]):
+                gradients = backward(*args, **kwargs)
+        else:
             gradients = backward(*args, **kwargs)
         written = [v for (v, _), old in zip(values, held, strict=True) if v._tensor is not old]
         for binding, before in zip(bindings, changed, strict=True):
             written += [x for x in binding.changed_arrays() if id(x) not in map(id, before)]
-        _kept_by_backward.update({id(x): x for x in written})
+        for x in written:
+            _kept_by_backward[id(x)] = x
         return gradients
 
     return later

@@ -70,7 +70,8 @@ def _new_instruction(call: Call) -> Instruction:
         found = has_form and over_batches(call, instruction_for) or translated(call)
     if found:
         return Instruction(call, *found)
-    return Instruction(call, _compiled(call), costs.KERNEL_CALL, is_compiled=True)
+    loss = costs.KERNEL_CALL + costs.of_numpy_calls(1, call.inputs + call.outputs)
+    return Instruction(call, _compiled(call), loss, is_compiled=True)
 
 
 def _compiled(call: Call) -> Callable[..., Any]:

@@ -21,6 +21,8 @@ def as_argument(array: np.ndarray, spec: Spec) -> Any:
     """A program would be compiled again if an argument's weak type came and went."""
     if spec.weak:
         return typed_as(spec, array) if array.ndim else array.item()
+    if type(array.base) is memoryview:  # A kernel's result, which a CPU takes back without a copy
+        return array
     key = id(array)
     known = device_copies.get(key)
     if known is None:
