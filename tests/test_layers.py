@@ -10,6 +10,7 @@ import pytest
 PACKAGE = pathlib.Path(__file__).parents[1] / "autotape"
 ROOMS = """
 errors support ir backends runtime gradients debug tape ops parallel transforms testing arrays numpy
+scientific scipy
 """.split()
 
 

@@ -1,0 +1,1 @@
+"""Differentiable versions of the functions that `autotape.scipy` takes from SciPy."""

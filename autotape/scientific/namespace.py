@@ -1,0 +1,48 @@
+"""Makes a module of `autotape.scipy` stand for one of SciPy's."""
+
+import functools
+import types
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from autotape.arrays import namespace
+from autotape.arrays.host import is_plain, require_unrecorded, run_numpy
+
+Function = Callable[..., Any]
+
+
+def on_values(real: Function) -> Function:
+    """SciPy's function on `autotape.numpy`'s arrays. It refuses what is being recorded."""
+
+    @functools.wraps(real, updated=())
+    def function(*args: Any, **kwargs: Any) -> Any:
+        require_unrecorded(f"SciPy's {real.__name__}", (args, kwargs))
+        return run_numpy(real, args, kwargs)
+
+    return function
+
+
+def when_recorded(real: Function, version: Function) -> Function:
+    """SciPy's function, or `version` if an argument is being recorded, traced or batched."""
+
+    @functools.wraps(real, updated=())
+    def function(*args: Any, **kwargs: Any) -> Any:
+        if is_plain(args) and is_plain(kwargs):
+            return run_numpy(real, args, kwargs)
+        return version(*args, **kwargs)
+
+    return function
+
+
+def _stand_in(value: Any) -> Any:
+    if isinstance(value, np.ufunc):
+        return namespace.stand_in(value)
+    return on_values(value) if isinstance(value, types.FunctionType) else value
+
+
+def mirror(real: types.ModuleType, module: dict[str, Any], own: Mapping[str, Any]) -> None:
+    """Fills the module with these globals: with `own`, and with SciPy's for all other names."""
+    namespace.mirror(real, module, _stand_in)
+    module.update(own)
