@@ -1,5 +1,6 @@
 """Checks that a user's rule is linear in its gradient, since only then has it a transpose."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,8 +9,11 @@ import numpy as np
 
 from autotape.errors import UnimplementedError
 from autotape.gradients.conform import one_per_input
+from autotape.gradients.core_ops import zeros_for
 from autotape.gradients.plan import (
     BuiltinPlan,
+    CallPlan,
+    FactoryPlan,
     Mask,
     NotDifferentiablePlan,
     PassOptions,
@@ -17,11 +21,11 @@ from autotape.gradients.plan import (
     default_plan,
     plan_for,
 )
-from autotape.gradients.registry import default_registry
+from autotape.gradients.registry import GradientRegistry, default_registry
 from autotape.gradients.tracker import Tracker
 from autotape.ir.caches import Cache
 from autotape.ir.call import Call
-from autotape.runtime.state import active_recorders, recording_only
+from autotape.runtime.state import active_recorders, recording_only, unobserved
 from autotape.runtime.tensor import Operand, Tensor, can_be_computed, host_value, spec_of
 
 
@@ -32,8 +36,8 @@ class NotLinearError(UnimplementedError):
 class _Probe(Tracker):
     """Follows what a rule computes from its gradients."""
 
-    def __init__(self, rule: Plan) -> None:
-        super().__init__(default_registry)
+    def __init__(self, rule: Plan, registry: GradientRegistry) -> None:
+        super().__init__(registry)
         self._rule = rule
         self._zeros: dict[int, Tensor] = {}  # By id; the tensor keeps it unique
         self.offsets: list[Tensor] = []  # What it adds to, or mixes with, the gradient
@@ -49,7 +53,11 @@ class _Probe(Tracker):
     def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         tracked = tuple(map(self.tracks, inputs))
         if any(tracked):
-            if not _is_linear(call, tracked):
+            if not (
+                _host_op_is_linear(plan_for(self.registry, call, tracked), [*inputs, *outputs])
+                if call.op.run_on_host
+                else _is_linear(call, tracked)
+            ):
                 raise self.refusal(f"applies {call.op.name} to it")
             for output in outputs:
                 self.watch(output)
@@ -91,7 +99,7 @@ def is_checking_a_rule() -> bool:
 def run_if_linear(
     plan: Plan, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions
 ) -> Sequence[Any]:
-    probe = _Probe(plan)
+    probe = _Probe(plan, options.registry)
     try:
         for gradient in gradients:
             if gradient is not None:
@@ -147,7 +155,7 @@ _verdicts: Cache[bool] = Cache("linearity verdicts", 4096)
 
 def _is_linear(call: Call, tracked: tuple[bool, ...]) -> bool:
     plan = plan_for(default_registry, call, tracked)
-    if call.op.run_on_host or isinstance(plan, NotDifferentiablePlan) or not plan.has_gradient:
+    if isinstance(plan, NotDifferentiablePlan) or not plan.has_gradient:
         return False
     if _has_constant_slope(call, tracked):
         return True
@@ -155,6 +163,49 @@ def _is_linear(call: Call, tracked: tuple[bool, ...]) -> bool:
     return (
         _verdicts.put((call, tracked), _transposes(call, tracked)) if verdict is None else verdict
     )
+
+
+class _Dependence(Tracker):
+    """Follows what is computed from some tensors."""
+
+    was_read = False
+
+    def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        self.record_function(None, inputs, outputs, None)
+
+    def record_function(
+        self, plan: Any, inputs: Sequence[Tensor], outputs: Sequence[Tensor], saved: Any
+    ) -> None:
+        if any(map(self.tracks, inputs)):
+            for output in outputs:
+                self.watch(output)
+
+    def note_export(self, operand: Any) -> None:
+        self.was_read |= self.tracks(operand)
+
+
+def _host_op_is_linear(plan: CallPlan, tensors: Sequence[Tensor]) -> bool:
+    """Its kernel cannot be looked into, so its rule must show that its slope is constant."""
+    if not isinstance(plan, FactoryPlan | BuiltinPlan):
+        return False
+    if (verdict := _verdicts.get(plan)) is not None:
+        return verdict
+    dependence, tensors = _Dependence(default_registry), [x._alias() for x in tensors]
+    try:
+        for x, varies in itertools.zip_longest(tensors, plan.tracked, fillvalue=True):
+            if varies:
+                dependence.watch(x)  # type: ignore[arg-type]
+        with recording_only((dependence,)), unobserved():
+            saved, seeds = [tensors[i] for i in plan.saves], list(map(zeros_for, plan.outputs))
+            options = PassOptions(default_registry)
+            slopes = one_per_input(plan, plan.run(saved, seeds, plan.tracked, options))
+            verdict = not dependence.was_read and not any(
+                slope is None or (isinstance(slope, Operand) and dependence.tracks(slope._current()))
+                for slope in itertools.compress(slopes, plan.tracked)
+            )
+    finally:
+        dependence.release()
+    return _verdicts.put(plan, verdict)
 
 
 def _has_constant_slope(call: Call, tracked: tuple[bool, ...]) -> bool:
