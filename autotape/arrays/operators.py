@@ -21,6 +21,7 @@ from autotape.arrays.items import getitem, setitem
 from autotape.arrays.ufuncs import ufunc_for
 from autotape.ir.settings import in_64_bits
 from autotape.ops.foreign import is_foreign, opts_out
+from autotape.runtime.scipy_sparse import is_taken_over, make_scipy_give_way, sparse_operator
 from autotape.runtime.tensor import Tensor
 
 Function = Callable[..., Any]
@@ -46,6 +47,8 @@ def _binary(name: str, real: Any, is_reflected: bool = False) -> Function:
 
     def method(self: Array, other: Any) -> Any:
         if type(other) not in _ORDINARY:
+            if name in _ARITHMETIC and is_taken_over(self, other):
+                return sparse_operator(other, f"__{name}__" if is_reflected else answer, self)
             if opts_out(other) or is_foreign(other, answer) or _has_priority(other):
                 return NotImplemented
             if other is None or isinstance(other, str):
@@ -110,6 +113,8 @@ def _array_function(self: Array, real: Any, types: Any, args: tuple, kwargs: dic
 def _array(self: Array, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
     if copy is False:
         raise ValueError("NumPy's own array of this one is always a copy. Leave out copy=False.")
+    if (refusal := make_scipy_give_way(self)) is not None:
+        return refusal
     self._refuse_if_tracked("Conversion to one of NumPy's own arrays")
     values = np.array(value_of(self), dtype)
     # The caller takes it for this array itself, so a write would be lost. Libraries' C code may

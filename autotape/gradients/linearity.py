@@ -200,7 +200,8 @@ def _host_op_is_linear(plan: CallPlan, tensors: Sequence[Tensor]) -> bool:
             options = PassOptions(default_registry)
             slopes = one_per_input(plan, plan.run(saved, seeds, plan.tracked, options))
             verdict = not dependence.was_read and not any(
-                slope is None or (isinstance(slope, Operand) and dependence.tracks(slope._current()))
+                slope is None
+                or (isinstance(slope, Operand) and dependence.tracks(slope._current()))
                 for slope in itertools.compress(slopes, plan.tracked)
             )
     finally:

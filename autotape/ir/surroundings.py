@@ -58,7 +58,20 @@ def reachable(f: Any) -> Iterator[Any]:
 
 def users_code(f: Any) -> list[Any]:
     """The functions and callable objects near `f` that are of no library."""
-    return [item for item in reachable(f) if callable(item) and not _is_library(_home(item))]
+    return [item for item in reachable(f) if callable(item) and is_users(item)]
+
+
+def is_users(item: Any) -> bool:
+    return not _is_library(_home(item))
+
+
+def globals_named(f: types.FunctionType) -> list[tuple[dict[str, Any], str]]:
+    """The globals that `f` may read, of its own module and of the user's modules that it names."""
+    names, homes = dict.fromkeys(_names(f.__code__)), [f.__globals__]
+    for value in map(f.__globals__.get, names):
+        if type(value) is types.ModuleType and not _is_library(value.__name__):
+            homes.append(vars(value))
+    return [(home, name) for home in homes for name in names if name in home]
 
 
 def _walk(f: Any) -> Iterator[tuple[Any, list[Any]]]:

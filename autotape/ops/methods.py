@@ -74,7 +74,10 @@ _MEMBERS: dict[str, Any] = {
         f"__{name}__": operators.forward(function, f"__r{name}__")
         for name, function in _REFLECTABLE.items()
     },
-    **{f"__r{name}__": operators.reflected(function) for name, function in _REFLECTABLE.items()},
+    **{
+        f"__r{name}__": operators.reflected(function, f"__{name}__")
+        for name, function in _REFLECTABLE.items()
+    },
     "real": property(complex_parts.real),
     "imag": property(complex_parts.imag),
     "itemsize": property(lambda self: self.dtype.itemsize),

@@ -14,6 +14,7 @@ from autotape.errors import FailedPreconditionError, InvalidArgumentError, Unimp
 from autotape.ir.settings import wide_enough
 from autotape.ir.spec import Spec
 from autotape.ir.weak_types import typed_as
+from autotape.runtime.scipy_sparse import make_scipy_give_way
 from autotape.runtime.state import local
 from autotape.support.jax_trace import outside_traces
 
@@ -133,6 +134,8 @@ class Operand:
                 break
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if (refusal := make_scipy_give_way(self)) is not None:
+            return refusal
         self._refuse_if_tracked("Conversion to a NumPy or JAX array")
         return np.asarray(self.numpy(), dtype, copy=copy)
 

@@ -36,13 +36,18 @@ def when_recorded(real: Function, version: Function) -> Function:
     return function
 
 
-def _stand_in(value: Any) -> Any:
-    if isinstance(value, np.ufunc):
-        return namespace.stand_in(value)
-    return on_values(value) if isinstance(value, types.FunctionType) else value
-
-
-def mirror(real: types.ModuleType, module: dict[str, Any], own: Mapping[str, Any]) -> None:
+def mirror(
+    real: types.ModuleType,
+    module: dict[str, Any],
+    own: Mapping[str, Any],
+    refusing: Callable[[Function], Function] = on_values,
+) -> None:
     """Fills the module with these globals: with `own`, and with SciPy's for all other names."""
-    namespace.mirror(real, module, _stand_in)
+
+    def stand_in(value: Any) -> Any:
+        if isinstance(value, np.ufunc):
+            return namespace.stand_in(value)
+        return refusing(value) if isinstance(value, types.FunctionType) else value
+
+    namespace.mirror(real, module, stand_in)
     module.update(own)

@@ -1,0 +1,1 @@
+"""Sparse arrays with differentiable values, and their solvers."""

@@ -1,0 +1,9 @@
+"""`scipy.sparse`: COO, CSR and CSC arrays whose values are differentiable."""
+
+import scipy.sparse as _real
+
+from autotape.scientific.namespace import mirror as _mirror
+from autotape.scientific.sparse import building as _building
+from autotape.scipy.sparse import linalg as linalg
+
+_mirror(_real, globals(), _building.VERSIONS, _building.on_sparse_values)
