@@ -3,6 +3,9 @@
 import importlib as _importlib
 from types import ModuleType as _ModuleType
 
+# From now on, the transforms look for functions that are to be given its arrays.
+_importlib.import_module("autotape.numpy")
+
 __all__ = ["integrate", "linalg", "optimize", "signal", "sparse", "special", "stats"]
 
 

@@ -66,3 +66,42 @@ def test_outputs_gets_the_attributes_that_it_takes(execution):
     ):
         head = at.define_host_op("Head", lambda x, *, size: x[:size], outputs)
         np.testing.assert_array_equal(head(X, size=2).numpy(), X[:2])
+
+
+solve = at.define_host_op("HostSolve", np.linalg.solve, lambda a, b: b)
+
+
+@at.default_registry.register("HostSolve")
+def solve_gradient(op):
+    (a, _), (x,) = op.inputs, op.outputs
+
+    def gradient(g):
+        of_b = solve(a.T, g)
+        return -of_b[:, None] * x, of_b
+
+    return gradient
+
+
+def test_a_rule_that_passes_its_gradient_to_a_linear_host_op_has_forward_mode(check):
+    a = np.array([[2, 1], [0.5, 4]], np.float32)
+    at.testing.check_gradients(solve, [a, X[:2]])
+    check(
+        lambda b: at.jvp(lambda b: solve(a, b), b, 2 * b)[1], [X[:2]], np.linalg.solve(a, 2 * X[:2])
+    )
+
+
+@pytest.mark.parametrize(
+    ("kernel", "slope"),
+    [
+        (np.square, lambda x: 2 * x),
+        (np.square, lambda x: 2 * x.numpy()),
+        (lambda x: x + 1, lambda x: 1),
+    ],
+)
+def test_a_host_op_that_is_not_linear_gives_none(kernel, slope):
+    inner = at.define_host_op("Inner", kernel, lambda x: x)
+    registry = at.GradientRegistry(at.default_registry)
+    registry.register("Inner", lambda op: lambda g: g * slope(op.inputs[0]))
+    registry.register("Sin", lambda op: inner)
+    with pytest.raises(at.errors.UnimplementedError, match="not linear"):
+        at.jvp(at.sin, X, X, registry=registry)

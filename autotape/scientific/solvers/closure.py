@@ -12,6 +12,7 @@ from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.gradients.bare_tape import BareTape
 from autotape.gradients.forward import ForwardAccumulator
 from autotape.gradients.plan import NotDifferentiablePlan, default_plan
+from autotape.gradients.recording import Recording
 from autotape.gradients.registry import default_registry
 from autotape.gradients.tracker import Tracker
 from autotape.ir.call import Call
@@ -78,6 +79,13 @@ class Closure(NamedTuple):
         return Closure(with_tangent, [*self.sources, *tangents], self.as_it_was)
 
 
+class _Sample(NamedTuple):
+    t: float
+    y: np.ndarray
+    value: np.ndarray
+    sources: set[int]  # By id
+
+
 class Uses(Tracker):
     """Finds what a function closes over, from all of a solver's calls of it.
 
@@ -85,31 +93,33 @@ class Uses(Tracker):
     has a node here, which keeps the number of that call.
     """
 
-    def __init__(self, name: str, f: Slope) -> None:
+    def __init__(self, name: str, f: Slope, outer: Sequence[Tracker] | None = None) -> None:
         super().__init__(default_registry)
-        self._name, self._f, self._outer = name, f, active_recorders()
+        self._name, self._f = name, f
+        self._outer = active_recorders() if outer is None else outer
         self._calls = 0
         self._tensors: dict[int, Tensor] = {}
         self._variables: dict[int, Variable] = {}
-        self._samples: list[tuple[float, np.ndarray, np.ndarray]] = []
+        self._used_now: set[int] = set()
+        self._samples: list[_Sample] = []
 
     def value(self, t: float, y: np.ndarray) -> np.ndarray:
         """`f`, for the solver to call."""
-        self._calls += 1
+        self._calls, self._used_now = self._calls + 1, set()
         with recording_only((self,) if self._outer else ()):
             result = self._f(t, own_copy(y))
             if self._outer:
                 self._is_derived([as_tensor(result)])
         value = np.array(numbers(result), float)
         if self._calls.bit_count() == 1:
-            self._samples.append((t, np.array(y), value.copy()))
+            self._samples.append(_Sample(t, np.array(y), value.copy(), self._used_now))
         return value
 
     def closure(self, surroundings: Any) -> tuple[Closure, list[Tensor]]:
         """After the solve: the function, and its sources as the open recorders know them."""
         self.release()
         variables = list(self._variables.values())
-        sources = [*self._tensors.values(), *filter(self._is_tracked_outside, variables)]
+        sources: list[Any] = [*self._tensors.values(), *filter(self._is_tracked_outside, variables)]
         snapshot, values = Snapshot(surroundings), [(v, v._current()._alias()) for v in variables]
         name, samples = self._name, self._samples
         bare = Closure(self._f, sources, contextlib.nullcontext)
@@ -117,8 +127,7 @@ class Uses(Tracker):
         @contextlib.contextmanager
         def as_it_was() -> Iterator[None]:
             with snapshot.restored(), read_as(values):
-                with recording_only(()):
-                    _check_unchanged(name, bare, samples)
+                _check_unchanged(name, bare, samples)
                 yield
 
         inputs = [x.read() if isinstance(x, Variable) else x for x in sources]
@@ -134,6 +143,7 @@ class Uses(Tracker):
         self._variables[variable._identity] = variable
         if self._is_tracked_outside(variable):
             self._mark([value])
+            self._used_now.add(id(variable))
 
     def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         if not isinstance(default_plan(call), NotDifferentiablePlan):
@@ -165,18 +175,26 @@ class Uses(Tracker):
                 found = True
             elif id(tensor) in self._tensors or self._is_tracked_outside(tensor):
                 self._tensors[id(tensor)], found = tensor, True
+                self._used_now.add(id(tensor))
         return found
 
 
-def _check_unchanged(name: str, closure: Closure, samples: Sequence[tuple]) -> None:
-    if not samples:
-        return
-    then = np.concatenate([value for _, _, value in samples])
-    now = np.concatenate([closure.value(t, y) for t, y, _ in samples])
-    size = abs(then[np.isfinite(then)]).max(initial=1e-6)
-    if not np.allclose(now, then, rtol=1e-5, atol=1e-6 * size, equal_nan=True):
+def _check_unchanged(name: str, closure: Closure, samples: Sequence[_Sample]) -> None:
+    watcher = Recording(default_registry, watch_accessed_variables=False)
+    for source in closure.sources:
+        watcher.watch_variable(source) if isinstance(source, Variable) else watcher.watch(source)
+    uses, is_same = Uses(name, closure.f, [watcher]), True
+    size = max((abs(s.value[np.isfinite(s.value)]).max(initial=1e-6) for s in samples), default=0)
+    try:
+        for t, y, value, sources in samples:
+            is_same &= np.allclose(uses.value(t, y), value, 1e-5, 1e-6 * size, equal_nan=True)
+            is_same &= uses._used_now >= sources
+    finally:
+        uses.release()
+        watcher.release()
+    if not is_same:
         raise FailedPreconditionError(
-            f"The derivative of {name} calls its function again, and that now gives other values. "
+            f"The derivative of {name} calls its function again, and that now uses other values. "
             "It must not draw random numbers or keep state, and what it reads must not change "
             "until the gradient is taken. Pass changing values in `args`."
         )

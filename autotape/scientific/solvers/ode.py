@@ -219,7 +219,8 @@ def _solved_again(
     if first == last:
         return Course(lambda t: np.multiply.outer(state, np.ones_like(t)), times[:1])
     inner = [t for t in np.ravel([] if stops is None else stops) if (t - first) * (last - t) > 0]
-    ends, legs = sorted({first, *inner, last}, reverse=bool(last < first)), []
+    ends = sorted({first, *inner, last}, reverse=bool(last < first))
+    legs: list[Any] = []
     for span in zip(ends, ends[1:], strict=False):
         start = legs[-1].y[:, -1] if legs else state
         legs.append(

@@ -30,7 +30,8 @@ def _legs(mesh: np.ndarray) -> tuple[np.ndarray, list[float]]:
 
     A derivative is solved with steps no longer, or it could skip a pulse that the solver resolved.
     """
-    bounds, longest, shortest = [], [0.0], np.inf
+    bounds: list[float] = []
+    longest, shortest = [0.0], np.inf
     for time, step in zip(mesh, abs(np.diff(mesh)), strict=False):
         if not bounds or max(longest[-1], step) > _STEP_RATIO * min(shortest, step):
             bounds.append(time)

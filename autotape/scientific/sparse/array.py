@@ -301,7 +301,9 @@ class Sparse:
     def __truediv__(self, other: Any) -> "Sparse":
         if is_sparse(other):
             return self._in_scipy("__truediv__", other)
-        return self.multiply(1 / (other if np.isscalar(other) else operand(other)))
+        return self.multiply(
+            1 / (other if isinstance(other, int | float | complex) else operand(other))
+        )
 
     @_left_to_scipy
     def __matmul__(self, other: Any) -> Any:

@@ -172,13 +172,14 @@ def test_the_function_is_called_again_as_it_was(f):
     assert np.allclose(at.grad(f)(np.array([1.0, 2.0])), -numpy.exp([-1, -2]))
 
 
-def test_a_change_that_cannot_be_undone_is_an_error():
+@pytest.mark.parametrize("second", [1.0, 2.0])
+def test_a_change_that_cannot_be_undone_is_an_error(second):
     class Slotted:
         __slots__ = ("k",)
 
     with pytest.raises(at.errors.FailedPreconditionError, match="other values"):
         at.grad(through(Slotted, lambda place, x: setattr(place, "k", x), lambda p: p.k))(
-            np.array([1.0, 2.0])
+            np.array([1.0, second])
         )
 
 
