@@ -57,7 +57,7 @@ def _cholesky_of_one_triangle(a: Any, /, *, upper: bool = False) -> Any:
     return _cholesky(a, upper=upper)
 
 
-def _numpys_phases(vectors: Any, theirs: np.ndarray) -> Any:
+def numpys_phases(vectors: Any, theirs: np.ndarray) -> Any:
     """The row of factors that turns these columns into NumPy's, so recording changes no result.
 
     NumPy keeps one element of a complex vector real as the matrix changes, and so do these.
@@ -82,7 +82,7 @@ def _eigh_of_one_triangle(a: Any, UPLO: str = "L") -> Any:
     if (UPLO.upper() == "L" and vectors.dtype.kind != "c") or not _has_phases(vectors):
         return result
     theirs = np.linalg.eigh(values_of(a), UPLO)[1]  # type: ignore[call-overload]
-    return type(result)(values, vectors * _numpys_phases(vectors, theirs))
+    return type(result)(values, vectors * numpys_phases(vectors, theirs))
 
 
 @version_of(np.linalg.svd)
@@ -95,7 +95,7 @@ def _svd_with_numpys_phases(a: Any, *args: Any, **kwargs: Any) -> Any:
         np.concatenate([left[..., :rank], right[..., :rank, :].mT.conj()], -2)
         for left, _, right in (result, np.linalg.svd(values_of(a), *args, **kwargs))
     )
-    phases = _numpys_phases(both, theirs)
+    phases = numpys_phases(both, theirs)
     u[..., :rank] *= phases
     vh[..., :rank, :] *= phases.mT.conj()
     return result
@@ -119,7 +119,7 @@ def _eig_maybe_real(a: Any) -> Any:
         values, vectors = values.real.copy(), vectors.real.copy()
     if _has_phases(vectors):
         theirs = np.linalg.eig(values_of(a))[1]
-        vectors = vectors * _numpys_phases(
+        vectors = vectors * numpys_phases(
             vectors, theirs if vectors.dtype.kind == "c" else theirs.real
         )
     return type(result)(values, vectors)

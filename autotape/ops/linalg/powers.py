@@ -115,3 +115,8 @@ def expm(x: Any, /) -> Tensor:
     """The exponential of each matrix."""
     x = matrices("expm", x, square=True)
     return narrowed(_expm(widened(x)), x)
+
+
+def expm_derivative(x: Tensor, direction: Tensor) -> Tensor:
+    """The derivative of `expm` at `x` along `direction`, which has the same dtype."""
+    return _expm(x, direction)

@@ -1,0 +1,16 @@
+"""`scipy.linalg`, differentiable."""
+
+import scipy.linalg as _real
+
+from autotape.scientific import (
+    dense_solvers as _solvers,
+    eigenproblems as _eigenproblems,
+    factorizations as _factorizations,
+    matrix_functions as _functions,
+    special_matrices as _matrices,
+)
+from autotape.scientific.namespace import mirror as _mirror
+from autotape.scientific.versions import versions_in as _versions_in
+
+_own = _versions_in(_real, _solvers, _eigenproblems, _factorizations, _functions, _matrices)
+_mirror(_real, globals(), _own | {"solve_lyapunov": _functions.solve_continuous_lyapunov})

@@ -1,0 +1,65 @@
+import functools
+
+import numpy as np
+import scipy.linalg
+import scipy.special
+
+from autotape.ops.linalg import matrix_functions
+from autotape.ops.linalg.banded import banded_solve
+from autotape.ops.linalg.lu import packed_lu
+from autotape.ops.special.bessel_families import bessel
+from tests.ops.record import Record, Sample as S, complex_uniform, uniform
+
+A, Z = uniform(2, 2) / 2 + np.diag([3, 5]), complex_uniform(2, 2) / 2 + np.diag([3, 5])
+BAND = uniform(3, 3) / 2 + np.array([[0], [4], [0]])
+
+
+def record(name, ops, function, reference, samples):
+    return Record(f"scipy.{name}", ops, reference, samples, function, narrow_dtypes=("float32",))
+
+
+RECORDS = [
+    record(
+        "solve_sylvester",
+        "Sylvester",
+        matrix_functions.sylvester,
+        scipy.linalg.solve_sylvester,
+        [S(A, uniform(1, 1, low=1), uniform(2, 1))],
+    ),
+    record(
+        "sqrtm",
+        "Sqrtm",
+        functools.partial(matrix_functions.square_root, as_complex=False),
+        scipy.linalg.sqrtm,
+        [S(A), S(Z)],
+    ),
+    record(
+        "logm",
+        "Logm",
+        functools.partial(matrix_functions.logarithm, as_complex=False),
+        scipy.linalg.logm,
+        [S(A)],
+    ),
+    record(
+        "polar",
+        "PolarFactor",
+        matrix_functions.polar_factor,
+        lambda x: scipy.linalg.polar(x)[0],
+        [S(A)],
+    ),
+    record("lu_factor", "Lu RowOrder", packed_lu, scipy.linalg.lu_factor, [S(A[::-1].copy())]),
+    record(
+        "solve_banded",
+        "SolveBanded",
+        functools.partial(banded_solve, upper=1, transposed=False),
+        functools.partial(scipy.linalg.solve_banded, (1, 1)),
+        [S(BAND, uniform(3, 1))],
+    ),
+    record(
+        "jv",
+        "Bessel",
+        functools.partial(bessel, 2.0, name="jv"),
+        functools.partial(scipy.special.jv, 2.0),
+        [S(uniform(3))],
+    ),
+]
