@@ -14,6 +14,7 @@ from autotape.ops.linalg.matrices import check_matrices
 from autotape.scientific.versions import (
     from_scipy,
     has_values,
+    in_double,
     inexact,
     run,
     unsupported,
@@ -80,13 +81,12 @@ def inv(
     assume_a: str | None = None,
     lower: bool = False,
 ) -> Any:
-    return run(solvers.inv, _assumed("inv", *inexact(a), assume_a, lower))
+    return run(solvers.inv, _assumed("inv", inexact(a)[0], assume_a, lower))
 
 
 @version_of(scipy.linalg.det)
 def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
-    (a,) = inexact(a)
-    return np.linalg.det(asarray(a, np.result_type(a.dtype, float)))
+    return np.linalg.det(in_double(a))
 
 
 @version_of(scipy.linalg.norm)
@@ -131,7 +131,8 @@ def lu_solve(
     def rows(x: Any, indices: Any) -> Any:
         if x.shape[-2] != indices.shape[-2]:
             raise ValueError(f"Shapes of lu {packed.shape} and b {b.shape} are incompatible")
-        return np.take_along_axis(*np.broadcast_arrays(x, indices), -2)
+        x, indices = np.broadcast_arrays(x, indices)
+        return np.take_along_axis(x, indices, -2)
 
     x = b[:, None] if b.ndim == 1 else b
     if trans:
@@ -195,10 +196,10 @@ def lstsq(
     (a, b), cutoff, rank = inexact(a, b), -1 if cond is None else cond, None
     if has_values(a, b):
         rank = from_scipy(scipy.linalg.lstsq, a, b, cond, lapack_driver=lapack_driver)[2]
-        if a.ndim == 2 and 0 < rank < min(a.shape):
+        if a.ndim == 2 and 0 < (kept := np.min(rank)) < min(a.shape):
             # SciPy's default cutoff is so low that rounding decides the rank.
             sizes = from_scipy(scipy.linalg.svdvals, a)
-            cutoff = float((sizes[rank - 1] + sizes[rank]) / 2 / sizes[0])
+            cutoff = float((sizes[kept - 1] + sizes[kept]) / 2 / sizes[0])
     x, residues, own_rank, values = run(least_squares.lstsq, a, b, cutoff)
     is_deficient = rank is not None and np.any(rank < a.shape[-1])
     if is_deficient or a.shape[-2] <= a.shape[-1] or lapack_driver == "gelsy":

@@ -82,7 +82,7 @@ def qr(
         a, pivots = np.take_along_axis(a, order[..., None, :], -1), [asarray(order)]
     if mode != "r":
         return *np.linalg.qr(a, "reduced" if mode == "economic" else "complete"), *pivots
-    r = np.linalg.qr(a, "r")
+    r: Any = np.linalg.qr(a, "r")
     return np.pad(r, [(0, 0)] * (a.ndim - 2) + [(0, a.shape[-2] - r.shape[-2]), (0, 0)]), *pivots
 
 

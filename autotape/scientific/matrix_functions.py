@@ -9,11 +9,12 @@ from autotape.ops.linalg import powers, solvers
 from autotape.ops.linalg.matrices import check_matrices
 from autotape.ops.linalg.matrix_functions import logarithm, square_root, sylvester
 from autotape.scientific.namespace import Function
-from autotape.scientific.versions import has_values, inexact, is_finite, run, version_of
+from autotape.scientific.versions import has_values, in_double, inexact, is_finite, run, version_of
 
 
 def _square(name: str, *operands: Any) -> list[Any]:
-    return [check_matrices(name, np.atleast_2d(x), square=True) for x in inexact(*operands)]
+    arrays: list[Any] = [np.atleast_2d(x) for x in inexact(*operands)]
+    return [check_matrices(name, x, square=True) for x in arrays]
 
 
 @version_of(scipy.linalg.expm, reads_values=False)
@@ -47,7 +48,7 @@ def sqrtm(A: Any) -> Any:
 
 @version_of(scipy.linalg.logm)
 def logm(A: Any) -> Any:
-    return _real_if_possible(logarithm, *_square("logm", A))
+    return _real_if_possible(logarithm, *_square("logm", in_double(A)))
 
 
 @version_of(scipy.linalg.solve_sylvester)

@@ -16,7 +16,7 @@ from autotape.ops.special import gamma, information, zeta as hurwitz
 from autotape.ops.special.bessel_families import FIXED_ORDERS, bessel, slope
 from autotape.runtime.tensor import Tensor
 from autotape.scientific.namespace import Function
-from autotape.scientific.versions import inexact, run, version_of
+from autotape.scientific.versions import in_double, inexact, run, version_of
 
 
 class _Ufunc(ufunc):
@@ -37,7 +37,7 @@ def _bessel(name: str, *operands: Any) -> Tensor:
 def _spherical(name: str) -> Function:
     @version_of(getattr(scipy.special, name), reads_values=False)
     def function(n: Any, z: Any, derivative: bool = False) -> Any:
-        return run(slope if derivative else bessel, asarray(n, float), *inexact(z), name=name)
+        return run(slope if derivative else bessel, asarray(n, float), in_double(z), name=name)
 
     return function
 
@@ -64,7 +64,7 @@ def log_softmax(x: Any, axis: Any = None) -> Any:
 def polygamma(n: Any, x: Any) -> Any:
     if is_plain(n) and np.all((orders := np.asarray(values_of(n))) % 1 == 0):
         n = orders.astype(int)[()]  # SciPy takes 2.0 for 2.
-    return run(hurwitz.polygamma, n, *inexact(x))
+    return run(hurwitz.polygamma, n, in_double(x))
 
 
 @version_of(scipy.special.multigammaln)

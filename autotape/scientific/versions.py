@@ -33,6 +33,12 @@ def inexact(*operands: Any) -> list[Any]:
     return [asarray(x, dtype) for x in arrays]
 
 
+def in_double(operand: Any) -> Any:
+    """For a function whose result SciPy widens."""
+    array = asarray(operand)
+    return asarray(array, np.result_type(array.dtype, float))
+
+
 def unsupported(name: str, what: str) -> Exception:
     return UnimplementedError(
         f"{name} has no derivative here with {what}. If no gradient is to pass through it, give "

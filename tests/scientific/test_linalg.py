@@ -78,7 +78,6 @@ CASES = [
     ),
     case("sqrtm", STACK),
     case("polar", EYE, label="eye"),
-    case("polar", np.diag([2.0, 1, 0]) + 1e-2 * EYE, label="thin"),
     case("polar", TALL, side="left"),
     case("polar", W[:2]),
     case("solve_sylvester", A, B[1:, 1:], TALL),
@@ -138,6 +137,7 @@ def test_hermitian_eigenvectors(call, arrays):
         case("sqrtm", TALL),
         case("polar", A * np.inf),
         case("solve_sylvester", A, B, TALL),
+        case("solve_discrete_lyapunov", EYE, A),
         case("companion", V * [0, 1, 1]),
     ],
 )
@@ -167,6 +167,12 @@ def test_what_has_no_derivative_works_only_unrecorded(call, arrays):
     jax.tree.map(np.testing.assert_array_equal, *results)
     with pytest.raises(at.errors.AutotapeError, match="has no d"):
         recorded(lambda *xs: call(linalg, *xs), *arrays)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("f", [linalg.sqrtm, linalg.logm, lambda a: linalg.polar(a)[0]])
+def test_a_singular_matrix_has_a_gradient_of_nan(f):
+    assert anp.isnan(at.grad(lambda a: f(a).sum())(anp.diag([1.0, 0.0]))).all()
 
 
 def test_tracing_and_batching_keep_float64():

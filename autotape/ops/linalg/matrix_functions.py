@@ -38,6 +38,15 @@ def _each(function: Callable[..., Any], *stacks: Any, as_complex: bool = False) 
     return out
 
 
+def _unique_solution(a: np.ndarray, b: np.ndarray, q: np.ndarray) -> np.ndarray:
+    """LAPACK would perturb a singular equation, and so pass off a large number as a derivative."""
+    left = np.linalg.eigvals(a)
+    sums = left[:, None] + (left if np.array_equal(a, b) else np.linalg.eigvals(b))
+    if abs(sums).min() <= 2 * np.finfo(q.dtype).eps * max(abs(a).max(), abs(b).max()):
+        return np.full_like(q, np.nan)
+    return scipy.linalg.solve_sylvester(a, b, q)
+
+
 def _sylvester_gradient(
     g: Tensor, a: Tensor, b: Tensor, out: Tensor, wanted: Sequence[bool]
 ) -> list[Any]:
@@ -47,9 +56,9 @@ def _sylvester_gradient(
 
 @host_op("Sylvester", _result, joint=_sylvester_gradient, mixes="matrices")
 def sylvester(a: Any, b: Any, q: Any) -> Any:
-    """The `x` with `a @ x + x @ b == q`."""
+    """The `x` with `a @ x + x @ b == q`, or NaN if there is not exactly one."""
     dtype = np.result_type(a, b, q, np.float32)  # SciPy is wrong if only some are complex.
-    return _each(scipy.linalg.solve_sylvester, *(x.astype(dtype) for x in (a, b, q)))
+    return _each(_unique_solution, *(x.astype(dtype) for x in (a, b, q)))
 
 
 @host_op("Sqrtm", _result, lambda g, out: sylvester(out.mT, out.mT, g), mixes="matrices")
