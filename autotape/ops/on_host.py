@@ -8,7 +8,7 @@ from autotape.gradients.declare import Kernel, register_builtin
 from autotape.gradients.rule import Formula
 from autotape.ir.op import Form, Op, Traits
 from autotape.runtime.dispatch import as_function
-from autotape.runtime.host_op import _HostKernel
+from autotape.runtime.host_op import HostKernel
 
 
 def host_op(
@@ -18,7 +18,7 @@ def host_op(
     traits = Traits(**{key: options.pop(key) for key in Traits._fields if key in options})
 
     def declared(kernel: Kernel) -> Kernel:
-        host = _HostKernel(name, kernel, outputs)
+        host = HostKernel(name, kernel, outputs)
         callback: Any = host.jax_kernel()
         callback.__signature__ = inspect.signature(kernel)  # Formulas ask for inputs by name.
         form = Form(host.infer, is_final=True)

@@ -1,12 +1,12 @@
 """Ops whose kernels run on the host: NumPy, SciPy or a simulator."""
 
 import contextvars
-import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from autotape.errors import InvalidArgumentError
@@ -22,7 +22,7 @@ from autotape.runtime.user_op import check_definition
 callback_guard: contextvars.ContextVar[Any] = contextvars.ContextVar("callback_guard", default=None)
 
 
-class _HostKernel:
+class HostKernel:
     def __init__(self, name: str, kernel: Callable[..., Any], outputs: Callable[..., Any]) -> None:
         self.name = name
         self._host_kernel = kernel
@@ -61,12 +61,20 @@ class _HostKernel:
     def _callback(self, arrays: Sequence[Any], attrs: Attrs) -> Any:
         declared = self.infer(*arrays, **attrs)
         specs = declared if isinstance(declared, tuple) else (declared,)
-        results = (callback_guard.get() or jax.pure_callback)(
-            functools.partial(self._checked, specs, attrs),
-            [spec.abstract() for spec in specs],
-            *arrays,
+        arrays = [jnp.asarray(x) for x in arrays]
+        dtypes = [x.dtype for x in arrays]
+
+        def on_host(*words: Any) -> list[np.ndarray]:
+            given = map(_from_words, map(np.asarray, words), dtypes)
+            return list(map(_to_words, self._checked(specs, attrs, *given)))
+
+        words = (callback_guard.get() or jax.pure_callback)(
+            on_host,
+            [jax.eval_shape(_to_words, spec.abstract()) for spec in specs],
+            *map(_to_words, arrays),
             vmap_method="sequential",
         )
+        results = [_from_words(x, spec.dtype) for x, spec in zip(words, specs, strict=True)]
         return results if isinstance(declared, tuple) else results[0]
 
     def run(self, call: Call, values: Sequence[Any]) -> list[np.ndarray]:
@@ -102,6 +110,26 @@ class _HostKernel:
         return [result.astype(spec.dtype) for result, spec in zip(results, specs, strict=True)]
 
 
+def _to_words(x: Any) -> Any:
+    """XLA may call back on a thread where x64 is off, and JAX would narrow 64-bit values there."""
+    xp = x.__array_namespace__()
+    if x.dtype == np.complex128:
+        return _to_words(xp.stack([x.real, x.imag], -1))
+    is_wide = x.dtype.itemsize == 8 and x.dtype.kind in "fiu"
+    return xp.ravel(x).view(np.uint32).reshape(*x.shape, 2) if is_wide else x
+
+
+def _from_words(x: Any, dtype: np.dtype) -> Any:
+    if x.dtype == dtype:
+        return x
+    if dtype != np.complex128:
+        return x.ravel().view(dtype).reshape(x.shape[:-1])
+    parts = _from_words(x, np.dtype(float))
+    if isinstance(x, np.ndarray):
+        return parts.view(dtype)[..., 0]
+    return jax.lax.complex(parts[..., 0], parts[..., 1])
+
+
 def _is_safe_kind(dtype: np.dtype, spec: Spec) -> bool:
     return dtype.kind in ("biufc" if spec.is_complex else "biuf" if spec.inexact else "biu")
 
@@ -119,6 +147,6 @@ def define_host_op(
         raise InvalidArgumentError(
             f"`outputs` of {name} must be a function of the inputs' specs, such as lambda x: x."
         )
-    host = _HostKernel(name, kernel, outputs)
+    host = HostKernel(name, kernel, outputs)
     op = Op(name, host.jax_kernel(), Form(host.infer, is_final=True), run_on_host=host.run)
     return taking_mutables(as_function(op))
