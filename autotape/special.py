@@ -36,7 +36,14 @@ from autotape.ops.special.information import (
     xlogy as xlogy,
 )
 from autotape.ops.special.polygamma import digamma as digamma
+from autotape.ops.special.quantiles import (
+    betainccinv as betainccinv,
+    betaincinv as betaincinv,
+    gammainccinv as gammainccinv,
+    gammaincinv as gammaincinv,
+)
 from autotape.ops.special.removable import exprel as exprel, sinc as sinc
+from autotape.ops.special.tails import betainc as betainc, betaincc as betaincc
 from autotape.ops.special.zeta import polygamma as polygamma, zeta as zeta
 
 psi = digamma

@@ -37,7 +37,7 @@ def is_pole(x: Any) -> Any:
     return (x <= 0) & (x % 1 == 0)
 
 
-def _stirling_error(z: Any) -> Any:
+def stirling_error(z: Any) -> Any:
     return power_series(_STIRLING, 1 / (z * z)) / z
 
 
@@ -61,7 +61,7 @@ def _positive_gamma(x: Any) -> Any:
     for k in range(1, 2 * ASYMPTOTIC_FROM):
         small = jnp.where(whole - k >= 2, small * (x - k), small)
     half = jnp.power(x, x / 2 - 0.25)
-    large = half * (jnp.exp(-x) * jnp.exp(_stirling_error(x)) * math.sqrt(2 * math.pi)) * half
+    large = half * (jnp.exp(-x) * jnp.exp(stirling_error(x)) * math.sqrt(2 * math.pi)) * half
     overflows = x > term_count(x, 36, 172)
     return jnp.where(x <= 2 * ASYMPTOTIC_FROM, small, jnp.where(overflows, jnp.inf, large))
 
@@ -142,9 +142,9 @@ def betaln(a: Any, b: Any, /) -> Any:
     """The logarithm of the magnitude of `beta`."""
     low, high, total = jnp.minimum(a, b), jnp.maximum(a, b), a + b
     # Stirling's formula, with the large terms of gammaln(high) - gammaln(total) cancelled by hand.
-    drop = _stirling_error(high) - _stirling_error(total) - (high - 0.5) * jnp.log1p(low / high)
+    drop = stirling_error(high) - stirling_error(total) - (high - 0.5) * jnp.log1p(low / high)
     one_large = log_gamma(low) + (drop + low) - low * jnp.log(total)
-    own = _stirling_error(low) - low * jnp.log1p(high / low) + jnp.log(2 * math.pi / low) / 2
+    own = stirling_error(low) - low * jnp.log1p(high / low) + jnp.log(2 * math.pi / low) / 2
     direct = log_gamma(low) + (log_gamma(high) - log_gamma(total))
     out = jnp.where(jnp.minimum(high, total) < ASYMPTOTIC_FROM, direct, one_large)
     out = jnp.where(low >= ASYMPTOTIC_FROM, drop + own, out)
