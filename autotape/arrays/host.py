@@ -104,6 +104,8 @@ def adopted(result: Any, operands: Sequence[tuple[Any, Any]] = ()) -> Any:
     elif kind is list or kind is tuple:
         return kind(adopted(item, operands) for item in result)
     elif isinstance(result, tuple) and hasattr(result, "_fields"):
+        if getattr(result, "__dict__", None):  # SciPy's results hold more than their items.
+            return result
         return kind(*(adopted(item, operands) for item in result))
     return of_numpy(result)
 
