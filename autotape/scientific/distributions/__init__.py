@@ -1,0 +1,1 @@
+"""The differentiable methods of `scipy.stats`' distributions."""
