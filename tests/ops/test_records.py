@@ -23,7 +23,7 @@ RECORDS = {record.name: record for record in all_records()}
 # Transforms, controls, and questions about shapes and dtypes.
 NOT_OPS = set(
     "checkpoint cond custom_gradient function grad hessian hvp jvp scan value_and_grad vjp "
-    "while_loop define_host_op define_op execution_mode stats sync "
+    "sparse_hessian sparse_jacobian while_loop define_host_op define_op execution_mode stats sync "
     "detect_anomalies log_compiles cache_compilations "
     "broadcast_shapes can_cast finfo iinfo isdtype ndim result_type shape size".split()
 )
