@@ -1,16 +1,38 @@
 """Makes a module of `autotape.scipy` stand for one of SciPy's."""
 
 import functools
+import inspect
 import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from autotape.arrays import namespace
 from autotape.arrays.host import is_plain, require_unrecorded, run_numpy
+from autotape.ir.caches import UNBOUNDED, memoized
 
 Function = Callable[..., Any]
+
+
+@memoized("SciPy's functions, kept from overwriting", UNBOUNDED)
+def without_overwriting(real: Function) -> Function:
+    """`overwrite_a=True` would let LAPACK change an array's memory without its tensor knowing."""
+    names = tuple(inspect.signature(real).parameters)
+    if not any(name.startswith("overwrite_") for name in names):
+        return real
+
+    @functools.wraps(real, updated=())
+    def function(*args: Any, **kwargs: Any) -> Any:
+        given = [*zip(names, args, strict=False), *kwargs.items()]
+        if any(name.startswith("overwrite_") and value for name, value in given):
+            args, kwargs = jax.tree.map(
+                lambda x: x.copy() if isinstance(x, np.ndarray) else x, (args, kwargs)
+            )
+        return real(*args, **kwargs)
+
+    return function
 
 
 def on_values(real: Function) -> Function:
@@ -19,7 +41,7 @@ def on_values(real: Function) -> Function:
     @functools.wraps(real, updated=())
     def function(*args: Any, **kwargs: Any) -> Any:
         require_unrecorded(f"SciPy's {real.__name__}", (args, kwargs))
-        return run_numpy(real, args, kwargs)
+        return run_numpy(without_overwriting(real), args, kwargs)
 
     return function
 

@@ -1,6 +1,5 @@
 """What the versions of SciPy's functions share: SciPy's dtypes, and SciPy's errors."""
 
-import functools
 import inspect
 import warnings
 from collections.abc import Callable
@@ -14,10 +13,9 @@ from autotape.arrays.conversion import asarray
 from autotape.arrays.host import can_be_read, substituted, value_of
 from autotape.errors import UnimplementedError
 from autotape.gradients.linearity import is_checking_a_rule
-from autotape.ir.caches import UNBOUNDED, memoized
 from autotape.runtime.mutable import on_mutables
 from autotape.runtime.tensor import Operand
-from autotape.scientific.namespace import Function, when_recorded
+from autotape.scientific.namespace import Function, when_recorded, without_overwriting
 
 
 def run(op: Function, *args: Any, **kwargs: Any) -> Any:
@@ -62,26 +60,7 @@ def is_finite(*nest: Any) -> bool:
 def from_scipy(real: Function, *args: Any, **kwargs: Any) -> Any:
     """SciPy's own result, with no gradient."""
     args, kwargs = substituted((args, kwargs), value_of)
-    return _without_overwriting(real)(*args, **kwargs)
-
-
-@memoized("SciPy's functions, kept from overwriting", UNBOUNDED)
-def _without_overwriting(real: Function) -> Function:
-    """`overwrite_a=True` would let LAPACK change an array's memory without its tensor knowing."""
-    names = tuple(inspect.signature(real).parameters)
-    if not any(name.startswith("overwrite_") for name in names):
-        return real
-
-    @functools.wraps(real, updated=())
-    def function(*args: Any, **kwargs: Any) -> Any:
-        given = [*zip(names, args, strict=False), *kwargs.items()]
-        if any(name.startswith("overwrite_") and value for name, value in given):
-            args, kwargs = jax.tree.map(
-                lambda x: x.copy() if isinstance(x, np.ndarray) else x, (args, kwargs)
-            )
-        return real(*args, **kwargs)
-
-    return function
+    return without_overwriting(real)(*args, **kwargs)
 
 
 def version_of(real: Function, reads_values: bool = True) -> Callable[[Function], Function]:
@@ -90,7 +69,7 @@ def version_of(real: Function, reads_values: bool = True) -> Callable[[Function]
     If that one fails, SciPy is asked for the error. With `reads_values` it is also asked if an
     argument or a result is not finite, since ops give NaN where SciPy raises.
     """
-    safe = _without_overwriting(real)
+    safe = without_overwriting(real)
 
     def ask_scipy(args: tuple, kwargs: dict[str, Any]) -> None:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
