@@ -3,6 +3,7 @@
 A continued fraction converges only in the tail that `x` is in, so callers choose that one.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from autotape.gradients.declare import op
-from autotape.ops.float_kernels import partial_derivative, real_kernel
+from autotape.ops.float_kernels import real_kernel
 from autotape.ops.special.gamma import stirling_error
 from autotape.ops.special.series import ASYMPTOTIC_FROM, term_count
 
@@ -19,10 +20,16 @@ Orders = tuple[int, ...]  # How often to differentiate in each input
 _LARGEST = 1e12  # Larger parameters would take too many terms, and give NaN.
 
 
+def _slope(function: Callable[..., Any], position: int, *inputs: Any) -> Any:
+    # `partial_derivative` would carry the other inputs' zero tangents through the loop.
+    before, x, after = inputs[:position], inputs[position], inputs[position + 1 :]
+    return jax.jvp(lambda x: function(*before, x, *after), (x,), (jnp.ones_like(x),))[1]
+
+
 def _derivative(function: Callable[..., Any], orders: Orders, *inputs: Any) -> Any:
     for position, order in enumerate(orders):
         for _ in range(order):
-            function = partial_derivative(function, position)
+            function = functools.partial(_slope, function, position)
     return function(*jnp.broadcast_arrays(*inputs))
 
 

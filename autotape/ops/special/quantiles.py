@@ -1,5 +1,6 @@
 """The inverses of the distribution functions in `tails.py`."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,17 +11,19 @@ import jax.numpy as jnp
 from autotape.gradients.core_ops import broadcast_to
 from autotape.gradients.declare import op
 from autotape.ops.casts import identity, like, widened
+from autotape.ops.exponential import exp
 from autotape.ops.float_kernels import real_kernel
 from autotape.ops.selection import where
+from autotape.ops.special import tails
 from autotape.ops.special.fractions import beta_fraction_kernel, gamma_fraction_kernel, peak_kernel
-from autotape.ops.special.tails import beta_tail, gamma_tail, student_tail
 from autotape.runtime.tensor import Tensor
 from autotape.tape import Tape
 
+Function = Callable[..., Any]
 _MAX_STEPS = 100
 
 
-def _solved(logs: Callable, start: Any, q: Any, upper: Any, size: Any, damped: Any) -> Any:
+def _solved(logs: Function, start: Any, q: Any, upper: Any, size: Any, damped: Any) -> Any:
     """The point beyond which the mass is `q`, on an axis along which the density is log-concave.
 
     `logs(u)` gives the logarithms of the density and of one tail, and whether that is the upper.
@@ -64,42 +67,51 @@ def _beta_log_odds(a: Any, b: Any, q: Any, upper: bool) -> Any:
     return _solved(logs, jnp.log(a / b), *_smaller_tail(q, upper), jnp.minimum(a, b), damped=False)
 
 
-def _implicit_gradients(
-    tail: Callable[..., Tensor], g: Tensor, shapes: list, out: Tensor, upper: bool, wanted: Sequence
-) -> list[Tensor | None]:
-    """By `shapes` and by q, from `tail(*shapes, out) == q`."""
-    x = widened(out)
-    infinite = abs(x) == math.inf
-    inputs = [identity(broadcast_to(like(s, x), x.shape)) for s in (*shapes, where(infinite, 1, x))]
-    sources = [s for s, want in zip(inputs, [*wanted[:-1], True], strict=True) if want]
-    with Tape() as tape:
-        tape.watch(sources)
-        mass = tail(*inputs, upper=upper, logged=False)
-    *slopes, density = tape.gradient(mass, sources)
-    # At an end of the support, the quantile does not depend on the shapes.
-    end = infinite | (density == 0) | (abs(density) == math.inf)
-    rates = (where(end, 0, -slope / where(end, 1, density)) for slope in slopes)
-    by_q = g / where(infinite, -0.0 if upper else 0.0, density) if wanted[-1] else None
-    return [*(g * next(rates) if want else None for want in wanted[:-1]), by_q]
+def _implicit_rule(tail: Function, density: Function) -> Function:
+    """Gives the gradients by `shapes` and by q, from `tail(*shapes, out) == q`."""
+
+    def rule(g: Tensor, shapes: list, out: Tensor, upper: bool, wanted: Sequence[bool]) -> list:
+        infinite = abs(out) == math.inf
+        x = widened(where(infinite, 1, out))
+        shapes = [identity(broadcast_to(like(shape, x), x.shape)) for shape in shapes]
+        height = where(infinite, 0, density(*shapes, x))
+        slopes = []
+        if sources := list(itertools.compress(shapes, wanted)):
+            with Tape() as tape:
+                tape.watch(sources)
+                mass = tail(*shapes, x, upper=upper, logged=False)
+            slopes = tape.gradient(mass, sources)
+        # At an end of the support, the quantile does not depend on the shapes.
+        ends = [infinite | (height == math.inf) | ((height == 0) & (s == 0)) for s in slopes]
+        g = -g if upper else g
+        by_shape = (
+            -g * where(end, 0, slope / where(end, 1, height))
+            for slope, end in zip(slopes, ends, strict=True)
+        )
+        by_q = g / height if wanted[-1] else None
+        return [*(next(by_shape) if want else None for want in wanted[:-1]), by_q]
+
+    return rule
 
 
-def _quantile(name: str, joint: Callable[..., Any]) -> Callable[[Any], Callable[..., Tensor]]:
+_beta_rule = _implicit_rule(tails.beta_tail, tails.beta_density)
+_gamma_rule = _implicit_rule(tails.gamma_tail, tails.gamma_density)
+_student_rule = _implicit_rule(tails.student_tail, lambda *xs: exp(tails.student_log_density(*xs)))
+
+
+def _quantile(name: str, joint: Function) -> Callable[[Function], Callable[..., Tensor]]:
     return lambda kernel: op(name, joint=joint, elementwise=True)(real_kernel(kernel))
 
 
 @_quantile(
-    "BetaQuantile",
-    lambda g, a, b, out, upper, wanted: _implicit_gradients(
-        beta_tail, g, [a, b], out, upper, wanted
-    ),
+    "BetaQuantile", lambda g, a, b, out, upper, wanted: _beta_rule(g, [a, b], out, upper, wanted)
 )
 def _beta_quantile(a: Any, b: Any, q: Any, *, upper: bool) -> Any:
     return jax.nn.sigmoid(_beta_log_odds(a, b, q, upper))
 
 
 @_quantile(
-    "GammaQuantile",
-    lambda g, a, out, upper, wanted: _implicit_gradients(gamma_tail, g, [a], out, upper, wanted),
+    "GammaQuantile", lambda g, a, out, upper, wanted: _gamma_rule(g, [a], out, upper, wanted)
 )
 def _gamma_quantile(a: Any, q: Any, *, upper: bool) -> Any:
     a, q = jnp.broadcast_arrays(a, q)
@@ -116,10 +128,7 @@ def _gamma_quantile(a: Any, q: Any, *, upper: bool) -> Any:
     return a * jnp.exp(_solved(logs, jnp.zeros_like(a), q, above, jnp.sqrt(a), damped=above))
 
 
-@_quantile(
-    "StudentQuantile",
-    lambda g, df, out, wanted: _implicit_gradients(student_tail, g, [df], out, False, wanted),
-)
+@_quantile("StudentQuantile", lambda g, df, out, wanted: _student_rule(g, [df], out, False, wanted))
 def student_quantile(df: Any, q: Any) -> Any:
     log_odds = _beta_log_odds(df / 2, jnp.full_like(df, 0.5), 2 * jnp.minimum(q, 1 - q), False)
     return jnp.sign(q - 0.5) * jnp.sqrt(df) * jnp.exp(-log_odds / 2)

@@ -33,13 +33,17 @@ def from_tail(log_mass: Tensor, is_upper: Any, upper: bool, logged: bool) -> Ten
     return where(own, exp(log_mass), -expm1(log_mass))
 
 
+def _finite_exp(x: Tensor) -> Tensor:
+    """For a factor that may be multiplied by 0."""
+    return exp(minimum(x, math.log(jnp.finfo(x.dtype).max) - 1))
+
+
 def _from_tail_or_end(
     log_mass: Tensor, is_upper: Tensor, x: Tensor, a: Tensor, log_factor: Tensor, **side: bool
 ) -> Tensor:
     """The tail is also `x**a * exp(log_factor)`, which unlike its logarithm has slopes at 0."""
     end, own = x == 0, is_upper == side["upper"]
-    limit = math.log(jnp.finfo(log_factor.dtype).max) - 1
-    mass = pow(where(end, x, 1), a) * exp(minimum(where(end, log_factor, -1), limit))
+    mass = pow(where(end, x, 1), a) * _finite_exp(where(end, log_factor, -1))
     at_end = where(own, -math.inf, log1p(-mass)) if side["logged"] else where(own, mass, 1 - mass)
     return where(end, at_end, from_tail(where(end, -1, log_mass), is_upper, **side))
 
@@ -62,6 +66,21 @@ def beta_tail(a: Tensor, b: Tensor, x: Tensor, **side: bool) -> Tensor:
     log_mass = rest - kl_div(a, total * where(x == 0, 1, x)) - kl_div(b, total * y)
     log_factor = rest + a * log1p(b / a) + b * (log1p(a / b) + log(y))
     return _from_tail_or_end(log_mass, is_upper, x, a, log_factor, **side)
+
+
+def _density(log_factor: Tensor, *powers: tuple[Tensor, Tensor]) -> Tensor:
+    """`exp(log_factor)` times each `x**a`, with slopes also where `x` is 0."""
+    total = sum((a * log(where(x == 0, 1, x)) for x, a in powers), log_factor)
+    return math.prod((pow(where(x == 0, x, 1), a) for x, a in powers), start=_finite_exp(total))
+
+
+def gamma_density(a: Tensor, x: Tensor) -> Tensor:
+    return _density(peak(a) + a * (1 - log(a)) - x, (x, a - 1))
+
+
+def beta_density(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
+    log_factor = peak(a) + peak(b) - peak(a + b) + a * log1p(b / a) + b * log1p(a / b)
+    return _density(log_factor, (x, a - 1), (1 - x, b - 1))
 
 
 def _from_ratio(x: Tensor, log_ratio: Tensor, outer: Tensor, **side: bool) -> Tensor:

@@ -37,7 +37,7 @@ def _positive(*shapes: Any) -> Any:
     return functools.reduce(np.logical_and, [shape > 0 for shape in shapes], True)
 
 
-def _method(name: str, first: str, body: Function, defaults: dict, **options: bool) -> Function:
+def _method(name: str, defaults: dict, first: str, body: Function, **options: bool) -> Function:
     """`body(point, shapes, *the values of defaults)`, with SciPy's signature."""
     shapes = (getattr(scipy.stats, name).shapes or "").replace(",", " ").split()
     kind, required = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
@@ -70,7 +70,7 @@ class Continuous:
     valid: Function = _positive
 
     def versions(self, name: str) -> dict[str, Function]:
-        method = functools.partial(_method, name, defaults={"loc": 0.0, "scale": 1.0})
+        method = functools.partial(_method, name, {"loc": 0.0, "scale": 1.0})
         found = {key: method("x", self._probability, **side) for key, side in _SIDES.items()}
         found["pdf"] = method("x", self._density, logged=False)
         found["logpdf"] = method("x", self._density, logged=True)
@@ -123,7 +123,7 @@ class Discrete:
     highest: Function = lambda *shapes: np.inf
 
     def versions(self, name: str) -> dict[str, Function]:
-        method = functools.partial(_method, name, "k", defaults={"loc": 0.0})
+        method = functools.partial(_method, name, {"loc": 0.0}, "k")
         found = {key: method(self._probability, **side) for key, side in _SIDES.items()}
         found["pmf"] = method(self._mass, logged=False)
         found["logpmf"] = method(self._mass, logged=True)

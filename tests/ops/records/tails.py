@@ -2,9 +2,8 @@ import numpy as np
 from scipy import special
 
 from autotape.ops.special.quantiles import student_quantile
-from tests.ops.record import Record, Sample, uniform
+from tests.ops.record import Record, Sample
 
-A, B = uniform(3, low=0.8, high=3.0), uniform(3, low=0.8, high=3.0, seed=1)
 Q = np.array([0.2, 0.45, 0.8])
 
 
@@ -14,11 +13,11 @@ def record(name, ops, *samples):
 
 # Each derivative in a shape compiles a loop, so tests/scientific/distributions/ has most of those.
 RECORDS = [
-    record("betainc", "BetaFraction GammaPeak", Sample(A, B, Q)),
+    record("betainc", "BetaFraction GammaPeak", Sample(1.5, 2.5, Q)),
     record("betaincc", "", Sample(2, 1.5, Q)),
     record("betaincinv", "BetaQuantile", Sample(1.5, 2.0, Q)),
     record("betainccinv", "", Sample(2.5, 0.7, Q)),
-    record("gammaincinv", "GammaQuantile GammaFraction", Sample(A, Q)),
+    record("gammaincinv", "GammaQuantile GammaFraction", Sample(3 * Q, 0.3)),
     record("gammainccinv", "", Sample(1.5, Q)),
     Record(
         "quantile of Student's t",
