@@ -9,7 +9,7 @@ from autotape.debug.drawing import MAX_OPS
 from autotape.debug.explanation import Explanation
 from autotape.debug.hooks import Hook
 from autotape.debug.inspector import Inspector
-from autotape.errors import InvalidArgumentError
+from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.gradients.arguments import identities
 from autotape.gradients.bare_tape import BareTape
 from autotape.gradients.question import Question
@@ -118,6 +118,10 @@ class Tape(BareTape):
 
     def reset(self) -> None:
         """Drops all recorded ops and watches, and goes on recording."""
+        if self._passes:
+            raise FailedPreconditionError(
+                "A tape cannot be reset during its backward pass. Reset it after `gradient`."
+            )
         self._recording.release()
         self._pins.forget()
         self._inspector.restart(self._recording)

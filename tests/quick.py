@@ -22,6 +22,7 @@ STRIDES = {
     "tests/parallel/": 10,
     "tests/runtime/test_tensor.py": 3,
     "tests/parallel/test_processes.py": 0,
+    "tests/scientific/": 10,
     "tests/test_docs.py::test_code_runs": 0,
     "tests/test_interrupts.py": 5,
     "tests/test_random_programs.py": 0,

@@ -1,3 +1,4 @@
+import copy
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -265,3 +266,23 @@ def test_threads_differentiate_shared_values_at_once(untraced):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, range(200))) == [[9 * s, 12 * s] for s in range(200)]
+
+
+def test_a_copy_of_a_tape_is_the_tape():
+    w = at.Variable(3.0)
+    with at.Tape() as tape:
+        y = w * w
+    assert copy.copy(tape) is tape and tape.gradient(y, w) == 6
+    with pytest.raises(TypeError, match="cannot be pickled"):
+        copy.deepcopy(tape)
+
+
+def test_a_reset_during_the_backward_pass_is_refused():
+    w = at.Variable(3.0)
+    with at.Tape(persistent=True) as tape:
+        y = 2 * (square := w * w)
+    hook = tape.hook(square, lambda g: tape.reset())
+    with pytest.raises(at.errors.FailedPreconditionError, match="during its backward pass"):
+        tape.gradient(y, w)
+    hook.remove()
+    assert tape.gradient(y, w) == 12

@@ -44,6 +44,7 @@ class BareTape(Guarded):
         self._pins = Pins(self._recording)
         self._activation = Activation("tape", self._recording)  # Stopped once the tape is used up
         self._lock = threading.Lock()
+        self._passes: set[object] = set()  # The backward passes that are running
 
     def __enter__(self) -> Self:
         if self._activation.is_open:
@@ -64,6 +65,13 @@ class BareTape(Guarded):
     def __del__(self) -> None:
         if hasattr(self, "_activation") and not self._activation.is_open:  # `__init__` may fail.
             self._recording.release()
+
+    def __copy__(self) -> Self:
+        """A second object would release the records when it was dropped."""
+        return self
+
+    def __reduce__(self) -> Any:
+        raise TypeError("A tape cannot be pickled or deep-copied. Keep its gradients instead.")
 
     def _watch(self, nest: Any) -> None:
         self._activation.refuse_inner_trace("watch")
@@ -162,8 +170,15 @@ class BareTape(Guarded):
         self, question: Question, backward: Callable[[], list[Gradients]]
     ) -> list[Gradients]:
         """Runs backward passes. Unless the tape is persistent, it is then used up."""
-        if self._persistent:
-            return backward()
+        try:
+            self._passes.add(backward)
+            return backward() if self._persistent else self._last_use(question, backward)
+        finally:
+            self._passes.discard(backward)
+
+    def _last_use(
+        self, question: Question, backward: Callable[[], list[Gradients]]
+    ) -> list[Gradients]:
         with self._lock:
             self._refuse_if_used_up()
             self._activation.stop()

@@ -221,6 +221,10 @@ class ForwardAccumulator(Guarded):
         if hasattr(self, "_activation") and not self._activation.is_open:  # `__init__` may fail.
             self._tangents.release()
 
+    def __copy__(self) -> Self:
+        """A second object would release the tangents when it was dropped."""
+        return self
+
     def jvp(self, nest: Any, unconnected_gradients: str = "none") -> Any:
         """The tangent of each tensor in `nest`; see `Tape.gradient` for unconnected ones."""
         check_unconnected_option(unconnected_gradients)

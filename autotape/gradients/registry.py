@@ -12,6 +12,7 @@ from autotape.errors import AlreadyExistsError, InvalidArgumentError, NotFoundEr
 from autotape.ir.caches import IdentityTable
 from autotape.ir.op import Op
 from autotape.ir.settings import MAX_CALLS
+from autotape.support.clock import tick
 from autotape.support.location import user_location
 
 
@@ -45,6 +46,7 @@ class Entry(NamedTuple):
     factory: Factory
     none_indices: frozenset[int]
     location: str
+    replaced_at: int = 0  # The clock's tick, if it took the place of another rule
 
 
 def not_differentiable(op: ForwardOperation) -> GradientFunction:
@@ -116,7 +118,7 @@ class GradientRegistry:
                 "it in GradientRegistry(parent=...)."
             )
         location = getattr(factory, "declared_at", None) or user_location()
-        self._entries[op_name] = Entry(factory, indices, location)
+        self._entries[op_name] = Entry(factory, indices, location, tick() if op_name in self else 0)
         self._forget_plans(op_name)
         return factory
 
@@ -154,7 +156,8 @@ class GradientRegistry:
     def __reduce__(self) -> Any:
         if self is default_registry:
             return "default_registry"
-        return type(self), (self._parent,), {"_entries": dict(self._entries)}
+        entries = {name: entry._replace(replaced_at=0) for name, entry in self._entries.items()}
+        return type(self), (self._parent,), {"_entries": entries}
 
     def __contains__(self, op_name: object) -> bool:
         return isinstance(op_name, str) and self._entry(op_name) is not None

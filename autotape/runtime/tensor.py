@@ -60,6 +60,8 @@ class TensorFields:
             log = self._log
             if log is not None:
                 log.materialize(self)
+            elif self._spec is None:  # Compiled, a field that was never set holds None.
+                raise TypeError("Tensor() has no value. Make a tensor with at.asarray.")
         if unshared:
             unshared.pop(id(self._value), None)
         return self._value

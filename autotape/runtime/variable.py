@@ -20,6 +20,7 @@ from autotape.runtime.dispatch import apply, fast_function, to_tensor
 from autotape.runtime.mutable import Mutable
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Operand, Tensor, spec_of
+from autotape.support.clock import tick
 from autotape.support.contexts import context
 from autotape.support.location import warn_user
 
@@ -60,7 +61,7 @@ class Variable(Operand):
 
     __slots__ = (
         "trainable", "name", "_spec", "_tensor", "_identity", "_destroyed", "_last_read",
-        "__weakref__",
+        "_assigned_at", "__weakref__",
     )  # fmt: skip
     # The thread's epoch, `trainable`, and the read that ops share while those two stay the same
     _last_read: tuple[object, bool, Tensor] | None
@@ -271,7 +272,7 @@ class Variable(Operand):
 
     def _hold(self, tensor: Tensor | None) -> None:
         self._last_read = None
-        self._tensor = tensor
+        self._tensor, self._assigned_at = tensor, tick()
         if tensor is not None:
             self._spec = tensor._spec
 

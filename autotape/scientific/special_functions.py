@@ -12,8 +12,9 @@ from autotape.arrays.host import is_plain, values_of
 from autotape.arrays.ufuncs import deliver, ufunc
 from autotape.ops import exponential, logsumexp as reduction
 from autotape.ops.casts import floating, widened
-from autotape.ops.special import gamma, information, zeta as hurwitz
+from autotape.ops.special import error_function, gamma, information, zeta as hurwitz
 from autotape.ops.special.bessel_families import FIXED_ORDERS, bessel, slope
+from autotape.ops.special.complex_error_function import complex_erf
 from autotape.runtime.tensor import Tensor
 from autotape.scientific.namespace import Function
 from autotape.scientific.versions import in_double, inexact, run, version_of
@@ -32,6 +33,10 @@ class _Ufunc(ufunc):
 def _bessel(name: str, *operands: Any) -> Tensor:
     v, x = (FIXED_ORDERS[name], *operands) if name in FIXED_ORDERS else operands
     return bessel(tensor_of(v, float), widened(floating(x)), name=name)
+
+
+def _error_function(name: str, z: Tensor) -> Tensor:
+    return complex_erf(z, name=name) if z.dtype.kind == "c" else getattr(error_function, name)(z)
 
 
 def _spherical(name: str) -> Function:
@@ -91,5 +96,8 @@ FUNCTIONS |= {name: _spherical(name) for name in (f"spherical_{kind}n" for kind 
 FUNCTIONS |= {name: _Ufunc(name, getattr(exponential, name)) for name in ("expm1", "log1p")}
 FUNCTIONS |= {
     f.__name__: f for f in (logsumexp, softmax, log_softmax, polygamma, multigammaln, zeta)
+}
+FUNCTIONS |= {
+    name: _Ufunc(name, functools.partial(_error_function, name)) for name in ("erf", "erfc")
 }
 FUNCTIONS["sinc"] = function_for(np.sinc)

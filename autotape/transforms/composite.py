@@ -8,8 +8,11 @@ from autotape.gradients.registry import EVERY_INDEX
 from autotape.ir.call import Call
 from autotape.runtime.checks import with_an_output
 from autotape.runtime.dispatch import Now, execute, notify_function
-from autotape.runtime.state import active_recorders
+from autotape.runtime.state import active_recorders, current_trace
 from autotape.runtime.tensor import Tensor
+from autotape.support.clock import tick
+from autotape.support.contexts import overriding
+from autotape.transforms.late_rules import differentiating
 
 Gradients = Sequence[Tensor | None]
 # (inputs, outputs' gradients, wanted inputs, options) -> inputs' gradients
@@ -29,9 +32,14 @@ class CompositePlan(Plan):
         self._pullback = pullback
         self.output_gradients = inner
         self.body = body
+        self._recorded_at = tick()
 
     def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions) -> Any:
-        return self._pullback(saved, gradients, wanted, options)
+        # A plan in a trace's journal is older than any tape's record of the outer call.
+        with overriding(
+            differentiating, recorded_at=None if current_trace() else self._recorded_at
+        ):
+            return self._pullback(saved, gradients, wanted, options)
 
 
 def run_composite(

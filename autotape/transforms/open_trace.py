@@ -14,6 +14,7 @@ from autotape.runtime.variable import Variable
 from autotape.support.contexts import context
 from autotape.support.jax_trace import LOST_IN_JAX, current_jax_trace
 from autotape.transforms.journal import Journal, VariableUse
+from autotape.transforms.late_rules import EarlyRead
 
 
 class OpenTrace(Trace):
@@ -30,6 +31,7 @@ class OpenTrace(Trace):
         self.readable = readable and (outer is None or outer.readable)
         self.may_be_read = readable
         self.reads = 0
+        self.early_reads: list[EarlyRead] = []  # Of the backward pass that is being traced
         self.created_variables = False
         # Where writes to mutable arrays from outside are allowed: their tensors before the first
         self.written: dict[Any, Tensor | None] | None = None

@@ -16,11 +16,12 @@ from autotape.ir.graph import Composite, Graph
 from autotape.ir.settings import Settings
 from autotape.ir.spec import Spec
 from autotape.runtime.dispatch import Now
-from autotape.runtime.state import active_recorders
+from autotape.runtime.state import active_recorders, current_trace
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
 from autotape.runtime.trace_cache import TraceCache, Traced
 from autotape.transforms.composite import Gradients, run_composite
 from autotape.transforms.journal import Journal
+from autotape.transforms.late_rules import refuse_if_changed
 from autotape.transforms.open_trace import OpenTrace
 
 
@@ -30,6 +31,7 @@ class _Pullback(Traced):
     ) -> None:
         super().__init__(trace.dependencies)
         self.body, self.connected = body, connected
+        self.early_reads = trace.early_reads
         self._read_values = trace.reads != reads  # If a rule did, this holds for those values only.
 
     def for_later_calls(self) -> Self | None:
@@ -179,6 +181,9 @@ class Subgraph:
             (tuple(seed_specs), tuple(wanted), of_results, options),
             lambda: self._traced_pullback(seed_specs, wanted, options, values, of_results),
         )
+        refuse_if_changed(self._trace.subject, known.early_reads)
+        if isinstance(outer := current_trace(), OpenTrace):
+            outer.early_reads = [*outer.early_reads, *known.early_reads]
         return known.body, known.connected
 
     def _traced_pullback(
@@ -199,6 +204,12 @@ class Subgraph:
             recording.batch_levels = self._levels
             try:
                 self._tell(recording, sources)
+                names = {node.key[0].name for node in recording.live_nodes()}
+                entries = ((name, options.registry._entry(name)) for name in sorted(names))
+                self._trace.early_reads = [
+                    *((name, entry) for name, entry in entries if entry and entry.replaced_at),
+                    *(use.variable for use in journal.uses.values()),
+                ]
                 asked = [self.results[position] for position in of_results] or sources
                 with as_recorded(recording, [*targets, *asked]):
                     gradients = gradients_of(recording, targets, seeds, asked, options)

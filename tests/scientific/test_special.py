@@ -75,3 +75,10 @@ def test_errors():
         recorded(lambda a: special.multigammaln(a, 9), X)
     with pytest.raises(at.errors.AutotapeError, match="no differentiable version"):
         recorded(special.airy, X)
+
+
+@pytest.mark.parametrize("name", ["erf", "erfc"])
+def test_the_error_functions_take_complex_values(name):
+    value, _ = at.vjp(getattr(special, name), Z)
+    np.testing.assert_allclose(value.numpy(), getattr(scipy.special, name)(Z))
+    at.testing.check_gradients(getattr(special, name), [Z[0]])

@@ -8,6 +8,7 @@ from autotape.ops.linalg import matrix_functions
 from autotape.ops.linalg.banded import banded_solve
 from autotape.ops.linalg.lu import packed_lu
 from autotape.ops.special.bessel_families import bessel
+from autotape.ops.special.complex_error_function import complex_erf
 from tests.ops.record import Record, Sample as S, complex_uniform, uniform
 
 A, Z = uniform(2, 2) / 2 + np.diag([3, 5]), complex_uniform(2, 2) / 2 + np.diag([3, 5])
@@ -46,6 +47,13 @@ RECORDS = [
         matrix_functions.polar_factor,
         lambda x: scipy.linalg.polar(x)[0],
         [S(A)],
+    ),
+    record(
+        "complex_erf",
+        "ComplexErf",
+        functools.partial(complex_erf, name="erfc"),
+        scipy.special.erfc,
+        [S(complex_uniform(2))],
     ),
     record("lu_factor", "Lu RowOrder", packed_lu, scipy.linalg.lu_factor, [S(A[::-1].copy())]),
     record(
