@@ -35,6 +35,7 @@ from autotape.ops.convolution import (
     conv_transpose2d as conv_transpose2d,
     conv_transpose3d as conv_transpose3d,
 )
+from autotape.ops.ctc import ctc_loss as ctc_loss
 from autotape.ops.dropout import dropout as dropout
 from autotape.ops.exports import admit_mutables as _admit_mutables
 from autotape.ops.losses import (
@@ -56,6 +57,7 @@ from autotape.ops.normalization import (
 )
 from autotape.ops.one_hot import one_hot as one_hot
 from autotape.ops.pooling import avg_pool as avg_pool, max_pool as max_pool
+from autotape.ops.resampling import grid_sample as grid_sample, resize as resize
 from autotape.ops.softmax import (
     log_softmax as log_softmax,
     softmax as softmax,

@@ -28,7 +28,7 @@ def _numpy_weighted(x: Any, y: Any) -> Any:
 @binary(
     "Weighted",
     lambda g, y: weighted(g, y),
-    lambda g, x: _absorbing_product(g, x),
+    lambda g, x: absorbing_product(g, x),
     form=families.floating(_numpy_weighted, "f", passes=2),
 )
 def weighted(x: Any, y: Any, /) -> Any:
@@ -43,11 +43,11 @@ def _numpy_absorbing_product(x: Any, y: Any) -> Any:
 
 @binary(
     "AbsorbingProduct",
-    lambda g, y: _absorbing_product(g, y),
-    lambda g, x: _absorbing_product(g, x),
+    lambda g, y: absorbing_product(g, y),
+    lambda g, x: absorbing_product(g, x),
     form=families.floating(_numpy_absorbing_product, "f", passes=2),
 )
-def _absorbing_product(x: Any, y: Any, /) -> Any:
+def absorbing_product(x: Any, y: Any, /) -> Any:
     return jnp.where((x == 0) | (y == 0), 0, x * y)
 
 
@@ -64,7 +64,7 @@ def ignorable_product(x: Any, y: Any, /) -> Any:
 
 @binary(
     "Spoiler",
-    lambda g, out: _absorbing_product(g, out),
+    lambda g, out: absorbing_product(g, out),
     form=families.arithmetic(kinds="f"),
 )
 def spoiler(x: Any, y: Any, /) -> Any:

@@ -13,7 +13,7 @@ from autotape.gradients.declare import op
 from autotape.ir.forms import families, rules
 from autotape.ir.spec import Spec
 from autotape.ops import banded_attention_kernels as kernels
-from autotape.ops.absorbing import _absorbing_product, weighted
+from autotape.ops.absorbing import absorbing_product, weighted
 from autotape.ops.banded_attention_kernels import Reach
 from autotape.ops.casts import stop_gradient
 from autotape.ops.comparison import isfinite
@@ -74,9 +74,9 @@ def _second_gradients(
     finite_q, finite_k, finite_v = map(finite_part, (q, k, v))
 
     for_terms = _balanced_gradient(for_q @ finite_k.mT + finite_q @ for_k.mT, p, last)
-    for_centred = _absorbing_product(for_terms, p)
+    for_centred = absorbing_product(for_terms, p)
     for_mean = -sum_over(for_centred, last, True)
-    for_slopes = for_centred + _absorbing_product(for_mean, p)
+    for_slopes = for_centred + absorbing_product(for_mean, p)
     of_g = weighted(for_slopes @ finite_v, spoilers) + weighted(mix(p, for_v, seen), factors)
     if not any(wanted[1:4]):
         return [_swapped(of_g), None, None, None, None]

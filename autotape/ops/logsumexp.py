@@ -52,7 +52,7 @@ def _logsumexp(x: Any, *, axis: Axes, keepdims: bool) -> Any:
 
 
 @binary("BelowTop", lambda g: g, holomorphic=False, form=families.arithmetic(kinds="f"))
-def _below_top(x: Any, y: Any, /) -> Any:
+def below_top(x: Any, y: Any, /) -> Any:
     """`x - y` for a constant `y`, but 0 where both are inf, so that such terms share the sum."""
     return namespace(x).where(x == y, 0, x - y)
 
@@ -67,7 +67,7 @@ def _weighted(a: Tensor, b: Tensor, axis: Any, keepdims: bool, signed: bool) -> 
         counted = where(b == 0, -math.inf, real(stop_gradient(a)))
         top = reductions.max(counted, axes, keepdims=True)
         top = where(top == -math.inf, 0, top)
-    total, log_scale = _total(_below_top(a, top), b, top, axes)
+    total, log_scale = _total(below_top(a, top), b, top, axes)
     nonzero = where(total == 0, 1, total)
     out = where(total == 0, -math.inf, log(abs(nonzero) if signed else nonzero) + log_scale + top)
     shape = out.shape if keepdims else tuple(n for i, n in enumerate(a.shape) if i not in axes)

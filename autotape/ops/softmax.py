@@ -15,8 +15,8 @@ from autotape.ir.forms.families import namespace
 from autotape.ir.spec import Spec
 from autotape.ops import reductions
 from autotape.ops.absorbing import ignorable_product, weighted
-from autotape.ops.arguments import check_host_range
-from autotape.ops.casts import like, real_floats, widened
+from autotape.ops.arguments import check_host_range, integer, on_host
+from autotape.ops.casts import astype, like, real_floats, widened
 from autotape.ops.either_library import log_normalized_exp, normalized_exp
 from autotape.ops.half_precision import narrowed
 from autotape.ops.reductions import Axes, reduced_axes
@@ -24,7 +24,7 @@ from autotape.ops.selection import where
 from autotape.ops.shapes import expand_dims
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.hot_path import ABSENT
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Tensor, host_value
 
 _DOMINANT = 0.75
 _ALONG_AXES = families.custom(lambda x, *, axis: rules.real(x), batched=families.shifted_axis)
@@ -242,8 +242,32 @@ def _sparse_cross_entropy(logits: Any, labels: Any) -> Any:
     return jnp.where(valid, loss, jnp.nan), jnp.where(valid[..., None], residual, jnp.nan)
 
 
-def sparse_softmax_cross_entropy_with_logits(*, labels: Any, logits: Any) -> Tensor:
-    """`-log_softmax(logits)[label]` over the last axis: the loss of each example."""
+def _without_ignored(labels: Tensor, index: int) -> tuple[Tensor, Any]:
+    """The labels with class 0 in place of `index`, and where that was."""
+    if on_host(labels):  # They stay there, where their range is checked.
+        values = np.asarray(host_value(labels))
+        return to_tensor(np.where(values == index, 0, values)), values == index
+    ignored = astype(labels, int) == index
+    return where(ignored, 0, labels), ignored
+
+
+def sparse_softmax_cross_entropy_with_logits(
+    *, labels: Any, logits: Any, ignore_index: int | None = None
+) -> Tensor:
+    """`-log_softmax(logits)[label]` over the last axis: the loss of each example.
+
+    Args:
+        labels: An integer class for each row of `logits`.
+        logits: (..., classes).
+        ignore_index: A label, such as -100, whose rows get a loss and a gradient of 0 whatever
+            their logits. For a mean over the other rows, divide the sum by their number.
+
+    Example:
+        >>> at.nn.sparse_softmax_cross_entropy_with_logits(
+        ...     labels=[0, -100], logits=[[0.0, 50.0], [1.0, 2.0]], ignore_index=-100
+        ... ).tolist()
+        [50.0, 0.0]
+    """
     logits, labels = real_floats("SparseSoftmaxCrossEntropyWithLogits", logits), to_tensor(labels)
     if logits.ndim == 0 or labels.shape != logits.shape[:-1] or labels.dtype.kind not in "iu":
         raise InvalidArgumentError(
@@ -251,5 +275,8 @@ def sparse_softmax_cross_entropy_with_logits(*, labels: Any, logits: Any) -> Ten
             f"{labels.shape} and logits of shape {logits.shape}. Pass one integer class for each "
             "row of logits."
         )
+    if ignore_index is not None:
+        labels, ignored = _without_ignored(labels, integer("ignore_index", ignore_index))
     check_host_range(labels, 0, logits.shape[-1], "Class label")
-    return like(_sparse_cross_entropy(widened(logits), labels)[0], logits)
+    losses = like(_sparse_cross_entropy(widened(logits), labels)[0], logits)
+    return losses if ignore_index is None else where(ignored, 0, losses)
