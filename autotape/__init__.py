@@ -253,6 +253,11 @@ from autotape.ops.rounding import (
     round as round,
     trunc as trunc,
 )
+from autotape.ops.running_extremes import (
+    cummax as cummax,
+    cummin as cummin,
+    logcumsumexp as logcumsumexp,
+)
 from autotape.ops.searching import (
     argwhere as argwhere,
     digitize as digitize,
@@ -356,6 +361,7 @@ from autotape.ops.trigonometric import (
 from autotape.parallel.device import ParallelDevice as ParallelDevice
 from autotape.runtime.control import execution_mode as execution_mode, stats as stats, sync as sync
 from autotape.runtime.host_op import define_host_op as define_host_op
+from autotape.runtime.module import Module as Module
 from autotape.runtime.tensor import Tensor as Tensor
 from autotape.runtime.tensor_spec import TensorSpec as TensorSpec
 from autotape.runtime.user_op import define_op as define_op
@@ -377,6 +383,7 @@ from autotape.transforms.functional import (
     vjp as vjp,
 )
 from autotape.transforms.optimizer import Optimizer as Optimizer
+from autotape.transforms.saving import restore as restore, save as save
 from autotape.transforms.vmap import vmap as vmap
 
 # NumPy's spellings, and other aliases.

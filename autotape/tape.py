@@ -14,6 +14,7 @@ from autotape.gradients.arguments import identities
 from autotape.gradients.bare_tape import BareTape
 from autotape.gradients.question import Question
 from autotape.gradients.registry import GradientRegistry
+from autotape.runtime.module import with_modules_opened
 from autotape.runtime.mutable import last_read
 from autotape.runtime.tensor import Operand, Tensor
 from autotape.runtime.variable import Variable
@@ -104,7 +105,7 @@ class Tape(BareTape):
 
     def should_record(self, tensors: Any) -> bool:
         """Whether this tape would record an op on `tensors`: whether it tracks any of them."""
-        leaves = map(self._pins.target, jax.tree.leaves(tensors))
+        leaves = map(self._pins.target, jax.tree.leaves(with_modules_opened(tensors)))
         return any(isinstance(x, Operand) and self._recording.tracks(x) for x in leaves)
 
     def delete_trace(self, tensor: Tensor) -> None:

@@ -9,6 +9,7 @@ import pathlib
 import re
 
 import autotape as at
+from autotape.support.habits import Absent
 
 PINNED = pathlib.Path(__file__).with_name("public_names.txt")
 MODULES = {f"autotape.{name}" for name in at.__all__}
@@ -28,6 +29,8 @@ def public_objects(owner=at, prefix="at"):
             foreign = {n for c in value.__mro__ if "autotape" not in c.__module__ for n in dir(c)}
             for member in dir(value):
                 if not member.startswith("_") and member not in foreign:
+                    if isinstance(getattr(value, member), Absent):
+                        continue
                     yield f"{prefix}.{name}.{member}", getattr(value, member)
 
 

@@ -14,6 +14,7 @@ from autotape.debug.notes import Notes
 from autotape.debug.outline import Outline
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.recording import Recording
+from autotape.runtime.module import with_modules_opened
 from autotape.runtime.observer import Observer
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.runtime.variable import Variable
@@ -68,7 +69,7 @@ class Inspector(Observer):
         return self._hooks.add(recording, operand, function)
 
     def explain(self, recording: Recording, target: Any, source: Any) -> Explanation:
-        targets, sources = jax.tree.leaves(target), jax.tree.leaves(source)
+        targets, sources = jax.tree.leaves(target), jax.tree.leaves(with_modules_opened(source))
         if not targets:
             raise InvalidArgumentError(
                 "explain needs the target that was differentiated, such as the loss, but got "

@@ -6,20 +6,33 @@ import jax
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.conform import with_dtype_of
+from autotape.runtime.convert import DATA_TYPES
 from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.module import has_modules, with_modules_opened
 from autotape.runtime.tensor import Operand, Tensor, spec_of
+
+PLAIN_OBJECT_REMEDY = (
+    "For a model, derive its class from at.Module, or pass its Variables in a list or a dict."
+)
 
 
 def identities(nest: Any, role: str) -> tuple[list[Any], Any]:
-    """The leaves and structure of a nest of tensors and Variables."""
+    """The leaves and structure of a nest of tensors, Variables and Modules."""
     leaves, structure = jax.tree.flatten(nest)
     if nest is None:
         raise InvalidArgumentError(f"{role} is None. Pass a tensor, a Variable or a nest of them.")
     for leaf in leaves:
         if not isinstance(leaf, Operand):
+            if has_modules(leaves):
+                return identities(with_modules_opened(nest), role)
+            remedy = (
+                "Write x = at.asarray(x), and compute with that."
+                if isinstance(leaf, (int, *DATA_TYPES))
+                else PLAIN_OBJECT_REMEDY
+            )
             raise InvalidArgumentError(
                 f"{role} must be a tensor or a Variable, since gradients follow identities, but "
-                f"got a {type(leaf).__name__}. Write x = at.asarray(x), and compute with that."
+                f"got a {type(leaf).__name__}. {remedy}"
             )
     return leaves, structure
 

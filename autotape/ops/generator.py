@@ -8,12 +8,12 @@ import numpy as np
 
 from autotape.errors import InvalidArgumentError, UnimplementedError
 from autotape.ir.forms.rules import Shape
-from autotape.ops import sampling, sampling_checks
+from autotape.ops import reductions, sampling, sampling_checks
 from autotape.ops.arguments import integer, on_host, one_axis, shape_of
 from autotape.ops.arithmetic import sqrt
 from autotape.ops.axes import on_axis
 from autotape.ops.batched_keys import key_per_element
-from autotape.ops.casts import astype, floating, like, widened
+from autotape.ops.casts import astype, floating, like, real_floats, stop_gradient, widened
 from autotape.ops.exponential import exp, expm1, log1p
 from autotape.ops.exports import methods_taking_mutables
 from autotape.ops.linalg.cholesky import cholesky
@@ -24,6 +24,7 @@ from autotape.ops.shapes import ravel, reshape
 from autotape.ops.softmax import softmax
 from autotape.runtime.convert import checked_dtype
 from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.holdings import Holder, Parts
 from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Tensor, host_value, spec_of
 from autotape.runtime.variable import Variable
@@ -37,7 +38,7 @@ def default_rng(seed: Any = None) -> "Generator":
 
 
 @methods_taking_mutables
-class Generator:
+class Generator(Holder):
     """A stream of random draws, whose whole state is the Variable `state`.
 
     Continuous draws are differentiable in their parameters, by reparameterisation, and take
@@ -54,6 +55,9 @@ class Generator:
                 f"A seed cannot be {seed!r}. Use a non-negative integer, a list of them, or None."
             ) from None
         self.state = Variable(seed.generate_state(2), trainable=False, name="random state")
+
+    def _autotape_parts(self) -> Parts:
+        return [("state", self.state)]
 
     def _next_key(self) -> Tensor:
         return key_per_element(self._split())
@@ -261,6 +265,27 @@ class Generator:
         pvals = _vectors("pvals", _checked(pvals, Between("pvals", 0, math.inf)))
         shape = _shape(size, n, pvals[..., 0])
         return sampling.multinomial(self._next_key(), n, pvals, shape=shape)
+
+    def categorical(self, logits: Any, axis: int = -1) -> Tensor:
+        """One class for each row of `logits`, drawn with the probabilities `softmax(logits)`.
+
+        Args:
+            logits: Log-probabilities, up to a constant for each row. -inf rules a class out.
+            axis: The axis of the classes, which the result lacks.
+
+        Example:
+            >>> at.random.default_rng(0).categorical([[0.0, -np.inf], [-np.inf, 5.0]]).tolist()
+            [0, 1]
+        """
+        logits = widened(stop_gradient(real_floats("categorical", logits)))
+        axis = one_axis("categorical", axis, logits.ndim)
+        if logits.shape[axis] == 0:
+            raise InvalidArgumentError(
+                f"categorical got logits of shape {logits.shape}. Give at least one class."
+            )
+        top = sampling_checks.TopLogits().enforce(reductions.max(logits, axis, keepdims=True))
+        # Without the shift, large logits would round the noise away.
+        return reductions.argmax(logits - top + self._noise("gumbel", None, logits), axis)
 
     def permutation(self, x: Any, axis: int = 0) -> Tensor:
         """`x` with its slices along `axis` in random order; an integer stands for `arange(x)`."""

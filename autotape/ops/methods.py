@@ -1,8 +1,10 @@
 """Binds the operators and ndarray methods of tensors and Variables."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
+from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import conj
 from autotape.ops import (
     arithmetic,
@@ -29,6 +31,7 @@ from autotape.ops.indexing import Indexer, getitem
 from autotape.ops.matmul import matmul
 from autotape.runtime.mutable import taking_mutables
 from autotape.runtime.tensor import Operand, Tensor
+from autotape.support.habits import Absent, explaining_keywords
 
 Function = Callable[..., Any]
 
@@ -61,7 +64,22 @@ def reshape(self: Operand, *shape: Any) -> Tensor:
 
 def transpose(self: Operand, *axes: Any) -> Tensor:
     """The tensor with its axes in the given order; reversed by default."""
+    if len(axes) == 2 and self.ndim > 2:
+        raise InvalidArgumentError(
+            f"transpose takes the new order of all {self.ndim} axes, as in NumPy, but got {axes}. "
+            f"To exchange two, write x.swapaxes{axes}."
+        )
     return shapes.permute_dims(self, _packed(axes) if axes else None)
+
+
+@functools.wraps(shapes.ravel)
+def flatten(self: Operand, *args: Any, **kwargs: Any) -> Tensor:
+    if args or kwargs:
+        raise TypeError(
+            "flatten takes no arguments, and gives a vector. To keep the first axis, write "
+            "x.reshape(len(x), -1); to keep the first n, x.reshape(*x.shape[:n], -1)."
+        )
+    return shapes.ravel(self)
 
 
 def to_device(self: Operand, device: Any, /, *, stream: None = None) -> Tensor:
@@ -104,7 +122,11 @@ _MEMBERS: dict[str, Any] = {
     "mT": property(shapes.matrix_transpose),
     "reshape": reshape,
     "transpose": transpose,
-    "flatten": shapes.ravel,
+    "flatten": flatten,
+    "backward": Absent(
+        "A tensor has no backward(), and a Variable no .grad. Compute the loss inside `with "
+        "at.Tape() as tape:`, and then call tape.gradient(loss, model), which returns gradients."
+    ),
     "ravel": shapes.ravel,
     "squeeze": shapes.squeeze,
     "swapaxes": shapes.swapaxes,
@@ -138,5 +160,9 @@ _MEMBERS: dict[str, Any] = {
     "trace": diagonals.trace,
 }
 
+_WITH_AXES = """
+all any argmax argmin argsort cumprod cumsum max mean min prod squeeze std sum swapaxes var
+""".split()
+
 for _name, _member in _MEMBERS.items():
-    setattr(Operand, _name, _member)
+    setattr(Operand, _name, explaining_keywords(_member) if _name in _WITH_AXES else _member)

@@ -83,6 +83,20 @@ class Weights(_Requirement):
 
 
 @dataclasses.dataclass(frozen=True)
+class TopLogits(_Requirement):
+    """The largest logit of each row."""
+
+    def message(self) -> str:
+        return (
+            "categorical got a row of logits that has a NaN or inf, or only -inf. Give each row "
+            "at least one finite logit, and -inf for the classes that it rules out."
+        )
+
+    def holds(self, xp: Any, x: Any) -> Any:
+        return xp.isfinite(x).all()
+
+
+@dataclasses.dataclass(frozen=True)
 class _AllTrue(_Requirement):
     complaint: str
 

@@ -14,6 +14,7 @@ from autotape.errors import InvalidArgumentError
 from autotape.ir.settings import in_64_bits
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Operand, Tensor
+from autotape.support.habits import refuse_torch_keywords
 
 Function = Callable[..., Any]
 
@@ -155,9 +156,15 @@ def taking_mutables(function: Function) -> Function:
     """`function`, which is called through `on_mutables` if any operand is a mutable array."""
 
     def either(*args: Any, **kwargs: Any) -> Any:
-        if Mutable._of is not None and (holds_mutables(args) or holds_mutables(kwargs.values())):
-            return on_mutables(function, args, kwargs)
-        return function(*args, **kwargs)
+        try:
+            if Mutable._of is not None and (
+                holds_mutables(args) or holds_mutables(kwargs.values())
+            ):
+                return on_mutables(function, args, kwargs)
+            return function(*args, **kwargs)
+        except TypeError:
+            refuse_torch_keywords(function, kwargs)
+            raise
 
     # Tracebacks and explanations name the function that the user called by its code.
     either.__code__ = either.__code__.replace(co_name=function.__name__)

@@ -9,6 +9,7 @@ import numpy as np
 from autotape.errors import InvalidArgumentError, UnimplementedError
 from autotape.ops.casts import asarray
 from autotape.runtime.convert import DATA_TYPES
+from autotape.runtime.module import has_modules
 from autotape.runtime.mutable import raised
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.transforms.array_calls import Bridge
@@ -56,6 +57,11 @@ def check_gradients(
 def _flattened(f: Callable[..., Any], args: tuple) -> tuple[FlatFunction, list, list[str]]:
     with_paths, structure = jax.tree.flatten_with_path(args)
     leaves = [leaf for _, leaf in with_paths]
+    if has_modules(leaves):
+        raise InvalidArgumentError(
+            "A gradient check cannot vary a Module's Variables. Pass the parameters to check as "
+            "tensors, and close over the Module."
+        )
     takes_arrays = Bridge.is_needed([f], args)
     inputs, positions = [], []
     for position, leaf in enumerate(leaves):

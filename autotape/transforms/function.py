@@ -11,6 +11,7 @@ from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.ir.attributes import freeze_any
 from autotape.runtime.convert import DATA_TYPES
 from autotape.runtime.dispatch import Now, to_tensor
+from autotape.runtime.module import Module, module_key
 from autotape.runtime.mutable import Mutable
 from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Tensor, spec_of
@@ -140,8 +141,13 @@ class Function(Portable):
 
     def __init__(self, f: Callable[..., Any], static_argnames: frozenset[str]) -> None:
         super().__init__(f, functools.partial(function, f, static_argnames=static_argnames))
-        self._f = f
         self._name: str = getattr(f, "__name__", type(f).__name__)
+        self._instance = f.__self__ if inspect.ismethod(f) else f
+        # A Module is passed as the first argument, so that a change in it traces again.
+        self._bound = (self._instance,) if isinstance(self._instance, Module) else ()
+        if self._bound:
+            f = f.__func__ if inspect.ismethod(f) else type(f).__call__
+        self._f = f
         self._static_names = static_argnames
         parameters = inspect.signature(f).parameters
         self._positional = [
@@ -164,11 +170,12 @@ class Function(Portable):
         if not hasattr(instance, "__dict__"):
             return functools.partial(self, instance)
         methods = vars(instance).setdefault("_autotape_methods", _Methods())
-        if self not in methods or methods[self]._f.__self__ is not instance:
+        if self not in methods or methods[self]._instance is not instance:
             methods[self] = Function(self._f.__get__(instance, owner), self._static_names)
         return methods[self]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        args = self._bound + args
         leaves, structure = self._flatten(args, kwargs)
         given, arrays = {}, {}
         if Mutable._of is not None:
@@ -250,7 +257,7 @@ class Function(Portable):
 
     def trace(self, *args: Any, **kwargs: Any) -> TracedProgram:
         """The program for arguments given as `TensorSpec`s or as values, without running it."""
-        leaves, structure = self._flatten(args, kwargs)
+        leaves, structure = self._flatten(self._bound + args, kwargs)
         arrays = {i: as_array(leaf) for i, leaf in self._arrays_among(leaves).items()}
         leaves = [arrays.get(i, x) for i, x in enumerate(leaves)]
         leaves = [to_tensor(x) if isinstance(x, (Mutable, *DATA_TYPES)) else x for x in leaves]
@@ -279,11 +286,13 @@ class _Methods(dict[Function, Any]):
 def _static_key(leaf: Any) -> Any:
     if isinstance(leaf, Variable):
         return Variable, leaf._identity
+    if isinstance(leaf, Module):
+        return module_key(leaf)
     if type(leaf) is not _Static:
         return freeze_any(leaf)
     if isinstance(leaf.value, Tensor):
         raise InvalidArgumentError("A tensor cannot be static. Leave it out of static_argnames.")
-    return freeze_any(leaf.value)
+    return module_key(leaf.value) if isinstance(leaf.value, Module) else freeze_any(leaf.value)
 
 
 def function(f: Callable[..., Any] | None = None, *, static_argnames: Iterable[str] = ()) -> Any:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from autotape.errors import AutotapeError, InvalidArgumentError
-from autotape.gradients.arguments import mirrored
+from autotape.gradients.arguments import PLAIN_OBJECT_REMEDY, mirrored
 from autotape.gradients.bare_tape import BareTape
 from autotape.gradients.forward import ForwardAccumulator
 from autotape.gradients.jacobian import forward_jacobian
@@ -16,8 +16,11 @@ from autotape.gradients.precision import as_recorded
 from autotape.gradients.registry import GradientRegistry
 from autotape.ops.casts import asarray, identity
 from autotape.runtime.convert import DATA_TYPES
+from autotape.runtime.holdings import found_in
+from autotape.runtime.module import has_modules, is_module, with_modules_opened
 from autotape.runtime.mutable import Mutable, like, lowered
 from autotape.runtime.tensor import Operand, spec_of
+from autotape.runtime.variable import Variable
 from autotape.support.portable import transformation
 from autotape.transforms.array_calls import Bridge, as_array, copied, has_arrays, settled
 
@@ -34,6 +37,12 @@ def _fresh(f: Function, primals: Any, others: Any) -> Any:
         leaves = [as_array(np.float64(x) if type(x) is float else x) for x in leaves]
 
     def fresh(leaf: Any) -> Any:
+        if is_module(leaf):  # A copy would lose what `f` does to it, and its closures' gradients.
+            return leaf
+        if not isinstance(leaf, (Operand, *DATA_TYPES)) and found_in(leaf, Variable):
+            raise InvalidArgumentError(
+                f"A {type(leaf).__name__} is not a nest. {PLAIN_OBJECT_REMEDY}"
+            )
         tensor = copied(leaf) if isinstance(leaf, Mutable) else asarray(leaf)
         if not spec_of(tensor).inexact:
             raise InvalidArgumentError(
@@ -43,6 +52,18 @@ def _fresh(f: Function, primals: Any, others: Any) -> Any:
         return identity(tensor) if tensor is leaf else tensor
 
     return jax.tree.unflatten(structure, map(fresh, leaves))
+
+
+def _refuse_shared(chosen: Any, others: Any) -> None:
+    """A Module's Variables keep their identities, so a use through `others` would count too."""
+    own = set(map(id, jax.tree.leaves(chosen)))
+    for leaf in jax.tree.leaves(others):
+        held = leaf.variables().values() if is_module(leaf) else [leaf]
+        if any(isinstance(x, Variable) and id(x) in own for x in held):
+            raise InvalidArgumentError(
+                "A Module in argnums shares a Variable with an argument that is not, whose uses "
+                "would count in the gradient too. Name both in argnums, or pass a copy.deepcopy."
+            )
 
 
 def _recorded(
@@ -60,6 +81,9 @@ def _recorded(
     for number in numbers:
         arguments[number] = _fresh(f, arguments[number], (args, kwargs))
     chosen = tuple(arguments[number] for number in numbers)
+    if has_modules(jax.tree.leaves(chosen)):
+        chosen = with_modules_opened(chosen)
+        _refuse_shared(chosen, ([x for n, x in enumerate(args) if n not in valid], kwargs))
     with BareTape(persistent, watch_accessed_variables=False, **options) as tape:
         tape._watch(chosen)
         result = f(*arguments, **kwargs)

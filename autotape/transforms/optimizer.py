@@ -9,11 +9,13 @@ import jax
 
 from autotape.debug.inspector import why_unconnected
 from autotape.errors import InvalidArgumentError
-from autotape.gradients.arguments import mirrored
+from autotape.gradients.arguments import PLAIN_OBJECT_REMEDY, mirrored
 from autotape.gradients.lift import lift
 from autotape.ir.settings import wide_enough
 from autotape.ir.surroundings import surroundings, users_code
 from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.holdings import Holder, Parts
+from autotape.runtime.module import with_modules_opened
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
 from autotape.runtime.variable import Variable
 from autotape.transforms.objective import traced_objective
@@ -21,13 +23,14 @@ from autotape.transforms.objective import traced_objective
 _DERIVED = ("_step", "_users_code", "_seen")
 
 
-class Optimizer:
+class Optimizer(Holder):
     """Updates a nest of Variables with an optax `GradientTransformation`.
 
     The update is one op, so it joins the backward pass's program, traced or not.
     """
 
     _structure: Any
+    _modules: Any = None  # The nest as it was given, if it had Modules
     _key_kinds: Any  # A tensor cannot hold a JAX random key, so the state keeps its data.
     _seen: Any = None  # The surroundings of the user's functions in it, when `_step` was traced
 
@@ -37,10 +40,13 @@ class Optimizer:
                 f"Optimizer needs an optax transformation, such as optax.adam(1e-3), but got "
                 f"{optax_transform!r}."
             )
+        if (opened := with_modules_opened(variables)) is not variables:
+            self._modules, variables = variables, opened
         self._variables, self._structure = jax.tree.flatten(variables)
         if not all(isinstance(v, Variable) and spec_of(v).inexact for v in self._variables):
             raise InvalidArgumentError(
-                "Optimizer updates float or complex Variables, and no others."
+                "Optimizer updates float or complex Variables, and no others. "
+                + PLAIN_OBJECT_REMEDY
             )
         if len({variable._identity for variable in self._variables}) != len(self._variables):
             raise InvalidArgumentError("A Variable is listed twice. List a shared one once.")
@@ -77,6 +83,20 @@ class Optimizer:
 
         return lift(step)
 
+    def _autotape_parts(self) -> Parts:
+        return [("state", self._state)]
+
+    def _refuse_replaced_variables(self) -> None:
+        """The gradient of a Module's new Variable would go to the old one of the same path."""
+        now, structure = jax.tree.flatten_with_path(with_modules_opened(self._modules))
+        if structure == self._structure:
+            for (path, variable), own in zip(now, self._variables, strict=True):
+                if variable is not own:
+                    raise InvalidArgumentError(
+                        f"variables{jax.tree_util.keystr(path)} was replaced after this Optimizer "
+                        "was made. Assign to the old Variable, or make a new Optimizer."
+                    )
+
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name not in _DERIVED}
         return state | {"_transform": _Closures(self._transform)}
@@ -107,6 +127,8 @@ class Optimizer:
             self._apply(gradients, extra)
 
     def _apply(self, gradients: Any, extra: dict[str, Any]) -> None:
+        if self._modules is not None:
+            self._refuse_replaced_variables()
         leaves = mirrored(self._structure, gradients, "Gradients must be a nest like the Variables")
         paths = self._structure.unflatten(range(len(leaves)))
         for number, (variable, gradient) in enumerate(zip(self._variables, leaves, strict=True)):

@@ -17,6 +17,7 @@ from autotape.ops.casts import asarray
 from autotape.ops.joining import concat
 from autotape.ops.shapes import moveaxis
 from autotape.runtime.dispatch import Now
+from autotape.runtime.module import is_module
 from autotape.runtime.mutable import Mutable, taking_mutables
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.support.portable import transformation
@@ -156,6 +157,11 @@ def _axis_per_leaf(name: str, axes: Any, nest: Any) -> list[Any]:
 def _axis_first(leaf: Any, axis: Any) -> Tensor:
     if isinstance(leaf, Mutable):
         return in_64_bits(_axis_first, leaf._read_as_operand(), axis)
+    if is_module(leaf):
+        raise InvalidArgumentError(
+            f"vmap cannot map over a {type(leaf).__name__}, which is a Module. Give None in "
+            "in_axes for it, or close over it. For an ensemble, map over stacked tensors."
+        )
     tensor = asarray(leaf)
     if tensor.ndim == 0:
         raise InvalidArgumentError("vmap cannot map over a scalar. Give None in in_axes for it.")

@@ -24,7 +24,7 @@ RECORDS = {record.name: record for record in all_records()}
 NOT_OPS = set(
     "checkpoint cond custom_gradient function grad hessian hvp jvp scan value_and_grad vjp "
     "while_loop define_host_op define_op execution_mode stats sync "
-    "detect_anomalies log_compiles cache_compilations "
+    "detect_anomalies log_compiles cache_compilations save restore "
     "broadcast_shapes can_cast finfo iinfo isdtype ndim result_type shape size".split()
 )
 TIERS = ("deferred", "interpreted")

@@ -62,6 +62,7 @@ RECORDS = [
         rescaled(name, name, lambda z, loc, scale: loc + scale * z, 2)
         for name in ("laplace", "logistic", "gumbel")
     ),
+    discrete("categorical", "", jax.random.categorical, Sample(uniform(4, 3))),
     rescaled("uniform", "uniform", lambda u, low, high: stats.uniform.ppf(u, low, high - low), 2),
     rescaled("lognormal", "normal", lambda z, mean, sigma: np.exp(mean + sigma * z), 2),
     rescaled("exponential", "exponential", np.multiply, 1),

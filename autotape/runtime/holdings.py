@@ -1,0 +1,87 @@
+"""Walks over what an object holds, and names each part by its path."""
+
+import collections
+import sys
+import types
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import jax
+
+from autotape.errors import InvalidArgumentError
+from autotape.runtime.tensor import Operand
+
+_LEAVES = (Operand, int, float, str, type(None), type, types.ModuleType, types.FunctionType)
+# Their objects hold caches and locks, and none of a model's Variables.
+_OPAQUE = frozenset({"autotape", "jax", "jaxlib", "numpy", "scipy", *sys.stdlib_module_names})
+Parts = Iterable[tuple[Any, Any]]
+
+
+class Holder:
+    """An object that says what it holds."""
+
+    __slots__ = ()
+
+    def _autotape_parts(self) -> Parts:
+        raise NotImplementedError
+
+
+def attributes_of(item: Any) -> dict[str, Any]:
+    """Those in its `__dict__` and in its slots."""
+    state: Any = object.__getstate__(item)
+    own, slots = state if isinstance(state, tuple) else (state, {})
+    return {k: v for k, v in ((own or {}) | slots).items() if not k.startswith("_autotape")}
+
+
+def parts_of(item: Any) -> Parts | None:
+    """The name and value of each thing directly in `item`, or None if it is a leaf."""
+    if isinstance(item, _LEAVES):
+        return None
+    if isinstance(item, Holder):
+        return item._autotape_parts()
+    if isinstance(item, Mapping):
+        return item.items()
+    if isinstance(item, list | tuple | collections.deque):
+        return zip(getattr(item, "_fields", range(len(item))), item, strict=True)
+    is_opaque = str(type(item).__module__).partition(".")[0] in _OPAQUE
+    if not is_opaque or isinstance(item, types.SimpleNamespace):
+        if attributes := attributes_of(item):
+            return attributes.items()
+    children, structure = jax.tree.flatten_with_path(item, lambda child: child is not item)
+    if jax.tree_util.treedef_is_leaf(structure):
+        return None
+    return [(jax.tree_util.keystr(path, simple=True), child) for path, child in children]
+
+
+def walk(root: Any) -> Iterator[tuple[str, Any, bool]]:
+    """The path of everything in `root`, the thing itself, and whether it was opened.
+
+    It goes depth first. What is shared is opened only where it is first met, so cycles end.
+    """
+    stack, opened = [("", root)], {}
+    while stack:
+        path, item = stack.pop()
+        parts = None if id(item) in opened else parts_of(item)
+        yield path, item, parts is not None
+        if parts is not None:
+            opened[id(item)] = item  # Kept alive, so that its address is not reused
+            prefix = path and f"{path}."
+            stack += reversed([(f"{prefix}{name}", part) for name, part in parts])
+
+
+def found_in(root: Any, kinds: Any) -> dict[str, Any]:
+    """Each instance of `kinds` in `root`, once, under the first path to it. Sorted by path."""
+    found: dict[str, Any] = {}
+    seen = set()
+    for path, item, _ in walk(root):
+        if isinstance(item, kinds):
+            if id(item) not in seen and found.setdefault(path, item) is not item:
+                raise InvalidArgumentError(
+                    f"Two different things have the path {path!r}. Rename a key or an attribute."
+                )
+            seen.add(id(item))
+        elif type(item) in (set, frozenset) and any(isinstance(x, Holder) for x in item):
+            raise InvalidArgumentError(
+                f"{path!r} is a set, whose members have no names or order. Use a list or a dict."
+            )
+    return {path: found[path] for path in sorted(found)}

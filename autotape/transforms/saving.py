@@ -1,0 +1,146 @@
+"""Saves and restores the state of models, optimizers and generators."""
+
+import copy
+import functools
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from autotape.errors import AutotapeError, FailedPreconditionError, InvalidArgumentError
+from autotape.runtime.convert import from_host
+from autotape.runtime.holdings import Holder, found_in
+from autotape.runtime.state import current_trace
+from autotape.runtime.variable import Variable
+from autotape.transforms import state_file
+
+_STATEFUL = (Variable, np.random.Generator, np.random.RandomState)
+_LISTED = 5  # Names in one error message
+
+
+def save(path: str | os.PathLike[str], nest: Any) -> None:
+    """Writes every Variable and generator in `nest` to a safetensors file, named by its path.
+
+    If it fails, a file that was at `path` is left whole. It needs the `save` extra.
+
+    Args:
+        path: The file, in a folder that exists.
+        nest: Modules, Variables, Optimizers, and autotape's or NumPy's generators, in any nest.
+            An Optimizer stands for its own state, and not for the Variables that it updates.
+
+    Example:
+        >>> import os, tempfile
+        >>> state = {"w": at.Variable([1.0, 2.0]), "rng": at.random.default_rng(0)}
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     at.save(f"{folder}/run.safetensors", state)
+        ...     os.listdir(folder)
+        ['run.safetensors']
+    """
+    entries = _entries("save", nest)
+    state_file.write(Path(path), {name: _value(name, item) for name, item in entries.items()})
+
+
+def restore(path: str | os.PathLike[str], nest: Any, *, allow_extra: bool = False) -> None:
+    """Assigns what `save` wrote to the Variables and generators of a like nest, in place.
+
+    A damaged file raises `DataLossError`, and one whose names, shapes or dtypes differ raises
+    `InvalidArgumentError`. Then nothing has changed.
+
+    Args:
+        path: A safetensors file.
+        nest: As for `save`.
+        allow_extra: Skips the file's entries that `nest` lacks, such as an optimizer's.
+
+    Example:
+        >>> import tempfile
+        >>> w = at.Variable([0.0, 0.0])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     at.save(f"{folder}/run.safetensors", {"w": at.Variable([1.0, 2.0])})
+        ...     at.restore(f"{folder}/run.safetensors", {"w": w})
+        >>> w.tolist()
+        [1.0, 2.0]
+    """
+    entries, arrays = _entries("restore", nest), state_file.read(Path(path))
+    missing, extra = entries.keys() - arrays.keys(), arrays.keys() - entries.keys()
+    if missing:
+        instead = f", and has {_listed(extra)}, which the nest lacks" if extra else ""
+        raise _mismatch(path, f"it has no entry {_listed(missing)}{instead}")
+    if extra and not allow_extra:
+        remedy = "To restore only a part of the file, pass allow_extra=True."
+        raise _mismatch(path, f"the nest has nothing for the entry {_listed(extra)}", remedy)
+    # Every entry is checked before any is assigned.
+    for assign in [_assignment(path, name, x, arrays.pop(name)) for name, x in entries.items()]:
+        assign()
+
+
+def _entries(action: str, nest: Any) -> dict[str, Any]:
+    if current_trace() is not None:
+        raise FailedPreconditionError(
+            f"at.{action} is in a traced function, whose Python runs only once. Call it outside."
+        )
+    for keys, leaf in jax.tree.leaves_with_path(nest):
+        if not isinstance(leaf, (Holder, *_STATEFUL)) and not found_in(leaf, _STATEFUL):
+            name = jax.tree_util.keystr(keys, simple=True, separator=".") or "value"
+            raise InvalidArgumentError(
+                f"at.{action}(path, nest) got a {type(leaf).__name__} as the entry {name!r}, which "
+                "cannot be restored in place. Keep it in an at.Variable(value, trainable=False)."
+            )
+    entries = found_in(nest, _STATEFUL)
+    if not entries:
+        raise InvalidArgumentError(
+            f"at.{action} found no Variable or generator. Pass the objects that hold them."
+        )
+    return {name or "value": item for name, item in entries.items()}
+
+
+def _value(name: str, item: Any) -> np.ndarray:
+    if isinstance(item, Variable):
+        try:
+            return item._current()._alias().numpy()  # No tape takes this for a lost gradient.
+        except AutotapeError as error:
+            raise type(error)(f"The entry {name!r} cannot be saved. {error}") from error
+    is_legacy = isinstance(item, np.random.RandomState)
+    state = item.get_state(legacy=False) if is_legacy else item.bit_generator.state
+    return np.frombuffer(json.dumps(state, default=lambda x: x.tolist()).encode(), np.uint8)
+
+
+def _set_state(generator: Any, state: dict[str, Any]) -> None:
+    if isinstance(generator, np.random.RandomState):
+        generator.set_state(state)
+    else:
+        generator.bit_generator.state = state
+
+
+def _assignment(path: Any, name: str, item: Any, array: np.ndarray) -> Callable[[], None]:
+    """Checks an entry, and gives a function that assigns it."""
+    if not isinstance(item, Variable):
+        try:
+            state = json.loads(array.tobytes())
+            _set_state(copy.deepcopy(item), state)
+        except (LookupError, OverflowError, TypeError, ValueError) as error:
+            cause = f"the entry {name!r} is not the state of such a generator ({error})"
+            raise _mismatch(path, cause) from None
+        return functools.partial(_set_state, item, state)
+    if (array.shape, array.dtype) != (item.shape, item.dtype):
+        raise _mismatch(
+            path,
+            f"the entry {name!r} has shape {array.shape} and dtype {array.dtype}, but its Variable "
+            f"has shape {item.shape} and dtype {item.dtype}",
+        )
+    try:
+        return functools.partial(item._store, item._conforming(from_host(array), "restore"))
+    except AutotapeError as error:
+        raise type(error)(f"The entry {name!r} cannot be restored. {error}") from error
+
+
+def _listed(names: set[str]) -> str:
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return ", ".join(map(repr, sorted(names)[:_LISTED])) + more
+
+
+def _mismatch(path: Any, cause: str, remedy: str = "Build the nest as it was saved.") -> Exception:
+    return InvalidArgumentError(f"{path} does not fit: {cause}. Nothing was restored. {remedy}")

@@ -1,0 +1,163 @@
+import os
+import sys
+
+import jax
+import numpy as np
+import optax
+import pytest
+import safetensors.numpy
+
+import autotape as at
+from autotape.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.safetensors"
+
+
+def pair(value=0.0):
+    return {"a": at.Variable([value] * 2), "b": at.Variable([value] * 3)}
+
+
+def assert_refused(path, error, message):
+    nest = pair()
+    with pytest.raises(error, match=message):
+        at.restore(path, nest)
+    assert not any(v.any() for v in nest.values())
+
+
+class Run(at.Module):
+    def __init__(self, seed):
+        self.w, self.noise = at.Variable([1.0, seed]), at.random.default_rng(seed)
+        self.data, self.legacy = np.random.default_rng(seed), np.random.RandomState(seed)
+        self.optimizer = at.Optimizer(optax.adam(optax.linear_schedule(0.1, 0, 9)), self)
+
+    @at.function
+    def step(self, x):
+        with at.Tape() as tape:
+            loss = at.sum((self.w * x - self.noise.normal(size=2)) ** 2)
+        self.optimizer.apply(tape.gradient(loss, self))
+        return loss
+
+    def losses(self):
+        return [self.step(self.data.random() + self.legacy.normal()).item() for _ in range(3)]
+
+
+def test_resuming_reproduces_the_run(path):
+    whole, resumed = Run(0), Run(1)
+    whole.losses()
+    at.save(path, {"run": whole})
+    at.restore(str(path), {"run": resumed})
+    assert resumed.losses() == whole.losses()
+    names = safetensors.numpy.load_file(path).keys()
+    assert {"run.w", "run.noise.state", "run.data", "run.optimizer.state.0.mu.w"} <= names
+
+
+@pytest.mark.parametrize("shape", [(), (0, 2), (2, 3)])
+def test_every_dtype_keeps_its_bits(path, shape):
+    dtypes = "bool int8 uint64 bfloat16 float16 float64 complex64 complex128 float8_e4m3fn".split()
+    values = np.linspace(1, 2, np.prod(shape, dtype=int)).reshape(shape[::-1]).T
+    arrays = {d: np.asarray(values * (1 + 2j if "complex" in d else 1)).astype(d) for d in dtypes}
+    with jax.enable_x64(True):
+        saved = {d: at.Variable(x) for d, x in arrays.items()}
+        blank = {d: at.Variable.uninitialized(shape, d) for d in dtypes}
+    at.save(path, saved)
+    at.restore(path, blank)
+    assert [d for d in dtypes if blank[d].numpy().tobytes() != arrays[d].tobytes()] == []
+
+
+def test_restores_a_part_and_a_file_of_another_program(path):
+    safetensors.numpy.save_file({"a": np.float32([1, 2]), "other": np.zeros(1)}, path)
+    a = at.Variable([0.0, 0.0])
+    at.restore(path, {"a": a}, allow_extra=True)
+    assert a.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        ({"b": None}, "no entry 'b'"),
+        ({"c": at.Variable(1.0)}, "entry 'c'.*allow_extra"),
+        ({"b": at.Variable([1.0])}, r"entry 'b' has shape \(1,\)"),
+        ({"b": at.Variable([1, 2, 3])}, "entry 'b' .* dtype int32"),
+    ],
+)
+def test_a_mismatch_names_the_entry_and_changes_nothing(path, change, message):
+    at.save(path, pair(1.0) | change)
+    assert_refused(path, InvalidArgumentError, message)
+
+
+def test_a_bad_target_changes_nothing(path):
+    at.save(path, [at.Variable(1.0), np.random.default_rng(0), at.Variable(1.0)])
+    first, last = at.Variable(0.0), at.Variable(0.0)
+    with pytest.raises(InvalidArgumentError, match="entry '1' is not the state"):
+        at.restore(path, [first, np.random.Generator(np.random.Philox()), last])
+    last.destroy()
+    with pytest.raises(FailedPreconditionError, match="entry '2' .* destroyed"):
+        at.restore(path, [first, np.random.default_rng(1), last])
+    assert first == 0
+
+
+@pytest.mark.parametrize(
+    "damage, message",
+    [
+        (lambda data: data[:-1], "entry 'b' is cut short"),
+        (lambda data: data[:-1] + b"\0", "entry 'b' does not match its checksum"),
+        (lambda data: data.replace(b"F32", b"I32", 1), "entry 'a' does not match"),
+        (lambda data: data.replace(b'"b":', b'"c":'), "entry 'b'"),
+        (lambda data: data.replace(b"crc32", b"crc33"), "metadata"),
+        (lambda data: data[:20], "not safetensors"),
+        (lambda data: b"", "not safetensors"),
+    ],
+)
+def test_damage_is_found_and_changes_nothing(path, damage, message):
+    at.save(path, pair(1.0))
+    path.write_bytes(damage(path.read_bytes()))
+    assert_refused(path, DataLossError, message)
+
+
+def test_a_missing_file_and_a_later_format(path):
+    assert_refused(path, FileNotFoundError, path.name)
+    with pytest.raises(FileNotFoundError, match="folder is missing"):
+        at.save(path / "inner", pair())
+    safetensors.numpy.save_file({}, path, {"autotape.format": "2"})
+    assert_refused(path, at.errors.UnimplementedError, "format version 2")
+
+
+@pytest.mark.parametrize("failure", [OSError("No space left"), KeyboardInterrupt()])
+def test_a_failed_save_leaves_the_old_file(path, monkeypatch, failure):
+    def fail(_):
+        raise failure
+
+    at.save(path, pair())
+    old = path.read_bytes()
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(type(failure)):
+        at.save(path, pair(1.0))
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (old, [path])
+
+
+@pytest.mark.parametrize(
+    "nest, message",
+    [
+        ({"step": 3}, "int as the entry 'step'"),
+        ({"w": at.asarray(1.0)}, "Tensor as the entry 'w'"),
+        ({"w": at.Variable.uninitialized((), float)}, "entry 'w' .* uninitialised"),
+        (at.Module(), "no Variable"),
+    ],
+)
+def test_refuses_what_could_not_be_restored(path, nest, message):
+    with pytest.raises(at.errors.AutotapeError, match=message):
+        at.save(path, nest)
+    assert not path.exists()
+
+
+@pytest.mark.parametrize("action", [at.save, at.restore])
+def test_says_what_it_needs(path, action, monkeypatch):
+    nest = pair()
+    with pytest.raises(FailedPreconditionError, match="in a traced function"):
+        at.function(lambda: action(path, nest))()
+    monkeypatch.setitem(sys.modules, "safetensors.numpy", None)
+    with pytest.raises(ImportError, match=r"autotape\[save\]"):
+        action(path, nest)
