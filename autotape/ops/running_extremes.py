@@ -54,7 +54,7 @@ def _extreme_gradient(g: Tensor, x: Tensor, out: Tensor, axis: int) -> Tensor:
     return where(is_extreme, _carried_back(g / ties, links, axis), 0)
 
 
-def _form(function: Any, kinds: str, passes: float) -> Form:
+def _form(function: Any, kinds: str, passes: int) -> Form:
     def shape_rule(x: Spec, *, axis: int) -> Spec:
         rules.require(x.dtype.kind in kinds and x.dtype not in rules.HALF_PRECISION and not x.weak)
         return rules.created(x.shape, x.dtype)

@@ -99,7 +99,7 @@ def with_modules_opened(nest: Any) -> Any:
                 )
         return own
 
-    result = structure.unflatten([opened(x) if is_module(x) else x for x in leaves])
+    result = jax.tree.unflatten(structure, [opened(x) if is_module(x) else x for x in leaves])
     if not seen and all(map(is_module, leaves)):
         warn_user(
             f"This {type(leaves[0]).__name__} has no trainable Variable, so nothing gets a "
@@ -112,7 +112,7 @@ def with_modules_opened(nest: Any) -> Any:
 def module_key(module: Module) -> Hashable:
     """A value that changes with any attribute at any depth, but not with a Variable's value."""
 
-    def key(item: Any, is_opened: bool) -> Hashable:
+    def key(item: Any, is_opened: bool) -> Any:
         if isinstance(item, Variable):
             return item._identity, item.trainable
         if is_opened:

@@ -83,7 +83,8 @@ def _entries(action: str, nest: Any) -> dict[str, Any]:
             f"at.{action} is in a traced function, whose Python runs only once. Call it outside."
         )
     for keys, leaf in jax.tree.leaves_with_path(nest):
-        if not isinstance(leaf, (Holder, *_STATEFUL)) and not found_in(leaf, _STATEFUL):
+        # A function, such as an Equinox layer's activation, is not state.
+        if not (isinstance(leaf, Holder) or callable(leaf) or found_in(leaf, _STATEFUL)):
             name = jax.tree_util.keystr(keys, simple=True, separator=".") or "value"
             raise InvalidArgumentError(
                 f"at.{action}(path, nest) got a {type(leaf).__name__} as the entry {name!r}, which "

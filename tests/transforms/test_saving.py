@@ -70,7 +70,7 @@ def test_every_dtype_keeps_its_bits(path, shape):
 def test_restores_a_part_and_a_file_of_another_program(path):
     safetensors.numpy.save_file({"a": np.float32([1, 2]), "other": np.zeros(1)}, path)
     a = at.Variable([0.0, 0.0])
-    at.restore(path, {"a": a}, allow_extra=True)
+    at.restore(path, {"a": a, "activation": jax.nn.relu}, allow_extra=True)
     assert a.tolist() == [1, 2]
 
 
