@@ -28,6 +28,12 @@ class Tape(BareTape):
         watch_accessed_variables: Watches each trainable Variable when it is read.
         registry: Where rules are looked up; `default_registry` if None.
         nan_safe: Keeps a gradient of exactly 0 at 0 against inf or NaN.
+
+    >>> w = at.Variable(3.0)
+    >>> with at.Tape() as tape:
+    ...     y = w * w
+    >>> tape.gradient(y, w)
+    Tensor(6., shape=(), dtype=float32)
     """
 
     def __init__(

@@ -32,7 +32,14 @@ CONCAT = Op("Concat", lambda *parts, axis=0: jnp.concatenate(parts, axis), CONCA
     form=families.arithmetic(operator.add, "biufc"),
 )
 def add(x: Any, y: Any, /) -> Any:
-    """The elementwise sum."""
+    """The elementwise sum.
+
+    Args:
+        x, y: Broadcast together.
+
+    >>> at.add([1.0, 2.0], 10)
+    Tensor([11., 12.], shape=(2,), dtype=float32)
+    """
     return jnp.add(x, y)
 
 

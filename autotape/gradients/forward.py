@@ -175,6 +175,12 @@ class ForwardAccumulator(Guarded):
         tangents: The direction: a nest like `primals`, with the same shapes.
         registry: Where rules are looked up; `default_registry` if None.
         nan_safe: Keeps a tangent of exactly 0 at 0 against inf or NaN.
+
+    >>> x = at.asarray(3.0)
+    >>> with at.ForwardAccumulator(x, 1.0) as accumulator:
+    ...     y = x * x
+    >>> accumulator.jvp(y)
+    Tensor(6., shape=(), dtype=float32)
     """
 
     def __init__(

@@ -135,6 +135,13 @@ def lift(jax_function: Callable[..., Any]) -> Callable[..., Any]:
     Tensors, Variables, arrays and Python floats among the arguments are run-time values, and
     everything else is static. The function is traced once for each signature, as by `jax.jit`.
     To have it see a change in what it closes over, lift it again.
+
+    Args:
+        jax_function: It gets JAX arrays in place of the run-time values.
+
+    >>> import jax.numpy as jnp
+    >>> at.grad(at.lift(jnp.prod))(at.asarray([2.0, 3.0]))
+    Tensor([3., 2.], shape=(2,), dtype=float32)
     """
     if not callable(jax_function):
         raise InvalidArgumentError(f"lift needs a function, but got {jax_function!r}.")

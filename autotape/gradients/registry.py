@@ -19,7 +19,16 @@ from autotape.support.location import user_location
 class ForwardOperation:
     """What a factory is told of a recorded op.
 
-    `skip_input_indices` lists the inputs that the tape does not track; their gradients may be None.
+    Args:
+        op_name: The op's name in the registry.
+        inputs, outputs: Its tensors.
+        attrs: Its static attributes, by name.
+        skip_input_indices: The inputs that the tape does not track; their gradients may be None.
+
+    >>> x, y = at.asarray(2.0), at.asarray(3.0)
+    >>> backward = at.default_registry.lookup(at.ForwardOperation("Mul", [x, y], [x * y]))
+    >>> [g.item() for g in backward(at.asarray(1.0))]
+    [3.0, 2.0]
     """
 
     op_name: str
@@ -62,7 +71,16 @@ def has_a_rule_anywhere(op_name: str) -> bool:
 
 
 class GradientRegistry:
-    """Gradient rules by op name. A child shadows its `parent` without changing it."""
+    """Gradient rules by op name.
+
+    Args:
+        parent: The registry that has the remaining rules. A child shadows it without changing it.
+
+    >>> registry = at.GradientRegistry(parent=at.default_registry)
+    >>> _ = registry.register("Relu", lambda op: lambda g: g)
+    >>> at.grad(at.nn.relu, registry=registry)(-1.0)
+    Tensor(1., shape=(), dtype=float32)
+    """
 
     def __init__(self, parent: GradientRegistry | None = None) -> None:
         if parent is not None and not isinstance(parent, GradientRegistry):

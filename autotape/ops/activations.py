@@ -50,7 +50,14 @@ def _between(g: Tensor, x: Tensor, low: float, high: float) -> Tensor:
     form=families.arithmetic(lambda x: np.maximum(x, 0), "iuf", passes=1),
 )
 def relu(x: Any, /) -> Any:
-    """Elementwise `max(x, 0)`. Its gradient at 0 is 0."""
+    """Elementwise `max(x, 0)`. Its gradient at 0 is 0.
+
+    Args:
+        x: Real values.
+
+    >>> at.nn.relu([-1.0, 2.0])
+    Tensor([0., 2.], shape=(2,), dtype=float32)
+    """
     return jax.nn.relu(x)
 
 
@@ -71,7 +78,14 @@ def _where_positive(x: Any, y: Any, /) -> Any:
     "Sigmoid", lambda g, x: g * sigmoid_slope(x), form=families.floating(logistic, "f", passes=4)
 )
 def sigmoid(x: Any, /) -> Any:
-    """Elementwise `1 / (1 + exp(-x))`."""
+    """Elementwise `1 / (1 + exp(-x))`.
+
+    Args:
+        x: Logits.
+
+    >>> at.nn.sigmoid([0.0, 1.0]).tolist()
+    [0.5, 0.731...]
+    """
     return jax.nn.sigmoid(x if jnp.issubdtype(x.dtype, jnp.inexact) else x.astype(float))
 
 
@@ -152,7 +166,14 @@ def _leaky_relu(x: Any, y: Any, /) -> Any:
 
 
 def leaky_relu(x: Any, /, negative_slope: Any = 0.01) -> Tensor:
-    """`x` above 0, and `negative_slope * x` elsewhere. Its gradient at 0 is `negative_slope`."""
+    """`x` above 0, and `negative_slope * x` elsewhere. Its gradient at 0 is `negative_slope`.
+
+    Args:
+        x, negative_slope: Real values, and the slope below 0.
+
+    >>> at.nn.leaky_relu([-1.0, 2.0], 0.5)
+    Tensor([-0.5,  2. ], shape=(2,), dtype=float32)
+    """
     return _leaky_relu(x, negative_slope)
 
 
@@ -189,7 +210,14 @@ def celu(x: Any, /, alpha: Any = 1.0) -> Tensor:
 @unary("Softplus", lambda g, x: g * sigmoid(x), form=families.floating())
 @real_kernel
 def softplus(x: Any, /) -> Any:
-    """Elementwise `log(1 + exp(x))`."""
+    """Elementwise `log(1 + exp(x))`.
+
+    Args:
+        x: Real values. Large ones do not overflow.
+
+    >>> at.nn.softplus([0.0, 1000.0]).tolist()
+    [0.693..., 1000.0]
+    """
     return log1p_exp(x)
 
 
@@ -209,7 +237,14 @@ def _silu_slope(x: Tensor) -> Tensor:
 )
 @real_kernel
 def silu(x: Any, /) -> Any:
-    """Elementwise `x * sigmoid(x)`."""
+    """Elementwise `x * sigmoid(x)`.
+
+    Args:
+        x: Real values.
+
+    >>> at.nn.silu([0.0, 1.0]).tolist()
+    [0.0, 0.731...]
+    """
     return namespace(x).maximum(x, -_EXPONENTIAL_TAIL) * logistic(x)
 
 
@@ -268,7 +303,15 @@ def _approximate_gelu(x: Any, /) -> Any:
 
 
 def gelu(x: Any, /, approximate: bool = True) -> Tensor:
-    """`x` times the normal distribution function of `x`, or by default its tanh approximation."""
+    """`x` times the normal distribution function of `x`, or by default its tanh approximation.
+
+    Args:
+        x: Real values.
+        approximate: False gives the exact function, which is PyTorch's default.
+
+    >>> at.nn.gelu([0.0, 1.0]).tolist()
+    [0.0, 0.841...]
+    """
     if isinstance(approximate, str):
         raise InvalidArgumentError(f"gelu got approximate={approximate!r}. Pass True or False.")
     return _approximate_gelu(x) if approximate else _gelu(x)

@@ -41,7 +41,14 @@ def positive(x: Any, /) -> Any:
 
 @binary("Sub", lambda g: g, lambda g: -g, holomorphic=False, form=families.arithmetic(operator.sub))
 def subtract(x: Any, y: Any, /) -> Any:
-    """Elementwise `x - y`."""
+    """Elementwise `x - y`.
+
+    Args:
+        x, y: Broadcast together.
+
+    >>> at.subtract([1.0, 2.0], 10)
+    Tensor([-9., -8.], shape=(2,), dtype=float32)
+    """
     return jnp.subtract(x, y)
 
 
@@ -58,7 +65,14 @@ def _numpy_product(call: Call) -> Callable[..., Any]:
 
 @binary("Mul", lambda g, y: g * y, lambda g, x: g * x, form=_PRODUCT._replace(numpy=_numpy_product))
 def multiply(x: Any, y: Any, /) -> Any:
-    """Elementwise `x * y`."""
+    """Elementwise `x * y`.
+
+    Args:
+        x, y: Broadcast together.
+
+    >>> at.multiply([1.0, 2.0], 10)
+    Tensor([10., 20.], shape=(2,), dtype=float32)
+    """
     return jnp.multiply(x, y)
 
 
@@ -69,7 +83,14 @@ def multiply(x: Any, y: Any, /) -> Any:
     form=families.floating(operator.truediv),
 )
 def divide(x: Any, y: Any, /) -> Any:
-    """Elementwise `x / y`."""
+    """Elementwise `x / y`.
+
+    Args:
+        x, y: Broadcast together. Integers give floats.
+
+    >>> at.divide([1, 2], 4)
+    Tensor([0.25, 0.5 ], shape=(2,), dtype=float32)
+    """
     # Without the barrier XLA turns x / y / y into x / (y * y), which overflows.
     return jax.lax.optimization_barrier(jnp.true_divide(jax.lax.optimization_barrier(x), y))
 
@@ -135,14 +156,28 @@ def lcm(x: Any, y: Any, /) -> Any:
 
 @unary("Square", lambda g, x: g * x * 2, form=families.arithmetic(np.square))
 def square(x: Any, /) -> Any:
-    """Elementwise `x * x`."""
+    """Elementwise `x * x`.
+
+    Args:
+        x: Real or complex values.
+
+    >>> at.square([-2.0, 3.0])
+    Tensor([4., 9.], shape=(2,), dtype=float32)
+    """
     return jnp.square(x)
 
 
 @unary("Sqrt", lambda g, out: g / (out * 2), form=families.floating(np.sqrt))
 @complex_limits(np.sqrt)
 def sqrt(x: Any, /) -> Any:
-    """The elementwise square root."""
+    """The elementwise square root.
+
+    Args:
+        x: Real or complex values. A negative real gives NaN.
+
+    >>> at.sqrt([4.0, 9.0])
+    Tensor([2., 3.], shape=(2,), dtype=float32)
+    """
     return on_its_side(jnp.sqrt, x)
 
 
@@ -152,7 +187,14 @@ def sqrt(x: Any, /) -> Any:
     form=families.floating(inverse_root, weak=False, passes=2),
 )
 def rsqrt(x: Any, /) -> Any:
-    """Elementwise `1 / sqrt(x)`."""
+    """Elementwise `1 / sqrt(x)`.
+
+    Args:
+        x: Real or complex values. A negative real gives NaN.
+
+    >>> at.rsqrt([4.0, 16.0])
+    Tensor([0.5 , 0.25], shape=(2,), dtype=float32)
+    """
     return jax.lax.rsqrt(x.astype(jnp.result_type(x, float)))
 
 
@@ -201,7 +243,14 @@ def _integer_pow(x: Any, *, n: int) -> Any:
 
 
 def pow(x: Any, y: Any, /) -> Tensor:
-    """Elementwise `x ** y`."""
+    """Elementwise `x ** y`.
+
+    Args:
+        x, y: The base and the exponent, broadcast together.
+
+    >>> at.power([2.0, 3.0], 2)
+    Tensor([4., 9.], shape=(2,), dtype=float32)
+    """
     # Products are several times faster than a power with a run-time exponent.
     if type(y) is int and 2 <= y <= 4:
         return _integer_pow(x, ABSENT, {"n": y}, y)
@@ -233,7 +282,14 @@ def polyval(p: Any, x: Any) -> Tensor:
     form=families.arithmetic(operator.abs, "iuf"),
 )
 def abs(x: Any, /) -> Any:
-    """The elementwise magnitude. Its gradient at 0 is 0."""
+    """The elementwise magnitude. Its gradient at 0 is 0.
+
+    Args:
+        x: Real or complex values.
+
+    >>> at.abs([-2.0, 3 + 4j])
+    Tensor([2., 5.], shape=(2,), dtype=float32)
+    """
     return jnp.abs(x)
 
 
@@ -250,5 +306,12 @@ def _sign_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
 
 @unary("Sign", _sign_gradient, holomorphic=False, form=families.arithmetic(np.sign, "iuf"))
 def sign(x: Any, /) -> Any:
-    """Elementwise `x / abs(x)`, and 0 at 0."""
+    """Elementwise `x / abs(x)`, and 0 at 0.
+
+    Args:
+        x: Real or complex values.
+
+    >>> at.sign([-2.0, 0.0, 3.0])
+    Tensor([-1.,  0.,  1.], shape=(3,), dtype=float32)
+    """
     return jnp.where(x == 0, jnp.zeros_like(x), jnp.sign(x))

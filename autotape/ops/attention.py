@@ -110,11 +110,21 @@ def dot_product_attention(
 ) -> Tensor:
     """`softmax(scale * query @ key.T + bias) @ value` for each head, of shape (..., T, N, V).
 
-    `query` is (..., T, N, H), `key` is (..., S, K, H) and `value` is (..., S, K, V); each of the K
-    heads serves N / K adjacent query heads. `bias` and `mask` (True to attend) broadcast to
-    (..., N, T, S). `scale` defaults to `1 / sqrt(H)`. With `is_causal`, query i sees keys 0 to i;
-    with `local_window_size=(before, after)`, keys i - before to i + after. A query that sees no
-    key gives zeros. What is masked, also by a bias of -inf, may be inf or NaN.
+    A query that sees no key gives zeros. What is masked, also by a bias of -inf, may be inf or NaN.
+
+    Args:
+        query: Of shape (..., T, N, H): positions, heads, features.
+        key, value: Of shapes (..., S, K, H) and (..., S, K, V). Each of the K heads serves N / K
+            adjacent query heads.
+        bias, mask: They broadcast to (..., N, T, S). `mask` is True to attend.
+        scale: By default `1 / sqrt(H)`.
+        is_causal: Query i sees keys 0 to i.
+        query_seq_lengths, key_value_seq_lengths: Each example's length; the rest is padding.
+        local_window_size: With `(before, after)`, query i sees keys i - before to i + after.
+
+    >>> x = at.ones((2, 10, 4, 8))
+    >>> at.nn.dot_product_attention(x, x, x, is_causal=True).shape
+    (2, 10, 4, 8)
     """
     query, key, value = (real_floats(_NAME, x) for x in (query, key, value))
     _check_shapes(query, key, value)

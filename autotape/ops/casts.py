@@ -20,9 +20,16 @@ from autotape.runtime.variable import Variable
 
 
 def asarray(obj: Any, dtype: Any = None, device: Any = None, *, copy: bool | None = None) -> Tensor:
-    """A tensor of `obj`: a number, a nested list, a NumPy or JAX array, a tensor or a Variable.
+    """A tensor of `obj`. Gradients flow to tensors and Variables, also inside lists.
 
-    Host data is copied at the call. Gradients flow to tensors and Variables, also inside lists.
+    Args:
+        obj: A number, a nested list, a NumPy or JAX array, a tensor or a Variable. Host data is
+            copied at the call.
+        dtype, device: By default those of `obj`. Host data is 32-bit unless JAX's x64 is on.
+        copy: True gives a tensor a new identity. False raises if a copy is needed.
+
+    >>> at.asarray([1.0, 2.0])
+    Tensor([1., 2.], shape=(2,), dtype=float32)
     """
     dtype = None if dtype is None else checked_dtype(dtype)
     if type(obj) is np.ndarray and copy is not False:
@@ -47,7 +54,16 @@ def asarray(obj: Any, dtype: Any = None, device: Any = None, *, copy: bool | Non
 
 
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Tensor:
-    """`x` cast to `dtype`. Complex to real keeps the real part; integers carry no gradient."""
+    """`x` cast to `dtype`. Complex to real keeps the real part; integers carry no gradient.
+
+    Args:
+        x, dtype: The values, and their new dtype.
+        copy: If False, a tensor that has this dtype keeps its identity.
+        device: Where to put the result; None leaves it where `x` is.
+
+    >>> at.astype([1.7, -1.7], at.int32)
+    Tensor([ 1, -1], shape=(2,), dtype=int32)
+    """
     x, dtype = to_tensor(x), checked_dtype(dtype)
     unchanged = not copy and x.dtype == dtype and not spec_of(x).weak
     return to_device(x if unchanged else cast(x, dtype), device)
@@ -112,7 +128,14 @@ def _stop_gradient(x: Any, /) -> Any:
 
 
 def stop_gradient(x: Any) -> Any:
-    """The same values, through which no gradient flows. `x` may be a nest."""
+    """The same values, through which no gradient flows.
+
+    Args:
+        x: A tensor or a nest of them.
+
+    >>> at.grad(lambda x: x * at.stop_gradient(x))(3.0)
+    Tensor(3., shape=(), dtype=float32)
+    """
     return _stop_gradient(x) if type(x) is Tensor else jax.tree.map(_stop_gradient, x)
 
 

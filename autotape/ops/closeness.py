@@ -22,7 +22,16 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
 
 
 def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
-    """Whether `isclose` holds for every element."""
+    """Whether `isclose` holds for every element.
+
+    Args:
+        a, b: Broadcast together.
+        rtol, atol: A difference of up to `atol + rtol * abs(b)` is close.
+        equal_nan: Counts two NaNs as close.
+
+    >>> at.allclose([1.0, 2.0], [1.0, 2.000001])
+    Tensor(True, shape=(), dtype=bool)
+    """
     return reductions.all(isclose(a, b, rtol, atol, equal_nan))
 
 

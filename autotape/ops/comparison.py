@@ -95,7 +95,14 @@ def bitwise_invert(x: Any, /) -> Any:
 
 @unary("IsNan", form=families.predicate(np.isnan, "biufc"))
 def isnan(x: Any, /) -> Any:
-    """Whether each element is NaN."""
+    """Whether each element is NaN.
+
+    Args:
+        x: The values to test.
+
+    >>> at.isnan([1.0, at.nan])
+    Tensor([False,  True], shape=(2,), dtype=bool)
+    """
     return jnp.isnan(x)
 
 
@@ -107,7 +114,14 @@ def isinf(x: Any, /) -> Any:
 
 @unary("IsFinite", form=families.predicate(np.isfinite, "biufc"))
 def isfinite(x: Any, /) -> Any:
-    """Whether each element is neither infinite nor NaN."""
+    """Whether each element is neither infinite nor NaN.
+
+    Args:
+        x: The values to test.
+
+    >>> at.isfinite([1.0, at.inf])
+    Tensor([ True, False], shape=(2,), dtype=bool)
+    """
     return jnp.isfinite(x)
 
 

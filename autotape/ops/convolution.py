@@ -86,11 +86,18 @@ def conv(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Slides `kernel`, unflipped, over `x`, which is (batch, *space, channels).
+    """Slides `kernel`, unflipped, over `x`.
 
-    `kernel` is (*window, channels / groups, output channels). `strides` and `dilation` are an
-    integer, or one for each spatial axis. `padding` adds zeros: "VALID" for none, "SAME" for
-    ceil(size / stride) outputs, an integer, or an integer or a (before, after) pair for each axis.
+    Args:
+        x: Of shape `(batch, *space, channels)`.
+        kernel: Of shape `(*window, channels / groups, output channels)`.
+        strides, dilation: An integer, or one for each spatial axis.
+        padding: Zeros to add: "VALID" for none, "SAME" for `ceil(size / stride)` outputs, an
+            integer, or an integer or a (before, after) pair for each axis.
+        groups: The channels are split into this many sets, which do not mix.
+
+    >>> at.nn.conv(at.ones((1, 28, 28, 3)), at.ones((3, 3, 3, 16)), 2, "SAME").shape
+    (1, 14, 14, 16)
     """
     (x, kernel), groups = _operands(x, kernel), integer("conv", groups)
     window = _window("conv", x, kernel, strides, dilation)

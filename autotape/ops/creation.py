@@ -11,19 +11,42 @@ from autotape.runtime.tensor import Tensor, spec_of
 
 
 def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
-    """A tensor of zeros."""
+    """A tensor of zeros.
+
+    Args:
+        shape: A size, or a tuple of sizes.
+        dtype, device: By default, JAX's default float and device.
+
+    >>> at.zeros(2)
+    Tensor([0., 0.], shape=(2,), dtype=float32)
+    """
     dtype = checked_dtype(float if dtype is None else dtype)
     return to_device(core_ops.zeros(shape=shape_of("zeros", shape), dtype=dtype), device)
 
 
 def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
-    """A tensor of ones."""
+    """A tensor of ones.
+
+    Args:
+        shape, dtype, device: As for `zeros`.
+
+    >>> at.ones(2, at.int32)
+    Tensor([1, 1], shape=(2,), dtype=int32)
+    """
     dtype = checked_dtype(float if dtype is None else dtype)
     return to_device(core_ops.ones(shape=shape_of("ones", shape), dtype=dtype), device)
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
-    """A tensor filled with `fill_value`, to which gradients flow."""
+    """A tensor filled with `fill_value`, to which gradients flow.
+
+    Args:
+        shape, device: As for `zeros`.
+        fill_value, dtype: A value that broadcasts to `shape`, and by default its dtype.
+
+    >>> at.full(2, 7.0)
+    Tensor([7., 7.], shape=(2,), dtype=float32)
+    """
     return core_ops.broadcast_to(asarray(fill_value, dtype, device), shape_of("full", shape))
 
 
@@ -35,12 +58,26 @@ def _layout(x: Any, dtype: Any, device: Any) -> dict[str, Any]:
 
 
 def zeros_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Tensor:
-    """Zeros with the shape and, by default, the dtype and device of `x`."""
+    """Zeros with the shape and, by default, the dtype and device of `x`.
+
+    Args:
+        x, dtype, device: The tensor to imitate, and what should differ from it.
+
+    >>> at.zeros_like([1, 2])
+    Tensor([0, 0], shape=(2,), dtype=int32)
+    """
     return zeros(**_layout(x, dtype, device))
 
 
 def ones_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Tensor:
-    """Ones with the shape and, by default, the dtype and device of `x`."""
+    """Ones with the shape and, by default, the dtype and device of `x`.
+
+    Args:
+        x, dtype, device: The tensor to imitate, and what should differ from it.
+
+    >>> at.ones_like([1, 2], at.float32)
+    Tensor([1., 1.], shape=(2,), dtype=float32)
+    """
     return ones(**_layout(x, dtype, device))
 
 
@@ -50,7 +87,14 @@ def full_like(x: Any, /, fill_value: Any, dtype: Any = None, *, device: Any = No
 
 
 def array(obj: Any, dtype: Any = None, *, copy: bool | None = True, device: Any = None) -> Tensor:
-    """`asarray`, but a tensor gets a new identity. Gradients flow through it."""
+    """`asarray`, but a tensor gets a new identity. Gradients flow through it.
+
+    Args:
+        obj, dtype, copy, device: As for `asarray`.
+
+    >>> at.array([1, 2], at.float32)
+    Tensor([1., 2.], shape=(2,), dtype=float32)
+    """
     return asarray(obj, dtype, device, copy=copy)
 
 

@@ -114,7 +114,14 @@ def cumulative_prod(
 
 
 def cumsum(x: Any, /, axis: int | None = None, dtype: Any = None) -> Tensor:
-    """The running sum along `axis`, or of the flattened tensor."""
+    """The running sum along `axis`, or of the flattened tensor.
+
+    Args:
+        x, axis, dtype: As for `sum`, but with at most one axis.
+
+    >>> at.cumsum([1.0, 2.0, 3.0])
+    Tensor([1., 3., 6.], shape=(3,), dtype=float32)
+    """
     return _running(_cumsum, "cumsum", ravel(x) if axis is None else x, axis, dtype, None)
 
 

@@ -74,12 +74,28 @@ def diagonal(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tens
 
 
 def trace(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Tensor:
-    """The sum of a `diagonal`."""
+    """The sum of a `diagonal`.
+
+    Args:
+        x, axis1, axis2: The tensor, and the axes of its matrices: by default the first two.
+        offset: How far the diagonal lies above the main one.
+        dtype: The dtype to compute in.
+
+    >>> at.trace([[1, 2], [3, 4]])
+    Tensor(5, shape=(), dtype=int32)
+    """
     return sum(diagonal(x, offset, axis1, axis2), -1, dtype)
 
 
 def diag(x: Any, /, k: int = 0) -> Tensor:
-    """Diagonal `k` of a matrix, or the matrix that has a vector as its diagonal `k`."""
+    """Diagonal `k` of a matrix, or the matrix that has a vector as its diagonal `k`.
+
+    Args:
+        x, k: A vector or a matrix, and how far the diagonal lies above the main one.
+
+    >>> at.diag([1, 2]).tolist()
+    [[1, 0], [0, 2]]
+    """
     x = to_tensor(x)
     if x.ndim not in (1, 2):
         raise InvalidArgumentError(
@@ -114,10 +130,24 @@ def _triangle_of(name: str, x: Any, k: int) -> Tensor:
 
 
 def tril(x: Any, /, k: int = 0) -> Tensor:
-    """Each matrix with zeros above diagonal `k`."""
+    """Each matrix with zeros above diagonal `k`.
+
+    Args:
+        x, k: Matrices in the last two axes, and how far the diagonal lies above the main one.
+
+    >>> at.tril([[1, 2], [3, 4]]).tolist()
+    [[1, 0], [3, 4]]
+    """
     return _triangle_of("tril", x, k)
 
 
 def triu(x: Any, /, k: int = 0) -> Tensor:
-    """Each matrix with zeros below diagonal `k`."""
+    """Each matrix with zeros below diagonal `k`.
+
+    Args:
+        x, k: Matrices in the last two axes, and how far the diagonal lies above the main one.
+
+    >>> at.triu([[1, 2], [3, 4]], k=1).tolist()
+    [[0, 2], [0, 0]]
+    """
     return _triangle_of("triu", x, k)

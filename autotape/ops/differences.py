@@ -16,7 +16,16 @@ from autotape.runtime.tensor import Tensor
 
 
 def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Tensor:
-    """The `n`-th difference along `axis`, after `prepend` and `append` are joined on."""
+    """The `n`-th difference along `axis`, after `prepend` and `append` are joined on.
+
+    Args:
+        x, axis: The values, and the axis along which neighbours are subtracted.
+        n: How many times to do so.
+        prepend, append: Tensors like `x` but for `axis`, or scalars.
+
+    >>> at.diff([1.0, 4.0, 9.0], prepend=0)
+    Tensor([1., 3., 5.], shape=(3,), dtype=float32)
+    """
     x, n = to_tensor(x), integer("diff", n)
     if n < 0:
         raise InvalidArgumentError(f"diff got n={n}. Use an order of 0 or more.")

@@ -13,7 +13,12 @@ from autotape.runtime.tensor import Tensor
 def dropout(x: Any, rate: Any, rng: Any) -> Tensor:
     """Zeroes each element with probability `rate`, and divides the others by `1 - rate`.
 
-    `rng` is a Generator from `at.random.default_rng`. Changing `rate` compiles nothing new.
+    Args:
+        x, rate: The values, and a probability. Changing `rate` compiles nothing new.
+        rng: A Generator from `at.random.default_rng`.
+
+    >>> sorted(set(at.nn.dropout(at.ones(100), 0.5, at.random.default_rng(0)).tolist()))
+    [0.0, 2.0]
     """
     x = floating(x)
     if not callable(getattr(rng, "random", None)):

@@ -101,9 +101,16 @@ def _product(first: Term, second: Term, kept: set[str]) -> Term:
 
 
 def einsum(*arguments: Any, dtype: Any = None, optimize: Any = True) -> Tensor:
-    """NumPy's Einstein summation: `einsum("ij,jk->ik", x, y)`, or with lists of integer labels.
+    """NumPy's Einstein summation.
 
-    Operands are always multiplied in pairs, in an order chosen to be cheap, whatever `optimize` is.
+    Args:
+        *arguments: The subscripts and then the operands, or each operand and a list of integer
+            labels in turn.
+        dtype: The dtype to compute in.
+        optimize: Ignored. Operands are multiplied in pairs, in an order chosen to be cheap.
+
+    >>> at.einsum("bij,bj->bi", at.ones((5, 2, 3)), at.ones((5, 3))).shape
+    (5, 2)
     """
     if arguments and isinstance(arguments[0], str):
         subscripts, operands = arguments[0], list(arguments[1:])

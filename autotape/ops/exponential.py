@@ -19,14 +19,28 @@ _LN2 = math.log(2)
 @unary("Exp", lambda g, out: g * out, form=families.floating(np.exp))
 @complex_limits(np.exp)
 def exp(x: Any, /) -> Any:
-    """The elementwise exponential."""
+    """The elementwise exponential.
+
+    Args:
+        x: Real or complex exponents.
+
+    >>> at.exp([0.0, 1.0]).tolist()
+    [1.0, 2.718...]
+    """
     return jnp.exp(x)
 
 
 @unary("Expm1", lambda g, x: g * exp(x), form=families.floating(np.expm1))
 @complex_limits(lambda x: np.exp(x) - 1)
 def expm1(x: Any, /) -> Any:
-    """Elementwise `exp(x) - 1`, accurate near 0."""
+    """Elementwise `exp(x) - 1`, accurate near 0.
+
+    Args:
+        x: Real or complex exponents.
+
+    >>> at.expm1(1.2345e-10).item()
+    1.234...e-10
+    """
     if not jnp.iscomplexobj(x):
         return jnp.expm1(x)
     whole = jnp.exp(x)
@@ -37,14 +51,28 @@ def expm1(x: Any, /) -> Any:
 @unary("Log", lambda g, x: g / x, form=families.floating(np.log))
 @complex_limits(np.log)
 def log(x: Any, /) -> Any:
-    """The elementwise natural logarithm."""
+    """The elementwise natural logarithm.
+
+    Args:
+        x: Real or complex values. A negative real gives NaN.
+
+    >>> at.log([1.0, 2.0]).tolist()
+    [0.0, 0.693...]
+    """
     return jnp.log(x)
 
 
 @unary("Log1p", lambda g, x: g / (1 + x), form=families.floating(np.log1p))
 @complex_limits(np.log)
 def log1p(x: Any, /) -> Any:
-    """Elementwise `log(1 + x)`, accurate near 0."""
+    """Elementwise `log(1 + x)`, accurate near 0.
+
+    Args:
+        x: Real or complex values. A real below -1 gives NaN.
+
+    >>> at.log1p(1.2345e-10).item()
+    1.234...e-10
+    """
     if not jnp.iscomplexobj(x):
         return jnp.log1p(x)
     return jnp.where(jnp.abs(x) < 0.5, jnp.log1p(x), jnp.log(jax.lax.complex(1 + x.real, x.imag)))
@@ -88,7 +116,14 @@ def log10(x: Any, /) -> Any:
 )
 @real_kernel
 def logaddexp(x: Any, y: Any, /) -> Any:
-    """Elementwise `log(exp(x) + exp(y))`. Where both are -inf, the gradients are 0."""
+    """Elementwise `log(exp(x) + exp(y))`. Where both are -inf, the gradients are 0.
+
+    Args:
+        x, y: Logarithms, broadcast together.
+
+    >>> at.logaddexp(1000.0, 1000.0).item()
+    1000.693...
+    """
     return jnp.logaddexp(x, y)
 
 

@@ -125,7 +125,17 @@ def _to_real(name: str, x: Any, s: Any, axes: Any, norm: str | None, inverse: bo
 
 
 def fft(x: Any, /, n: int | None = None, axis: int = -1, norm: str | None = None) -> Tensor:
-    """The discrete Fourier transform, of length `n` along `axis`."""
+    """The discrete Fourier transform, of length `n` along `axis`.
+
+    Args:
+        x, axis: The signal, and the axis to transform.
+        n: The signal is cut or padded with zeros to this length.
+        norm: Which direction is divided by `n`: "backward" (None) or "forward". "ortho" divides
+            both by `sqrt(n)`.
+
+    >>> at.fft.fft([1.0, 2.0]).real
+    Tensor([ 3., -1.], shape=(2,), dtype=float32)
+    """
     return _complex("fft", x, [n], [axis], norm, inverse=False)
 
 

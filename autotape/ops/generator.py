@@ -32,7 +32,14 @@ _CHANCE_OF_SUCCESS = Between("p", 0, 1, includes_low=False)
 
 
 def default_rng(seed: Any = None) -> "Generator":
-    """A Generator seeded by non-negative integers, or by the system. A Generator is kept."""
+    """A new `Generator`.
+
+    Args:
+        seed: Non-negative integers, or None for a seed from the system. A Generator is kept.
+
+    >>> at.random.default_rng(0).normal(size=(2, 3)).shape
+    (2, 3)
+    """
     return seed if isinstance(seed, Generator) else Generator(seed)
 
 
@@ -43,6 +50,13 @@ class Generator:
     Continuous draws are differentiable in their parameters, by reparameterisation, and take
     their dtype. Their parameters are checked only where they come from the host. Discrete draws
     always check theirs, which runs the pending ops if a parameter was computed.
+
+    Args:
+        seed: Non-negative integers, or None for a seed from the system.
+
+    >>> rng = at.random.Generator(0)
+    >>> at.grad(lambda mean: rng.normal(mean, 2.0))(5.0)
+    Tensor(1., shape=(), dtype=float32)
     """
 
     def __init__(self, seed: Any = None) -> None:

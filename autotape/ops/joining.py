@@ -44,7 +44,14 @@ _concat_pair = fast_function(CONCAT, keyed=True)
 
 
 def concat(arrays: Iterable[Any], /, axis: int | None = 0) -> Tensor:
-    """The tensors joined along an existing axis; with `axis=None`, flattened first."""
+    """The tensors joined along an existing axis; with `axis=None`, flattened first.
+
+    Args:
+        arrays, axis: Their shapes may differ only along `axis`.
+
+    >>> at.concat([at.zeros(2), at.ones(1)])
+    Tensor([0., 0., 1.], shape=(3,), dtype=float32)
+    """
     parts = tensors_of("concat", arrays)
     if axis is None:
         return _concat(*map(ravel, parts), axis=0)
@@ -62,7 +69,14 @@ register_builtin(
 
 
 def stack(arrays: Iterable[Any], /, axis: int = 0) -> Tensor:
-    """The tensors joined along a new axis."""
+    """The tensors joined along a new axis.
+
+    Args:
+        arrays, axis: Tensors of one shape, and the new axis's position.
+
+    >>> at.stack([at.arange(2), at.arange(2)], axis=1).tolist()
+    [[0, 0], [1, 1]]
+    """
     parts = tensors_of("stack", arrays)
     axis = one_axis("stack", axis, parts[0].ndim + 1)
     return apply_keyed(STACK, parts, {"axis": axis}, axis)

@@ -74,7 +74,14 @@ def _sigmoid_cross_entropy(x: Any, y: Any, /) -> Any:
 
 
 def sigmoid_cross_entropy_with_logits(*, labels: Any, logits: Any) -> Tensor:
-    """Elementwise `-labels * log_sigmoid(logits) - (1 - labels) * log_sigmoid(-logits)`."""
+    """Elementwise `-labels * log_sigmoid(logits) - (1 - labels) * log_sigmoid(-logits)`.
+
+    Args:
+        labels, logits: Probabilities from 0 to 1, and a logit for each.
+
+    >>> at.nn.sigmoid_cross_entropy_with_logits(labels=[1.0], logits=[0.0]).tolist()
+    [0.693...]
+    """
     labels, logits = _pair("sigmoid_cross_entropy_with_logits", labels, logits)
     return _sigmoid_cross_entropy(logits, labels)
 

@@ -19,7 +19,16 @@ def logsumexp(
     return_sign: bool = False,
     where: Any = None,
 ) -> Any:
-    """`special.logsumexp`, over the elements that `where` keeps."""
+    """`log(sum(b * exp(a)))`, without overflow.
+
+    Args:
+        a, b: Logarithms, and optional weights that broadcast with them.
+        axis, keepdims, where: As for `at.sum`.
+        return_sign: Gives the logarithm of the sum's magnitude, and its sign.
+
+    >>> at.nn.logsumexp([1000.0, 1000.0]).item()
+    1000.693...
+    """
     a = floating(a)
     if where is not None:
         mask = mask_for("logsumexp", where, a.shape)

@@ -86,5 +86,12 @@ def _numpy_product(call: Call) -> Callable[..., Any]:
     form=Form(_product_spec, _numpy_product, 0, families.same_attrs),
 )
 def matmul(x: Any, y: Any, /) -> Any:
-    """The matrix product, with NumPy's rules for vectors and for batches."""
+    """The matrix product, with NumPy's rules for vectors and for batches.
+
+    Args:
+        x, y: Of shapes `(..., n, k)` and `(..., k, m)`. Either may be a vector of size `k`.
+
+    >>> at.matmul([[1.0, 2.0], [3.0, 4.0]], [1.0, 1.0])
+    Tensor([3., 7.], shape=(2,), dtype=float32)
+    """
     return jnp.matmul(x, y)

@@ -141,7 +141,15 @@ def var(
     keepdims: bool = False,
     where: Any = None,
 ) -> Tensor:
-    """The variance over `axis`, with divisor `n - correction`. `ddof` is NumPy's name for it."""
+    """The variance over `axis`, or over all axes.
+
+    Args:
+        x, axis, dtype, keepdims, where: As for `sum`.
+        correction, ddof: Two names for one number: the divisor is `n - correction`.
+
+    >>> at.var([1.0, 3.0], correction=1)
+    Tensor(2., shape=(), dtype=float32)
+    """
     return _moment(_var, "var", x, axis, dtype, correction, ddof, keepdims, where)
 
 
@@ -156,5 +164,12 @@ def std(
     keepdims: bool = False,
     where: Any = None,
 ) -> Tensor:
-    """The standard deviation; see `var`. Its gradient is 0 where all values are equal."""
+    """The standard deviation. Its gradient is 0 where all values are equal.
+
+    Args:
+        x, axis, dtype, correction, ddof, keepdims, where: As for `var`.
+
+    >>> at.std([1.0, 3.0])
+    Tensor(1., shape=(), dtype=float32)
+    """
     return _moment(_std, "std", x, axis, dtype, correction, ddof, keepdims, where)

@@ -75,6 +75,15 @@ def fused_batch_norm(
     """Normalises each channel (the last axis) over the other axes: `(y, mean, variance)`.
 
     The variance divides by the number of values, with no correction.
+
+    Args:
+        x: Of shape `(batch, ..., channels)`.
+        scale, offset: A value for each channel, applied after normalising.
+        epsilon: Added to the variance under the square root.
+
+    >>> y, mean, variance = at.nn.fused_batch_norm([[1.0], [5.0]], [1.0], [0.0])
+    >>> mean.tolist(), variance.tolist()
+    ([3.0], [4.0])
     """
     x, scale, offset = floating(x), to_tensor(scale), to_tensor(offset)
     if x.ndim == 0 or not scale.shape == offset.shape == x.shape[-1:] or spec_of(x).is_complex:
@@ -157,9 +166,15 @@ def _affine(name: str, x: Tensor, y: Tensor, scale: Any, offset: Any) -> Tensor:
 def layer_norm(
     x: Any, scale: Any = None, offset: Any = None, *, axis: Any = -1, epsilon: Any = 1e-5
 ) -> Tensor:
-    """`(x - mean) / sqrt(variance + epsilon) * scale + offset`, with moments over `axis`.
+    """`(x - mean) / sqrt(variance + epsilon) * scale + offset`.
 
-    `scale` and `offset` broadcast against `x`.
+    Args:
+        x, axis: The values, and the axis or axes of the mean and the variance.
+        scale, offset: They broadcast against `x`; None leaves one out.
+        epsilon: Keeps the divisor above 0.
+
+    >>> at.nn.layer_norm([1.0, 2.0, 3.0]).tolist()
+    [-1.224..., 0.0, 1.224...]
     """
     x = real_floats("layer_norm", x)
     y = normalized("layer_norm", x, axis, epsilon, centred=True)
@@ -167,7 +182,14 @@ def layer_norm(
 
 
 def rms_norm(x: Any, scale: Any = None, *, axis: Any = -1, epsilon: Any = 1e-5) -> Tensor:
-    """`x / sqrt(mean(x**2) + epsilon) * scale`, with the mean over `axis`."""
+    """`x / sqrt(mean(x**2) + epsilon) * scale`, with the mean over `axis`.
+
+    Args:
+        x, scale, axis, epsilon: As for `layer_norm`.
+
+    >>> at.nn.rms_norm([3.0, 4.0]).tolist()
+    [0.848..., 1.131...]
+    """
     x = real_floats("rms_norm", x)
     y = normalized("rms_norm", x, axis, epsilon, centred=False)
     return _affine("rms_norm", x, y, scale, None)

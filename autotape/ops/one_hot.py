@@ -32,7 +32,13 @@ def _one_hot(x: Any, *, classes: int, dtype: np.dtype, axis: int) -> Any:
 def one_hot(x: Any, /, num_classes: int, *, dtype: Any = None, axis: int = -1) -> Tensor:
     """1 at each label's position along a new `axis`, and 0 elsewhere.
 
-    A label out of range raises if it came from the host. A computed one gives a row of zeros.
+    Args:
+        x: Labels. One out of range raises if it came from the host; a computed one gives zeros.
+        num_classes, axis: The size and the position of the new axis.
+        dtype: The result's; by default JAX's default float.
+
+    >>> at.nn.one_hot([2, 0], 3).tolist()
+    [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
     """
     x, classes = to_tensor(x), integer("one_hot", num_classes)
     if classes < 0 or (x.dtype.kind not in "iub" and x.size):

@@ -40,11 +40,17 @@ _OPTIONS = {
 
 
 def pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> Tensor:
-    """`array` with `pad_width` elements before and after each axis, as in `numpy.pad`.
+    """`array` with elements added before and after each axis, as in `numpy.pad`.
 
-    The modes are constant (`constant_values=`), edge, wrap, reflect and symmetric
-    (`reflect_type=`), linear_ramp (`end_values=`), maximum, minimum, mean and median
-    (`stat_length=`), and empty, which gives zeros. Gradients also reach the values given.
+    Args:
+        array, pad_width: The tensor, and a count, a (before, after) pair, or a pair for each axis.
+        mode, **options: The modes are constant (`constant_values=`), edge, wrap, reflect and
+            symmetric (`reflect_type=`), linear_ramp (`end_values=`), maximum, minimum, mean and
+            median (`stat_length=`), and empty, which gives zeros. Gradients also reach the values
+            given.
+
+    >>> at.pad([1, 2], (1, 2), mode="edge")
+    Tensor([1, 1, 2, 2, 2], shape=(5,), dtype=int32)
     """
     x = to_tensor(array)
     if mode not in _OPTIONS:

@@ -145,10 +145,15 @@ def _window(name: str, x: Tensor, window_shape: Any, strides: Any, padding: Any)
 
 
 def max_pool(x: Any, window_shape: Any, strides: Any = None, padding: Any = "VALID") -> Tensor:
-    """The largest value in each window of `x`, which is (batch, *space, channels).
+    """The largest value in each window. Ties split its gradient equally, as do NaNs.
 
-    `strides` defaults to `window_shape`, and `padding` is as for `conv`. Padding is never the
-    largest value. Ties in a window split its gradient equally, as do NaNs.
+    Args:
+        x: Of shape `(batch, *space, channels)`.
+        window_shape, strides: An integer, or one for each spatial axis. By default they are equal.
+        padding: As for `conv`, but padding is never the largest value.
+
+    >>> at.nn.max_pool(at.arange(4.0).reshape(1, 4, 1), 2).ravel()
+    Tensor([1., 3.], shape=(2,), dtype=float32)
     """
     x = to_tensor(x)
     if spec_of(x).is_complex:
@@ -164,7 +169,15 @@ def avg_pool(
     *,
     count_include_pad: bool = True,
 ) -> Tensor:
-    """The mean of each window; see `max_pool`. Padding counts as zeros, if `count_include_pad`."""
+    """The mean of each window.
+
+    Args:
+        x, window_shape, strides, padding: As for `max_pool`.
+        count_include_pad: Counts padding as zeros, instead of leaving it out.
+
+    >>> at.nn.avg_pool(at.arange(4.0).reshape(1, 4, 1), 2).ravel()
+    Tensor([0.5, 2.5], shape=(2,), dtype=float32)
+    """
     x = floating(x)
     window = _window("avg_pool", x, window_shape, strides, padding)
     inner = _inner_axes(window)

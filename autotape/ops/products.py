@@ -36,7 +36,15 @@ def _sum_of_products(name: str, x: Tensor, x_axes: Any, y: Tensor, y_axes: Any) 
 
 
 def tensordot(x: Any, y: Any, /, axes: Any = 2) -> Tensor:
-    """Sums products over the last `axes` of `x` and the first of `y`, or over two lists of axes."""
+    """Sums products over the last `axes` of `x` and the first of `y`, or over two lists of axes.
+
+    Args:
+        x, y: The result has the remaining axes of `x`, then those of `y`.
+        axes: A count, or a list of axes for each of the two.
+
+    >>> at.tensordot(at.ones((2, 3, 4)), at.ones((3, 5)), ([1], [0])).shape
+    (2, 4, 5)
+    """
     if isinstance(axes, numbers.Integral) and int(axes) >= 0:
         axes = range(-int(axes), 0), range(axes)
     if isinstance(axes, numbers.Number) or len(axes) != 2:
@@ -47,7 +55,14 @@ def tensordot(x: Any, y: Any, /, axes: Any = 2) -> Tensor:
 
 
 def dot(x: Any, y: Any, /) -> Tensor:
-    """Sums products over the last axis of `x` and the second-to-last (or only) axis of `y`."""
+    """Sums products over the last axis of `x` and the second-to-last (or only) axis of `y`.
+
+    Args:
+        x, y: Tensors of any rank. Unlike in `matmul`, the result has the other axes of both.
+
+    >>> at.dot([1.0, 2.0], [3.0, 4.0])
+    Tensor(11., shape=(), dtype=float32)
+    """
     x, y = to_tensor(x), to_tensor(y)
     if x.ndim == 0 or y.ndim == 0:
         return x * y
@@ -66,7 +81,14 @@ def vdot(x: Any, y: Any, /) -> Tensor:
 
 
 def outer(x: Any, y: Any, /) -> Tensor:
-    """The matrix of each element of `x` times each element of `y`."""
+    """The matrix of each element of `x` times each element of `y`.
+
+    Args:
+        x, y: Vectors; other shapes are flattened.
+
+    >>> at.outer([1, 2], [1, 10]).tolist()
+    [[1, 10], [2, 20]]
+    """
     x = to_tensor(x)
     return with_shape(x, (x.size, 1)) * ravel(y)
 

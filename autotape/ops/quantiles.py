@@ -130,7 +130,14 @@ def percentile(
 
 
 def median(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
-    """The middle value over `axis`, or the mean of the two middle ones."""
+    """The middle value over `axis`, or the mean of the two middle ones.
+
+    Args:
+        x, axis, keepdims: As for `sum`.
+
+    >>> at.median([1.0, 2.0, 4.0, 100.0])
+    Tensor(3., shape=(), dtype=float32)
+    """
     return _quantile("median", x, 0.5, axis, "linear", keepdims)
 
 

@@ -50,7 +50,15 @@ def _number(value: Any) -> Any:
 def arange(
     start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None
 ) -> Tensor:
-    """`start`, `start + step`... up to but without `stop`. Gradients reach `start` and `step`."""
+    """`start`, `start + step`... up to but without `stop`. Gradients reach `start` and `step`.
+
+    Args:
+        start, stop, step: With one argument, that is `stop`, and `start` is 0.
+        dtype, device: By default the arguments' dtype, and JAX's default device.
+
+    >>> at.arange(1, 7, 2)
+    Tensor([1, 3, 5], shape=(3,), dtype=int32)
+    """
     start, stop = (0, start) if stop is None else (start, stop)
     step = 1 if step is None else step
     first, end, stride = _number(start), _number(stop), _number(step)
@@ -80,7 +88,16 @@ def _matrix_shape(name: str, rows: Any, columns: Any) -> tuple[int, ...]:
 def eye(
     n_rows: int, /, M: int | None = None, k: int = 0, dtype: Any = None, *, device: Any = None
 ) -> Tensor:
-    """A matrix of `M` columns, square by default, with ones on diagonal `k` and zeros elsewhere."""
+    """A matrix with ones on diagonal `k` and zeros elsewhere.
+
+    Args:
+        n_rows, M: The numbers of rows and of columns, which are equal by default.
+        k: How far the diagonal lies above the main one.
+        dtype, device: As for `zeros`.
+
+    >>> at.eye(2, 3, k=1).tolist()
+    [[0.0, 1.0, 0.0], [0.0, 0.0, 1.0]]
+    """
     rows, columns = _matrix_shape("eye", n_rows, M)
     diagonal = iota(1, columns) - iota(rows, 1) == integer("eye", k)
     return to_device(astype(diagonal, checked_dtype(float if dtype is None else dtype)), device)
@@ -104,7 +121,16 @@ def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, ...]
 
 
 def meshgrid(*arrays: Any, indexing: str = "xy", sparse: bool = False) -> tuple[Tensor, ...]:
-    """Coordinate grids from vectors. "xy" exchanges the first two axes, and "ij" does not."""
+    """Coordinate grids from vectors.
+
+    Args:
+        *arrays: A vector for each axis.
+        indexing: "xy" exchanges the first two axes, and "ij" does not.
+        sparse: Gives grids that broadcast, with size 1 along the other axes.
+
+    >>> [grid.tolist() for grid in at.meshgrid([1, 2], [3, 4])]
+    [[[1, 2], [1, 2]], [[3, 3], [4, 4]]]
+    """
     if indexing not in ("xy", "ij"):
         raise InvalidArgumentError(f'meshgrid got indexing={indexing!r}. Use "xy" or "ij".')
     axes = list(range(len(arrays)))

@@ -21,7 +21,14 @@ from autotape.runtime.tensor import Operand, Tensor
 
 
 def flip(x: Any, /, axis: Any = None) -> Tensor:
-    """`x` in reverse order along `axis`, or along all axes."""
+    """`x` in reverse order along `axis`, or along all axes.
+
+    Args:
+        x, axis: The tensor, and an axis, a tuple of axes or None.
+
+    >>> at.flip([1, 2, 3])
+    Tensor([3, 2, 1], shape=(3,), dtype=int32)
+    """
     x = to_tensor(x)
     axes = several_axes("flip", axis, x.ndim)
     return x[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
@@ -58,7 +65,15 @@ def _roll(x: Any, shift: Any, *, axis: int) -> Any:
 
 
 def roll(x: Any, /, shift: Any, axis: Any = None) -> Tensor:
-    """`x` shifted in a circle along each of `axis`, or as if it were flat."""
+    """`x` shifted in a circle along each of `axis`, or as if it were flat.
+
+    Args:
+        x, axis: The tensor, and an axis, a tuple of axes or None.
+        shift: Places to move towards the end: one number, or one for each axis.
+
+    >>> at.roll([1, 2, 3], 1)
+    Tensor([3, 1, 2], shape=(3,), dtype=int32)
+    """
     x = to_tensor(x)
     if axis is None:
         return with_shape(roll(ravel(x), shift, 0), x.shape)
@@ -81,7 +96,14 @@ def roll(x: Any, /, shift: Any, axis: Any = None) -> Tensor:
 
 
 def tile(x: Any, /, reps: Any) -> Tensor:
-    """`x` laid side by side `reps[i]` times along axis `i`, counted from the last."""
+    """`x` laid side by side `reps[i]` times along axis `i`, counted from the last.
+
+    Args:
+        x, reps: The tensor, and a count or a tuple of counts.
+
+    >>> at.tile([1, 2], 2)
+    Tensor([1, 2, 1, 2], shape=(4,), dtype=int32)
+    """
     x, counts = to_tensor(x), shape_of("tile", reps)
     pairs = list(zip(with_rank(counts, x.ndim), with_rank(x.shape, len(counts)), strict=True))
     spaced = with_shape(x, tuple(n for _, size in pairs for n in (1, size)))
@@ -101,7 +123,15 @@ def _host_integers(name: str, values: Any) -> np.ndarray:
 
 
 def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Tensor:
-    """Each element along `axis`, or of the flattened tensor, `repeats` times in a row."""
+    """Each element along `axis`, or of the flattened tensor, `repeats` times in a row.
+
+    Args:
+        x, axis: The tensor, and an axis or None.
+        repeats: One count, or one for each element along `axis`.
+
+    >>> at.repeat([1, 2], [2, 1])
+    Tensor([1, 1, 2], shape=(3,), dtype=int32)
+    """
     x, axis = with_axis("repeat", x, axis)
     counts, size = _host_integers("repeat", repeats), x.shape[axis]
     if counts.shape not in ((), (1,), (size,)) or (counts < 0).any():

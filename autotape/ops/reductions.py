@@ -72,9 +72,18 @@ def sum(
     initial: Any = None,
     where: Any = None,
 ) -> Tensor:
-    """The sum over `axis`, or over all axes, computed in `dtype` if one is given.
+    """The sum over `axis`, or over all axes. The other reductions' arguments mean the same.
 
-    As in the other reductions, only entries where `where` is true count, and so does `initial`.
+    Args:
+        x: The values.
+        axis: An axis, a tuple of axes, or None for all.
+        dtype: The dtype to compute in.
+        keepdims: Keeps each reduced axis, with size 1.
+        initial: One more value that counts in each result.
+        where: A mask that broadcasts to `x`. Only its true entries count.
+
+    >>> at.sum([[1.0, 2.0], [3.0, 4.0]], axis=0)
+    Tensor([4., 6.], shape=(2,), dtype=float32)
     """
     x = x if where is None else _masked(x, where, False)
     x = to_tensor(x) if dtype is None else astype(x, dtype)
@@ -99,7 +108,14 @@ def _mean(x: Any, *, axis: Axes, keepdims: bool) -> Any:
 def mean(
     x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = None
 ) -> Tensor:
-    """The mean over `axis`, or over all axes."""
+    """The mean over `axis`, or over all axes.
+
+    Args:
+        x, axis, dtype, keepdims, where: As for `sum`.
+
+    >>> at.mean([[1.0, 2.0], [3.0, 4.0]], axis=0)
+    Tensor([2., 3.], shape=(2,), dtype=float32)
+    """
     x = x if dtype is None else astype(x, dtype)
     if where is None:
         return reduce_with(_mean, "mean", x, axis, keepdims)
@@ -140,7 +156,14 @@ def _max(x: Any, *, axis: Axes, keepdims: bool) -> Any:
 def max(
     x: Any, /, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = None
 ) -> Tensor:
-    """The largest value over `axis`, or over all axes. Ties split the gradient equally."""
+    """The largest value over `axis`, or over all axes. Ties split the gradient equally.
+
+    Args:
+        x, axis, keepdims, initial, where: As for `sum`.
+
+    >>> at.grad(at.max)(at.asarray([1.0, 3.0, 3.0]))
+    Tensor([0. , 0.5, 0.5], shape=(3,), dtype=float32)
+    """
     if initial is None and where is None:
         return reduce_with(_max, "max", x, axis, keepdims)
     return _bounded(_max, "max", x, axis, keepdims, initial, where)
@@ -154,7 +177,14 @@ def _min(x: Any, *, axis: Axes, keepdims: bool) -> Any:
 def min(
     x: Any, /, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = None
 ) -> Tensor:
-    """The smallest value over `axis`, or over all axes. Ties split the gradient equally."""
+    """The smallest value over `axis`, or over all axes. Ties split the gradient equally.
+
+    Args:
+        x, axis, keepdims, initial, where: As for `sum`.
+
+    >>> at.min([[1.0, 4.0], [3.0, 2.0]], axis=1)
+    Tensor([1., 2.], shape=(2,), dtype=float32)
+    """
     if initial is None and where is None:
         return reduce_with(_min, "min", x, axis, keepdims)
     return _bounded(_min, "min", x, axis, keepdims, initial, where)
@@ -214,7 +244,14 @@ def prod(
     initial: Any = None,
     where: Any = None,
 ) -> Tensor:
-    """The product over `axis`, or over all axes, computed in `dtype` if one is given."""
+    """The product over `axis`, or over all axes, computed in `dtype` if one is given.
+
+    Args:
+        x, axis, dtype, keepdims, initial, where: As for `sum`.
+
+    >>> at.prod([2.0, 3.0, 4.0])
+    Tensor(24., shape=(), dtype=float32)
+    """
     x = _masked(x, where, True)
     x = to_tensor(x) if dtype is None else astype(x, dtype)
     product = reduce_with(_prod, "prod", x if initial is None else widened(x), axis, keepdims)
@@ -235,7 +272,14 @@ def _all(x: Any, *, axis: Axes, keepdims: bool) -> Any:
 
 
 def all(x: Any, /, axis: Any = None, *, keepdims: bool = False, where: Any = None) -> Tensor:
-    """Whether every element is non-zero, over `axis` or over all axes."""
+    """Whether every element is non-zero, over `axis` or over all axes.
+
+    Args:
+        x, axis, keepdims, where: As for `sum`.
+
+    >>> at.all([[1, 0], [1, 1]], axis=1)
+    Tensor([False,  True], shape=(2,), dtype=bool)
+    """
     return reduce_with(_all, "all", _masked(x, where, True), axis, keepdims)
 
 
@@ -245,7 +289,14 @@ def _any(x: Any, *, axis: Axes, keepdims: bool) -> Any:
 
 
 def any(x: Any, /, axis: Any = None, *, keepdims: bool = False, where: Any = None) -> Tensor:
-    """Whether some element is non-zero, over `axis` or over all axes."""
+    """Whether some element is non-zero, over `axis` or over all axes.
+
+    Args:
+        x, axis, keepdims, where: As for `sum`.
+
+    >>> at.any([[1, 0], [0, 0]], axis=1)
+    Tensor([ True, False], shape=(2,), dtype=bool)
+    """
     return reduce_with(_any, "any", _masked(x, where, False), axis, keepdims)
 
 
@@ -264,7 +315,14 @@ def _argmax(x: Any, *, axis: int | None, keepdims: bool) -> Any:
 
 
 def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-    """The index of the first largest value along `axis`, or in the flattened tensor."""
+    """The index of the first largest value along `axis`, or in the flattened tensor.
+
+    Args:
+        x, axis, keepdims: As for `sum`, but with at most one axis.
+
+    >>> at.argmax([1.0, 3.0, 3.0])
+    Tensor(1, shape=(), dtype=int32)
+    """
     x = to_tensor(x)
     axis = None if axis is None else one_axis("argmax", axis, x.ndim)
     return _argmax(x, axis=axis, keepdims=bool(keepdims))
@@ -276,7 +334,14 @@ def _argmin(x: Any, *, axis: int | None, keepdims: bool) -> Any:
 
 
 def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-    """The index of the first smallest value along `axis`, or in the flattened tensor."""
+    """The index of the first smallest value along `axis`, or in the flattened tensor.
+
+    Args:
+        x, axis, keepdims: As for `sum`, but with at most one axis.
+
+    >>> at.argmin([2.0, 1.0, 1.0])
+    Tensor(1, shape=(), dtype=int32)
+    """
     x = to_tensor(x)
     axis = None if axis is None else one_axis("argmin", axis, x.ndim)
     return _argmin(x, axis=axis, keepdims=bool(keepdims))

@@ -19,7 +19,14 @@ from autotape.runtime.tensor import Tensor, spec_of
 
 @unary("Floor", form=families.arithmetic(np.floor, "f"))
 def floor(x: Any, /) -> Any:
-    """Rounds down. Not differentiable."""
+    """Rounds down. Not differentiable.
+
+    Args:
+        x: Real values.
+
+    >>> at.floor([-1.5, 1.5])
+    Tensor([-2.,  1.], shape=(2,), dtype=float32)
+    """
     return jnp.floor(x)
 
 
@@ -62,7 +69,15 @@ def _round_decimals(x: Any, y: Any, /) -> Any:
 
 
 def round(x: Any, /, decimals: int = 0) -> Tensor:
-    """Rounds to `decimals` places, with halves going to the even digit. Not differentiable."""
+    """Rounds to `decimals` places, with halves going to the even digit. Not differentiable.
+
+    Args:
+        x: The values.
+        decimals: Digits after the point; if negative, before it.
+
+    >>> at.round([0.5, 1.5, 2.5])
+    Tensor([0., 2., 2.], shape=(3,), dtype=float32)
+    """
     x, decimals = to_tensor(x), integer("round", decimals)
     if decimals == 0 or (decimals > 0 and not spec_of(x).inexact):
         return _round(x)

@@ -68,7 +68,14 @@ def flatnonzero(x: Any, /) -> Tensor:
 
 
 def where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
-    """`x` where `condition` holds, and `y` elsewhere. With neither, `nonzero(condition)`."""
+    """`x` where `condition` holds, and `y` elsewhere. With neither, `nonzero(condition)`.
+
+    Args:
+        condition, x, y: Broadcast together.
+
+    >>> at.where([True, False], [1.0, 2.0], 0)
+    Tensor([1., 0.], shape=(2,), dtype=float32)
+    """
     if x is not None and y is not None:
         return selection.where(condition, x, y)
     if x is None and y is None:

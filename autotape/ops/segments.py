@@ -32,7 +32,15 @@ def _layout(name: str, data: Tensor, ids: Any, count: int | None) -> tuple[tuple
 
 
 def segment_sum(data: Any, segment_ids: Any, num_segments: int | None = None) -> Tensor:
-    """Row `i` is the sum of the rows with id `i`. Give `num_segments` to trace it."""
+    """Row `i` is the sum of the rows with id `i`.
+
+    Args:
+        data, segment_ids: The rows, and an integer for each.
+        num_segments: The result's length; by default the largest id plus 1. Tracing needs it.
+
+    >>> at.segment_sum([1.0, 2.0, 4.0], [0, 1, 0])
+    Tensor([5., 2.], shape=(2,), dtype=float32)
+    """
     data = to_tensor(data)
     shape, ids = _layout("segment_sum", data, segment_ids, num_segments)
     return scatter_add(zeros(shape, int if data.dtype == bool else data.dtype), data, ids)

@@ -66,7 +66,14 @@ def _share(g: Tensor, wins: Tensor, ties: Tensor) -> Tensor:
     form=families.arithmetic(np.maximum, "biuf"),
 )
 def maximum(x: Any, y: Any, /) -> Any:
-    """The elementwise larger value. A tie splits the gradient equally."""
+    """The elementwise larger value. A tie splits the gradient equally.
+
+    Args:
+        x, y: Broadcast together.
+
+    >>> at.maximum([-1.0, 2.0], 0)
+    Tensor([0., 2.], shape=(2,), dtype=float32)
+    """
     return jnp.maximum(x, y)
 
 
@@ -78,7 +85,14 @@ def maximum(x: Any, y: Any, /) -> Any:
     form=families.arithmetic(np.minimum, "biuf"),
 )
 def minimum(x: Any, y: Any, /) -> Any:
-    """The elementwise smaller value. A tie splits the gradient equally."""
+    """The elementwise smaller value. A tie splits the gradient equally.
+
+    Args:
+        x, y: Broadcast together.
+
+    >>> at.minimum([-1.0, 2.0], 0)
+    Tensor([-1.,  0.], shape=(2,), dtype=float32)
+    """
     return jnp.minimum(x, y)
 
 
@@ -119,6 +133,13 @@ def clip(
     """`x` limited to `[min, max]`. At a bound, `x` and the bound each get half the gradient.
 
     The result has the dtype of `x`, unless `x` is an integer and a bound is a float.
+
+    Args:
+        x, min, max: Broadcast together. A bound of None is no bound.
+        a_min, a_max: NumPy's older names for the bounds.
+
+    >>> at.clip([-1.0, 0.5, 2.0], 0, 1)
+    Tensor([0. , 0.5, 1. ], shape=(3,), dtype=float32)
     """
     if (min is not None and a_min is not None) or (max is not None and a_max is not None):
         raise InvalidArgumentError("clip got a bound twice. Pass min and max only.")

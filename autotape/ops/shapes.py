@@ -22,9 +22,14 @@ from autotape.runtime.tensor import Operand, Tensor, spec_of
 
 
 def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Tensor:
-    """The same elements in a new shape, in row-major order. One size may be -1.
+    """The same elements in a new shape, in row-major order.
 
-    Tensors are immutable, so a copy of one is as good as a view. Host data is always copied.
+    Args:
+        x, shape: The tensor and its new sizes, of which one may be -1.
+        copy: Tensors are immutable, so a copy is as good as a view. False raises for host data.
+
+    >>> at.reshape(at.arange(4), (2, -1)).tolist()
+    [[0, 1], [2, 3]]
     """
     if copy is False and not isinstance(x, Operand | jax.Array):
         raise InvalidArgumentError("reshape always copies host data. Leave out copy=False.")
@@ -40,12 +45,26 @@ def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Tensor:
 
 
 def broadcast_to(x: Any, /, shape: Any) -> Tensor:
-    """`x` repeated along new and unit axes to fill `shape`."""
+    """`x` repeated along new and unit axes to fill `shape`.
+
+    Args:
+        x, shape: Their sizes are matched from the last.
+
+    >>> at.broadcast_to([1, 2], (2, 2)).tolist()
+    [[1, 2], [1, 2]]
+    """
     return core_ops.broadcast_to(x, shape_of("broadcast_to", shape))
 
 
 def expand_dims(x: Any, /, axis: Any = 0) -> Tensor:
-    """`x` with a new axis of size 1 at each of `axis`."""
+    """`x` with a new axis of size 1 at each of `axis`.
+
+    Args:
+        x, axis: The tensor, and one or several positions in the result.
+
+    >>> at.expand_dims(at.zeros(3), (0, -1)).shape
+    (1, 3, 1)
+    """
     x = to_tensor(x)
     ndim = x.ndim + len(integers("expand_dims", axis))
     new, sizes = several_axes("expand_dims", axis, ndim), iter(x.shape)
@@ -53,7 +72,14 @@ def expand_dims(x: Any, /, axis: Any = 0) -> Tensor:
 
 
 def squeeze(x: Any, /, axis: Any = None) -> Tensor:
-    """`x` without the given axes of size 1, or without all of them."""
+    """`x` without the given axes of size 1, or without all of them.
+
+    Args:
+        x, axis: The tensor, and an axis, a tuple of axes, or None for all of size 1.
+
+    >>> at.squeeze(at.zeros((1, 3, 1)), 0).shape
+    (3, 1)
+    """
     x = to_tensor(x)
     axes = several_axes("squeeze", axis, x.ndim)
     if axis is not None and any(x.shape[i] != 1 for i in axes):
@@ -64,7 +90,14 @@ def squeeze(x: Any, /, axis: Any = None) -> Tensor:
 
 
 def ravel(x: Any, /) -> Tensor:
-    """The elements of `x` along one axis, in row-major order."""
+    """The elements of `x` along one axis, in row-major order.
+
+    Args:
+        x: A tensor of any shape.
+
+    >>> at.ravel([[1, 2], [3, 4]])
+    Tensor([1, 2, 3, 4], shape=(4,), dtype=int32)
+    """
     return reshape(x, -1)
 
 
@@ -92,7 +125,14 @@ def _transpose(x: Any, *, axes: tuple[int, ...]) -> Any:
 
 
 def permute_dims(x: Any, /, axes: Any = None) -> Tensor:
-    """`x` with its axes in the order `axes`; reversed by default."""
+    """`x` with its axes in the order `axes`; reversed by default.
+
+    Args:
+        x, axes: Axis `i` of the result is axis `axes[i]` of `x`.
+
+    >>> at.transpose(at.zeros((2, 3, 4)), (1, 2, 0)).shape
+    (3, 4, 2)
+    """
     x = to_tensor(x)
     order = several_axes("permute_dims", axes, x.ndim)
     order = order[::-1] if axes is None else order
@@ -100,7 +140,14 @@ def permute_dims(x: Any, /, axes: Any = None) -> Tensor:
 
 
 def swapaxes(x: Any, /, axis1: int, axis2: int) -> Tensor:
-    """`x` with two axes exchanged."""
+    """`x` with two axes exchanged.
+
+    Args:
+        x, axis1, axis2: The tensor and the two axes. Negative ones count from the last.
+
+    >>> at.swapaxes(at.zeros((2, 3, 4)), 1, 2).shape
+    (2, 4, 3)
+    """
     x = to_tensor(x)
     order = list(range(x.ndim))
     first, second = one_axis("swapaxes", axis1, x.ndim), one_axis("swapaxes", axis2, x.ndim)
@@ -115,7 +162,15 @@ def matrix_transpose(x: Any, /) -> Tensor:
 
 
 def moveaxis(x: Any, /, source: Any, destination: Any) -> Tensor:
-    """`x` with the axes `source` moved to `destination`, and the others in their order."""
+    """`x` with the axes `source` moved to `destination`, and the others in their order.
+
+    Args:
+        x: The tensor.
+        source, destination: An axis each, or equally many.
+
+    >>> at.moveaxis(at.zeros((2, 3, 4)), 0, -1).shape
+    (3, 4, 2)
+    """
     x = to_tensor(x)
     sources = several_axes("moveaxis", source, x.ndim)
     destinations = several_axes("moveaxis", destination, x.ndim)

@@ -137,14 +137,29 @@ def _masked_log_softmax(x: Tensor, axis: Any, mask: Any) -> Tensor:
 
 
 def softmax(x: Any, /, axis: Any = -1, where: Any = None) -> Tensor:
-    """`exp(x)`, scaled to sum to 1 over `axis`. Elements that `where` leaves out give 0."""
+    """`exp(x)`, scaled to sum to 1 over `axis`.
+
+    Args:
+        x, axis: Logits, and the axis or axes of the classes.
+        where: A mask that broadcasts to `x`. Elements that it leaves out give 0.
+
+    >>> at.nn.softmax([1.0, 1.0, 5.0], where=[True, True, False])
+    Tensor([0.5, 0.5, 0. ], shape=(3,), dtype=float32)
+    """
     if where is None:
         return _along(_softmax, "softmax", x, axis)
     return _masked_softmax(real_floats("softmax", x), axis, where)
 
 
 def log_softmax(x: Any, /, axis: Any = -1, where: Any = None) -> Tensor:
-    """The logarithm of `softmax`, without overflow. Elements that `where` leaves out give -inf."""
+    """The logarithm of `softmax`, without overflow. Elements that `where` leaves out give -inf.
+
+    Args:
+        x, axis, where: As for `softmax`.
+
+    >>> at.nn.log_softmax([0.0, 1000.0]).tolist()
+    [-1000.0, 0.0]
+    """
     if where is None:
         return _along(_log_softmax, "log_softmax", x, axis)
     return _masked_log_softmax(real_floats("log_softmax", x), axis, where)
@@ -189,7 +204,14 @@ def _dense_cross_entropy(logits: Any, labels: Any) -> Any:
 
 
 def softmax_cross_entropy_with_logits(*, labels: Any, logits: Any) -> Tensor:
-    """`-sum(labels * log_softmax(logits))` over the last axis: the loss of each example."""
+    """`-sum(labels * log_softmax(logits))` over the last axis: the loss of each example.
+
+    Args:
+        labels, logits: Each class's probability and its logit, of shape `(..., classes)`.
+
+    >>> at.nn.softmax_cross_entropy_with_logits(labels=[1.0, 0.0], logits=[3.0, 3.0]).item()
+    0.693...
+    """
     logits, labels = real_floats("SoftmaxCrossEntropyWithLogits", logits), to_tensor(labels)
     if logits.ndim == 0 or labels.shape != logits.shape:
         raise InvalidArgumentError(
@@ -243,7 +265,14 @@ def _sparse_cross_entropy(logits: Any, labels: Any) -> Any:
 
 
 def sparse_softmax_cross_entropy_with_logits(*, labels: Any, logits: Any) -> Tensor:
-    """`-log_softmax(logits)[label]` over the last axis: the loss of each example."""
+    """`-log_softmax(logits)[label]` over the last axis: the loss of each example.
+
+    Args:
+        labels, logits: An integer class for each example, and logits of shape `(..., classes)`.
+
+    >>> at.nn.sparse_softmax_cross_entropy_with_logits(labels=[1], logits=[[3.0, 3.0]]).tolist()
+    [0.693...]
+    """
     logits, labels = real_floats("SparseSoftmaxCrossEntropyWithLogits", logits), to_tensor(labels)
     if logits.ndim == 0 or labels.shape != logits.shape[:-1] or labels.dtype.kind not in "iu":
         raise InvalidArgumentError(

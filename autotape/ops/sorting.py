@@ -35,7 +35,14 @@ def argsort(
     descending: bool = False,
     stable: bool | None = True,
 ) -> Tensor:
-    """The indices that sort `x`, with NaN as the largest. Every `kind` of sort is stable."""
+    """The indices that sort `x`, with NaN as the largest.
+
+    Args:
+        x, axis, kind, descending, stable: As for `sort`.
+
+    >>> at.argsort([2.0, 3.0, 1.0])
+    Tensor([2, 0, 1], shape=(3,), dtype=int32)
+    """
     x, axis = with_axis("argsort", x, axis)
     return (_argsort if x.size < _LARGE else _large_argsort)(
         x, axis=axis, descending=bool(descending)
@@ -51,7 +58,16 @@ def sort(
     descending: bool = False,
     stable: bool | None = True,
 ) -> Tensor:
-    """`x` sorted along `axis`, with NaN as the largest. Every `kind` of sort is stable."""
+    """`x` sorted along `axis`, with NaN as the largest.
+
+    Args:
+        x, axis: The tensor, and an axis, or None to flatten it.
+        kind, stable: Ignored, since every sort is stable.
+        descending: Puts the largest first.
+
+    >>> at.sort([2.0, 3.0, 1.0], descending=True)
+    Tensor([3., 2., 1.], shape=(3,), dtype=float32)
+    """
     x, axis = with_axis("sort", x, axis)
     return take_along_axis(x, argsort(x, axis, descending=descending), axis)
 
@@ -80,7 +96,15 @@ def _arg_top_k(x: Any, *, k: int, axis: int) -> Any:
 
 
 def top_k(x: Any, /, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
-    """The `k` largest values along `axis`, largest first, and their indices."""
+    """The `k` largest values along `axis`, largest first, and their indices.
+
+    Args:
+        x, k, axis: The tensor, how many values to keep, and along which axis.
+
+    >>> values, indices = at.top_k([2.0, 3.0, 1.0], 2)
+    >>> values.tolist(), indices.tolist()
+    ([3.0, 2.0], [1, 0])
+    """
     x = to_tensor(x)
     axis = one_axis("top_k", axis, x.ndim)
     indices = _arg_top_k(x, k=integer("top_k", k), axis=axis)

@@ -30,9 +30,17 @@ def linspace(
     *,
     device: Any = None,
 ) -> Any:
-    """`num` evenly spaced values from `start` to `stop`, along the new axis `axis`.
+    """`num` evenly spaced values from `start` to `stop`.
 
-    With `retstep`, the values and their spacing, which is NaN if there is no interval.
+    Args:
+        start, stop: Numbers, or tensors that broadcast together.
+        num, axis: The size and the position of the new axis.
+        endpoint: Whether the last value is `stop`, or one step short of it.
+        retstep: Also returns the spacing, which is NaN if there is no interval.
+        dtype, device: The result's.
+
+    >>> at.linspace(0, 1, 3)
+    Tensor([0. , 0.5, 1. ], shape=(3,), dtype=float32)
     """
     (num,) = shape_of("linspace", num)
     steps = max(num - bool(endpoint), 1)

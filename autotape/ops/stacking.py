@@ -60,7 +60,15 @@ def _split(x: Any, sections: Any, axis: int, equal: bool) -> list[Tensor]:
 
 
 def split(x: Any, /, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
-    """`x` cut at the given indices, or into that many equal parts."""
+    """`x` cut at the given indices, or into that many equal parts.
+
+    Args:
+        x, axis: The tensor, and the axis to cut.
+        indices_or_sections: A list of positions, or a count that divides the axis.
+
+    >>> [part.tolist() for part in at.split(at.arange(4), [1])]
+    [[0], [1, 2, 3]]
+    """
     return _split(x, indices_or_sections, axis, equal=True)
 
 

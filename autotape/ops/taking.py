@@ -36,14 +36,31 @@ def _brought_in_range(name: str, indices: Tensor, size: int, mode: str) -> Tenso
 
 
 def take(x: Any, /, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Tensor:
-    """The elements at `indices` along `axis`, or of the flattened tensor."""
+    """The elements at `indices` along `axis`, or of the flattened tensor.
+
+    Args:
+        x, axis: The tensor, and the axis that the axes of `indices` replace.
+        indices: Integers, of any shape.
+        mode: For an index out of range: "raise", "wrap" or "clip".
+
+    >>> at.take([10, 20, 30], [2, 0])
+    Tensor([30, 10], shape=(2,), dtype=int32)
+    """
     x, axis = with_axis("take", x, axis)
     indices = _brought_in_range("take", index_tensor("take", indices), x.shape[axis], mode)
     return on_axis(x, axis, indices)
 
 
 def take_along_axis(x: Any, /, indices: Any, axis: int | None = -1) -> Tensor:
-    """Each line of `x` along `axis`, read at the matching line of `indices`."""
+    """Each line of `x` along `axis`, read at the matching line of `indices`.
+
+    Args:
+        x, indices: They have equally many axes, which broadcast except for `axis`.
+        axis: The axis to index; None flattens `x`.
+
+    >>> at.take_along_axis(at.asarray([[1, 2], [3, 4]]), at.asarray([[1], [0]])).tolist()
+    [[2], [3]]
+    """
     x, axis = with_axis("take_along_axis", x, axis)
     indices = index_tensor("take_along_axis", indices)
     if indices.ndim != x.ndim:

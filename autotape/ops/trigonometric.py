@@ -20,13 +20,27 @@ from autotape.runtime.tensor import Tensor, spec_of
 
 @unary("Sin", lambda g, x: g * cos(x), form=families.floating(np.sin))
 def sin(x: Any, /) -> Any:
-    """The elementwise sine."""
+    """The elementwise sine.
+
+    Args:
+        x: Angles in radians.
+
+    >>> at.sin([0.0, 1.0]).tolist()
+    [0.0, 0.841...]
+    """
     return jnp.sin(x)
 
 
 @unary("Cos", lambda g, x: -g * sin(x), form=families.floating(np.cos))
 def cos(x: Any, /) -> Any:
-    """The elementwise cosine."""
+    """The elementwise cosine.
+
+    Args:
+        x: Angles in radians.
+
+    >>> at.cos([0.0, 1.0]).tolist()
+    [1.0, 0.540...]
+    """
     return jnp.cos(x)
 
 
@@ -44,7 +58,14 @@ def tan(x: Any, /) -> Any:
 @unary("Tanh", lambda g, x: g * _tanh_slope(x), form=families.floating(np.tanh))
 @complex_limits(np.tanh)
 def tanh(x: Any, /) -> Any:
-    """The elementwise hyperbolic tangent."""
+    """The elementwise hyperbolic tangent.
+
+    Args:
+        x: Real or complex values.
+
+    >>> at.tanh([0.0, 1.0]).tolist()
+    [0.0, 0.761...]
+    """
     return jnp.tanh(x)
 
 

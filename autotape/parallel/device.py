@@ -24,6 +24,10 @@ class ParallelDevice:
 
     Args:
         devices: JAX devices of one platform; by default `jax.devices()`, of all processes.
+
+    >>> device = at.ParallelDevice()
+    >>> device.all_mean(2 * device.replicate(1.5)).item()
+    3.0
     """
 
     def __init__(self, devices: Iterable[Any] | None = None) -> None:

@@ -137,10 +137,16 @@ def _is_safe_kind(dtype: np.dtype, spec: Spec) -> bool:
 def define_host_op(
     name: str, kernel: Callable[..., Any], outputs: Callable[..., Any]
 ) -> Callable[..., Any]:
-    """Makes an op of a function of NumPy arrays. Register its rule under `name`.
+    """Makes an op of a function of NumPy arrays.
 
-    `outputs(*input_specs)` gives the `TensorSpec` of the result, or a tuple of them. It also gets
-    those of the op's attributes that it names.
+    Args:
+        name: The name under which a `GradientRegistry` looks for the op's rule.
+        kernel: Takes copies of the inputs by position, and static attributes by keyword.
+        outputs: `outputs(*input_specs)` gives the `TensorSpec` of the result, or a tuple of them.
+            It also gets those of the op's attributes that it names.
+
+    >>> at.define_host_op("HostSort", np.sort, lambda spec: spec)(at.asarray([2.0, 1.0]))
+    Tensor([1., 2.], shape=(2,), dtype=float32)
     """
     check_definition(name, kernel)
     if not callable(outputs):

@@ -98,7 +98,12 @@ class TensorFields:
 
 
 class Tensor(TensorFields, Operand):
-    """An immutable array. Make one with `asarray`."""
+    """An immutable array. Make one with `asarray`.
+
+    >>> x = at.asarray([1.0, 2.0])
+    >>> (2 * x).at[0].set(7.0)
+    Tensor([7., 4.], shape=(2,), dtype=float32)
+    """
 
     __slots__ = ()
 

@@ -12,7 +12,15 @@ from autotape.runtime.convert import checked_dtype
 
 @dataclasses.dataclass(frozen=True, init=False)
 class TensorSpec:
-    """A shape and a dtype. A size of None is unknown."""
+    """A shape and a dtype, without values.
+
+    Args:
+        shape: A tuple of sizes. A size of None is unknown.
+        dtype: By default JAX's default float.
+
+    >>> at.function(at.sin).trace(at.TensorSpec((None, 3))).output_specs.shape
+    (None, 3)
+    """
 
     shape: tuple[int | None, ...]
     dtype: np.dtype

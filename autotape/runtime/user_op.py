@@ -18,9 +18,16 @@ from autotape.runtime.tensor import Tensor
 def define_op(name: str, kernel: Callable[..., Any] | None = None) -> Any:
     """Makes an op of a JAX function. Without `kernel`, it is a decorator.
 
-    The kernel's positional arguments are tensors and its keyword-only arguments are static
-    attributes; a tuple is several outputs. It is traced and cached, so it must be pure. `name` is
-    the name under which a `GradientRegistry` looks for the op's rule.
+    Args:
+        name: The name under which a `GradientRegistry` looks for the op's rule.
+        kernel: Its positional arguments are tensors and its keyword-only arguments are static
+            attributes; a tuple is several outputs. It is traced and cached, so it must be pure.
+
+    >>> triple = at.define_op("Triple", lambda x: 3 * x)
+    >>> registry = at.GradientRegistry(parent=at.default_registry)
+    >>> _ = registry.register("Triple", lambda op: lambda g: 3 * g)
+    >>> at.grad(triple, registry=registry)(1.0)
+    Tensor(3., shape=(), dtype=float32)
     """
     check_definition(name, define_op if kernel is None else kernel)
     if kernel is None:

@@ -56,6 +56,16 @@ class Variable(Operand):
     """A value of fixed shape and dtype that can be replaced. Use it wherever a tensor goes.
 
     Tapes watch a trainable Variable when it is read. No gradient flows through an assignment.
+
+    Args:
+        value: The first value, which fixes the shape and the dtype.
+        trainable: If False, a tape tracks it only when told to `watch` it.
+        name: Shown in errors and in the debugging tools.
+
+    >>> w = at.Variable([1.0, 2.0])
+    >>> _ = w.assign_sub(0.5 * w)
+    >>> w.read()
+    Tensor([0.5, 1. ], shape=(2,), dtype=float32)
     """
 
     __slots__ = (

@@ -32,9 +32,15 @@ def check_gradients(
     """Raises an `AssertionError` unless the derivatives of `f(*args)` are right up to `order`.
 
     It checks reverse mode against finite differences, then forward mode and `vmap` against reverse
-    mode, all in float64. Every float or complex leaf of `args` is differentiated, so `f` must be
-    smooth there, and give the same result on every call. `forward=False` is for a rule that has no
-    transpose.
+    mode, all in float64.
+
+    Args:
+        f: Must be smooth at `args`, and give the same result on every call.
+        args: A list of arguments. Every float or complex leaf is differentiated.
+        order: The highest derivative to check.
+        forward: False is for a rule that has no transpose.
+
+    >>> at.testing.check_gradients(at.square, [np.array([0.5, 2.0])], order=1)
     """
     if not isinstance(args, tuple | list) or not isinstance(order, int) or order < 1:
         raise InvalidArgumentError(

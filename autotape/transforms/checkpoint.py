@@ -27,6 +27,12 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
 
     Its Python code runs once for each call. The backward pass repeats the ops that it called, on
     the same tensors, Variables' values and random draws.
+
+    Args:
+        f: Gradients also reach the tensors and Variables that it closes over.
+
+    >>> at.grad(at.checkpoint(lambda x: (x * x) ** 2))(2.0)
+    Tensor(32., shape=(), dtype=float32)
     """
 
     @functools.wraps(f, updated=())

@@ -28,6 +28,13 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
     `backward` takes the value's gradient (one argument for each item, if the value is a tuple or a
     list) and returns one gradient for each positional argument. If the body reads trainable
     Variables, it takes `variables=` too, and returns `(input_gradients, variable_gradients)`.
+
+    Args:
+        f: The function. Only its positional arguments get gradients from `backward`.
+
+    >>> rounded = at.custom_gradient(lambda x: (at.round(x), lambda g: g))
+    >>> at.grad(rounded)(0.3)
+    Tensor(1., shape=(), dtype=float32)
     """
     name = getattr(f, "__name__", "a custom gradient")
     code = getattr(f, "__code__", None)

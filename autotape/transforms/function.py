@@ -291,6 +291,18 @@ def function(f: Callable[..., Any] | None = None, *, static_argnames: Iterable[s
 
     Tensors, arrays and Python floats are run-time values; everything else, and the arguments in
     `static_argnames`, is static. Variables are read and assigned afresh on every call.
+
+    Args:
+        f: The function or method. Without it, the result is a decorator.
+        static_argnames: Arguments that reach `f` as they are. A new value of one traces again.
+
+    >>> @at.function
+    ... def double(x):
+    ...     print("tracing")
+    ...     return 2 * x
+    >>> double(1.0).item(), double(5.0).item()
+    tracing
+    (2.0, 10.0)
     """
     names = frozenset([static_argnames] if isinstance(static_argnames, str) else static_argnames)
     if f is None:

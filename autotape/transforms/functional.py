@@ -83,7 +83,15 @@ def value_and_grad(
     nan_safe: bool = False,
     registry: GradientRegistry | None = None,
 ) -> Function:
-    """A function that gives `f`'s value, or `(value, aux)`, and its gradient; see `grad`."""
+    """A function that gives the value of `f`, or `(value, aux)`, and its gradient.
+
+    Args:
+        f, argnums, has_aux, nan_safe, registry: As for `grad`.
+
+    >>> value, gradient = at.value_and_grad(at.square)(3.0)
+    >>> value.item(), gradient.item()
+    (9.0, 6.0)
+    """
 
     @functools.wraps(f, updated=())
     def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
@@ -114,10 +122,17 @@ def grad(
     nan_safe: bool = False,
     registry: GradientRegistry | None = None,
 ) -> Function:
-    """A function that gives the gradient of the scalar `f` by the arguments `argnums`.
+    """A function that gives the gradient of `f`.
 
-    With `has_aux`, `f` returns `(value, aux)` and the result is `(gradient, aux)`. `nan_safe`
-    and `registry` are as for a `Tape`, here and in the other derivatives of functions.
+    Args:
+        f: Returns a real scalar.
+        argnums: The position of the argument to differentiate by, or a tuple of positions. Each is
+            a nest of floats or complex values, and gets a like nest.
+        has_aux: `f` returns `(value, aux)`, and the result is `(gradient, aux)`.
+        nan_safe, registry: As for `Tape`.
+
+    >>> at.grad(lambda x, y: x * y**2, argnums=1)(2.0, 3.0)
+    Tensor(12., shape=(), dtype=float32)
     """
     evaluate = value_and_grad(f, argnums, has_aux, nan_safe=nan_safe, registry=registry)
 
@@ -132,7 +147,16 @@ def grad(
 def vjp(
     f: Function, *primals: Any, nan_safe: bool = False, registry: GradientRegistry | None = None
 ) -> tuple[Any, Function]:
-    """`f(*primals)`, and a function from the value's gradient to a tuple of the primals'."""
+    """`f(*primals)`, and a function from the value's gradient to a tuple of the primals'.
+
+    Args:
+        f, *primals: The function, and its arguments: nests of floats or complex values.
+        nan_safe, registry: As for `Tape`.
+
+    >>> value, backward = at.vjp(at.multiply, 2.0, 3.0)
+    >>> [g.item() for g in backward(1.0)]
+    [3.0, 2.0]
+    """
     tape, sources, value = _recorded(
         f, range(len(primals)), primals, {}, persistent=True, nan_safe=nan_safe, registry=registry
     )
@@ -162,7 +186,17 @@ def jvp(
     nan_safe: bool = False,
     registry: GradientRegistry | None = None,
 ) -> tuple[Any, Any]:
-    """`f(*primals)` and its derivative along `tangents`, in forward mode."""
+    """`f(*primals)` and its derivative along `tangents`, in forward mode.
+
+    Args:
+        f, primals: The function, and a tuple or list of its arguments, or else the only one.
+        tangents: The direction: a nest like `primals`.
+        nan_safe, registry: As for `Tape`.
+
+    >>> value, tangent = at.jvp(at.multiply, (2.0, 3.0), (1.0, 0.0))
+    >>> value.item(), tangent.item()
+    (6.0, 3.0)
+    """
     arguments, directions = _as_arguments("jvp", primals, tangents)
     arguments = _fresh(f, arguments, directions)
     with ForwardAccumulator(
@@ -180,7 +214,14 @@ def hvp(
     nan_safe: bool = False,
     registry: GradientRegistry | None = None,
 ) -> Any:
-    """The Hessian of the scalar `f` at `primals` times `tangents`, in a nest like `primals`."""
+    """The Hessian of the scalar `f` at `primals` times `tangents`, in a nest like `primals`.
+
+    Args:
+        f, primals, tangents, nan_safe, registry: As for `jvp`.
+
+    >>> at.hvp(lambda x: at.sum(x**3), at.asarray([1.0, 2.0]), at.ones(2))
+    Tensor([ 6., 12.], shape=(2,), dtype=float32)
+    """
     arguments, directions = _as_arguments("hvp", primals, tangents)
     # The Hessian is symmetric, so reverse mode twice does it, and needs no transposes.
     gradient = grad(f, range(len(arguments)), nan_safe=nan_safe, registry=registry)
@@ -203,6 +244,13 @@ def jacobian(
     A block has the result's dimensions, then the argument's. It uses forward mode if the arguments
     are smaller than the result and every rule has a transpose, and reverse mode otherwise. The two
     agree, except in which entries an infinite or NaN derivative turns into NaN.
+
+    Args:
+        f: Returns a tensor or a nest of them.
+        argnums, nan_safe, registry: As for `grad`.
+
+    >>> at.jacobian(lambda x: x * x[0])(at.asarray([2.0, 3.0])).tolist()
+    [[4.0, 0.0], [3.0, 2.0]]
     """
 
     @functools.wraps(f, updated=())
@@ -239,7 +287,14 @@ def hessian(
     nan_safe: bool = False,
     registry: GradientRegistry | None = None,
 ) -> Function:
-    """A function that gives the second derivatives of `f`: `jacobian` of `jacobian`."""
+    """A function that gives the second derivatives of `f`: `jacobian` of `jacobian`.
+
+    Args:
+        f, argnums, nan_safe, registry: As for `jacobian`.
+
+    >>> at.hessian(lambda x: x[0] ** 2 * x[1])(at.asarray([3.0, 2.0])).tolist()
+    [[4.0, 6.0], [6.0, 0.0]]
+    """
     first = jacobian(f, argnums, nan_safe=nan_safe, registry=registry)
     return functools.wraps(f, updated=())(
         jacobian(first, argnums, nan_safe=nan_safe, registry=registry)

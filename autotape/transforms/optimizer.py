@@ -25,6 +25,17 @@ class Optimizer:
     """Updates a nest of Variables with an optax `GradientTransformation`.
 
     The update is one op, so it joins the backward pass's program, traced or not.
+
+    Args:
+        optax_transform: Such as `optax.adam(1e-3)`.
+        variables: The nest of Variables to update.
+
+    >>> import optax
+    >>> w = at.Variable(1.0)
+    >>> optimizer = at.Optimizer(optax.sgd(0.25), w)
+    >>> optimizer.apply(at.grad(at.square)(w))
+    >>> w.item()
+    0.5
     """
 
     _structure: Any

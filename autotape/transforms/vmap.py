@@ -40,12 +40,16 @@ def vmap(
     `f` runs once, so an assignment in it happens once, for the whole batch.
 
     Args:
+        f: A function of one element.
         in_axes: An axis, None for "not mapped", or a nest of those that is a prefix of the
             arguments. Keyword arguments are mapped over axis 0.
         out_axes: Likewise for the result.
         randomness: Whether the elements get "different" random draws or the "same". By default
             they get the same, with a warning.
         chunk_size: How many elements to compute at a time, to bound the memory.
+
+    >>> at.vmap(at.dot, in_axes=(0, None))(at.eye(2), at.asarray([3.0, 4.0]))
+    Tensor([3., 4.], shape=(2,), dtype=float32)
     """
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
     if randomness not in (None, "different", "same"):

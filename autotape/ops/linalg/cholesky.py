@@ -39,7 +39,12 @@ def _cholesky(x: Any) -> Any:
 def cholesky(x: Any, /, *, upper: bool = False) -> Tensor:
     """The lower triangle `L` such that `L @ L.mT.conj()` is the Hermitian part of `x`.
 
-    With `upper`, the adjoint of `L`.
+    Args:
+        x: Positive definite matrices in the last two axes. Any other gives NaN.
+        upper: Gives the adjoint of `L` instead.
+
+    >>> at.linalg.cholesky([[4.0, 2.0], [2.0, 10.0]]).tolist()
+    [[2.0, 0.0], [1.0, 3.0]]
     """
     x = matrices("cholesky", x, square=True)
     factor = narrowed(_cholesky(widened(x)), x)

@@ -110,7 +110,14 @@ def _det(a: Any) -> Any:
 
 
 def det(a: Any, /) -> Tensor:
-    """The determinant of each matrix."""
+    """The determinant of each matrix.
+
+    Args:
+        a: Square matrices in the last two axes.
+
+    >>> at.linalg.det([[2.0, 1.0], [0.0, 4.0]])
+    Tensor(8., shape=(), dtype=float32)
+    """
     a = matrices("det", a, square=True)
     return narrowed(_det(widened(a)), a)
 

@@ -94,7 +94,12 @@ def _hermitian_input(name: str, x: Any, triangle: str | None) -> Tensor:
 def eigh(x: Any, /, UPLO: str | None = None) -> EighResult:
     """The ascending eigenvalues, and eigenvectors as columns, of the Hermitian part of `x`.
 
-    With `UPLO` "L" or "U", only that triangle of `x` is read.
+    Args:
+        x: Square matrices in the last two axes.
+        UPLO: With "L" or "U", only that triangle of `x` is read.
+
+    >>> at.linalg.eigh([[3.0, 0.0], [0.0, 1.0]]).eigenvalues
+    Tensor([1., 3.], shape=(2,), dtype=float32)
     """
     x = _hermitian_input("eigh", x, UPLO)
     values, vectors = _eigh(widened(x))

@@ -119,7 +119,16 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Tenso
 
 
 def norm(x: Any, /, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Tensor:
-    """`vector_norm` over one axis or `matrix_norm` over two; by default, the Euclidean norm."""
+    """`vector_norm` over one axis or `matrix_norm` over two; by default, the Euclidean norm.
+
+    Args:
+        x, keepdims: The values, and whether each reduced axis stays, with size 1.
+        ord: The order: a number or ±inf; for matrices also "fro" or "nuc".
+        axis: An axis, a pair of axes, or None for all.
+
+    >>> at.linalg.norm([3.0, 4.0])
+    Tensor(5., shape=(), dtype=float32)
+    """
     x = floating(x)
     axes = several_axes("norm", axis, x.ndim)
     if ord is None or len(axes) == 1:

@@ -82,7 +82,15 @@ def _solve(a: Any, b: Any, lu: Any, pivots: Any, *, transposed: bool = False) ->
 
 
 def solve(a: Any, b: Any, /) -> Tensor:
-    """The `x` with `a @ x == b`. `b` is one vector, or matrices whose batch axes broadcast."""
+    """The `x` with `a @ x == b`.
+
+    Args:
+        a: Square matrices in the last two axes. A singular one gives inf or NaN.
+        b: One vector, or matrices whose batch axes broadcast with those of `a`.
+
+    >>> at.linalg.solve([[2.0, 0.0], [1.0, 1.0]], [2.0, 3.0])
+    Tensor([1., 2.], shape=(2,), dtype=float32)
+    """
     return solved_by(lambda a, b: _solve(a, b, *_lu_factor(a)), "solve", a, b)
 
 
@@ -92,7 +100,14 @@ def _inv(a: Any) -> Any:
 
 
 def inv(a: Any, /) -> Tensor:
-    """The inverse of each matrix."""
+    """The inverse of each matrix.
+
+    Args:
+        a: Square matrices in the last two axes. A singular one gives inf or NaN.
+
+    >>> at.linalg.inv([[2.0, 0.0], [0.0, 4.0]]).diagonal()
+    Tensor([0.5 , 0.25], shape=(2,), dtype=float32)
+    """
     a = matrices("inv", a, square=True)
     return narrowed(_inv(widened(a)), a)
 

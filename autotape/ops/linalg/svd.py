@@ -108,10 +108,16 @@ def reduced_svd(x: Any) -> Any:
 def svd(
     x: Any, /, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Any:
-    """`(U, S, Vh)` with `U @ diag(S) @ Vh == x` and `S` descending; only `S` without `compute_uv`.
+    """`(U, S, Vh)` with `U @ diag(S) @ Vh == x` and `S` descending.
 
-    `full_matrices` completes `U` and `Vh` to square matrices. With `hermitian`, `x` is taken to be
-    Hermitian, and only its lower triangle is read.
+    Args:
+        x: Matrices in the last two axes.
+        full_matrices: Completes `U` and `Vh` to square matrices.
+        compute_uv: If False, the result is `S` alone.
+        hermitian: Takes `x` to be Hermitian, and reads only its lower triangle.
+
+    >>> [part.shape for part in at.linalg.svd(at.ones((5, 3)), full_matrices=False)]
+    [(5, 3), (3,), (3, 3)]
     """
     x = hermitian_from_lower("svd", x) if hermitian else x
     if not compute_uv:

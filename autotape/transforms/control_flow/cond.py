@@ -39,6 +39,14 @@ def cond(
     """`true_fun(*operands)` if `pred` holds, else `false_fun(*operands)`, also when traced.
 
     If `pred` differs across a `vmap` batch, both run and each element takes its own result.
+
+    Args:
+        pred: A scalar.
+        true_fun, false_fun: Traced, both must give the same structure, shapes and dtypes.
+        *operands: Nests of tensors.
+
+    >>> at.function(lambda x: at.cond(x > 0, at.sqrt, at.negative, x))(4.0)
+    Tensor(2., shape=(), dtype=float32)
     """
     if not Bridge.is_needed([true_fun, false_fun], operands):
         return _cond(pred, true_fun, false_fun, operands)

@@ -36,7 +36,16 @@ def scan(
 ) -> tuple[Any, Any]:
     """Runs `carry, y = f(carry, x)` for each `x` along the first axis of `xs`, also when traced.
 
-    Gives the last carry and the stacked `y`s. `length` is needed only if `xs` is None.
+    Gives the last carry and the stacked `y`s.
+
+    Args:
+        f, init: The step, and the first carry: a nest that keeps its shapes and dtypes.
+        xs, length: A nest of tensors, or None and the number of steps.
+        reverse: Goes from the last `x` to the first. Each `y` stays at the position of its `x`.
+
+    >>> total, before = at.scan(lambda total, x: (total + x, total), 0.0, at.arange(4.0))
+    >>> total.item(), before.tolist()
+    (6.0, [0.0, 0.0, 1.0, 3.0])
     """
     if not Bridge.is_needed([f], (init, xs)):
         return _scan(f, init, xs, length, reverse)

@@ -31,8 +31,14 @@ def while_loop(
 ) -> Any:
     """Repeats `value = body_fun(value)` while `cond_fun(value)` holds, also when traced.
 
-    It stops after `max_steps` at the latest. A traced loop needs that bound to be differentiated,
-    and then costs memory for `max_steps` carried values.
+    Args:
+        cond_fun, body_fun: Functions of the value, which give a scalar and the next value.
+        init_val: The first value: a nest that keeps its shapes and dtypes.
+        max_steps: It stops after this many at the latest. A traced loop needs the bound to be
+            differentiated, and then costs memory for that many carried values.
+
+    >>> at.while_loop(lambda x: x < 10, lambda x: 2 * x, 3.0).item()
+    12.0
     """
     if not Bridge.is_needed([cond_fun, body_fun], init_val):
         return _while_loop(cond_fun, body_fun, init_val, max_steps)
