@@ -32,6 +32,12 @@ def sparse_jacobian(
     with nests flattened leaf by leaf in C order. Its pattern comes from the ops that `f` calls, so
     it may store zeros. Keep the function: it reuses a pattern while those ops and their indices
     stay the same.
+
+    Args:
+        f, argnums, nan_safe, registry: As for `jacobian`.
+
+    >>> at.sparse_jacobian(at.diff)(at.ones(3)).toarray().tolist()
+    [[-1.0, 1.0, 0.0], [0.0, -1.0, 1.0]]
     """
     from autotape.transforms.sparsity import evaluation  # Only its users pay for the import.
 
@@ -76,6 +82,12 @@ def sparse_hessian(
     """A function that gives the Hessian of the scalar `f`, both triangles, as a `csr_array`.
 
     It is the `sparse_jacobian` of `grad`.
+
+    Args:
+        f, argnums, nan_safe, registry: As for `grad`.
+
+    >>> at.sparse_hessian(lambda x: at.sum(x**3))(at.asarray([1.0, 2.0])).toarray().tolist()
+    [[6.0, 0.0], [0.0, 12.0]]
     """
     first = grad(f, argnums, nan_safe=nan_safe, registry=registry)
     return functools.wraps(f, updated=())(
