@@ -5,6 +5,8 @@ import inspect
 import re
 import textwrap
 
+import numpy as np
+
 from tests.test_public_names import public_objects
 
 PUBLIC = dict(public_objects())
@@ -28,6 +30,10 @@ def owner_of(name):
     return name.rpartition(".")[0]
 
 
+def is_in_a_class(name):
+    return inspect.isclass(PUBLIC.get(owner_of(name)))
+
+
 def page_of(name):
     value = PUBLIC[name]
     if owner_of(name) != "at":
@@ -46,7 +52,7 @@ def signature(name):
     if not hasattr(function, "__code__"):
         return inspect.Signature()
     parameters = list(inspect.signature(function).parameters.values())
-    is_method = inspect.isclass(PUBLIC.get(owner_of(name))) and not inspect.ismethod(value)
+    is_method = is_in_a_class(name) and not inspect.ismethod(value)
     bare = []
     for parameter in parameters[inspect.isclass(value) or is_method :]:
         default = parameter.default
@@ -105,11 +111,14 @@ def description(name):
     value = PUBLIC[name]
     if (other := original(name)) != name:
         return f"The same as {link(other)}."
+    if isinstance(value, enum.Enum):
+        return f"`{value.value!r}`"
     if isinstance(value, int | float | tuple | None):
-        return f"`{value.value if isinstance(value, enum.Enum) else value!r}`"
+        return f"By default `{value!r}`." if is_in_a_class(name) else f"`{value!r}`"
+    if isinstance(value, np.dtype):
+        return "A NumPy dtype."
     if not (callable(value) or isinstance(value, property)):
-        is_ours = f"at.{type(value).__name__}" in PUBLIC
-        return f"A {link(f'at.{type(value).__name__}')}." if is_ours else ""
+        return prose(f"A `{type(value).__name__}`.", "at")
     text = markdown(inspect.getdoc(value) or "", name)
     if inspect.isclass(value) and issubclass(value, BaseException):
         text += prose(
@@ -118,14 +127,14 @@ def description(name):
     return text
 
 
-def entry(name, is_member=False):
-    value = PUBLIC[name]
+def entry(name):
+    value, is_member = PUBLIC[name], is_in_a_class(name)
     label, body, fence = name.rpartition(".")[2], description(name), ":::"
     if inspect.isclass(value):
         kind, fence = "exception" if issubclass(value, BaseException) else "class", "::::"
         label += str(signature(name)) if signature(name).parameters else ""
         if original(name) == name:
-            body += "".join(f"\n\n{entry(n, True)}" for n in PUBLIC if owner_of(n) == name)
+            body += "".join(f"\n\n{entry(n)}" for n in PUBLIC if owner_of(n) == name)
     elif callable(value):
         kind, label = "method" if is_member else "function", label + str(signature(name))
     else:
@@ -140,6 +149,6 @@ def pages():
     for name, value in PUBLIC.items():
         if inspect.ismodule(value):
             texts[name] = f"# {name}\n\n{markdown(inspect.getdoc(value), name)}\n"
-        elif not inspect.isclass(PUBLIC.get(owner_of(name))):
+        elif not is_in_a_class(name):
             texts[page_of(name)] += f"\n{entry(name)}"
     return texts
