@@ -15,7 +15,7 @@ from autotape.ir.call import Call, interned_call
 from autotape.ir.graph import Composite, Graph
 from autotape.ir.settings import Settings
 from autotape.ir.spec import Spec
-from autotape.runtime.dispatch import Now
+from autotape.runtime.dispatch import Now, execute
 from autotape.runtime.state import active_recorders
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
 from autotape.runtime.trace_cache import TraceCache, Traced
@@ -243,6 +243,19 @@ class Subgraph:
             elif (follow_up := recording.record(subject, inputs, outputs)) and run_factories:
                 follow_up()
         return notes
+
+    def retell(self, recording: Recording, sources: Sequence[Tensor]) -> None:
+        """Makes it a tape of this code that watches some of `inputs`, with no factory run."""
+        with self._trace.lock, self._trace.active():
+            self._tell(recording, sources, False)
+
+    def values_of(self, tensors: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
+        """What tensors of this code are in a call on `inputs`, which may compute them again."""
+        trace, found = self._trace, dict(zip(map(id, self.inputs), inputs, strict=True))
+        if missing := [x for x in tensors if id(x) not in found and trace.owns(x)]:
+            call = self.variant(giving=list(map(trace.slot_of, missing)))
+            found.update(zip(map(id, missing), execute(call, inputs)[-len(missing) :], strict=True))
+        return [found.get(id(x), x) for x in tensors]
 
     def outline(self, registry: GradientRegistry) -> Outline:
         """What a tape that watched every input would record, with no factory run."""

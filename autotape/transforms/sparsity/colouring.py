@@ -28,7 +28,7 @@ def colourings(pattern: csr_array, may_go_forward: bool) -> list[Colouring]:
     sides = pattern, csr_array(pattern.T)
     bounds = [int(np.diff(other.indptr).max()) for other in reversed(sides)]
     best: list[Colouring] = []
-    for forward in sorted((False, True), key=bounds.__getitem__):
+    for forward in sorted((True, False), key=bounds.__getitem__):  # Forward passes fuse better.
         if not best or bounds[forward] < best[0].passes:
             found = Colouring(forward, _coloured(sides[forward]), None)
             best = [found] if not best or found.passes < best[0].passes else best

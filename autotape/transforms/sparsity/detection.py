@@ -21,14 +21,20 @@ from autotape.transforms.sparsity.structure import Opaque, Structure
 
 def detect(structure: Structure) -> csr_array:
     """A boolean matrix, with sorted indices, that has every entry which could be other than 0."""
-    walk = _Walk(structure)
+    sources, count = [], 0
+    for _, spec in structure.sources:
+        sources.append(np.arange(count + 1, count + 1 + spec.size, dtype=MARK).reshape(spec.shape))
+        count += spec.size
+    graph = ElementGraph(count)
+    opaque: dict[str, None] = {}
     try:
-        return pattern_of(walk.graph, walk.results())
+        results = _Walk(structure, graph, opaque).results(sources)
+        return pattern_of(graph, np.concatenate([np.zeros(0, MARK), *map(np.ravel, results)]))
     except TooLarge as error:
         cause = (
-            f"It cannot see into {', '.join(walk.opaque)}, so all results of such a call depend "
+            f"It cannot see into {', '.join(opaque)}, so all results of such a call depend "
             "on all its inputs: write that part in plain ops."
-            if walk.opaque
+            if opaque
             else "A sum, cumsum or matrix product over a long axis joins all its elements, even if "
             "a factor is mostly zeros: use slices, indices or segment_sum."
         )
@@ -39,21 +45,18 @@ def detect(structure: Structure) -> csr_array:
 
 
 class _Walk:
-    def __init__(self, structure: Structure) -> None:
-        self._structure = structure
-        self.graph = ElementGraph(sum(spec.size for _, spec in structure.sources))
-        self.opaque: dict[str, None] = {}  # The names of the ops that were taken as dense
+    def __init__(self, structure: Structure, graph: ElementGraph, opaque: dict[str, None]) -> None:
+        self._structure, self._graph = structure, graph
+        self._opaque = opaque  # Gets the names of the ops that are taken as dense
         # By node, the marks of each output with their hidden axes. Absent if all are 0.
         self._marks: dict[int, list[Marks]] = {}
         self._unshared: set[int] = set()  # The nodes whose marks no other node has a view of
 
-    def results(self) -> Marks:
-        structure, first = self._structure, 1
-        for index, spec in structure.sources:
-            self._marks[index] = [
-                np.arange(first, first + spec.size, dtype=MARK).reshape(spec.shape)
-            ]
-            first += spec.size
+    def results(self, sources: list[Marks]) -> list[Marks]:
+        structure = self._structure
+        for (index, _), marks in zip(structure.sources, sources, strict=True):
+            known = self._marks.get(index)
+            self._marks[index] = [self._graph.union(known[0][None], marks)[0] if known else marks]
         last_use = {index: -1 for index, _ in structure.targets}
         for _, index, *parents in reversed(structure.keys):
             for parent in parents if index in last_use else ():
@@ -64,11 +67,10 @@ class _Walk:
                 self._visit(plan, index, parents, dying)
                 for parent in dying:
                     self._marks.pop(parent, None)
-        parts = [
-            self._marks[index][0].ravel() if index in self._marks else np.zeros(spec.size, MARK)
+        return [
+            self._marks[index][0] if index in self._marks else _none(spec)
             for index, spec in structure.targets
         ]
-        return np.concatenate([np.zeros(0, MARK), *parts])
 
     def _visit(self, plan: Any, index: int, parents: list[int], dying: set[int]) -> None:
         if type(plan) is Output:
@@ -87,6 +89,13 @@ class _Walk:
         function = _rule_for(plan)
         if type(plan) is BuiltinPlan and plan.name in ("EnterBatch", "LeaveBatch"):
             outputs = [_across_boundary(plan, marks[0])]
+        elif type(plan) is Opaque and plan.inside is not None:
+            tracked = [i for i, parent in enumerate(parents) if parent >= 0]
+            sources = [marks[i] if i in marks else _none(plan.inputs[i]) for i in tracked]
+            outputs = _Walk(plan.inside, self._graph, self._opaque).results(sources)
+            outputs += map(_none, plan.outputs[len(outputs) :])  # Values assigned to Variables
+        elif type(plan) is Opaque and plan.is_barrier:
+            outputs = [marks[i] if i in marks else _none(x) for i, x in enumerate(plan.inputs)]
         elif function is None:
             outputs = self._dense(plan, marks)
         else:
@@ -112,28 +121,32 @@ class _Walk:
         varying = {i: _in_batch(x, specs[i], axes) for i, x in indices.items() if specs[i].axes}
         if not varying:
             own = own and specs[0].axes == axes
-            outputs = _applied(function, Site(self.graph, plan.call, marks, indices, batch, own))
+            outputs = _applied(function, Site(self._graph, plan.call, marks, indices, batch, own))
         else:  # Each element of the batch has a pattern of its own.
             each = []
             for b in range(batch):
                 its_marks = {i: x[b : b + 1] for i, x in marks.items()}
                 its_indices = indices | {i: x[b] for i, x in varying.items()}
-                site = Site(self.graph, plan.call, its_marks, its_indices, 1, False)
+                site = Site(self._graph, plan.call, its_marks, its_indices, 1, False)
                 each.append(_applied(function, site))
             outputs = list(map(np.concatenate, zip(*each, strict=True)))
         return [y.reshape(s.stored_shape) for y, s in zip(outputs, plan.outputs, strict=True)]
 
     def _dense(self, plan: Any, marks: dict[int, Marks]) -> list[Marks]:
         """Every output depends on every input, within one element of a batch."""
-        self.opaque[plan.name] = None
+        self._opaque[plan.name] = None
         axes = plan.axes if _is_mapped(plan) else ()
         rows = [_in_batch(x, plan.inputs[i], axes) if axes else x[None] for i, x in marks.items()]
         flat = np.concatenate([x.reshape(len(x), -1) for x in rows], 1)
-        merged = self.graph.merged(flat, [1]).reshape([axis.size for axis in axes])
+        merged = self._graph.merged(flat, [1]).reshape([axis.size for axis in axes])
         return [
             np.broadcast_to(merged[..., *[None] * (len(shape) - merged.ndim)], shape)
             for shape in (spec.stored_shape for spec in plan.outputs)
         ]
+
+
+def _none(spec: Spec) -> Marks:
+    return np.broadcast_to(MARK(0), spec.stored_shape)
 
 
 def _is_mapped(plan: Any) -> bool:

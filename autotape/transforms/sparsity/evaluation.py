@@ -1,5 +1,6 @@
 """From a recorded call to its sparse Jacobian, with the patterns that earlier calls left."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,6 +25,7 @@ class Layout:
         self._structure, self._pattern = structure, detect(structure)
         is_wide = any(spec.dtype == np.float64 for _, spec in structure.sources)
         self._dtype = np.dtype(np.float64 if is_wide else np.float32)  # SciPy has none narrower.
+        self._pattern.sum_duplicates()  # There are none, and each result now knows that.
         self._colour(may_go_forward=True)
 
     def _colour(self, may_go_forward: bool) -> None:
@@ -56,8 +58,9 @@ class Layout:
                 else:
                     data[entries] = values.take(places)
         # SciPy's methods write into the indices too, so each result has its own.
-        result = csr_array((data, pattern.indices.copy(), pattern.indptr.copy()), pattern.shape)
-        result.has_canonical_format = True
+        result = copy.copy(pattern)  # The constructor's checks take 50 µs.
+        result.data, result.indices = data, pattern.indices.copy()
+        result.indptr = pattern.indptr.copy()
         return result
 
 

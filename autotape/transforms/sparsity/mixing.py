@@ -17,13 +17,13 @@ def elementwise(site: Site) -> Marks:
 
 @rule("Sum Mean Max Min NanMax NanMin Prod Var Std LogSumExp PNorm Normalize")
 @rule("Softmax LogSoftmax SoftmaxOrZero SoftmaxBalance Fft RealFft InverseRealFft WaveSum")
-def _along_axes(site: Site) -> Marks:
+def _along_axes(site: Site) -> list[Marks]:
     rank, attrs = max(spec.ndim for spec in site.call.inputs), site.attrs
-    axes = [axis % rank + 1 for axis in np.atleast_1d(attrs.get("axes", attrs.get("axis")))]
+    axes = [axis % rank + 1 for axis in np.atleast_1d(attrs["axes" if "axes" in attrs else "axis"])]
     merged = site.union(
         site.graph.merged(with_rank(marks, rank + 1), axes) for marks in site.marks.values()
     )
-    return merged if site.call.outputs[0].ndim == rank else merged.squeeze(tuple(axes))
+    return [merged if y.ndim == rank else merged.squeeze(tuple(axes)) for y in site.call.outputs]
 
 
 def _by_leading_axes(site: Site, mixed: int) -> list[Marks]:

@@ -65,8 +65,8 @@ def _box(site: Site) -> tuple[slice, ...]:
     for corner, extent, step, size in zip(box.corner, box.extents, box.steps, sizes, strict=True):
         low = int(next(offsets)) if corner is None else corner
         low = max(0, min(low, size - extent))  # As the kernel moves a box that sticks out
-        ends = (low, low + extent) if step > 0 else (low + extent - 1, low - 1 if low else None)
-        index.append(slice(*ends, step))
+        backwards = slice(low + extent - 1, low - 1 if low else None, step)
+        index.append(slice(low, low + extent, step) if step > 0 else backwards)
     return tuple(index)
 
 
@@ -90,7 +90,7 @@ def _write_slice(site: Site) -> Marks:
     return result
 
 
-def _addressed(site: Site, first: int) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+def _addressed(site: Site, first: int) -> tuple[np.ndarray, Any]:
     """Which of the broadcast indices, from input `first` on, are in range; and those, wrapped."""
     indices = np.broadcast_arrays(
         *map(site.indices.__getitem__, range(first, len(site.call.inputs)))
@@ -119,7 +119,7 @@ def _scatter(site: Site) -> Marks:
     if math.prod(leading):
         written, groups = np.unique(np.ravel_multi_index(places, leading), return_inverse=True)
         values = site.graph.linked(values, 1, np.arange(len(groups)), groups, len(written))
-        index = (slice(None), *np.unravel_index(written, leading))
+        index: Any = (slice(None), *np.unravel_index(written, leading))
         result[index] = values if sets else site.graph.union(result[index], values)
     return result
 

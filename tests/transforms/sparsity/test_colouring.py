@@ -24,7 +24,7 @@ def passes(dense, may_go_forward=True):
 
 
 def test_a_band_takes_its_width():
-    assert passes(sum(np.eye(50, k=k) for k in range(-1, 4))) == {"reverse": 5}
+    assert passes(sum(np.eye(50, k=k) for k in range(-1, 4))) == {"forward": 5}
 
 
 def test_it_takes_the_direction_with_fewer_passes():

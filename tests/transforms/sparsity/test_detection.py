@@ -58,7 +58,7 @@ TIGHT = {
     "transpose": lambda x: cube(x).transpose(2, 0, 1).ravel(),
     "diagonals": lambda x: (np.diag(x[:3], -1), np.diagonal(cube(x), 1, 1, 2), np.triu(cube(x), 1)),
     "reductions": lambda x: (cube(x).sum((0, 2)), cube(x).std(1, keepdims=True), cube(x).prod(2)),
-    "softmax": lambda x: at.nn.softmax(cube(x), 1),
+    "softmax": lambda x: (at.nn.softmax(np.array(cube(x)), 1), at.nn.rms_norm(cube(x), np.ones(4))),
     "cumsum": lambda x: (np.cumsum(x[:11]), np.cumsum(cube(x), 1), np.cumprod(cube(x), 2)),
     "diff": lambda x: np.diff(cube(x), 2),
     "matmul": lambda x: (cube(x) @ W, W.T @ x[:4], x[:3] @ cube(x), x[:2] @ x[2:4]),
@@ -70,6 +70,9 @@ TIGHT = {
     "vmap": lambda x: at.vmap(lambda row: np.cumsum(row)[1:] * x[0], 1)(x.reshape(4, 6)),
     "vmap of indices": lambda x: at.vmap(lambda i: at.asarray(x)[i] ** 2)(at.asarray(IDS)),
     "nested vmap": lambda x: at.vmap(lambda a: at.vmap(lambda b: a * b)(x[4:7]))(x[:2]),
+    "function": lambda x: at.function(written)(x * x[::-1]),
+    "checkpoint": lambda x: at.checkpoint(lambda y: at.checkpoint(added_at)(y) * x[0])(x + 1),
+    "chunks": lambda x: at.vmap(lambda row: row[1:] * row[0], chunk_size=3)(x.reshape(4, 6)),
     "stop_gradient": lambda x: x * at.stop_gradient(x[::-1]) + np.floor(x[0]),
 }
 
@@ -92,7 +95,9 @@ def test_the_pattern_is_tight(name):
     numpy.testing.assert_array_equal(stored(actual), expected != 0)
 
 
-@pytest.mark.parametrize("name", ["writes", "add.at", "cumsum", "convolve", "conv", "vmap"])
+@pytest.mark.parametrize(
+    "name", ["writes", "add.at", "cumsum", "convolve", "conv", "vmap", "function", "checkpoint"]
+)
 def test_so_is_that_of_the_ops_in_its_gradient(name):
     def f(x):
         ys = TIGHT[name](x)
@@ -136,8 +141,7 @@ def opaque_calls():
         "user op": flip,
         "host op": on_host,
         "lift": at.lift(lambda x: x[::-1] ** 2),
-        "function": at.function(lambda x: at.cumsum(x) * x),
-        "checkpoint": at.checkpoint(lambda x: at.cumsum(x) * x),
+        "in a function": at.function(lambda x: turned(x) * -x),
         "scan": lambda x: at.scan(lambda c, y: (c * y, c + y), x[0], x)[1],
     }
 

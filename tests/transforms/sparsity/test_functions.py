@@ -13,6 +13,7 @@ from autotape.gradients import jacobian as dense_jacobian
 from autotape.transforms.sparsity import evaluation
 
 X = numpy.linspace(0.5, 2, 6)
+SORTED, PICKED = at.function(lambda x: np.sort(x)), at.function(lambda x, ids: x[ids] ** 2)
 
 
 def chain(x):
@@ -89,7 +90,9 @@ def test_a_pattern_is_reused_and_its_results_share_nothing(detections):
         lambda x, k: np.sort(x * (1 - 2 * k)),
         lambda x, k: x * (x[::-1] if k else x),
         lambda x, k: (x * 2, x[::-1] * 2)[k],
-        lambda x, k: at.asarray(x).at[k].set(x[5]),
+        lambda x, k: SORTED(x * (1 - 2 * k)),
+        lambda x, k: PICKED(x, np.array([k, 3])),
+        lambda x, k: at.checkpoint(lambda: PICKED(x, np.array([k, 3]) + 1)[k, None])(),
         lambda x, k: at.segment_sum(x, numpy.arange(6) % 2 * k, 2),
     ],
 )

@@ -62,7 +62,7 @@ def test_jacobian(seed):
     def f(x):
         return program(np, seed, x)
 
-    jacobian = at.sparse_jacobian(f)
+    jacobian = at.sparse_jacobian(f if seed % 4 else at.checkpoint(f))
     for x in numpy.random.default_rng(seed).uniform(-1, 1, (2, N)):
         actual = jacobian(x).toarray()
         numpy.testing.assert_allclose(actual, at.jacobian(f)(x), rtol=1e-10, atol=1e-12)
@@ -75,6 +75,6 @@ def test_hessian(seed):
     def f(x):
         return np.sum(np.sin(program(np, seed, x)))
 
-    hessian = at.sparse_hessian(f)
+    hessian = at.sparse_hessian(f if seed % 4 else at.checkpoint(f))
     for x in numpy.random.default_rng(seed).uniform(-1, 1, (2, N)):
         numpy.testing.assert_allclose(hessian(x).toarray(), at.hessian(f)(x), atol=1e-10)
