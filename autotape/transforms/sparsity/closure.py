@@ -1,5 +1,6 @@
 """Follows a graph of elements from end to end, which gives the pattern."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Iterator
@@ -12,7 +13,8 @@ from autotape.transforms.sparsity.elements import MARK, ElementGraph, Marks
 
 _CHUNK = 2**21  # Entries that are handled at once
 _SAMPLES = 16  # Sizes are estimated to within about a quarter.
-_CHEAP_WORK_PER_EDGE = 16
+# In entries copied: too little to be worth an estimate, and then an estimate from the other side
+_CHEAP_WORK_PER_EDGE, _CHEAP_WORK_PER_ENTRY = 16, 64
 
 
 def pattern_of(graph: ElementGraph, results: Marks) -> csr_array:
@@ -31,16 +33,21 @@ def pattern_of(graph: ElementGraph, results: Marks) -> csr_array:
     del edges
 
     forward = _Sweep(parts, unions, depths, starts, ends)
-    if (pattern := forward.run(_CHUNK + _CHEAP_WORK_PER_EDGE * len(parts))) is not None:
-        return pattern
+    with contextlib.suppress(_OverBudget):
+        return forward.run(_CHUNK + _CHEAP_WORK_PER_EDGE * len(parts))
+    sweep, sizes = forward, forward.estimated_sizes()
+    require_room(entries := sizes[ends].sum())
     # A sparse result may have dense intermediates from one side only, as `sum(x - mean(x))` has.
-    sizes = forward.estimated_sizes()
-    require_room(sizes[ends].sum())
-    backward = _Sweep(unions, parts, -depths, ends, starts)
-    other_sizes = backward.estimated_sizes()
-    is_forward = sizes.sum() <= other_sizes.sum()
-    require_room(np.bincount(depths, sizes if is_forward else other_sizes).max())
-    return forward.run(math.inf) if is_forward else csr_array(backward.run(math.inf).T)  # type: ignore[union-attr]
+    if sizes.sum() > _CHEAP_WORK_PER_ENTRY * entries:
+        backward = _Sweep(unions, parts, -depths, ends, starts)
+        if (other_sizes := backward.estimated_sizes()).sum() < sizes.sum():
+            sweep, sizes = backward, other_sizes
+    require_room(np.bincount(depths, sizes).max())
+    return sweep.run() if sweep is forward else csr_array(sweep.run().T)
+
+
+class _OverBudget(Exception):
+    pass
 
 
 class _Sweep:
@@ -72,8 +79,8 @@ class _Sweep:
             least[heads] = np.minimum.reduceat(least[tails], bounds[:-1])
         return np.minimum((_SAMPLES - 1) / least.sum(1, float), len(self._starts))
 
-    def run(self, budget: float) -> csr_array | None:
-        """The sets of `ends` as rows. None if that takes copying more entries than `budget`."""
+    def run(self, budget: float = math.inf) -> csr_array:
+        """The sets of `ends` as rows, if that takes copying no more entries than `budget`."""
         sets = _Sets(self._count, self._starts)
         for step, (_, tails, _) in enumerate(self._steps()):
             sets.last_use[tails] = step
@@ -81,7 +88,7 @@ class _Sweep:
         for step, (heads, tails, bounds) in enumerate(self._steps()):
             offsets = np.append(0, np.cumsum(sets.sizes[tails]))[bounds]
             if (budget := budget - offsets[-1]) < 0:
-                return None
+                raise _OverBudget
             cuts = np.flatnonzero(np.diff(offsets[:-1] // _CHUNK)) + 1
             for low, high in itertools.pairwise([0, *cuts, len(heads)]):
                 own = tails[bounds[low] : bounds[high]]

@@ -42,6 +42,7 @@ def test_small_chunks_give_the_same_pattern(monkeypatch, work):
     expected = at.sparse_jacobian(f)(np.ones(40))
     monkeypatch.setattr(closure, "_CHUNK", 32)
     monkeypatch.setattr(closure, "_CHEAP_WORK_PER_EDGE", work)
+    monkeypatch.setattr(closure, "_CHEAP_WORK_PER_ENTRY", work)
     actual = at.sparse_jacobian(f)(np.ones(40))
     assert actual.indices.tolist() == expected.indices.tolist()
     numpy.testing.assert_allclose(actual.toarray(), at.jacobian(f)(np.ones(40)))
