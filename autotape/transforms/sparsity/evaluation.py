@@ -1,7 +1,6 @@
 """From a recorded call to its sparse Jacobian, with the patterns that earlier calls left."""
 
 import copy
-from collections.abc import Sequence
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -34,7 +33,7 @@ class Layout:
             for colouring in colourings(self._pattern, may_go_forward)
         ]
 
-    def filled(self, tape: BareTape, ys: list[Tensor], xs: Sequence[Tensor]) -> csr_array:
+    def filled(self, tape: BareTape, ys: list[Tensor], xs: list[Tensor]) -> csr_array:
         pattern, recording = self._pattern, tape._recording
         data = np.empty(pattern.nnz, self._dtype)
         for passes in (every := self._passes):
@@ -51,7 +50,8 @@ class Layout:
                 if passes is every[-1] and places is passes.chunks[-1][2]:
                     # What is still alive when the log runs, its program must write to memory.
                     recording.release()
-                    ys.clear()
+                    tape._pins.forget()
+                    del xs[:], ys[:]
                 values = _exported(compressed).ravel()
                 if entries is None:
                     values.take(places, out=data, mode="clip")  # Checking would copy.
@@ -84,9 +84,9 @@ def needs_values() -> Exception:
 
 
 def evaluate(
-    layouts: Cache[Layout], tape: BareTape, ys: list[Tensor], xs: Sequence[Tensor]
+    layouts: Cache[Layout], tape: BareTape, ys: list[Tensor], xs: list[Tensor]
 ) -> csr_array:
-    """Uses up the tape, and empties `ys`."""
+    """Uses up the tape, and empties `ys` and `xs`."""
     structure = Structure(tape._recording, ys, xs)
     layout = layouts.get(structure) or layouts.put(structure, Layout(structure))
     return layout.filled(tape, ys, xs)

@@ -55,7 +55,7 @@ def sparse_jacobian(
             )
         if any([spec_of(x).axes or is_traced_by_jax(x) for x in xs + ys]):
             raise evaluation.needs_values()
-        del value  # Or it would be computed, which the derivative may not need
+        del value, sources  # Or they would be computed, which the derivative may not need
         return evaluation.evaluate(layouts, tape, ys, xs)
 
     return evaluate

@@ -140,6 +140,12 @@ def test_a_rule_without_a_transpose_takes_reverse_passes(rule, detections):
     assert len(detections) == 1
 
 
+def test_what_the_function_keeps_still_has_its_value():
+    kept = []
+    at.sparse_jacobian(lambda x: kept.extend([x, x * 2]) or kept[1])(X)
+    numpy.testing.assert_allclose(kept[1].numpy(), 2 * kept[0].numpy())
+
+
 def test_nan_safe():
     actual = at.sparse_jacobian(lambda x: np.sqrt(x[:-1]) + x[1:], nan_safe=True)(numpy.arange(3.0))
     assert actual.toarray().tolist() == [[numpy.inf, 1, 0], [0, 0.5, 1]]
