@@ -1,6 +1,6 @@
 """From a recorded call to its sparse Jacobian, with the patterns that earlier calls left."""
 
-from collections.abc import Sequence
+import copy
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -24,6 +24,7 @@ class Layout:
         self._structure, self._pattern = structure, detect(structure)
         is_wide = any(spec.dtype == np.float64 for _, spec in structure.sources)
         self._dtype = np.dtype(np.float64 if is_wide else np.float32)  # SciPy has none narrower.
+        self._pattern.sum_duplicates()  # There are none, and each result now knows that.
         self._colour(may_go_forward=True)
 
     def _colour(self, may_go_forward: bool) -> None:
@@ -32,7 +33,7 @@ class Layout:
             for colouring in colourings(self._pattern, may_go_forward)
         ]
 
-    def filled(self, tape: BareTape, ys: list[Tensor], xs: Sequence[Tensor]) -> csr_array:
+    def filled(self, tape: BareTape, ys: list[Tensor], xs: list[Tensor]) -> csr_array:
         pattern, recording = self._pattern, tape._recording
         data = np.empty(pattern.nnz, self._dtype)
         for passes in (every := self._passes):
@@ -49,15 +50,17 @@ class Layout:
                 if passes is every[-1] and places is passes.chunks[-1][2]:
                     # What is still alive when the log runs, its program must write to memory.
                     recording.release()
-                    ys.clear()
+                    tape._pins.forget()
+                    del xs[:], ys[:]
                 values = _exported(compressed).ravel()
                 if entries is None:
                     values.take(places, out=data, mode="clip")  # Checking would copy.
                 else:
                     data[entries] = values.take(places)
         # SciPy's methods write into the indices too, so each result has its own.
-        result = csr_array((data, pattern.indices.copy(), pattern.indptr.copy()), pattern.shape)
-        result.has_canonical_format = True
+        result = copy.copy(pattern)  # The constructor's checks take 50 µs.
+        result.data, result.indices = data, pattern.indices.copy()
+        result.indptr = pattern.indptr.copy()
         return result
 
 
@@ -81,9 +84,9 @@ def needs_values() -> Exception:
 
 
 def evaluate(
-    layouts: Cache[Layout], tape: BareTape, ys: list[Tensor], xs: Sequence[Tensor]
+    layouts: Cache[Layout], tape: BareTape, ys: list[Tensor], xs: list[Tensor]
 ) -> csr_array:
-    """Uses up the tape, and empties `ys`."""
+    """Uses up the tape, and empties `ys` and `xs`."""
     structure = Structure(tape._recording, ys, xs)
     layout = layouts.get(structure) or layouts.put(structure, Layout(structure))
     return layout.filled(tape, ys, xs)

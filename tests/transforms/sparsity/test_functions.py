@@ -13,6 +13,7 @@ from autotape.gradients import jacobian as dense_jacobian
 from autotape.transforms.sparsity import evaluation
 
 X = numpy.linspace(0.5, 2, 6)
+SORTED, PICKED = at.function(lambda x: np.sort(x)), at.function(lambda x, ids: x[ids] ** 2)
 
 
 def chain(x):
@@ -89,7 +90,9 @@ def test_a_pattern_is_reused_and_its_results_share_nothing(detections):
         lambda x, k: np.sort(x * (1 - 2 * k)),
         lambda x, k: x * (x[::-1] if k else x),
         lambda x, k: (x * 2, x[::-1] * 2)[k],
-        lambda x, k: at.asarray(x).at[k].set(x[5]),
+        lambda x, k: SORTED(x * (1 - 2 * k)),
+        lambda x, k: PICKED(x, np.array([k, 3])),
+        lambda x, k: at.checkpoint(lambda: PICKED(x, np.array([k, 3]) + 1)[k, None])(),
         lambda x, k: at.segment_sum(x, numpy.arange(6) % 2 * k, 2),
     ],
 )
@@ -135,6 +138,12 @@ def test_a_rule_without_a_transpose_takes_reverse_passes(rule, detections):
         actual = jacobian(at.ones(4)).toarray()
         assert actual.tolist() == [[0.5, 1, 0, 0], [1, 0, 1, 0], [1, 0, 0, 1]]
     assert len(detections) == 1
+
+
+def test_what_the_function_keeps_still_has_its_value():
+    kept = []
+    at.sparse_jacobian(lambda x: kept.extend([x, x * 2]) or kept[1])(X)
+    numpy.testing.assert_allclose(kept[1].numpy(), 2 * kept[0].numpy())
 
 
 def test_nan_safe():
