@@ -383,11 +383,11 @@ from autotape.transforms.functional import (
     vjp as vjp,
 )
 from autotape.transforms.optimizer import Optimizer as Optimizer
+from autotape.transforms.saving import restore as restore, save as save
 from autotape.transforms.sparsity.functions import (
     sparse_hessian as sparse_hessian,
     sparse_jacobian as sparse_jacobian,
 )
-from autotape.transforms.saving import restore as restore, save as save
 from autotape.transforms.vmap import vmap as vmap
 
 # NumPy's spellings, and other aliases.

@@ -104,7 +104,7 @@ def _at(site: Site | None, op_name: str = "") -> str:
     is_other = called.replace("_", "") not in (op_name.lower(), "function")
     # Compiled code has no frames, so what it calls back seems to be called by the user.
     is_other = is_other and not any(hasattr(kind, called) for kind in (Observer, Recorder))
-    shown = op_name and is_other and called[0].isalpha()
+    shown = op_name and is_other and called[:1].isalpha()
     return f"at {line_of(site)}" + (f" (in {called})" if shown else "")
 
 

@@ -26,10 +26,10 @@ Site = tuple[CodeType, int, str]
 def user_site() -> Site:
     """The nearest frame outside autotape, or the outermost frame. `line_of` does the slow part."""
     frame = sys._getframe(1)
-    code = called = frame.f_code
+    code, called = frame.f_code, ""  # Compiled code has no frames, so there may be none between.
     while code.co_filename.startswith(_LIBRARIES) and (outer := frame.f_back) is not None:
-        frame, called, code = outer, code, outer.f_code
-    return code, frame.f_lasti, called.co_name
+        frame, called, code = outer, code.co_name, outer.f_code
+    return code, frame.f_lasti, called
 
 
 def line_of(site: Site) -> str:

@@ -23,7 +23,9 @@ differentiating = _Differentiating()
 
 
 def refuse_if_changed(name: str, reads: Sequence[Any]) -> None:
-    for read in reads if (since := differentiating.recorded_at) else ():
+    if (since := differentiating.recorded_at) is None:
+        return
+    for read in reads:
         if isinstance(read, Variable):
             changed_at, what = (
                 read._assigned_at,
