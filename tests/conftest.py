@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import autotape as at
+from autotape.backends import platforms
 from tests.quick import is_quick
 
 jax.config.update("jax_num_cpu_devices", 4)
@@ -12,6 +13,12 @@ jax.config.update("jax_num_cpu_devices", 4)
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="run the quick tier: tests/quick.py")
+    parser.addoption("--as-accelerator", action="store_true", help="treat the CPU as one")
+
+
+def pytest_configure(config):
+    if config.getoption("--as-accelerator"):
+        platforms.by_name["cpu"] = platforms.ACCELERATOR
 
 
 def pytest_collection_modifyitems(config, items):

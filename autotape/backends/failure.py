@@ -1,11 +1,14 @@
 """A kernel that failed, as a value, so that the rest of its graph can still run."""
 
+import collections
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from autotape.backends.compile_log import listed
 from autotape.errors import AutotapeError, InternalError, ResourceExhaustedError
 from autotape.ir.call import Call
+from autotape.ir.graph import Graph
 
 # XLA refuses the largest shapes before it tries to allocate them.
 _OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|Number of elements in shape .* is too large")
@@ -15,26 +18,40 @@ class Failure:
     """Takes the place of a value that could not be computed."""
 
     def __init__(self, call: Call, cause: Exception) -> None:
+        self.is_reported = False
         self._call = call
         self._is_users_own = call.op.run_on_host is not None
-        self._cause = cause if self._is_users_own else cause.with_traceback(None)
+        self.cause = cause if self._is_users_own else cause.with_traceback(None)
 
     def error(self) -> Exception:
-        if self._is_users_own or isinstance(self._cause, AutotapeError):
-            return self._cause
+        self.is_reported = True
+        if self._is_users_own or isinstance(self.cause, AutotapeError):
+            return self.cause
         error: Exception
-        if isinstance(self._cause, MemoryError) or _OUT_OF_MEMORY.search(str(self._cause)):
+        if isinstance(self.cause, MemoryError) or _OUT_OF_MEMORY.search(str(self.cause)):
             error = ResourceExhaustedError(
                 f"{self._call} ran out of memory making {list(self._call.outputs)}. Use smaller "
-                f"tensors, or drop some that are alive. {self._cause}"
+                f"tensors, or drop some that are alive. {self.cause}"
             )
         else:
             error = InternalError(
-                f"The kernel of {self._call} failed: {self._cause}\nTensors that do not depend on "
+                f"The kernel of {self._call} failed: {self.cause}\nTensors that do not depend on "
                 'it are valid. Under at.execution_mode("eager") it raises at the call.'
             )
-        error.__cause__ = self._cause
+        error.__cause__ = self.cause
         return error
+
+
+def failure_of_program(graph: Graph, cause: Exception | None) -> Failure:
+    """For a program that overwrote its inputs and failed, where no single op can be blamed."""
+    names = collections.Counter(call.op.name for call in graph.calls())
+    kind = ResourceExhaustedError if _OUT_OF_MEMORY.search(str(cause)) else InternalError
+    error = kind(
+        f"A program of {names.total()} ops ({listed(names)}) failed while it updated Variables in "
+        f"place, so their values are lost. Assign to them again. {cause or ''}"
+    )
+    error.__cause__ = cause
+    return Failure(next(graph.calls()), error)
 
 
 def results_or_failures(

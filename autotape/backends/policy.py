@@ -5,24 +5,27 @@ fund covers the price. That never costs more than twice the best choice. Times a
 counts and never measured, so a rerun of a script makes the same choices, and gives the same bits.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Hashable, Sequence
 from typing import Any
 
-import jax
-
-from autotape.backends import compile_log, costs
+from autotape.backends import compile_log, costs, in_flight
 from autotape.backends.failure import Failure
 from autotape.backends.forking import Process
 from autotape.backends.interface import Runner, counts
 from autotape.backends.interpreter.backend import Code, NotOnHost
 from autotape.backends.pieces import in_pieces, is_too_wide, piece_starts
+from autotape.backends.platforms import platform_of
 from autotape.backends.recurring import note_compilation
 from autotape.backends.reuse import Handover
 from autotape.backends.xla import kernel_by_kernel, whole_graph
+from autotape.backends.xla.callbacks import can_call_back
 from autotape.backends.xla.loops.rolling import roll
+from autotape.backends.xla.meshes import Meshes, reads_mesh
 from autotape.ir.caches import Cache, Sightings
 from autotape.ir.call import Call
 from autotape.ir.graph import Composite, Graph, single_step, weight_of
+from autotape.ir.settings import default_device, first_device
 
 # A graph is searched for loops, which sets its price, once it has lost this many times that cost.
 LOSS_BEFORE_PRICING = 2
@@ -45,13 +48,20 @@ def run_graph(
 
     `mode` "compiled" compiles it at once, "interpreted" never does, and "deferred" by the fund.
     """
-    account = _accounts.get(graph)
+    on_mesh = Meshes.in_use and reads_mesh(graph, inputs)
+    key = (graph, "on a mesh") if on_mesh else graph
+    account = _accounts.get(key)
     if account is None:
-        account = _Account(graph)
+        account = _Account(graph, key, on_mesh)
         if _sightings.is_repeat(graph.fingerprint()):
             account.keep()
     compiled = counts["compilations"] + counts["kernel_compilations"]
-    results = account.run(inputs, mode if Process.can_compile else "interpreted", handover)
+    mode = mode if Process.can_compile else "interpreted"
+    if account.runs_ahead or in_flight.unconfirmed:
+        run = in_flight.run_ahead if account.runs_ahead else in_flight.run_and_wait
+        results = run(graph, inputs, functools.partial(account.run, mode=mode, handover=handover))
+    else:
+        results = account.run(inputs, mode, handover)
     if counts["compilations"] + counts["kernel_compilations"] != compiled:
         note_compilation(graph)
     return results
@@ -59,6 +69,8 @@ def run_graph(
 
 def run_call(call: Call, values: Sequence[Any], mode: str) -> list[Any]:
     """Runs one call now, or raises. In "eager" mode it runs kernel by kernel."""
+    if in_flight.unconfirmed and (mode == "eager" or type(call) is not Composite):
+        values = [in_flight.confirmed(value) for value in values]
     if not Process.can_compile and not call.op.run_on_host:
         results = run_graph(single_step(call), values, mode)
     elif type(call) is not Composite:
@@ -76,10 +88,10 @@ def run_call(call: Call, values: Sequence[Any], mode: str) -> list[Any]:
 class _Stepwise:
     """A graph's runner until it compiles: the interpreter on a CPU, or else kernel by kernel."""
 
-    def __init__(self, graph: Graph, lasting: bool) -> None:
+    def __init__(self, graph: Graph, lasting: bool, interprets: bool) -> None:
         self.run: Runner
         try:
-            if jax.default_backend() != "cpu":
+            if not interprets:
                 raise NotOnHost
             code = self.run = Code(graph, lasting)
             self.steps, self.loss, self.kernels = code.steps, code.loss_per_run, code.compiled_calls
@@ -108,7 +120,7 @@ class _Offer:
         self._rolled = roll(flat)
         self.graph = flat if self._rolled is None else self._rolled.graph
         self.price = costs.of_compiling(self.graph)
-        if is_too_wide(self.graph) and jax.default_backend() == "cpu":
+        if is_too_wide(self.graph) and platform_of().interprets:
             self.price = float("inf")
         self.fund = _funds.get(self.graph) or _funds.put(
             self.graph, [0.0], _MIN_WEIGHT + len(self.graph.steps)
@@ -126,11 +138,25 @@ class _Offer:
         return lambda inputs, handover=None: run(rolled.inputs(inputs), handover)
 
 
+def _needs_kernels(graph: Graph, on_mesh: bool) -> bool:
+    """Whether it cannot be a program: one would gather sharded arrays, or call back in vain."""
+    for call in graph.calls():
+        if (on_mesh and call.is_placed) or (call.effects.calls_host and not can_call_back()):
+            return True
+    return False
+
+
 class _Account:
     """How one graph runs, and what that has cost so far."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, key: Hashable, on_mesh: bool) -> None:
+        self._graph, self._key = graph, key
+        device = default_device()
+        platform = platform_of(device)
+        self.runs_ahead = platform.runs_ahead and in_flight.can_run_ahead(graph)
+        # The interpreter's results count as lying on the first device.
+        self._interprets = platform.interprets and device == first_device() and not on_mesh
+        self._never_compiles = not self._interprets and _needs_kernels(graph, on_mesh)
         self._is_kept = False
         self._stepwise: _Stepwise | None = None
         self._lost = 0.0  # Until it has an offer, whose fund then takes this over
@@ -140,9 +166,11 @@ class _Account:
 
     def keep(self, weight: int = _MIN_WEIGHT) -> None:
         self._is_kept = True
-        _accounts.put(self._graph, self, weight + weight_of(self._graph.steps))
+        _accounts.put(self._key, self, weight + weight_of(self._graph.steps))
 
     def run(self, inputs: Sequence[Any], mode: str, handover: Handover | None) -> list[Any]:
+        if self._never_compiles:
+            mode = "interpreted"
         if mode == "interpreted" or not (mode == "compiled" or self._is_paid or self._pay()):
             return self._step_by_step().run(inputs)
         program = self._program
@@ -161,7 +189,7 @@ class _Account:
     def _step_by_step(self) -> _Stepwise:
         stepwise = self._stepwise
         if stepwise is None:
-            stepwise = self._stepwise = _Stepwise(self._graph, self._is_kept)
+            stepwise = self._stepwise = _Stepwise(self._graph, self._is_kept, self._interprets)
         return stepwise
 
     def _pay(self) -> bool:

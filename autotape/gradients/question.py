@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from autotape.backends.xla.meshes import Meshes
 from autotape.gradients.conform import on_device_of
 from autotape.gradients.core_ops import zeros_for
+from autotape.gradients.sharding import sharded_as
 from autotape.runtime.mutable import like
 from autotape.runtime.tensor import Tensor, spec_of
 
@@ -32,6 +34,8 @@ class Question(NamedTuple):
                 _zeros(x, leading + x.shape[shared_axes:]) if block is None else block
                 for block, x in zip(blocks, self.sources, strict=True)
             ]
+        if Meshes.in_use and not (leading or shared_axes):
+            blocks = list(map(sharded_as, self.sources, blocks))
         return self.source_structure.unflatten(map(like, self.given_sources, blocks))
 
 

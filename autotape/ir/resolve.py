@@ -44,7 +44,7 @@ def new_call(op: Op, specs: tuple[Spec, ...], attrs: Attrs, settings: Settings) 
     outputs, jaxpr = _ruled_outputs(op, specs, attrs, settings), None
     if outputs is None:
         outputs, jaxpr = _explained_outputs(op, specs, attrs)
-    return _call(op, specs, attrs, settings, outputs, device or settings.device, jaxpr)
+    return _call(op, specs, attrs, settings, outputs, device, jaxpr)
 
 
 def _call(

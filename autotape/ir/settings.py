@@ -28,7 +28,6 @@ class Settings:
     def __init__(self, values: tuple) -> None:
         self.values = values
         self.x64: bool = values[0]
-        self.device = jax.devices(values[1])[0] if isinstance(values[1], str) else values[1]
         self.matmul_precision = values[2]
         self.calls: IdentityTable[Any] = IdentityTable("calls", MAX_CALLS)
         self.scalar_specs: dict[type, Spec] = {
@@ -67,6 +66,18 @@ def current_settings() -> Settings:
     return _settings_for(
         (_x64.value, _device.value, _precision.value, _dtype_promotion.value, _rank_promotion.value)
     )
+
+
+def default_device() -> Any:
+    """Where JAX runs an op whose operands are not committed to a device."""
+    chosen = _device.value
+    return first_device(chosen) if chosen is None or isinstance(chosen, str) else chosen
+
+
+@memoized("first devices", UNBOUNDED)
+def first_device(platform: str | None = None) -> Any:
+    """Of this process; by default, on JAX's default backend."""
+    return jax.local_devices(backend=platform)[0]
 
 
 def settings_vary() -> bool:

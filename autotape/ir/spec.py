@@ -101,7 +101,7 @@ class Spec:
         self.device = device  # None unless the value is committed to one device
         self.axes = axes
         self.across = axes[0] if axes and isinstance(axes[0], DeviceAxis) else None
-        self.host_scalar = host_scalar  # The value is a Python number.
+        self.host_scalar = host_scalar  # The value is a Python number, or a loop's table of them.
         self.ndim = len(shape)
         self.size = math.prod(shape)
         self.nbytes = self.size * dtype.itemsize

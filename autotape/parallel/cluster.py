@@ -6,6 +6,7 @@ A process that fails or exits sends a note too, which meets the others' next one
 """
 
 import contextlib
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -20,6 +21,8 @@ from autotape.support.jax_trace import outside_traces
 
 _DIGEST_BYTES = 32
 _TEXT_BYTES = 990
+# How the libraries for collectives sign their errors: on a CPU, and on NVIDIA's and AMD's GPUs
+_FROM_TRANSPORT = re.compile("Gloo|NCCL|RCCL|nccl[A-Z]")
 _lock = threading.RLock()
 _joined = False
 _failure: tuple[Code, str] | None = None  # Final: the processes are no longer at the same step
@@ -97,7 +100,8 @@ def collective(digest: bytes, summary: str, confirm: bool) -> Iterator[None]:
             yield
         except Exception as error:
             # The others may have gone on, so this program must not be tried again.
-            if isinstance(error, ValueError | jax.errors.JaxRuntimeError) and "Gloo" in str(error):
+            is_from_jax = isinstance(error, ValueError | jax.errors.JaxRuntimeError)
+            if is_from_jax and _FROM_TRANSPORT.search(str(error)):
                 _failure = _lost(error)
                 raise _error(*_failure) from error
             report(getattr(error, "code", None), f"raised {type(error).__name__}: {error}")

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from autotape.backends.xla import placement
 from autotape.backends.xla.program import Program
 from autotape.ir.call import Call
 from autotape.ir.graph import Graph
@@ -29,13 +30,12 @@ class MappedProgram(Program):
         self._layout = layout
         self._joins_processes = any(call.effects.collectives for call in graph.calls())
         super().__init__(graph)
-        self._device, self._takes_placed_inputs = None, False
 
-    def _compile(self, function: Any, graph: Graph, **_: Any) -> Any:
+    def _compile(self, function: Any, graph: Graph, on_mesh: bool = False, **_: Any) -> Any:
         layout, specs = self._layout, graph.input_specs()
         inputs = [specs[number] for number in self._arrays]
         outputs = [graph.result_spec(slot) for slot in graph.outputs]
-        is_parallel = [spec.across is not None for spec in inputs] + [False] * len(self._scalars)
+        is_parallel = [spec.across is not None for spec in inputs] + [False] * self._numbers.count
 
         def autotape_parallel_program(_: Any, *arguments: Any) -> tuple[Any, ...]:
             token = callback_guard.set(functools.partial(_guarded_callback, layout))
@@ -56,7 +56,6 @@ class MappedProgram(Program):
         anchor = layout.rows(np.zeros(len(layout.devices), np.int32))
         signature = _signature(graph) if self._joins_processes else None
         may_fail = any(call.effects.calls_host for call in graph.calls())
-        home = jax.local_devices()[0]
 
         def run(*arguments: Any) -> list[Any]:
             pairs = zip(arguments, is_parallel, strict=True)
@@ -71,7 +70,7 @@ class MappedProgram(Program):
                         results = jax.block_until_ready(mapped(anchor, *placed))
                         _raise_lowest(_callback_failures)
             return [
-                result if spec.across else layout.plain(result, spec.device or home)
+                result if spec.across else layout.plain(result, spec.device or placement.home())
                 for result, spec in zip(results, outputs, strict=True)
             ]
 

@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autotape.backends.xla.callbacks import require_callbacks
 from autotape.ir.call import Call, Effects, interned_call
 from autotape.ir.op import Op
 from autotape.ir.settings import current_settings
@@ -44,6 +45,7 @@ class Check:
         raise NotImplementedError
 
 
+_SUBJECT = "A check of values in traced code"
 _emitted = itertools.count()
 _one_listener = threading.RLock()
 
@@ -61,6 +63,7 @@ def run_check(check: Check, tensors: Sequence[Tensor]) -> None:
         return
     stored = [x._stored() for x in tensors]
     if any(isinstance(value, jax.core.Tracer) for value in stored):
+        require_callbacks(_SUBJECT)
         _as_call(check, specs).emit(*map(typed_as, specs, stored))
         return
     arrays = [np.asarray(value, spec.dtype) for value, spec in zip(stored, specs, strict=True)]
@@ -73,6 +76,7 @@ def run_check(check: Check, tensors: Sequence[Tensor]) -> None:
 
 def listen_to(run: Callable[[], list[Any]]) -> list[Any]:
     """Runs a program that has checks, and raises the error of the first that failed."""
+    require_callbacks(_SUBJECT)
     failures: list[tuple[tuple[int, int], Exception]] = []
     with _one_listener, overriding(_Listener, failures=failures):
         try:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from autotape.backends.in_flight import wait_for_all
 from autotape.backends.interface import counts
 from autotape.backends.xla.whole_graph import programs
 from autotape.runtime.log import run_pending
@@ -58,8 +59,8 @@ def observing(observer: Observer) -> Iterator[Any]:
 
 def sync() -> None:
     """Runs this thread's pending ops and waits for them. Raises if one of them fails."""
-    failure = run_pending()
-    if failure is not None:
+    failures = run_pending(), wait_for_all()
+    for failure in filter(None, failures):
         raise failure.error()
 
 

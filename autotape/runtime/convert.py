@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autotape.backends.xla.meshes import Meshes, is_on_mesh
 from autotape.errors import InvalidArgumentError
 from autotape.ir.settings import current_settings
 from autotape.ir.spec import make_spec
@@ -121,8 +122,11 @@ def from_jax(array: Any) -> Tensor:
             f"A tensor cannot hold {array.dtype}. For a random key, pass jax.random.key_data(key)."
         )
     device = None
-    if not isinstance(array, jax.core.Tracer) and array.committed and len(array.devices()) == 1:
-        (device,) = array.devices()
+    if not isinstance(array, jax.core.Tracer) and array.committed:
+        if is_on_mesh(array):
+            Meshes.in_use = True
+        elif len(array.devices()) == 1:
+            (device,) = array.devices()
     return new_tensor(make_spec(array.shape, array.dtype, array.weak_type, device), array)
 
 

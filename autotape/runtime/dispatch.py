@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autotape.backends.in_flight import confirmed, unconfirmed
 from autotape.backends.policy import run_call
 from autotape.errors import UnimplementedError
 from autotape.ir.call import Call
@@ -144,6 +145,8 @@ def execute(call: Call, inputs: Sequence[Tensor], now: Now | None = None) -> lis
         run = functools.partial(run_call, call, values, "compiled" if now is Now.COMPILED else mode)
         with outside_traces(), call.settings.applied():
             results = listen_to(run) if effects.has_checks else run()
+        if unconfirmed and mode == "eager":
+            results = list(map(confirmed, results))
     make = given_tensor if call.op.run_on_host else new_tensor
     return list(map(make, call.outputs, results))
 

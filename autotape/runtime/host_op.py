@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autotape.backends.xla.callbacks import require_callbacks
 from autotape.errors import InvalidArgumentError
 from autotape.ir.call import Call
 from autotape.ir.op import Attrs, Form, Op
@@ -59,6 +60,7 @@ class HostKernel:
         return results if several else results[0]
 
     def _callback(self, arrays: Sequence[Any], attrs: Attrs) -> Any:
+        require_callbacks(f"Here the host op {self.name}")
         declared = self.infer(*arrays, **attrs)
         specs = declared if isinstance(declared, tuple) else (declared,)
         arrays = [jnp.asarray(x) for x in arrays]

@@ -124,7 +124,7 @@ class Log(LogBuffer):
                 self._deliver(live, graph.outputs, handover.results[0])
                 self._replaced = {}
             raise
-        if large and handover is not None and handover.owns_results:
+        if large and handover is not None and handover.owns_results and failure is None:
             for tensor in large:
                 note_unshared(tensor._value)
         return failure

@@ -11,7 +11,7 @@ import numpy as np
 from jax.core import Tracer
 
 from autotape.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
-from autotape.ir.settings import wide_enough
+from autotape.ir.settings import default_device, wide_enough
 from autotape.ir.spec import Spec
 from autotape.ir.weak_types import typed_as
 from autotape.runtime.scipy_sparse import make_scipy_give_way
@@ -63,7 +63,16 @@ class Operand:
         """The `jax.Device` or the `ParallelDevice` that holds the value."""
         if self._spec.across is not None:
             return self._spec.across.device
-        return self._spec.device or jax.local_devices()[0]
+        return self._spec.device or self._uncommitted_device()
+
+    def _uncommitted_device(self) -> Any:
+        """The default device of the time at which the value was made."""
+        tensor = self._held()
+        return default_device() if tensor is None else tensor._uncommitted_device()
+
+    def _held(self) -> Tensor | None:
+        """`_current` as it is outside any trace, or None if that would take work or raise."""
+        return None
 
     def numpy(self) -> np.ndarray:
         """The value as a read-only NumPy array. No gradient flows through it."""
@@ -83,7 +92,10 @@ class Operand:
         if isinstance(value, jax.Array):
             return value
         with outside_traces(), wide_enough([self._spec]):
-            return typed_as(self._spec, value)
+            if (device := self.device) == default_device():
+                return typed_as(self._spec, value)
+            with jax.default_device(device):
+                return typed_as(self._spec, value)
 
     def item(self) -> Any:
         """The only element, as a Python number. No gradient flows through it."""

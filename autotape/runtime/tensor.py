@@ -6,15 +6,19 @@ import operator
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
+import jax
 import numpy as np
 from jax.core import Tracer
 
+from autotape.backends.in_flight import confirmed, unconfirmed
 from autotape.backends.reuse import unshared
-from autotape.backends.xla.host_arrays import device_copies
-from autotape.ir.settings import wide_enough
+from autotape.backends.xla.host_arrays import device_copies, device_of, note_default_device
+from autotape.ir.settings import default_device, wide_enough
 from autotape.ir.spec import Spec
 from autotape.runtime.operand import Operand as Operand
 from autotape.runtime.state import local
+
+_chosen_device = jax.default_device
 
 
 class TensorFields:
@@ -55,7 +59,14 @@ class TensorFields:
         return self._stored()
 
     def _stored(self) -> Any:
-        """The value, with its hidden axes, computed now if it is pending."""
+        """The value, with its hidden axes, computed now if it is pending, and waited for."""
+        value = self._started()
+        if unconfirmed:
+            value = self._value = confirmed(value)
+        return value
+
+    def _started(self) -> Any:
+        """`_stored`, but an accelerator may still be computing it."""
         while self._value is None:
             log = self._log
             if log is not None:
@@ -65,13 +76,13 @@ class TensorFields:
         return self._value
 
     def _as_argument(self) -> Any:
-        """`_stored`, for a backend. NumPy data gives way to its copy on the device, if it has one.
+        """`_started`, for a backend. NumPy data gives way to its copy on the device, if it has one.
 
         The user's integers stay on the host, where they can be checked when they are indices.
         """
         value = self._value
         if value is None or unshared:
-            value = self._stored()
+            value = self._started()
         known = device_copies.get(id(value))
         if known and known[1] is not None and (self._spec.inexact or not self._is_given):
             value = self._value = known[1]
@@ -102,6 +113,20 @@ class Tensor(TensorFields, Operand):
 
     __slots__ = ()
 
+    def _held(self) -> Tensor:
+        return self
+
+    def _uncommitted_device(self) -> Any:
+        log, value = self._log, self._value
+        if value is None and hasattr(log, "settings") and not log.is_trace:
+            with log.settings.applied():
+                return default_device()
+        if value is None or isinstance(value, Tracer) or self._spec.host_scalar:
+            return default_device()
+        if isinstance(value, jax.Array):
+            return min(value.sharding.addressable_devices, key=operator.attrgetter("id"))
+        return device_of(value)
+
     def __copy__(self) -> Tensor:
         """`copy()`: a new identity, through which gradients flow."""
         with wide_enough([self._spec]):
@@ -129,6 +154,8 @@ def given_tensor(spec: Spec, value: Any) -> Tensor:
     """A tensor of a Python number, or of a private copy of the user's NumPy data."""
     tensor = new_tensor(spec, value)
     tensor._is_given = True
+    if type(value) is np.ndarray and _chosen_device.value is not None:
+        note_default_device(value)
     return tensor
 
 
@@ -150,6 +177,12 @@ def host_value(tensor: Tensor) -> Any:
     if isinstance(value, np.ndarray):
         return value if tensor._is_given else None
     return value if isinstance(value, int | float | complex) else None
+
+
+def held_value(operand: Operand) -> Any:
+    """What it holds now, to be looked at and not computed with. None if it is pending."""
+    tensor = operand._held()
+    return None if tensor is None else tensor._value
 
 
 def can_be_computed(tensor: TensorFields) -> bool:

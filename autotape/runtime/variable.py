@@ -166,6 +166,9 @@ class Variable(Operand):
         tensor = self._tensor
         return self._kept() if tensor is None else tensor
 
+    def _held(self) -> Tensor | None:
+        return self._tensor
+
     def _kept(self) -> Tensor:
         """The value outside any trace."""
         tensor = self._tensor

@@ -26,9 +26,9 @@ def step(w, through=lambda x: x):
     w.assign_sub(through(tape.gradient(loss, w)))
 
 
-def warm(**options):
+def warm(device=None, **options):
     # Each test has a size, and so a program, of its own.
-    w = at.Variable(np.zeros(MIN_BYTES // 4 + next(_extra), np.float32))
+    w = at.Variable(at.asarray(np.zeros(MIN_BYTES // 4 + next(_extra), np.float32), device=device))
     for _ in range(RUNS_BEFORE_REUSE + 5):
         step(w, **options)
         at.sync()
@@ -49,8 +49,9 @@ def test_reference_counts_show_each_further_holder():
     assert holders(inputs, 0) == 3 and tensor.jax() is kept
 
 
-def test_a_steady_update_is_made_in_place():
-    w, count = warm()
+@pytest.mark.parametrize("number", [None, 0, -1])
+def test_a_steady_update_is_made_in_place(number):
+    w, count = warm(None if number is None else jax.devices()[number])
     before = address(w)
     step(w)
     at.sync()
@@ -83,6 +84,23 @@ def test_whatever_was_taken_from_the_old_value_keeps_it(keep, computed):
         at.sync()
     np.testing.assert_array_equal(np.asarray(kept), count)
     np.testing.assert_array_equal(w.numpy(), count + 3)
+
+
+def test_a_steady_update_is_made_in_place_under_a_default_device():
+    with jax.default_device(jax.devices()[-1]):
+        test_a_steady_update_is_made_in_place(None)
+
+
+@pytest.mark.parametrize("number", [0, -1])
+def test_a_copy_of_a_placed_variable_keeps_its_value(number):
+    w, count = warm(jax.devices()[-1])
+    kept = at.asarray(at.stop_gradient(w), device=jax.devices()[number])
+    for _ in range(3):
+        step(w)
+        at.sync()
+    np.testing.assert_array_equal(kept.numpy(), count)
+    np.testing.assert_array_equal(w.numpy(), count + 3)
+    assert w.jax().devices() == {jax.devices()[-1]}
 
 
 def test_a_tape_keeps_the_value_that_it_saved():

@@ -33,6 +33,56 @@ def test_default_device_is_that_of_the_call(execution):
     assert held_on(y) == device
 
 
+def test_default_device_commits_nothing(execution):
+    devices = jax.devices()
+    placed = at.asarray(1.0, device=devices[1])
+    with jax.default_device(devices[2]):
+        y = at.asarray(1.0) + 1.0
+        assert held_on(placed * 2.0) == devices[1]
+    with jax.default_device(devices[3]):
+        z = y * 3.0
+    assert [held_on(x) for x in (y, z, y + z, y + placed)] == [devices[i] for i in (2, 3, 0, 1)]
+    assert not y.jax().committed and (y + z).item() == 8
+
+
+def test_data_and_variables_lie_on_the_default_device_of_their_making(execution):
+    device = jax.devices()[2]
+    before = at.asarray([1.0, 2.0])
+    with jax.default_device(device):
+        x, w = at.asarray([1.0, 2.0]), at.Variable([3.0, 4.0])
+        for _ in range(3):  # By then programs have copied the data to a device.
+            assert at.sum(x * w * before).item() == 19
+        assert held_on(before) == jax.devices()[0]
+    assert held_on(x) == held_on(w) == device
+
+
+def test_pending_tensor_knows_its_default_device():
+    with at.execution_mode("deferred"):
+        with jax.default_device(jax.devices()[2]):
+            y = at.asarray(1.0) + 1.0
+        assert y.device == jax.devices()[2] and at.stats().pending_ops
+
+
+def test_default_device_by_name_is_the_first_of_this_process(execution, monkeypatch):
+    devices = jax.devices()
+    monkeypatch.setattr(jax, "devices", lambda *_: devices[::-1])  # As if others came first
+    with jax.default_device(jax.default_backend()):
+        assert held_on(at.asarray(1.0) + 1.0) == devices[0]
+
+
+def test_gradients_brought_back_under_two_default_devices_can_meet(execution):
+    devices, gradients = jax.devices(), []
+    for default in devices[2:]:
+        with jax.default_device(default):
+            w = at.Variable(2.0)
+            with at.Tape() as tape:
+                y = w * at.asarray(3.0, device=devices[1])
+            gradients.append(tape.gradient(y, w))
+        assert held_on(gradients[-1]) == default
+    total = gradients[0] + gradients[1]
+    assert (total.item(), held_on(total)) == (6, devices[0])
+
+
 @pytest.mark.parametrize("home", [None, 1])
 def test_gradient_crosses_devices_back_to_its_source(execution, home):
     devices = jax.devices()

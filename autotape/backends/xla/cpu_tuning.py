@@ -27,10 +27,13 @@ LIBRARY_FUSIONS = (
 )
 
 
-def jit_for_cpu(function: Callable[..., list[Any]], graph: Graph, **jit_options: Any) -> Any:
+def jit_for_cpu(
+    function: Callable[..., list[Any]], graph: Graph, may_inline: bool, **jit_options: Any
+) -> Any:
     computed = sum(spec.nbytes for call in graph.calls() for spec in call.outputs)
     # JAX's persistent cache does not keep programs with callbacks.
-    if _is_inline(graph, computed) and not jax.config.values["jax_compilation_cache_dir"]:
+    may_inline = may_inline and not jax.config.values["jax_compilation_cache_dir"]
+    if may_inline and _is_inline(graph, computed):
         function = _on_the_calling_thread(function)
     options = dict(filter(_is_accepted, options_for(graph, computed)))
     return jax.jit(function, compiler_options=options, **jit_options)
@@ -60,7 +63,7 @@ def options_for(graph: Graph, computed_bytes: int) -> list[tuple[str, Any]]:
 
 @memoized("accepted compiler options", UNBOUNDED)
 def _is_accepted(option: tuple[str, Any]) -> bool:
-    """Whether this version of XLA compiles with it."""
+    """Whether this version of XLA compiles with it. A test lists those that it may refuse."""
     try:
         jax.jit(jax.lax.optimization_barrier, compiler_options=dict([option])).lower(0).compile()
     except jax.errors.JaxRuntimeError:

@@ -10,11 +10,26 @@ from typing import Any
 import jax
 import numpy as np
 
+from autotape.ir.settings import default_device, first_device
 from autotape.ir.spec import Spec
 from autotape.ir.weak_types import typed_as
 
 # By the array's id: a weak reference to it, and its copy once it has one
 device_copies: dict[int, tuple[weakref.ref, Any]] = {}
+# Likewise, the device that an array counts as lying on, if that is not the first
+_devices: dict[int, tuple[weakref.ref, Any]] = {}
+
+
+def note_default_device(array: np.ndarray) -> None:
+    """It was made under `jax.default_device`, so its copy belongs there."""
+    key = id(array)
+    _devices[key] = weakref.ref(array, lambda _: _devices.pop(key, None)), default_device()
+
+
+def device_of(value: Any) -> Any:
+    """For a value that is held on the host."""
+    known = _devices.get(id(value))
+    return first_device() if known is None else known[1]
 
 
 def as_argument(array: np.ndarray, spec: Spec) -> Any:
@@ -29,7 +44,8 @@ def as_argument(array: np.ndarray, spec: Spec) -> Any:
         device_copies[key] = weakref.ref(array, lambda _: device_copies.pop(key, None)), None
         return array
     if known[1] is None:
-        copy = jax.device_put(array.copy())  # JAX may share memory, and so keep `array` alive.
+        with jax.default_device(device_of(array)):
+            copy = jax.device_put(array.copy())  # JAX may share memory, and so keep `array` alive.
         if copy.dtype != array.dtype:  # It was narrowed, since x64 is off.
             return copy
         known = device_copies[key] = known[0], copy

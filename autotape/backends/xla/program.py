@@ -1,5 +1,6 @@
 """A graph compiled by XLA."""
 
+import contextvars
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -9,15 +10,20 @@ import numpy as np
 
 from autotape.backends.forking import refuse_if_forked
 from autotape.backends.interface import Runner
+from autotape.backends.platforms import platform_of
 from autotape.backends.reuse import Handover
+from autotape.backends.xla import placement
 from autotape.backends.xla.cpu_tuning import jit_for_cpu
 from autotape.backends.xla.host_arrays import as_argument
+from autotape.backends.xla.meshes import Meshes, MeshProgram, is_on_mesh
+from autotape.backends.xla.numbers import Numbers, PackedNumbers
 from autotape.ir.graph import Graph
-from autotape.ir.spec import Spec
-from autotape.ir.weak_types import typed_as
+from autotape.ir.settings import default_device
 
 # Overwriting inputs takes a second compilation, which a short run should not pay for.
 RUNS_BEFORE_REUSE = 20
+# Whether a program has ended when its call returns. Only `in_flight.py` turns this off.
+waits = contextvars.ContextVar("waits", default=True)
 
 
 def new_program(graph: Graph) -> Runner:
@@ -43,36 +49,35 @@ class Program:
     def __init__(self, graph: Graph) -> None:
         specs = self._specs = graph.input_specs()
         self._arrays = [number for number, spec in specs.items() if not spec.host_scalar]
-        # A Python number costs 4 µs as an argument of its own, so each dtype shares one array.
-        scalars: dict[Spec, list[int]] = {}
-        for number, spec in specs.items():
-            if spec.host_scalar:
-                scalars.setdefault(spec, []).append(number)
-        self._scalars = list(scalars.items())
         self._outputs = graph.outputs
         self._passes_inputs_on = any(slot < 0 for slot in graph.outputs)
         computed = graph._replace(outputs=tuple(slot for slot in graph.outputs if slot >= 0))
 
-        self._device = next((call.device for call in graph.calls() if call.device), None)
+        self._is_parallel = any(call.across for call in graph.calls())
+        devices = (call.device for call in graph.calls() if call.device and not self._is_parallel)
+        self._device = next(devices, None)
         self._takes_placed_inputs = any(spec.device for spec in specs.values())
         self._unplaced = [
             position
             for position, slot in enumerate(computed.outputs)
             if self._device is not None and graph.result_spec(slot).device is None
         ]
-        self._function = _as_function(computed, self._arrays, self._scalars)
+        self._platform = platform_of(self._device)
+        self._numbers = (PackedNumbers if self._platform.packs_numbers else Numbers)(specs)
+        self._function = _as_function(computed, self._arrays, self._numbers)
         self._compiled = self._compile(self._function, computed)
-        self._graph = graph
-        self._stays_put = not (self._device or self._takes_placed_inputs or self._passes_inputs_on)
-        self._stays_put &= not any(call.across for call in graph.calls())
+        self._graph = computed
+        self._on_mesh: MeshProgram | None = None
         self._runs_with_spares = 0
         self._overwriting: tuple[tuple[int, ...], Any] = ((), None)
 
-    def _compile(self, function: Any, graph: Graph, **jit_options: Any) -> Any:
-        platform = self._device.platform if self._device else jax.default_backend()
-        if platform == "cpu":
-            return jit_for_cpu(function, graph, **jit_options)
-        return jax.jit(function, **jit_options)
+    def _compile(self, function: Any, graph: Graph, on_mesh: bool = False, **options: Any) -> Any:
+        if self._device:  # Otherwise one that uses no argument would run on the default device.
+            options["out_shardings"] = jax.sharding.SingleDeviceSharding(self._device)
+        if (self._device or default_device()).platform != "cpu":
+            return jax.jit(function, **options)
+        may_inline = not (on_mesh or self._platform.runs_ahead)
+        return jit_for_cpu(function, graph, may_inline, **options)
 
     def _arguments(self, inputs: Sequence[Any]) -> list[Any]:
         arguments = [inputs[number] for number in self._arrays]
@@ -80,46 +85,68 @@ class Program:
             for position, number in enumerate(self._arrays):
                 if type(arguments[position]) is np.ndarray:
                     arguments[position] = as_argument(arguments[position], self._specs[number])
-        for spec, numbers in self._scalars:
-            arguments.append(np.array([inputs[number] for number in numbers], spec.dtype))
+        if self._numbers.count:
+            arguments += self._numbers.arguments(inputs)
         return arguments
 
     def __call__(self, inputs: Sequence[Any], handover: Handover | None = None) -> list[Any]:
-        if handover is not None:
-            return self._reusing(inputs, handover)
         arguments = self._arguments(inputs)
-        if self._device is None:
-            if self._takes_placed_inputs:
-                arguments = jax.device_put(arguments, jax.local_devices()[0])
-            results = self._compiled(*arguments)
+        if self._is_parallel:
+            results, handover = self._compiled(*arguments), None
+        elif Meshes.in_use and self._is_for_a_mesh(arguments):
+            results, handover = self._mesh_program()(arguments), None
         else:
-            results = self._run_placed(arguments)
-        if results:
+            if self._device or self._takes_placed_inputs or placement.homes:
+                arguments = self._moved(arguments)
+            if handover is not None and not self._passes_inputs_on:
+                results = self._reusing(arguments, handover)
+            else:
+                results = self._compiled(*arguments)
+            if self._unplaced:
+                self._bring_home(results)
+        if results and waits.get():
             # A failure fails all outputs, and must be known before any is handed out.
             results[0].block_until_ready()
         if self._passes_inputs_on:
             computed = iter(results)
             return [next(computed) if slot >= 0 else inputs[~slot] for slot in self._outputs]
+        if handover is not None:
+            handover.owns_results = True
         return results
 
-    def _reusing(self, inputs: Sequence[Any], handover: Handover) -> list[Any]:
+    def _is_for_a_mesh(self, arguments: list[Any]) -> bool:
+        return not (self._device or self._takes_placed_inputs) and any(map(is_on_mesh, arguments))
+
+    def _mesh_program(self) -> MeshProgram:
+        if self._on_mesh is None:
+            compiled = self._compile(self._function, self._graph, on_mesh=True)
+            self._on_mesh = MeshProgram(compiled, self._graph, self._arrays)
+        return self._on_mesh
+
+    def _moved(self, arguments: list[Any]) -> list[Any]:
+        """JAX runs a program where its arguments are committed."""
+        if self._device or self._takes_placed_inputs:
+            return placement.committed(arguments, self._device or placement.home())
+        return placement.without_strays(arguments)
+
+    def _bring_home(self, results: list[Any]) -> None:
+        for position in self._unplaced:
+            (results[position],) = placement.committed([results[position]], placement.home())
+
+    def _reusing(self, arguments: list[Any], handover: Handover) -> list[Any]:
         """A call that writes over the spare inputs, once the program has shown that it works."""
-        arguments = self._arguments(inputs)
         spare = tuple(i for i, x in enumerate(arguments) if id(x) in handover.spare)
         positions, overwrite = self._overwriting
+        results = None
         if overwrite is not None and spare == positions:
             # No Python runs between the call and the append, so no interrupt loses the results.
             handover.results.extend(itertools.starmap(overwrite, [arguments]))
             results = handover.results[0]
-            results[0].block_until_ready()
-        else:
-            self._runs_with_spares += bool(spare and self._stays_put)
-            if spare and self._runs_with_spares == RUNS_BEFORE_REUSE:
-                results = self._start_overwriting(spare, arguments) or self(inputs)
-            else:
-                results = self(inputs)
-        handover.owns_results = self._stays_put
-        return results
+        elif spare:
+            self._runs_with_spares += 1
+            if self._runs_with_spares == RUNS_BEFORE_REUSE:
+                results = self._start_overwriting(spare, arguments)
+        return results or self._compiled(*arguments)
 
     def _start_overwriting(self, spare: tuple[int, ...], arguments: list[Any]) -> list[Any] | None:
         """The results of a run on copies, or None if this program must never overwrite.
@@ -136,22 +163,11 @@ class Program:
         self._overwriting = spare, function
         return results
 
-    def _run_placed(self, arguments: list[Any]) -> list[Any]:
-        with jax.default_device(self._device):
-            results = self._compiled(*jax.device_put(arguments, self._device))
-            results = jax.device_put(results, self._device)
-        for position in self._unplaced:
-            if self._device != jax.local_devices()[0]:
-                results[position] = jax.device_put(results[position], jax.local_devices()[0])
-        return results
 
-
-def _as_function(graph: Graph, arrays: list[int], scalars: list[tuple[Spec, list[int]]]) -> Any:
+def _as_function(graph: Graph, arrays: list[int], numbers: Numbers) -> Any:
     def autotape_program(*arguments: Any) -> list[Any]:
         inputs: dict[int, Any] = dict(zip(arrays, arguments, strict=False))
-        for (spec, numbers), packed in zip(scalars, arguments[len(arrays) :], strict=True):
-            for position, number in enumerate(numbers):
-                inputs[number] = typed_as(spec, jax.lax.index_in_dim(packed, position, 0, False))
+        inputs |= numbers.inputs(arguments[len(arrays) :])
         return graph.evaluate([inputs.get(number) for number in range(max(inputs, default=0) + 1)])
 
     return autotape_program

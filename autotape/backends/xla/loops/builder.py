@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from autotape.backends.platforms import Platform
 from autotape.backends.xla.loops import kernels
 from autotape.ir.call import Call
 from autotape.ir.engine_ops import CONSTANT
@@ -21,10 +22,13 @@ _INDEX = np.dtype(np.int32)
 
 
 class Builder:
-    """With `feeds`, trip counts and indices are further inputs; otherwise they are constants."""
+    """With feeds, trip counts and indices are further inputs, unless the platform fixes them."""
 
-    def __init__(self, settings: Settings, has_feeds: bool, original_slots: int) -> None:
+    def __init__(
+        self, settings: Settings, platform: Platform, has_feeds: bool, original_slots: int
+    ) -> None:
         self.settings = settings
+        self.platform = platform
         self.steps: list[Step] = []
         self.feeds: list[Feed] = []
         self.slots: dict[int, int] = {}
@@ -33,6 +37,7 @@ class Builder:
         self.row_of = np.zeros(original_slots, int)
         self.tables: list[tuple[Value, Spec]] = []  # With the spec of a row
         self._has_feeds = has_feeds
+        self.fits_any_length = has_feeds and not platform.fixes_trips
 
     def add(self, call: Call, operands: Sequence[int]) -> int:
         self.steps += ((call, *operands), *call.padding)
@@ -57,14 +62,14 @@ class Builder:
         return slot
 
     def integer(self, number: int) -> Value:
-        if not self._has_feeds:
+        if not self.fits_any_length:
             return self._fixed(np.array(number, _INDEX))
         return self.feed(lambda _: number), self.settings.scalar_specs[int]
 
     def vector(self, indices: np.ndarray, length: int) -> Value:
         padded = np.zeros(length, _INDEX)
         padded[: len(indices)] = indices
-        if not self._has_feeds:
+        if not self.fits_any_length:
             return self._fixed(padded)
         return self.feed(lambda _: padded), make_spec(padded.shape, _INDEX)
 
@@ -95,4 +100,4 @@ class Builder:
         numbers = (~originals).tolist()
         take = operator.itemgetter(*numbers, *numbers[:1] * (rows - len(numbers)))
         feed = self.feed(lambda inputs: np.array(take(inputs), row.dtype))
-        return feed, kernels.table_spec(row, rows)
+        return feed, make_spec((rows,), row.dtype, host_scalar=self.platform.packs_numbers)

@@ -1,13 +1,14 @@
 """The calls that a rolled graph is made of.
 
-A table holds one value for each trip, along a new first axis. It has spare rows, and the number of
-trips is a run-time value, so that loops of different lengths share a program.
+A table holds one value for each trip, along a new first axis. On a CPU it has spare rows, and the
+number of trips is a run-time value, so that loops of different lengths share a program.
 """
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from autotape.backends.xla.loops.products import TRIPS_PER_PRODUCT, Product, without_products
@@ -40,6 +41,7 @@ class Loop(NamedTuple):
     columns: tuple[tuple[int, int | None, Spec], ...]  # Table, index vector (None: the trip), spec
     filled: tuple[Spec, ...]
     picks: tuple[tuple[Spec, bool], ...]  # With whether it is from the last trip
+    fixed_trips: int | None  # The trip count, where XLA must see it as a constant
 
     def run(self, trips: Any, *operands: Any) -> list[Any]:
         supply = iter(operands)
@@ -52,7 +54,8 @@ class Loop(NamedTuple):
             rest[len(rest) - len(self.picks) :],
         )
 
-        body, products = self._without_products()
+        # The stretches between products are loops whose bounds vary.
+        body, products = (self.body, []) if self.fixed_trips else self._without_products()
         apply = _with_invariants_done(body, constants, len(self.lags) + len(self.columns))
         # A pick of a carried value from the last trip is already kept, so it needs no second copy.
         carried = {slot: i for i, slot in enumerate(self.body.outputs[: len(self.lags)])}
@@ -91,7 +94,11 @@ class Loop(NamedTuple):
             for (spec, _), queue in zip(self.picks, queue_of, strict=True)
         ]
         state = queues, filled, picks
-        queues, filled, picks = _run_trips(trips.astype(jnp.int32), trip, state, products)
+        if self.fixed_trips:
+            bounds = np.int32(0), np.int32(self.fixed_trips)
+            queues, filled, picks, _ = lax.fori_loop(*bounds, trip, (*state, []))
+        else:
+            queues, filled, picks = _run_trips(trips.astype(jnp.int32), trip, state, products)
         picks = [x if i is None else queues[i][-1] for x, i in zip(picks, queue_of, strict=True)]
         return [*filled, *picks]
 

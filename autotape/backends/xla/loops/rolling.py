@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotape.backends.platforms import Platform, platform_of
 from autotape.backends.xla.loops import kernels
 from autotape.backends.xla.loops.builder import Builder, Feed, Value
 from autotape.backends.xla.loops.finding import MAX_LAG, MIN_STEPS, Repeat, Wiring, find_repeats
+from autotape.backends.xla.meshes import is_on_mesh, padded_on_mesh
 from autotape.ir.graph import Graph, Step
 from autotape.ir.resolve import resolve
 from autotape.ir.spec import Spec
@@ -32,7 +34,7 @@ class Rolled(NamedTuple):
         return [feed(original) for feed in self.feeds]
 
 
-def roll(graph: Graph, has_feeds: bool = True) -> Rolled | None:
+def roll(graph: Graph, has_feeds: bool = True, platform: Platform | None = None) -> Rolled | None:
     """An equivalent graph with loops, if there are any.
 
     A feed makes one of its inputs from the original's. Without feeds, it has the same inputs.
@@ -40,15 +42,19 @@ def roll(graph: Graph, has_feeds: bool = True) -> Rolled | None:
     if len(graph.steps) < MIN_STEPS:
         return None
     calls = set(graph.calls())
-    if any(call.across for call in calls) or len({call.device for call in calls} - {None}) > 1:
+    devices = {call.device for call in calls} - {None}
+    if any(call.across for call in calls) or len(devices) > 1:
         return None
     wiring = Wiring(graph)
     loops = [_Loop(graph, wiring, repeat) for repeat in find_repeats(wiring)]
     loops = [loop for loop in loops if loop.pays_off()]
     if not loops:
         return None
-    builder = Builder(next(graph.calls()).settings, has_feeds, len(graph.steps))
-    steps = _with_padded_inputs(graph, wiring, loops, builder) if has_feeds else graph.steps
+    platform = platform or platform_of(*devices)
+    builder = Builder(next(graph.calls()).settings, platform, has_feeds, len(graph.steps))
+    steps: Sequence[Step] = graph.steps
+    if builder.fits_any_length:
+        steps = _with_padded_inputs(graph, wiring, loops, builder)
     done = 0
     for loop in loops:
         _copy(steps, range(done, loop.repeat.start), builder)
@@ -110,7 +116,9 @@ def _with_padded_inputs(
     return steps
 
 
-def _padded(number: int, spec: Spec, inputs: Sequence[Any]) -> np.ndarray:
+def _padded(number: int, spec: Spec, inputs: Sequence[Any]) -> Any:
+    if type(inputs[number]) is not np.ndarray and is_on_mesh(inputs[number]):
+        return padded_on_mesh(inputs[number], spec.shape[0])
     array = np.zeros(spec.shape, spec.dtype)
     array[: len(inputs[number])] = inputs[number]
     return array
@@ -156,7 +164,8 @@ class _Loop:
 
     def write(self, steps: Sequence[Step], builder: Builder) -> None:
         start, period, rows = self.repeat
-        trips, capacity = len(rows), _table_rows(len(rows), self._row_bytes)
+        trips, is_fixed = len(rows), builder.platform.fixes_trips
+        capacity = trips if is_fixed else _table_rows(trips, self._row_bytes)
         first_trip = steps[start : start + period]
         specs = [spec for step in first_trip if step for spec in step[0].inputs]
 
@@ -195,7 +204,7 @@ class _Loop:
         operands += [builder.integer(trip) for _, trip in self._picks]
 
         body = Graph(body_steps, (*outputs, *self._filled, *(offset for offset, _ in self._picks)))
-        inner = roll(body, has_feeds=False)
+        inner = roll(body, has_feeds=False, platform=builder.platform)
         loop = kernels.Loop(
             body if inner is None else inner.graph,
             len(constants),
@@ -204,6 +213,7 @@ class _Loop:
             tuple(columns),
             tuple(kernels.table_spec(self._spec(offset), capacity) for offset in self._filled),
             tuple((self._spec(offset), trip == trips - 1) for offset, trip in self._picks),
+            trips if is_fixed else None,
         )
         call = kernels.loop_call(loop, [spec for _, spec in operands], builder.settings)
         self._note_results(builder, call.outputs, builder.add(call, [s for s, _ in operands]))

@@ -1,0 +1,22 @@
+"""What differs between a CPU and an accelerator. Tests give a CPU an accelerator's description."""
+
+from typing import Any, NamedTuple
+
+from autotape.ir.settings import default_device
+
+
+class Platform(NamedTuple):
+    interprets: bool  # NumPy can read its arrays without a copy.
+    runs_ahead: bool  # Python goes on while a program runs.
+    packs_numbers: bool  # Each argument from the host is a transfer, so numbers share one.
+    fixes_trips: bool  # A loop waits for the host on every trip, unless their number is a constant.
+
+
+CPU = Platform(interprets=True, runs_ahead=False, packs_numbers=False, fixes_trips=False)
+ACCELERATOR = Platform(interprets=False, runs_ahead=True, packs_numbers=True, fixes_trips=True)
+by_name = {"cpu": CPU}
+
+
+def platform_of(device: Any = None) -> Platform:
+    """Of a JAX device, or else of the default one."""
+    return by_name.get((device or default_device()).platform, ACCELERATOR)

@@ -1,0 +1,18 @@
+import pytest
+
+from autotape.backends import in_flight, platforms, policy
+from autotape.backends.xla import kernel_by_kernel, whole_graph
+from autotape.runtime.log import run_pending
+
+
+@pytest.fixture
+def accelerator(monkeypatch):
+    """A CPU takes an accelerator's path, and shares no program with other tests."""
+    run_pending()
+    monkeypatch.setitem(platforms.by_name, "cpu", platforms.ACCELERATOR)
+    for cache in (policy._accounts, policy._funds, whole_graph.programs, kernel_by_kernel.kernels):
+        monkeypatch.setattr(cache, "_entries", {})
+        monkeypatch.setattr(cache, "_weight", 0)
+    yield
+    run_pending()
+    in_flight.wait_for_all()
