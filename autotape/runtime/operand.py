@@ -92,7 +92,7 @@ class Operand:
         if isinstance(value, jax.Array):
             return value
         with outside_traces(), wide_enough([self._spec]):
-            if (device := self.device) == default_device():
+            if (device := self._spec.device or self._uncommitted_device()) == default_device():
                 return typed_as(self._spec, value)
             with jax.default_device(device):
                 return typed_as(self._spec, value)

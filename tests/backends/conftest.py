@@ -1,8 +1,16 @@
 import pytest
 
-from autotape.backends import in_flight, platforms, policy
+from autotape.backends import compile_log, in_flight, platforms, policy
 from autotape.backends.xla import kernel_by_kernel, whole_graph
 from autotape.runtime.log import run_pending
+
+
+@pytest.fixture
+def no_failed_program(caplog):
+    """A program that raises is run again kernel by kernel, which would hide that from a test."""
+    with compile_log.log_compiles():
+        yield
+    assert [r.message for r in caplog.get_records("call") if "op by op" in r.message] == []
 
 
 @pytest.fixture

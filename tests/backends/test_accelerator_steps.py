@@ -13,7 +13,7 @@ from autotape.backends.xla.program import Program
 from benchmarks.engines import AUTOTAPE
 from benchmarks.workloads import WORKLOADS, sizes_of
 
-pytestmark = pytest.mark.usefixtures("accelerator")
+pytestmark = pytest.mark.usefixtures("accelerator", "no_failed_program")
 SMALL = {"steps": 20, "shortest": 19, "longest": 20, "blocks": 1, "side": 8}
 
 
@@ -86,8 +86,9 @@ def test_a_step_lowers_and_takes_one_array_from_the_host(name, transform, launch
 @pytest.mark.skipif("jax.default_backend() != 'cpu'")
 def test_loops_with_fixed_trips_agree_with_the_interpreter(monkeypatch):
     def losses():
-        run = training_step("lstm", lambda f: f)
-        return [run() for _ in range(3)]
+        with jax.enable_x64(True):  # The counter of a loop is then wider than its indices.
+            run = training_step("lstm", lambda f: f)
+            return [run() for _ in range(3)]
 
     actual = losses()
     monkeypatch.setitem(platforms.by_name, "cpu", platforms.CPU)

@@ -60,6 +60,7 @@ def loss(xp, x, w):
     ],
     indirect=["mode"],
 )
+@pytest.mark.usefixtures("no_failed_program")
 def test_results_and_gradients_keep_the_sharding(kind, mode, entered):
     mesh = new_mesh(kind)
     x, w = sharded(X, mesh, "a", "b"), sharded(W, mesh, "b")
@@ -72,6 +73,7 @@ def test_results_and_gradients_keep_the_sharding(kind, mode, entered):
             np.testing.assert_allclose(gradient.numpy(), wanted, rtol=1e-2, atol=1e-2)
 
 
+@pytest.mark.usefixtures("no_failed_program")
 def test_gradient_that_does_not_read_its_source_and_a_second_derivative(mesh, mode):
     x = sharded(X, mesh, "a")
     assert_laid_out(at.grad(at.sum)(x), x)
@@ -81,6 +83,7 @@ def test_gradient_that_does_not_read_its_source_and_a_second_derivative(mesh, mo
 
 
 @pytest.mark.parametrize("transform", [lambda f: f, at.function], ids=["tape", "function"])
+@pytest.mark.usefixtures("no_failed_program")
 def test_training_keeps_a_variable_sharded(mesh, transform):
     def trained(x, w):
         w = at.Variable(w)
@@ -101,6 +104,7 @@ def test_training_keeps_a_variable_sharded(mesh, transform):
     np.testing.assert_allclose(w.numpy(), trained(X, W).numpy(), rtol=1e-2, atol=1e-2)
 
 
+@pytest.mark.usefixtures("no_failed_program")
 def test_rolled_loop_over_a_sharded_sequence(mesh):
     rows = np.tile(X, (3, 1))
     xs, total = at.asarray(sharded(rows, mesh, None, "b")), 0.0
@@ -112,6 +116,7 @@ def test_rolled_loop_over_a_sharded_sequence(mesh):
     np.testing.assert_allclose(total.numpy(), expected, rtol=1e-5)
 
 
+@pytest.mark.usefixtures("no_failed_program")
 def test_other_work_in_the_same_log_stays_where_it_belongs(mesh, mode):
     x, devices = sharded(X, mesh, "a"), jax.local_devices()
     for device in (None, devices[3]):

@@ -8,7 +8,6 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from autotape.backends.xla.loops.products import TRIPS_PER_PRODUCT, Product, without_products
@@ -95,8 +94,9 @@ class Loop(NamedTuple):
         ]
         state = queues, filled, picks
         if self.fixed_trips:
-            bounds = np.int32(0), np.int32(self.fixed_trips)
-            queues, filled, picks, _ = lax.fori_loop(*bounds, trip, (*state, []))
+            queues, filled, picks, _ = lax.fori_loop(
+                0, self.fixed_trips, lambda i, s: trip(jnp.int32(i), s), (*state, [])
+            )
         else:
             queues, filled, picks = _run_trips(trips.astype(jnp.int32), trip, state, products)
         picks = [x if i is None else queues[i][-1] for x, i in zip(picks, queue_of, strict=True)]
