@@ -10,6 +10,13 @@ from autotape.arrays.array import of_numpy
 from autotape.arrays.conversion import array, asarray
 from autotape.arrays.functions import version_of
 from autotape.arrays.host import can_be_read, values_of
+from autotape.ops.matmul import precise_matmul
+from autotape.runtime.mutable import on_mutables
+
+
+def _product(x: Any, y: Any) -> Any:
+    """`x @ y` of one dtype, at full precision: what is computed from it cancels."""
+    return on_mutables(precise_matmul, (asarray(x), asarray(y)), {})
 
 
 def _coefficients(p: Any) -> Any:
@@ -82,7 +89,7 @@ def _poly(seq_of_zeros: Any) -> Any:
     if given.ndim == 2:  # Faddeev and LeVerrier's recurrence is smooth at repeated eigenvalues too.
         terms, power = [given.dtype.type(1)], np.zeros_like(given)
         for k in range(1, len(given) + 1):
-            power = given @ (power + terms[-1] * np.eye(len(given), dtype=given.dtype))
+            power = _product(given, power + terms[-1] * np.eye(len(given), dtype=given.dtype))
             terms.append(-np.trace(power) / k)
         return array(terms)
     product = of_numpy(np.ones(1, given.dtype))
@@ -120,7 +127,7 @@ def _polyfit(
         return coefficients, residuals, rank, singular_values, rcond
     if not cov:
         return coefficients
-    unscaled = np.linalg.inv(scaled.T @ scaled) / np.outer(scale, scale)
+    unscaled = np.linalg.inv(_product(scaled.T, scaled)) / np.outer(scale, scale)
     factor = 1 if cov == "unscaled" else residuals / (len(x) - deg - 1)
     return coefficients, (unscaled if y.ndim == 1 else unscaled[..., None]) * factor
 

@@ -29,6 +29,8 @@ class Traits(NamedTuple):
     broadcasts_input: bool = False  # It is `jnp.broadcast_to`.
     stacks_inputs: bool = False  # It is `jnp.stack`.
     ignores_padding: bool = False  # Rows added at the end of its first input change nothing.
+    # It gives vectors whose gradient is compared with float32's rounding; see `precision.py`.
+    needs_precise_gradient: bool = False
     forbids_merging: bool = False  # XLA must not reuse earlier results for what follows it.
     collective: bool = False  # It communicates between the devices of a parallel device.
     runs_alone: bool = False  # It only hands buffers over, so it goes between programs.

@@ -19,6 +19,7 @@ from autotape.ops.casts import floating, like, widened
 from autotape.ops.complex_limits import complex_limits, on_its_side
 from autotape.ops.either_library import inverse_root
 from autotape.ops.exponential import log
+from autotape.ops.fence import fence
 from autotape.ops.float_kernels import real_kernel
 from autotape.ops.selection import masked, where
 from autotape.runtime.convert import checked_dtype
@@ -70,14 +71,14 @@ def multiply(x: Any, y: Any, /) -> Any:
 )
 def divide(x: Any, y: Any, /) -> Any:
     """Elementwise `x / y`."""
-    # Without the barrier XLA turns x / y / y into x / (y * y), which overflows.
-    return jax.lax.optimization_barrier(jnp.true_divide(jax.lax.optimization_barrier(x), y))
+    # Without the fences XLA turns x / y / y into x / (y * y), which overflows.
+    return fence(jnp.true_divide(fence(x), y))
 
 
 @unary("Reciprocal", lambda g, out: -(g * out) * out, form=families.floating(np.reciprocal, "f"))
 def reciprocal(x: Any, /) -> Any:
     """Elementwise `1 / x`."""
-    return jax.lax.optimization_barrier(jnp.reciprocal(x))
+    return fence(jnp.reciprocal(x))
 
 
 @binary("FloorDiv", form=families.arithmetic(kinds="iuf"))

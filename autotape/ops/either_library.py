@@ -7,11 +7,12 @@ import numpy as np
 import scipy.special
 
 from autotape.ir.forms.families import namespace
+from autotape.ops.fence import fence
 
 
 def barrier(x: Any) -> Any:
     """Keeps XLA from rewriting arithmetic across this value."""
-    return x if namespace(x) is np else jax.lax.optimization_barrier(x)
+    return x if namespace(x) is np else fence(x)
 
 
 def logistic(x: Any) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 from autotape.gradients.declare import Arguments
 from autotape.ir.forms.families import namespace
 from autotape.ir.forms.rules import FLOAT32, FLOAT64, HALF_PRECISION
+from autotape.ops.fence import fence
 
 
 def inexact_kernel(kernel: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
@@ -24,7 +25,7 @@ def inexact_kernel(kernel: Callable[Arguments, Any]) -> Callable[Arguments, Any]
         promoted: Any = [x if x.dtype == working else x.astype(working) for x in arrays]
         out = kernel(*promoted, **attrs)
         # XLA would merge a final division with a later one, whose divisors' product may overflow.
-        out = jax.lax.optimization_barrier(out)
+        out = fence(out)
         return out if working == dtype else out.astype(dtype)
 
     return adapted

@@ -19,6 +19,7 @@ from autotape.ops.shapes import matrix_transpose
 from autotape.runtime.tensor import Tensor, spec_of
 
 _SMALL = 2**14  # In elements
+_Product = Callable[[Tensor, Tensor], Tensor]
 
 
 def _as_matrices(g: Tensor, x: Spec, y: Spec) -> Tensor:
@@ -31,22 +32,22 @@ def _rows(x: Tensor) -> Tensor:
     return with_shape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
 
 
-def _left_gradient(g: Tensor, y: Tensor, x_spec: Spec) -> Tensor:
+def _left_gradient(g: Tensor, y: Tensor, x_spec: Spec, times: _Product) -> Tensor:
     if x_spec.ndim == 1 and y.ndim <= 2:
-        return matmul(y, g) if y.ndim == 2 else g * y
+        return times(y, g) if y.ndim == 2 else g * y
     g = _as_matrices(g, x_spec, spec_of(y))
-    return matmul(g, matrix_transpose(y) if y.ndim > 1 else with_shape(y, (1, *y.shape)))
+    return times(g, matrix_transpose(y) if y.ndim > 1 else with_shape(y, (1, *y.shape)))
 
 
-def _right_gradient(g: Tensor, x: Tensor, y_spec: Spec) -> Tensor:
+def _right_gradient(g: Tensor, x: Tensor, y_spec: Spec, times: _Product) -> Tensor:
     if y_spec.ndim == 1 and x.ndim <= 2:
-        return matmul(g, x) if x.ndim == 2 else g * x
+        return times(g, x) if x.ndim == 2 else g * x
     if x.ndim == 1 and y_spec.ndim == 2:
-        return matmul(with_shape(x, (x.size, 1)), with_shape(g, (1, g.size)))
+        return times(with_shape(x, (x.size, 1)), with_shape(g, (1, g.size)))
     g = _as_matrices(g, spec_of(x), y_spec)
     if y_spec.ndim <= 2:  # One product over all rows, in place of one for each batch and a sum
-        return with_shape(matmul(matrix_transpose(_rows(x)), _rows(g)), y_spec.shape)
-    return matmul(matrix_transpose(x if x.ndim > 1 else _rows(x)), g)
+        return with_shape(times(matrix_transpose(_rows(x)), _rows(g)), y_spec.shape)
+    return times(matrix_transpose(x if x.ndim > 1 else _rows(x)), g)
 
 
 def _product_spec(x: Spec, y: Spec) -> Spec:
@@ -76,15 +77,31 @@ def _numpy_product(call: Call) -> Callable[..., Any]:
     return giving([out], False, function) if out.dtype in HALF_PRECISION else function
 
 
+_FORM = Form(_product_spec, _numpy_product, 0, families.same_attrs)
+
+
 @binary(
     "MatMul",
-    _left_gradient,
-    _right_gradient,
+    lambda g, y, x_spec: _left_gradient(g, y, x_spec, matmul),
+    lambda g, x, y_spec: _right_gradient(g, x, y_spec, matmul),
     elementwise=False,
     bilinear=True,
     multiplies_matrices=True,
-    form=Form(_product_spec, _numpy_product, 0, families.same_attrs),
+    form=_FORM,
 )
 def matmul(x: Any, y: Any, /) -> Any:
     """The matrix product, with NumPy's rules for vectors and for batches."""
     return jnp.matmul(x, y)
+
+
+@binary(
+    "PreciseMatMul",
+    lambda g, y, x_spec: _left_gradient(g, y, x_spec, precise_matmul),
+    lambda g, x, y_spec: _right_gradient(g, x, y_spec, precise_matmul),
+    elementwise=False,
+    bilinear=True,
+    form=_FORM,
+)
+def precise_matmul(x: Any, y: Any, /) -> Any:
+    """`matmul`, and its derivatives, at full precision whatever JAX's default is."""
+    return jnp.matmul(x, y, precision="highest")

@@ -119,12 +119,13 @@ def _normalize(x: Any, epsilon: Any, *, axis: Axes, centred: bool) -> Any:
 def _inverse_root_mean_square(x: Any, epsilon: Any, axis: Axes) -> Any:
     """Scaled on the way, so that the squares neither overflow nor underflow."""
     xp = namespace(x)
-    # The barrier stops XLA from squaring `shrink` alone when epsilon is a constant.
-    floor = barrier(xp.sqrt(epsilon.astype(x.dtype)))
+    floor = xp.sqrt(epsilon.astype(x.dtype))
     largest = xp.maximum(xp.max(xp.abs(x), axis, keepdims=True, initial=0), floor)
     limits = jnp.finfo(x.dtype)
     shrink = 1 / xp.clip(largest, limits.tiny, 0.5 / limits.tiny)
-    power = xp.mean(xp.square(x * shrink), axis, keepdims=True) + xp.square(floor * shrink)
+    # The barrier stops XLA from squaring `shrink` alone when epsilon is a constant.
+    least = xp.square(barrier(floor * shrink))
+    power = xp.mean(xp.square(x * shrink), axis, keepdims=True) + least
     return inverse_root(power) * shrink
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import ones, sum_over, with_kept_axes
@@ -115,6 +116,20 @@ def _max_pool_gradient(g: Tensor, x: Tensor, out: Tensor, window: Window) -> Ten
 
 @op("MaxPool", _max_pool_gradient)
 def _max_pool(x: Any, *, window: Window) -> Any:
+    on_cpu = functools.partial(_max_pool_on_cpu, window=window)
+    if 0 in x.shape or 0 in window.counts(x.shape[1:-1]):
+        return on_cpu(x)
+    native = functools.partial(_native_max_pool, window=window)
+    return jax.lax.platform_dependent(x, cpu=on_cpu, default=native)
+
+
+def _native_max_pool(x: Any, window: Window) -> Any:
+    sizes, strides = (1, *window.shape, 1), (1, *window.strides, 1)
+    lowest = np.array(_lowest(x.dtype), x.dtype)
+    return jax.lax.reduce_window(x, lowest, jax.lax.max, sizes, strides, window.padding_of_all_axes)
+
+
+def _max_pool_on_cpu(x: Any, window: Window) -> Any:
     if _has_few_taps(x.shape, window):
         return max_pool_kernels.largest(x, window, _lowest(x.dtype))
     windows = _cut(x, window, _lowest(x.dtype))

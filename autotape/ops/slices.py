@@ -13,6 +13,7 @@ from autotape.ir.caches import memoized
 from autotape.ir.spec import Spec
 from autotape.ops import slice_forms
 from autotape.ops.box import Box
+from autotape.ops.fence import fence
 from autotape.runtime.dispatch import apply_keyed, fast_function
 from autotape.runtime.hot_path import ABSENT
 from autotape.runtime.tensor import Tensor
@@ -50,7 +51,7 @@ def slice_reader(box: Box) -> Callable[[Any, Any], Tensor]:
 def _slice_add(x: Any, values: Any, *offsets: Any, box: Box) -> Any:
     # XLA would turn a write at a constant position into a pad, which on a CPU runs unvectorised,
     # along with all that is fused into it.
-    start = lax.optimization_barrier(box.start(offsets))
+    start = list(map(fence, box.start(offsets)))
     box = box._replace(corner=(None,) * len(start))
     return box.write(x, box.read(x, start) + box.with_gaps(values.astype(x.dtype)), start)
 

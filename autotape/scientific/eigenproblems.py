@@ -9,6 +9,7 @@ from autotape.arrays.host import values_of
 from autotape.arrays.linear_algebra import numpys_phases
 from autotape.ops.linalg import eigen, solvers
 from autotape.ops.linalg.cholesky import cholesky
+from autotape.ops.linalg.precise import product
 from autotape.scientific.dense_solvers import hermitian
 from autotape.scientific.versions import (
     from_scipy,
@@ -68,7 +69,7 @@ def eigh(
             half = run(solvers.solve_triangular, factor, matrix, lower=True)
             matrix = run(solvers.solve_triangular, factor, half.mT.conj(), lower=True)
         else:
-            matrix = factor.mT.conj() @ matrix @ factor
+            matrix = run(product, factor.mT.conj(), matrix, factor)
     values, vectors = (
         (run(eigen.eigvalsh, matrix), None) if eigvals_only else run(eigen.eigh, matrix)
     )
@@ -85,7 +86,7 @@ def eigh(
             vectors = vectors * numpys_phases(vectors, reduced)
     vectors = vectors[..., chosen]
     if b is not None and type == 3:
-        vectors = factor @ vectors
+        vectors = run(product, factor, vectors)
     elif b is not None:
         vectors = run(solvers.solve_triangular, factor, vectors, "C", lower=True)
     return values[..., chosen], vectors if theirs is None else _turned_to(theirs, vectors)

@@ -11,6 +11,7 @@ from autotape.ops.linalg.cholesky import cho_factor as factor_of_triangle
 from autotape.ops.linalg.lu import packed_lu, row_order
 from autotape.ops.linalg.matrices import check_matrices
 from autotape.ops.linalg.matrix_functions import polar_factor
+from autotape.ops.linalg.precise import product
 from autotape.scientific.versions import (
     from_scipy,
     has_values,
@@ -102,7 +103,8 @@ def qr_multiply(
     q, c = q.conj() if conjugate else q, asarray(c)
     if mode == "left" and overwrite_c and q.shape[-2] != q.shape[-1]:
         raise unsupported("qr_multiply", "overwrite_c for a tall matrix")
-    return q @ c if mode == "left" else c @ q, *rest
+    q, c = (asarray(x, np.result_type(q.dtype, c.dtype)) for x in (q, c))
+    return run(product, q, c) if mode == "left" else run(product, c, q), *rest
 
 
 @version_of(scipy.linalg.svd)
@@ -143,5 +145,5 @@ def polar(a: Any, side: str = "right") -> Any:
         raise ValueError("`side` must be either 'right' or 'left'")
     a = check_matrices("polar", *inexact(a))
     u = run(polar_factor, a)
-    p = u.mT.conj() @ a if side == "right" else a @ u.mT.conj()
+    p = run(product, u.mT.conj(), a) if side == "right" else run(product, a, u.mT.conj())
     return u, (p + p.mT.conj()) / 2

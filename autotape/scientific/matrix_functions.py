@@ -8,6 +8,7 @@ import scipy.linalg
 from autotape.ops.linalg import powers, solvers
 from autotape.ops.linalg.matrices import check_matrices
 from autotape.ops.linalg.matrix_functions import logarithm, square_root, sylvester
+from autotape.ops.linalg.precise import product
 from autotape.scientific.namespace import Function
 from autotape.scientific.versions import has_values, in_double, inexact, is_finite, run, version_of
 
@@ -77,4 +78,5 @@ def solve_discrete_lyapunov(a: Any, q: Any, method: str | None = None) -> Any:
     one = np.eye(a.shape[-1], dtype=a.dtype)
     # Cayley's transform gives the continuous equation. An eigenvalue of -1 makes both singular.
     inverse = run(solvers.inv, a + one)
-    return solve_continuous_lyapunov(one - 2 * inverse, -2 * inverse @ q @ inverse.mT.conj())
+    right = run(product, -2 * inverse, q, inverse.mT.conj())
+    return solve_continuous_lyapunov(one - 2 * inverse, right)

@@ -40,7 +40,8 @@ def check_gradients(
         raise InvalidArgumentError(
             "check_gradients needs a list of f's arguments, such as [x], and an order of 1 or more."
         )
-    with jax.enable_x64(True):
+    # `f` may narrow to float32, whose products an accelerator would round much further.
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
         function, inputs, names = _flattened(f, tuple(args))
         rng = np.random.default_rng(0)
         for level in range(1, order + 1):

@@ -23,7 +23,7 @@ _CALLS = {
     "remat2": "jaxpr",
     "checkpoint": "jaxpr",
 }
-_IDENTITIES = frozenset({"optimization_barrier", "copy", "stop_gradient", "name"})
+_IDENTITIES = frozenset({"optimization_barrier", "autotape_fence", "copy", "stop_gradient", "name"})
 
 
 def translated(call: Call) -> tuple[Callable[..., Any], float] | None:

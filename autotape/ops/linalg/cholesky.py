@@ -9,6 +9,7 @@ from autotape.ops.casts import widened
 from autotape.ops.diagonals import tril, triu
 from autotape.ops.linalg import lapack_forms
 from autotape.ops.linalg.matrices import adjoint, hermitian_part, matrices, narrowed
+from autotape.ops.linalg.precise import product
 from autotape.ops.linalg.solvers import solve_triangular, solved_by
 from autotape.runtime.tensor import Tensor
 
@@ -26,7 +27,7 @@ def hermitian_from_lower(name: str, x: Any) -> Tensor:
 
 
 def _cholesky_gradient(g: Tensor, out: Tensor) -> Tensor:
-    inner = from_triangle(adjoint(out) @ tril(g), lower=True) * 0.5
+    inner = from_triangle(product(adjoint(out), tril(g)), lower=True) * 0.5
     half = solve_triangular(out, inner, "C", lower=True)
     return hermitian_part(solve_triangular(out, adjoint(half), "C", lower=True))
 

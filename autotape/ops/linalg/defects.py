@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from autotape.gradients.declare import op
 from autotape.ops.linalg.degeneracy import ties_kernel
 from autotape.ops.linalg.matrices import as_column, as_row, epsilon
+from autotape.ops.linalg.precise import precise_kernel
 
 # Hidden Jordan blocks of 2 and 3 rows, in matrices of 3 to 100, were split by up to 110 errors.
 _RESOLUTION_IN_ERRORS = 256
@@ -21,6 +22,7 @@ def _largest(x: Any, axis: Any) -> Any:
 
 
 @op("Defects")
+@precise_kernel
 def defects(x: Any, values: Any, vectors: Any) -> Any:
     """Which pairs are tied; and as rows, which values and which vectors have no derivative."""
     ulp, others = epsilon(values), ~jnp.eye(x.shape[-1], dtype=bool)

@@ -25,6 +25,7 @@ from autotape.ops.linalg.matrices import (
     main_diagonal,
     skew_part,
 )
+from autotape.ops.linalg.precise import product
 from autotape.ops.reductions import any, sum
 from autotape.ops.selection import maximum, where
 from autotape.runtime.tensor import Tensor, spec_of
@@ -190,11 +191,17 @@ def unit_phases(vectors: Tensor) -> Tensor:
 
 
 def _complement_gradient(g: Tensor, basis: Tensor, out: Tensor) -> Tensor:
-    turn = must_vanish(skew_part(adjoint(out) @ g), True, g)
-    return sum(turn, (-2, -1), keepdims=True) - out @ (adjoint(g) @ basis)
+    turn = must_vanish(skew_part(product(adjoint(out), g)), True, g)
+    return sum(turn, (-2, -1), keepdims=True) - product(out, product(adjoint(g), basis))
 
 
-@op("Complement", _complement_gradient, holomorphic=False, mixes="matrices")
+@op(
+    "Complement",
+    _complement_gradient,
+    holomorphic=False,
+    mixes="matrices",
+    needs_precise_gradient=True,
+)
 def complement(basis: Any) -> Any:
     """Orthonormal columns that complete those of `basis` to a unitary matrix."""
     return jnp.linalg.qr(basis, mode="complete")[0][..., basis.shape[-1] :]

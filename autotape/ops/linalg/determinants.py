@@ -12,6 +12,7 @@ from autotape.gradients.declare import conj, op
 from autotape.ops.casts import stop_gradient, widened
 from autotape.ops.linalg import lapack_forms
 from autotape.ops.linalg.matrices import adjoint, matrices, narrowed, remaining_directions
+from autotape.ops.linalg.precise import precise_kernel
 from autotape.ops.linalg.solvers import inv
 from autotape.ops.linalg.svd import svd_kernel
 from autotape.runtime.tensor import Tensor, spec_of
@@ -88,6 +89,7 @@ def _cofactors_gradient(
 
 
 @op("Cofactors", joint=_cofactors_gradient, form=lapack_forms.COFACTORS, mixes="matrices")
+@precise_kernel
 def _cofactors(a: Any, *directions: Any) -> Any:
     """The gradient of `det`, differentiated along each of `directions`."""
     if not a.size:

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 
-from autotape.errors import InvalidArgumentError
+from autotape.errors import InvalidArgumentError, UnimplementedError
 from autotape.gradients.declare import conj, op
+from autotape.ir.settings import current_settings
 from autotape.ops.casts import widened
 from autotape.ops.diagonals import diagonal_matrices
 from autotape.ops.linalg import lapack_forms
@@ -34,6 +36,7 @@ from autotape.ops.linalg.matrices import (
     narrowed,
 )
 from autotape.ops.linalg.nudges import may_be_differentiated, nudged, with_probe
+from autotape.ops.linalg.precise import product
 from autotape.ops.linalg.solvers import inv, solve
 from autotape.ops.selection import where
 from autotape.runtime.tensor import Tensor, spec_of
@@ -60,13 +63,13 @@ def _eigh_gradient(g: Sequence[Any], out: Sequence[Tensor]) -> list[Tensor]:
     if g_vectors is None:
         scaled = vectors * as_row(values_gradient(g_values, values))
     else:
-        overlaps, tied = adjoint(vectors) @ g_vectors, ties(values)
+        overlaps, tied = product(adjoint(vectors), g_vectors), ties(values)
         inner = rotation_gradient(overlaps, values, tied, overlaps, g_values is not None)
         if g_values is not None:
             undefined = hidden_slope(g_values, values, has_twin(tied), g_vectors)
             inner = inner + diagonal_matrices(values_gradient(g_values, values) + undefined)
-        scaled = vectors @ inner
-    gradient = scaled @ adjoint(vectors)
+        scaled = product(vectors, inner)
+    gradient = product(scaled, adjoint(vectors))
     if g_values is not None and may_be_differentiated(values):
         gradient = with_probe(gradient, g_values, vectors, vectors, ties(values))
     return [hermitian_part(gradient)]
@@ -121,15 +124,15 @@ def _eig_gradient(g: Sequence[Any], x: Tensor, out: Sequence[Tensor]) -> list[Te
             undefined = undefined + hidden_slope(g_values, values, has_twin(tied), used)
         terms.append(diagonal_matrices(values_gradient(g_values, values) + undefined))
     if g_vectors is not None:
-        overlaps = adjoint(vectors) @ g_vectors
+        overlaps = product(adjoint(vectors), g_vectors)
         stretch = as_row(main_diagonal(hermitian_part(overlaps)))
-        turn, gap = overlaps - (adjoint(vectors) @ vectors) * stretch, conj(gaps(values))
+        turn, gap = overlaps - product(adjoint(vectors), vectors) * stretch, conj(gaps(values))
         terms.append(quotient(turn, gap, tied | (gap == 0)))
         terms.append(must_vanish(turn, tied, overlaps, both_ways=True))
         terms.append(must_be_unused(g_vectors, bad_vectors, both_ways=True))
         if g_values is not None:
             terms.append(even_tangents(overlaps, values, tied))
-    gradient = solve(adjoint(vectors), sum(terms[1:], terms[0]) @ adjoint(vectors))
+    gradient = solve(adjoint(vectors), product(sum(terms[1:], terms[0]), adjoint(vectors)))
     if g_values is not None and may_be_differentiated(values):
         gradient = with_probe(gradient, g_values, inv(adjoint(vectors)), vectors, tied)
     return [gradient]
@@ -141,6 +144,12 @@ def _eig(x: Any) -> Any:
 
 
 def _nudged_eig(x: Tensor) -> tuple[Tensor, Tensor]:
+    device = spec_of(x).device or current_settings().device
+    if (device.platform if device else jax.default_backend()) == "tpu":
+        raise UnimplementedError(
+            "JAX cannot find the eigenvalues of a general matrix on a TPU. Use eigh if it is "
+            'Hermitian, or move it with at.asarray(x, device=jax.devices("cpu")[0]).'
+        )
     wide = widened(x)
     values, vectors = _eig(wide)
     if not may_be_differentiated(values):

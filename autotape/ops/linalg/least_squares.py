@@ -12,6 +12,7 @@ from autotape.ops.linalg.cholesky import hermitian_from_lower
 from autotape.ops.linalg.degeneracy import negligible
 from autotape.ops.linalg.matrices import adjoint, as_column, as_row, epsilon, matrices, narrowed
 from autotape.ops.linalg.norms import norm_scale
+from autotape.ops.linalg.precise import precise_kernel, product
 from autotape.ops.linalg.solvers import linear_system
 from autotape.ops.linalg.svd import reduced_svd, svd_kernel, svdvals
 from autotape.ops.reductions import sum
@@ -50,8 +51,9 @@ def _truncation_gradient(g: Tensor, x: Tensor, rtol: Tensor) -> Tensor:
     large = where(pairs, as_column(values), 1)
     ratio = where(pairs, as_row(values), 0) / large
     weight = ratio / ((1 - ratio) * (1 + ratio)) / large / large
-    rotated, mirrored = vh @ g @ u, weight * ratio
-    return u @ ((weight + weight.mT) * rotated + (mirrored + mirrored.mT) * adjoint(rotated)) @ vh
+    rotated, mirrored = product(vh, g, u), weight * ratio
+    inner = (weight + weight.mT) * rotated + (mirrored + mirrored.mT) * adjoint(rotated)
+    return product(u, inner, vh)
 
 
 def _pinv_gradient(g: Tensor, x: Tensor, rtol: Tensor, out: Tensor, truncates: bool) -> Tensor:
@@ -59,13 +61,15 @@ def _pinv_gradient(g: Tensor, x: Tensor, rtol: Tensor, out: Tensor, truncates: b
     if x.shape[-2] < x.shape[-1]:
         return _pinv_gradient(g.mT, x.mT, rtol, out.mT, truncates).mT
     g_h, out_h = adjoint(g), adjoint(out)
-    scale, inner = norm_scale(out, axis=(out.ndim - 2, out.ndim - 1), p=2.0), out @ g_h
-    left, right = ((g_h - x @ inner) @ ((out / scale) @ out_h)) * scale, out_h @ inner
-    gradient = left + (right - right @ (out @ x)) - out_h @ adjoint(inner)
+    scale, inner = norm_scale(out, axis=(out.ndim - 2, out.ndim - 1), p=2.0), product(out, g_h)
+    left = product(g_h - product(x, inner), product(out / scale, out_h)) * scale
+    right = product(out_h, inner)
+    gradient = left + (right - product(right, product(out, x))) - product(out_h, adjoint(inner))
     return gradient + _truncation_gradient(g, x, rtol) if truncates else gradient
 
 
 @op("Pinv", _pinv_gradient, holomorphic=False, mixes="matrices")
+@precise_kernel
 def _pinv(x: Any, rtol: Any, *, truncates: bool) -> Any:
     u, values, vh = svd_kernel(x)
     reciprocals = jnp.where(_kept(values, rtol), 1 / values, 0)
@@ -107,9 +111,9 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> LstsqResult:
     a, columns = widened(given), widened(as_column(b) if b.ndim == 1 else b)
     if isinstance(rcond, int | float) and rcond < 0:
         rcond = epsilon(a)
-    solution, values = pinv(a, rcond) @ columns, svdvals(a)
+    solution, values = product(pinv(a, rcond), columns), svdvals(a)
     if a.shape[-2] > a.shape[-1]:
-        errors = a @ solution - columns
+        errors = product(a, solution) - columns
         residuals = sum(like(errors * conjugated(errors), values), -2)
     else:
         residuals = zeros((*solution.shape[:-2], 0), values.dtype)

@@ -8,6 +8,7 @@ import scipy.linalg
 
 from autotape.ops.diagonals import tril, triu
 from autotape.ops.joining import concat
+from autotape.ops.linalg.precise import product
 from autotape.ops.linalg.solvers import solve_triangular
 from autotape.ops.on_host import host_op
 from autotape.ops.taking import take_along_axis
@@ -40,12 +41,13 @@ def _gradient(g: Sequence[Tensor], out: Sequence[Tensor]) -> list[Tensor]:
     # What lies outside the leading square comes from a solve with one of that square's factors.
     if rows < columns:
         rest = by_lower(whole[..., rank:])
-        g_square = g_square - tril(rest @ packed[..., rank:].mT, -1)
+        g_square = g_square - tril(product(rest, packed[..., rank:].mT), -1)
     elif rows > columns:
         rest = by_upper(whole[..., rank:, :])
-        g_square = g_square - triu(packed[..., rank:, :].mT @ rest)
+        g_square = g_square - triu(product(packed[..., rank:, :].mT, rest))
     below = tril(g_square, -1)
-    inner = below + tril(tril(square, -1).mT @ below, -1) + triu(triu(g_square) @ triu(square).mT)
+    inner = below + tril(product(tril(square, -1).mT, below), -1)
+    inner = inner + triu(product(triu(g_square), triu(square).mT))
     gradient = by_upper(by_lower(inner))
     if rows != columns:
         gradient = concat([gradient, rest], -1 if rows < columns else -2)

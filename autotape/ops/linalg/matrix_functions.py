@@ -12,6 +12,7 @@ import numpy as np
 import scipy.linalg
 
 from autotape.ops.linalg.matrices import adjoint, hermitian_part, remaining_directions, skew_part
+from autotape.ops.linalg.precise import product
 from autotape.ops.linalg.solvers import solve
 from autotape.ops.on_host import host_op
 from autotape.runtime.tensor import Tensor
@@ -51,7 +52,8 @@ def _sylvester_gradient(
     g: Tensor, a: Tensor, b: Tensor, out: Tensor, wanted: Sequence[bool]
 ) -> list[Any]:
     y = sylvester(a.mT, b.mT, g)
-    return [-(y @ out.mT) if wanted[0] else None, -(out.mT @ y) if wanted[1] else None, y]
+    of_a = -product(y, out.mT) if wanted[0] else None
+    return [of_a, -product(out.mT, y) if wanted[1] else None, y]
 
 
 @host_op("Sylvester", _result, joint=_sylvester_gradient, mixes="matrices")
@@ -110,11 +112,11 @@ def logarithm(x: Any, *directions: Any, as_complex: bool) -> Any:
 def _polar_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
     if x.shape[-2] < x.shape[-1]:
         return _polar_gradient(g.mT, x.mT, out.mT).mT
-    stretch, overlaps = hermitian_part(adjoint(out) @ x), adjoint(out) @ g
-    turn = out @ skew_part(sylvester(stretch, stretch, overlaps - adjoint(overlaps)))
+    stretch, overlaps = hermitian_part(product(adjoint(out), x)), product(adjoint(out), g)
+    turn = product(out, skew_part(sylvester(stretch, stretch, overlaps - adjoint(overlaps))))
     if x.shape[-2] == x.shape[-1]:
         return turn
-    return turn + adjoint(solve(stretch, adjoint(g - out @ overlaps)))
+    return turn + adjoint(solve(stretch, adjoint(g - product(out, overlaps))))
 
 
 @host_op("PolarFactor", _result, _polar_gradient, holomorphic=False, mixes="matrices")

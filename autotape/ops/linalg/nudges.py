@@ -16,6 +16,7 @@ from autotape.ir.forms import families, rules
 from autotape.ir.forms.families import namespace
 from autotape.ir.spec import Spec
 from autotape.ops.linalg.matrices import as_row, epsilon
+from autotape.ops.linalg.precise import precise_kernel, product
 from autotape.ops.reductions import any, sum
 from autotape.ops.selection import where
 from autotape.runtime.state import active_recorders
@@ -46,7 +47,8 @@ def _stirred_spec(vectors: Spec, tied: Spec, null: Spec, *, seed: int) -> Spec:
     return rules.real(vectors)
 
 
-@op("Stir", form=families.custom(_stirred_spec))
+@op("Stir", form=families.custom(_stirred_spec), needs_precise_gradient=True)
+@precise_kernel
 def _stir(vectors: Any, tied: Any, null: Any, *, seed: int) -> Any:
     """For each column, a direction in which it could as well have been chosen, or else 0.
 
@@ -81,7 +83,7 @@ def _probe_gradient(g: Tensor, left: Tensor, right: Tensor, tied: Tensor, null: 
     free = any(tied, -2, keepdims=True) | null
     left = left + _stir(left, tied, null, seed=0)
     right = right + _stir(right, tied, null, seed=1)
-    signal = sum(conjugated(left) * (g @ right), -2, keepdims=True)
+    signal = sum(conjugated(left) * product(g, right), -2, keepdims=True)
     return where(free, signal * epsilon(left) ** 2, 0)
 
 

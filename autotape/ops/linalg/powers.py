@@ -15,6 +15,7 @@ from autotape.ops.casts import identity, widened
 from autotape.ops.creation import ones
 from autotape.ops.diagonals import diagonal_matrices
 from autotape.ops.linalg.matrices import check_matrices, matrices, narrowed, remaining_directions
+from autotape.ops.linalg.precise import precise_kernel
 from autotape.ops.linalg.solvers import inv
 from autotape.ops.selection import where
 from autotape.runtime.dispatch import to_tensor
@@ -104,11 +105,11 @@ def _expm_gradient(
 
 
 @op("Expm", joint=_expm_gradient, mixes="matrices")
+@precise_kernel
 def _expm(x: Any, *directions: Any) -> Any:
     """The exponential, differentiated along each of `directions`."""
     signature = ",".join(["(n,n)"] * (1 + len(directions))) + "->(n,n)"
-    with jax.default_matmul_precision("highest"):
-        return jnp.vectorize(_exponential, signature=signature)(x, *directions) if x.size else x
+    return jnp.vectorize(_exponential, signature=signature)(x, *directions) if x.size else x
 
 
 def expm(x: Any, /) -> Tensor:

@@ -18,6 +18,7 @@ from autotape.ops.linalg import lapack_forms
 from autotape.ops.linalg.cholesky import from_triangle
 from autotape.ops.linalg.degeneracy import complement, must_be_unused
 from autotape.ops.linalg.matrices import adjoint, epsilon, hermitian_part, matrices, narrowed
+from autotape.ops.linalg.precise import product
 from autotape.ops.linalg.solvers import solve_triangular
 from autotape.ops.reductions import sum
 from autotape.runtime.tensor import Tensor
@@ -46,14 +47,15 @@ def _dependent_columns(r: Any, inverse: Any) -> Any:
 
 def _qr_gradient(g: Sequence[Tensor], out: Sequence[Tensor]) -> list[Tensor]:
     (q, r), (g_q, g_r) = out, g
-    inner = hermitian_part(from_triangle(triu(g_r) @ adjoint(r) - adjoint(q) @ g_q, lower=False))
+    overlaps = product(triu(g_r), adjoint(r)) - product(adjoint(q), g_q)
+    inner = hermitian_part(from_triangle(overlaps, lower=False))
     fixed = stop_gradient(r)
     inverse = solve_triangular(fixed, diagonal_matrices(ones(r.shape[-1], r.dtype)))
     dependent = _dependent_columns(fixed, inverse)
     undefined = must_be_unused(g_q, dependent, both_ways=True) + sum(
         must_be_unused(triu(g_r), dependent, both_ways=True), -2, keepdims=True
     )
-    return [adjoint(solve_triangular(r, adjoint(g_q + q @ inner))) + undefined]
+    return [adjoint(solve_triangular(r, adjoint(g_q + product(q, inner)))) + undefined]
 
 
 @op("Qr", joint=_qr_gradient, holomorphic=False, form=lapack_forms.QR, mixes="matrices")
@@ -73,7 +75,7 @@ def qr(x: Any, /, mode: str = "reduced") -> Any:
     wide = widened(x)
     q, r = _tall_qr(wide[..., :rows] if rows < columns else wide)
     if rows < columns:
-        r = concat([r, adjoint(q) @ wide[..., rows:]], -1)
+        r = concat([r, product(adjoint(q), wide[..., rows:])], -1)
     elif rows > columns and mode == "complete":
         q = concat([q, complement(q)], -1)
         r = concat([r, zeros((*batch, rows - columns, columns), r.dtype)], -2)

@@ -16,6 +16,7 @@ from autotape.ops.casts import astype, floating, widened
 from autotape.ops.diagonals import tril, triu
 from autotape.ops.linalg import lapack_forms
 from autotape.ops.linalg.matrices import as_column, check_matrices, matrices, narrowed
+from autotape.ops.linalg.precise import product
 from autotape.ops.shapes import moveaxis
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
@@ -47,7 +48,7 @@ def _with_common_batch(a: Any, b: Any) -> list[Any]:
 
 
 def _matrix_gradient(b_gradient: Tensor, solution: Tensor, transposed: bool) -> Tensor:
-    return -(solution @ b_gradient.mT if transposed else b_gradient @ solution.mT)
+    return -(product(solution, b_gradient.mT) if transposed else product(b_gradient, solution.mT))
 
 
 @op("LuFactor", form=lapack_forms.LU)
@@ -86,7 +87,7 @@ def solve(a: Any, b: Any, /) -> Tensor:
     return solved_by(lambda a, b: _solve(a, b, *_lu_factor(a)), "solve", a, b)
 
 
-@op("Inv", lambda g, out: -(out.mT @ g @ out.mT), form=lapack_forms.INVERSE, mixes="matrices")
+@op("Inv", lambda g, out: -product(out.mT, g, out.mT), form=lapack_forms.INVERSE, mixes="matrices")
 def _inv(a: Any) -> Any:
     return jnp.linalg.inv(a)
 

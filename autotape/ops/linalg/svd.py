@@ -25,6 +25,7 @@ from autotape.ops.linalg.degeneracy import (
 )
 from autotape.ops.linalg.matrices import adjoint, as_column, as_row, matrices, narrowed, skew_part
 from autotape.ops.linalg.nudges import may_be_differentiated, nudged, with_probe
+from autotape.ops.linalg.precise import product
 from autotape.runtime.tensor import Tensor, spec_of
 
 
@@ -47,7 +48,7 @@ def svd_kernel(x: Any) -> tuple[Any, Any, Any]:
 
 
 def _leaving_the_span(g: Tensor, vectors: Tensor, overlaps: Tensor, values: Tensor) -> Tensor:
-    outside, zero = g - vectors @ overlaps, negligible(as_row(values), values)
+    outside, zero = g - product(vectors, overlaps), negligible(as_row(values), values)
     return quotient(outside, as_row(values), zero) + must_vanish(outside, zero, g, both_ways=True)
 
 
@@ -62,7 +63,7 @@ def _null(u: Tensor, values: Tensor, vh: Tensor) -> Tensor:
 def _svd_gradient(g: Sequence[Any], out: Sequence[Tensor]) -> list[Tensor]:
     (u, values, vh), (g_u, g_values, g_vh) = out, g
     if g_u is None and g_vh is None:
-        gradient = (u * as_row(values_gradient(g_values, values))) @ vh
+        gradient = product(u * as_row(values_gradient(g_values, values)), vh)
     else:
         gradient = _gradient_with_vectors(g, out)
     if g_values is not None and may_be_differentiated(values):
@@ -74,8 +75,8 @@ def _gradient_with_vectors(g: Sequence[Any], out: Sequence[Tensor]) -> Tensor:
     (u, values, vh), (g_u, g_values, g_vh) = out, g
     rows, columns, tied = u.shape[-2], vh.shape[-1], ties(values)
     g_v = None if g_vh is None else adjoint(g_vh)
-    left: Any = 0 if g_u is None else adjoint(u) @ g_u
-    right: Any = 0 if g_v is None else vh @ g_v
+    left: Any = 0 if g_u is None else product(adjoint(u), g_u)
+    right: Any = 0 if g_v is None else product(vh, g_v)
     scale = abs(left) + abs(right)  # Their sum or their difference may be all rounding.
     sums, opposed = as_row(values) + as_column(values), skew_part(left - right)
     zeros = negligible(sums * 0.5, values)
@@ -86,11 +87,11 @@ def _gradient_with_vectors(g: Sequence[Any], out: Sequence[Tensor]) -> Tensor:
         undefined = hidden_slope(g_values, values, has_twin(tied) | _null(*out), g_u, g_v)
         inner = inner + diagonal_matrices(values_gradient(g_values, values) + undefined)
     if rows > columns and g_u is not None:
-        return (u @ inner + _leaving_the_span(g_u, u, left, values)) @ vh
+        return product(product(u, inner) + _leaving_the_span(g_u, u, left, values), vh)
     if rows < columns and g_v is not None:
         outside = _leaving_the_span(g_v, adjoint(vh), right, values)
-        return u @ (inner @ vh + adjoint(outside))
-    return u @ inner @ vh
+        return product(u, product(inner, vh) + adjoint(outside))
+    return product(u, inner, vh)
 
 
 @op(

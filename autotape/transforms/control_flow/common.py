@@ -7,8 +7,9 @@ import jax
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import cast
+from autotape.gradients.precision import needs_precise_gradient
 from autotape.ir.call import Call, interned_call
-from autotape.ir.op import Op
+from autotape.ir.op import Op, Traits
 from autotape.ir.settings import current_settings, widest
 from autotape.ir.spec import Axis, Spec
 from autotape.ops.casts import asarray
@@ -98,7 +99,8 @@ def control_call(
             raise InvalidArgumentError(
                 f"The body of a traced {name} uses two parallel devices. Give each its own {name}."
             )
-        op, weight = Op(name, kernel), sum(len(body.graph.steps) for body in bodies)
+        traits = Traits(needs_precise_gradient=any(map(needs_precise_gradient, inner)))
+        op, weight = Op(name, kernel, traits=traits), sum(len(body.graph.steps) for body in bodies)
         return Call(op, {}, specs, (*outputs,), True, settings, device, weight=weight, inner=inner)
 
     return interned_call((name, key, specs, settings, *(body.call for body in bodies)), new_call)

@@ -1,6 +1,7 @@
 import numpy as np
 
 import autotape as at
+from autotape.ops.matmul import precise_matmul
 from tests.ops.record import Record, Sample, complex_uniform, uniform
 
 SHAPES = [
@@ -36,5 +37,12 @@ RECORDS = [
         np.matmul,
         [Sample(uniform(*x), uniform(*y, seed=1)) for x, y in SHAPES]
         + [Sample(complex_uniform(2, 3), complex_uniform(3, 2))],
+    ),
+    Record(
+        "a product at full precision",
+        "PreciseMatMul",
+        np.matmul,
+        [Sample(uniform(*x), uniform(*y, seed=1)) for x, y in SHAPES[:3]],
+        function=precise_matmul,
     ),
 ]
