@@ -14,7 +14,13 @@ from benchmarks.command import (
     timing_header,
 )
 from benchmarks.engines import BASELINE, ENGINES
-from benchmarks.measure import SLOW_BLOCK, Measurement, measure_steps, warm_up
+from benchmarks.measure import (
+    SLOW_BLOCK,
+    Measurement,
+    measure_steps,
+    starts_kernel_by_kernel,
+    warm_up,
+)
 from benchmarks.resident import STATUS, peak_mib, resident_mib
 from benchmarks.workloads import WORKLOADS, Workload, sizes_of
 
@@ -78,10 +84,11 @@ def alone(name: str, engine: str, options: argparse.Namespace) -> tuple[float, f
         make_step(WORKLOADS[name](**dict.fromkeys(sizes_of(name), 2)))(0)
     workload = _workload(name, options)
     step = make_step(workload)
+    waiting = len(workload.batches), options.patience, starts_kernel_by_kernel(engine)
     if not STATUS.exists():
-        return *warm_up(step, len(workload.batches), options.patience), ""
+        return *warm_up(step, *waiting), ""
     baseline = resident_mib()
-    return *warm_up(step, len(workload.batches), options.patience), f"{peak_mib() - baseline:.0f}"
+    return *warm_up(step, *waiting), f"{peak_mib() - baseline:.0f}"
 
 
 def table(options: argparse.Namespace, run: Callable[..., Any] = in_fresh_process) -> Iterator[str]:

@@ -14,7 +14,8 @@ from benchmarks.namespace import Namespace
 from benchmarks.workloads import Workload
 
 # From a batch's number to the loss and each parameter's gradient, by name.
-Step = Callable[[int], dict[str, np.ndarray]]
+# They are NumPy's arrays, or without `to_host` the engine's own, which the device has finished.
+Step = Callable[[int], dict[str, Any]]
 
 AUTOTAPE = Namespace(
     sin=at.sin,
@@ -56,7 +57,9 @@ JAX = Namespace(
 )
 
 
-def _autotape(workload: Workload, transform: Callable[[Any], Any] = lambda f: f) -> Step:
+def _autotape(
+    workload: Workload, transform: Callable[[Any], Any] = lambda f: f, to_host: bool = True
+) -> Step:
     parameters = jax.tree.map(at.Variable, workload.parameters)
     batches = jax.tree.map(at.asarray, workload.batches)
 
@@ -66,19 +69,26 @@ def _autotape(workload: Workload, transform: Callable[[Any], Any] = lambda f: f)
             loss = workload.loss(AUTOTAPE, parameters, batch)
         return loss, tape.gradient(loss, parameters)
 
-    def step(number: int) -> dict[str, np.ndarray]:
+    def step(number: int) -> dict[str, Any]:
         loss, gradients = differentiate(batches[number])
+        if not to_host:
+            results = {"loss": loss} | gradients
+            return jax.block_until_ready({name: x.jax() for name, x in results.items()})
         return {"loss": loss.numpy()} | {name: g.numpy() for name, g in gradients.items()}
 
     return step
 
 
-def _jax(workload: Workload, transform: Callable[[Any], Any] = lambda f: f) -> Step:
+def _jax(
+    workload: Workload, transform: Callable[[Any], Any] = lambda f: f, to_host: bool = True
+) -> Step:
     parameters, batches = jax.tree.map(jnp.asarray, (workload.parameters, workload.batches))
     differentiate = transform(jax.value_and_grad(functools.partial(workload.loss, JAX)))
 
-    def step(number: int) -> dict[str, np.ndarray]:
+    def step(number: int) -> dict[str, Any]:
         loss, gradients = differentiate(parameters, batches[number])
+        if not to_host:
+            return jax.block_until_ready({"loss": loss} | gradients)
         return {"loss": np.asarray(loss)} | {name: np.asarray(g) for name, g in gradients.items()}
 
     return step
@@ -108,18 +118,33 @@ def torch_namespace() -> Namespace:
     )
 
 
-def _torch(workload: Workload) -> Step:
+def torch_device() -> str:
+    """PyTorch's name for JAX's GPU, if it can use it."""
     import torch
 
-    xp = torch_namespace()
-    parameters = {n: torch.tensor(p, requires_grad=True) for n, p in workload.parameters.items()}
-    batches = jax.tree.map(torch.tensor, workload.batches)
+    return "cuda" if jax.default_backend() == "gpu" and torch.cuda.is_available() else "cpu"
+
+
+def _torch(workload: Workload, to_host: bool = True) -> Step:
+    import torch
+
+    xp, device = torch_namespace(), torch_device()
+    tensor = functools.partial(torch.tensor, device=device)
+    parameters = {n: tensor(p, requires_grad=True) for n, p in workload.parameters.items()}
+    batches = jax.tree.map(tensor, workload.batches)
     sources = list(parameters.values())
 
-    def step(number: int) -> dict[str, np.ndarray]:
+    def step(number: int) -> dict[str, Any]:
         loss = workload.loss(xp, parameters, batches[number])
         gradients = zip(parameters, torch.autograd.grad(loss, sources), strict=True)
-        return {"loss": loss.detach().numpy()} | {name: g.numpy() for name, g in gradients}
+        results = {"loss": loss.detach(), **dict(gradients)}
+        if device != "cpu":
+            torch.cuda.synchronize()
+        return (
+            {name: x.numpy(force=device != "cpu") for name, x in results.items()}
+            if to_host
+            else results
+        )
 
     return step
 
@@ -147,7 +172,7 @@ def _tensorflow(workload: Workload) -> Step:
     parameters = jax.tree.map(tf.Variable, workload.parameters)
     batches = jax.tree.map(tf.constant, workload.batches)
 
-    def step(number: int) -> dict[str, np.ndarray]:
+    def step(number: int) -> dict[str, Any]:
         with tf.GradientTape() as tape:
             loss = workload.loss(xp, parameters, batches[number])
         gradients = tape.gradient(loss, parameters)
@@ -159,7 +184,7 @@ def _tensorflow(workload: Workload) -> Step:
 class Engine(NamedTuple):
     """How to make a step, and how much of the benchmark's time the engine gets."""
 
-    make_step: Callable[[Workload], Step]
+    make_step: Callable[..., Step]
     module: str
     slow: bool = False  # Timed on fewer steps
     takes_long: bool = True  # Whether it gets through a long workload in minutes

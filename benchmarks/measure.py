@@ -36,6 +36,10 @@ class Measurement(NamedTuple):
     ratios: Mapping[str, float]  # `ratio`, with each engine as the baseline
 
 
+def _on_host(x: Any) -> np.ndarray:
+    return np.asarray(x.cpu() if hasattr(x, "cpu") else x)
+
+
 def check_agreement(
     engine: str, got: Mapping[str, Any], expected: Mapping[str, Any], tolerance: float = TOLERANCE
 ) -> None:
@@ -43,7 +47,8 @@ def check_agreement(
     for name, value in expected.items():
         if got[name].shape != value.shape:
             raise AssertionError(f"{engine}: {name} has shape {got[name].shape}, not {value.shape}")
-        error, norm = np.linalg.norm(got[name] - value), np.linalg.norm(value)
+        value = _on_host(value)
+        error, norm = np.linalg.norm(_on_host(got[name]) - value), np.linalg.norm(value)
         if not error <= tolerance * norm:
             raise AssertionError(f"{engine}: {name} is off by {error:.3g} in a norm of {norm:.3g}")
 
@@ -61,22 +66,31 @@ def _compilations() -> int:
     return _jax_events["/jax/core/compile/backend_compile_duration"]
 
 
-def warm_up(step: Step, batches: int, patience: float) -> tuple[float, float | None]:
+def starts_kernel_by_kernel(engine: str) -> bool:
+    """On an accelerator autotape interprets nothing, so only a program shows that it is steady."""
+    return engine in ("autotape", "at.function") and jax.default_backend() != "cpu"
+
+
+def warm_up(
+    step: Step, batches: int, patience: float, needs_program: bool = False
+) -> tuple[float, float | None]:
     """Steps until a whole cycle neither compiles nor interprets, or for `patience` seconds.
 
-    Gives `first_step` and `until_steady`.
+    With `needs_program`, each step must also run a program. Gives `first_step` and `until_steady`.
     """
     times: list[float] = []
     cold_steps, compiling_steps, total = 1, 1, 0.0
     while len(times) < cold_steps + batches + 2:
         if total > patience and len(times) >= batches + 2:
             break
-        compilations, interpreted = _compilations(), at.stats().interpreted_ops
+        compilations, before = _compilations(), at.stats()
         times += _timed(step, [len(times) % batches])
         total += times[-1]
         if _compilations() > compilations:
             cold_steps = compiling_steps = len(times)
-        elif at.stats().interpreted_ops > interpreted:
+        elif at.stats().interpreted_ops > before.interpreted_ops:
+            cold_steps = len(times)
+        elif needs_program and at.stats().program_runs == before.program_runs:
             cold_steps = len(times)
     return times[0], sum(times[:compiling_steps]) if compiling_steps < len(times) else None
 
@@ -91,7 +105,10 @@ def measure_steps(
 ) -> dict[str, Measurement]:
     """Each engine's figures. The first engine is the baseline, for values and for ratios."""
     engines = list(steps)
-    cold = {name: warm_up(step, batches, patience) for name, step in steps.items()}
+    cold = {
+        name: warm_up(step, batches, patience, starts_kernel_by_kernel(name))
+        for name, step in steps.items()
+    }
     for number in range(batches):
         expected = steps[engines[0]](number)
         for name in engines[1:]:

@@ -1,13 +1,20 @@
 import gc
+import os
 
 import jax
 import numpy as np
 import pytest
 
 import autotape as at
+from tests.needs import reason_to_skip
 from tests.quick import is_quick
 
 jax.config.update("jax_num_cpu_devices", 4)
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Processes share a GPU.
+if jax.default_backend() != "cpu":
+    # Tolerances assume float32's digits. The variable is for the tests' child processes.
+    jax.config.update("jax_default_matmul_precision", "highest")
+    os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
 
 
 def pytest_addoption(parser):
@@ -17,6 +24,10 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--quick"):
         items[:] = [item for item in items if is_quick(item.nodeid)]
+    if jax.default_backend() != "cpu":
+        for item in items:
+            if reason := reason_to_skip(item.nodeid):
+                item.add_marker(pytest.mark.skip(reason))
 
 
 @pytest.fixture(params=["eager", "deferred"])
@@ -60,5 +71,5 @@ def check(request):
         return actual
 
     # A plain source's gradient is the sum over this many components.
-    check.components = 2 if request.param == "parallel" else 1
+    check.components = min(2, jax.local_device_count()) if request.param == "parallel" else 1
     return check

@@ -18,6 +18,7 @@ STRIDES = {
     "tests/gradients/test_freeing.py::test_long_chain": 0,
     "tests/ops/": 24,
     "tests/ops/test_forms.py": 0,
+    "tests/ops/test_lowering.py": 16,
     "tests/ops/test_records": 90,
     "tests/parallel/": 10,
     "tests/runtime/test_tensor.py": 3,

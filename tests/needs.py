@@ -1,0 +1,22 @@
+"""Tests that a machine with an accelerator may have to skip, by the start of their ids."""
+
+import jax
+
+# These are about the interpreter, a forked child or the CPU's memory.
+CPU = ()
+# A CPU is given four devices.
+DEVICES = {
+    "tests/benchmarks/test_parallel.py": 2,
+    "tests/debug/test_anomalies.py::test_parallel_device": 3,
+    "tests/parallel/": 4,
+    "tests/runtime/test_placement.py": 4,
+}
+
+
+def reason_to_skip(test_id):
+    if jax.default_backend() != "cpu" and test_id.startswith(CPU):
+        return "It is about the CPU backend."
+    needed = max([n for start, n in DEVICES.items() if test_id.startswith(start)], default=1)
+    if test_id.startswith("tests/ops/") and "parallel." in test_id.partition("::")[2]:
+        needed = 2  # The records of collectives
+    return f"It needs {needed} devices." if jax.device_count() < needed else None
