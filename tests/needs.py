@@ -2,8 +2,16 @@
 
 import jax
 
-# These are about the interpreter, a forked child or the CPU's memory.
-CPU = ()
+# These are about the interpreter, a forked child or the names of CPU devices.
+CPU = (
+    "tests/backends/test_forking.py",
+    "tests/ops/test_forms.py",
+    "tests/ops/test_records.py::RecordTest::test_interpreted",
+    "tests/parallel/test_device.py::test_lowest_failure_is_raised_after_all_have_run",
+    "tests/parallel/test_device.py::test_prints_each_device_and_value",
+    "tests/test_interrupts.py::test_step_that_is_interpreted",
+    "tests/transforms/test_residuals.py::test_it_runs_no_more_ops",
+)
 # A CPU is given four devices.
 DEVICES = {
     "tests/benchmarks/test_parallel.py": 2,
