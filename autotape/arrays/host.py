@@ -119,12 +119,12 @@ def is_view_of(result: np.ndarray, array: Array) -> bool:
     )
 
 
-def require_unrecorded(name: str, nest: Any) -> None:
+def require_unrecorded(name: str, nest: Any, export: str = "x.numpy()") -> None:
     """For a function that has no version on tensors."""
     message = (
         f"{name} has no differentiable version in autotape, and got a value that is being "
         "recorded, traced or batched. Write it with other functions. If no gradient is to pass "
-        "through it, give it x.numpy()."
+        f"through it, use {export}."
     )
 
     def check(operand: Operand) -> None:

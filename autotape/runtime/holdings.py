@@ -1,15 +1,18 @@
 """Walks over what an object holds, and names each part by its path."""
 
 import collections
+import functools
 import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
+import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.runtime.tensor import Operand
+from autotape.support.portable import Portable
 
 _LEAVES = (Operand, int, float, str, type(None), type, types.ModuleType, types.FunctionType)
 # Their objects hold caches and locks, and none of a model's Variables.
@@ -39,6 +42,14 @@ def parts_of(item: Any) -> Parts | None:
         return None
     if isinstance(item, Holder):
         return item._autotape_parts()
+    if isinstance(item, Portable):  # As in `self.block = at.checkpoint(Block())`
+        return [("", item.__wrapped__)]  # type: ignore[attr-defined]
+    if isinstance(item, types.MethodType):
+        return [("", item.__self__)]
+    if isinstance(item, functools.partial):
+        return [("", item.func), *enumerate(item.args), *item.keywords.items()]
+    if isinstance(item, np.ndarray) and item.dtype == object:
+        return enumerate(item.flat)
     if isinstance(item, Mapping):
         return item.items()
     if isinstance(item, list | tuple | collections.deque):
@@ -65,8 +76,9 @@ def walk(root: Any) -> Iterator[tuple[str, Any, bool]]:
         yield path, item, parts is not None
         if parts is not None:
             opened[id(item)] = item  # Kept alive, so that its address is not reused
-            prefix = path and f"{path}."
-            stack += reversed([(f"{prefix}{name}", part) for name, part in parts])
+            # A wrapper has no name of its own, so wrapping a layer changes no path.
+            named = [(".".join(filter(None, (path, str(name)))), part) for name, part in parts]
+            stack += reversed(named)
 
 
 def found_in(root: Any, kinds: Any) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from autotape.support.location import warn_user
 class Module(Holder):
     """A base class for models and layers, which finds the Variables in its attributes.
 
-    It looks inside other Modules, nests, generators and plain objects, but not inside functions.
+    It looks inside other Modules, nests, generators, plain objects and wrappers, but not closures.
     Its `__init__` need not be called. As sources, and to `watch` and `Optimizer`, a Module stands
     for its `trainable_variables()`.
 

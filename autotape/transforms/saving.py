@@ -82,6 +82,8 @@ def _entries(action: str, nest: Any) -> dict[str, Any]:
         raise FailedPreconditionError(
             f"at.{action} is in a traced function, whose Python runs only once. Call it outside."
         )
+    if isinstance(nest, str | os.PathLike):
+        raise InvalidArgumentError(f"The path comes first: write at.{action}(path, nest).")
     for keys, leaf in jax.tree.leaves_with_path(nest):
         # A function, such as an Equinox layer's activation, is not state.
         if not (isinstance(leaf, Holder) or callable(leaf) or found_in(leaf, _STATEFUL)):
@@ -91,6 +93,8 @@ def _entries(action: str, nest: Any) -> dict[str, Any]:
                 "cannot be restored in place. Keep it in an at.Variable(value, trainable=False)."
             )
     entries = found_in(nest, _STATEFUL)
+    if "__metadata__" in entries:
+        raise InvalidArgumentError("safetensors reserves the name '__metadata__'. Use another.")
     if not entries:
         raise InvalidArgumentError(
             f"at.{action} found no Variable or generator. Pass the objects that hold them."

@@ -1,5 +1,6 @@
 import copy
 import dataclasses
+import functools
 import pickle
 import types
 
@@ -201,3 +202,18 @@ def test_a_gradient_check_does_not_skip_a_module():
 def test_a_plain_object_gets_the_remedy(use):
     with pytest.raises(InvalidArgumentError, match="derive its class from at.Module"):
         use(Plain())
+
+
+@pytest.mark.parametrize(
+    "wrap", [at.checkpoint, at.function, at.vmap, functools.partial, lambda f: f.__call__]
+)
+def test_a_wrapped_layer_keeps_its_variables_and_their_paths(wrap):
+    class Scale(at.Module):
+        def __call__(self, x):
+            return self.w * x
+
+    model, layer = at.Module(), Scale()
+    layer.w, model.block = at.Variable(2.0), wrap(layer)
+    with at.Tape() as tape:
+        y = model.block(at.ones(3))
+    assert {path: g.item() for path, g in tape.gradient(y, model).items()} == {"block.w": 3}

@@ -67,6 +67,8 @@ def solve(real: Function, arguments: Arguments, functions: Container[str], at: i
     def given(name: str, value: Any) -> Any:
         if name in functions and callable(value):
             return for_scipy(value, at)
+        if name == "x0" and getattr(value, "dtype", None) == np.float32:
+            return np.asarray(exported(value), float)  # Or finite differences would round to 0
         return value if name in ("args", "kwargs") else exported(value)
 
     with recording_only(()):

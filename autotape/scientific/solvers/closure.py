@@ -148,6 +148,8 @@ class Uses(Tracker):
     def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         if not isinstance(default_plan(call), NotDifferentiablePlan):
             self.record_function(None, inputs, outputs, None)
+        elif call.op.name != "StopGradient":  # A comparison can decide where a jump lies.
+            self._is_derived(inputs)
 
     def record_function(
         self, plan: Any, inputs: Sequence[Tensor], outputs: Sequence[Tensor], saved: Any

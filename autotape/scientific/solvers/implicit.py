@@ -5,7 +5,7 @@ of derivative exact. Such steps are recorded like any other code, while the solv
 So they see whatever the function closes over, and the function is never called again later.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,13 @@ from autotape.runtime.mutable import nothing_records
 from autotape.runtime.state import recording_only
 from autotape.scientific.rules import highest_order, is_recorded, numbers, refusing, remainder
 from autotape.scientific.solvers.calling import own_copy
+from autotape.scientific.solvers.smoothness import CUT, hides_its_slope, look_at
 from autotape.scientific.sparse.array import operand
 from autotape.scientific.sparse.solving import SuperLU
 from autotape.transforms.functional import jacobian, vjp
 
 Function = Callable[[Any], Any]
+ON_A_BOUND = "it lies on a bound. Substitute an unknown that has none, such as a logarithm."
 _MAX_DRIFT = 0.1  # Of the Jacobian, relatively, between the solver's answer and the true root
 
 
@@ -29,13 +31,19 @@ class _NoDerivative(Exception):
 
 
 def implicit(
-    name: str, residual: Function, root: Any, failure: str | None = None, slack: float = 1e-2
+    name: str,
+    residual: Function,
+    root: Any,
+    failure: str | None = None,
+    slack: float = 1e-2,
+    limits: Sequence[Any] = (-np.inf, np.inf),
 ) -> Any:
     """`root`, as a function of all that `residual` uses.
 
     Args:
         failure: Why it must not be differentiated, if the solver knows of a reason.
         slack: How far from the true root it may lie, besides a hundredth of its size.
+        limits: The solver's lower and upper bounds, between which the true root must lie.
     """
     if nothing_records():
         return own_copy(root)
@@ -55,7 +63,7 @@ def implicit(
         if failure is not None:
             raise _NoDerivative(failure)
         with recording_only(()):
-            factors = _factored_jacobian(flat, start, np.array(numbers(value)), slack)
+            factors = _factored_jacobian(flat, start, np.array(numbers(value)), slack, limits)
     except _NoDerivative as reason:
         return shaped(refusing(name, [value], start, str(reason)))
     order = highest_order() + 1  # One more, for a persistent tape that records its own gradient
@@ -65,11 +73,15 @@ def implicit(
     return shaped(x + remainder(name, x, order))
 
 
-def _factored_jacobian(f: Function, root: np.ndarray, value: np.ndarray, slack: float) -> SuperLU:
+def _factored_jacobian(
+    f: Function, root: np.ndarray, value: np.ndarray, slack: float, limits: Sequence[Any]
+) -> SuperLU:
     if np.iscomplexobj(root) or np.iscomplexobj(value):
         raise _NoDerivative("it is complex. Solve for its real and imaginary parts.")
     if value.shape != root.shape:
         raise _NoDerivative("there are more equations than unknowns. Use least_squares.")
+    if look_at(f, root).was_cut and hides_its_slope(f, root):
+        raise _NoDerivative(CUT)
     singular = _NoDerivative(
         "the Jacobian or Hessian there is singular or not finite, so the solution is not isolated, "
         "or does not move smoothly. Remove redundant unknowns, or tighten the solver's tolerance."
@@ -82,13 +94,22 @@ def _factored_jacobian(f: Function, root: np.ndarray, value: np.ndarray, slack: 
     except RuntimeError:
         raise singular from None
     step = numbers(factors.solve(value))
-    if not np.all(abs(step) <= slack + 1e-2 * abs(root).max()):
+    size, scale = abs(step).max(), abs(root).max()
+    is_near = size <= slack + 1e-2 * scale
+    if is_near and np.any((root - step < limits[0]) | (root - step > limits[1])):
+        raise _NoDerivative(ON_A_BOUND)
+    if is_near:
+        there, pullback = vjp(f, own_copy(root - step))
+        # At a jump, or at a minimum's kink, the next step is no shorter.
+        is_near = (
+            size < 1e-4 * max(scale, 1e-2) or abs(numbers(factors.solve(there))).max() < 0.9 * size
+        )
+    if not is_near:
         raise _NoDerivative(
-            f"a Newton step from it has the size {abs(step).max():.3g}, so it is no solution. "
-            "Tighten the solver's tolerance, and check that the function is continuous."
+            f"a Newton step from it has the size {size:.3g}, so it is no solution. "
+            "Tighten the solver's tolerance, and check that the function is smooth there."
         )
     # Two steps of power iteration on the difference between the two Jacobians
-    pullback = vjp(f, own_copy(root - step))[1]
     vector = np.random.default_rng(0).standard_normal(len(root))
     for _ in range(2):
         vector = vector / (np.linalg.norm(vector) or 1)

@@ -11,8 +11,9 @@ from autotape.errors import UnimplementedError
 from autotape.runtime.mutable import nothing_records
 from autotape.scientific.rules import is_recorded, numbers, refusing
 from autotape.scientific.solvers.calling import Arguments, Function, solve, version_of
-from autotape.scientific.solvers.implicit import implicit
+from autotape.scientific.solvers.implicit import ON_A_BOUND, implicit
 from autotape.scientific.solvers.roots import adopt_fields, bound, unconverged
+from autotape.scientific.solvers.smoothness import CUT, hides_its_slope, look_at
 from autotape.transforms.functional import grad
 
 _FUNCTIONS = ("fun", "jac", "hess", "hessp")
@@ -30,28 +31,32 @@ def _minimum(name: str, objective: Function, result: Any, limits: Any) -> Any:
     """`result.x`. `limits` are the lower and the upper bounds, which do not matter unless met."""
     failure = None if result.success else unconverged(result.message)
     near = 1e-4 * np.maximum(abs(result.x), 1e-2)
-    is_bounded = any(np.any(abs(result.x - numbers(asarray(limit))) < near) for limit in limits)
+    ends = [numbers(asarray(limit)) for limit in limits]
+    is_bounded = any(np.any(abs(result.x - end) < near) for end in ends)
     if is_bounded:
-        failure = "it lies on a bound. Substitute an unknown that has none, such as a logarithm."
+        failure = ON_A_BOUND
     if nothing_records():
         return adopted(result.x)
     # The gradient differentiates by the unknown, which need not be possible if nothing is asked.
     inputs = [objective(adopted(np.array(result.x)[()] * 1.0)), *(limits if is_bounded else ())]
     if not is_recorded(*inputs):
         return adopted(result.x)
+    if look_at(objective, result.x).was_cut and hides_its_slope(objective, result.x):
+        failure = CUT
     if failure:
         return refusing(name, inputs, result.x, failure)
-    return implicit(name, grad(objective), result.x)
+    return implicit(name, grad(objective), result.x, limits=ends)
 
 
 def _limits(bounds: Any, is_pairs: bool = False) -> list[Any]:
     if bounds is None:
-        return []
+        return [-np.inf, np.inf]
     if isinstance(bounds, scipy.optimize.Bounds):
         return [bounds.lb, bounds.ub]
     if not is_pairs:
         return list(bounds)
-    return [[np.inf if end is None else end for end in ends] for ends in zip(*bounds, strict=True)]
+    sides = zip((-np.inf, np.inf), zip(*bounds, strict=True), strict=True)
+    return [[free if end is None else end for end in ends] for free, ends in sides]
 
 
 def _minimiser(real: Function, arguments: Arguments) -> Any:

@@ -155,8 +155,8 @@ def solve_ivp(real: Function, arguments: Arguments) -> Any:
         result.update({key: adopted(value) for key, value in result.items()})
         return result
 
-    dense = result.sol
-    course = Course(lambda t: equation.real(dense(t).T).T, np.asarray(dense.ts))
+    dense, is_mild = result.sol, arguments.get("method") == "LSODA" and not result.njev
+    course = Course(lambda t: equation.real(dense(t).T).T, np.asarray(dense.ts), is_mild)
     options = {"method": "RK45", "rtol": 1e-3, "atol": 1e-6}
     options = {name: numbers(arguments.get(name, default)) for name, default in options.items()}
     equation.finish(None if result.success else result.message, lambda: course, **options)
@@ -235,7 +235,8 @@ def _solved_again(
             "A second solve, for the derivative of odeint, did not find the same solution. Tighten "
             "rtol and atol, or set hmax if the function has short pulses."
         )
-    return Course(dense, np.concatenate([[first], *(leg.t[1:] for leg in legs)]))
+    mesh = np.concatenate([[first], *(leg.t[1:] for leg in legs)])
+    return Course(dense, mesh, is_mild=not any(leg.njev for leg in legs))
 
 
 VERSIONS: dict[str, Any] = {"odeint": odeint, "solve_ivp": solve_ivp}

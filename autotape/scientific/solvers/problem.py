@@ -6,16 +6,26 @@ extended by a tangent, which is again a problem of the same kind. Forward mode i
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from autotape.errors import FailedPreconditionError
 from autotape.gradients.plan import Mask
 from autotape.runtime.state import recording_only
 from autotape.runtime.tensor import Tensor
 from autotape.scientific.rules import as_tensor, numbers, with_rule
 from autotape.scientific.solvers.closure import Closure, packed, unpacked
+from autotape.scientific.solvers.smoothness import (
+    CUT,
+    Look,
+    hides_its_slope,
+    look_at,
+    place_of_a_jump,
+)
+
+_MAX_LOOKS = 500
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -49,6 +59,33 @@ class Problem:
             parameters=[*self.parameters, *parameters],
         )
 
+    def path(self) -> tuple[np.ndarray, Callable[[float], np.ndarray]]:
+        """Times that resolve the function, in order, and the state at any time."""
+        raise NotImplementedError
+
+    @functools.cached_property
+    def flaw(self) -> str | None:
+        """Why integrating the function's derivative would not give the result's."""
+        (times, state), f, sources = self.path(), self.closure.f, self.closure.sources
+
+        def look(t: float) -> Look:
+            return look_at(functools.partial(f, t), state(t), sources)
+
+        times = times[:: 1 + len(times) // _MAX_LOOKS].tolist() + times[-1:].tolist()
+        looks = list(map(look, times))
+        cuts = [t for t, each in zip(times, looks, strict=True) if each.was_cut]
+        if any(
+            hides_its_slope(functools.partial(f, t), state(t)) for t in cuts[:: 1 + len(cuts) // 4]
+        ):
+            return CUT
+        if (t := place_of_a_jump(look, times, looks)) is None:
+            return None
+        subject = "its function" if len(self.starts) == 1 else "its function's derivative"
+        return (
+            f"{subject} jumps at {t:.6g}, and that place depends on the state or on a parameter. "
+            "Make it an event or a limit, and integrate the two sides separately."
+        )
+
     @property
     def inputs(self) -> list[Tensor]:
         return [*self.starts, *self.parameters]
@@ -56,6 +93,10 @@ class Problem:
     @functools.cached_property
     def start(self) -> np.ndarray:
         return packed(numbers(list(self.starts)))
+
+    @property
+    def gradient_size(self) -> int:
+        return sum(x.size * (1 + (x.dtype.kind == "c")) for x in self.inputs)
 
     @property
     def precision(self) -> float:
@@ -77,12 +118,14 @@ def _largest(arrays: Sequence[Any]) -> float:
 
 
 def _gradients(problem: Problem, g: Any) -> list[Any]:
-    scale, size = _largest([g]), sum(x.size * (1 + (x.dtype.kind == "c")) for x in problem.inputs)
-    if scale and np.isfinite(scale):
-        with recording_only(()), problem.closure.as_it_was():
-            values = scale * problem.adjoint(numbers(g) / scale)
-    else:
-        values = np.full(size, scale * 0)
+    scale, values = _largest([g]), np.zeros(problem.gradient_size)
+    with recording_only(()), problem.closure.as_it_was():
+        if problem.flaw:
+            raise FailedPreconditionError(
+                f"{problem.name} cannot be differentiated: {problem.flaw}"
+            )
+        if scale:  # Forward mode gives zeros.
+            values += scale * problem.adjoint(numbers(g) / scale) if np.isfinite(scale) else np.nan
 
     def rule(directions: list[Any], inputs: list[Any], _: Any, wanted: Mask) -> list[Any]:
         # Tolerances are set for a direction of size 1.

@@ -31,13 +31,16 @@ class _Integral(Problem):
     """Its function ignores the state."""
 
     options: Arguments  # For `quad`, with the limits
+    nodes: np.ndarray  # At which it called the function
+
+    def path(self) -> tuple[np.ndarray, Callable[[float], np.ndarray]]:
+        return self.nodes, lambda t: self.start
 
     def values(self) -> np.ndarray:
         return self._of_each(lambda t: self.closure.value(t, self.start), len(self.start))
 
     def adjoint(self, g: np.ndarray) -> np.ndarray:
-        size = sum(x.size * (1 + (x.dtype.kind == "c")) for x in self.inputs)
-        return self._of_each(lambda t: self.closure.pullback(t, self.start, g), size)
+        return self._of_each(lambda t: self.closure.pullback(t, self.start, g), self.gradient_size)
 
     def _of_each(self, integrand: Callable[[float], np.ndarray], size: int) -> np.ndarray:
         """`quad_vec` has no weights and does not extrapolate. Elements share most nodes."""
@@ -62,7 +65,13 @@ def _real_integral(real: Function, f: Function, arguments: Arguments) -> tuple:
 
     options = {k: v for k, v in arguments.items() if k not in ("func", "args", "complex_func")}
     uses, nothing = Uses("quad", slope), np.zeros(1)
-    watched = {"func": lambda t: uses.value(t, nothing)[0], "full_output": True}
+    nodes: list[float] = []
+
+    def integrand(t: float) -> float:
+        nodes.append(t)
+        return uses.value(t, nothing)[0]
+
+    watched = {"func": integrand, "full_output": True}
     value, error, *info = result = solve(real, options | watched, ())
     if len(result) > 3 and not arguments.get("full_output"):
         solve(real, options | {"func": f}, ("func",))  # For SciPy's own warning or error
@@ -73,7 +82,9 @@ def _real_integral(real: Function, f: Function, arguments: Arguments) -> tuple:
         reason = f"it did not converge. {info[1]}"
         total = refusing("quad", [a, b, *parameters, *others], [value], reason)
     else:
-        problem = _Integral("quad", closure, [as_tensor(nothing)], parameters, numbers(options))
+        problem = _Integral(
+            "quad", closure, [as_tensor(nothing)], parameters, numbers(options), np.sort(nodes)
+        )
         total = solution(problem, np.array([value]))
         if is_recorded(*others):
             reason = (

@@ -16,7 +16,7 @@ _FUNCTIONS = ("f", "fun", "func", "fprime", "fprime2", "jac")
 def bound(f: Function, arguments: Arguments, *flags: str) -> Function:
     """`f` of the unknown alone. If one of the `flags` is True, it returns derivatives too."""
     args = as_tuple(arguments.get("args", ()))
-    gives_more = any(arguments.get(flag) and not callable(arguments[flag]) for flag in flags)
+    gives_more = any(isinstance(x, int | np.bool_) and x for x in map(arguments.get, flags))
     return (lambda x: f(x, *args)[0]) if gives_more else lambda x: f(x, *args)
 
 

@@ -23,6 +23,7 @@ class Course(NamedTuple):
 
     state: Callable[[Any], np.ndarray]
     mesh: np.ndarray
+    is_mild: bool = False  # Whether LSODA solved it without its method for stiff problems
 
 
 def _legs(mesh: np.ndarray) -> tuple[np.ndarray, list[float]]:
@@ -41,6 +42,28 @@ def _legs(mesh: np.ndarray) -> tuple[np.ndarray, list[float]]:
     return np.array([*bounds, mesh[-1]]), longest[1:]
 
 
+class _StiffAfterAll(Exception):
+    pass
+
+
+def _without_restarting(solve: Any, slope: Any, span: Sequence[float], options: dict) -> Any:
+    """LSODA starts each interval at first order, so it takes more calls than this."""
+    length = abs(span[1] - span[0])
+    step = min(length, 6 * options["max_step"])  # It calls the function 12 times in a step.
+    calls = iter(range(int(200 * (2 + length / step))))
+
+    def counted(t: float, y: np.ndarray) -> np.ndarray:
+        if next(calls, None) is None:
+            raise _StiffAfterAll
+        return slope(t, y)
+
+    tolerances = {"rtol": options["rtol"], "atol": options["atol"]}
+    try:
+        return solve(counted, method="DOP853", first_step=step, max_step=step, **tolerances)
+    except _StiffAfterAll:
+        return None
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Trajectory(Problem):
     """Its result is the state at each of `times`.
@@ -55,6 +78,9 @@ class Trajectory(Problem):
     method: Any
     rtol: float
     atol: np.ndarray
+
+    def path(self) -> tuple[np.ndarray, Callable[[float], np.ndarray]]:
+        return self.course().mesh, self._state
 
     def values(self) -> np.ndarray:
         return self._state(self.times).T if len(self.times) else np.zeros((0, len(self.start)))
@@ -153,9 +179,15 @@ class Trajectory(Problem):
                 raise self._failure(f"A slope is not finite at t={t}.")
             return value
 
-        result = scipy.integrate.solve_ivp(
-            finite_slope, span, state, method, dense_output=dense, **options
+        solve = functools.partial(
+            scipy.integrate.solve_ivp, t_span=span, y0=state, dense_output=dense
         )
+        result = (
+            _without_restarting(solve, finite_slope, span, options)
+            if self.course().is_mild
+            else None
+        )
+        result = result or solve(finite_slope, method=method, **options)
         if not result.success or not np.isfinite(result.y[:, -1]).all():
             raise self._failure(result.message)
         return result

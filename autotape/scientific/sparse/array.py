@@ -77,7 +77,7 @@ class Sparse:
         return functools.partial(self._in_scipy, name) if callable(member) else member
 
     def _in_scipy(self, name: str, *args: Any, **kwargs: Any) -> Any:
-        require_unrecorded(f"A sparse array's {name}", (self.data, args, kwargs))
+        require_unrecorded(f"A sparse array's {name}", (self.data, args, kwargs), "to_scipy()")
         real = self.to_scipy()
         result = getattr(real, name)(*exported(args), **exported(kwargs))
         if name in _IN_PLACE:

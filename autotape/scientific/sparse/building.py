@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from autotape.arrays.host import require_unrecorded
+from autotape.arrays.host import is_plain, require_unrecorded
+from autotape.errors import InvalidArgumentError
+from autotape.scientific.rules import is_recorded
 from autotape.scientific.sparse.array import (
     CLASSES,
     Sparse,
@@ -32,7 +34,9 @@ def on_sparse_values(real: Function) -> Function:
 
     @functools.wraps(real, updated=())
     def function(*args: Any, **kwargs: Any) -> Any:
-        require_unrecorded(f"SciPy's {real.__name__}", _data_in([*args, *kwargs.values()]))
+        require_unrecorded(
+            f"SciPy's {real.__name__}", _data_in([*args, *kwargs.values()]), "to_scipy()"
+        )
         return from_scipy(real(*exported(args), **exported(kwargs)))
 
     return function
@@ -114,6 +118,21 @@ def issparse(x: Any) -> bool:
     return is_sparse(x)
 
 
+def _for_constants(real: type) -> type:
+    """SciPy would take a recorded element for a Python float."""
+
+    def __setitem__(self: Any, index: Any, value: Any) -> None:
+        if not is_plain(data := _data_in(value)) and is_recorded(data):
+            raise InvalidArgumentError(
+                f"A {real.__name__} cannot hold a value that is being recorded. Collect "
+                "the entries in lists, and build coo_array((values, (rows, columns)))."
+            )
+        real.__setitem__(self, index, exported(value))  # type: ignore[attr-defined]
+
+    members = {"__setitem__": __setitem__, "__module__": "autotape.scipy.sparse"}
+    return type(real.__name__, (real,), members)
+
+
 _real = vars(scipy.sparse)
 VERSIONS: dict[str, Any] = {
     **CLASSES,
@@ -122,6 +141,7 @@ VERSIONS: dict[str, Any] = {
     **{name: _from_blocks(_real[name], 1) for name in ("block_diag", "hstack", "vstack")},
     **{name: _from_blocks(_real[name], 2) for name in ("block_array", "bmat")},
     **{name: _triangle(_real[name]) for name in ("tril", "triu")},
+    **{n: _for_constants(_real[n]) for n in ("dok_array", "dok_matrix", "lil_array", "lil_matrix")},
     "issparse": issparse,
     "kron": kron,
 }

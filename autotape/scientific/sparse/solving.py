@@ -12,7 +12,7 @@ import scipy.sparse.linalg as real
 from autotape.arrays.array import of_numpy
 from autotape.arrays.conversion import asarray
 from autotape.arrays.host import can_be_read, is_plain
-from autotape.errors import FailedPreconditionError, UnimplementedError
+from autotape.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from autotape.gradients.plan import Mask
 from autotape.ir.settings import in_64_bits
 from autotape.runtime.host_op import define_host_op
@@ -179,7 +179,7 @@ def _iterative(solver: Callable[..., Any], is_hermitian: bool = False) -> Callab
             given, options = A if is_operator else exported(matrix.copy()), exported(options)
             x, info = solver(given, numbers(b), numbers(x0), **options)
         if is_operator:
-            A.matvec(x)  # SciPy's conversion raises if it uses something that is being recorded.
+            _require_constant(name, A, x)
         if is_plain([data, b]):
             return of_numpy(x), info
         if info:
@@ -187,11 +187,23 @@ def _iterative(solver: Callable[..., Any], is_hermitian: bool = False) -> Callab
                 f"it did not converge (info={info}). Raise maxiter, or pass a preconditioner M."
             )
             return refusing(name, [data, b], x, reason), info
-        again = _by_iterating(solver, given, is_hermitian, options, np.linalg.norm(numbers(b)))
+        again = _by_iterating(
+            solver, given, is_hermitian and is_operator, options, np.linalg.norm(numbers(b))
+        )
         system = _System(name, asarray(np.zeros(0, x.dtype)) if is_operator else matrix, again)
         return system.solve(b.ravel(), known=x), info
 
     return solve
+
+
+def _require_constant(name: str, operator: Any, x: np.ndarray) -> None:
+    try:
+        operator.matvec(x)
+    except InvalidArgumentError as error:  # SciPy converts the product to NumPy's own array.
+        raise InvalidArgumentError(
+            f"{name} got a LinearOperator that uses a recorded value, and would lose "
+            "its gradient. Give it a sparse array, or solve the equation with optimize.root."
+        ) from error
 
 
 def _by_iterating(
@@ -207,13 +219,15 @@ def _by_iterating(
         if adjoint and not is_hermitian:
             system, settings = system.H, forward | {"M": _transposed(forward.get("M"))}
         with recording_only(()):
-            results = [solver(system, column, **settings) for column in columns.T]
+            sizes = abs(columns).max(axis=0)  # Some solvers take a tiny number for a breakdown.
+            scaled = columns / np.where(sizes, sizes, 1)
+            results = [solver(system, column, **settings) for column in scaled.T]
         if any(info for _, info in results):
             raise FailedPreconditionError(
                 f"{solver.__name__} did not converge while solving for a derivative. Raise "
                 "maxiter, or pass a preconditioner M that has an rmatvec."
             )
-        return np.array([x for x, _ in results]).T
+        return np.array([x for x, _ in results]).T * sizes
 
     return solve
 

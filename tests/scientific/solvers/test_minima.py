@@ -25,12 +25,13 @@ def closed_form(p):
     [
         {"fun": at.value_and_grad(bowl), "jac": True, "tol": 1e-7},
         {"fun": bowl, "jac": at.grad(bowl), "hess": at.hessian(bowl), "method": "Newton-CG"},
+        {"fun": bowl, "jac": "3-point", "tol": 1e-7, "x0": at.ones(2)},
         {"fun": bowl, "method": "Nelder-Mead", "tol": 1e-9, "bounds": [(None, 5), (-5, None)]},
     ],
 )
 def test_minimize(options):
     def f(p):
-        result = optimize.minimize(x0=[0.5, 0.5], args=p, **options)
+        result = optimize.minimize(args=p, **{"x0": [0.5, 0.5]} | options)
         return result.x.prod() + result.fun
 
     check(f, closed_form, [2.0, 3.0])
@@ -67,6 +68,18 @@ def test_least_squares_with_residuals_that_do_not_vanish(loss):
         (lambda p: optimize.minimize(bowl, 3, p, bounds=[(1, 4)]).x, "on a bound"),
         (lambda p: optimize.minimize(bowl, 3, 2, bounds=[(p, 4)]).x, "on a bound"),
         (lambda p: optimize.minimize(lambda x: (x.prod() - p) ** 2, [1, 3]).x, "not isolated"),
+        (
+            lambda p: optimize.minimize_scalar(lambda x: (x - p - 298.5) ** 2 + 2 * abs(x - 300)).x,
+            "no solution",
+        ),
+        (
+            lambda p: optimize.least_squares(lambda x: (x - p + 0.999) / 100, 0.5, bounds=(0, 1)).x,
+            "on a bound",
+        ),
+        (
+            lambda p: optimize.minimize_scalar(lambda x: (x - p) ** 2 + x.item() / 999).x,
+            "hides its slope",
+        ),
         (lambda p: optimize.minimize(bowl, 3, p).hess_inv, "own estimate"),
         (lambda p: optimize.minimize(bowl, 3, p, constraints=[{}]).x, "constraints"),
     ],

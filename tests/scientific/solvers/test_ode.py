@@ -203,3 +203,39 @@ def test_a_failed_integration_has_scipys_status_and_no_derivative():
     for target in (failed.y, unfinished):
         with pytest.raises(at.errors.FailedPreconditionError, match="integration failed"):
             tape.gradient(target, k)
+
+
+@pytest.mark.parametrize(
+    ("slope", "reason"),
+    [
+        (lambda t, y, k: k if y[0] < 1.5 else 0.1, "jumps at 0.25"),
+        (lambda t, y, k: np.where(t < k / 4, y, 0), "jumps at 0.5"),
+        (lambda t, y, k: k * np.floor(y), "jumps at"),
+        (lambda t, y, k: k * math.sin(y[0]), "hides its slope"),
+        (lambda t, y, k: k * y.tolist()[0], "hides its slope"),
+    ],
+)
+def test_a_function_whose_derivative_is_not_the_whole_story_is_refused(slope, reason):
+    def f(k):
+        return decayed(lambda t, y: slope(t, y, k))
+
+    for derivative in (at.grad(f), lambda k: at.jvp(f, k, k)):
+        with pytest.raises(at.errors.FailedPreconditionError, match=reason):
+            derivative(np.float64(2))
+
+
+def test_a_kink_and_a_logged_state_are_no_obstacle():
+    def f(k):
+        def slope(t, y):
+            log.append(y.tolist())
+            return k if y[0] < 2 else k * y[0] / 2
+
+        return decayed(slope)
+
+    log = []
+    assert np.isclose(at.grad(f)(np.float64(2)), math.exp(0.5))  # Of 2 exp((k - 1) / 2)
+
+
+def test_a_problem_that_is_stiff_only_in_its_derivative():
+    gradient = at.grad(lambda u: odeint(lambda y, t: 1e6 * (u - y), 0.0, [0, 1])[1, 0])
+    assert np.isclose(gradient(np.float64(0)), 1)

@@ -74,3 +74,14 @@ def test_refusals(f, reason):
 def test_a_failure_warns_as_in_scipy():
     with pytest.warns(scipy.integrate.IntegrationWarning):
         at.vjp(lambda a: quad(lambda x: a / x, 0, 1)[0], np.float64(2))
+
+
+def test_a_moving_kink_has_a_first_derivative_and_a_moving_jump_has_none():
+    def ramp(a):
+        return quad(lambda x: np.maximum(x - a, 0), 0, 1)[0]
+
+    assert np.isclose(at.grad(ramp)(0.25), -0.75)
+    rectified = at.grad(lambda a: quad(lambda x: at.nn.relu(x - a), 0, 1)[0])
+    for f in (at.grad(ramp), rectified, lambda a: quad(lambda x: x * (x < a), 0, 1)[0]):
+        with pytest.raises(at.errors.FailedPreconditionError, match="jumps at 0.25"):
+            at.grad(f)(np.float64(0.25))

@@ -88,6 +88,8 @@ def test_a_bracket_with_no_sign_change_raises_and_leaves_the_tape_usable():
         (lambda a: optimize.root(lambda x: x**2 + a, 1.0).x[0], "not converge"),
         (lambda a: optimize.root(lambda x: x**2 + a + x / 9, 1.0, method="lm").x[0], "no solution"),
         (lambda a: optimize.brentq(lambda x: x - a + np.sign(x - a), 0, 9), "no solution"),
+        (lambda a: optimize.brentq(lambda x: x - a - 299 + 2 * (x > 300), 0, 999), "no solution"),
+        (lambda a: optimize.brentq(lambda x: x + math.sin(x) - a, 0, 9), "hides its slope"),
         (lambda a: optimize.newton(lambda x: (x - a) ** 2, 1.0), "singular"),
         (lambda a: optimize.root(lambda x: x - a, [0.0]).fjac.sum(), "own estimate"),
     ],

@@ -138,3 +138,14 @@ def test_what_has_no_version_runs_on_values_and_refuses_recorded_ones(use):
 def test_bad_shapes_raise(bad):
     with pytest.raises(ValueError):
         at.vjp(bad, np.ones(2))
+
+
+def test_a_list_of_lists_holds_only_constants():
+    def f(x):
+        matrix = sparse.lil_array((2, 2))
+        matrix[0, 1] = x
+        return (matrix.tocsr() @ np.ones(2)).sum()
+
+    assert f(np.float64(3)) == 3
+    with pytest.raises(at.errors.InvalidArgumentError, match="coo_array"):
+        at.grad(f)(np.float64(3))

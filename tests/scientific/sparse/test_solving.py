@@ -111,5 +111,15 @@ def test_an_operator_is_differentiable_by_its_right_side_alone():
         return sparse.linalg.cg(operator, b)[0].sum()
 
     assert np.allclose(at.grad(f)(np.ones(2), np.array(4.0)), 0.25)
-    with pytest.raises(at.errors.InvalidArgumentError, match="cut the gradient"):
+    with pytest.raises(at.errors.InvalidArgumentError, match="LinearOperator"):
         at.grad(f, 1)(np.ones(2), np.array(4.0))
+
+
+@pytest.mark.parametrize("name", ["cg", "bicgstab"])
+def test_a_matrix_that_is_not_quite_symmetric_and_a_tiny_seed(name):
+    matrix = numpy.array([[4, 0.2], [0, 5]])
+    solve = getattr(sparse.linalg, name)
+    gradient = at.grad(lambda b: 1e-30 * solve(matrix, b, rtol=1e-9, maxiter=99)[0].sum())(
+        np.ones(2)
+    )
+    assert np.allclose(gradient * 1e30, numpy.linalg.inv(matrix).sum(axis=0))
