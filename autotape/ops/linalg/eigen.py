@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError, UnimplementedError
 from autotape.gradients.declare import conj, op
-from autotape.ir.settings import current_settings
+from autotape.ir.settings import default_device
 from autotape.ops.casts import widened
 from autotape.ops.diagonals import diagonal_matrices
 from autotape.ops.linalg import lapack_forms
@@ -149,7 +148,7 @@ def _eig(x: Any) -> Any:
 
 
 def _nudged_eig(x: Tensor) -> tuple[Tensor, Tensor]:
-    device = spec_of(x).device or current_settings().device
+    device = spec_of(x).device or (jax.default_device.value and default_device())
     if (device.platform if device else jax.default_backend()) == "tpu":
         raise UnimplementedError(
             "JAX cannot find the eigenvalues of a general matrix on a TPU. Use eigh if it is "

@@ -118,7 +118,7 @@ def issparse(x: Any) -> bool:
     return is_sparse(x)
 
 
-def _for_constants(real: type) -> type:
+def _for_constants(real: Any) -> type:
     """SciPy would take a recorded element for a Python float."""
 
     def __setitem__(self: Any, index: Any, value: Any) -> None:
@@ -127,7 +127,7 @@ def _for_constants(real: type) -> type:
                 f"A {real.__name__} cannot hold a value that is being recorded. Collect "
                 "the entries in lists, and build coo_array((values, (rows, columns)))."
             )
-        real.__setitem__(self, index, exported(value))  # type: ignore[attr-defined]
+        real.__setitem__(self, index, exported(value))
 
     members = {"__setitem__": __setitem__, "__module__": "autotape.scipy.sparse"}
     return type(real.__name__, (real,), members)
