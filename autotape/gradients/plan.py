@@ -122,13 +122,11 @@ class NotDifferentiablePlan(CallPlan):
 
 
 class BuiltinPlan(CallPlan):
-    pure = True
-
     def __init__(self, call: Call, entry: Entry, tracked: tuple[bool, ...], rule: Rule) -> None:
         super().__init__(call, entry, tracked)
         self.saves, self._run = rule.bind(call.inputs + call.outputs, call.multiple, tracked)
-        self._rule = rule
-        if self.has_gradient:
+        self._rule, self.pure = rule, not call.op.traits.checks_gradient
+        if self.has_gradient and self.pure:
             self.shortcut = saving_shortcut(self.saves, len(call.inputs))
 
     def ignores(self, position: int) -> bool:

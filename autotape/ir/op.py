@@ -34,6 +34,7 @@ class Traits(NamedTuple):
     forbids_merging: bool = False  # XLA must not reuse earlier results for what follows it.
     collective: bool = False  # It communicates between the devices of a parallel device.
     runs_alone: bool = False  # It only hands buffers over, so it goes between programs.
+    checks_gradient: bool = False  # Its rule reads the gradient, and replaying that would compile.
     traced_once: bool = False  # It is a user's Python, which might not do the same again.
 
 

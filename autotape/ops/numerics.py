@@ -19,6 +19,7 @@ from autotape.support.location import user_location
     "CheckNumerics",
     lambda g, message, location: _checked(g, f"The gradient of {message}", location),
     holomorphic=False,
+    checks_gradient=True,
     form=families.PASS_THROUGH,
 )
 def _check_numerics(x: Any, *, message: str = "", location: str = "") -> Any:

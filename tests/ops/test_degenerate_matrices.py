@@ -7,6 +7,7 @@ import autotape as at
 from autotape import linalg
 from autotape.testing import run_model
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
 RNG = np.random.default_rng(0)
 EYE, ZERO, TIED = np.eye(3), np.zeros((3, 3)), np.diag([1.0, 1, 5])
 RANK_ONE = np.outer([1.0, 2, 4], [1, 2, 4])

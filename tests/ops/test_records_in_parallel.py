@@ -14,6 +14,14 @@ NAMES = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def quick_machine_code():
+    """As `quick_compiles` does for other programs. `jax.pmap` takes no compiler options."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_parallel(name):
     with jax.enable_x64(True):

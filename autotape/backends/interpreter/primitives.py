@@ -114,7 +114,7 @@ def _dot_general(x: Any, y: Any, numbers: Any) -> Function:
 def _broadcast(inputs: list[Any], out: Any, *, broadcast_dimensions: Any, **_: Any) -> Function:
     sizes = dict(zip(broadcast_dimensions, inputs[0].shape, strict=True))
     aligned = [sizes.get(axis, 1) for axis in range(out.ndim)]
-    if inputs[0].size == out.size:
+    if inputs[0].size == out.size > 0:
         return lambda x: x.reshape(aligned)
     return lambda x: np.full(out.shape, x.reshape(aligned), out.dtype)
 

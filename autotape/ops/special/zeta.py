@@ -38,7 +38,7 @@ def _hurwitz(s: Any, q: Any, *, n: int) -> Any:
     for _ in range(n):
         function = partial_derivative(function, 0)
     if n:
-        return jnp.where(q > 0, function(s), jnp.nan)
+        return jnp.where((q > 0) & (s >= -2) & (s != 1), function(s), jnp.nan)
     out = sum_over_negatives(s, q, lambda start: positive_sum(start, s[None]))
     out = jnp.where((s < -2) | ((q < 0) & (s != jnp.floor(s))), jnp.nan, out)
     return jnp.where((s == 1) | is_pole(q), jnp.inf, out)

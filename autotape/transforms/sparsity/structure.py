@@ -61,7 +61,9 @@ class Structure:
         self._indices = dict(zip(places, map(_frozen, values_of(tensors)), strict=True))
         if not self.is_pure:
             self.keys = tuple(
-                key if key[0].pure else (_opaque(node, recording.registry, values_of), *key[1:])
+                key
+                if key[0].pure or type(key[0]) is BuiltinPlan
+                else (_opaque(node, recording.registry, values_of), *key[1:])
                 for node, key in zip(nodes, self.keys, strict=True)
             )
 

@@ -16,7 +16,7 @@ SHAPES = [
 
 
 def safe_product_gradient(g, y):
-    x = at.ones((len(g), len(y)), g.dtype)
+    x = 0 * g[:, :1] + at.ones(len(y), g.dtype)  # Parallel if `g` is, or its gradient is summed
     with at.Tape(nan_safe=True) as tape:
         tape.watch(x)
         product = x @ y

@@ -53,7 +53,7 @@ RECORDS = [
         "ComplexErf",
         functools.partial(complex_erf, name="erfc"),
         scipy.special.erfc,
-        [S(complex_uniform(2))],
+        [S(uniform(2)), S(complex_uniform(2))],
     ),
     record("lu_factor", "Lu RowOrder", packed_lu, scipy.linalg.lu_factor, [S(A[::-1].copy())]),
     record(

@@ -40,7 +40,7 @@ RECORDS = [
         Sample(ZEROS),
         Sample(Z, 0),
         *DEGENERATE,
-        ops="CumProd RunningProducts",
+        ops="CumProd RunningProductsGradient RunningProducts",
     ),
     *(
         record(f"cumulative_{name}", Sample(X, axis=-1, include_initial=True), *DEGENERATE)
