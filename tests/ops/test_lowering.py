@@ -9,11 +9,10 @@ import pytest
 from jax.interpreters import mlir
 
 import autotape as at
-from autotape.ir.settings import current_settings
 from autotape.parallel.layout import AXIS_NAME
 from tests.ops.oracle import Oracle
 from tests.ops.record import all_records
-from tests.ops.test_records import first_order, has_gradient, second_order
+from tests.ops.test_records import calls_without, first_order, has_gradient, second_order
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 RECORDS = {record.name: record for record in all_records()}
@@ -74,10 +73,10 @@ def alone(call):
 
 def traces(name):
     """Of the first sample, and of as many more as it takes to reach each of the record's ops."""
-    record, calls, found = RECORDS[name], current_settings().calls, []
+    record, found = RECORDS[name], []
     is_traceable = not record.reads_values and not name.startswith("parallel.")
     missing = set(record.ops.split())
-    calls.forget(lambda call: call.op.name in missing or not is_traceable)
+    calls = calls_without(lambda call: call.op.name in missing or not is_traceable)
     further = [(sample, second_order) for sample in range(len(record.samples))]
     for sample, derivatives in [(0, first_order), *further]:
         run, arrays = model(name, sample, derivatives)

@@ -40,6 +40,15 @@ def cases(keep=lambda record: True):
     return [(f"_{name}", name) for name, record in RECORDS.items() if keep(record)]
 
 
+def calls_without(is_dropped):
+    """The table of calls, in which these will be made anew."""
+    at.sync()
+    calls = current_settings().calls
+    calls.forget(is_dropped)
+    calls.recent = dict(calls.recent)  # A hot op remembers its last calls in a dict that it knows.
+    return calls
+
+
 def has_gradient(oracle):
     return oracle.record.differentiable and oracle.varied and oracle.smooth
 
@@ -119,8 +128,7 @@ class RecordTest(parameterized.TestCase):
     @parameterized.named_parameters(cases())
     def test_deferred(self, name):
         runs, ops = at.stats().program_runs, RECORDS[name].ops.split()
-        calls = current_settings().calls
-        calls.forget(lambda call: call.op.name in ops)
+        calls = calls_without(lambda call: call.op.name in ops)
         self.check_mode(oracles(name), "deferred")
         called = {call.op.name for call in calls.recent.values()}
         self.assertContainsSubset(ops, called)
