@@ -45,7 +45,8 @@ class Form(NamedTuple):
         shape_rule: Gives the outputs' specs. If it raises, JAX traces the kernel to find them, or
             to find the error; the interpreter then runs that trace and not `numpy`.
         numpy: Makes, for one call, a function of NumPy arrays that gives what the kernel gives.
-        passes: Roughly how often that function goes over its data.
+        passes: Roughly how often that function goes over its data. It is negative if the function
+            is quicker than the compiled kernel.
         batched: `(attrs, batch shape) -> attrs` for operands that have further, leading axes.
         in_place: Whether that function writes into its first argument, and returns it.
         is_final: Whether the shape rule is the only way to find the specs, so that what it raises
