@@ -35,7 +35,8 @@ class Question(NamedTuple):
                 for block, x in zip(blocks, self.sources, strict=True)
             ]
         if Meshes.in_use and not (leading or shared_axes):
-            blocks = list(map(sharded_as, self.sources, blocks))
+            pairs = zip(self.sources, blocks, strict=True)
+            blocks = [None if block is None else sharded_as(x, block) for x, block in pairs]
         return self.source_structure.unflatten(map(like, self.given_sources, blocks))
 
 

@@ -78,7 +78,10 @@ def to_device(x: Tensor, device: Any) -> Tensor:
     if spec_of(x).across is not None:
         raise InvalidArgumentError(f"A parallel tensor cannot move to {device!r}. Unpack it first.")
     if not isinstance(device, jax.Device):
-        raise InvalidArgumentError(f"device must be one of jax.devices(), not {device!r}.")
+        raise InvalidArgumentError(
+            f"device must be one of jax.devices(), not {device!r}. To shard an array, use "
+            "jax.device_put."
+        )
     return apply(TO_DEVICE, [x], {"device": device})
 
 

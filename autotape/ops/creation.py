@@ -1,8 +1,10 @@
 """Tensors made from a shape."""
 
+from collections.abc import Callable
 from typing import Any
 
 from autotape.gradients import core_ops
+from autotape.gradients.sharding import sharded_as
 from autotape.ops.arguments import shape_of
 from autotape.ops.casts import asarray, to_device
 from autotape.runtime.convert import checked_dtype
@@ -50,11 +52,12 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) 
     return core_ops.broadcast_to(asarray(fill_value, dtype, device), shape_of("full", shape))
 
 
-def _layout(x: Any, dtype: Any, device: Any) -> dict[str, Any]:
-    spec = spec_of(to_tensor(x))
+def _like(make: Callable[..., Tensor], x: Any, dtype: Any, device: Any, **fill: Any) -> Tensor:
+    model = to_tensor(x)
+    spec = spec_of(model)
     dtype = spec.dtype if dtype is None else dtype
     own = spec.device if spec.across is None else spec.across.device
-    return {"shape": spec.shape, "dtype": dtype, "device": device or own}
+    return sharded_as(model, make(spec.shape, dtype=dtype, device=device or own, **fill))
 
 
 def zeros_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Tensor:
@@ -66,7 +69,7 @@ def zeros_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Tensor:
     >>> at.zeros_like([1, 2])
     Tensor([0, 0], shape=(2,), dtype=int32)
     """
-    return zeros(**_layout(x, dtype, device))
+    return _like(zeros, x, dtype, device)
 
 
 def ones_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Tensor:
@@ -78,12 +81,12 @@ def ones_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Tensor:
     >>> at.ones_like([1, 2], at.float32)
     Tensor([1., 1.], shape=(2,), dtype=float32)
     """
-    return ones(**_layout(x, dtype, device))
+    return _like(ones, x, dtype, device)
 
 
 def full_like(x: Any, /, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
     """`fill_value` with the shape and, by default, the dtype and device of `x`."""
-    return full(fill_value=fill_value, **_layout(x, dtype, device))
+    return _like(full, x, dtype, device, fill_value=fill_value)
 
 
 def array(obj: Any, dtype: Any = None, *, copy: bool | None = True, device: Any = None) -> Tensor:

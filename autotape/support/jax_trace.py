@@ -20,6 +20,7 @@ LOST_IN_JAX = (
 )
 
 _NO_CHANGE = contextlib.nullcontext()
+_NO_MESH = jax.sharding.AbstractMesh((), ())
 with jax.core.eval_context():
     _NO_TRACE = get_opaque_trace_state()
 
@@ -36,6 +37,11 @@ def outside_traces() -> Any:
 
 def trace_now(function: Callable[..., Any], *arguments: Any) -> tuple[Any, Any]:
     """The function's jaxpr and its results' shapes, which no later change in Python can reach."""
+    # Programs run on automatic axes, where a trace with explicit ones in its types would fail.
+    # So the mesh of `jax.set_mesh` is left out, unless the function cannot do without it.
+    if jax.sharding.get_abstract_mesh().explicit_axes:
+        with contextlib.suppress(Exception), jax.sharding.use_abstract_mesh(_NO_MESH):
+            return trace_now(function, *arguments)
     # The lambda is new, so JAX has no earlier trace of it to reuse.
     closed, shapes = jax.make_jaxpr(lambda *xs: function(*xs), return_shape=True)(*arguments)
     constants = [x if isinstance(x, jax.Array) else copy.deepcopy(x) for x in closed.consts]

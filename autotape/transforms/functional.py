@@ -14,6 +14,7 @@ from autotape.gradients.forward import ForwardAccumulator
 from autotape.gradients.jacobian import forward_jacobian
 from autotape.gradients.precision import as_recorded
 from autotape.gradients.registry import GradientRegistry
+from autotape.gradients.sharding import note_copy
 from autotape.ops.casts import asarray, identity
 from autotape.runtime.convert import DATA_TYPES
 from autotape.runtime.holdings import found_in
@@ -49,7 +50,7 @@ def _fresh(f: Function, primals: Any, others: Any) -> Any:
                 f"Derivatives need float or complex arguments, but got {tensor.dtype}. Write 1.0 "
                 "for 1, cast the argument, or leave it out of argnums."
             )
-        return identity(tensor) if tensor is leaf else tensor
+        return note_copy(identity(tensor), tensor) if tensor is leaf else tensor
 
     return jax.tree.unflatten(structure, map(fresh, leaves))
 

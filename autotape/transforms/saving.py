@@ -1,5 +1,6 @@
 """Saves and restores the state of models, optimizers and generators."""
 
+import contextlib
 import copy
 import functools
 import json
@@ -11,10 +12,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from autotape.backends.xla.meshes import Meshes, is_on_mesh
 from autotape.errors import AutotapeError, FailedPreconditionError, InvalidArgumentError
-from autotape.runtime.convert import from_host
+from autotape.ir.settings import wide_enough
+from autotape.ops.casts import to_device
+from autotape.runtime.convert import from_host, from_jax
 from autotape.runtime.holdings import Holder, found_in
 from autotape.runtime.state import current_trace
+from autotape.runtime.tensor import Tensor, spec_of
 from autotape.runtime.variable import Variable
 from autotape.transforms import state_file
 
@@ -46,6 +51,8 @@ def save(path: str | os.PathLike[str], nest: Any) -> None:
 
 def restore(path: str | os.PathLike[str], nest: Any, *, allow_extra: bool = False) -> None:
     """Assigns what `save` wrote to the Variables and generators of a like nest, in place.
+
+    A Variable stays on its device, or keeps its sharding.
 
     A damaged file raises `DataLossError`, and one whose names, shapes or dtypes differ raises
     `InvalidArgumentError`. Then nothing has changed.
@@ -137,9 +144,23 @@ def _assignment(path: Any, name: str, item: Any, array: np.ndarray) -> Callable[
             f"has shape {item.shape} and dtype {item.dtype}",
         )
     try:
-        return functools.partial(item._store, item._conforming(from_host(array), "restore"))
+        value = item._conforming(from_host(array), "restore")
+        return functools.partial(item._store, _placed_as(item, value))
     except AutotapeError as error:
         raise type(error)(f"The entry {name!r} cannot be restored. {error}") from error
+
+
+def _placed_as(variable: Variable, value: Tensor) -> Tensor:
+    """On the Variable's device or mesh. One whose value is lost, or not yet given, has no mesh."""
+    spec = spec_of(variable)
+    old: Any = None
+    with wide_enough([spec]):
+        if Meshes.in_use and not spec.axes:
+            with contextlib.suppress(Exception):  # A failed host op raises the user's own error.
+                old = variable._current()._alias().jax()
+        if is_on_mesh(old):
+            return from_jax(jax.device_put(value.numpy(), old.sharding))
+        return to_device(value, spec.device)
 
 
 def _listed(names: set[str]) -> str:

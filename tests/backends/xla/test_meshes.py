@@ -5,6 +5,7 @@ import contextlib
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
@@ -126,6 +127,67 @@ def test_other_work_in_the_same_log_stays_where_it_belongs(mesh, mode):
     gathered = at.asarray(y, device=devices[1]) + 1.0
     assert gathered.jax().devices() == {devices[1]}
     np.testing.assert_allclose(gathered.numpy(), np.cos(X) + 1, rtol=1e-5)
+
+
+@pytest.mark.usefixtures("no_failed_program")
+def test_gradient_by_a_tensor_argument_has_its_sharding(mesh, mode):
+    x = sharded(X, mesh, "a")
+    expected = np.zeros_like(X)
+    expected[1:6] = np.cos(X[1:6])
+
+    def f(x):
+        return at.sum(at.sin(x[1:6]))
+
+    for gradient in (at.grad(f)(at.asarray(x)), *at.vjp(f, at.asarray(x))[1](1.0)):
+        assert_laid_out(gradient, x)
+        np.testing.assert_allclose(gradient.numpy(), expected, rtol=1e-5)
+
+
+@pytest.mark.usefixtures("no_failed_program")
+def test_like_functions_keep_the_sharding(mesh, mode):
+    x = sharded(X, mesh, "a", "b")
+    for made, fill in [(at.zeros_like(x), 0), (at.ones_like(x, bool), 1), (at.full_like(x, 3), 3)]:
+        assert_laid_out(made, x)
+        np.testing.assert_array_equal(made.numpy(), np.full(X.shape, fill))
+    assert at.grad(lambda fill: at.sum(at.full_like(x, fill)))(2.0).item() == X.size
+    device = jax.local_devices()[2]
+    assert at.zeros_like(x, device=device).jax().devices() == {device}
+
+
+@pytest.mark.usefixtures("no_failed_program")
+def test_optimizer_and_users_ops_inside_set_mesh_and_after_it(mesh, mode):
+    x = sharded(X, mesh, "a")
+    sine, cosine = at.lift(lambda x: jnp.sin(x)), at.define_op("Cosine")(lambda x: jnp.cos(x))
+    with jax.set_mesh(mesh):
+        w = at.Variable(x)
+        at.Optimizer(optax.sgd(0.5, 0.9), w).apply(at.grad(lambda w: at.sum(sine(w)))(w))
+        assert_laid_out(w, x)
+        np.testing.assert_allclose(w.numpy(), X - 0.5 * cosine(x).numpy(), atol=1e-6)
+    other = sharded(X, new_mesh(AxisType.Auto), "b")
+    np.testing.assert_allclose((sine(other) + cosine(other)).numpy(), np.sin(X) + np.cos(X), 1e-5)
+
+
+def test_lifted_function_that_needs_the_entered_mesh(mesh):
+    with jax.set_mesh(mesh):
+        doubled = at.lift(jax.shard_map(lambda x: 2 * x, out_specs=PartitionSpec()))
+        np.testing.assert_array_equal(doubled(X).numpy(), 2 * X)
+
+
+def test_restore_leaves_each_variable_where_it_is(mesh, mode, tmp_path):
+    x, device = sharded(X, mesh, None, "b"), jax.local_devices()[2]
+    at.save(tmp_path / "state", [at.Variable(X * k) for k in (2, 3, 4, 5)])
+    variables = [
+        at.Variable(x),
+        at.Variable(at.sin(x)),
+        at.Variable(at.asarray(X, device=device)),
+        at.Variable.uninitialized(X.shape, X.dtype),
+    ]
+    at.restore(tmp_path / "state", variables)
+    assert_laid_out(variables[0], x)
+    assert_laid_out(variables[1], x)
+    assert variables[2].jax().devices() == {device}
+    for k, variable in enumerate(variables, 2):
+        np.testing.assert_array_equal(variable.numpy(), X * k)
 
 
 def test_sharded_array_meets_a_parallel_device(mesh):
