@@ -10,7 +10,8 @@ from autotape.backends.xla.meshes import Meshes, automatic, is_on_mesh
 from autotape.gradients.lift import lift
 from autotape.ir.caches import memoized
 from autotape.runtime.state import current_trace
-from autotape.runtime.tensor import Tensor, held_value, is_traced_by_jax, spec_of
+from autotape.runtime.tensor import Tensor, held_value, spec_of
+from autotape.support.jax_trace import is_jax_tracing
 
 _originals: dict[int, Any] = {}  # By the id of a copy, the sharded array that it was made from
 
@@ -25,7 +26,7 @@ def note_copy(copy: Tensor, original: Tensor) -> Tensor:
 
 def sharded_as(model: Any, tensor: Tensor) -> Tensor:
     """XLA alone would not do it: the gradient of a sum, for one, does not read its source."""
-    if not Meshes.in_use or current_trace() is not None or is_traced_by_jax(tensor):
+    if not Meshes.in_use or current_trace() is not None or is_jax_tracing():
         return tensor
     value = _array_of(model)
     if not is_on_mesh(value) or spec_of(tensor).axes or spec_of(tensor).device:

@@ -30,9 +30,13 @@ def current_jax_trace() -> Any:
     return get_opaque_trace_state()
 
 
+def is_jax_tracing() -> bool:
+    return get_opaque_trace_state() != _NO_TRACE
+
+
 def outside_traces() -> Any:
     """A context in which JAX computes values, even if the caller is inside `jax.jit`."""
-    return _NO_CHANGE if get_opaque_trace_state() == _NO_TRACE else jax.core.eval_context()
+    return jax.core.eval_context() if is_jax_tracing() else _NO_CHANGE
 
 
 def trace_now(function: Callable[..., Any], *arguments: Any) -> tuple[Any, Any]:

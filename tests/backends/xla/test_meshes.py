@@ -154,6 +154,14 @@ def test_like_functions_keep_the_sharding(mesh, mode):
     assert at.zeros_like(x, device=device).jax().devices() == {device}
 
 
+@pytest.mark.parametrize("transform", [jax.jit, at.lift])
+def test_like_function_of_a_closed_over_tensor_while_jax_traces(mesh, transform):
+    x = at.asarray(sharded(X, mesh, "a"))
+    with at.execution_mode("eager"):
+        result = transform(lambda c: at.ones_like(x).jax() + c)(1.0)
+    np.testing.assert_array_equal(result, np.full(X.shape, 2))
+
+
 @pytest.mark.usefixtures("no_failed_program")
 def test_optimizer_and_users_ops_inside_set_mesh_and_after_it(mesh, mode):
     x = sharded(X, mesh, "a")
@@ -162,7 +170,8 @@ def test_optimizer_and_users_ops_inside_set_mesh_and_after_it(mesh, mode):
         w = at.Variable(x)
         at.Optimizer(optax.sgd(0.5, 0.9), w).apply(at.grad(lambda w: at.sum(sine(w)))(w))
         assert_laid_out(w, x)
-        np.testing.assert_allclose(w.numpy(), X - 0.5 * cosine(x).numpy(), atol=1e-6)
+        np.testing.assert_allclose(w.numpy(), X - 0.5 * np.cos(X), atol=1e-6)
+        np.testing.assert_allclose(cosine(x).numpy(), np.cos(X), atol=1e-6)
     other = sharded(X, new_mesh(AxisType.Auto), "b")
     np.testing.assert_allclose((sine(other) + cosine(other)).numpy(), np.sin(X) + np.cos(X), 1e-5)
 
