@@ -422,7 +422,7 @@ _admit_mutables(globals())
 
 # Importing from a subpackage binds its name here too.
 _INTERNAL = """
-arrays backends debug gradients ir old_modules ops parallel runtime support tape transforms
+backends debug gradients ir old_modules ops parallel runtime support tape transforms
 """.split()
 __all__ = [name for name in dir() if not name.startswith("_") and name not in _INTERNAL]
 

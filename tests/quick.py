@@ -5,7 +5,7 @@ import zlib
 # One test in this many runs, by the longest matching start of its id. With 0, none does.
 STRIDES = {
     "": 1,
-    "tests/arrays/": 6,
+    "tests/numpy/": 6,
     "tests/backends/test_policy.py::test_rerun": 0,
     "tests/backends/test_reuse.py": 3,
     "tests/backends/xla/loops/": 4,
@@ -23,7 +23,7 @@ STRIDES = {
     "tests/parallel/": 10,
     "tests/runtime/test_tensor.py": 3,
     "tests/parallel/test_processes.py": 0,
-    "tests/scientific/": 10,
+    "tests/scipy/": 10,
     "tests/test_docs.py::test_code_runs": 0,
     "tests/test_interrupts.py": 5,
     "tests/test_random_programs.py": 0,

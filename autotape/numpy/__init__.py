@@ -2,7 +2,7 @@
 
 import numpy as _numpy
 
-from autotape.arrays.namespace import mirror as _mirror
 from autotape.numpy import fft as fft, linalg as linalg, random as random
+from autotape.numpy._arrays.namespace import mirror as _mirror
 
 _mirror(_numpy, globals())

@@ -2,6 +2,6 @@
 
 import numpy as _numpy
 
-from autotape.arrays.namespace import mirror as _mirror
+from autotape.numpy._arrays.namespace import mirror as _mirror
 
 _mirror(_numpy.fft, globals())

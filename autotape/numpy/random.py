@@ -2,12 +2,12 @@
 
 import numpy as _numpy
 
-from autotape.arrays.drawing import (
+from autotape.numpy._arrays.drawing import (
     Generator as Generator,
     RandomState as RandomState,
     default_rng as default_rng,
     stand_in as _stand_in,
 )
-from autotape.arrays.namespace import mirror as _mirror
+from autotape.numpy._arrays.namespace import mirror as _mirror
 
 _mirror(_numpy.random, globals(), _stand_in)

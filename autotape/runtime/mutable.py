@@ -1,4 +1,4 @@
-"""What the engine knows of mutable arrays, which `autotape.arrays` builds on immutable tensors.
+"""What the engine knows of mutable arrays, which `autotape.numpy` builds on immutable tensors.
 
 A write replaces the tensor in an array's `Storage`, so tapes, traces and backends never see one.
 """

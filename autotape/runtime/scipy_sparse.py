@@ -41,6 +41,6 @@ def is_taken_over(operand: Any, other: Any) -> bool:
 
 def sparse_operator(sparse: Any, method: str, operand: Any) -> Any:
     """That method of the sparse array's differentiable version. It is imported only if needed."""
-    return importlib.import_module("autotape.scientific.sparse.operators").call(
+    return importlib.import_module("autotape.scipy._scientific.sparse.operators").call(
         sparse, method, operand
     )

@@ -2,7 +2,7 @@
 
 import scipy.stats as _stats
 
-from autotape.scientific.distributions.stand_ins import distributions as _distributions
-from autotape.scientific.namespace import mirror as _mirror
+from autotape.scipy._scientific.distributions.stand_ins import distributions as _distributions
+from autotape.scipy._scientific.namespace import mirror as _mirror
 
 _mirror(_stats, globals(), _distributions())

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 _BY_ROOM = {
-    "arrays": "array buffer conversion items ufuncs windows",
+    "numpy._arrays": "array buffer conversion items ufuncs windows",
     "backends": "policy",
     "backends.interpreter": "backend instructions",
     "gradients": "assembly backward conform differentiate plan reach recording rule stretches sums",

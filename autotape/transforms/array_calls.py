@@ -19,7 +19,7 @@ from autotape.runtime.tensor import Tensor
 from autotape.transforms.open_trace import OpenTrace
 
 Function = Callable[..., Any]
-_NUMPY = ("autotape.numpy", "autotape.scipy", "autotape.arrays", "autotape.scientific")
+_NUMPY = ("autotape.numpy", "autotape.scipy")
 
 
 def is_numpy_code(f: Any) -> bool:

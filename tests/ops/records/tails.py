@@ -11,7 +11,7 @@ def record(name, ops, *samples):
     return Record(f"special.{name}", ops, getattr(special, name), list(samples))
 
 
-# Each derivative in a shape compiles a loop, so tests/scientific/distributions/ has most of those.
+# Each derivative in a shape compiles a loop, so tests/scipy/distributions/ has most of those.
 RECORDS = [
     record("betainc", "BetaFraction GammaPeak", Sample(1.5, 2.5, Q)),
     record("betaincc", "", Sample(2, 1.5, Q)),

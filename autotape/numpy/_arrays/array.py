@@ -1,0 +1,206 @@
+"""The mutable array and its scalar: a view of a buffer. `methods.py` binds NumPy's interface."""
+
+import math
+import types
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from autotape.gradients.core_ops import cast
+from autotape.ir.settings import in_64_bits
+from autotape.ir.spec import Spec, make_spec
+from autotape.numpy._arrays.buffer import Buffer
+from autotape.ops.casts import identity
+from autotape.runtime.mutable import Mutable, recording_epoch
+from autotape.runtime.tensor import Tensor, spec_of
+
+
+class Array(Mutable):
+    __slots__ = ("_storage", "_view", "_base", "_cache", "__weakref__")
+    _storage: Buffer
+    _view: Any  # A NumPy view of the buffer's memory, or None for all of it
+    _base: "Array | None"
+    _cache: tuple[int, object, Tensor] | None  # The buffer's version, the epoch, and what was read
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._storage.shape if self._view is None else self._view.shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        view = self._layout().reshape(shape)
+        if view.size and not np.may_share_memory(view, self._layout()):
+            raise AttributeError("This shape needs a copy of the array. Use .reshape().")
+        self._view, self._cache = view, None
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._storage.dtype if self._view is None else self._view.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def _spec(self) -> Spec:  # type: ignore[override]
+        tensor = self._storage.tensor
+        if tensor is None:
+            return make_spec(self.shape, self.dtype)
+        return spec_of(tensor).replace(shape=self.shape, dtype=self.dtype)
+
+    def _layout(self) -> Any:
+        """A NumPy array with its shape, strides and flags, but maybe not its values."""
+        return self._storage.memory() if self._view is None else self._view
+
+    def _values(self) -> Any:
+        """`_layout`, with the values."""
+        memory = self._storage.values()
+        return memory if self._view is None else self._view
+
+    def _for_numpy_to_write(self) -> Any:
+        self._require_writable()
+        self._storage.hand_to_numpy()
+        return self._layout()
+
+    def _require_writable(self) -> None:
+        if self._view is not None and not self._view.flags.writeable:
+            raise ValueError("This array is read-only. Write into a copy of it.")
+
+    def _read_as_operand(self) -> Tensor:
+        storage = self._storage
+        tensor = storage.tensor
+        storage.note_read()
+        if self._view is None and tensor is not None and spec_of(tensor).shape == storage.shape:
+            return tensor
+        cache, epoch = self._cache, recording_epoch()
+        if cache is None or cache[0] != storage._version or cache[1] is not epoch:
+            cache = self._cache = storage._version, epoch, in_64_bits(storage.read, self._view)
+        return cache[2]
+
+    def _last_read(self) -> Tensor:
+        cache = self._cache
+        return cache[2] if cache and cache[0] == self._storage._version else self._read_as_operand()
+
+    def _like(self, tensor: Tensor) -> "Array":
+        return of_tensor(tensor, isinstance(self, scalar))
+
+    def _overwrite(self, tensor: Tensor) -> None:
+        self._require_writable()
+        in_64_bits(self._storage.write, self._view, tensor)
+
+    def _pin(self, tracks: Callable[[Tensor], bool], track: Callable[[Tensor], None]) -> Tensor:
+        storage, tensor = self._storage, self._read_as_operand()
+        if tensor is storage.tensor and tracks(tensor):
+            track(tensor)
+            return tensor
+        if self._view is not None and self.size > 1 and _repeats_elements(self._view):
+            raise ValueError("The elements of this view overlap, so it cannot be watched. Copy it.")
+        tensor, was_written = in_64_bits(identity, tensor), storage.was_written
+        track(tensor)
+        in_64_bits(storage.write, self._view, tensor)
+        storage.was_written = was_written
+        return tensor
+
+    def _viewed(self, view: np.ndarray) -> "ndarray":
+        array = _new(ndarray)
+        array._storage, array._view, array._cache = self._storage, view, None
+        array._base = self if self._base is None else self._base
+        return array
+
+    if TYPE_CHECKING:
+
+        def __setitem__(self, index: Any, value: Any) -> None: ...
+
+        def __getitem__(self, index: Any) -> Any: ...  # type: ignore[override]
+
+
+def _repeats_elements(view: np.ndarray) -> bool:
+    reach = 1
+    for stride, count in sorted(zip(map(abs, view.strides), view.shape, strict=True)):
+        if count > 1 and stride < reach:
+            return True
+        reach += stride * (count - 1)
+    return False
+
+
+class _AlsoNumPys(type):
+    def __instancecheck__(cls, value: Any) -> bool:
+        return type(value) is cls or isinstance(value, np.ndarray)
+
+
+class ndarray(Array, metaclass=_AlsoNumPys):
+    """NumPy's array, differentiable. NumPy's own arrays count as instances too."""
+
+    __slots__ = ()
+    __module__ = "autotape.numpy"
+    __class_getitem__: Any = classmethod(types.GenericAlias)
+
+    def __new__(cls, shape: Any, dtype: Any = float, *args: Any, **kwargs: Any) -> Any:
+        made = np.ndarray(shape, dtype, *args, **kwargs)
+        if made.base is None:
+            made.fill(0)  # A NaN left in memory would reach gradients through a product with 0.
+        return of_numpy(made)
+
+    def __init_subclass__(cls) -> None:
+        raise TypeError("autotape.numpy's ndarray cannot be subclassed. Hold one in an attribute.")
+
+
+class scalar(Array):
+    """An immutable number, as NumPy gives for an element or a sum."""
+
+    __slots__ = ()
+
+    def _values(self) -> Any:
+        values = self._storage.values()
+        return values[()] if type(values) is np.ndarray else values
+
+    def _require_writable(self) -> None:
+        raise TypeError("A scalar cannot be written to. Make an array of it with np.array(x).")
+
+
+_new = object.__new__
+
+
+def of_tensor(tensor: Tensor, is_scalar: bool = True) -> Any:
+    """A new array. With `is_scalar`, one with no axes is a scalar, which may be weakly typed."""
+    spec = spec_of(tensor)
+    is_scalar = is_scalar and not spec.shape
+    if spec.weak and not is_scalar:
+        tensor = in_64_bits(cast, tensor, spec.dtype)
+    array = _new(scalar if is_scalar else ndarray)
+    array._storage = Buffer(tensor, None, spec.shape, spec.dtype)
+    array._view = array._base = array._cache = None
+    return array
+
+
+def of_numpy(values: Any) -> Any:
+    """A new array that takes over NumPy's, which nothing else may refer to, or copies a view.
+
+    What no gradient can pass through and no array can need stays as it is: an integer scalar, text.
+    """
+    kind = type(values)
+    array: Array
+    if kind is np.ndarray and values.dtype in _DTYPES:
+        array, view = _new(ndarray), None
+        if values.base is not None or not values.flags.writeable:
+            values = values.copy("K")
+        if not values.flags.c_contiguous:
+            view, values = values, values.transpose(np.argsort(values.strides)[::-1])
+    elif kind in _INEXACT_SCALARS:
+        array, view = _new(scalar), None
+    else:
+        return values
+    array._storage = Buffer(None, values, values.shape, values.dtype)
+    array._view, array._base, array._cache = view, None, None
+    return array
+
+
+_DTYPES = frozenset([*map(np.dtype, "?bhilqBHILQefdFD"), np.dtype(jnp.bfloat16)])
+_INEXACT_SCALARS = frozenset(np.dtype(code).type for code in "efdFD")
+Mutable._of = staticmethod(of_tensor)

@@ -1,0 +1,135 @@
+"""Makes arrays and tensors of whatever NumPy takes for an array, with NumPy's dtypes."""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from autotape.gradients.core_ops import broadcast_to, cast, with_shape
+from autotape.ir.forms.rules import Shape
+from autotape.ir.settings import in_64_bits
+from autotape.numpy._arrays.array import Array, ndarray, of_numpy, of_tensor
+from autotape.numpy._arrays.host import is_plain, values_of
+from autotape.ops.casts import identity
+from autotape.ops.joining import stack
+from autotape.runtime.convert import check_depth, checked_dtype, from_data
+from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.tensor import Operand, Tensor, spec_of
+from autotape.runtime.variable import Variable
+from autotape.support.location import warn_user
+
+
+def tensor_of(value: Any, dtype: Any = None, depth: int = 0) -> Tensor:
+    """A strongly typed tensor. It needs x64 on."""
+    if isinstance(value, Operand) or isinstance(value, jax.Array):
+        tensor = to_tensor(value)
+        own = tensor.dtype
+        return converted(tensor, own if dtype is None or dtype is own else checked_dtype(dtype))
+    if is_plain(value):
+        return from_data(np.asarray(values_of(value), dtype))
+    check_depth(depth)
+    parts = [tensor_of(item, None, depth + 1) for item in value]
+    if len({part.shape for part in parts}) > 1:
+        raise ValueError(
+            f"An array cannot have rows of the shapes {sorted({part.shape for part in parts})}. "
+            "Give them one shape, or keep them in a list."
+        )
+    dtype = np.result_type(*{part.dtype for part in parts}) if dtype is None else dtype
+    return stack([converted(part, checked_dtype(dtype)) for part in parts])
+
+
+def converted(tensor: Tensor, dtype: np.dtype) -> Tensor:
+    spec = spec_of(tensor)
+    if spec.dtype == dtype and not spec.weak and not spec.host_scalar:
+        return tensor
+    if spec.is_complex and dtype.kind not in "cb":
+        warn_user(
+            "Casting complex values to real discards the imaginary part",
+            np.exceptions.ComplexWarning,
+        )
+    return cast(tensor, dtype)
+
+
+def fitted(value: Any, shape: Shape, dtype: np.dtype) -> Tensor:
+    """What `array[...] = value` stores. It needs x64 on."""
+    tensor = tensor_of(value, dtype)
+    if tensor.shape == shape:
+        return tensor
+    extra = tensor.ndim - len(shape)
+    own = tensor.shape[extra:] if extra > 0 and set(tensor.shape[:extra]) == {1} else tensor.shape
+    if len(own) > len(shape) or any(
+        n not in (1, m) for n, m in zip(own[::-1], shape[::-1], strict=False)
+    ):
+        raise ValueError(
+            f"could not broadcast input array from shape {tensor.shape} into shape {shape}"
+        )
+    return broadcast_to(with_shape(tensor, own), shape)
+
+
+def store(target: Any, value: Any, adding: bool = False) -> None:
+    """`target[...] = value`, or `+=`, on tensors. It needs x64 on."""
+    if not isinstance(target, Array):
+        raise TypeError(
+            f"A value that is being recorded cannot be written into a {type(target).__module__}."
+            f"{type(target).__name__}. Make the array with autotape.numpy, as by np.array(x)."
+        )
+    target._require_writable()
+    tensor = fitted(value, target.shape, target.dtype)
+    if not adding and target.size == math.prod(target._storage.shape):
+        tensor = identity(tensor)  # Or watching one of the two arrays would watch both.
+    target._storage.write(target._view, tensor, adding)
+
+
+def array(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: Any = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+    like: Any = None,
+) -> Any:
+    """An array of `object`. NumPy's own arrays, tensors and Variables are always copied."""
+    order = (order or "K").upper()
+    if type(object) is ndarray and not copy and (dtype is None or object.dtype == dtype):
+        if order in "KA" or object._layout().flags[order]:
+            return object if ndmin <= object.ndim else object[(None,) * (ndmin - object.ndim)]
+    if copy is False:
+        raise ValueError("This array cannot be made without a copy. Leave out copy=False.")
+    if is_plain(object) and not isinstance(object, Tensor | Variable):
+        return of_numpy(np.array(values_of(object), dtype, order=order, ndmin=ndmin, subok=subok))
+    return in_64_bits(_recorded_copy, object, dtype, order, ndmin)
+
+
+def _recorded_copy(source: Any, dtype: Any, order: Any, ndmin: int) -> Any:
+    tensor = tensor_of(source, dtype)
+    shape = (1,) * (ndmin - tensor.ndim) + tensor.shape
+    has_layout = type(source) is ndarray and source._view is not None
+    if len(shape) < 2 or order == "C" or (order != "F" and not has_layout):
+        return of_tensor(identity(with_shape(tensor, shape)), is_scalar=False)
+    model = source._layout() if has_layout else np.empty(shape, bool)
+    result = of_numpy(np.zeros_like(model, tensor.dtype, order, shape=shape))
+    store(result, tensor)
+    return result
+
+
+def asarray(
+    a: Any,
+    dtype: Any = None,
+    order: Any = None,
+    *,
+    device: Any = None,
+    copy: Any = None,
+    like: Any = None,
+) -> Any:
+    """`array`, without copying an array that already fits."""
+    if type(a) is ndarray and dtype is None and order is None and copy is None:
+        return a
+    return array(a, dtype, copy=copy, order=order)
+
+
+def unwrapped(result: Any) -> Any:
+    """An array with no axes as a scalar."""
+    return result[()] if result.ndim == 0 else result

@@ -1,0 +1,106 @@
+"""NumPy's functions that are no op of autotape's, or that take more than the op does."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autotape.numpy._arrays.array import Array, of_numpy
+from autotape.numpy._arrays.conversion import array, asarray
+from autotape.numpy._arrays.functions import as_op, version_of
+from autotape.numpy._arrays.host import can_be_read, run_numpy, values_of
+
+Function = Callable[..., Any]
+
+
+def _without_gradient(real: Function) -> None:
+    version_of(real)(lambda *args, **kwargs: run_numpy(real, args, kwargs))
+
+
+# Their results are integers, booleans or text, or are meant to leave the program.
+for _real in (
+    np.array2string, np.array_equiv, np.array_repr, np.array_str, np.ix_, np.lexsort,
+    np.min_scalar_type, np.packbits, np.ravel_multi_index, np.save, np.savetxt, np.savez,
+    np.savez_compressed, np.unpackbits, np.unravel_index, np.testing.assert_allclose,
+    np.testing.assert_almost_equal, np.testing.assert_array_almost_equal,
+    np.testing.assert_array_equal, np.testing.assert_array_less, np.testing.assert_equal,
+):  # fmt: skip
+    _without_gradient(_real)
+
+
+@version_of(np.resize)
+def _resize(a: Any, new_shape: Any) -> Any:
+    a = asarray(a).ravel()
+    positions = np.resize(np.arange(a.size), values_of(new_shape))
+    return asarray(a[positions]) if a.size else of_numpy(positions.astype(a.dtype))
+
+
+@version_of(np.extract)
+def _extract(condition: Any, arr: Any) -> Any:
+    return asarray(arr).ravel()[np.flatnonzero(values_of(condition))]
+
+
+@version_of(np.sort_complex)
+def _sort_complex(a: Any) -> Any:
+    a = asarray(a)
+    return np.sort(a).astype(
+        np.result_type(a.dtype, np.complex64 if a.dtype.kind == "c" else complex)
+    )
+
+
+@version_of(np.unwrap)
+def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * math.pi) -> Any:
+    p = np.moveaxis(asarray(p), axis, -1)
+    steps = np.diff(p)
+    turns = np.floor(steps / period + 0.5)
+    turns = np.where((steps - turns * period == -period / 2) & (steps > 0), turns - 1, turns)
+    turns = np.where(abs(steps) < (period / 2 if discont is None else discont), 0, turns)
+    result = array(p)
+    result[..., 1:] -= (np.cumsum(turns, -1) * period).astype(p.dtype)
+    return np.moveaxis(result, -1, axis)
+
+
+def _picking(real: Function) -> None:
+    """For a set operation: each value of the result is the first equal one among the operands."""
+
+    @version_of(real)
+    def version(ar1: Any, ar2: Any, *args: Any, **kwargs: Any) -> Any:
+        both = np.concatenate([asarray(ar1).ravel(), asarray(ar2).ravel()])
+        found = real(*values_of((ar1, ar2)), *args, **kwargs)
+        chosen, *indices = found if isinstance(found, tuple) else (found,)
+        distinct, firsts = np.unique(values_of(both), return_index=True)
+        result = both[firsts[np.searchsorted(distinct, chosen)]]
+        return (result, *map(of_numpy, indices)) if indices else result
+
+
+for _set_operation in (np.intersect1d, np.setdiff1d, np.setxor1d, np.union1d):
+    _picking(_set_operation)
+
+
+def _with_mean(real: Function, op: Function) -> None:
+    @version_of(real)
+    def version(*args: Any, mean: Any = None, **kwargs: Any) -> Any:
+        return op(*args, **kwargs)  # `mean` only spares NumPy from computing it again.
+
+
+for _spread in (np.var, np.std, np.nanvar, np.nanstd):
+    _with_mean(_spread, as_op(_spread))
+
+
+if hasattr(np, "row_stack"):  # NumPy is phasing it out.
+    version_of(np.row_stack)(as_op(np.vstack))
+
+
+def _verdict(real: Any) -> None:
+    """For a function that gives Python's own bool."""
+    op = as_op(real)
+
+    @version_of(real)
+    def version(*args: Any, **kwargs: Any) -> Any:
+        result = op(*args, **kwargs)
+        return bool(result) if isinstance(result, Array) and can_be_read(result) else result
+
+
+for _comparison in (np.allclose, np.array_equal):
+    _verdict(_comparison)

@@ -1,0 +1,139 @@
+"""`np.random`: NumPy's own generators and numbers, as mutable arrays."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autotape.numpy._arrays.array import Array
+from autotape.numpy._arrays.conversion import asarray
+from autotape.numpy._arrays.host import (
+    called_by_a_library,
+    is_plain,
+    require_unrecorded,
+    run_numpy,
+    values_of,
+)
+from autotape.runtime.mutable import Storage
+from autotape.runtime.state import current_trace
+
+# A draw is a write to a generator's state, so a traced function that draws is traced on each call.
+_STATE = Storage(None)
+# Those that are `loc + scale * standard`
+_SHIFTED = ("normal", "laplace", "logistic", "gumbel")
+
+
+def _shifted(method: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+    loc, scale = asarray(loc), asarray(scale)
+    shape = np.broadcast_shapes(loc.shape, scale.shape) if size is None else size
+    return loc + scale * method(size=shape)
+
+
+def _uniform(method: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+    return _shifted(method, low, asarray(high) - low, size)
+
+
+def _exponential(method: Any, scale: Any = 1.0, size: Any = None) -> Any:
+    return _shifted(method, 0.0, scale, size)
+
+
+def _lognormal(method: Any, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
+    return np.exp(_shifted(lambda size: np.log(method(size=size)), mean, sigma, size))
+
+
+def _permutation(method: Any, x: Any, **axis: int) -> Any:
+    x, along = asarray(x), axis.get("axis", 0)
+    return np.take(x, method(x.shape[along]), along)
+
+
+def _choice(method: Any, a: Any, *args: Any, **kwargs: Any) -> Any:
+    a, along = asarray(a), kwargs.pop("axis", 0)
+    if not a.ndim:
+        return run_numpy(method, (a, *args), kwargs)
+    return np.take(a, method(a.shape[along], *values_of(args), **values_of(kwargs)), along)
+
+
+_DIFFERENTIABLE: dict[str, Callable[..., Any]] = dict.fromkeys(_SHIFTED, _shifted) | {
+    "uniform": _uniform,
+    "exponential": _exponential,
+    "lognormal": _lognormal,
+    "permutation": _permutation,
+    "choice": _choice,
+}
+
+
+def _shuffle(method: Any, x: Any, **axis: int) -> None:
+    rows = np.moveaxis(x, axis.get("axis", 0), 0)
+    order = np.arange(len(rows))
+    method(order)
+    rows[...] = rows[order]
+
+
+def drawing(method: Any) -> Callable[..., Any]:
+    """One of NumPy's functions or bound methods that draw."""
+    name = method.__name__
+
+    @functools.wraps(method, updated=())
+    def draw(*args: Any, **kwargs: Any) -> Any:
+        if current_trace() is not None:
+            current_trace().note_write(_STATE)
+        if name == "shuffle":
+            x = args[0] if args else kwargs.pop("x")
+            along = dict(zip(["axis"], args[1:], strict=False)) | kwargs
+            return _shuffle(method, x, **along) if isinstance(x, Array) else method(x, **along)
+        if isinstance(out := kwargs.get("out"), Array):
+            out[...] = draw(*args, **kwargs | {"out": np.zeros(out.shape, out.dtype)})
+            return out
+        if not (is_plain(args) and is_plain(kwargs)):
+            if name in _DIFFERENTIABLE:
+                return _DIFFERENTIABLE[name](method, *args, **kwargs)
+            require_unrecorded(f"random.{name}", (args, kwargs))
+        return run_numpy(method, args, kwargs)
+
+    return draw
+
+
+def _giving_arrays(real: type) -> Any:
+    """A subclass, so that SciPy takes it for NumPy's."""
+
+    def member(name: str) -> Callable[..., Any]:
+        @functools.wraps(getattr(real, name), updated=())
+        def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+            own = getattr(real, name).__get__(self)
+            if self._is_drawing or called_by_a_library():
+                return own(*args, **kwargs)
+            self._is_drawing = True  # NumPy's methods call each other.
+            try:
+                return drawing(own)(*args, **kwargs)
+            finally:
+                self._is_drawing = False
+
+        return method
+
+    names = [n for n in dir(real) if n[0] != "_" and n not in _NOT_DRAWS]
+    members = {"_is_drawing": False, "__module__": "autotape.numpy.random", "__doc__": real.__doc__}
+    return type(real.__name__, (real,), members | {name: member(name) for name in names})
+
+
+_NOT_DRAWS = ("bit_generator", "get_state", "set_state", "spawn")
+Generator, RandomState = map(_giving_arrays, (np.random.Generator, np.random.RandomState))
+Generator.__reduce__ = lambda self: (Generator, (self.bit_generator,))
+RandomState.__reduce__ = lambda self: (
+    RandomState,
+    (self._bit_generator,),
+    self.get_state(legacy=False),
+)
+
+
+def default_rng(seed: Any = None) -> Any:
+    """NumPy's `default_rng`, with the same numbers."""
+    if isinstance(seed, Generator):
+        return seed
+    return Generator(np.random.default_rng(values_of(seed)).bit_generator)
+
+
+def stand_in(value: Any) -> Any:
+    """For one of `numpy.random`'s other names."""
+    is_draw = callable(value) and not isinstance(value, type) and hasattr(value, "__name__")
+    return drawing(value) if is_draw and value.__name__ not in _NOT_DRAWS else value

@@ -1,0 +1,176 @@
+"""Makes `autotape.numpy`'s function of one of NumPy's.
+
+It is NumPy's own while nothing is recorded. Otherwise it is the version that `version_of`
+registered, or else the op of the same name. Versions call NumPy's functions, which dispatch back.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from autotape.errors import UnimplementedError
+from autotape.ir.caches import UNBOUNDED, memoized
+from autotape.ir.settings import in_64_bits
+from autotape.numpy._arrays.array import Array, of_tensor
+from autotape.numpy._arrays.conversion import converted
+from autotape.numpy._arrays.host import (
+    can_be_read,
+    is_plain,
+    require_unrecorded,
+    run_numpy,
+    substituted,
+    value_of,
+)
+from autotape.numpy._arrays.ufuncs import deliver, ufunc_for
+from autotape.ops import numpy_dispatch
+from autotape.ops.casts import identity
+from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.tensor import Operand, Tensor, spec_of
+
+Function = Callable[..., Any]
+Decorated = TypeVar("Decorated", bound=Function)
+_replacements: dict[Any, Function] = {}
+_versions: dict[Any, Function] = {}
+
+# JAX would promote their operands to a narrower type than NumPy does.
+_PROMOTING = frozenset(
+    """append average block clip column_stack concatenate convolve correlate cross diff dot
+    dstack einsum gradient hstack inner kron lstsq matmul multi_dot outer polyval select solve stack
+    tensordot tensorsolve trapezoid vdot vecdot vstack where""".split()
+)
+_ALWAYS_DOUBLE = frozenset({"corrcoef", "cov", "interp"})
+_HINTS = ("assume_unique", "casting", "device", "kind", "like", "order", "sorted", "subok")
+
+
+def replaces(*reals: Any) -> Callable[[Decorated], Decorated]:
+    """Registers a function that stands for NumPy's whatever its operands are."""
+    return functools.partial(_registered, _replacements, reals)
+
+
+def version_of(*reals: Any) -> Callable[[Decorated], Decorated]:
+    """Registers what stands for NumPy's function on values that are being recorded."""
+    return functools.partial(_registered, _versions, reals)
+
+
+def _registered(table: dict[Any, Function], reals: tuple, function: Any) -> Any:
+    table.update(dict.fromkeys(reals, function))
+    return function
+
+
+@memoized("functions of autotape.numpy", UNBOUNDED)
+def function_for(real: Any) -> Any:
+    if isinstance(real, np.ufunc):
+        return ufunc_for(real)
+    body = _replacements.get(real) or _choosing(real)
+
+    @functools.wraps(real, updated=())
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return body(*args, **kwargs)
+
+    if function.__module__ in numpy_dispatch.MODULES:  # Where pickle will find it
+        function.__module__ = f"autotape.{function.__module__}"
+    return function
+
+
+def _choosing(real: Any) -> Function:
+    version = _versions.get(real) or as_op(real)
+    out_at = _position(real, "out")
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        out = kwargs.pop("out", None)
+        if out_at is not None and len(args) > out_at:
+            out, args = args[out_at], (*args[:out_at], None, *args[out_at + 1 :])
+        kwargs.pop("overwrite_input", None)
+        if is_plain(args) and is_plain(kwargs):
+            return deliver(run_numpy(real, args, kwargs), out)
+        return deliver(version(*args, **kwargs), out)
+
+    return function
+
+
+def _position(real: Any, name: str) -> int | None:
+    try:
+        parameters = inspect.signature(real).parameters.values()
+    except (TypeError, ValueError):  # NumPy's functions in C have signatures only from 2.4 on.
+        return {"dot": 2, "concatenate": 2}.get(getattr(real, "__name__", ""))
+    names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    return names.index(name) if name in names else None
+
+
+def as_op(real: Any) -> Function:
+    """The op of the same name, with NumPy's signature and dtypes, on and to mutable arrays."""
+    name = getattr(real, "__name__", repr(real))
+    module = numpy_dispatch.MODULES.get(getattr(real, "__module__", ""), "")
+    op = numpy_dispatch.public(name, module)
+    if op is None:
+        return functools.partial(_on_values, real, name)
+    op = op if hasattr(op, "is_hot") else getattr(op, "__wrapped__", op)
+    parameters = inspect.signature(op).parameters
+    required = sum(
+        p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters.values()
+    )
+
+    def on_tensors(args: Any, kwargs: dict[str, Any]) -> Any:
+        args, kwargs = substituted((args, kwargs), _operand)
+        if is_plain(args) and is_plain(kwargs):  # They were all integers.
+            return run_numpy(real, args, kwargs)
+        dtype = None
+        if kwargs or len(args) != required:
+            args, kwargs = numpy_dispatch.translated(real, op, args, kwargs)
+            dtype = None if "dtype" in parameters else kwargs.pop("dtype", None)
+            kwargs = {k: v for k, v in kwargs.items() if k in parameters or k not in _HINTS}
+            if kwargs.keys() - parameters.keys() and not numpy_dispatch.accepts(op, args, kwargs):
+                raise UnimplementedError(
+                    f"{name} cannot take {sorted(kwargs.keys() - parameters.keys())} for values "
+                    "that are being recorded. Leave it out."
+                )
+        if name in _PROMOTING or name in _ALWAYS_DOUBLE:
+            args, kwargs = _promoted((args, kwargs), dtype, name in _ALWAYS_DOUBLE)
+        result = op(*args, **kwargs)
+        if type(result) is Tensor:
+            return _own_array(result, args, is_scalar=name != "where")
+        return jax.tree.map(lambda y: _own_array(y, args) if type(y) is Tensor else y, result)
+
+    return lambda *args, **kwargs: in_64_bits(on_tensors, args, kwargs)
+
+
+def _on_values(real: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+    require_unrecorded(name, (args, kwargs))
+    return run_numpy(real, args, kwargs)
+
+
+def _operand(value: Operand) -> Any:
+    """Integers stay NumPy's where they can, since ops check such indices and take them as sizes."""
+    kind = value.dtype.kind
+    if (kind in "iu" and can_be_read(value)) or (kind == "b" and is_plain(value)):
+        return value_of(value)
+    return value._read_as_operand() if isinstance(value, Array) else to_tensor(value)
+
+
+def _promoted(arguments: Any, dtype: Any, is_double: bool) -> Any:
+    leaves, structure = jax.tree.flatten(arguments)
+    data = [
+        i
+        for i, x in enumerate(leaves)
+        if (isinstance(x, np.ndarray | np.inexact) or (type(x) is Tensor and not spec_of(x).weak))
+        and x.dtype.kind != "b"
+    ]
+    dtypes = {leaves[i].dtype for i in data} | ({np.dtype(float)} if is_double else set())
+    if len(dtypes) < 2 and dtype is None:
+        return arguments
+    common = np.result_type(*dtypes) if dtype is None else np.dtype(dtype)
+    for i in data:
+        leaves[i] = converted(to_tensor(leaves[i]), common)
+    return jax.tree.unflatten(structure, leaves)
+
+
+def _own_array(result: Tensor, args: Any, is_scalar: bool = True) -> Any:
+    if any(
+        result is x for x in (*args, *(args[0] if args and type(args[0]) in (list, tuple) else ()))
+    ):
+        result = identity(result)
+    return of_tensor(converted(result, result.dtype), is_scalar)

@@ -1,0 +1,145 @@
+"""Runs NumPy's own code, on operands whose values nothing is recording."""
+
+import sys
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from autotape.errors import UnimplementedError
+from autotape.numpy._arrays.array import Array, ndarray, of_numpy, scalar
+from autotape.runtime.mutable import nothing_records
+from autotape.runtime.state import active_recorders
+from autotape.runtime.tensor import Operand, Tensor, spec_of
+
+_LEAVES = frozenset({int, float, bool, complex, str, slice, type(None), np.ndarray, np.float64})
+_SEQUENCES = (list, tuple, deque)
+_LIBRARIES = frozenset({"matplotlib", "numpy", "pandas", "scipy", "sklearn"})
+
+
+def is_plain(value: Any) -> bool:
+    """Whether NumPy can compute with it, or with all that it holds, and lose nothing."""
+    kind = type(value)
+    if kind is ndarray or kind is scalar:
+        tensor = value._storage.tensor
+        return tensor is None or _is_idle(tensor)
+    if kind in _LEAVES:
+        return True
+    if isinstance(value, _SEQUENCES):
+        return all(map(is_plain, value))
+    if kind is dict:
+        return all(map(is_plain, value.values()))
+    if isinstance(value, Operand):
+        return _is_idle(value._current())
+    return not isinstance(value, jax.core.Tracer)
+
+
+def _is_idle(tensor: Tensor) -> bool:
+    return nothing_records() and spec_of(tensor).device is None and tensor._is_readable()
+
+
+def can_be_read(value: Operand) -> bool:
+    """Whether it has values now, which it has not in a traced function or a batch."""
+    tensor = value._storage.tensor if isinstance(value, Array) else value._current()
+    return tensor is None or tensor._is_readable()
+
+
+def substituted(value: Any, replace: Callable[[Any], Any]) -> Any:
+    """`value`, with each array, tensor and Variable in it replaced."""
+    kind = type(value)
+    if kind in _LEAVES:
+        return value
+    if isinstance(value, Operand):
+        return replace(value)
+    if isinstance(value, _SEQUENCES):
+        if _LEAVES.issuperset(map(type, value)):
+            return value
+        items = [substituted(item, replace) for item in value]
+        return tuple(items) if isinstance(value, tuple) else items
+    if kind is dict:
+        return {key: substituted(item, replace) for key, item in value.items()}
+    return value
+
+
+def value_of(operand: Operand) -> Any:
+    if not isinstance(operand, Array):
+        values = operand.numpy()
+        return values.item() if spec_of(operand).weak and not values.ndim else values
+    return operand._values() if is_plain(operand) else _snapshot(operand)
+
+
+def _snapshot(array: Array) -> Any:
+    values = array._read_as_operand().numpy()
+    return values[()] if type(array) is scalar else values
+
+
+def values_of(nest: Any) -> Any:
+    return substituted(nest, value_of)
+
+
+def run_numpy(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Calls a function that writes into no argument. Its views of an argument stay views."""
+    operands: list[tuple[Any, Any]] = []
+
+    def given(operand: Operand) -> Any:
+        operands.append((operand, values := value_of(operand)))
+        return values
+
+    result = function(*substituted(args, given), **substituted(kwargs, given))
+    operands += [(x, x) for x in (*args, *kwargs.values()) if type(x) is np.ndarray]
+    return adopted(result, operands)
+
+
+def adopted(result: Any, operands: Sequence[tuple[Any, Any]] = ()) -> Any:
+    """NumPy's result with arrays of ours. `operands` pairs each with what NumPy got for it."""
+    kind = type(result)
+    if kind is np.ndarray:
+        for operand, values in operands:
+            if result is values:
+                return operand if type(operand) is ndarray else of_numpy(result.copy("K"))
+            if type(operand) is ndarray and is_view_of(result, operand):
+                return operand._viewed(result)
+    elif kind is list or kind is tuple:
+        return kind(adopted(item, operands) for item in result)
+    elif isinstance(result, tuple) and hasattr(result, "_fields"):
+        if getattr(result, "__dict__", None):  # SciPy's results hold more than their items.
+            return result
+        return kind(*(adopted(item, operands) for item in result))
+    return of_numpy(result)
+
+
+def is_view_of(result: np.ndarray, array: Array) -> bool:
+    if result.base is None:
+        return False
+    memory = array._storage.memory()
+    return (
+        result.base is memory or result.base is memory.base or np.may_share_memory(result, memory)
+    )
+
+
+def require_unrecorded(name: str, nest: Any, export: str = "x.numpy()") -> None:
+    """For a function that has no version on tensors."""
+    message = (
+        f"{name} has no differentiable version in autotape, and got a value that is being "
+        "recorded, traced or batched. Write it with other functions. If no gradient is to pass "
+        f"through it, use {export}."
+    )
+
+    def check(operand: Operand) -> None:
+        if is_plain(operand):
+            return
+        tensor = operand._read_as_operand()
+        if not tensor._is_readable():
+            raise UnimplementedError(message)
+        for recorder in active_recorders():
+            recorder.refuse_if_tracked(tensor, message)
+
+    substituted(nest, check)
+
+
+def called_by_a_library(besides: tuple[str, ...] = ()) -> bool:
+    """Whether the caller's caller is code that hands arrays to C, and so needs NumPy's own."""
+    module = sys._getframe(2).f_globals.get("__name__", "")
+    return module.partition(".")[0] in _LIBRARIES and not module.startswith(besides)

@@ -1,0 +1,249 @@
+"""Binds the methods of NumPy's arrays, and those that make Python's values of them."""
+
+import math
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autotape.numpy._arrays.array import Array, ndarray, of_numpy, scalar
+from autotape.numpy._arrays.conversion import array, asarray, unwrapped
+from autotape.numpy._arrays.functions import function_for
+from autotape.numpy._arrays.host import (
+    can_be_read,
+    require_unrecorded,
+    run_numpy,
+    value_of,
+    values_of,
+)
+from autotape.numpy._arrays.items import flatiter
+from autotape.numpy._arrays.views import viewing
+from autotape.ops.indexing import Selection
+from autotape.runtime.mutable import on_mutables
+from autotape.runtime.tensor import Operand
+
+Function = Callable[..., Any]
+# Each is the function of the same name, with the array as its first argument.
+_FUNCTIONS = """
+all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min nonzero
+prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace var
+""".split()
+
+
+def _method(real: Function) -> Function:
+    def method(self: Array, *args: Any, **kwargs: Any) -> Any:
+        return function_for(real)(self, *args, **kwargs)
+
+    method.__name__, method.__doc__ = real.__name__, f"See `numpy.{real.__name__}`."
+    return method
+
+
+def _part(real: Function) -> property:
+    return property(_method(real), lambda self, value: real(self).__setitem__(..., value))
+
+
+def _on_values(name: str) -> Function:
+    def method(self: Array, *args: Any, **kwargs: Any) -> Any:
+        require_unrecorded(f"ndarray.{name}", self)
+        return run_numpy(lambda values: getattr(values, name)(*args, **kwargs), [self], {})
+
+    return method
+
+
+def _packed(arguments: tuple) -> Any:
+    return arguments[0] if len(arguments) == 1 else arguments
+
+
+class _Indexer:
+    """`x.at[index]`, as for a tensor."""
+
+    def __init__(self, x: Array, index: Any = None) -> None:
+        self._x, self._index = x, index
+
+    def __getitem__(self, index: Any) -> "_Indexer":
+        return _Indexer(self._x, index)
+
+    def __getattr__(self, name: str) -> Function:
+        method = getattr(Selection, name)
+        return lambda *values: on_mutables(
+            lambda x, index, *rest: method(Selection(x, index), *rest),
+            (self._x, self._index, *values),
+            {},
+        )
+
+
+class _Members:
+    """What is copied into `Array`. `self` is one."""
+
+    T = property(_method(np.transpose))
+    mT = property(_method(np.matrix_transpose))
+    real, imag = _part(np.real), _part(np.imag)
+    strides = property(lambda self: self._layout().strides)
+    base = property(lambda self: self._base)
+    device = "cpu"
+    at = property(_Indexer)
+    flat = property(flatiter, lambda self, value: flatiter(self).__setitem__(slice(None), value))
+
+    def conjugate(self: Any) -> Any:
+        return np.conjugate(self) if self.dtype.kind == "c" else self
+
+    conj = conjugate
+
+    @property
+    def flags(self: Any) -> Any:
+        if self._view is None and type(self) is ndarray:  # The buffer's memory must stay writable.
+            self._view = self._layout().view()
+        return self._layout().flags
+
+    def setflags(self: Any, write: bool | None = None, align: Any = None, uic: Any = None) -> None:
+        if write is not None:
+            self.flags.writeable = write
+
+    def reshape(self: Any, *shape: Any, **options: Any) -> Any:
+        return np.reshape(self, _packed(shape), **options)
+
+    def transpose(self: Any, *axes: Any) -> Any:
+        return np.transpose(self, _packed(axes) if axes else None)
+
+    def flatten(self: Any, order: Any = "C") -> Any:
+        return array(self, order=order).ravel(order)
+
+    def copy(self: Any, order: Any = "C") -> Any:
+        copied = array(self, order=order)
+        return unwrapped(copied) if type(self) is scalar else copied
+
+    def astype(
+        self: Any,
+        dtype: Any,
+        order: Any = "K",
+        casting: Any = "unsafe",
+        subok: bool = True,
+        copy: bool = True,
+    ) -> Any:
+        if not np.can_cast(self.dtype, dtype, casting):
+            raise TypeError(
+                f"Cannot cast {self.dtype} to {np.dtype(dtype)} by the rule {casting!r}."
+            )
+        result = array(self, dtype, copy=copy or None, order=order)
+        return unwrapped(result) if type(self) is scalar else result
+
+    def view(self: Any, *args: Any, **kwargs: Any) -> Any:
+        args = tuple(np.ndarray if x is ndarray else x for x in args)
+        return viewing(np.ndarray.view)(self, *args, **kwargs)
+
+    def clip(self: Any, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> Any:
+        return np.clip(self, min, max, out, **options)
+
+    def compress(self: Any, condition: Any, axis: int | None = None, out: Any = None) -> Any:
+        return np.compress(condition, self, axis, out)
+
+    def fill(self: Any, value: Any) -> None:
+        self[...] = asarray(value).reshape(())
+
+    def sort(self: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.sort(self, operator.index(axis), *args, **kwargs)
+
+    def partition(self: Any, kth: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.partition(self, kth, operator.index(axis), *args, **kwargs)
+
+    def resize(self: Any, *shape: Any, refcheck: bool = True) -> None:
+        resized = of_numpy(np.zeros(values_of(_packed(shape)), self.dtype))
+        if resized.size == self.size:
+            self.shape = resized.shape
+            return
+        if self._base is not None or not self._storage.is_local:
+            raise ValueError(
+                "This array does not own its data, so it cannot be resized. Use np.resize."
+            )
+        count = min(self.size, resized.size)
+        resized.reshape(-1)[:count] = self.ravel("K")[:count]
+        self._storage.note_write()
+        self._storage, self._view, self._cache = resized._storage, None, None
+
+    def to_device(self: Any, device: Any, /, *, stream: None = None) -> Any:
+        return self if device == "cpu" else on_mutables(Operand.to_device, (self, device), {})  # type: ignore[attr-defined]
+
+    def numpy(self: Any) -> np.ndarray:
+        """A copy of the values, as one of NumPy's own arrays. No gradient flows through it."""
+        return np.array(value_of(self))
+
+    def item(self: Any, *index: Any) -> Any:
+        """An element as a Python number. No gradient flows through it."""
+        return value_of(self).item(*index)
+
+    def __bool__(self: Any) -> bool:
+        return bool(value_of(self))
+
+    def __len__(self: Any) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __index__(self: Any) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise TypeError("only integer scalar arrays can be converted to a scalar index")
+        return self.item()
+
+    def __contains__(self: Any, value: Any) -> bool:
+        return bool((self == value).any())
+
+    def __copy__(self: Any, memo: Any = None) -> Any:
+        return self.copy("K")
+
+    __deepcopy__ = __copy__
+
+    def __reduce__(self: Any) -> tuple:
+        self._warn_if_tracked(
+            "An array that is being recorded was pickled, as for another process, and no gradient "
+            "follows it there. If that is meant, pickle x.numpy()."
+        )
+        maker = self.dtype.name if type(self) is scalar and self.dtype != bool else "array"
+        return getattr(sys.modules["autotape.numpy"], maker), (self.numpy(),)
+
+    def __array_namespace__(self: Any, /, *, api_version: str | None = None) -> Any:
+        return sys.modules["autotape.numpy"]
+
+    def __repr__(self: Any) -> str:
+        return repr(value_of(self)) if can_be_read(self) else f"array({self._describe()})"
+
+    def __str__(self: Any) -> str:
+        return str(value_of(self)) if can_be_read(self) else repr(self)
+
+    def __format__(self: Any, format_spec: str) -> str:
+        return format(value_of(self), format_spec) if format_spec else Operand.__format__(self, "")
+
+
+class _ScalarMembers:
+    def __hash__(self: Any) -> int:
+        self._warn_if_tracked(
+            "A scalar that is being recorded was hashed, as for a cache or a dict, which would "
+            "take an equal number for it and lose its gradient. If that is meant, call .item()."
+        )
+        return hash(self.item())
+
+    def __round__(self: Any, ndigits: int | None = None) -> Any:
+        return round(self.item()) if ndigits is None else np.round(self, ndigits)
+
+    def __floor__(self: Any) -> int:
+        return math.floor(self.item())
+
+    def __ceil__(self: Any) -> int:
+        return math.ceil(self.item())
+
+    def __trunc__(self: Any) -> int:
+        return math.trunc(self.item())
+
+    def is_integer(self: Any) -> bool:
+        return float(self.item()).is_integer()
+
+
+for _cls, _members in ((Array, _Members), (scalar, _ScalarMembers)):
+    for _name, _member in vars(_members).items():
+        if _name not in ("__module__", "__doc__", "__dict__", "__weakref__"):
+            setattr(_cls, _name, _member)
+for _name in _FUNCTIONS:
+    setattr(Array, _name, _method(getattr(np, _name)))
+for _name in ("dump", "dumps", "getfield", "tobytes", "tofile"):
+    setattr(Array, _name, _on_values(_name))

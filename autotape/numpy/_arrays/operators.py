@@ -1,0 +1,143 @@
+"""Binds the operators of arrays and scalars, and NumPy's protocols for dispatch."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from autotape.ir.settings import in_64_bits
+from autotape.numpy._arrays.array import Array, ndarray, of_numpy, scalar
+from autotape.numpy._arrays.functions import function_for
+from autotape.numpy._arrays.host import (
+    adopted,
+    called_by_a_library,
+    is_plain,
+    substituted,
+    value_of,
+    values_of,
+)
+from autotape.numpy._arrays.items import getitem, setitem
+from autotape.numpy._arrays.ufuncs import ufunc_for
+from autotape.ops.foreign import is_foreign, opts_out
+from autotape.runtime.scipy_sparse import is_taken_over, make_scipy_give_way, sparse_operator
+from autotape.runtime.tensor import Tensor
+
+Function = Callable[..., Any]
+_ORDINARY = frozenset({ndarray, scalar, float, int, np.ndarray, np.float64, np.int64, Tensor})
+_ARITHMETIC = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide,
+    "floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power, "matmul": np.matmul,
+    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "lshift": np.left_shift,
+    "rshift": np.right_shift,
+}  # fmt: skip
+_COMPARISONS = {
+    "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater,
+    "ge": np.greater_equal,
+}  # fmt: skip
+_UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+
+
+def _binary(name: str, real: Any, is_reflected: bool = False) -> Function:
+    in_numpy, on_tensors = getattr(operator, f"__{name}__"), ufunc_for(real).operate
+    answer = (
+        "__array_ufunc__" if is_reflected else f"__r{name}__" if name in _ARITHMETIC else "__eq__"
+    )
+
+    def method(self: Array, other: Any) -> Any:
+        if type(other) not in _ORDINARY:
+            if name in _ARITHMETIC and is_taken_over(self, other):
+                return sparse_operator(other, f"__{name}__" if is_reflected else answer, self)
+            if opts_out(other) or is_foreign(other, answer) or _has_priority(other):
+                return NotImplemented
+            if other is None or isinstance(other, str):
+                return adopted(in_numpy(np.zeros(self.shape)[()], other))
+        x, y = (other, self) if is_reflected else (self, other)
+        if is_plain(self) and is_plain(other):
+            return of_numpy(in_numpy(values_of(x), values_of(y)))
+        return in_64_bits(on_tensors, x, y)
+
+    return method
+
+
+def _has_priority(other: Any) -> bool:
+    """NumPy's older way to let a type, such as a sparse matrix, handle an operator."""
+    return (
+        not hasattr(other, "__array_ufunc__")
+        and getattr(other, "__array_priority__", 0) > 0
+        and not isinstance(other, jax.Array)
+    )
+
+
+def _in_place(name: str, real: Any) -> Function:
+    in_numpy, on_tensors = getattr(operator, f"__i{name}__"), ufunc_for(real).operate_in_place
+
+    def method(self: Array, other: Any) -> Any:
+        if is_plain(self) and is_plain(other):
+            values = values_of(other)
+            in_numpy(self._for_numpy_to_write(), values)
+        else:
+            in_64_bits(on_tensors, self, other)
+        return self
+
+    return method
+
+
+def _unary(real: Any) -> Function:
+    on_tensors = ufunc_for(real).operate
+    return lambda self: (
+        of_numpy(real(self._values())) if is_plain(self) else in_64_bits(on_tensors, self)
+    )
+
+
+def _exported(nest: Any) -> Any:
+    return substituted(nest, lambda x: x._values().copy() if isinstance(x, Array) else x.numpy())
+
+
+def _array_ufunc(self: Array, real: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    for x in (*inputs, *kwargs.get("out", ())):
+        if type(x) not in _ORDINARY and (opts_out(x) or is_foreign(x, "__array_ufunc__")):
+            return NotImplemented
+    if method == "__call__" and not kwargs and called_by_a_library() and is_plain(inputs):
+        return real(*values_of(inputs))
+    return getattr(ufunc_for(real), method)(*inputs, **kwargs)
+
+
+def _array_function(self: Array, real: Any, types: Any, args: tuple, kwargs: dict) -> Any:
+    if called_by_a_library() and is_plain(args) and is_plain(kwargs):
+        return real(*_exported(args), **_exported(kwargs))
+    return function_for(real)(*args, **kwargs)
+
+
+def _array(self: Array, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    if copy is False:
+        raise ValueError("NumPy's own array of this one is always a copy. Leave out copy=False.")
+    if (refusal := make_scipy_give_way(self)) is not None:
+        return refusal
+    self._refuse_if_tracked("Conversion to one of NumPy's own arrays")
+    values = np.array(value_of(self), dtype)
+    # The caller takes it for this array itself, so a write would be lost. Libraries' C code may
+    # refuse what is read-only, and only `ndimage` writes into an argument.
+    if copy is None and values.dtype == self.dtype and not called_by_a_library(("scipy.ndimage",)):
+        values.setflags(write=False)
+    return values
+
+
+_MEMBERS: dict[str, Any] = {
+    **{f"__{name}__": _binary(name, real) for name, real in (_ARITHMETIC | _COMPARISONS).items()},
+    **{f"__r{name}__": _binary(name, real, True) for name, real in _ARITHMETIC.items()},
+    **{f"__{name}__": _unary(real) for name, real in _UNARY.items()},
+    "__divmod__": lambda self, other: np.divmod(self, other),
+    "__rdivmod__": lambda self, other: np.divmod(other, self),
+    "__getitem__": getitem,
+    "__setitem__": setitem,
+    "__array__": _array,
+    "__array_ufunc__": _array_ufunc,
+    "__array_function__": _array_function,
+}
+
+for _name, _member in _MEMBERS.items():
+    setattr(Array, _name, _member)
+for _name, _real in _ARITHMETIC.items():
+    setattr(ndarray, f"__i{_name}__", _in_place(_name, _real))

@@ -1,0 +1,36 @@
+"""`np.float64` and its kin: dtypes to NumPy, and differentiable constructors here."""
+
+from typing import Any
+
+from autotape.ir.caches import UNBOUNDED, memoized
+from autotape.numpy._arrays.array import scalar
+from autotape.numpy._arrays.conversion import array, unwrapped
+
+
+class _ScalarType(type):
+    """Its classes stand for the NumPy type that they inherit."""
+
+    def __call__(cls, value: Any = 0, /, *imaginary: Any) -> Any:
+        real = cls.__base__
+        if imaginary:
+            value = value + 1j * imaginary[0]
+        made = array(value, real) if not isinstance(value, str) else array(real(value))  # type: ignore[misc]
+        return unwrapped(made)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return issubclass(value.dtype.type if type(value) is scalar else type(value), cls)
+
+    def __subclasscheck__(cls, other: Any) -> bool:
+        return issubclass(other, cls.__base__)  # type: ignore[arg-type]
+
+    def __eq__(cls, other: Any) -> Any:
+        return other is cls or cls.__base__ == other
+
+    def __hash__(cls) -> int:
+        return hash(cls.__base__)
+
+
+@memoized("scalar types", UNBOUNDED)
+def scalar_type_for(real: type) -> type:
+    members = {"__module__": "autotape.numpy", "__slots__": (), "__doc__": real.__doc__}
+    return _ScalarType(real.__name__, (real,), members)

@@ -1,0 +1,306 @@
+"""NumPy's universal functions: its promotion, `out=`, `where=` and methods, on autotape's ops."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, cast
+
+import jax
+import numpy as np
+
+from autotape.ir.caches import UNBOUNDED, memoized
+from autotape.ir.settings import in_64_bits
+from autotape.numpy._arrays.array import Array, of_numpy, of_tensor, scalar
+from autotape.numpy._arrays.conversion import array, asarray, converted, store, tensor_of, unwrapped
+from autotape.numpy._arrays.host import is_plain, require_unrecorded, run_numpy, values_of
+from autotape.numpy._arrays.items import selection
+from autotape.ops import numpy_dispatch
+from autotape.ops.casts import identity, stop_gradient
+from autotape.ops.float_parts import nextafter
+from autotape.ops.selection import where as select
+from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.tensor import Operand, Tensor, spec_of
+
+_WEAK = {"i": int, "u": int, "f": float, "c": complex}
+_NUMBERS = (int, float, complex)
+# On one float dtype and Python numbers, these need no promotion.
+_KEEP_FLOATS = frozenset({np.add, np.subtract, np.multiply, np.divide})
+_UPDATES = {
+    "add": "add", "subtract": "subtract", "multiply": "multiply", "divide": "divide",
+    "maximum": "max", "minimum": "min",
+}  # fmt: skip
+
+
+def _prepared(value: Any) -> tuple[Any, Any]:
+    """A tensor or a Python number, and what NumPy promotes it as."""
+    kind = type(value)
+    if kind in _NUMBERS:
+        return value, kind
+    if kind is scalar and value._storage.tensor is None:
+        value = value._values()
+    if isinstance(value, np.generic):
+        return value.item(), value.dtype
+    tensor = to_tensor(value) if isinstance(value, Operand | jax.Array) else tensor_of(value)
+    spec = spec_of(tensor)
+    return tensor, _WEAK[spec.dtype.kind] if spec.weak and not spec.ndim else spec.dtype
+
+
+def _as_is(value: Any) -> Any:
+    """A small Python number, or the tensor of an array of strongly typed floats; otherwise None."""
+    if type(value) is float or (type(value) is int and abs(value) < 2**31):
+        return value
+    if isinstance(value, Array) and value._storage.tensor is not None:
+        tensor = value._read_as_operand()
+        spec = spec_of(tensor)
+        return tensor if spec.inexact and not spec.weak else None
+    return None
+
+
+@memoized("loops of ufuncs", 4096)
+def _loop(real: np.ufunc, kinds: tuple, outs: tuple, dtype: Any, casting: str) -> tuple:
+    signature = (*[None] * real.nin, *[dtype] * real.nout)
+    return real.resolve_dtypes((*kinds, *outs), signature=signature, casting=casting)  # type: ignore[arg-type]
+
+
+def _spacing(x: Tensor) -> Tensor:
+    return stop_gradient(nextafter(x, select(x < 0, -np.inf, np.inf)) - x)
+
+
+class ufunc:
+    """One of NumPy's ufuncs, differentiable."""
+
+    __module__ = "autotape.numpy"
+
+    def __init__(self, real: np.ufunc) -> None:
+        self._real = real
+        self._op: Any = _spacing if real is np.spacing else numpy_dispatch.counterpart(real)
+        self._no_outs = (None,) * real.nout
+        self.__name__, self.__doc__ = real.__name__, real.__doc__
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def __repr__(self) -> str:
+        return repr(self._real)
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        count = self._real.nin
+        if len(args) > count:
+            args, kwargs["out"] = args[:count], args[count:]
+        outs = kwargs.pop("out", None)
+        outs = self._no_outs if outs is None else outs if isinstance(outs, tuple) else (outs,)
+        if self._op is None:
+            require_unrecorded(self.__name__, args)
+        if self._op is not None and not (is_plain(args) and is_plain(outs) and is_plain(kwargs)):
+            if len(args) != count:
+                raise TypeError(f"{self.__name__} takes {count} operands, but got {len(args)}.")
+            return in_64_bits(functools.partial(self._in_full, args, outs, **kwargs))
+        if outs is self._no_outs:
+            return run_numpy(self._real, args, kwargs)
+        return self._on_host_into(values_of(args), outs, values_of(kwargs))
+
+    def _on_host_into(self, args: tuple, outs: tuple, kwargs: dict[str, Any]) -> Any:
+        targets = [
+            out
+            if not isinstance(out, Operand)
+            else out._for_numpy_to_write()
+            if isinstance(out, Array) and is_plain(out)
+            else np.zeros(out.shape, out.dtype)
+            for out in outs
+        ]
+        results = self._real(*args, out=tuple(targets), **kwargs)
+        results = results if isinstance(results, tuple) else (results,)
+        for out, result in zip(outs, results, strict=True):
+            if isinstance(out, Operand) and not (isinstance(out, Array) and is_plain(out)):
+                np.copyto(cast(Any, out), result, where=kwargs.get("where", True))
+        given = [of_numpy(r) if out is None else out for out, r in zip(outs, results, strict=True)]
+        return given[0] if len(given) == 1 else tuple(given)
+
+    def _inputs(
+        self, operands: Sequence[Any], outs: tuple, dtype: Any = None, casting: str = "same_kind"
+    ) -> tuple[list[Any], tuple, bool]:
+        """The op's inputs, its results' dtypes, and whether every operand is weakly typed."""
+        inputs, kinds = zip(*map(_prepared, operands), strict=True)
+        is_weak = all([type(kind) is type for kind in kinds])
+        loop = _loop(self._real, kinds, outs, dtype, casting)
+        fitted = []
+        for x, wanted in zip(inputs, loop, strict=False):
+            if type(x) is Tensor:
+                x = x if is_weak else converted(x, wanted)
+            elif type(x) is int and wanted.kind in "fc" and abs(x) > 2**31:
+                x = float(x)
+            fitted.append(x)
+        if Tensor not in map(type, fitted):
+            fitted[0] = tensor_of(fitted[0], loop[0])
+        return fitted, loop[len(inputs) :], is_weak
+
+    def operate(self, *operands: Any) -> Any:
+        """As an operator, on tensors. It needs x64 on."""
+        if len(operands) == 2 and self._real in _KEEP_FLOATS:
+            x, y = _as_is(operands[0]), _as_is(operands[1])
+            if x is not None and y is not None:
+                tensors = (type(x) is Tensor) + (type(y) is Tensor)
+                if tensors == 1 or (tensors == 2 and x.dtype is y.dtype):
+                    return of_tensor(self._op(x, y))
+        inputs, (dtype,), is_weak = self._inputs(operands, (None,))
+        result = self._op(*inputs)
+        return of_tensor(result if is_weak else converted(result, dtype))
+
+    def operate_in_place(self, target: Array, other: Any) -> None:
+        if self._real is np.add and target._view is not None:
+            (_, term), (dtype,), _ = self._inputs((target.dtype.type(0), other), (target.dtype,))
+            fits = getattr(term, "ndim", 0) <= target.ndim
+            if dtype == target.dtype and dtype.kind in "fc" and fits:
+                return store(target, term, adding=True)
+        self._in_full((target, other), (target,))
+
+    def _in_full(
+        self,
+        operands: Sequence[Any],
+        outs: tuple,
+        where: Any = True,
+        dtype: Any = None,
+        casting: str = "same_kind",
+        order: Any = None,
+        subok: Any = None,
+        **options: Any,
+    ) -> Any:
+        wanted = tuple([None if out is None else out.dtype for out in outs])
+        inputs, dtypes, _ = self._inputs(operands, wanted, dtype and np.dtype(dtype), casting)
+        if where is not True:  # What is left out must not reach a gradient as NaN.
+            where = tensor_of(where, bool)
+            inputs = [select(where, x, x.dtype.type(1)) if type(x) is Tensor else x for x in inputs]
+        results = self._op(*inputs, **options)
+        given = []
+        for result, own, out in zip(jax.tree.leaves(results), dtypes, outs, strict=True):
+            result = converted(result, own)
+            if where is not True:
+                old = own.type(0) if out is None else tensor_of(out)
+                result = select(where, result if out is None else converted(result, out.dtype), old)
+            if out is None:
+                out = of_tensor(identity(result) if any(result is x for x in inputs) else result)
+            elif result.ndim > out.ndim:
+                raise ValueError(
+                    f"A result of shape {result.shape} does not fit `out` of shape {out.shape}."
+                )
+            else:
+                _write(out, result)
+            given.append(out)
+        return given[0] if len(given) == 1 else tuple(given)
+
+    def outer(self, a: Any, b: Any, /, **options: Any) -> Any:
+        a, b = asarray(a), asarray(b)
+        return self(a.reshape(a.shape + (1,) * b.ndim), b, **options)
+
+    def at(self, a: Any, indices: Any, *operands: Any) -> None:
+        if is_plain((a, indices, operands)):
+            arguments = values_of((indices, *operands))
+            return self._real.at(a._for_numpy_to_write() if isinstance(a, Array) else a, *arguments)
+        if not isinstance(a, Array):
+            require_unrecorded(
+                f"{self.__name__}.at, into an array that is not autotape.numpy's,", operands
+            )
+            return self._real.at(a, *values_of((indices, *operands)))
+        if self.__name__ in _UPDATES and a.dtype.kind in "fc":
+            return in_64_bits(self._update, a, indices, *operands)
+        positions = of_numpy(np.arange(a.size).reshape(a.shape))[indices]
+        columns = [np.broadcast_to(asarray(x), np.shape(positions)).ravel() for x in operands]
+        for position, *rest in zip(np.ravel(positions), *columns, strict=True):
+            a.flat[position] = self(a.flat[position], *rest)
+
+    def _update(self, a: Array, indices: Any, values: Any) -> None:
+        update = getattr(selection(a, indices), _UPDATES[self.__name__])
+        store(a, update(tensor_of(values, a.dtype)))
+
+    def reduce(
+        self,
+        array: Any,
+        axis: Any = 0,
+        dtype: Any = None,
+        out: Any = None,
+        keepdims: bool = False,
+        **options: Any,
+    ) -> Any:
+        if is_plain(array) and is_plain(options):
+            result = run_numpy(self._real.reduce, (array, axis, dtype, None, keepdims), options)
+        elif name := numpy_dispatch.REDUCTIONS.get(self.__name__):
+            result = getattr(np, name)(asarray(array, dtype), axis, keepdims=keepdims, **options)
+        else:
+            result = self._folded(asarray(array, dtype), axis, keepdims, **options)
+        return deliver(result, out)
+
+    def _folded(
+        self, a: Any, axis: Any, keepdims: bool, initial: Any = None, where: Any = True
+    ) -> Any:
+        axes = np.lib.array_utils.normalize_axis_tuple(
+            range(a.ndim) if axis is None else axis, a.ndim
+        )
+        if where is not True:
+            if self._real.identity is None:
+                raise ValueError(f"{self.__name__}.reduce has no identity, so it takes no `where`.")
+            a = np.where(where, a, self._real.identity)
+        kept = [n for i, n in enumerate(a.shape) if i not in axes]
+        rows = np.moveaxis(a, axes, range(len(axes))).reshape(
+            math.prod(a.shape[i] for i in axes), *kept
+        )
+        if initial is None and not len(rows):
+            result = of_numpy(self._real.reduce(np.zeros(rows.shape, a.dtype)))
+        else:
+            result = functools.reduce(self, rows, *([] if initial is None else [initial]))
+        return np.expand_dims(result, axes) if keepdims else unwrapped(array(result))
+
+    def accumulate(self, array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
+        if is_plain(array):
+            result = run_numpy(self._real.accumulate, (array, axis, dtype), {})
+        elif name := numpy_dispatch.ACCUMULATIONS.get(self.__name__):
+            result = getattr(np, name)(asarray(array), axis, dtype)
+        else:
+            rows = np.moveaxis(asarray(array, dtype), axis, 0)
+            result = np.stack(list(itertools.accumulate(rows, self)), axis) if len(rows) else array
+        return deliver(result, out)
+
+    def reduceat(
+        self, array: Any, indices: Any, axis: int = 0, dtype: Any = None, out: Any = None
+    ) -> Any:
+        if is_plain(array):
+            return deliver(run_numpy(self._real.reduceat, (array, indices, axis, dtype), {}), out)
+        rows, starts = np.moveaxis(asarray(array), axis, 0), np.asarray(values_of(indices)).tolist()
+        if not all(0 <= start < len(rows) for start in starts):
+            raise IndexError(f"reduceat got an index that is out of range for size {len(rows)}.")
+        pairs = zip(starts, [*starts[1:], len(rows)], strict=True)
+        parts = [self.reduce(rows[i : max(j, i + 1)], 0, dtype) for i, j in pairs]
+        return deliver(np.stack(parts, axis), out)
+
+
+def _write(out: Any, result: Tensor) -> None:
+    if not isinstance(out, np.ndarray):
+        return store(out, result)
+    try:
+        out[...] = np.asarray(result)
+    except ValueError:
+        store(out, result)  # This raises, with the remedy.
+
+
+def deliver(result: Any, out: Any) -> Any:
+    """The result, or `out` once it holds it."""
+    (out,) = out if isinstance(out, tuple) else (out,)
+    if out is None:
+        return result
+    if np.shape(result) != out.shape:
+        raise ValueError(
+            f"A result of shape {np.shape(result)} does not fit `out` of shape {out.shape}."
+        )
+    if isinstance(out, np.ndarray) and not is_plain(result):
+        in_64_bits(_write, out, result._read_as_operand())
+    else:
+        out[...] = result
+    return out
+
+
+@memoized("ufuncs", UNBOUNDED)
+def ufunc_for(real: np.ufunc) -> ufunc:
+    return ufunc(real)

@@ -1,0 +1,134 @@
+"""What stands for one of SciPy's distributions, and for its frozen form."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import scipy.stats
+
+from autotape.numpy._arrays.conversion import asarray, unwrapped
+from autotape.numpy._arrays.host import (
+    adopted,
+    is_plain,
+    require_unrecorded,
+    run_numpy,
+    substituted,
+    value_of,
+)
+from autotape.scipy._scientific.distributions import continuous, discrete, multivariate
+
+Function = Callable[..., Any]
+_VERSIONS: Mapping[str, Mapping[str, Function]] = (
+    continuous.VERSIONS | discrete.VERSIONS | multivariate.VERSIONS
+)
+
+
+def _method(name: str, real: Function, version: Function | None, held: Any = ()) -> Function:
+    """SciPy's method, or `version` if an argument or one of the `held` values is being recorded."""
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        if version is None or is_plain((args, kwargs, held)):
+            require_unrecorded(f"SciPy's {name}", (args, kwargs, held))
+            return run_numpy(real, args, kwargs)
+        with np.errstate(all="ignore"):  # NumPy computes on the constants, masked ones included.
+            return unwrapped(asarray(version(*args, **kwargs)))
+
+    return method
+
+
+class Distribution:
+    """One of SciPy's distributions, on `autotape.numpy`'s arrays."""
+
+    def __init__(self, name: str) -> None:
+        real = getattr(scipy.stats, name)
+        vars(self).update(_name=name, _real=real, __doc__=real.__doc__)
+
+    # SciPy's functions check the class of a distribution that they are given.
+    __class__: Any = property(lambda self: type(self._real))
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self._real, name)
+        if name[0] == "_" or not callable(value):
+            return value
+        if name == "freeze":
+            return self.__call__
+        method = _method(f"{self._name}.{name}", value, _VERSIONS.get(self._name, {}).get(name))
+        vars(self)[name] = functools.wraps(value, updated=())(method)
+        return method
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._real, name, value)
+
+    def __call__(self, *args: Any, **kwds: Any) -> "Frozen":
+        return Frozen(self, args, kwds)
+
+    def __dir__(self) -> list[str]:
+        return dir(self._real)
+
+    def __reduce__(self) -> tuple:
+        return Distribution, (self._name,)
+
+    def __repr__(self) -> str:
+        return f"<autotape.scipy.stats.{self._name}>"
+
+
+class Frozen:
+    """A distribution with its parameters. Each call reads them anew, so a later tape sees them."""
+
+    def __init__(self, dist: Distribution, args: tuple, kwds: dict[str, Any]) -> None:
+        vars(self).update(dist=dist, args=args, kwds=kwds, _made=None, _made_of=[])
+        if is_plain((args, kwds)):
+            self._real()  # It checks the parameters.
+
+    def _real(self) -> Any:
+        """SciPy's frozen distribution, made again if a parameter's values have changed."""
+        values: list[Any] = []
+
+        def copied(x: Any) -> Any:
+            values.append(np.array(value_of(x)))
+            return values[-1].copy()[()]
+
+        args, kwds = substituted((self.args, self.kwds), copied)
+        if self._made is None or not all(map(np.array_equal, values, self._made_of)):
+            made = self.dist._real(*args, **kwds)
+            if self._made is not None:  # Or a seed would give the same draws again.
+                made.random_state = self._made.random_state
+            vars(self).update(_made=made, _made_of=values)
+        return self._made
+
+    def __getattr__(self, name: str) -> Any:
+        if name[0] == "_":
+            raise AttributeError(name)
+        label, held = f"{self.dist._name}.{name}", (self.args, self.kwds)
+        version = _VERSIONS.get(self.dist._name, {}).get(name)
+        if version is None:
+            require_unrecorded(f"SciPy's {label}", held)
+            if not callable(value := getattr(self._real(), name)):
+                return adopted(value)
+
+        def real(*args: Any, **kwargs: Any) -> Any:
+            return getattr(self._real(), name)(*args, **kwargs)
+
+        return _method(label, real, version and functools.partial(self._recorded, version), held)
+
+    def _recorded(self, version: Function, *args: Any, **kwargs: Any) -> Any:
+        if len(args) + len(kwargs) != (version is not multivariate.normal_entropy):
+            raise TypeError(f"{self!r} takes its parameters when it is made, and not in a method.")
+        return version(*args, *kwargs.values(), *self.args, **self.kwds)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._real(), name, value)
+
+    def __repr__(self) -> str:
+        return f"<frozen autotape.scipy.stats.{self.dist._name}>"
+
+
+def distributions() -> dict[str, Distribution]:
+    """One for each of SciPy's."""
+    found = {name: getattr(scipy.stats, name) for name in scipy.stats.__all__}
+    return {
+        name: Distribution(name)
+        for name, value in found.items()
+        if hasattr(value, "rvs") and not isinstance(value, type)
+    }

@@ -1,0 +1,125 @@
+"""The derivatives of a root, by the implicit function theorem.
+
+From the root, a Newton step with the Jacobian held fixed changes no value, but makes one more order
+of derivative exact. Such steps are recorded like any other code, while the solver is being called.
+So they see whatever the function closes over, and the function is never called again later.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from autotape.numpy._arrays.conversion import asarray
+from autotape.runtime.mutable import nothing_records
+from autotape.runtime.state import recording_only
+from autotape.scipy._scientific.rules import (
+    highest_order,
+    is_recorded,
+    numbers,
+    refusing,
+    remainder,
+)
+from autotape.scipy._scientific.solvers.calling import own_copy
+from autotape.scipy._scientific.solvers.smoothness import CUT, hides_its_slope, look_at
+from autotape.scipy._scientific.sparse.array import operand
+from autotape.scipy._scientific.sparse.solving import SuperLU
+from autotape.transforms.functional import jacobian, vjp
+
+Function = Callable[[Any], Any]
+ON_A_BOUND = "it lies on a bound. Substitute an unknown that has none, such as a logarithm."
+_MAX_DRIFT = 0.1  # Of the Jacobian, relatively, between the solver's answer and the true root
+
+
+class _NoDerivative(Exception):
+    pass
+
+
+def implicit(
+    name: str,
+    residual: Function,
+    root: Any,
+    failure: str | None = None,
+    slack: float = 1e-2,
+    limits: Sequence[Any] = (-np.inf, np.inf),
+) -> Any:
+    """`root`, as a function of all that `residual` uses.
+
+    Args:
+        failure: Why it must not be differentiated, if the solver knows of a reason.
+        slack: How far from the true root it may lie, besides a hundredth of its size.
+        limits: The solver's lower and upper bounds, between which the true root must lie.
+    """
+    if nothing_records():
+        return own_copy(root)
+    shape = np.shape(root)
+
+    def shaped(x: Any) -> Any:
+        return x.reshape(shape).copy() if shape else x[0]
+
+    def flat(x: Any) -> Any:
+        return asarray(residual(shaped(x))).flatten()
+
+    start = np.ravel(root) * 1.0
+    x = own_copy(start)
+    if not is_recorded(value := flat(x)):
+        return own_copy(root)
+    try:
+        if failure is not None:
+            raise _NoDerivative(failure)
+        with recording_only(()):
+            factors = _factored_jacobian(flat, start, np.array(numbers(value)), slack, limits)
+    except _NoDerivative as reason:
+        return shaped(refusing(name, [value], start, str(reason)))
+    order = highest_order() + 1  # One more, for a persistent tape that records its own gradient
+    for step in range(order):
+        value = flat(x) if step else value
+        x = x - factors.solve(value - numbers(value))
+    return shaped(x + remainder(name, x, order))
+
+
+def _factored_jacobian(
+    f: Function, root: np.ndarray, value: np.ndarray, slack: float, limits: Sequence[Any]
+) -> SuperLU:
+    if np.iscomplexobj(root) or np.iscomplexobj(value):
+        raise _NoDerivative("it is complex. Solve for its real and imaginary parts.")
+    if value.shape != root.shape:
+        raise _NoDerivative("there are more equations than unknowns. Use least_squares.")
+    if look_at(f, root).was_cut and hides_its_slope(f, root):
+        raise _NoDerivative(CUT)
+    singular = _NoDerivative(
+        "the Jacobian or Hessian there is singular or not finite, so the solution is not isolated, "
+        "or does not move smoothly. Remove redundant unknowns, or tighten the solver's tolerance."
+    )
+    matrix = scipy.sparse.csc_array(numbers(jacobian(f)(own_copy(root))), dtype=float)
+    if not np.isfinite(matrix.data).all():
+        raise singular
+    try:
+        factors = SuperLU(operand(matrix), {}, "the implicit function theorem")
+    except RuntimeError:
+        raise singular from None
+    step = numbers(factors.solve(value))
+    size, scale = abs(step).max(), abs(root).max()
+    is_near = size <= slack + 1e-2 * scale
+    if is_near and np.any((root - step < limits[0]) | (root - step > limits[1])):
+        raise _NoDerivative(ON_A_BOUND)
+    if is_near:
+        there, pullback = vjp(f, own_copy(root - step))
+        # At a jump, or at a minimum's kink, the next step is no shorter.
+        is_near = (
+            size < 1e-4 * max(scale, 1e-2) or abs(numbers(factors.solve(there))).max() < 0.9 * size
+        )
+    if not is_near:
+        raise _NoDerivative(
+            f"a Newton step from it has the size {size:.3g}, so it is no solution. "
+            "Tighten the solver's tolerance, and check that the function is smooth there."
+        )
+    # Two steps of power iteration on the difference between the two Jacobians
+    vector = np.random.default_rng(0).standard_normal(len(root))
+    for _ in range(2):
+        vector = vector / (np.linalg.norm(vector) or 1)
+        vector = vector - numbers(factors.solve(pullback(own_copy(vector))[0], "T"))
+    if not np.linalg.norm(vector) < _MAX_DRIFT:
+        raise singular
+    return factors

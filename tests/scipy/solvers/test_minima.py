@@ -1,0 +1,89 @@
+import numpy
+import pytest
+import scipy.optimize
+
+import autotape as at
+import autotape.numpy as np
+from autotape.scipy import optimize
+from tests.scipy.derivatives import check, differences
+
+TIMES = numpy.linspace(0, 1, 7)
+NOISE = numpy.cos(9 * TIMES)
+
+
+def bowl(x, p):
+    """Lowest at log(p)."""
+    return (np.exp(x) - p * x).sum()
+
+
+def closed_form(p):
+    return numpy.log(p).prod() + (p - p * numpy.log(p)).sum()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"fun": at.value_and_grad(bowl), "jac": True, "tol": 1e-7},
+        {"fun": bowl, "jac": at.grad(bowl), "hess": at.hessian(bowl), "method": "Newton-CG"},
+        {"fun": bowl, "jac": "3-point", "tol": 1e-7, "x0": at.ones(2)},
+        {"fun": bowl, "method": "Nelder-Mead", "tol": 1e-9, "bounds": [(None, 5), (-5, None)]},
+    ],
+)
+def test_minimize(options):
+    def f(p):
+        result = optimize.minimize(args=p, **{"x0": [0.5, 0.5]} | options)
+        return result.x.prod() + result.fun
+
+    check(f, closed_form, [2.0, 3.0])
+
+
+def test_minimize_scalar():
+    def f(p):
+        return optimize.minimize_scalar(lambda x: np.exp(x) - p[0] * x).x
+
+    check(f, lambda p: numpy.log(p[0]), [2.0])
+
+
+def fit(module, exp, p, loss):
+    def residuals(x):
+        return x[0] * exp(x[1] * TIMES) - (1 + p[0] * TIMES + p[1] * NOISE)
+
+    tight = dict.fromkeys(["xtol", "ftol", "gtol"], 1e-15)
+    result = module.least_squares(residuals, [1, 1], "3-point", loss=loss, f_scale=0.2, **tight)
+    return result.x[1] + result.cost + result.fun[2]
+
+
+@pytest.mark.parametrize("loss", ["linear", "soft_l1", "huber", "cauchy", "arctan"])
+def test_least_squares_with_residuals_that_do_not_vanish(loss):
+    p = numpy.array([2.0, 0.25])
+    expected = differences(lambda p: fit(scipy.optimize, numpy.exp, p, loss), p, 1e-3)
+    actual = at.grad(lambda p: fit(optimize, np.exp, p, loss))(np.array(p))
+    assert np.allclose(actual, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("f", "reason"),
+    [
+        (lambda p: optimize.minimize(bowl, 3, p, options={"maxiter": 1}).x, "not converge"),
+        (lambda p: optimize.minimize(bowl, 3, p, bounds=[(1, 4)]).x, "on a bound"),
+        (lambda p: optimize.minimize(bowl, 3, 2, bounds=[(p, 4)]).x, "on a bound"),
+        (lambda p: optimize.minimize(lambda x: (x.prod() - p) ** 2, [1, 3]).x, "not isolated"),
+        (
+            lambda p: optimize.minimize_scalar(lambda x: (x - p - 298.5) ** 2 + 2 * abs(x - 300)).x,
+            "no solution",
+        ),
+        (
+            lambda p: optimize.least_squares(lambda x: (x - p + 0.999) / 100, 0.5, bounds=(0, 1)).x,
+            "on a bound",
+        ),
+        (
+            lambda p: optimize.minimize_scalar(lambda x: (x - p) ** 2 + x.item() / 999).x,
+            "hides its slope",
+        ),
+        (lambda p: optimize.minimize(bowl, 3, p).hess_inv, "own estimate"),
+        (lambda p: optimize.minimize(bowl, 3, p, constraints=[{}]).x, "constraints"),
+    ],
+)
+def test_what_is_no_free_isolated_minimum_has_no_derivative(f, reason):
+    with pytest.raises(at.errors.AutotapeError, match=reason):
+        at.grad(lambda p: f(p).sum())(np.float64(2))

@@ -1,0 +1,241 @@
+import math
+import types
+
+import numpy
+import pytest
+import scipy.integrate
+
+import autotape as at
+import autotape.numpy as np
+from autotape.scipy.integrate import odeint, solve_ivp
+from tests.scipy.derivatives import check, differences
+
+TIGHT = {"rtol": 1e-8, "atol": 1e-10}
+POINT = [1.3, 0.2, 0.1, 1.0]  # The rate, the start, and the first and the last time
+
+
+def logistic(t, y, rate):
+    return rate * y * (1 - y)
+
+
+def closed_form(p, t):
+    return 1 / (1 + (1 / p[1] - 1) * numpy.exp(-p[0] * (t - p[2])))
+
+
+@pytest.mark.parametrize("method", ["RK45", "DOP853", "Radau", "BDF", "LSODA"])
+def test_by_the_rate_the_start_and_both_times(method):
+    def f(p):
+        return solve_ivp(logistic, p[2:], [p[1]], method, args=(p[0],), **TIGHT).y[0, -1]
+
+    check(f, lambda p: closed_form(p, p[3]), POINT, second=method in ("DOP853", "LSODA"))
+
+
+SAMPLERS = {
+    "t_eval": lambda p, t: solve_ivp(logistic, (p[2], 3), p[1:2], t_eval=t, args=p[:1], **TIGHT).y,
+    "dense": lambda p, t: solve_ivp(
+        logistic, (p[2], 3), p[1:2], dense_output=True, args=p[:1], **TIGHT
+    ).sol(t),
+    "odeint": lambda p, t: odeint(lambda y, t: logistic(t, y, p[0]), p[1], [p[2], *t])[1:],
+}
+
+
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_several_times(name):
+    steps = numpy.array([0.5, 1, 2])
+    check(
+        lambda p: (SAMPLERS[name](p, p[3] * steps) ** 2).sum(),
+        lambda p: (closed_form(p, p[3] * steps) ** 2).sum(),
+        POINT,
+        second=False,
+    )
+
+
+def test_backwards_in_time():
+    def f(p):
+        return odeint(logistic, p[1], [p[2], -0.5, -0.5, -p[3]], (p[0],), tfirst=True)[1:].sum()
+
+    check(f, lambda p: closed_form(p, numpy.array([-0.5, -0.5, -p[3]])).sum(), POINT, second=False)
+
+
+def test_complex():
+    def f(p):
+        return solve_ivp(lambda t, y: 1j * p[0] * y, (0, 1), [p[1] + 0j], **TIGHT).y[0, -1].imag
+
+    check(f, lambda p: p[1] * math.sin(p[0]), [2.0, 0.5], second=False)
+
+
+def test_a_terminal_event():
+    def ground(t, y):
+        return y[0]
+
+    ground.terminal = True
+
+    def f(p):
+        result = solve_ivp(lambda t, y: [y[1], -p[0]], (0, 9), [p[1], 0], events=ground)
+        return result.t_events[0][0] + result.t[-1] * result.y[1, -1] + result.y_events[0][0, 1]
+
+    check(f, lambda p: (2 * p[1] / p[0]) ** 0.5 - 2 * p[1] - (2 * p[0] * p[1]) ** 0.5, [9.8, 2.0])
+
+
+@pytest.mark.parametrize("rtol", [1e-3, 1e-7])
+def test_at_an_equilibrium_the_gradient_has_its_own_error_control(rtol):
+    def f(y0):
+        return solve_ivp(lambda t, y: [3 * y[1], -3 * y[0]], (0, 4), y0, rtol=rtol).y[0, -1]
+
+    expected = [math.cos(12), math.sin(12)]
+    assert np.allclose(at.grad(f)(np.zeros(2)), expected, rtol=0, atol=3 * rtol)
+    assert abs(at.jvp(f, np.zeros(2), np.array([1.0, 0]))[1] - expected[0]) < 3 * rtol
+
+
+def test_a_pulse_that_only_one_branch_uses():
+    def f(p):
+        def slope(t, y):
+            return p[0] * math.sin(math.pi * (t - 5) * 5) ** 2 if 5 < t < 5.2 else p[1]
+
+        return solve_ivp(slope, (0, 9), [0.0], max_step=0.1, **TIGHT).y[0, -1]
+
+    assert np.allclose(at.grad(f)(np.array([2.0, 0.0])), [0.1, 8.8])
+
+
+@pytest.mark.parametrize("method", ["Radau", "BDF", "LSODA"])
+def test_robertsons_stiff_reactions(method):
+    def final(solver, rates, **options):
+        def slope(t, y):
+            a, b, c = rates[0] * y[0], rates[1] * y[1] ** 2, rates[2] * y[1] * y[2]
+            return [c - a, a - b - c, b]
+
+        return solver(slope, (0, 100), [1, 0, 0], **options).y[2, -1]
+
+    logs = numpy.log([0.04, 3e7, 1e4])
+    exact = {"method": "LSODA", "rtol": 1e-11, "atol": 1e-15}
+    expected = differences(
+        lambda x: final(scipy.integrate.solve_ivp, numpy.exp(x), **exact), logs, 1e-2
+    )
+    rates = np.exp(logs)
+    actual = at.grad(lambda k: final(solve_ivp, k, method=method, rtol=1e-5, atol=1e-10))(rates)
+    assert np.allclose(actual * rates, expected, rtol=1e-4, atol=0)
+
+
+def test_a_jacobian():
+    times = numpy.array([0.0, 1, 2])
+    actual = at.jacobian(lambda k: odeint(lambda y, t: -k * y, 1.0, times)[:, 0])(np.float64(0.5))
+    assert np.allclose(actual, -times * numpy.exp(-0.5 * times))
+
+
+def decayed(slope):
+    return solve_ivp(slope, (0, 1), [1.0], **TIGHT).y[0, -1]
+
+
+def in_a_loop(rates):
+    total = 0
+    for rate in rates:
+        total += decayed(lambda t, y: -rate * y)  # noqa: B023
+    return total
+
+
+def through(holder, put, get):
+    def f(rates):
+        place, total = holder(), 0
+        for rate in rates:
+            put(place, rate)
+            total += decayed(lambda t, y: -get(place) * y)
+        return total
+
+    return f
+
+
+def into_a_buffer(rates):
+    buffer = np.zeros(2)
+
+    def slope(t, y):
+        buffer[0], buffer[1] = -rates * y
+        return buffer
+
+    return solve_ivp(slope, (0, 1), [1.0, 1.0], **TIGHT).y[:, -1].sum()
+
+
+def first(place):
+    return place[0]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        in_a_loop,
+        into_a_buffer,
+        through(dict, lambda place, x: place.update({0: x}), first),
+        through(lambda: np.zeros(1), lambda place, x: place.fill(x), first),
+        through(types.SimpleNamespace, lambda place, x: setattr(place, "k", x), lambda p: p.k),
+    ],
+)
+def test_the_function_is_called_again_as_it_was(f):
+    assert np.allclose(at.grad(f)(np.array([1.0, 2.0])), -numpy.exp([-1, -2]))
+
+
+@pytest.mark.parametrize("second", [1.0, 2.0])
+def test_a_change_that_cannot_be_undone_is_an_error(second):
+    class Slotted:
+        __slots__ = ("k",)
+
+    with pytest.raises(at.errors.FailedPreconditionError, match="other values"):
+        at.grad(through(Slotted, lambda place, x: setattr(place, "k", x), lambda p: p.k))(
+            np.array([1.0, second])
+        )
+
+
+def test_a_cache_inside_the_function_is_an_error():
+    def f(k):
+        cache = {}
+        return decayed(lambda t, y: (cache or cache.update(k=-k) or cache)["k"] * y)
+
+    with pytest.raises(at.errors.InvalidArgumentError, match="kept a recorded value"):
+        at.grad(f)(np.float64(1))
+
+
+@pytest.mark.filterwarnings("ignore::scipy.integrate.ODEintWarning")
+def test_a_failed_integration_has_scipys_status_and_no_derivative():
+    k = at.Variable(1.0)
+    with at.Tape(persistent=True) as tape:
+        failed = solve_ivp(lambda t, y: k * y**2, (0, 2), [1.0])
+        unfinished = odeint(lambda y, t: k * y, 1.0, [0, 9], mxstep=3)
+        fine = decayed(lambda t, y: k * y)
+    assert failed.status == -1 and np.isclose(tape.gradient(fine, k), math.e)
+    for target in (failed.y, unfinished):
+        with pytest.raises(at.errors.FailedPreconditionError, match="integration failed"):
+            tape.gradient(target, k)
+
+
+@pytest.mark.parametrize(
+    ("slope", "reason"),
+    [
+        (lambda t, y, k: k if y[0] < 1.5 else 0.1, "jumps at 0.25"),
+        (lambda t, y, k: np.where(t < k / 4, y, 0), "jumps at 0.5"),
+        (lambda t, y, k: k * np.floor(y), "jumps at"),
+        (lambda t, y, k: k * math.sin(y[0]), "hides its slope"),
+        (lambda t, y, k: k * y.tolist()[0], "hides its slope"),
+    ],
+)
+def test_a_function_whose_derivative_is_not_the_whole_story_is_refused(slope, reason):
+    def f(k):
+        return decayed(lambda t, y: slope(t, y, k))
+
+    for derivative in (at.grad(f), lambda k: at.jvp(f, k, k)):
+        with pytest.raises(at.errors.FailedPreconditionError, match=reason):
+            derivative(np.float64(2))
+
+
+def test_a_kink_and_a_logged_state_are_no_obstacle():
+    def f(k):
+        def slope(t, y):
+            log.append(y.tolist())
+            return k if y[0] < 2 else k * y[0] / 2
+
+        return decayed(slope)
+
+    log = []
+    assert np.isclose(at.grad(f)(np.float64(2)), math.exp(0.5))  # Of 2 exp((k - 1) / 2)
+
+
+def test_a_problem_that_is_stiff_only_in_its_derivative():
+    gradient = at.grad(lambda u: odeint(lambda y, t: 1e6 * (u - y), 0.0, [0, 1])[1, 0])
+    assert np.isclose(gradient(np.float64(0)), 1)
