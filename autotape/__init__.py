@@ -25,6 +25,8 @@ from autotape.gradients.registry import (
     GradientRegistry as GradientRegistry,
     default_registry as default_registry,
 )
+from autotape.models.optimizer import Optimizer as Optimizer
+from autotape.models.saving import restore as restore, save as save
 from autotape.ops import methods as _methods  # noqa: F401
 from autotape.ops.arithmetic import (
     abs as abs,
@@ -367,12 +369,10 @@ from autotape.runtime.tensor_spec import TensorSpec as TensorSpec
 from autotape.runtime.user_op import define_op as define_op
 from autotape.runtime.variable import Variable as Variable
 from autotape.tape import GradientTape as GradientTape, Tape as Tape
-from autotape.transforms.checkpoint import checkpoint as checkpoint
 from autotape.transforms.control_flow.cond import cond as cond
 from autotape.transforms.control_flow.scan import scan as scan
 from autotape.transforms.control_flow.while_loop import while_loop as while_loop
-from autotape.transforms.custom_gradient import custom_gradient as custom_gradient
-from autotape.transforms.function import function as function
+from autotape.transforms.custom.gradient import custom_gradient as custom_gradient
 from autotape.transforms.functional import (
     grad as grad,
     hessian as hessian,
@@ -382,12 +382,12 @@ from autotape.transforms.functional import (
     value_and_grad as value_and_grad,
     vjp as vjp,
 )
-from autotape.transforms.optimizer import Optimizer as Optimizer
-from autotape.transforms.saving import restore as restore, save as save
 from autotape.transforms.sparsity.functions import (
     sparse_hessian as sparse_hessian,
     sparse_jacobian as sparse_jacobian,
 )
+from autotape.transforms.tracing.checkpoint import checkpoint as checkpoint
+from autotape.transforms.tracing.function import function as function
 from autotape.transforms.vmap import vmap as vmap
 
 # NumPy's spellings, and other aliases.
@@ -422,7 +422,7 @@ _admit_mutables(globals())
 
 # Importing from a subpackage binds its name here too.
 _INTERNAL = """
-backends debug gradients ir old_modules ops parallel runtime support tape transforms
+backends debug gradients ir models old_modules ops parallel runtime support tape transforms
 """.split()
 __all__ = [name for name in dir() if not name.startswith("_") and name not in _INTERNAL]
 

@@ -3,7 +3,7 @@
 import pytest
 
 import autotape as at
-from autotape.transforms.open_trace import OpenTrace
+from autotape.transforms.tracing.open_trace import OpenTrace
 
 
 @pytest.fixture(params=["eager", "deferred", "traced"])

@@ -12,7 +12,7 @@ CPU = (
     "tests/parallel/test_device.py::test_lowest_failure_is_raised_after_all_have_run",
     "tests/parallel/test_device.py::test_prints_each_device_and_value",
     "tests/test_interrupts.py::test_step_that_is_interpreted",
-    "tests/transforms/test_residuals.py::test_it_runs_no_more_ops",
+    "tests/transforms/tracing/test_residuals.py::test_it_runs_no_more_ops",
 )
 # A CPU is given four devices.
 DEVICES = {

@@ -19,7 +19,7 @@ _BY_ROOM = {
     "ir": "caches call graph resolve settings spec",
     "ir.forms": "conversion families rules",
     "ops": "arguments index_parsing indexing joining operators slice_forms slices",
-    "transforms": "journal",
+    "transforms.tracing": "journal",
     "runtime": "convert dispatch hot_path log state tensor trace variable",
 }
 MODULES = [f"autotape.{room}.{name}" for room, names in _BY_ROOM.items() for name in names.split()]

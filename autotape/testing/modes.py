@@ -18,7 +18,7 @@ from autotape.runtime.mutable import Mutable
 from autotape.runtime.tensor import Operand, Tensor
 from autotape.support.contexts import overriding
 from autotape.transforms.array_calls import as_array, copied, is_numpy_code
-from autotape.transforms.function import function
+from autotape.transforms.tracing.function import function
 
 Model = Callable[..., Any]
 

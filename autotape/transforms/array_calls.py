@@ -16,7 +16,7 @@ from autotape.runtime.convert import DATA_TYPES
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.mutable import Mutable, lowered, raised
 from autotape.runtime.tensor import Tensor
-from autotape.transforms.open_trace import OpenTrace
+from autotape.transforms.tracing.open_trace import OpenTrace
 
 Function = Callable[..., Any]
 _NUMPY = ("autotape.numpy", "autotape.scipy")

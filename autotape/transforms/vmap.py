@@ -23,8 +23,8 @@ from autotape.runtime.tensor import Tensor, spec_of
 from autotape.support.portable import transformation
 from autotape.transforms.array_calls import as_array, has_arrays, is_numpy_code, write_back
 from autotape.transforms.nests import Template
-from autotape.transforms.open_trace import OpenTrace
-from autotape.transforms.subgraph import Subgraph
+from autotape.transforms.tracing.open_trace import OpenTrace
+from autotape.transforms.tracing.subgraph import Subgraph
 
 
 @transformation

@@ -12,10 +12,10 @@ from autotape.ops.selection import where
 from autotape.runtime.state import open_axes, set_open_axes
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.support.contexts import context
-from autotape.transforms.composite import Gradients
 from autotape.transforms.control_flow.common import any_along
-from autotape.transforms.open_trace import OpenTrace
-from autotape.transforms.subgraph import Subgraph
+from autotape.transforms.tracing.composite import Gradients
+from autotape.transforms.tracing.open_trace import OpenTrace
+from autotape.transforms.tracing.subgraph import Subgraph
 
 
 class Branch:

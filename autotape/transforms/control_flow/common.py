@@ -18,7 +18,7 @@ from autotape.parallel.collectives import all_sum
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Tensor, is_traced_by_jax, spec_of, specs_of
-from autotape.transforms.subgraph import Subgraph
+from autotape.transforms.tracing.subgraph import Subgraph
 
 
 def flatten(nest: Any) -> tuple[list[Tensor], Any]:

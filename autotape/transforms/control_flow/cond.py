@@ -17,7 +17,6 @@ from autotape.ops.selection import where
 from autotape.runtime.state import thread_observer
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.transforms.array_calls import Bridge
-from autotape.transforms.composite import Gradients, run_composite
 from autotape.transforms.control_flow.branch import Branch, MaskedBranch
 from autotape.transforms.control_flow.common import (
     any_along,
@@ -29,8 +28,9 @@ from autotape.transforms.control_flow.common import (
     strong,
     with_axes,
 )
-from autotape.transforms.open_trace import OpenTrace
-from autotape.transforms.subgraph import Subgraph
+from autotape.transforms.tracing.composite import Gradients, run_composite
+from autotape.transforms.tracing.open_trace import OpenTrace
+from autotape.transforms.tracing.subgraph import Subgraph
 
 
 def cond(

@@ -13,8 +13,8 @@ from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.runtime.variable import Variable
 from autotape.transforms.control_flow.common import check_alike, strong, with_axes
-from autotape.transforms.open_trace import OpenTrace
-from autotape.transforms.subgraph import Subgraph
+from autotape.transforms.tracing.open_trace import OpenTrace
+from autotape.transforms.tracing.subgraph import Subgraph
 
 # (carried values, this step's inputs) -> (new carried values, this step's outputs)
 Step = Callable[[list[Tensor], list[Tensor]], tuple[Sequence[Tensor], Sequence[Tensor]]]

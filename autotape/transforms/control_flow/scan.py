@@ -15,7 +15,6 @@ from autotape.ops.casts import widened
 from autotape.ops.joining import stack
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.transforms.array_calls import Bridge
-from autotape.transforms.composite import Gradients, run_composite
 from autotape.transforms.control_flow.common import (
     check_alike,
     control_call,
@@ -25,6 +24,7 @@ from autotape.transforms.control_flow.common import (
     strong,
 )
 from autotape.transforms.control_flow.loop_body import Carry, LoopBody, Step
+from autotape.transforms.tracing.composite import Gradients, run_composite
 
 
 def scan(

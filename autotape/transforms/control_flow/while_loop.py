@@ -9,7 +9,6 @@ from autotape.errors import UnimplementedError
 from autotape.ops.arguments import shape_of
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.transforms.array_calls import Bridge
-from autotape.transforms.composite import run_composite
 from autotape.transforms.control_flow.common import (
     any_along,
     control_call,
@@ -20,6 +19,7 @@ from autotape.transforms.control_flow.common import (
 from autotape.transforms.control_flow.cond import traced_cond
 from autotape.transforms.control_flow.loop_body import Carry, LoopBody
 from autotape.transforms.control_flow.scan import traced_scan
+from autotape.transforms.tracing.composite import run_composite
 
 
 def while_loop(

@@ -11,8 +11,8 @@ from autotape.gradients.registry import GradientRegistry
 from autotape.ir.spec import Axis, Spec
 from autotape.runtime.hot_path import Node, keys_of
 from autotape.runtime.tensor import Tensor, host_value, spec_of
-from autotape.transforms.composite import CompositePlan
 from autotape.transforms.sparsity.site import indexed
+from autotape.transforms.tracing.composite import CompositePlan
 
 # Traced code whose gradient is that of its ops, unlike a loop's or a branch's
 _TRANSPARENT = ("Function", "Checkpoint", "Chunk")

@@ -16,9 +16,9 @@ from autotape.runtime.state import active_recorders, open_axes, recording_only
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.support.portable import transformation
 from autotape.transforms.array_calls import Bridge
-from autotape.transforms.custom_backward import Backward
-from autotape.transforms.custom_body import BodyUses
-from autotape.transforms.custom_closure import seeing_the_present
+from autotape.transforms.custom.backward import Backward
+from autotape.transforms.custom.body import BodyUses
+from autotape.transforms.custom.closure import seeing_the_present
 
 
 @transformation

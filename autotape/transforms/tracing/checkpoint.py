@@ -15,10 +15,10 @@ from autotape.runtime.state import active_recorders
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
 from autotape.support.portable import transformation
 from autotape.transforms.array_calls import OuterWrites
-from autotape.transforms.composite import Gradients, run_composite
 from autotape.transforms.nests import Template
-from autotape.transforms.open_trace import OpenTrace
-from autotape.transforms.subgraph import Subgraph
+from autotape.transforms.tracing.composite import Gradients, run_composite
+from autotape.transforms.tracing.open_trace import OpenTrace
+from autotape.transforms.tracing.subgraph import Subgraph
 
 
 @transformation

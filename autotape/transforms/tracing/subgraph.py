@@ -19,10 +19,10 @@ from autotape.runtime.dispatch import Now, execute
 from autotape.runtime.state import active_recorders, current_trace
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
 from autotape.runtime.trace_cache import TraceCache, Traced
-from autotape.transforms.composite import Gradients, run_composite
-from autotape.transforms.journal import Journal
-from autotape.transforms.late_rules import refuse_if_changed
-from autotape.transforms.open_trace import OpenTrace
+from autotape.transforms.tracing.composite import Gradients, run_composite
+from autotape.transforms.tracing.journal import Journal
+from autotape.transforms.tracing.late_rules import refuse_if_changed
+from autotape.transforms.tracing.open_trace import OpenTrace
 
 
 class _Pullback(Traced):

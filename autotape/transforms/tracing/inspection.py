@@ -15,8 +15,8 @@ from autotape.ir.spec import Spec, make_spec
 from autotape.ops.casts import asarray
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.runtime.tensor_spec import TensorSpec
-from autotape.transforms.open_trace import OpenTrace
-from autotape.transforms.subgraph import Subgraph
+from autotape.transforms.tracing.open_trace import OpenTrace
+from autotape.transforms.tracing.subgraph import Subgraph
 
 # Unknown sizes are all set to each of these in turn; a result's size that varies is unknown.
 # They have many divisors, for reshapes. The large ones are used only if the small ones fail.

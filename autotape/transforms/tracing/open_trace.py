@@ -13,8 +13,8 @@ from autotape.runtime.trace import Trace, set_traced_value, switched_to
 from autotape.runtime.variable import Variable
 from autotape.support.contexts import context
 from autotape.support.jax_trace import LOST_IN_JAX, current_jax_trace
-from autotape.transforms.journal import Journal, VariableUse
-from autotape.transforms.late_rules import EarlyRead
+from autotape.transforms.tracing.journal import Journal, VariableUse
+from autotape.transforms.tracing.late_rules import EarlyRead
 
 
 class OpenTrace(Trace):

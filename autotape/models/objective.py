@@ -20,8 +20,8 @@ from autotape.runtime.user_op import ClosureWatcher
 from autotape.runtime.variable import Variable
 from autotape.support.jax_trace import ClosedJaxpr, Literal, trace_now
 from autotape.transforms.functional import value_and_grad
-from autotape.transforms.open_trace import OpenTrace
-from autotape.transforms.subgraph import Subgraph
+from autotape.transforms.tracing.open_trace import OpenTrace
+from autotape.transforms.tracing.subgraph import Subgraph
 
 
 @dataclasses.dataclass(frozen=True)

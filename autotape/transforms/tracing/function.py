@@ -25,12 +25,12 @@ from autotape.transforms.array_calls import (
     is_numpy_code,
     write_back,
 )
-from autotape.transforms.inspection import TracedProgram, inspect_function
 from autotape.transforms.nests import Template, flatten_in_order
-from autotape.transforms.open_trace import OpenTrace
-from autotape.transforms.residuals import KeepingResiduals
-from autotape.transforms.retracing import Retracing
-from autotape.transforms.subgraph import Subgraph
+from autotape.transforms.tracing.inspection import TracedProgram, inspect_function
+from autotape.transforms.tracing.open_trace import OpenTrace
+from autotape.transforms.tracing.residuals import KeepingResiduals
+from autotape.transforms.tracing.retracing import Retracing
+from autotape.transforms.tracing.subgraph import Subgraph
 
 MAX_TRACES = 64
 

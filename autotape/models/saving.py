@@ -15,13 +15,13 @@ import numpy as np
 from autotape.backends.xla.meshes import Meshes, is_on_mesh
 from autotape.errors import AutotapeError, FailedPreconditionError, InvalidArgumentError
 from autotape.ir.settings import wide_enough
+from autotape.models import state_file
 from autotape.ops.casts import to_device
 from autotape.runtime.convert import from_host, from_jax
 from autotape.runtime.holdings import Holder, found_in
 from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.runtime.variable import Variable
-from autotape.transforms import state_file
 
 _STATEFUL = (Variable, np.random.Generator, np.random.RandomState)
 _LISTED = 5  # Names in one error message

@@ -12,7 +12,7 @@ from autotape.runtime.state import active_recorders, current_trace
 from autotape.runtime.tensor import Tensor
 from autotape.support.clock import tick
 from autotape.support.contexts import overriding
-from autotape.transforms.late_rules import differentiating
+from autotape.transforms.tracing.late_rules import differentiating
 
 Gradients = Sequence[Tensor | None]
 # (inputs, outputs' gradients, wanted inputs, options) -> inputs' gradients

@@ -14,8 +14,8 @@ from autotape.runtime.dispatch import Now, execute, notify_function
 from autotape.runtime.state import active_recorders, current_trace, thread_observer
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.runtime.trace_cache import TraceCache, Traced
-from autotape.transforms.composite import CompositePlan, Gradients
-from autotape.transforms.subgraph import Subgraph
+from autotape.transforms.tracing.composite import CompositePlan, Gradients
+from autotape.transforms.tracing.subgraph import Subgraph
 
 
 class _Saved(tuple):

@@ -1,0 +1,1 @@
+"""Models, their optimizers, and saving their state."""

@@ -1,0 +1,1 @@
+"""Traces users' functions, and makes an op of each trace."""
