@@ -61,7 +61,6 @@ from autotape.ops.array_api import (
     from_dlpack as from_dlpack,
     iinfo as iinfo,
     isdtype as isdtype,
-    result_type as result_type,
 )
 from autotape.ops.casts import (
     asarray as asarray,
@@ -207,6 +206,7 @@ from autotape.ops.products import (
     vecdot as vecdot,
     vecmat as vecmat,
 )
+from autotape.ops.promotion import result_type as result_type
 from autotape.ops.quantiles import (
     median as median,
     nanmedian as nanmedian,

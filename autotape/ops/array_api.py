@@ -9,7 +9,7 @@ import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.ops.casts import asarray
-from autotape.runtime.tensor import Operand, Tensor, spec_of
+from autotape.runtime.tensor import Operand, Tensor
 
 __array_api_version__ = "2025.12"
 _VERSIONS = (None, "2021.12", "2022.12", "2023.12", "2024.12", __array_api_version__)
@@ -41,17 +41,6 @@ class _Info:
 def __array_namespace_info__() -> _Info:
     """The standard's inspection object: capabilities, devices and dtypes."""
     return _Info()
-
-
-def _described(x: Any) -> Any:
-    if isinstance(x, Operand):
-        return type(np.zeros((), x.dtype).item()) if spec_of(x).weak else x.dtype
-    return x
-
-
-def result_type(*arrays_and_dtypes: Any) -> np.dtype:
-    """The dtype that these operands promote to, by JAX's rules."""
-    return jnp.result_type(*map(_described, arrays_and_dtypes))
 
 
 def _dtype(x: Any) -> np.dtype:

@@ -11,11 +11,11 @@ from autotape.gradients.declare import conj, unary
 from autotape.ir.forms import families
 from autotape.ir.forms.families import namespace
 from autotape.ops.arguments import several_axes
-from autotape.ops.array_api import result_type
 from autotape.ops.casts import astype, floating, like, widened
 from autotape.ops.creation import full_like, ones
 from autotape.ops.joining import concat
 from autotape.ops.moments import deviations, std
+from autotape.ops.promotion import result_type
 from autotape.ops.reductions import count, mean, sum
 from autotape.ops.shapes import permute_dims, reshape, squeeze
 from autotape.runtime.tensor import Tensor

@@ -2,7 +2,7 @@
 
 from autotape.gradients.core_ops import cast
 from autotape.ir.forms.rules import HALF_PRECISION
-from autotape.ops.array_api import result_type
+from autotape.ops.promotion import result_type
 from autotape.runtime.tensor import Tensor
 
 

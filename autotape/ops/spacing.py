@@ -7,9 +7,9 @@ import numpy as np
 
 from autotape.gradients.core_ops import with_shape
 from autotape.ops.arguments import shape_of
-from autotape.ops.array_api import result_type
 from autotape.ops.casts import asarray, floating, like, widened
 from autotape.ops.exponential import exp, log
+from autotape.ops.promotion import result_type
 from autotape.ops.ranges import along, iota
 from autotape.ops.rounding import floor
 from autotape.ops.selection import where
