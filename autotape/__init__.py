@@ -25,10 +25,41 @@ from autotape.gradients.registry import (
     GradientRegistry as GradientRegistry,
     default_registry as default_registry,
 )
+from autotape.interface import methods as _methods  # noqa: F401
+from autotape.interface.array_api import (
+    __array_api_version__ as __array_api_version__,
+    __array_namespace_info__ as __array_namespace_info__,
+    can_cast as can_cast,
+    finfo as finfo,
+    from_dlpack as from_dlpack,
+    iinfo as iinfo,
+    isdtype as isdtype,
+)
 from autotape.models.optimizer import Optimizer as Optimizer
 from autotape.models.saving import restore as restore, save as save
-from autotape.ops import methods as _methods  # noqa: F401
-from autotape.ops.arithmetic import (
+from autotape.ops.dtypes import (
+    bfloat16 as bfloat16,
+    bool as bool,
+    complex64 as complex64,
+    complex128 as complex128,
+    e as e,
+    float16 as float16,
+    float32 as float32,
+    float64 as float64,
+    inf as inf,
+    int8 as int8,
+    int16 as int16,
+    int32 as int32,
+    int64 as int64,
+    nan as nan,
+    newaxis as newaxis,
+    pi as pi,
+    uint8 as uint8,
+    uint16 as uint16,
+    uint32 as uint32,
+    uint64 as uint64,
+)
+from autotape.ops.elementwise.arithmetic import (
     abs as abs,
     add as add,
     cbrt as cbrt,
@@ -53,27 +84,18 @@ from autotape.ops.arithmetic import (
     square as square,
     subtract as subtract,
 )
-from autotape.ops.array_api import (
-    __array_api_version__ as __array_api_version__,
-    __array_namespace_info__ as __array_namespace_info__,
-    can_cast as can_cast,
-    finfo as finfo,
-    from_dlpack as from_dlpack,
-    iinfo as iinfo,
-    isdtype as isdtype,
-)
-from autotape.ops.casts import (
+from autotape.ops.elementwise.casts import (
     asarray as asarray,
     astype as astype,
     identity_n as identity_n,
     stop_gradient as stop_gradient,
 )
-from autotape.ops.closeness import (
+from autotape.ops.elementwise.closeness import (
     allclose as allclose,
     array_equal as array_equal,
     isclose as isclose,
 )
-from autotape.ops.comparison import (
+from autotape.ops.elementwise.comparison import (
     bitwise_and as bitwise_and,
     bitwise_count as bitwise_count,
     bitwise_invert as bitwise_invert,
@@ -100,63 +122,8 @@ from autotape.ops.comparison import (
     not_equal as not_equal,
     signbit as signbit,
 )
-from autotape.ops.complex_parts import angle as angle, imag as imag, real as real
-from autotape.ops.covariance import average as average, corrcoef as corrcoef, cov as cov
-from autotape.ops.creation import (
-    array as array,
-    copy as copy,
-    full as full,
-    full_like as full_like,
-    ones as ones,
-    ones_like as ones_like,
-    zeros as zeros,
-    zeros_like as zeros_like,
-)
-from autotape.ops.cumulative import (
-    cumprod as cumprod,
-    cumsum as cumsum,
-    cumulative_prod as cumulative_prod,
-    cumulative_sum as cumulative_sum,
-    vander as vander,
-)
-from autotape.ops.diagonals import (
-    diag as diag,
-    diagflat as diagflat,
-    diagonal as diagonal,
-    trace as trace,
-    tril as tril,
-    triu as triu,
-)
-from autotape.ops.differences import (
-    diff as diff,
-    ediff1d as ediff1d,
-    gradient as gradient,
-    trapezoid as trapezoid,
-)
-from autotape.ops.dtypes import (
-    bfloat16 as bfloat16,
-    bool as bool,
-    complex64 as complex64,
-    complex128 as complex128,
-    e as e,
-    float16 as float16,
-    float32 as float32,
-    float64 as float64,
-    inf as inf,
-    int8 as int8,
-    int16 as int16,
-    int32 as int32,
-    int64 as int64,
-    nan as nan,
-    newaxis as newaxis,
-    pi as pi,
-    uint8 as uint8,
-    uint16 as uint16,
-    uint32 as uint32,
-    uint64 as uint64,
-)
-from autotape.ops.einsum import einsum as einsum
-from autotape.ops.exponential import (
+from autotape.ops.elementwise.complex_parts import angle as angle, imag as imag, real as real
+from autotape.ops.elementwise.exponential import (
     exp as exp,
     exp2 as exp2,
     expm1 as expm1,
@@ -167,34 +134,59 @@ from autotape.ops.exponential import (
     logaddexp as logaddexp,
     logaddexp2 as logaddexp2,
 )
-from autotape.ops.exports import admit_mutables as _admit_mutables
-from autotape.ops.float_parts import (
+from autotape.ops.elementwise.float_parts import (
     copysign as copysign,
     frexp as frexp,
     ldexp as ldexp,
     nan_to_num as nan_to_num,
     nextafter as nextafter,
 )
-from autotape.ops.interpolation import interp as interp
-from autotape.ops.joining import concat as concat, stack as stack
-from autotape.ops.matmul import matmul as matmul
-from autotape.ops.moments import std as std, var as var
-from autotape.ops.nan_reductions import (
-    nanargmax as nanargmax,
-    nanargmin as nanargmin,
-    nancumprod as nancumprod,
-    nancumsum as nancumsum,
-    nanmax as nanmax,
-    nanmean as nanmean,
-    nanmin as nanmin,
-    nanprod as nanprod,
-    nanstd as nanstd,
-    nansum as nansum,
-    nanvar as nanvar,
+from autotape.ops.elementwise.numerics import check_numerics as check_numerics
+from autotape.ops.elementwise.rounding import (
+    ceil as ceil,
+    floor as floor,
+    modf as modf,
+    rint as rint,
+    round as round,
+    trunc as trunc,
 )
-from autotape.ops.numerics import check_numerics as check_numerics
-from autotape.ops.padding import pad as pad
-from autotape.ops.products import (
+from autotape.ops.elementwise.selection import (
+    clip as clip,
+    fmax as fmax,
+    fmin as fmin,
+    heaviside as heaviside,
+    maximum as maximum,
+    minimum as minimum,
+    select as select,
+)
+from autotape.ops.elementwise.trigonometric import (
+    acos as acos,
+    acosh as acosh,
+    asin as asin,
+    asinh as asinh,
+    atan as atan,
+    atan2 as atan2,
+    atanh as atanh,
+    cos as cos,
+    cosh as cosh,
+    deg2rad as deg2rad,
+    hypot as hypot,
+    rad2deg as rad2deg,
+    sin as sin,
+    sinh as sinh,
+    tan as tan,
+    tanh as tanh,
+)
+from autotape.ops.exports import admit_mutables as _admit_mutables
+from autotape.ops.indexing.taking import (
+    choose as choose,
+    compress as compress,
+    take as take,
+    take_along_axis as take_along_axis,
+)
+from autotape.ops.linalg.einsum import einsum as einsum
+from autotape.ops.linalg.matmul import matmul as matmul
+from autotape.ops.linalg.tensor_products import (
     cross as cross,
     dot as dot,
     inner as inner,
@@ -207,34 +199,7 @@ from autotape.ops.products import (
     vecmat as vecmat,
 )
 from autotape.ops.promotion import result_type as result_type
-from autotape.ops.quantiles import (
-    median as median,
-    nanmedian as nanmedian,
-    nanpercentile as nanpercentile,
-    nanquantile as nanquantile,
-    percentile as percentile,
-    quantile as quantile,
-)
-from autotape.ops.ranges import (
-    arange as arange,
-    eye as eye,
-    identity as identity,
-    meshgrid as meshgrid,
-    tril_indices as tril_indices,
-    triu_indices as triu_indices,
-)
-from autotape.ops.rearranging import (
-    delete as delete,
-    flip as flip,
-    fliplr as fliplr,
-    flipud as flipud,
-    insert as insert,
-    repeat as repeat,
-    roll as roll,
-    rot90 as rot90,
-    tile as tile,
-)
-from autotape.ops.reductions import (
+from autotape.ops.reductions.basic import (
     all as all,
     any as any,
     argmax as argmax,
@@ -247,52 +212,80 @@ from autotape.ops.reductions import (
     ptp as ptp,
     sum as sum,
 )
-from autotape.ops.rounding import (
-    ceil as ceil,
-    floor as floor,
-    modf as modf,
-    rint as rint,
-    round as round,
-    trunc as trunc,
+from autotape.ops.reductions.covariance import average as average, corrcoef as corrcoef, cov as cov
+from autotape.ops.reductions.cumulative import (
+    cumprod as cumprod,
+    cumsum as cumsum,
+    cumulative_prod as cumulative_prod,
+    cumulative_sum as cumulative_sum,
+    vander as vander,
 )
-from autotape.ops.running_extremes import (
+from autotape.ops.reductions.moments import std as std, var as var
+from autotape.ops.reductions.nan_reductions import (
+    nanargmax as nanargmax,
+    nanargmin as nanargmin,
+    nancumprod as nancumprod,
+    nancumsum as nancumsum,
+    nanmax as nanmax,
+    nanmean as nanmean,
+    nanmin as nanmin,
+    nanprod as nanprod,
+    nanstd as nanstd,
+    nansum as nansum,
+    nanvar as nanvar,
+)
+from autotape.ops.reductions.running_extremes import (
     cummax as cummax,
     cummin as cummin,
     logcumsumexp as logcumsumexp,
 )
-from autotape.ops.searching import (
-    argwhere as argwhere,
-    digitize as digitize,
-    flatnonzero as flatnonzero,
-    nonzero as nonzero,
-    searchsorted as searchsorted,
-    where as where,
-)
-from autotape.ops.segments import (
+from autotape.ops.reductions.segments import (
     bincount as bincount,
     segment_max as segment_max,
     segment_mean as segment_mean,
     segment_min as segment_min,
     segment_sum as segment_sum,
 )
-from autotape.ops.selection import (
-    clip as clip,
-    fmax as fmax,
-    fmin as fmin,
-    heaviside as heaviside,
-    maximum as maximum,
-    minimum as minimum,
-    select as select,
+from autotape.ops.shaping.creation import (
+    array as array,
+    copy as copy,
+    full as full,
+    full_like as full_like,
+    ones as ones,
+    ones_like as ones_like,
+    zeros as zeros,
+    zeros_like as zeros_like,
 )
-from autotape.ops.sets import (
-    isin as isin,
-    unique as unique,
-    unique_all as unique_all,
-    unique_counts as unique_counts,
-    unique_inverse as unique_inverse,
-    unique_values as unique_values,
+from autotape.ops.shaping.diagonals import (
+    diag as diag,
+    diagflat as diagflat,
+    diagonal as diagonal,
+    trace as trace,
+    tril as tril,
+    triu as triu,
 )
-from autotape.ops.shapes import (
+from autotape.ops.shaping.joining import concat as concat, stack as stack
+from autotape.ops.shaping.padding import pad as pad
+from autotape.ops.shaping.ranges import (
+    arange as arange,
+    eye as eye,
+    identity as identity,
+    meshgrid as meshgrid,
+    tril_indices as tril_indices,
+    triu_indices as triu_indices,
+)
+from autotape.ops.shaping.rearranging import (
+    delete as delete,
+    flip as flip,
+    fliplr as fliplr,
+    flipud as flipud,
+    insert as insert,
+    repeat as repeat,
+    roll as roll,
+    rot90 as rot90,
+    tile as tile,
+)
+from autotape.ops.shaping.shapes import (
     atleast_1d as atleast_1d,
     atleast_2d as atleast_2d,
     atleast_3d as atleast_3d,
@@ -311,18 +304,12 @@ from autotape.ops.shapes import (
     squeeze as squeeze,
     swapaxes as swapaxes,
 )
-from autotape.ops.signal import convolve as convolve, correlate as correlate
-from autotape.ops.sorting import (
-    argpartition as argpartition,
-    argsort as argsort,
-    partition as partition,
-    sort as sort,
-    top_k as top_k,
+from autotape.ops.shaping.spacing import (
+    geomspace as geomspace,
+    linspace as linspace,
+    logspace as logspace,
 )
-from autotape.ops.spacing import geomspace as geomspace, linspace as linspace, logspace as logspace
-from autotape.ops.special.bessel import i0 as i0
-from autotape.ops.special.removable import sinc as sinc
-from autotape.ops.stacking import (
+from autotape.ops.shaping.stacking import (
     append as append,
     array_split as array_split,
     block as block,
@@ -336,30 +323,47 @@ from autotape.ops.stacking import (
     vsplit as vsplit,
     vstack as vstack,
 )
-from autotape.ops.taking import (
-    choose as choose,
-    compress as compress,
-    take as take,
-    take_along_axis as take_along_axis,
+from autotape.ops.signal.correlation import convolve as convolve, correlate as correlate
+from autotape.ops.signal.differences import (
+    diff as diff,
+    ediff1d as ediff1d,
+    gradient as gradient,
+    trapezoid as trapezoid,
 )
-from autotape.ops.trigonometric import (
-    acos as acos,
-    acosh as acosh,
-    asin as asin,
-    asinh as asinh,
-    atan as atan,
-    atan2 as atan2,
-    atanh as atanh,
-    cos as cos,
-    cosh as cosh,
-    deg2rad as deg2rad,
-    hypot as hypot,
-    rad2deg as rad2deg,
-    sin as sin,
-    sinh as sinh,
-    tan as tan,
-    tanh as tanh,
+from autotape.ops.signal.interpolation import interp as interp
+from autotape.ops.sorting.quantiles import (
+    median as median,
+    nanmedian as nanmedian,
+    nanpercentile as nanpercentile,
+    nanquantile as nanquantile,
+    percentile as percentile,
+    quantile as quantile,
 )
+from autotape.ops.sorting.searching import (
+    argwhere as argwhere,
+    digitize as digitize,
+    flatnonzero as flatnonzero,
+    nonzero as nonzero,
+    searchsorted as searchsorted,
+    where as where,
+)
+from autotape.ops.sorting.sets import (
+    isin as isin,
+    unique as unique,
+    unique_all as unique_all,
+    unique_counts as unique_counts,
+    unique_inverse as unique_inverse,
+    unique_values as unique_values,
+)
+from autotape.ops.sorting.sorts import (
+    argpartition as argpartition,
+    argsort as argsort,
+    partition as partition,
+    sort as sort,
+    top_k as top_k,
+)
+from autotape.ops.special.bessel import i0 as i0
+from autotape.ops.special.removable import sinc as sinc
 from autotape.parallel.device import ParallelDevice as ParallelDevice
 from autotape.runtime.control import execution_mode as execution_mode, stats as stats, sync as sync
 from autotape.runtime.host_op import define_host_op as define_host_op
@@ -422,7 +426,8 @@ _admit_mutables(globals())
 
 # Importing from a subpackage binds its name here too.
 _INTERNAL = """
-backends debug gradients ir models old_modules ops parallel runtime support tape transforms
+backends core debug gradients interface ir models old_modules ops parallel runtime support tape
+transforms
 """.split()
 __all__ = [name for name in dir() if not name.startswith("_") and name not in _INTERNAL]
 

@@ -1,6 +1,7 @@
 """Fourier, cosine and sine transforms, under NumPy's and SciPy's names."""
 
-from autotape.ops.cosine_transforms import (
+from autotape.ops.exports import admit_mutables as _admit_mutables
+from autotape.ops.signal.cosine_transforms import (
     dct as dct,
     dctn as dctn,
     dst as dst,
@@ -10,8 +11,7 @@ from autotape.ops.cosine_transforms import (
     idst as idst,
     idstn as idstn,
 )
-from autotape.ops.exports import admit_mutables as _admit_mutables
-from autotape.ops.fourier import (
+from autotape.ops.signal.fourier import (
     fft as fft,
     fft2 as fft2,
     fftfreq as fftfreq,

@@ -18,6 +18,7 @@ from autotape.ops.linalg.least_squares import (
     matrix_rank as matrix_rank,
     pinv as pinv,
 )
+from autotape.ops.linalg.matmul import matmul as matmul
 from autotape.ops.linalg.norms import (
     cond as cond,
     matrix_norm as matrix_norm,
@@ -44,8 +45,7 @@ from autotape.ops.linalg.solvers import (
     tensorsolve as tensorsolve,
 )
 from autotape.ops.linalg.svd import svd as svd, svdvals as svdvals
-from autotape.ops.matmul import matmul as matmul
-from autotape.ops.products import tensordot as tensordot, vecdot as vecdot
-from autotape.ops.shapes import matrix_transpose as matrix_transpose
+from autotape.ops.linalg.tensor_products import tensordot as tensordot, vecdot as vecdot
+from autotape.ops.shaping.shapes import matrix_transpose as matrix_transpose
 
 _admit_mutables(globals())

@@ -1,6 +1,9 @@
 """Neural-network functions."""
 
-from autotape.ops.activations import (
+from autotape.ops.elementwise.casts import identity as identity
+from autotape.ops.elementwise.trigonometric import tanh as tanh
+from autotape.ops.exports import admit_mutables as _admit_mutables
+from autotape.ops.nn.activations import (
     celu as celu,
     elu as elu,
     gelu as gelu,
@@ -23,9 +26,8 @@ from autotape.ops.activations import (
     sparse_sigmoid as sparse_sigmoid,
     squareplus as squareplus,
 )
-from autotape.ops.attention import dot_product_attention as dot_product_attention
-from autotape.ops.casts import identity as identity
-from autotape.ops.convolution import (
+from autotape.ops.nn.attention import dot_product_attention as dot_product_attention
+from autotape.ops.nn.convolution import (
     conv as conv,
     conv1d as conv1d,
     conv2d as conv2d,
@@ -35,10 +37,9 @@ from autotape.ops.convolution import (
     conv_transpose2d as conv_transpose2d,
     conv_transpose3d as conv_transpose3d,
 )
-from autotape.ops.ctc import ctc_loss as ctc_loss
-from autotape.ops.dropout import dropout as dropout
-from autotape.ops.exports import admit_mutables as _admit_mutables
-from autotape.ops.losses import (
+from autotape.ops.nn.ctc import ctc_loss as ctc_loss
+from autotape.ops.nn.dropout import dropout as dropout
+from autotape.ops.nn.losses import (
     absolute_error as absolute_error,
     cosine_similarity as cosine_similarity,
     hinge_loss as hinge_loss,
@@ -47,24 +48,23 @@ from autotape.ops.losses import (
     sigmoid_cross_entropy_with_logits as sigmoid_cross_entropy_with_logits,
     squared_error as squared_error,
 )
-from autotape.ops.masked_logsumexp import logmeanexp as logmeanexp, logsumexp as logsumexp
-from autotape.ops.normalization import (
+from autotape.ops.nn.masked_logsumexp import logmeanexp as logmeanexp, logsumexp as logsumexp
+from autotape.ops.nn.normalization import (
     fused_batch_norm as fused_batch_norm,
     group_norm as group_norm,
     layer_norm as layer_norm,
     rms_norm as rms_norm,
     standardize as standardize,
 )
-from autotape.ops.one_hot import one_hot as one_hot
-from autotape.ops.pooling import avg_pool as avg_pool, max_pool as max_pool
-from autotape.ops.resampling import grid_sample as grid_sample, resize as resize
-from autotape.ops.softmax import (
+from autotape.ops.nn.one_hot import one_hot as one_hot
+from autotape.ops.nn.pooling import avg_pool as avg_pool, max_pool as max_pool
+from autotape.ops.nn.resampling import grid_sample as grid_sample, resize as resize
+from autotape.ops.nn.softmax import (
     log_softmax as log_softmax,
     softmax as softmax,
     softmax_cross_entropy_with_logits as softmax_cross_entropy_with_logits,
     sparse_softmax_cross_entropy_with_logits as sparse_softmax_cross_entropy_with_logits,
 )
-from autotape.ops.trigonometric import tanh as tanh
 
 hard_swish = hard_silu
 swish = silu

@@ -1,3 +1,3 @@
 """Random draws, with the methods of NumPy's Generator. The streams differ from NumPy's."""
 
-from autotape.ops.generator import Generator as Generator, default_rng as default_rng
+from autotape.ops.random.generator import Generator as Generator, default_rng as default_rng

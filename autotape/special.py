@@ -1,7 +1,7 @@
 """Special functions, with the names and meanings of `scipy.special`."""
 
 from autotape.ops.exports import admit_mutables as _admit_mutables
-from autotape.ops.logsumexp import logsumexp as logsumexp
+from autotape.ops.reductions.logsumexp import logsumexp as logsumexp
 from autotape.ops.special.bessel import i0 as i0, i0e as i0e, i1 as i1, i1e as i1e
 from autotape.ops.special.error_function import (
     erf as erf,

@@ -9,8 +9,8 @@ import pytest
 
 PACKAGE = pathlib.Path(__file__).parents[1] / "autotape"
 ROOMS = """
-errors support core ir backends runtime gradients debug tape ops parallel transforms models
-testing numpy scipy
+errors support core ir backends runtime gradients debug tape ops interface parallel transforms
+models testing numpy scipy
 """.split()
 
 

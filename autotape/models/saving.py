@@ -16,7 +16,7 @@ from autotape.backends.xla.meshes import Meshes, is_on_mesh
 from autotape.errors import AutotapeError, FailedPreconditionError, InvalidArgumentError
 from autotape.ir.settings import wide_enough
 from autotape.models import state_file
-from autotape.ops.casts import to_device
+from autotape.ops.elementwise.casts import to_device
 from autotape.runtime.convert import from_host, from_jax
 from autotape.runtime.holdings import Holder, found_in
 from autotape.runtime.state import current_trace

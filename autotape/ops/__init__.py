@@ -1,1 +1,1 @@
-"""The op library: one file per family, with each kernel beside its gradient rule."""
+"""The op library: a folder for each family, with each kernel beside its gradient rule."""

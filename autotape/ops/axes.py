@@ -3,7 +3,7 @@
 from typing import Any
 
 from autotape.ops.arguments import one_axis
-from autotape.ops.shapes import ravel
+from autotape.ops.shaping.shapes import ravel
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 

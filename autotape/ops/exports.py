@@ -7,13 +7,14 @@ from autotape.runtime.mutable import taking_mutables
 
 # They give a tensor of anything, or leave each leaf of a nest to an op.
 _UNCHANGED = frozenset({"asarray", "from_dlpack", "stop_gradient", "default_rng"})
+_ROOMS = ("autotape.ops.", "autotape.interface.")
 _wrappers: dict[Any, Any] = {}  # An op is one object under all its names.
 
 
 def admit_mutables(namespace: dict[str, Any]) -> None:
     """Wraps the ops in a public module's globals. Those of the hot path need no wrapper."""
     for name, value in list(namespace.items()):
-        is_op = hasattr(type(value), "__code__") and value.__module__.startswith("autotape.ops.")
+        is_op = hasattr(type(value), "__code__") and value.__module__.startswith(_ROOMS)
         if is_op and name[0] != "_" and name not in _UNCHANGED and not hasattr(value, "is_hot"):
             if value not in _wrappers:
                 wrapper = _wrappers[value] = taking_mutables(value)

@@ -19,8 +19,8 @@ from autotape.ir.forms.rules import HALF_PRECISION
 from autotape.ir.op import Form, Op, Traits
 from autotape.ir.spec import Spec, make_spec
 from autotape.ir.weak_types import strongly_typed
-from autotape.ops.comparison import isnan
-from autotape.ops.selection import where
+from autotape.ops.elementwise.comparison import isnan
+from autotape.ops.elementwise.selection import where
 from autotape.parallel.layout import AXIS_NAME
 from autotape.runtime.dispatch import apply, to_tensor
 from autotape.runtime.tensor import Tensor

@@ -8,8 +8,8 @@ import jax
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.arguments import mirrored
 from autotape.ops.arguments import integers, one_axis
-from autotape.ops.generator import Generator, default_rng
-from autotape.ops.joining import stack
+from autotape.ops.random.generator import Generator, default_rng
+from autotape.ops.shaping.joining import stack
 from autotape.parallel import cluster, collectives
 from autotape.parallel.axis import ParallelAxis
 from autotape.runtime.dispatch import to_tensor

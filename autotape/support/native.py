@@ -18,7 +18,10 @@ _BY_ROOM = {
     "gradients": "assembly backward conform differentiate plan reach recording rule stretches sums",
     "ir": "caches call graph resolve settings spec",
     "ir.forms": "conversion families rules",
-    "ops": "arguments index_parsing indexing joining operators slice_forms slices",
+    "interface": "operators",
+    "ops": "arguments",
+    "ops.indexing": "index_parsing slice_forms slices subscripts",
+    "ops.shaping": "joining",
     "transforms.tracing": "journal",
     "runtime": "convert dispatch hot_path log state tensor trace variable",
 }

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from autotape.errors import InvalidArgumentError, UnimplementedError
-from autotape.ops.casts import asarray
+from autotape.ops.elementwise.casts import asarray
 from autotape.runtime.convert import DATA_TYPES
 from autotape.runtime.module import has_modules
 from autotape.runtime.mutable import raised

@@ -10,7 +10,7 @@ from autotape.backends import recurring
 from autotape.errors import InvalidArgumentError
 from autotape.ir.caches import memoized
 from autotape.ir.settings import in_64_bits
-from autotape.ops.casts import asarray
+from autotape.ops.elementwise.casts import asarray
 from autotape.parallel.device import ParallelDevice
 from autotape.runtime.control import execution_mode, in_mode
 from autotape.runtime.convert import DATA_TYPES

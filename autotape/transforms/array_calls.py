@@ -11,7 +11,7 @@ import numpy as np
 
 from autotape.ir.settings import current_settings, in_64_bits
 from autotape.ir.surroundings import reachable
-from autotape.ops.casts import asarray, identity
+from autotape.ops.elementwise.casts import asarray, identity
 from autotape.runtime.convert import DATA_TYPES
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.mutable import Mutable, lowered, raised

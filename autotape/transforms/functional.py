@@ -15,7 +15,7 @@ from autotape.gradients.jacobian import forward_jacobian
 from autotape.gradients.precision import as_recorded
 from autotape.gradients.registry import GradientRegistry
 from autotape.gradients.sharding import note_copy
-from autotape.ops.casts import asarray, identity
+from autotape.ops.elementwise.casts import asarray, identity
 from autotape.runtime.convert import DATA_TYPES
 from autotape.runtime.holdings import found_in
 from autotape.runtime.module import has_modules, is_module, with_modules_opened

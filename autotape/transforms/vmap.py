@@ -12,10 +12,10 @@ from autotape.gradients.arguments import mirrored
 from autotape.gradients.batching import BatchAxis, open_batch
 from autotape.ir.settings import in_64_bits, wide_enough
 from autotape.ops.arguments import integer, one_axis
-from autotape.ops.batched_keys import as_chunk
-from autotape.ops.casts import asarray
-from autotape.ops.joining import concat
-from autotape.ops.shapes import moveaxis
+from autotape.ops.elementwise.casts import asarray
+from autotape.ops.random.batched_keys import as_chunk
+from autotape.ops.shaping.joining import concat
+from autotape.ops.shaping.shapes import moveaxis
 from autotape.runtime.dispatch import Now
 from autotape.runtime.module import is_module
 from autotape.runtime.mutable import Mutable, taking_mutables

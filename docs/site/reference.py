@@ -17,7 +17,12 @@ TITLES = {
     "functions": "Tensor functions",
     "constants": "Constants and dtypes",
 }
-OP_MODULES = ("autotape.ops.", "autotape.gradients.core_ops", "autotape.gradients.declare")
+OP_MODULES = (
+    "autotape.ops.",
+    "autotape.interface.",
+    "autotape.gradients.core_ops",
+    "autotape.gradients.declare",
+)
 
 
 class Text(str):

@@ -12,7 +12,7 @@ from autotape.gradients.core_ops import cast
 from autotape.ir.settings import in_64_bits
 from autotape.ir.spec import Spec, make_spec
 from autotape.numpy._arrays.buffer import Buffer
-from autotape.ops.casts import identity
+from autotape.ops.elementwise.casts import identity
 from autotape.runtime.mutable import Mutable, recording_epoch
 from autotape.runtime.tensor import Tensor, spec_of
 

@@ -13,7 +13,7 @@ from autotape.gradients.core_ops import with_shape, zeros
 from autotape.ir.forms.rules import Shape
 from autotape.numpy._arrays import windows
 from autotape.numpy._arrays.windows import Window
-from autotape.ops.complex_parts import imag, make_complex, real
+from autotape.ops.elementwise.complex_parts import imag, make_complex, real
 from autotape.runtime.convert import from_data
 from autotape.runtime.mutable import Storage
 from autotape.runtime.tensor import Tensor

@@ -11,8 +11,8 @@ from autotape.ir.forms.rules import Shape
 from autotape.ir.settings import in_64_bits
 from autotape.numpy._arrays.array import Array, ndarray, of_numpy, of_tensor
 from autotape.numpy._arrays.host import is_plain, values_of
-from autotape.ops.casts import identity
-from autotape.ops.joining import stack
+from autotape.ops.elementwise.casts import identity
+from autotape.ops.shaping.joining import stack
 from autotape.runtime.convert import check_depth, checked_dtype, from_data
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Operand, Tensor, spec_of

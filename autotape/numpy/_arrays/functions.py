@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from autotape.errors import UnimplementedError
+from autotape.interface import numpy_dispatch
 from autotape.ir.caches import UNBOUNDED, memoized
 from autotape.ir.settings import in_64_bits
 from autotape.numpy._arrays.array import Array, of_tensor
@@ -26,8 +27,7 @@ from autotape.numpy._arrays.host import (
     value_of,
 )
 from autotape.numpy._arrays.ufuncs import deliver, ufunc_for
-from autotape.ops import numpy_dispatch
-from autotape.ops.casts import identity
+from autotape.ops.elementwise.casts import identity
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 

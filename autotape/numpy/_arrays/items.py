@@ -10,9 +10,9 @@ from autotape.numpy._arrays.buffer import address
 from autotape.numpy._arrays.conversion import asarray, fitted, store, tensor_of
 from autotape.numpy._arrays.host import can_be_read, is_plain, substituted, value_of, values_of
 from autotape.numpy._arrays.windows import element_box
-from autotape.ops import indexing
-from autotape.ops.selection import where
-from autotape.ops.slices import read_slice, slice_set
+from autotape.ops.elementwise.selection import where
+from autotape.ops.indexing import subscripts as indexing
+from autotape.ops.indexing.slices import read_slice, slice_set
 from autotape.runtime.tensor import Operand, Tensor
 
 _BASIC = frozenset({int, slice, type(None), type(Ellipsis), np.int64, np.int32})

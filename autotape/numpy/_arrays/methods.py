@@ -20,7 +20,7 @@ from autotape.numpy._arrays.host import (
 )
 from autotape.numpy._arrays.items import flatiter
 from autotape.numpy._arrays.views import viewing
-from autotape.ops.indexing import Selection
+from autotape.ops.indexing.subscripts import Selection
 from autotape.runtime.mutable import on_mutables
 from autotape.runtime.tensor import Operand
 

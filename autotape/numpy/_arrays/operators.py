@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from autotape.interface.foreign import is_foreign, opts_out
 from autotape.ir.settings import in_64_bits
 from autotape.numpy._arrays.array import Array, ndarray, of_numpy, scalar
 from autotape.numpy._arrays.functions import function_for
@@ -20,7 +21,6 @@ from autotape.numpy._arrays.host import (
 )
 from autotape.numpy._arrays.items import getitem, setitem
 from autotape.numpy._arrays.ufuncs import ufunc_for
-from autotape.ops.foreign import is_foreign, opts_out
 from autotape.runtime.scipy_sparse import is_taken_over, make_scipy_give_way, sparse_operator
 from autotape.runtime.tensor import Tensor
 

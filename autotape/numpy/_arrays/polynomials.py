@@ -10,7 +10,7 @@ from autotape.numpy._arrays.array import of_numpy
 from autotape.numpy._arrays.conversion import array, asarray
 from autotape.numpy._arrays.functions import version_of
 from autotape.numpy._arrays.host import can_be_read, values_of
-from autotape.ops.matmul import precise_matmul
+from autotape.ops.linalg.matmul import precise_matmul
 from autotape.runtime.mutable import on_mutables
 
 

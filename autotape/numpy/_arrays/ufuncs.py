@@ -9,16 +9,16 @@ from typing import Any, cast
 import jax
 import numpy as np
 
+from autotape.interface import numpy_dispatch
 from autotape.ir.caches import UNBOUNDED, memoized
 from autotape.ir.settings import in_64_bits
 from autotape.numpy._arrays.array import Array, of_numpy, of_tensor, scalar
 from autotape.numpy._arrays.conversion import array, asarray, converted, store, tensor_of, unwrapped
 from autotape.numpy._arrays.host import is_plain, require_unrecorded, run_numpy, values_of
 from autotape.numpy._arrays.items import selection
-from autotape.ops import numpy_dispatch
-from autotape.ops.casts import identity, stop_gradient
-from autotape.ops.float_parts import nextafter
-from autotape.ops.selection import where as select
+from autotape.ops.elementwise.casts import identity, stop_gradient
+from autotape.ops.elementwise.float_parts import nextafter
+from autotape.ops.elementwise.selection import where as select
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 

@@ -8,10 +8,10 @@ import numpy as np
 from autotape.gradients.core_ops import broadcast_to, with_shape
 from autotape.ir.caches import memoized
 from autotape.ir.forms.rules import Shape
-from autotape.ops.box import Box
-from autotape.ops.gather import gather, scatter_set
-from autotape.ops.shapes import permute_dims
-from autotape.ops.slices import read_slice, slice_add, slice_set
+from autotape.ops.indexing.box import Box
+from autotape.ops.indexing.gather import gather, scatter_set
+from autotape.ops.indexing.slices import read_slice, slice_add, slice_set
+from autotape.ops.shaping.shapes import permute_dims
 from autotape.runtime.convert import from_data
 from autotape.runtime.tensor import Tensor
 

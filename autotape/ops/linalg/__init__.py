@@ -1,1 +1,1 @@
-"""Decompositions, solvers, norms and functions of matrices."""
+"""Products, decompositions, solvers, norms and functions of matrices."""

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from autotape.ops.joining import stack
 from autotape.ops.on_host import host_op
-from autotape.ops.padding import pad
-from autotape.ops.reductions import sum
+from autotape.ops.reductions.basic import sum
+from autotape.ops.shaping.joining import stack
+from autotape.ops.shaping.padding import pad
 from autotape.runtime.tensor import Tensor
 from autotape.runtime.tensor_spec import TensorSpec
 

@@ -5,12 +5,12 @@ from typing import Any
 import jax
 
 from autotape.gradients.declare import op
-from autotape.ops.casts import widened
-from autotape.ops.diagonals import tril, triu
+from autotape.ops.elementwise.casts import widened
 from autotape.ops.linalg import lapack_forms
 from autotape.ops.linalg.matrices import adjoint, hermitian_part, matrices, narrowed
 from autotape.ops.linalg.precise import product
 from autotape.ops.linalg.solvers import solve_triangular, solved_by
+from autotape.ops.shaping.diagonals import tril, triu
 from autotape.runtime.tensor import Tensor
 
 

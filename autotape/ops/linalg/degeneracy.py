@@ -13,10 +13,10 @@ from autotape.gradients.declare import conj, op
 from autotape.ir.forms import families, rules
 from autotape.ir.forms.families import namespace
 from autotape.ir.spec import Spec
-from autotape.ops.arithmetic import abs, sign
-from autotape.ops.casts import like
-from autotape.ops.complex_parts import real
-from autotape.ops.diagonals import diagonal_matrices
+from autotape.ops.elementwise.arithmetic import abs, sign
+from autotape.ops.elementwise.casts import like
+from autotape.ops.elementwise.complex_parts import real
+from autotape.ops.elementwise.selection import maximum, where
 from autotape.ops.linalg.matrices import (
     adjoint,
     as_column,
@@ -26,8 +26,8 @@ from autotape.ops.linalg.matrices import (
     skew_part,
 )
 from autotape.ops.linalg.precise import product
-from autotape.ops.reductions import any, sum
-from autotape.ops.selection import maximum, where
+from autotape.ops.reductions.basic import any, sum
+from autotape.ops.shaping.diagonals import diagonal_matrices
 from autotape.runtime.tensor import Tensor, spec_of
 
 _ROUNDING_IN_ULPS = 8

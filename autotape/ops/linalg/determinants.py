@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import jax.scipy.linalg
 
 from autotape.gradients.declare import conj, op
-from autotape.ops.casts import stop_gradient, widened
+from autotape.ops.elementwise.casts import stop_gradient, widened
 from autotape.ops.linalg import lapack_forms
 from autotape.ops.linalg.matrices import adjoint, matrices, narrowed, remaining_directions
 from autotape.ops.linalg.precise import precise_kernel

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from autotape.errors import InvalidArgumentError, UnimplementedError
 from autotape.gradients.declare import conj, op
 from autotape.ir.settings import default_device
-from autotape.ops.casts import widened
-from autotape.ops.diagonals import diagonal_matrices
+from autotape.ops.elementwise.casts import widened
+from autotape.ops.elementwise.selection import where
 from autotape.ops.linalg import lapack_forms
 from autotape.ops.linalg.cholesky import from_triangle
 from autotape.ops.linalg.defects import apart, defects
@@ -38,7 +38,7 @@ from autotape.ops.linalg.matrices import (
 from autotape.ops.linalg.nudges import may_be_differentiated, nudged, with_probe
 from autotape.ops.linalg.precise import product
 from autotape.ops.linalg.solvers import inv, solve
-from autotape.ops.selection import where
+from autotape.ops.shaping.diagonals import diagonal_matrices
 from autotape.runtime.tensor import Tensor, spec_of
 
 

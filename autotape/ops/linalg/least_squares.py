@@ -6,8 +6,8 @@ import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import conjugated, op
-from autotape.ops.casts import like, widened
-from autotape.ops.creation import zeros
+from autotape.ops.elementwise.casts import like, widened
+from autotape.ops.elementwise.selection import where
 from autotape.ops.linalg.cholesky import hermitian_from_lower
 from autotape.ops.linalg.degeneracy import negligible
 from autotape.ops.linalg.matrices import adjoint, as_column, as_row, epsilon, matrices, narrowed
@@ -15,8 +15,8 @@ from autotape.ops.linalg.norms import norm_scale
 from autotape.ops.linalg.precise import precise_kernel, product
 from autotape.ops.linalg.solvers import linear_system
 from autotape.ops.linalg.svd import reduced_svd, svd_kernel, svdvals
-from autotape.ops.reductions import sum
-from autotape.ops.selection import where
+from autotape.ops.reductions.basic import sum
+from autotape.ops.shaping.creation import zeros
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from autotape.ops.diagonals import tril, triu
-from autotape.ops.joining import concat
+from autotape.ops.indexing.taking import take_along_axis
 from autotape.ops.linalg.precise import product
 from autotape.ops.linalg.solvers import solve_triangular
 from autotape.ops.on_host import host_op
-from autotape.ops.taking import take_along_axis
+from autotape.ops.shaping.diagonals import tril, triu
+from autotape.ops.shaping.joining import concat
 from autotape.runtime.tensor import Tensor
 from autotape.runtime.tensor_spec import TensorSpec
 

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import conjugated
 from autotape.ir.forms.rules import HALF_PRECISION
-from autotape.ops.casts import floating, like
-from autotape.ops.diagonals import diagonal
-from autotape.ops.shapes import matrix_transpose
+from autotape.ops.elementwise.casts import floating, like
+from autotape.ops.shaping.diagonals import diagonal
+from autotape.ops.shaping.shapes import matrix_transpose
 from autotape.runtime.tensor import Tensor
 
 

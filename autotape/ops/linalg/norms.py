@@ -12,16 +12,16 @@ from autotape.gradients.declare import op
 from autotape.ir.forms import families
 from autotape.ir.forms.families import namespace
 from autotape.ops.arguments import several_axes
-from autotape.ops.arithmetic import abs, sign
-from autotape.ops.casts import floating, like, widened
-from autotape.ops.comparison import isnan
+from autotape.ops.elementwise.arithmetic import abs, sign
+from autotape.ops.elementwise.casts import floating, like, widened
+from autotape.ops.elementwise.comparison import isnan
+from autotape.ops.elementwise.selection import where
 from autotape.ops.linalg.degeneracy import negligible
 from autotape.ops.linalg.matrices import as_row, matrices, narrowed
 from autotape.ops.linalg.solvers import inv
 from autotape.ops.linalg.svd import svdvals
-from autotape.ops.reductions import Axes, any, count, max, min, reduced_axes, sum
-from autotape.ops.selection import where
-from autotape.ops.shapes import moveaxis
+from autotape.ops.reductions.basic import Axes, any, count, max, min, reduced_axes, sum
+from autotape.ops.shaping.shapes import moveaxis
 from autotape.runtime.state import unobserved
 from autotape.runtime.tensor import Tensor
 

@@ -15,10 +15,10 @@ from autotape.gradients.tracker import Tracker
 from autotape.ir.forms import families, rules
 from autotape.ir.forms.families import namespace
 from autotape.ir.spec import Spec
+from autotape.ops.elementwise.selection import where
 from autotape.ops.linalg.matrices import as_row, epsilon
 from autotape.ops.linalg.precise import precise_kernel, product
-from autotape.ops.reductions import any, sum
-from autotape.ops.selection import where
+from autotape.ops.reductions.basic import any, sum
 from autotape.runtime.state import active_recorders
 from autotape.runtime.tensor import Tensor
 

@@ -11,13 +11,13 @@ import jax.numpy as jnp
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import op
 from autotape.ops.arguments import integer
-from autotape.ops.casts import identity, widened
-from autotape.ops.creation import ones
-from autotape.ops.diagonals import diagonal_matrices
+from autotape.ops.elementwise.casts import identity, widened
+from autotape.ops.elementwise.selection import where
 from autotape.ops.linalg.matrices import check_matrices, matrices, narrowed, remaining_directions
 from autotape.ops.linalg.precise import precise_kernel
 from autotape.ops.linalg.solvers import inv
-from autotape.ops.selection import where
+from autotape.ops.shaping.creation import ones
+from autotape.ops.shaping.diagonals import diagonal_matrices
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 

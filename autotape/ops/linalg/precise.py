@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 from autotape.gradients.declare import Arguments
-from autotape.ops.matmul import precise_matmul
+from autotape.ops.linalg.matmul import precise_matmul
 from autotape.runtime.tensor import Tensor
 
 

@@ -3,7 +3,8 @@
 from typing import Any
 
 from autotape.errors import InvalidArgumentError
-from autotape.ops import diagonals, products
+from autotape.ops.linalg import tensor_products as products
+from autotape.ops.shaping import diagonals
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 

@@ -10,17 +10,17 @@ from autotape.gradients.declare import op
 from autotape.ir.forms import families, rules
 from autotape.ir.forms.families import namespace
 from autotape.ir.spec import Spec
-from autotape.ops.casts import stop_gradient, widened
-from autotape.ops.creation import ones, zeros
-from autotape.ops.diagonals import diagonal_matrices, triu
-from autotape.ops.joining import concat
+from autotape.ops.elementwise.casts import stop_gradient, widened
 from autotape.ops.linalg import lapack_forms
 from autotape.ops.linalg.cholesky import from_triangle
 from autotape.ops.linalg.degeneracy import complement, must_be_unused
 from autotape.ops.linalg.matrices import adjoint, epsilon, hermitian_part, matrices, narrowed
 from autotape.ops.linalg.precise import product
 from autotape.ops.linalg.solvers import solve_triangular
-from autotape.ops.reductions import sum
+from autotape.ops.reductions.basic import sum
+from autotape.ops.shaping.creation import ones, zeros
+from autotape.ops.shaping.diagonals import diagonal_matrices, triu
+from autotape.ops.shaping.joining import concat
 from autotape.runtime.tensor import Tensor
 
 _ROUNDING_IN_ULPS = 32

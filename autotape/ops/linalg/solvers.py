@@ -12,12 +12,12 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import with_shape
 from autotape.gradients.declare import conjugated, op
 from autotape.ops.arguments import integer, several_axes
-from autotape.ops.casts import astype, floating, widened
-from autotape.ops.diagonals import tril, triu
+from autotape.ops.elementwise.casts import astype, floating, widened
 from autotape.ops.linalg import lapack_forms
 from autotape.ops.linalg.matrices import as_column, check_matrices, matrices, narrowed
 from autotape.ops.linalg.precise import product
-from autotape.ops.shapes import moveaxis
+from autotape.ops.shaping.diagonals import tril, triu
+from autotape.ops.shaping.shapes import moveaxis
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 

@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 
 from autotape.gradients.declare import conj, op
-from autotape.ops.casts import widened
-from autotape.ops.diagonals import diagonal_matrices
-from autotape.ops.joining import concat
+from autotape.ops.elementwise.casts import widened
 from autotape.ops.linalg import lapack_forms
 from autotape.ops.linalg.cholesky import hermitian_from_lower
 from autotape.ops.linalg.degeneracy import (
@@ -26,6 +24,8 @@ from autotape.ops.linalg.degeneracy import (
 from autotape.ops.linalg.matrices import adjoint, as_column, as_row, matrices, narrowed, skew_part
 from autotape.ops.linalg.nudges import may_be_differentiated, nudged, with_probe
 from autotape.ops.linalg.precise import product
+from autotape.ops.shaping.diagonals import diagonal_matrices
+from autotape.ops.shaping.joining import concat
 from autotape.runtime.tensor import Tensor, spec_of
 
 

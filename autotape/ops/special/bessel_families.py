@@ -11,11 +11,11 @@ import scipy.special
 
 from autotape.errors import UnimplementedError
 from autotape.gradients.declare import conjugated
-from autotape.ops.arithmetic import sign
-from autotape.ops.complex_parts import real
+from autotape.ops.elementwise.arithmetic import sign
+from autotape.ops.elementwise.complex_parts import real
+from autotape.ops.elementwise.rounding import trunc
+from autotape.ops.elementwise.selection import maximum
 from autotape.ops.on_host import host_op
-from autotape.ops.rounding import trunc
-from autotape.ops.selection import maximum
 from autotape.runtime.tensor import Tensor
 from autotape.runtime.tensor_spec import TensorSpec
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import scipy.special
 
-from autotape.ops.exponential import exp
+from autotape.ops.elementwise.exponential import exp
 from autotape.ops.on_host import host_op
 from autotape.runtime.tensor import Tensor
 

@@ -11,11 +11,11 @@ import scipy.special
 from autotape.gradients.declare import op, unary
 from autotape.ir.forms import families
 from autotape.ir.forms.families import namespace
-from autotape.ops.casts import floating
 from autotape.ops.either_library import complementary_erf
-from autotape.ops.exponential import exp
+from autotape.ops.elementwise.casts import floating
+from autotape.ops.elementwise.exponential import exp
+from autotape.ops.elementwise.selection import where
 from autotape.ops.float_kernels import real_kernel
-from autotape.ops.selection import where
 from autotape.ops.special.series import term_count
 from autotape.runtime.tensor import Tensor
 

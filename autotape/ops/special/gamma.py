@@ -10,10 +10,10 @@ import numpy as np
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import binary, op, unary
 from autotape.ops.arguments import integer
-from autotape.ops.casts import floating, like, widened
-from autotape.ops.exponential import exp
+from autotape.ops.elementwise.casts import floating, like, widened
+from autotape.ops.elementwise.exponential import exp
+from autotape.ops.elementwise.selection import where
 from autotape.ops.float_kernels import real_kernel
-from autotape.ops.selection import where
 from autotape.ops.special.polygamma import digamma, polygamma_drop
 from autotape.ops.special.series import (
     ASYMPTOTIC_FROM,

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 
 from autotape.errors import UnimplementedError
 from autotape.gradients.declare import binary
-from autotape.ops.exponential import log
+from autotape.ops.elementwise.exponential import log
+from autotape.ops.elementwise.selection import where
 from autotape.ops.float_kernels import real_kernel
-from autotape.ops.selection import where
 from autotape.ops.special.gamma import gamma_sign, is_pole, log_gamma
 from autotape.ops.special.polygamma import digamma
 from autotape.runtime.tensor import Tensor

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from autotape.gradients.declare import binary, unary
 from autotape.ir.forms import families
 from autotape.ir.forms.families import namespace
-from autotape.ops import softmax as normalized
-from autotape.ops.activations import sigmoid
-from autotape.ops.casts import floating
-from autotape.ops.exponential import log, log1p, logaddexp
+from autotape.ops.elementwise.casts import floating
+from autotape.ops.elementwise.exponential import log, log1p, logaddexp
+from autotape.ops.elementwise.selection import where
 from autotape.ops.float_kernels import inexact_kernel, real_kernel
-from autotape.ops.selection import where
+from autotape.ops.nn import softmax as normalized
+from autotape.ops.nn.activations import sigmoid
 from autotape.runtime.tensor import Tensor
 
 

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 
 from autotape.gradients.core_ops import broadcast_to
 from autotape.gradients.declare import op
-from autotape.ops.casts import identity, like, widened
-from autotape.ops.exponential import exp
+from autotape.ops.elementwise.casts import identity, like, widened
+from autotape.ops.elementwise.exponential import exp
+from autotape.ops.elementwise.selection import where
 from autotape.ops.float_kernels import real_kernel
-from autotape.ops.selection import where
 from autotape.ops.special import tails
 from autotape.ops.special.fractions import beta_fraction_kernel, gamma_fraction_kernel, peak_kernel
 from autotape.runtime.tensor import Tensor

@@ -8,10 +8,10 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from autotape.ops.arithmetic import pow
-from autotape.ops.casts import like, real_floats, widened
-from autotape.ops.exponential import exp, expm1, log, log1p
-from autotape.ops.selection import minimum, where
+from autotape.ops.elementwise.arithmetic import pow
+from autotape.ops.elementwise.casts import like, real_floats, widened
+from autotape.ops.elementwise.exponential import exp, expm1, log, log1p
+from autotape.ops.elementwise.selection import minimum, where
 from autotape.ops.special.fractions import beta_fraction, gamma_fraction, peak
 from autotape.ops.special.gamma import betaln
 from autotape.ops.special.information import kl_div

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import op
-from autotape.ops.casts import floating, like, widened
-from autotape.ops.exponential import exp
+from autotape.ops.elementwise.casts import floating, like, widened
+from autotape.ops.elementwise.exponential import exp
+from autotape.ops.elementwise.selection import where
 from autotape.ops.float_kernels import partial_derivative, real_kernel
-from autotape.ops.selection import where
 from autotape.ops.special.gamma import gamma, gammaln, is_pole, sin_pi
 from autotape.ops.special.polygamma import digamma, digamma_derivative
 from autotape.ops.special.series import sum_of_powers, sum_over_negatives

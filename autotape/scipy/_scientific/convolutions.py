@@ -8,7 +8,7 @@ import scipy.fft
 import scipy.signal
 
 from autotape.numpy._arrays.conversion import asarray
-from autotape.ops.convolution import conv
+from autotape.ops.nn.convolution import conv
 from autotape.scipy._scientific.namespace import Function
 from autotape.scipy._scientific.versions import inexact, run, version_of
 

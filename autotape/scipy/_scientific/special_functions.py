@@ -10,8 +10,9 @@ from autotape.numpy._arrays.conversion import asarray, tensor_of
 from autotape.numpy._arrays.functions import function_for
 from autotape.numpy._arrays.host import is_plain, values_of
 from autotape.numpy._arrays.ufuncs import deliver, ufunc
-from autotape.ops import exponential, logsumexp as reduction
-from autotape.ops.casts import floating, widened
+from autotape.ops.elementwise import exponential
+from autotape.ops.elementwise.casts import floating, widened
+from autotape.ops.reductions import logsumexp as reduction
 from autotape.ops.special import error_function, gamma, information, zeta as hurwitz
 from autotape.ops.special.bessel_families import FIXED_ORDERS, bessel, slope
 from autotape.ops.special.complex_error_function import complex_erf

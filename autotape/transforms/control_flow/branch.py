@@ -7,8 +7,8 @@ from typing import Any
 
 from autotape.gradients.plan import Mask, PassOptions
 from autotape.ir.spec import Axis
-from autotape.ops.casts import like
-from autotape.ops.selection import where
+from autotape.ops.elementwise.casts import like
+from autotape.ops.elementwise.selection import where
 from autotape.runtime.state import open_axes, set_open_axes
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.support.contexts import context

@@ -12,8 +12,8 @@ from autotape.ir.call import Call, interned_call
 from autotape.ir.op import Op, Traits
 from autotape.ir.settings import current_settings, widest
 from autotape.ir.spec import Axis, Spec
-from autotape.ops.casts import asarray
-from autotape.ops.selection import where
+from autotape.ops.elementwise.casts import asarray
+from autotape.ops.elementwise.selection import where
 from autotape.parallel.collectives import all_sum
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.state import current_trace

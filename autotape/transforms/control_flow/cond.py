@@ -11,9 +11,9 @@ from autotape.gradients.batching import BatchAxis
 from autotape.gradients.core_ops import zeros_for
 from autotape.gradients.plan import Mask, PassOptions
 from autotape.ir.spec import sorted_axes
-from autotape.ops.casts import stop_gradient
-from autotape.ops.reductions import argmax
-from autotape.ops.selection import where
+from autotape.ops.elementwise.casts import stop_gradient
+from autotape.ops.elementwise.selection import where
+from autotape.ops.reductions.basic import argmax
 from autotape.runtime.state import thread_observer
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.transforms.array_calls import Bridge

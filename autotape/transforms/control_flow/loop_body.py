@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from autotape.gradients.core_ops import cast
 from autotape.ir.spec import Spec
-from autotape.ops.casts import asarray
+from autotape.ops.elementwise.casts import asarray
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.runtime.variable import Variable

@@ -11,8 +11,8 @@ from autotape.gradients.core_ops import zeros_for
 from autotape.gradients.plan import Mask, PassOptions
 from autotape.ir.spec import Spec
 from autotape.ops.arguments import shape_of
-from autotape.ops.casts import widened
-from autotape.ops.joining import stack
+from autotape.ops.elementwise.casts import widened
+from autotape.ops.shaping.joining import stack
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.transforms.array_calls import Bridge
 from autotape.transforms.control_flow.common import (

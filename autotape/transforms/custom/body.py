@@ -8,7 +8,7 @@ from autotape.gradients.plan import NotDifferentiablePlan, default_plan, plan_fo
 from autotape.gradients.registry import default_registry, has_a_rule_anywhere
 from autotape.gradients.tracker import Tracker
 from autotape.ir.call import Call
-from autotape.ops.casts import identity
+from autotape.ops.elementwise.casts import identity
 from autotape.runtime.recorder import Recorder
 from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Tensor, spec_of

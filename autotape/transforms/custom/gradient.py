@@ -10,7 +10,7 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.batching import BatchAxis
 from autotape.gradients.forward import forward_errors_postponed
 from autotape.gradients.plan import FunctionPlan, Mask, PassOptions
-from autotape.ops.casts import asarray
+from autotape.ops.elementwise.casts import asarray
 from autotape.runtime.dispatch import notify_function
 from autotape.runtime.state import active_recorders, open_axes, recording_only
 from autotape.runtime.tensor import Operand, Tensor, spec_of

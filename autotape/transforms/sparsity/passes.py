@@ -17,7 +17,7 @@ from autotape.gradients.recording import Recording
 from autotape.gradients.replay import Gradients, gradients_of
 from autotape.gradients.transpose import Transposed
 from autotape.ir.spec import Spec
-from autotape.ops.ranges import iota
+from autotape.ops.shaping.ranges import iota
 from autotape.runtime.convert import from_data
 from autotape.runtime.dispatch import STACK, apply
 from autotape.runtime.hot_path import new_node, saved_by

@@ -6,7 +6,7 @@ Each op computes one of the three from the others.
 
 import numpy as np
 
-from autotape.ops.window_geometry import Sizes, Window
+from autotape.ops.nn.window_geometry import Sizes, Window
 from autotape.transforms.sparsity.capacity import require_room
 from autotape.transforms.sparsity.elements import Marks
 from autotape.transforms.sparsity.site import Site, rule

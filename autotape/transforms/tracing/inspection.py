@@ -12,7 +12,7 @@ import numpy as np
 from autotape.errors import AutotapeError
 from autotape.ir.graph import Graph
 from autotape.ir.spec import Spec, make_spec
-from autotape.ops.casts import asarray
+from autotape.ops.elementwise.casts import asarray
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.runtime.tensor_spec import TensorSpec
 from autotape.transforms.tracing.open_trace import OpenTrace

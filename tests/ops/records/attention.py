@@ -1,6 +1,6 @@
 import numpy as np
 
-from autotape.ops.banded_attention import banded_attention
+from autotape.ops.nn.banded_attention import banded_attention
 from tests.ops.record import Record, Sample, uniform
 from tests.ops.records.softmax import softmax
 

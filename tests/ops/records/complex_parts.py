@@ -1,6 +1,6 @@
 import numpy as np
 
-from autotape.ops.complex_parts import make_complex
+from autotape.ops.elementwise.complex_parts import make_complex
 from tests.ops.record import binary, unary
 
 RECORDS = [

@@ -1,7 +1,7 @@
 import numpy as np
 
 import autotape as at
-from autotape.ops.matmul import precise_matmul
+from autotape.ops.linalg.matmul import precise_matmul
 from tests.ops.record import Record, Sample, complex_uniform, uniform
 
 SHAPES = [

@@ -7,7 +7,7 @@ from scipy import special
 
 from autotape.errors import UnimplementedError
 from autotape.numpy._arrays.host import can_be_read, values_of
-from autotape.ops.logsumexp import logsumexp
+from autotape.ops.reductions.logsumexp import logsumexp
 from autotape.ops.special import tails
 from autotape.scipy._scientific.distributions.masks import on_arrays, replaced
 from autotape.scipy._scientific.distributions.univariate import Discrete

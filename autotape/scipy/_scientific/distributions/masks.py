@@ -11,7 +11,7 @@ from scipy import special
 
 from autotape.numpy._arrays.conversion import asarray
 from autotape.numpy._arrays.host import is_plain
-from autotape.ops.casts import stop_gradient
+from autotape.ops.elementwise.casts import stop_gradient
 from autotape.runtime.mutable import on_mutables
 
 Power = tuple[Any, Any, bool]  # (k, p, False) is p**k, and (k, p, True) is (1 - p)**k.

@@ -1,0 +1,1 @@
+"""Tensor's methods and operators, NumPy's protocols, and the array API."""

@@ -1,0 +1,161 @@
+"""Binds the operators and ndarray methods of tensors and Variables."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from autotape.errors import InvalidArgumentError
+from autotape.gradients.declare import conj
+from autotape.interface import array_api, numpy_dispatch, operators
+from autotape.ops.elementwise import (
+    arithmetic,
+    casts,
+    comparison,
+    complex_parts,
+    rounding,
+    selection,
+)
+from autotape.ops.indexing import taking
+from autotape.ops.indexing.subscripts import Indexer, getitem
+from autotape.ops.linalg import tensor_products as products
+from autotape.ops.linalg.matmul import matmul
+from autotape.ops.reductions import basic as reductions, cumulative, moments
+from autotape.ops.shaping import diagonals, rearranging, shapes
+from autotape.ops.sorting import searching, sorts as sorting
+from autotape.runtime.mutable import taking_mutables
+from autotape.runtime.tensor import Operand, Tensor
+from autotape.support.habits import Absent, explaining_keywords
+
+Function = Callable[..., Any]
+
+_REFLECTABLE: dict[str, Function] = {
+    "add": arithmetic.add,
+    "sub": arithmetic.subtract,
+    "mul": arithmetic.multiply,
+    "truediv": arithmetic.divide,
+    "floordiv": arithmetic.floor_divide,
+    "mod": arithmetic.remainder,
+    "pow": arithmetic.pow,
+    "matmul": matmul,
+    "and": comparison.bitwise_and,
+    "or": comparison.bitwise_or,
+    "lshift": comparison.bitwise_left_shift,
+    "rshift": comparison.bitwise_right_shift,
+    "divmod": arithmetic.divmod,
+    "xor": comparison.bitwise_xor,
+}
+
+
+def _packed(arguments: tuple) -> Any:
+    return arguments[0] if len(arguments) == 1 else arguments
+
+
+def reshape(self: Operand, *shape: Any) -> Tensor:
+    """The same elements in a new shape, given as a tuple or as separate sizes."""
+    return shapes.reshape(self, _packed(shape))
+
+
+def transpose(self: Operand, *axes: Any) -> Tensor:
+    """The tensor with its axes in the given order; reversed by default."""
+    if len(axes) == 2 and self.ndim > 2:
+        raise InvalidArgumentError(
+            f"transpose takes the new order of all {self.ndim} axes, as in NumPy, but got {axes}. "
+            f"To exchange two, write x.swapaxes{axes}."
+        )
+    return shapes.permute_dims(self, _packed(axes) if axes else None)
+
+
+@functools.wraps(shapes.ravel)
+def flatten(self: Operand, *args: Any, **kwargs: Any) -> Tensor:
+    if args or kwargs:
+        raise TypeError(
+            "flatten takes no arguments, and gives a vector. To keep the first axis, write "
+            "x.reshape(len(x), -1); to keep the first n, x.reshape(*x.shape[:n], -1)."
+        )
+    return shapes.ravel(self)
+
+
+def to_device(self: Operand, device: Any, /, *, stream: None = None) -> Tensor:
+    """The tensor on `device`. Gradients flow back."""
+    return casts.asarray(self, device=device)
+
+
+_MEMBERS: dict[str, Any] = {
+    **{
+        f"__{name}__": operators.forward(function, f"__r{name}__")
+        for name, function in _REFLECTABLE.items()
+    },
+    **{
+        f"__r{name}__": operators.reflected(function, f"__{name}__")
+        for name, function in _REFLECTABLE.items()
+    },
+    "real": property(complex_parts.real),
+    "imag": property(complex_parts.imag),
+    "itemsize": property(lambda self: self.dtype.itemsize),
+    "nbytes": property(lambda self: self.size * self.dtype.itemsize),
+    "to_device": to_device,
+    "__array_namespace__": array_api.array_namespace,
+    "__dlpack__": array_api.dlpack,
+    "__dlpack_device__": array_api.dlpack_device,
+    "__array_ufunc__": numpy_dispatch.array_ufunc,
+    "__array_function__": numpy_dispatch.array_function,
+    "__neg__": arithmetic.negative,
+    "__pos__": arithmetic.positive,
+    "__abs__": arithmetic.abs,
+    "__invert__": comparison.bitwise_invert,
+    "__eq__": operators.equality(comparison.equal),
+    "__ne__": operators.equality(comparison.not_equal),
+    "__lt__": operators.forward(comparison.less, "__gt__"),
+    "__le__": operators.forward(comparison.less_equal, "__ge__"),
+    "__gt__": operators.forward(comparison.greater, "__lt__"),
+    "__ge__": operators.forward(comparison.greater_equal, "__le__"),
+    "__getitem__": getitem,
+    "at": property(Indexer, doc="`x.at[index].set(v)` and `.add(v)` give an updated copy."),
+    "T": property(shapes.permute_dims, doc="The tensor with its axes reversed."),
+    "mT": property(shapes.matrix_transpose),
+    "reshape": reshape,
+    "transpose": transpose,
+    "flatten": flatten,
+    "backward": Absent(
+        "A tensor has no backward(), and a Variable no .grad. Compute the loss inside `with "
+        "at.Tape() as tape:`, and then call tape.gradient(loss, model), which returns gradients."
+    ),
+    "ravel": shapes.ravel,
+    "squeeze": shapes.squeeze,
+    "swapaxes": shapes.swapaxes,
+    "astype": casts.astype,
+    "copy": casts.identity,
+    "clip": taking_mutables(selection.clip),
+    "sum": reductions.sum,
+    "mean": reductions.mean,
+    "prod": reductions.prod,
+    "max": reductions.max,
+    "min": reductions.min,
+    "all": reductions.all,
+    "any": reductions.any,
+    "argmax": reductions.argmax,
+    "argmin": reductions.argmin,
+    "var": moments.var,
+    "std": moments.std,
+    "argpartition": sorting.argpartition,
+    "argsort": sorting.argsort,
+    "conj": conj,
+    "conjugate": conj,
+    "cumprod": cumulative.cumprod,
+    "cumsum": cumulative.cumsum,
+    "diagonal": diagonals.diagonal,
+    "dot": taking_mutables(products.dot),
+    "nonzero": searching.nonzero,
+    "repeat": rearranging.repeat,
+    "round": rounding.round,
+    "searchsorted": searching.searchsorted,
+    "take": taking.take,
+    "trace": diagonals.trace,
+}
+
+_WITH_AXES = """
+all any argmax argmin argsort cumprod cumsum max mean min prod squeeze std sum swapaxes var
+""".split()
+
+for _name, _member in _MEMBERS.items():
+    setattr(Operand, _name, explaining_keywords(_member) if _name in _WITH_AXES else _member)

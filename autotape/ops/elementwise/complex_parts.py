@@ -1,0 +1,67 @@
+"""Taking complex numbers apart, and putting them together."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autotape.gradients.declare import binary, conj, unary
+from autotape.ir.forms import families, rules
+from autotape.ir.spec import Spec, make_spec
+from autotape.ops.elementwise.selection import where
+from autotape.ops.float_kernels import inexact_kernel
+from autotape.runtime.tensor import Tensor, spec_of
+
+
+def _part_spec(x: Spec) -> Spec:
+    return make_spec(x.shape, rules.strong(x, kinds="fc").dtype.type(0).real.dtype)
+
+
+@unary(
+    "Real",
+    lambda g: g,
+    holomorphic=False,
+    form=families.custom(_part_spec, np.real, passes=0, batched=families.same_attrs),
+)
+def real(x: Any, /) -> Any:
+    """The real part."""
+    return jnp.real(x)
+
+
+@unary(
+    "Imag",
+    lambda g: make_complex(0.0, g),
+    holomorphic=False,
+    form=families.custom(_part_spec, np.imag, passes=0, batched=families.same_attrs),
+)
+def imag(x: Any, /) -> Any:
+    """The imaginary part; zeros for real input."""
+    return jnp.imag(x)
+
+
+@binary("Complex", lambda g: real(g), lambda g: imag(g), holomorphic=False)
+def make_complex(x: Any, y: Any, /) -> Any:
+    """`x + 1j * y` for real `x` and `y`, exact also for infinite parts and signed zeros."""
+    if jnp.iscomplexobj(x) or jnp.iscomplexobj(y):
+        raise TypeError("both parts must be real.")
+    dtype = jnp.promote_types(jnp.result_type(x, y, float), jnp.float32)
+    return jax.lax.complex(*jnp.broadcast_arrays(jnp.astype(x, dtype), jnp.astype(y, dtype)))
+
+
+def _angle_gradient(g: Tensor, x: Tensor) -> Tensor:
+    if not spec_of(x).is_complex:
+        return where(False, g, 0)
+    return make_complex(0.0, where(x == 0, 0, g)) / conj(where(x == 0, 1, x))
+
+
+@unary("Angle", _angle_gradient, holomorphic=False)
+@inexact_kernel
+def _angle(x: Any, /) -> Any:
+    return jnp.angle(x)
+
+
+def angle(z: Any, /, deg: bool = False) -> Tensor:
+    """The argument of a complex number, in radians or degrees. Its gradient at 0 is 0."""
+    return _angle(z) * (180 / math.pi) if deg else _angle(z)

@@ -1,0 +1,1 @@
+"""Ops that read and write the elements at given positions."""

@@ -1,0 +1,1 @@
+"""Random draws, and the generator that holds their key."""

@@ -1,0 +1,1 @@
+"""Ops that combine the elements along an axis, at once or cumulatively."""

@@ -1,0 +1,1 @@
+"""Ops on sampled values: transforms, correlation, differences and interpolation."""

@@ -1,0 +1,1 @@
+"""Ops that depend on the order of values: sorts, searches, sets and quantiles."""
