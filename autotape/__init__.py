@@ -35,6 +35,7 @@ from autotape.interface.array_api import (
     iinfo as iinfo,
     isdtype as isdtype,
 )
+from autotape.models.module import Module as Module
 from autotape.models.optimizer import Optimizer as Optimizer
 from autotape.models.saving import restore as restore, save as save
 from autotape.ops.dtypes import (
@@ -367,7 +368,6 @@ from autotape.ops.special.removable import sinc as sinc
 from autotape.parallel.device import ParallelDevice as ParallelDevice
 from autotape.runtime.control import execution_mode as execution_mode, stats as stats, sync as sync
 from autotape.runtime.host_op import define_host_op as define_host_op
-from autotape.runtime.module import Module as Module
 from autotape.runtime.tensor import Tensor as Tensor
 from autotape.runtime.tensor_spec import TensorSpec as TensorSpec
 from autotape.runtime.user_op import define_op as define_op

@@ -15,8 +15,7 @@ from autotape.ir.settings import wide_enough
 from autotape.ir.surroundings import surroundings, users_code
 from autotape.models.objective import traced_objective
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.holdings import Holder, Parts
-from autotape.runtime.module import with_modules_opened
+from autotape.runtime.module import Holder, Parts, with_modules_opened
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
 from autotape.runtime.variable import Variable
 

@@ -18,10 +18,11 @@ from autotape.ir.settings import wide_enough
 from autotape.models import state_file
 from autotape.ops.elementwise.casts import to_device
 from autotape.runtime.convert import from_host, from_jax
-from autotape.runtime.holdings import Holder, found_in
+from autotape.runtime.module import Holder
 from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.runtime.variable import Variable
+from autotape.transforms.holdings import found_in
 
 _STATEFUL = (Variable, np.random.Generator, np.random.RandomState)
 _LISTED = 5  # Names in one error message

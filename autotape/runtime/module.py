@@ -1,81 +1,44 @@
-"""The base class of models, and what a model stands for in a nest."""
+"""What the engine knows of a model: in a nest, it stands for its trainable Variables."""
 
-from collections.abc import Hashable
+from collections.abc import Iterable
 from typing import Any
 
 import jax
 
 from autotape.errors import GradientWarning, InvalidArgumentError
-from autotape.ir.attributes import ByIdentity, freeze_any
-from autotape.runtime.holdings import Holder, Parts, attributes_of, found_in, walk
 from autotape.runtime.variable import Variable
 from autotape.support.location import warn_user
 
+Parts = Iterable[tuple[Any, Any]]
 
-class Module(Holder):
-    """A base class for models and layers, which finds the Variables in its attributes.
 
-    It looks inside other Modules, nests, generators, plain objects and wrappers, but not closures.
-    Its `__init__` need not be called. As sources, and to `watch` and `Optimizer`, a Module stands
-    for its `trainable_variables()`.
+class Holder:
+    """An object that lists its own parts, by name, for a search for Variables or for saving."""
 
-    Example:
-        >>> class Dense(at.Module):
-        ...     def __init__(self, inputs, outputs):
-        ...         self.w = at.Variable(at.ones((inputs, outputs)))
-        ...         self.b = at.Variable(at.zeros(outputs))
-        ...     def __call__(self, x):
-        ...         return x @ self.w + self.b
-        >>> layer = Dense(2, 1)
-        >>> with at.Tape() as tape:
-        ...     y = layer(at.asarray([3.0, 4.0]))
-        >>> tape.gradient(y, layer)["w"].tolist()
-        [[3.0], [4.0]]
-    """
-
-    def variables(self) -> dict[str, Variable]:
-        """Every Variable by its attribute path, sorted. A shared one has only its first path.
-
-        Example:
-            >>> model = at.Module()
-            >>> model.layers = [{"w": at.Variable(1.0)}, {"w": at.Variable(2.0)}]
-            >>> model.tied = model.layers[0]["w"]
-            >>> list(model.variables())
-            ['layers.0.w', 'layers.1.w']
-        """
-        return found_in(self, Variable)
-
-    def trainable_variables(self) -> dict[str, Variable]:
-        """Those of `variables()` whose `trainable` is true.
-
-        Example:
-            >>> model = at.Module()
-            >>> model.scale, model.mean = at.Variable(1.0), at.Variable(0.0, trainable=False)
-            >>> list(model.trainable_variables())
-            ['scale']
-        """
-        return {path: v for path, v in self.variables().items() if v.trainable}
+    __slots__ = ()
 
     def _autotape_parts(self) -> Parts:
-        of_classes = {
-            name: value
-            for cls in reversed(type(self).__mro__)
-            if cls not in (object, Holder, Module)
-            for name, value in vars(cls).items()
-            if name[:2] != "__" and not hasattr(type(value), "__get__")  # No method or property
-        }
-        parts: list[Any] = [*(of_classes | attributes_of(self)).items()]
-        if isinstance(self, list | tuple | dict):
-            parts += self.items() if isinstance(self, dict) else enumerate(self)
-        return parts
+        raise NotImplementedError
+
+
+class ModuleBase(Holder):
+    """The part of `Module` that tapes and transforms use. They lie below `models/`."""
+
+    __slots__ = ()
+
+    def variables(self) -> dict[str, Variable]:
+        raise NotImplementedError
+
+    def trainable_variables(self) -> dict[str, Variable]:
+        raise NotImplementedError
 
 
 def is_module(item: Any) -> bool:
-    return isinstance(item, Module)
+    return isinstance(item, ModuleBase)
 
 
 def has_modules(leaves: list[Any]) -> bool:
-    return any(issubclass(kind, Module) for kind in set(map(type, leaves)))
+    return any(issubclass(kind, ModuleBase) for kind in set(map(type, leaves)))
 
 
 def with_modules_opened(nest: Any) -> Any:
@@ -88,7 +51,7 @@ def with_modules_opened(nest: Any) -> Any:
         return nest
     seen: set[int] = set()
 
-    def opened(module: Module) -> dict[str, Variable]:
+    def opened(module: ModuleBase) -> dict[str, Variable]:
         own = {path: v for path, v in module.trainable_variables().items() if id(v) not in seen}
         seen.update(map(id, own.values()))
         for path, variable in own.items():
@@ -107,16 +70,3 @@ def with_modules_opened(nest: Any) -> Any:
             GradientWarning,
         )
     return result
-
-
-def module_key(module: Module) -> Hashable:
-    """A value that changes with any attribute at any depth, but not with a Variable's value."""
-
-    def key(item: Any, is_opened: bool) -> Any:
-        if isinstance(item, Variable):
-            return item._identity, item.trainable
-        if is_opened:
-            return type(item)
-        return ByIdentity(item) if isinstance(item, Holder) else freeze_any(item)
-
-    return ByIdentity(module), *((path, key(x, is_opened)) for path, x, is_opened in walk(module))

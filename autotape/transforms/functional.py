@@ -17,13 +17,13 @@ from autotape.gradients.registry import GradientRegistry
 from autotape.gradients.sharding import note_copy
 from autotape.ops.elementwise.casts import asarray, identity
 from autotape.runtime.convert import DATA_TYPES
-from autotape.runtime.holdings import found_in
 from autotape.runtime.module import has_modules, is_module, with_modules_opened
 from autotape.runtime.mutable import Mutable, like, lowered
 from autotape.runtime.tensor import Operand, spec_of
 from autotape.runtime.variable import Variable
 from autotape.support.portable import transformation
 from autotape.transforms.array_calls import Bridge, as_array, copied, has_arrays, settled
+from autotape.transforms.holdings import found_in
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]

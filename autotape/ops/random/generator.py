@@ -32,7 +32,7 @@ from autotape.ops.reductions import basic as reductions
 from autotape.ops.shaping.shapes import ravel, reshape
 from autotape.runtime.convert import checked_dtype
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.holdings import Holder, Parts
+from autotape.runtime.module import Holder, Parts
 from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Tensor, host_value, spec_of
 from autotape.runtime.variable import Variable

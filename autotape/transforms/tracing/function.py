@@ -11,7 +11,7 @@ from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.ir.attributes import freeze_any
 from autotape.runtime.convert import DATA_TYPES
 from autotape.runtime.dispatch import Now, to_tensor
-from autotape.runtime.module import Module, module_key
+from autotape.runtime.module import ModuleBase
 from autotape.runtime.mutable import Mutable
 from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Tensor, spec_of
@@ -25,6 +25,7 @@ from autotape.transforms.array_calls import (
     is_numpy_code,
     write_back,
 )
+from autotape.transforms.holdings import module_key
 from autotape.transforms.nests import Template, flatten_in_order
 from autotape.transforms.tracing.inspection import TracedProgram, inspect_function
 from autotape.transforms.tracing.open_trace import OpenTrace
@@ -144,7 +145,7 @@ class Function(Portable):
         self._name: str = getattr(f, "__name__", type(f).__name__)
         self._instance = f.__self__ if inspect.ismethod(f) else f
         # A Module is passed as the first argument, so that a change in it traces again.
-        self._bound = (self._instance,) if isinstance(self._instance, Module) else ()
+        self._bound = (self._instance,) if isinstance(self._instance, ModuleBase) else ()
         if self._bound:
             f = f.__func__ if inspect.ismethod(f) else type(f).__call__
         self._f = f
@@ -286,13 +287,13 @@ class _Methods(dict[Function, Any]):
 def _static_key(leaf: Any) -> Any:
     if isinstance(leaf, Variable):
         return Variable, leaf._identity
-    if isinstance(leaf, Module):
+    if isinstance(leaf, ModuleBase):
         return module_key(leaf)
     if type(leaf) is not _Static:
         return freeze_any(leaf)
     if isinstance(leaf.value, Tensor):
         raise InvalidArgumentError("A tensor cannot be static. Leave it out of static_argnames.")
-    return module_key(leaf.value) if isinstance(leaf.value, Module) else freeze_any(leaf.value)
+    return module_key(leaf.value) if isinstance(leaf.value, ModuleBase) else freeze_any(leaf.value)
 
 
 def function(f: Callable[..., Any] | None = None, *, static_argnames: Iterable[str] = ()) -> Any:

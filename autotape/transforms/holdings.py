@@ -4,29 +4,22 @@ import collections
 import functools
 import sys
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
 from autotape.errors import InvalidArgumentError
+from autotape.ir.attributes import ByIdentity, freeze_any
+from autotape.runtime.module import Holder, ModuleBase, Parts
 from autotape.runtime.tensor import Operand
+from autotape.runtime.variable import Variable
 from autotape.support.portable import Portable
 
 _LEAVES = (Operand, int, float, str, type(None), type, types.ModuleType, types.FunctionType)
 # Their objects hold caches and locks, and none of a model's Variables.
 _OPAQUE = frozenset({"autotape", "jax", "jaxlib", "numpy", "scipy", *sys.stdlib_module_names})
-Parts = Iterable[tuple[Any, Any]]
-
-
-class Holder:
-    """An object that says what it holds."""
-
-    __slots__ = ()
-
-    def _autotape_parts(self) -> Parts:
-        raise NotImplementedError
 
 
 def attributes_of(item: Any) -> dict[str, Any]:
@@ -97,3 +90,16 @@ def found_in(root: Any, kinds: Any) -> dict[str, Any]:
                 f"{path!r} is a set, whose members have no names or order. Use a list or a dict."
             )
     return {path: found[path] for path in sorted(found)}
+
+
+def module_key(module: ModuleBase) -> Hashable:
+    """A value that changes with any attribute at any depth, but not with a Variable's value."""
+
+    def key(item: Any, is_opened: bool) -> Any:
+        if isinstance(item, Variable):
+            return item._identity, item.trainable
+        if is_opened:
+            return type(item)
+        return ByIdentity(item) if isinstance(item, Holder) else freeze_any(item)
+
+    return ByIdentity(module), *((path, key(x, is_opened)) for path, x, is_opened in walk(module))
