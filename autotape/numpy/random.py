@@ -6,8 +6,8 @@ from autotape.numpy._arrays.drawing import (
     Generator as Generator,
     RandomState as RandomState,
     default_rng as default_rng,
-    stand_in as _stand_in,
+    drawing as _drawing,
 )
 from autotape.numpy._arrays.namespace import mirror as _mirror
 
-_mirror(_numpy.random, globals(), _stand_in)
+_mirror(_numpy.random, globals(), _drawing)

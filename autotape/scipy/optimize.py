@@ -2,11 +2,11 @@
 
 import scipy.optimize as _real
 
-from autotape.scipy._scientific.namespace import mirror as _mirror
-from autotape.scipy._scientific.solvers import (
+from autotape.numpy._arrays.namespace import mirror as _mirror
+from autotape.scipy._scientific.solvers import (  # noqa: F401  Importing them registers their versions.
     calling as _calling,
     minima as _minima,
     roots as _roots,
 )
 
-_mirror(_real, globals(), _roots.VERSIONS | _minima.VERSIONS, _calling.on_constant_functions)
+_mirror(_real, globals(), _calling.on_constant_functions)

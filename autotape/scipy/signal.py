@@ -2,8 +2,7 @@
 
 import scipy.signal as _real
 
-from autotape.scipy._scientific import convolutions as _convolutions
-from autotape.scipy._scientific.namespace import mirror as _mirror
-from autotape.scipy._scientific.versions import versions_in as _versions_in
+from autotape.numpy._arrays.namespace import mirror as _mirror
+from autotape.scipy._scientific import convolutions as _convolutions  # noqa: F401  For its versions
 
-_mirror(_real, globals(), _versions_in(_real, _convolutions))
+_mirror(_real, globals())

@@ -2,7 +2,8 @@
 
 import scipy.special as _real
 
-from autotape.scipy._scientific.namespace import mirror as _mirror
+from autotape.numpy._arrays.namespace import mirror as _mirror
 from autotape.scipy._scientific.special_functions import FUNCTIONS as _FUNCTIONS
 
-_mirror(_real, globals(), _FUNCTIONS)
+globals().update(_FUNCTIONS)
+_mirror(_real, globals())

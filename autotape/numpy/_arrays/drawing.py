@@ -71,8 +71,10 @@ def _shuffle(method: Any, x: Any, **axis: int) -> None:
 
 
 def drawing(method: Any) -> Callable[..., Any]:
-    """One of NumPy's functions or bound methods that draw."""
+    """A function of `numpy.random`, or a generator's bound method, that takes and gives arrays."""
     name = method.__name__
+    if name in _NOT_DRAWS:
+        return method
 
     @functools.wraps(method, updated=())
     def draw(*args: Any, **kwargs: Any) -> Any:
@@ -131,9 +133,3 @@ def default_rng(seed: Any = None) -> Any:
     if isinstance(seed, Generator):
         return seed
     return Generator(np.random.default_rng(values_of(seed)).bit_generator)
-
-
-def stand_in(value: Any) -> Any:
-    """For one of `numpy.random`'s other names."""
-    is_draw = callable(value) and not isinstance(value, type) and hasattr(value, "__name__")
-    return drawing(value) if is_draw and value.__name__ not in _NOT_DRAWS else value

@@ -1,7 +1,8 @@
-"""Makes `autotape.numpy`'s function of one of NumPy's.
+"""The table from NumPy's and SciPy's functions to the functions that mirror them.
 
-It is NumPy's own while nothing is recorded. Otherwise it is the version that `version_of`
-registered, or else the op of the same name. Versions call NumPy's functions, which dispatch back.
+A mirrored function calls the library's own while none of its operands is being recorded. Otherwise
+it calls the version that `version_of` registered, or else the op of the same name. Versions are
+written with NumPy's functions, which dispatch back to this table.
 """
 
 import functools
@@ -43,16 +44,17 @@ _PROMOTING = frozenset(
     tensordot tensorsolve trapezoid vdot vecdot vstack where""".split()
 )
 _ALWAYS_DOUBLE = frozenset({"corrcoef", "cov", "interp"})
+_NAMES_IN_C = {"dot": ["a", "b", "out"], "concatenate": ["arrays", "axis", "out"]}
 _HINTS = ("assume_unique", "casting", "device", "kind", "like", "order", "sorted", "subok")
 
 
 def replaces(*reals: Any) -> Callable[[Decorated], Decorated]:
-    """Registers a function that stands for NumPy's whatever its operands are."""
+    """Registers a function to call in place of the library's, whatever its operands are."""
     return functools.partial(_registered, _replacements, reals)
 
 
 def version_of(*reals: Any) -> Callable[[Decorated], Decorated]:
-    """Registers what stands for NumPy's function on values that are being recorded."""
+    """Registers a function to call in place of the library's on values that are being recorded."""
     return functools.partial(_registered, _versions, reals)
 
 
@@ -61,8 +63,13 @@ def _registered(table: dict[Any, Function], reals: tuple, function: Any) -> Any:
     return function
 
 
-@memoized("functions of autotape.numpy", UNBOUNDED)
+def is_registered(real: Any) -> bool:
+    return real in _replacements or real in _versions
+
+
+@memoized("mirrored functions", UNBOUNDED)
 def function_for(real: Any) -> Any:
+    """The function of `autotape.numpy` or `autotape.scipy` that mirrors `real`."""
     if isinstance(real, np.ufunc):
         return ufunc_for(real)
     body = _replacements.get(real) or _choosing(real)
@@ -78,7 +85,8 @@ def function_for(real: Any) -> Any:
 
 def _choosing(real: Any) -> Function:
     version = _versions.get(real) or as_op(real)
-    out_at = _position(real, "out")
+    in_library, names = without_overwriting(real), _parameter_names(real, positional=True)
+    out_at = names.index("out") if "out" in names else None
 
     def function(*args: Any, **kwargs: Any) -> Any:
         out = kwargs.pop("out", None)
@@ -86,19 +94,39 @@ def _choosing(real: Any) -> Function:
             out, args = args[out_at], (*args[:out_at], None, *args[out_at + 1 :])
         kwargs.pop("overwrite_input", None)
         if is_plain(args) and is_plain(kwargs):
-            return deliver(run_numpy(real, args, kwargs), out)
+            return deliver(run_numpy(in_library, args, kwargs), out)
         return deliver(version(*args, **kwargs), out)
 
     return function
 
 
-def _position(real: Any, name: str) -> int | None:
+def _parameter_names(real: Any, positional: bool = False) -> list[str]:
     try:
         parameters = inspect.signature(real).parameters.values()
     except (TypeError, ValueError):  # NumPy's functions in C have signatures only from 2.4 on.
-        return {"dot": 2, "concatenate": 2}.get(getattr(real, "__name__", ""))
-    names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    return names.index(name) if name in names else None
+        return _NAMES_IN_C.get(getattr(real, "__name__", ""), [])
+    return [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD or not positional]
+
+
+@memoized("functions that are kept from overwriting", UNBOUNDED)
+def without_overwriting(real: Function) -> Function:
+    """`real`, which gets copies if an option such as `overwrite_a` lets it write into its operands.
+
+    Such a write would change an array's memory and leave its tensor with the old values.
+    """
+    names = _parameter_names(real)
+    if not any(name.startswith("overwrite_") for name in names):
+        return real
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        given = [*zip(names, args, strict=False), *kwargs.items()]
+        if any(name.startswith("overwrite_") and value for name, value in given):
+            args, kwargs = jax.tree.map(
+                lambda x: x.copy() if isinstance(x, np.ndarray) else x, (args, kwargs)
+            )
+        return real(*args, **kwargs)
+
+    return function
 
 
 def as_op(real: Any) -> Function:
@@ -139,8 +167,9 @@ def as_op(real: Any) -> Function:
 
 
 def _on_values(real: Any, name: str, *args: Any, **kwargs: Any) -> Any:
-    require_unrecorded(name, (args, kwargs))
-    return run_numpy(real, args, kwargs)
+    is_scipys = str(getattr(real, "__module__", "")).startswith("scipy")
+    require_unrecorded(f"SciPy's {name}" if is_scipys else name, (args, kwargs))
+    return run_numpy(without_overwriting(real), args, kwargs)
 
 
 def _operand(value: Operand) -> Any:

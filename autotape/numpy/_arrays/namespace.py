@@ -1,11 +1,12 @@
-"""Gives each of NumPy's names its stand-in, when it is first asked for."""
+"""Fills a module that mirrors one of NumPy's or SciPy's, each name when it is first used."""
 
 import types
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from autotape.numpy._arrays import (  # noqa: F401  They register their functions, or bind members.
+from autotape.numpy._arrays import (  # noqa: F401  Importing them registers versions and binds methods.
     creation,
     derived,
     histograms,
@@ -17,7 +18,7 @@ from autotape.numpy._arrays import (  # noqa: F401  They register their function
     writing,
 )
 from autotape.numpy._arrays.array import ndarray
-from autotape.numpy._arrays.functions import function_for
+from autotape.numpy._arrays.functions import Function, function_for, is_registered
 from autotape.numpy._arrays.index_tricks import Grid, Joiner
 from autotape.numpy._arrays.items import flatiter
 from autotape.numpy._arrays.mapping import vectorize
@@ -47,31 +48,41 @@ _BY_ID = {
 }
 
 
-def stand_in(value: Any) -> Any:
+_NOT_TENSOR_TYPES = ("longdouble", "clongdouble", "timedelta64")
+_MIRRORED_SUBMODULES = ("numpy.lib", "numpy.polynomial", "numpy.testing")
+
+
+def _stand_in(value: Any, wrap: Callable[[Any], Function]) -> Any:
+    """What a mirroring module has in place of the library's `value`."""
     if id(value) in _BY_ID:
         return _BY_ID[id(value)]
     if isinstance(value, type):
         is_number = issubclass(value, np.number) and value.__name__ not in _NOT_TENSOR_TYPES
         return scalar_type_for(value) if is_number or value is np.generic else value
-    if isinstance(value, types.ModuleType) and value.__name__.startswith(_WRAPPED_MODULES):
+    if isinstance(value, types.ModuleType) and value.__name__.startswith(_MIRRORED_SUBMODULES):
         module = types.ModuleType(f"autotape.{value.__name__}", value.__doc__)
         mirror(value, vars(module))
         return module
-    return function_for(value) if callable(value) and hasattr(value, "__name__") else value
+    if callable(value) and hasattr(value, "__name__"):
+        return function_for(value) if is_registered(value) else wrap(value)
+    return value
 
 
-_NOT_TENSOR_TYPES = ("longdouble", "clongdouble", "timedelta64")
-_WRAPPED_MODULES = ("numpy.lib", "numpy.polynomial", "numpy.testing")
+def mirror(
+    real: types.ModuleType,
+    namespace: dict[str, Any],
+    wrap: Callable[[Any], Function] = function_for,
+) -> None:
+    """Gives the module with these globals every public name of `real` that it does not define.
 
-
-def mirror(real: types.ModuleType, namespace: dict[str, Any], wrap: Any = stand_in) -> None:
-    """Makes the module with these globals stand for one of NumPy's."""
+    `wrap` adapts the functions for which nothing is registered.
+    """
     names = [name for name in getattr(real, "__all__", dir(real)) if name[0] != "_"]
 
     def __getattr__(name: str) -> Any:
         if name.startswith("_") and name not in ("__version__", "__array_api_version__"):
             raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
-        value = namespace[name] = wrap(getattr(real, name))
+        value = namespace[name] = _stand_in(getattr(real, name), wrap)
         return value
 
     namespace.update(__all__=names, __getattr__=__getattr__, __dir__=lambda: names)

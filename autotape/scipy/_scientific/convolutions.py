@@ -8,9 +8,9 @@ import scipy.fft
 import scipy.signal
 
 from autotape.numpy._arrays.conversion import asarray
+from autotape.numpy._arrays.functions import Function
 from autotape.ops.nn.convolution import conv
-from autotape.scipy._scientific.namespace import Function
-from autotape.scipy._scientific.versions import inexact, run, version_of
+from autotape.scipy._scientific.versions import checked_version, inexact, run
 
 Margins = list[tuple[int, int]]
 
@@ -76,11 +76,11 @@ def _by_fft(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any:
     return full[tuple(box)]
 
 
-fftconvolve = version_of(scipy.signal.fftconvolve, reads_values=False)(_by_fft)
-oaconvolve = version_of(scipy.signal.oaconvolve, reads_values=False)(_by_fft)
+fftconvolve = checked_version(scipy.signal.fftconvolve, reads_values=False)(_by_fft)
+oaconvolve = checked_version(scipy.signal.oaconvolve, reads_values=False)(_by_fft)
 
 
-@version_of(scipy.signal.convolve, reads_values=False)
+@checked_version(scipy.signal.convolve, reads_values=False)
 def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
     a, b = _operands(in1, in2, mode)
     if method not in ("auto", "direct", "fft"):
@@ -102,13 +102,13 @@ def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> An
     return _slide(a, np.flip(b), _margins(b, mode))
 
 
-@version_of(scipy.signal.correlate, reads_values=False)
+@checked_version(scipy.signal.correlate, reads_values=False)
 def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
     return convolve(in1, np.flip(asarray(in2)).conj(), mode, method)
 
 
 def _in_two_dimensions(real: Function, correlates: bool) -> Function:
-    @version_of(real, reads_values=False)
+    @checked_version(real, reads_values=False)
     def function(
         in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
     ) -> Any:

@@ -12,13 +12,13 @@ from autotape.ops.linalg.cholesky import cho_solve as solve_with_factor, hermiti
 from autotape.ops.linalg.lu import row_order
 from autotape.ops.linalg.matrices import check_matrices
 from autotape.scipy._scientific.versions import (
+    checked_version,
     from_scipy,
     has_values,
     in_double,
     inexact,
     run,
     unsupported,
-    version_of,
 )
 
 
@@ -52,7 +52,7 @@ def _assumed(name: str, a: Any, structure: str | None, lower: bool) -> Any:
     raise ValueError(f"{structure} is not a recognized matrix structure")
 
 
-@version_of(scipy.linalg.solve)
+@checked_version(scipy.linalg.solve)
 def solve(
     a: Any,
     b: Any,
@@ -72,7 +72,7 @@ def solve(
     return run(solvers.solve, a.mT if transposed else a, b)
 
 
-@version_of(scipy.linalg.inv)
+@checked_version(scipy.linalg.inv)
 def inv(
     a: Any,
     overwrite_a: bool = False,
@@ -84,19 +84,19 @@ def inv(
     return run(solvers.inv, _assumed("inv", inexact(a)[0], assume_a, lower))
 
 
-@version_of(scipy.linalg.det)
+@checked_version(scipy.linalg.det)
 def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     return np.linalg.det(in_double(a))
 
 
-@version_of(scipy.linalg.norm)
+@checked_version(scipy.linalg.norm)
 def norm(
     a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
 ) -> Any:
     return np.linalg.norm(asarray(a), ord, axis, keepdims)
 
 
-@version_of(scipy.linalg.solve_triangular)
+@checked_version(scipy.linalg.solve_triangular)
 def solve_triangular(
     a: Any,
     b: Any,
@@ -109,7 +109,7 @@ def solve_triangular(
     return run(solvers.solve_triangular, *inexact(a, b), trans, lower, unit_diagonal)
 
 
-@version_of(scipy.linalg.cho_solve)
+@checked_version(scipy.linalg.cho_solve)
 def cho_solve(
     c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True
 ) -> Any:
@@ -118,7 +118,7 @@ def cho_solve(
     return run(solve_with_factor, (factor, bool(lower)), b)
 
 
-@version_of(scipy.linalg.lu_solve)
+@checked_version(scipy.linalg.lu_solve)
 def lu_solve(
     lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True
 ) -> Any:
@@ -142,7 +142,7 @@ def lu_solve(
     return x[..., 0] if b.ndim == 1 else x
 
 
-@version_of(scipy.linalg.solve_banded)
+@checked_version(scipy.linalg.solve_banded)
 def solve_banded(
     l_and_u: Any,
     ab: Any,
@@ -162,7 +162,7 @@ def solve_banded(
     return x[..., 0] if b.ndim == 1 else x
 
 
-@version_of(scipy.linalg.pinv)
+@checked_version(scipy.linalg.pinv)
 def pinv(
     a: Any,
     *,
@@ -181,7 +181,7 @@ def pinv(
     return (inverse, run(least_squares.matrix_rank, a, rtol=rtol)) if return_rank else inverse
 
 
-@version_of(scipy.linalg.lstsq)
+@checked_version(scipy.linalg.lstsq)
 def lstsq(
     a: Any,
     b: Any,

@@ -12,12 +12,12 @@ from autotape.ops.linalg.cholesky import cholesky
 from autotape.ops.linalg.precise import product
 from autotape.scipy._scientific.dense_solvers import hermitian
 from autotape.scipy._scientific.versions import (
+    checked_version,
     from_scipy,
     has_values,
     inexact,
     run,
     unsupported,
-    version_of,
 )
 
 
@@ -44,7 +44,7 @@ def _turned_to(theirs: np.ndarray, vectors: Any) -> Any:
     return vectors * np.where(overlaps == 0, 1, np.sign(overlaps))
 
 
-@version_of(scipy.linalg.eigh)
+@checked_version(scipy.linalg.eigh)
 def eigh(
     a: Any,
     b: Any = None,
@@ -92,12 +92,12 @@ def eigh(
     return values[..., chosen], vectors if theirs is None else _turned_to(theirs, vectors)
 
 
-@version_of(scipy.linalg.eigvalsh, reads_values=False)
+@checked_version(scipy.linalg.eigvalsh, reads_values=False)
 def eigvalsh(a: Any, b: Any = None, **options: Any) -> Any:
     return eigh(a, b, eigvals_only=True, **options)
 
 
-@version_of(scipy.linalg.eigh_tridiagonal)
+@checked_version(scipy.linalg.eigh_tridiagonal)
 def eigh_tridiagonal(
     d: Any,
     e: Any,
@@ -126,7 +126,7 @@ def eigh_tridiagonal(
     )
 
 
-@version_of(scipy.linalg.eigvalsh_tridiagonal, reads_values=False)
+@checked_version(scipy.linalg.eigvalsh_tridiagonal, reads_values=False)
 def eigvalsh_tridiagonal(d: Any, e: Any, *args: Any, **kwargs: Any) -> Any:
     return eigh_tridiagonal(d, e, True, *args, **kwargs)
 
@@ -142,7 +142,7 @@ def _order_of(theirs: np.ndarray, values: np.ndarray) -> np.ndarray:
     return order
 
 
-@version_of(scipy.linalg.eig)
+@checked_version(scipy.linalg.eig)
 def eig(
     a: Any,
     b: Any = None,
@@ -172,7 +172,7 @@ def eig(
     return values, vectors * numpys_phases(vectors, theirs[1])
 
 
-@version_of(scipy.linalg.eigvals, reads_values=False)
+@checked_version(scipy.linalg.eigvals, reads_values=False)
 def eigvals(
     a: Any,
     b: Any = None,

@@ -13,23 +13,23 @@ from autotape.ops.linalg.matrices import check_matrices
 from autotape.ops.linalg.matrix_functions import polar_factor
 from autotape.ops.linalg.precise import product
 from autotape.scipy._scientific.versions import (
+    checked_version,
     from_scipy,
     has_values,
     inexact,
     run,
     unsupported,
-    version_of,
 )
 
 
-@version_of(scipy.linalg.cholesky)
+@checked_version(scipy.linalg.cholesky)
 def cholesky(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
     return run(factor_of_triangle, np.atleast_2d(*inexact(a)), lower)[0]
 
 
-@version_of(scipy.linalg.cho_factor)
+@checked_version(scipy.linalg.cho_factor)
 def cho_factor(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
@@ -38,12 +38,12 @@ def cho_factor(
     return run(factor_of_triangle, a, lower)[0] + unread, lower
 
 
-@version_of(scipy.linalg.lu_factor)
+@checked_version(scipy.linalg.lu_factor)
 def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     return tuple(run(packed_lu, check_matrices("lu_factor", *inexact(a))))
 
 
-@version_of(scipy.linalg.lu)
+@checked_version(scipy.linalg.lu)
 def lu(
     a: Any,
     permute_l: bool = False,
@@ -62,7 +62,7 @@ def lu(
     return (order[..., None] == np.arange(rows)).astype(np.finfo(packed.dtype).dtype), lower, upper
 
 
-@version_of(scipy.linalg.qr)
+@checked_version(scipy.linalg.qr)
 def qr(
     a: Any,
     overwrite_a: bool = False,
@@ -87,7 +87,7 @@ def qr(
     return np.pad(r, [(0, 0)] * (a.ndim - 2) + [(0, a.shape[-2] - r.shape[-2]), (0, 0)]), *pivots
 
 
-@version_of(scipy.linalg.qr_multiply)
+@checked_version(scipy.linalg.qr_multiply)
 def qr_multiply(
     a: Any,
     c: Any,
@@ -107,7 +107,7 @@ def qr_multiply(
     return run(product, q, c) if mode == "left" else run(product, c, q), *rest
 
 
-@version_of(scipy.linalg.svd)
+@checked_version(scipy.linalg.svd)
 def svd(
     a: Any,
     full_matrices: bool = True,
@@ -134,12 +134,12 @@ def svd(
     return u, values, vh
 
 
-@version_of(scipy.linalg.svdvals)
+@checked_version(scipy.linalg.svdvals)
 def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     return np.linalg.svdvals(*inexact(a))
 
 
-@version_of(scipy.linalg.polar)
+@checked_version(scipy.linalg.polar)
 def polar(a: Any, side: str = "right") -> Any:
     if side not in ("right", "left"):
         raise ValueError("`side` must be either 'right' or 'left'")

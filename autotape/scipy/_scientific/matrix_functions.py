@@ -5,18 +5,18 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
+from autotape.numpy._arrays.functions import Function
 from autotape.ops.linalg import powers, solvers
 from autotape.ops.linalg.matrices import check_matrices
 from autotape.ops.linalg.matrix_functions import logarithm, square_root, sylvester
 from autotape.ops.linalg.precise import product
-from autotape.scipy._scientific.namespace import Function
 from autotape.scipy._scientific.versions import (
+    checked_version,
     has_values,
     in_double,
     inexact,
     is_finite,
     run,
-    version_of,
 )
 
 
@@ -25,12 +25,12 @@ def _square(name: str, *operands: Any) -> list[Any]:
     return [check_matrices(name, x, square=True) for x in arrays]
 
 
-@version_of(scipy.linalg.expm, reads_values=False)
+@checked_version(scipy.linalg.expm, reads_values=False)
 def expm(A: Any) -> Any:
     return run(powers.expm, *_square("expm", A))
 
 
-@version_of(scipy.linalg.expm_frechet)
+@checked_version(scipy.linalg.expm_frechet)
 def expm_frechet(
     A: Any, E: Any, method: Any = None, compute_expm: bool = True, check_finite: bool = True
 ) -> Any:
@@ -49,17 +49,17 @@ def _real_if_possible(op: Function, a: Any) -> Any:
     return result
 
 
-@version_of(scipy.linalg.sqrtm)
+@checked_version(scipy.linalg.sqrtm)
 def sqrtm(A: Any) -> Any:
     return _real_if_possible(square_root, *_square("sqrtm", A))
 
 
-@version_of(scipy.linalg.logm)
+@checked_version(scipy.linalg.logm)
 def logm(A: Any) -> Any:
     return _real_if_possible(logarithm, *_square("logm", in_double(A)))
 
 
-@version_of(scipy.linalg.solve_sylvester)
+@checked_version(scipy.linalg.solve_sylvester)
 def solve_sylvester(a: Any, b: Any, q: Any) -> Any:
     a, b, q = inexact(a, b, q)
     rows, columns = q.shape[-2:]
@@ -71,13 +71,13 @@ def solve_sylvester(a: Any, b: Any, q: Any) -> Any:
     return run(sylvester, a, b, q)
 
 
-@version_of(scipy.linalg.solve_continuous_lyapunov)
+@checked_version(scipy.linalg.solve_continuous_lyapunov)
 def solve_continuous_lyapunov(a: Any, q: Any) -> Any:
     a, q = _square("solve_continuous_lyapunov", a, q)
     return solve_sylvester(a, a.mT.conj(), q)
 
 
-@version_of(scipy.linalg.solve_discrete_lyapunov)
+@checked_version(scipy.linalg.solve_discrete_lyapunov)
 def solve_discrete_lyapunov(a: Any, q: Any, method: str | None = None) -> Any:
     if method is not None and method.lower() not in ("direct", "bilinear"):
         raise ValueError(f"Unknown solver {method}")

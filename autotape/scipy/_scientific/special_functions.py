@@ -7,9 +7,9 @@ import numpy as np
 import scipy.special
 
 from autotape.numpy._arrays.conversion import asarray, tensor_of
-from autotape.numpy._arrays.functions import function_for
+from autotape.numpy._arrays.functions import Function, function_for
 from autotape.numpy._arrays.host import is_plain, values_of
-from autotape.numpy._arrays.ufuncs import deliver, ufunc
+from autotape.numpy._arrays.ufuncs import ufunc
 from autotape.ops.elementwise import exponential
 from autotape.ops.elementwise.casts import floating, widened
 from autotape.ops.reductions import logsumexp as reduction
@@ -17,8 +17,7 @@ from autotape.ops.special import error_function, gamma, information, zeta as hur
 from autotape.ops.special.bessel_families import FIXED_ORDERS, bessel, slope
 from autotape.ops.special.complex_error_function import complex_erf
 from autotape.runtime.tensor import Tensor
-from autotape.scipy._scientific.namespace import Function
-from autotape.scipy._scientific.versions import in_double, inexact, run, version_of
+from autotape.scipy._scientific.versions import checked_version, in_double, inexact, run
 
 
 class _Ufunc(ufunc):
@@ -41,14 +40,14 @@ def _error_function(name: str, z: Tensor) -> Tensor:
 
 
 def _spherical(name: str) -> Function:
-    @version_of(getattr(scipy.special, name), reads_values=False)
+    @checked_version(getattr(scipy.special, name), reads_values=False)
     def function(n: Any, z: Any, derivative: bool = False) -> Any:
         return run(slope if derivative else bessel, asarray(n, float), in_double(z), name=name)
 
     return function
 
 
-@version_of(scipy.special.logsumexp, reads_values=False)
+@checked_version(scipy.special.logsumexp, reads_values=False)
 def logsumexp(
     a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
@@ -56,36 +55,31 @@ def logsumexp(
     return run(reduction.logsumexp, a, axis, b, keepdims, return_sign)
 
 
-@version_of(scipy.special.softmax, reads_values=False)
+@checked_version(scipy.special.softmax, reads_values=False)
 def softmax(x: Any, axis: Any = None) -> Any:
     return run(information.softmax, asarray(x), axis)
 
 
-@version_of(scipy.special.log_softmax, reads_values=False)
+@checked_version(scipy.special.log_softmax, reads_values=False)
 def log_softmax(x: Any, axis: Any = None) -> Any:
     return run(information.log_softmax, asarray(x), axis)
 
 
-@version_of(scipy.special.polygamma, reads_values=False)
+@checked_version(scipy.special.polygamma, reads_values=False)
 def polygamma(n: Any, x: Any) -> Any:
     if is_plain(n) and np.all((orders := np.asarray(values_of(n))) % 1 == 0):
         n = orders.astype(int)[()]  # SciPy takes 2.0 for 2.
     return run(hurwitz.polygamma, n, in_double(x))
 
 
-@version_of(scipy.special.multigammaln)
+@checked_version(scipy.special.multigammaln)
 def multigammaln(a: Any, d: Any) -> Any:
     return run(gamma.multigammaln, *inexact(a), int(d) if d == int(d) else d)
 
 
-@version_of(scipy.special.zeta, reads_values=False)
-def _zeta(x: Any, q: Any = None) -> Any:
+@checked_version(scipy.special.zeta, reads_values=False)
+def zeta(x: Any, q: Any = None, out: None = None) -> Any:
     return run(hurwitz.zeta, *(inexact(x) if q is None else inexact(x, q)))
-
-
-@functools.wraps(scipy.special.zeta, updated=())
-def zeta(x: Any, q: Any = None, out: Any = None) -> Any:
-    return deliver(_zeta(x, q), out)
 
 
 FUNCTIONS: dict[str, Any] = {
@@ -95,9 +89,6 @@ FUNCTIONS: dict[str, Any] = {
 FUNCTIONS["jn"] = FUNCTIONS["jv"]  # As in SciPy, where it takes any order
 FUNCTIONS |= {name: _spherical(name) for name in (f"spherical_{kind}n" for kind in "jyik")}
 FUNCTIONS |= {name: _Ufunc(name, getattr(exponential, name)) for name in ("expm1", "log1p")}
-FUNCTIONS |= {
-    f.__name__: f for f in (logsumexp, softmax, log_softmax, polygamma, multigammaln, zeta)
-}
 FUNCTIONS |= {
     name: _Ufunc(name, functools.partial(_error_function, name)) for name in ("erf", "erfc")
 }

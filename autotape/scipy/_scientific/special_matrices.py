@@ -6,8 +6,8 @@ import numpy as np
 import scipy.linalg
 
 from autotape.numpy._arrays.conversion import asarray
-from autotape.scipy._scientific.namespace import Function
-from autotape.scipy._scientific.versions import version_of
+from autotape.numpy._arrays.functions import Function
+from autotape.scipy._scientific.versions import checked_version
 
 
 def _laid_out(real: Function, *operands: Any, **options: Any) -> Any:
@@ -21,7 +21,7 @@ def _laid_out(real: Function, *operands: Any, **options: Any) -> Any:
     return elements[real(*positions, **options)]
 
 
-@version_of(scipy.linalg.block_diag, reads_values=False)
+@checked_version(scipy.linalg.block_diag, reads_values=False)
 def block_diag(*arrs: Any) -> Any:
     blocks = [np.atleast_2d(asarray(x)) for x in arrs]
     batch = np.broadcast_shapes(*(x.shape[:-2] for x in blocks))
@@ -33,32 +33,32 @@ def block_diag(*arrs: Any) -> Any:
     return np.concatenate(rows, -2)
 
 
-@version_of(scipy.linalg.toeplitz, reads_values=False)
+@checked_version(scipy.linalg.toeplitz, reads_values=False)
 def toeplitz(c: Any, r: Any = None) -> Any:
     return _laid_out(scipy.linalg.toeplitz, c, asarray(c).conj() if r is None else r)
 
 
-@version_of(scipy.linalg.hankel, reads_values=False)
+@checked_version(scipy.linalg.hankel, reads_values=False)
 def hankel(c: Any, r: Any = None) -> Any:
     return _laid_out(scipy.linalg.hankel, c, *([] if r is None else [r]))
 
 
-@version_of(scipy.linalg.circulant, reads_values=False)
+@checked_version(scipy.linalg.circulant, reads_values=False)
 def circulant(c: Any) -> Any:
     return _laid_out(scipy.linalg.circulant, c)
 
 
-@version_of(scipy.linalg.convolution_matrix, reads_values=False)
+@checked_version(scipy.linalg.convolution_matrix, reads_values=False)
 def convolution_matrix(a: Any, n: int, mode: str = "full") -> Any:
     return _laid_out(scipy.linalg.convolution_matrix, a, n=n, mode=mode)
 
 
-@version_of(scipy.linalg.leslie, reads_values=False)
+@checked_version(scipy.linalg.leslie, reads_values=False)
 def leslie(f: Any, s: Any) -> Any:
     return _laid_out(scipy.linalg.leslie, f, s)
 
 
-@version_of(scipy.linalg.fiedler, reads_values=False)
+@checked_version(scipy.linalg.fiedler, reads_values=False)
 def fiedler(a: Any) -> Any:
     a = np.atleast_1d(asarray(a))
     return abs(a[..., None] - a[..., None, :])
@@ -73,11 +73,11 @@ def _of_polynomial(real: Function, a: Any) -> Any:
     return np.concatenate([constants, ratios], -1)[..., positions]
 
 
-@version_of(scipy.linalg.companion)
+@checked_version(scipy.linalg.companion)
 def companion(a: Any) -> Any:
     return _of_polynomial(scipy.linalg.companion, a)
 
 
-@version_of(scipy.linalg.fiedler_companion)
+@checked_version(scipy.linalg.fiedler_companion)
 def fiedler_companion(a: Any) -> Any:
     return _of_polynomial(scipy.linalg.fiedler_companion, a)

@@ -1,9 +1,7 @@
 """What the versions of SciPy's functions share: SciPy's dtypes, and SciPy's errors."""
 
-import inspect
 import warnings
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 import jax
@@ -12,10 +10,10 @@ import numpy as np
 from autotape.errors import UnimplementedError
 from autotape.gradients.linearity import is_checking_a_rule
 from autotape.numpy._arrays.conversion import asarray
+from autotape.numpy._arrays.functions import Function, function_for, version_of, without_overwriting
 from autotape.numpy._arrays.host import can_be_read, substituted, value_of
 from autotape.runtime.mutable import on_mutables
 from autotape.runtime.tensor import Operand
-from autotape.scipy._scientific.namespace import Function, when_recorded, without_overwriting
 
 
 def run(op: Function, *args: Any, **kwargs: Any) -> Any:
@@ -49,7 +47,7 @@ def _operands(nest: Any) -> list[Operand]:
 
 
 def has_values(*nest: Any) -> bool:
-    """Not in a trace or a batch, nor in a rule that forward mode runs on stand-ins."""
+    """Not in a trace or a batch, nor in a rule that forward mode runs on placeholders."""
     return all(map(can_be_read, _operands(nest))) and not is_checking_a_rule()
 
 
@@ -63,13 +61,12 @@ def from_scipy(real: Function, *args: Any, **kwargs: Any) -> Any:
     return without_overwriting(real)(*args, **kwargs)
 
 
-def version_of(real: Function, reads_values: bool = True) -> Callable[[Function], Function]:
-    """A decorator that gives SciPy's function, or the decorated one for recorded values.
+def checked_version(real: Function, reads_values: bool = True) -> Callable[[Function], Function]:
+    """Registers a version that raises SciPy's own errors, and gives the mirrored function.
 
-    If that one fails, SciPy is asked for the error. With `reads_values` it is also asked if an
-    argument or a result is not finite, since ops give NaN where SciPy raises.
+    If the version fails, SciPy is called on the values to get its error. With `reads_values` it is
+    also called if an argument or a result is not finite, since ops give NaN where SciPy raises.
     """
-    safe = without_overwriting(real)
 
     def ask_scipy(args: tuple, kwargs: dict[str, Any]) -> None:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
@@ -88,16 +85,7 @@ def version_of(real: Function, reads_values: bool = True) -> Callable[[Function]
                 ask_scipy(args, kwargs)
             return result
 
-        return when_recorded(safe, checked)
+        version_of(real)(checked)
+        return function_for(real)
 
     return decorate
-
-
-def versions_in(real: ModuleType, *modules: ModuleType) -> dict[str, Function]:
-    """The functions of these modules that `version_of` made for those of SciPy's module."""
-    return {
-        name: value
-        for module in modules
-        for name, value in vars(module).items()
-        if name in real.__all__ and inspect.unwrap(value) is inspect.unwrap(getattr(real, name))
-    }

@@ -2,8 +2,9 @@
 
 import scipy.sparse as _real
 
-from autotape.scipy._scientific.namespace import mirror as _mirror
+from autotape.numpy._arrays.namespace import mirror as _mirror
 from autotape.scipy._scientific.sparse import building as _building
 from autotape.scipy.sparse import linalg as linalg
 
-_mirror(_real, globals(), _building.VERSIONS, _building.on_sparse_values)
+globals().update(_building.VERSIONS)
+_mirror(_real, globals(), _building.on_sparse_values)

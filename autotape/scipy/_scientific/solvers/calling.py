@@ -9,6 +9,7 @@ import numpy as np
 
 from autotape.errors import UnimplementedError
 from autotape.numpy._arrays.array import of_numpy
+from autotape.numpy._arrays.functions import function_for, replaces
 from autotape.numpy._arrays.host import adopted, require_unrecorded
 from autotape.runtime.state import current_trace, recording_only
 from autotape.scipy._scientific.sparse.array import exported
@@ -38,12 +39,12 @@ def as_tuple(args: Any) -> tuple:
     return args if isinstance(args, tuple) else (args,)
 
 
-def version_of(real: Function) -> Callable[[Callable[[Function, Arguments], Any]], Function]:
-    """Gives SciPy's signature to `body(real, arguments)`, which gets those given, by name."""
+def solver_for(real: Function) -> Callable[[Callable[[Function, Arguments], Any]], Function]:
+    """Registers `body(real, arguments)` in place of a solver. It gets the arguments by name."""
     signature = inspect.signature(real)
 
     def decorate(body: Callable[[Function, Arguments], Any]) -> Function:
-        @functools.wraps(real, updated=())
+        @replaces(real)
         def solver(*args: Any, **kwargs: Any) -> Any:
             if current_trace() is not None:
                 raise UnimplementedError(
@@ -56,7 +57,7 @@ def version_of(real: Function) -> Callable[[Callable[[Function, Arguments], Any]
                     arguments |= arguments.pop(name, {})
             return body(real, arguments)
 
-        return solver
+        return function_for(real)
 
     return decorate
 

@@ -10,7 +10,7 @@ from autotape.numpy._arrays.conversion import asarray
 from autotape.numpy._arrays.host import adopted
 from autotape.runtime.mutable import nothing_records
 from autotape.scipy._scientific.rules import is_recorded, numbers, refusing
-from autotape.scipy._scientific.solvers.calling import Arguments, Function, solve, version_of
+from autotape.scipy._scientific.solvers.calling import Arguments, Function, solve, solver_for
 from autotape.scipy._scientific.solvers.implicit import ON_A_BOUND, implicit
 from autotape.scipy._scientific.solvers.roots import adopt_fields, bound, unconverged
 from autotape.scipy._scientific.solvers.smoothness import CUT, hides_its_slope, look_at
@@ -79,7 +79,7 @@ def _minimiser(real: Function, arguments: Arguments) -> Any:
     return result
 
 
-@version_of(scipy.optimize.least_squares)
+@solver_for(scipy.optimize.least_squares)
 def least_squares(real: Function, arguments: Arguments) -> Any:
     args, kwargs = arguments.get("args", ()), arguments.get("kwargs") or {}
     loss, scale = arguments.get("loss", "linear"), arguments.get("f_scale", 1.0)
@@ -102,8 +102,5 @@ def least_squares(real: Function, arguments: Arguments) -> Any:
     return result
 
 
-VERSIONS: dict[str, Any] = {
-    "least_squares": least_squares,
-    "minimize": version_of(scipy.optimize.minimize)(_minimiser),
-    "minimize_scalar": version_of(scipy.optimize.minimize_scalar)(_minimiser),
-}
+solver_for(scipy.optimize.minimize)(_minimiser)
+solver_for(scipy.optimize.minimize_scalar)(_minimiser)

@@ -18,7 +18,7 @@ from autotape.scipy._scientific.solvers.calling import (
     Function,
     for_scipy,
     solve,
-    version_of,
+    solver_for,
 )
 from autotape.scipy._scientific.solvers.closure import Uses
 from autotape.scipy._scientific.solvers.implicit import implicit
@@ -138,7 +138,7 @@ def _condition_for_scipy(event: Function, args: Sequence[Any]) -> Function:
     return condition
 
 
-@version_of(scipy.integrate.solve_ivp)
+@solver_for(scipy.integrate.solve_ivp)
 def solve_ivp(real: Function, arguments: Arguments) -> Any:
     fun, jac, events = arguments["fun"], arguments.get("jac"), arguments.get("events")
     args = () if (args := arguments.pop("args", None)) is None else tuple(args)
@@ -188,7 +188,7 @@ def solve_ivp(real: Function, arguments: Arguments) -> Any:
     return result
 
 
-@version_of(scipy.integrate.odeint)
+@solver_for(scipy.integrate.odeint)
 def odeint(real: Function, arguments: Arguments) -> Any:
     func, jac, args = arguments["func"], arguments.get("Dfun"), arguments.pop("args", ())
     step, t = 1 if arguments.get("tfirst") else -1, asarray(arguments["t"])
@@ -243,6 +243,3 @@ def _solved_again(
         )
     mesh = np.concatenate([[first], *(leg.t[1:] for leg in legs)])
     return Course(dense, mesh, is_mild=not any(leg.njev for leg in legs))
-
-
-VERSIONS: dict[str, Any] = {"odeint": odeint, "solve_ivp": solve_ivp}

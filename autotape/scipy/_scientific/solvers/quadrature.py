@@ -10,7 +10,7 @@ import scipy.integrate
 
 from autotape.errors import FailedPreconditionError
 from autotape.numpy._arrays.conversion import asarray
-from autotape.numpy._arrays.namespace import stand_in
+from autotape.numpy._arrays.functions import function_for, replaces
 from autotape.runtime.mutable import nothing_records
 from autotape.scipy._scientific.rules import as_tensor, is_recorded, numbers, refusing
 from autotape.scipy._scientific.solvers.calling import (
@@ -19,7 +19,7 @@ from autotape.scipy._scientific.solvers.calling import (
     as_tuple,
     own_copy,
     solve,
-    version_of,
+    solver_for,
 )
 from autotape.scipy._scientific.solvers.closure import Uses
 from autotape.scipy._scientific.solvers.limits import carried
@@ -98,7 +98,7 @@ def _real_integral(real: Function, f: Function, arguments: Arguments) -> tuple:
     return total[0], error, *(info if arguments.get("full_output") else ())
 
 
-@version_of(scipy.integrate.quad)
+@solver_for(scipy.integrate.quad)
 def quad(real: Function, arguments: Arguments) -> tuple:
     func, args = arguments["func"], as_tuple(arguments.get("args", ()))
     if nothing_records() or not callable(func):
@@ -112,4 +112,4 @@ def quad(real: Function, arguments: Arguments) -> tuple:
     return re[0] + 1j * im[0], re[1] + 1j * im[1], *info
 
 
-VERSIONS: dict[str, Any] = {"quad": quad, "trapezoid": stand_in(np.trapezoid)}
+replaces(scipy.integrate.trapezoid)(function_for(np.trapezoid))

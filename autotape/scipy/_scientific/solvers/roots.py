@@ -12,7 +12,7 @@ from autotape.scipy._scientific.solvers.calling import (
     Function,
     as_tuple,
     solve,
-    version_of,
+    solver_for,
 )
 from autotape.scipy._scientific.solvers.implicit import implicit
 
@@ -61,14 +61,14 @@ def _scalar_finder(real: Function, arguments: Arguments) -> Any:
     return (status.root, status) if arguments.get("full_output") else status.root
 
 
-@version_of(scipy.optimize.root_scalar)
+@solver_for(scipy.optimize.root_scalar)
 def root_scalar(real: Function, arguments: Arguments) -> Any:
     status = solve(real, arguments, _FUNCTIONS)
     status.root = _scalar_root("root_scalar", arguments, status, "fprime", "fprime2")
     return status
 
 
-@version_of(scipy.optimize.root)
+@solver_for(scipy.optimize.root)
 def root(real: Function, arguments: Arguments) -> Any:
     result = solve(real, arguments, _FUNCTIONS)
     failure = None if result.success else unconverged(result.message)
@@ -76,7 +76,7 @@ def root(real: Function, arguments: Arguments) -> Any:
     return adopt_fields("root", result, x, constant=("fun",) if result.success else ())
 
 
-@version_of(scipy.optimize.fsolve)
+@solver_for(scipy.optimize.fsolve)
 def fsolve(real: Function, arguments: Arguments) -> Any:
     found, info, status, message = solve(real, arguments | {"full_output": True}, _FUNCTIONS)
     failure = None if status == 1 else unconverged(message)
@@ -89,7 +89,7 @@ def fsolve(real: Function, arguments: Arguments) -> Any:
     return x
 
 
-@version_of(scipy.optimize.fixed_point)
+@solver_for(scipy.optimize.fixed_point)
 def fixed_point(real: Function, arguments: Arguments) -> Any:
     found, f, args = (
         solve(real, arguments, _FUNCTIONS),
@@ -99,13 +99,5 @@ def fixed_point(real: Function, arguments: Arguments) -> Any:
     return implicit("fixed_point", lambda x: -x + f(x, *args), found[()])
 
 
-VERSIONS: dict[str, Any] = {
-    **{
-        name: version_of(getattr(scipy.optimize, name))(_scalar_finder)
-        for name in ("bisect", "brenth", "brentq", "newton", "ridder", "toms748")
-    },
-    "fixed_point": fixed_point,
-    "fsolve": fsolve,
-    "root": root,
-    "root_scalar": root_scalar,
-}
+for _name in ("bisect", "brenth", "brentq", "newton", "ridder", "toms748"):
+    solver_for(getattr(scipy.optimize, _name))(_scalar_finder)
