@@ -10,6 +10,7 @@ import numpy as np
 from autotape.errors import UnimplementedError
 from autotape.gradients.conform import one_per_input
 from autotape.gradients.core_ops import zeros_for
+from autotape.gradients.dependence import Dependence, Step, Tensors
 from autotape.gradients.plan import (
     BuiltinPlan,
     CallPlan,
@@ -21,11 +22,10 @@ from autotape.gradients.plan import (
     default_plan,
     plan_for,
 )
-from autotape.gradients.registry import GradientRegistry, default_registry
-from autotape.gradients.tracker import Tracker
+from autotape.gradients.registry import default_registry
 from autotape.ir.caches import Cache
 from autotape.ir.call import Call
-from autotape.runtime.state import active_recorders, recording_only, unobserved
+from autotape.runtime.state import active_recorders, current_trace, recording_only, unobserved
 from autotape.runtime.tensor import Operand, Tensor, can_be_computed, host_value, spec_of
 
 
@@ -33,102 +33,115 @@ class NotLinearError(UnimplementedError):
     """Forward mode met a rule that has no transpose."""
 
 
-class _Probe(Tracker):
-    """Follows what a rule computes from its gradients."""
-
-    def __init__(self, rule: Plan, registry: GradientRegistry) -> None:
-        super().__init__(registry)
-        self._rule = rule
-        self._zeros: dict[int, Tensor] = {}  # By id; the tensor keeps it unique
-        self.offsets: list[Tensor] = []  # What it adds to, or mixes with, the gradient
-        self.has_opaque_ops = False
-
-    def refusal(self, reason: str) -> Exception:
-        return NotLinearError(
-            f"Forward mode transposes the rule of {self._rule.name} ({self._rule.origin}), but "
-            f"that rule is not linear in its gradient: it {reason}. Use reverse mode, or a rule "
-            "that only scales, moves and adds up the gradient."
-        )
-
-    def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        tracked = tuple(map(self.tracks, inputs))
-        if any(tracked):
-            if not (
-                _host_op_is_linear(plan_for(self.registry, call, tracked), [*inputs, *outputs])
-                if call.op.run_on_host
-                else _is_linear(call, tracked)
-            ):
-                raise self.refusal(f"applies {call.op.name} to it")
-            for output in outputs:
-                self.watch(output)
-            if not _has_constant_slope(call, tracked):
-                self.has_opaque_ops = True
-            elif _is_additive(call):
-                pairs = zip(inputs, tracked, strict=True)
-                self.offsets += [x for x, t in pairs if not t and not self.is_zero(x, call)]
-        elif call.op.name == "Zeros" or (
-            inputs and _is_additive(call) and all(self.is_zero(x, call) for x in inputs)
-        ):
-            self._zeros.update((id(output), output) for output in outputs)
-
-    def is_zero(self, x: Tensor, call: Call | None = None) -> bool:
-        """Whether `x` is known to add nothing, without computing it. Masks and indices do not."""
-        if spec_of(x).host_scalar and (number := host_value(x)) is not None:
-            if spec_of(x).inexact or call is None or call.op.traits.elementwise:
-                return not number or isinstance(number, bool)
-        return id(x) in self._zeros or not spec_of(x).inexact
-
-    def record_function(
-        self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor], saved: Any
-    ) -> None:
-        if plan.call is not None:
-            self.record(plan.call, inputs, outputs)
-        elif any(map(self.tracks, inputs)):  # A custom gradient, whose body was checked op by op
-            for output in outputs:
-                self.watch(output)
-
-    def note_export(self, operand: Any) -> None:
-        if self.tracks(operand):
-            raise self.refusal("reads its value on the host")
-
-
 def is_checking_a_rule() -> bool:
-    return any(isinstance(recorder, _Probe) for recorder in active_recorders())
+    """Whether a rule is running on placeholder gradients, whose values it must not read."""
+    return any(isinstance(r, Dependence) and r.on_export for r in active_recorders())
 
 
 def run_if_linear(
     plan: Plan, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions
 ) -> Sequence[Any]:
-    probe = _Probe(plan, options.registry)
+    """Runs the rule, and then checks the record of what it did with its gradients."""
+
+    def refuse_export(record: Dependence) -> None:
+        raise _not_linear(plan, "reads its value on the host")
+
+    record = Dependence(
+        [gradient for gradient in gradients if gradient is not None],
+        keeps=_tensors_to_check,
+        through_cuts=True,
+        on_export=refuse_export,
+        registry=options.registry,
+    )
     try:
-        for gradient in gradients:
-            if gradient is not None:
-                probe.watch(gradient)
-        with recording_only((probe, *active_recorders())):
-            results = one_per_input(plan, plan.run(saved, gradients, wanted, options))
-        for result, want in zip(results, wanted, strict=True):
-            if want and _has_constant_term(result, probe):
-                raise probe.refusal("returns a term that does not depend on it")
+        try:
+            with recording_only((record, *active_recorders())):
+                results = one_per_input(plan, plan.run(saved, gradients, wanted, options))
+        except Exception:  # If a nonlinear op came first, that is the error to report.
+            _refuse_nonlinear_ops(plan, record.steps, options)
+            raise
+        _refuse_nonlinear_ops(plan, record.steps, options)
+        if any(_has_constant_term(y, record) for y in itertools.compress(results, wanted)):
+            raise _not_linear(plan, "returns a term that does not depend on it")
         return results
     finally:
-        probe.release()
+        record.release()
 
 
-def _has_constant_term(result: Any, probe: _Probe) -> bool:
-    """The gradients are stand-in zeros here, so a linear rule gives only zeros and NaNs."""
+def _not_linear(rule: Plan, reason: str) -> Exception:
+    return NotLinearError(
+        f"Forward mode transposes the rule of {rule.name} ({rule.origin}), but "
+        f"that rule is not linear in its gradient: it {reason}. Use reverse mode, or a rule "
+        "that only scales, moves and adds up the gradient."
+    )
+
+
+def _tensors_to_check(
+    call: Call, dependent: tuple[bool, ...], inputs: Tensors, outputs: Tensors
+) -> Tensors:
+    """A host op's tensors, what is added to a gradient, and in a trace what may be zeros."""
+    if not any(dependent):
+        may_give_zeros = call.op.name == "Zeros" or (inputs and _is_additive(call))
+        return (*inputs, *outputs) if may_give_zeros and current_trace() is not None else ()
+    if call.op.run_on_host:
+        return (*inputs, *outputs)
+    others = [x for x, is_dependent in zip(inputs, dependent, strict=True) if not is_dependent]
+    return others if others and _is_additive(call) else ()
+
+
+def _refuse_nonlinear_ops(rule: Plan, steps: Sequence[Step], options: PassOptions) -> None:
+    for call, dependent, kept in steps:
+        if any(dependent) and not (
+            _host_op_is_linear(plan_for(options.registry, call, dependent), kept)
+            if call.op.run_on_host
+            else _is_linear(call, dependent)
+        ):
+            raise _not_linear(rule, f"applies {call.op.name} to it") from None
+
+
+def _has_constant_term(result: Any, record: Dependence) -> bool:
+    """The gradients are placeholder zeros here, so a linear rule gives only zeros and NaNs."""
     if not isinstance(result, Operand):
         return isinstance(result, np.ndarray | np.generic | jax.Array | float | int) and bool(
             np.any(result)
         )
-    tensor = result._current()
-    suspects = probe.offsets if probe.tracks(tensor) else [] if probe.is_zero(tensor) else [tensor]
-    if not suspects and not probe.has_opaque_ops:
+    tensor, zeros = result._current(), _known_zeros(record.steps)
+    on_gradients = [step for step in record.steps if any(step.dependent)]
+    if record.is_dependent(tensor):
+        offsets = [
+            x
+            for call, dependent, kept in on_gradients
+            if kept and _has_constant_slope(call, dependent) and _is_additive(call)
+            for x in kept
+            if not record.is_dependent(x) and not _is_zero(x, zeros, call)
+        ]
+    else:
+        offsets = [] if _is_zero(tensor, zeros) else [tensor]
+    if not offsets and all(_has_constant_slope(s.call, s.dependent) for s in on_gradients):
         return False
     value = _value_if_known(tensor)
     if value is not None:
         return bool(np.any((value != 0) & ~np.isnan(value)))
-    # In a trace, what cannot be shown to be zero is taken not to be.
-    return any((known := _value_if_known(x)) is None or np.any(known) for x in suspects)
+    # In a trace, an offset counts as nonzero unless it can be shown to be zero.
+    return any((known := _value_if_known(x)) is None or np.any(known) for x in offsets)
+
+
+def _known_zeros(steps: Sequence[Step]) -> set[int]:
+    """The ids of the tensors that were made as zeros, or by moving and adding up zeros."""
+    zeros: set[int] = set()
+    for call, dependent, kept in steps:
+        inputs, outputs = kept[: len(dependent)], kept[len(dependent) :]
+        if not any(dependent) and all(_is_zero(x, zeros, call) for x in inputs):
+            zeros.update(map(id, outputs))
+    return zeros
+
+
+def _is_zero(x: Tensor, zeros: set[int], call: Call | None = None) -> bool:
+    """Whether `x` is known to add nothing, without computing it. Masks and indices add nothing."""
+    if spec_of(x).host_scalar and (number := host_value(x)) is not None:
+        if spec_of(x).inexact or call is None or call.op.traits.elementwise:
+            return not number or isinstance(number, bool)
+    return id(x) in zeros or not spec_of(x).inexact
 
 
 def _value_if_known(tensor: Tensor) -> np.ndarray | None:
@@ -165,47 +178,27 @@ def _is_linear(call: Call, tracked: tuple[bool, ...]) -> bool:
     )
 
 
-class _Dependence(Tracker):
-    """Follows what is computed from some tensors."""
-
-    was_read = False
-
-    def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        self.record_function(None, inputs, outputs, None)
-
-    def record_function(
-        self, plan: Any, inputs: Sequence[Tensor], outputs: Sequence[Tensor], saved: Any
-    ) -> None:
-        if any(map(self.tracks, inputs)):
-            for output in outputs:
-                self.watch(output)
-
-    def note_export(self, operand: Any) -> None:
-        self.was_read |= self.tracks(operand)
-
-
 def _host_op_is_linear(plan: CallPlan, tensors: Sequence[Tensor]) -> bool:
     """Its kernel cannot be looked into, so its rule must show that its slope is constant."""
     if not isinstance(plan, FactoryPlan | BuiltinPlan):
         return False
     if (verdict := _verdicts.get(plan)) is not None:
         return verdict
-    dependence, tensors = _Dependence(default_registry), [x._alias() for x in tensors]
+    tensors = [x._alias() for x in tensors]
+    varies = itertools.chain(plan.tracked, itertools.repeat(True))  # The outputs follow the inputs.
+    record = Dependence(itertools.compress(tensors, varies), through_cuts=True)
     try:
-        for x, varies in itertools.zip_longest(tensors, plan.tracked, fillvalue=True):
-            if varies:
-                dependence.watch(x)  # type: ignore[arg-type]
-        with recording_only((dependence,)), unobserved():
+        with recording_only((record,)), unobserved():
             saved, seeds = [tensors[i] for i in plan.saves], list(map(zeros_for, plan.outputs))
             options = PassOptions(default_registry)
             slopes = one_per_input(plan, plan.run(saved, seeds, plan.tracked, options))
-            verdict = not dependence.was_read and not any(
+            verdict = not record.was_exported and not any(
                 slope is None
-                or (isinstance(slope, Operand) and dependence.tracks(slope._current()))
+                or (isinstance(slope, Operand) and record.is_dependent(slope._current()))
                 for slope in itertools.compress(slopes, plan.tracked)
             )
     finally:
-        dependence.release()
+        record.release()
     return _verdicts.put(plan, verdict)
 
 

@@ -1,83 +1,60 @@
-"""Watches the body of a custom gradient for what it uses besides its arguments."""
+"""Finds what the body of a custom gradient uses besides its arguments."""
 
 from collections.abc import Sequence
-from typing import Any
 
+from autotape.gradients.dependence import Dependence, has_gradient
 from autotape.gradients.forward import forward_errors_postponed
 from autotape.gradients.plan import NotDifferentiablePlan, default_plan, plan_for
-from autotape.gradients.registry import default_registry, has_a_rule_anywhere
-from autotape.gradients.tracker import Tracker
+from autotape.gradients.registry import has_a_rule_anywhere
 from autotape.ir.call import Call
 from autotape.ops.elementwise.casts import identity
 from autotape.runtime.recorder import Recorder
 from autotape.runtime.state import current_trace
-from autotape.runtime.tensor import Tensor, spec_of
+from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.runtime.variable import Variable
 
 
-class BodyUses(Tracker):
-    """Finds the Variables that a body reads, and the outside tensors that it differentiates."""
+def body_record(outer: Sequence[Recorder]) -> Dependence:
+    """A record that captures whatever the recorders around the call may want a gradient for."""
+    in_trace = current_trace() is not None  # There, a tape may come to track a tensor later.
 
-    sees_outer_tangents = False
+    def may_need_gradient(operand: Operand) -> bool:
+        if not spec_of(operand).inexact or spec_of(operand).host_scalar:
+            return False
+        is_likely = operand.trainable if isinstance(operand, Variable) else in_trace
+        return is_likely or any(recorder.tracks(operand) for recorder in outer)
 
-    def __init__(self, outer: Sequence[Recorder]) -> None:
-        super().__init__(default_registry)
-        self._outer = outer
-        self._registries = {r.registry for r in outer if isinstance(r, Tracker)} - {
-            default_registry
-        }
-        self._trace = current_trace()
-        self._read: dict[int, Variable] = {}
-        self.all_variables: dict[int, Variable] = {}  # Those without a gradient too
-        self.closed_over: dict[int, Tensor] = {}
+    return Dependence(captures=may_need_gradient, passive=True)
 
-    @property
-    def variables_read(self) -> list[Variable]:
-        return list(self._read.values())
 
-    def own(self, argument: Tensor) -> Tensor:
-        """A new identity, which tells the argument from the same tensor closed over."""
-        with forward_errors_postponed():
-            inside = identity(argument) if spec_of(argument).inexact else argument
-        self.watch(inside)
-        return inside
+def as_argument(record: Dependence, tensor: Tensor) -> Tensor:
+    """A new identity for it, which tells the argument from the same tensor closed over."""
+    with forward_errors_postponed():
+        argument = identity(tensor) if spec_of(tensor).inexact else tensor
+    record.add_source(argument)
+    return argument
 
-    def tracks(self, operand: Any) -> bool:
+
+def captured_variables(record: Dependence) -> list[Variable]:
+    return [x for x, _ in record.captured if isinstance(x, Variable)]
+
+
+def captured_tensors(record: Dependence, outer: Sequence[Recorder]) -> list[Tensor]:
+    """Those that the body used in a way that passes a gradient."""
+    tensors = {
+        id(x): x
+        for x, call in record.captured
+        if isinstance(x, Tensor) and (call is None or _may_pass_gradient(call, outer))
+    }
+    return list(tensors.values())
+
+
+def _may_pass_gradient(call: Call, outer: Sequence[Recorder]) -> bool:
+    if not any(spec.inexact for spec in call.outputs):
         return False
-
-    def warn_if_tracked(self, operand: Any, message: str) -> bool:
-        """What comes from the arguments has its gradient from `backward`, so nothing is lost."""
-        return isinstance(operand, Tensor) and self.node_of(operand) is not None
-
-    def read_variable(self, variable: Variable, value: Tensor) -> None:
-        if spec_of(variable).inexact:
-            self.all_variables[variable._identity] = variable
-        # Any other read counts as a closed-over tensor, which a tape around a trace may track.
-        tracked = variable.trainable or any(r.tracks(variable) for r in self._outer)
-        if spec_of(variable).inexact and tracked:
-            self._read.setdefault(variable._identity, variable)
-            self.watch(value)
-
-    def note_uses(self, tensors: Sequence[Tensor]) -> None:
-        for x in tensors:
-            # In a trace, a tape may come to track a tensor later.
-            may_be_tracked = self._trace is not None or any(r.tracks(x) for r in self._outer)
-            if spec_of(x).inexact and not spec_of(x).host_scalar and may_be_tracked:
-                if self.node_of(x) is None:
-                    self.closed_over[id(x)] = x
-
-    def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        if any(spec.inexact for spec in call.outputs):
-            plan = default_plan(call)
-            # A tape's own registry may give the op a rule, as for a straight-through estimator.
-            plans = [plan, *(plan_for(r, call, tuple(plan.tracked)) for r in self._registries)]
-            cuts = all(isinstance(each, NotDifferentiablePlan) for each in plans)
-            cuts = cuts and (self._trace is None or not has_a_rule_anywhere(call.op.name))
-            self.record_function(plan, () if cuts else inputs, outputs, None)
-
-    def record_function(
-        self, plan: Any, inputs: Sequence[Tensor], outputs: Sequence[Tensor], saved: Any
-    ) -> None:
-        self.note_uses(inputs)
-        for output in outputs:
-            self.watch(output)
+    if has_gradient(call) or (current_trace() is not None and has_a_rule_anywhere(call.op.name)):
+        return True
+    # A tape's own registry may give the op a rule, as for a straight-through estimator.
+    registries = [recorder.registry for recorder in outer if hasattr(recorder, "registry")]
+    plans = (plan_for(each, call, tuple(default_plan(call).tracked)) for each in registries)
+    return not all(isinstance(plan, NotDifferentiablePlan) for plan in plans)

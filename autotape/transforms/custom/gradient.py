@@ -17,7 +17,12 @@ from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.support.portable import transformation
 from autotape.transforms.array_calls import Bridge
 from autotape.transforms.custom.backward import Backward
-from autotape.transforms.custom.body import BodyUses
+from autotape.transforms.custom.body import (
+    as_argument,
+    body_record,
+    captured_tensors,
+    captured_variables,
+)
 from autotape.transforms.custom.closure import seeing_the_present
 
 
@@ -58,20 +63,21 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
             return jax.tree.map(lambda y: asarray(y)._alias(), _pair(name, run(*args, **kwargs))[0])
         leaves, structure = jax.tree.flatten(args)
         inputs = [asarray(leaf) for leaf in leaves if isinstance(leaf, Operand)]
-        body = BodyUses(recorders)
+        record = body_record(recorders)
         try:
-            supply = map(body.own, inputs)
+            supply = (as_argument(record, x) for x in inputs)
             leaves = [next(supply) if isinstance(leaf, Operand) else leaf for leaf in leaves]
             arguments = jax.tree.unflatten(structure, leaves)
-            with recording_only((*recorders, body)), forward_errors_postponed():
+            with recording_only((*recorders, record)), forward_errors_postponed():
                 value, backward = _pair(name, run(*arguments, **kwargs))
                 value = jax.tree.map(asarray, value)
             results, of_value = jax.tree.flatten(value)
-            body.note_uses(results)
-            backward = seeing_the_present(f, backward, body.all_variables.values())
-            variables, closed_over = body.variables_read, list(body.closed_over.values())
+            for result in results:
+                record.note_use(result)
         finally:
-            body.release()
+            record.release()
+        variables, closed_over = captured_variables(record), captured_tensors(record, recorders)
+        backward = seeing_the_present(f, backward, record.variables_read)
         rule = Backward(name, backward, arguments, of_value, variables)
         if any(r.tracks(x) for x in closed_over for r in recorders):
             raise _lost_gradient(name)

@@ -8,16 +8,13 @@ import numpy as np
 
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.gradients.bare_tape import BareTape
+from autotape.gradients.dependence import Dependence
 from autotape.gradients.forward import ForwardAccumulator
-from autotape.gradients.plan import NotDifferentiablePlan, default_plan
-from autotape.gradients.recording import Recording
-from autotape.gradients.registry import default_registry
-from autotape.gradients.tracker import Tracker
-from autotape.ir.call import Call
 from autotape.numpy._arrays.array import of_tensor
 from autotape.numpy._arrays.conversion import asarray
+from autotape.runtime.recorder import Recorder
 from autotape.runtime.state import active_recorders, recording_only
-from autotape.runtime.tensor import Tensor, spec_of
+from autotape.runtime.tensor import Operand, Tensor
 from autotape.runtime.variable import Variable, read_as
 from autotape.scipy._scientific.rules import as_tensor, numbers
 from autotape.scipy._scientific.solvers.calling import own_copy
@@ -86,40 +83,77 @@ class _Sample(NamedTuple):
     sources: set[int]  # By id
 
 
-class Uses(Tracker):
-    """Finds what a function closes over, from all of a solver's calls of it.
+class Uses:
+    """Finds the recorded tensors and Variables that a function uses, in all of a solver's calls.
 
-    It stands in for the open recorders. A tensor that the function computes from what they track
-    has a node here, which keeps the number of that call.
+    Each call runs under a `Dependence` record of its own, in place of the open recorders.
     """
 
-    def __init__(self, name: str, f: Slope, outer: Sequence[Tracker] | None = None) -> None:
-        super().__init__(default_registry)
+    def __init__(self, name: str, f: Slope, outer: Sequence[Recorder] | None = None) -> None:
         self._name, self._f = name, f
         self._outer = active_recorders() if outer is None else outer
-        self._calls = 0
-        self._tensors: dict[int, Tensor] = {}
-        self._variables: dict[int, Variable] = {}
-        self._used_now: set[int] = set()
+        self._all_calls, self._last_call = Dependence(), Dependence()
+        self._count = 0
+        self._sources: dict[int, Any] = {}  # By id
+        self._variables: dict[int, Variable] = {}  # Likewise, with those that nothing tracks
         self._samples: list[_Sample] = []
 
     def value(self, t: float, y: np.ndarray) -> np.ndarray:
         """`f`, for the solver to call."""
-        self._calls, self._used_now = self._calls + 1, set()
-        with recording_only((self,) if self._outer else ()):
-            result = self._f(t, own_copy(y))
-            if self._outer:
-                self._is_derived([as_tensor(result)])
-        value = np.array(numbers(result), float)
-        if self._calls.bit_count() == 1:
-            self._samples.append(_Sample(t, np.array(y), value.copy(), self._used_now))
-        return value
+        sample = self.sample(t, y)
+        self._count += 1
+        if self._count.bit_count() == 1:  # Calls 1, 2, 4, 8, ... are repeated later, as a check.
+            self._samples.append(sample._replace(y=np.array(y), value=sample.value.copy()))
+        return sample.value
+
+    def sample(self, t: float, y: np.ndarray) -> _Sample:
+        """Calls `f` once."""
+        if self._outer:
+            result, sources = self._recorded_call(t, y)
+        else:
+            with recording_only(()):
+                result, sources = self._f(t, own_copy(y)), {}
+        self._sources |= sources
+        return _Sample(t, y, np.array(numbers(result), float), set(sources))
+
+    def _recorded_call(self, t: float, y: np.ndarray) -> tuple[Any, dict[int, Operand]]:
+        outer, all_calls = self._outer, self._all_calls  # The record must not refer to `self`.
+
+        def is_tracked(operand: Operand) -> bool:
+            return all_calls.is_dependent(operand) or any(r.tracks(operand) for r in outer)
+
+        record = Dependence(captures=is_tracked, guards_exports=True, parent=all_calls)
+        previous, self._last_call = self._last_call, record
+        try:
+            with recording_only((record,)):
+                result = self._f(t, own_copy(y))
+                record.note_use(as_tensor(result))
+            # A comparison counts as a use, since it can decide where a jump lies. What the previous
+            # call computed is no source: an array that each call overwrites still holds it.
+            sources = {
+                id(x): x
+                for x, call in record.captured
+                if (call is None or call.op.name != "StopGradient") and not previous.is_dependent(x)
+            }
+        finally:
+            previous.release()
+        if any(map(all_calls.is_dependent, sources.values())):
+            raise InvalidArgumentError(
+                f"The function given to {self._name} kept a recorded value from one call "
+                "for later ones, which would lose its gradient. Compute that value before "
+                "calling the solver, or anew in each call."
+            )
+        self._variables.update((id(v), v) for v in record.variables_read)
+        return result, sources
+
+    def release(self) -> None:
+        self._all_calls.release()
+        self._last_call.release()
 
     def closure(self, surroundings: Any) -> tuple[Closure, list[Tensor]]:
         """After the solve: the function, and its sources as the open recorders know them."""
         self.release()
-        variables = list(self._variables.values())
-        sources: list[Any] = [*self._tensors.values(), *filter(self._is_tracked_outside, variables)]
+        variables, sources = self._variables.values(), list(self._sources.values())
         snapshot, values = Snapshot(surroundings), [(v, v._current()._alias()) for v in variables]
         name, samples = self._name, self._samples
         bare = Closure(self._f, sources, contextlib.nullcontext)
@@ -133,67 +167,20 @@ class Uses(Tracker):
         inputs = [x.read() if isinstance(x, Variable) else x for x in sources]
         return bare._replace(as_it_was=as_it_was), inputs
 
-    def _is_tracked_outside(self, operand: Any) -> bool:
-        return any(recorder.tracks(operand) for recorder in self._outer)
-
-    def tracks(self, operand: Any) -> bool:
-        return super().tracks(operand) or self._is_tracked_outside(operand)
-
-    def read_variable(self, variable: Variable, value: Tensor) -> None:
-        self._variables[variable._identity] = variable
-        if self._is_tracked_outside(variable):
-            self._mark([value])
-            self._used_now.add(id(variable))
-
-    def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        if not isinstance(default_plan(call), NotDifferentiablePlan):
-            self.record_function(None, inputs, outputs, None)
-        elif call.op.name != "StopGradient":  # A comparison can decide where a jump lies.
-            self._is_derived(inputs)
-
-    def record_function(
-        self, plan: Any, inputs: Sequence[Tensor], outputs: Sequence[Tensor], saved: Any
-    ) -> None:
-        if self._is_derived(inputs):
-            self._mark(outputs)
-
-    def _mark(self, tensors: Sequence[Tensor]) -> None:
-        for tensor in tensors:
-            if spec_of(tensor).inexact:
-                self.watch(tensor)
-                self.node_of(tensor).keep(self._calls)  # type: ignore[union-attr]
-
-    def _is_derived(self, tensors: Sequence[Tensor]) -> bool:
-        found = False
-        for tensor in tensors:
-            if (node := self.node_of(tensor)) is not None:
-                # An array that each call overwrites is as old as the last call, and no older.
-                if node.saved < self._calls - 1:
-                    raise InvalidArgumentError(
-                        f"The function given to {self._name} kept a recorded value from one call "
-                        "for later ones, which would lose its gradient. Compute that value before "
-                        "calling the solver, or anew in each call."
-                    )
-                found = True
-            elif id(tensor) in self._tensors or self._is_tracked_outside(tensor):
-                self._tensors[id(tensor)], found = tensor, True
-                self._used_now.add(id(tensor))
-        return found
-
 
 def _check_unchanged(name: str, closure: Closure, samples: Sequence[_Sample]) -> None:
-    watcher = Recording(default_registry, watch_accessed_variables=False)
-    for source in closure.sources:
-        watcher.watch_variable(source) if isinstance(source, Variable) else watcher.watch(source)
-    uses, is_same = Uses(name, closure.f, [watcher]), True
+    """Repeats some calls, to catch a change that a snapshot cannot see, such as a random draw."""
+    sources = Dependence(closure.sources)
+    uses, is_same = Uses(name, closure.f, [sources]), True
     size = max((abs(s.value[np.isfinite(s.value)]).max(initial=1e-6) for s in samples), default=0)
     try:
-        for t, y, value, sources in samples:
-            is_same &= np.allclose(uses.value(t, y), value, 1e-5, 1e-6 * size, equal_nan=True)
-            is_same &= uses._used_now >= sources
+        for then in samples:
+            now = uses.sample(then.t, then.y)
+            is_same &= np.allclose(now.value, then.value, 1e-5, 1e-6 * size, equal_nan=True)
+            is_same &= now.sources >= then.sources
     finally:
         uses.release()
-        watcher.release()
+        sources.release()
     if not is_same:
         raise FailedPreconditionError(
             f"The derivative of {name} calls its function again, and that now uses other values. "

@@ -8,14 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotape.gradients.plan import NotDifferentiablePlan, default_plan
-from autotape.gradients.registry import default_registry
-from autotape.gradients.tracker import Tracker
+from autotape.gradients.dependence import Dependence, Tensors, has_gradient
+from autotape.gradients.plan import default_plan
 from autotape.ir.call import Call
 from autotape.numpy._arrays.array import of_tensor
 from autotape.runtime.state import recording_only
-from autotape.runtime.tensor import Tensor, spec_of
-from autotape.runtime.variable import Variable
 from autotape.scipy._scientific.rules import as_tensor, numbers
 from autotape.scipy._scientific.solvers.calling import own_copy
 from autotape.transforms.functional import vjp
@@ -28,47 +25,14 @@ _MAX_SWITCHES = 50
 _HALVINGS = 40
 
 
-class _Decisions(Tracker):
-    """Keeps the results of the comparisons and roundings that depend on some sources."""
-
-    def __init__(self, sources: Sequence[Tensor | Variable]) -> None:
-        super().__init__(default_registry)
-        self.results: list[Tensor] = []
-        self.masked: list[Tensor] = []  # Whether an element of these is 0 is a decision too.
-        self.was_cut = False
-        self._variables = {id(x) for x in sources if isinstance(x, Variable)}
-        for source in sources:
-            if isinstance(source, Tensor):
-                self.watch(source)
-
-    def read_variable(self, variable: Variable, value: Tensor) -> None:
-        if id(variable) in self._variables:
-            self.watch(value)
-
-    def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        if call.op.name == "StopGradient" or not any(map(self.tracks, inputs)):
-            return
-        plan = default_plan(call)
-        if isinstance(plan, NotDifferentiablePlan) or not plan.has_gradient:
-            self.results += outputs
-            return
-        if any(plan.ignores(i) and self.tracks(x) for i, x in enumerate(inputs)):
-            self.masked += outputs  # As by the derivative of `relu`
-        self.record_function(plan, inputs, outputs, None)
-
-    def record_function(
-        self, plan: Any, inputs: Sequence[Tensor], outputs: Sequence[Tensor], saved: Any
-    ) -> None:
-        if any(map(self.tracks, inputs)):
-            for output in outputs:
-                if spec_of(output).inexact:
-                    self.watch(output)
-
-    def note_export(self, operand: Any) -> None:
-        self.was_cut |= self.tracks(operand)
-
-    def warn_if_tracked(self, operand: Any, message: str) -> bool:
-        return False
+def _decisions(
+    call: Call, dependent: tuple[bool, ...], inputs: Tensors, outputs: Tensors
+) -> Tensors:
+    """The outputs of a comparison or a rounding, or of an op that masks, as `relu`'s rule does."""
+    if call.op.name == "StopGradient" or not any(dependent):
+        return ()
+    masks = any(flag and default_plan(call).ignores(i) for i, flag in enumerate(dependent))
+    return outputs if masks or not has_gradient(call) else ()
 
 
 class Look(NamedTuple):
@@ -80,15 +44,20 @@ class Look(NamedTuple):
 
 
 def look_at(f: Callable[[Any], Any], x: np.ndarray, others: Sequence[Any] = ()) -> Look:
-    watcher = _Decisions([tensor := as_tensor(x), *others])
+    record = Dependence([tensor := as_tensor(x), *others], keeps=_decisions)
     try:
-        with recording_only((watcher,)):
+        with recording_only((record,)):
             value = as_tensor(f(of_tensor(tensor)))
     finally:
-        watcher.release()
-    decisions = [np.asarray(numbers(y)).tobytes() for y in watcher.results if y._is_readable()]
-    decisions += [np.equal(numbers(y), 0).tobytes() for y in watcher.masked if y._is_readable()]
-    return Look(np.array(numbers(value)), decisions, watcher.was_cut)
+        record.release()
+    # An op that has a gradient only decides which of its elements are 0.
+    decisions = [
+        np.asarray(numbers(y) == 0 if has_gradient(call) else numbers(y)).tobytes()
+        for call, _, outputs in record.steps
+        for y in outputs
+        if y._is_readable()
+    ]
+    return Look(np.array(numbers(value)), decisions, record.was_exported)
 
 
 def hides_its_slope(f: Callable[[Any], Any], x: np.ndarray) -> bool:
