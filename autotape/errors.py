@@ -2,6 +2,8 @@
 
 import enum
 
+from numpy import exceptions as _exceptions
+
 
 class Code(enum.IntEnum):
     """The canonical status codes."""
@@ -47,6 +49,14 @@ class InvalidArgumentError(AutotapeError, ValueError):
     """An argument has the wrong shape, dtype or value."""
 
     code = Code.INVALID_ARGUMENT
+
+
+class AxisError(InvalidArgumentError, _exceptions.AxisError):
+    """An axis is out of range. It is also NumPy's error, a ValueError and an IndexError."""
+
+
+class BadIndexError(InvalidArgumentError, IndexError):
+    """An index of the wrong kind or count, which NumPy reports as an IndexError."""
 
 
 class NumericsError(InvalidArgumentError, FloatingPointError):
@@ -107,6 +117,10 @@ class UnimplementedError(AutotapeError, NotImplementedError):
     code = Code.UNIMPLEMENTED
 
 
+class NotLinearError(UnimplementedError):
+    """Forward mode met a rule that has no transpose."""
+
+
 class InternalError(AutotapeError, RuntimeError):
     """A kernel or the engine failed while running."""
 
@@ -129,6 +143,10 @@ class UnauthenticatedError(AutotapeError, PermissionError):
     """The caller has no valid credentials."""
 
     code = Code.UNAUTHENTICATED
+
+
+class GradientCheckError(AssertionError):
+    """A derivative disagrees with finite differences, or with another mode."""
 
 
 class GradientWarning(UserWarning):

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from autotape.errors import UnimplementedError
+from autotape.errors import NotLinearError
 from autotape.gradients.conform import one_per_input
 from autotape.gradients.core_ops import zeros_for
 from autotape.gradients.dependence import Dependence, Step, Tensors
@@ -27,10 +27,6 @@ from autotape.ir.caches import Cache
 from autotape.ir.call import Call
 from autotape.runtime.state import active_recorders, current_trace, recording_only, unobserved
 from autotape.runtime.tensor import Operand, Tensor, can_be_computed, host_value, spec_of
-
-
-class NotLinearError(UnimplementedError):
-    """Forward mode met a rule that has no transpose."""
 
 
 def is_checking_a_rule() -> bool:

@@ -5,13 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from autotape.errors import InvalidArgumentError, OutOfRangeError
+from autotape.errors import AxisError, InvalidArgumentError, OutOfRangeError
 from autotape.runtime.state import thread_observer
 from autotape.runtime.tensor import Tensor, host_value
-
-
-class AxisError(InvalidArgumentError, np.exceptions.AxisError):
-    """NumPy's, which is both a ValueError and an IndexError."""
 
 
 def integer(name: str, value: Any) -> int:

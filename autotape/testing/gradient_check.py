@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from autotape.errors import InvalidArgumentError, UnimplementedError
+from autotape.errors import GradientCheckError, InvalidArgumentError, UnimplementedError
 from autotape.ops.elementwise.casts import asarray
 from autotape.runtime.convert import DATA_TYPES
 from autotape.runtime.module import has_modules
@@ -21,10 +21,6 @@ MAX_ELEMENTS = 128  # Of each input; a larger one is sampled, and checked along 
 TOLERANCE = 2e-5
 _STEP = 1e-5
 _LONG_STEPS = (1e-3, 2e-2)
-
-
-class GradientCheckError(AssertionError):
-    """A derivative disagrees with finite differences, or with another mode."""
 
 
 def check_gradients(

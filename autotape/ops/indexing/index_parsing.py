@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotape.errors import InvalidArgumentError, OutOfRangeError
+from autotape.errors import BadIndexError, OutOfRangeError
 from autotape.ir.caches import memoized
 from autotape.ops.arguments import check_host_range
 from autotape.ops.indexing.box import Box
@@ -15,10 +15,6 @@ from autotape.runtime.tensor import Tensor
 
 _WHOLE = (None, None, None)
 _PLAIN = frozenset([int, type(None)])
-
-
-class BadIndexError(InvalidArgumentError, IndexError):
-    """An index of the wrong kind or count, which NumPy reports as an IndexError."""
 
 
 class Index(NamedTuple):

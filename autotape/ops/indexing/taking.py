@@ -3,12 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from autotape.errors import InvalidArgumentError
+from autotape.errors import BadIndexError, InvalidArgumentError
 from autotape.ops.arguments import check_host_range
 from autotape.ops.axes import on_axis, with_axis
 from autotape.ops.elementwise.casts import asarray, astype
 from autotape.ops.elementwise.selection import clip, where
-from autotape.ops.indexing.index_parsing import BadIndexError
 from autotape.ops.shaping.joining import stack, tensors_of
 from autotape.ops.shaping.ranges import along, iota
 from autotape.ops.shaping.shapes import broadcast_arrays
