@@ -4,12 +4,13 @@ from autotape.support import native as _native  # noqa: F401  It must precede wh
 
 # isort: split
 from autotape import (
+    _old_pickles,
+    _public_paths,
     distributed as distributed,
     errors as errors,
     fft as fft,
     linalg as linalg,
     nn as nn,
-    old_modules as _old_modules,  # noqa: F401
     random as random,
     special as special,
     testing as testing,
@@ -426,10 +427,12 @@ _admit_mutables(globals())
 
 # Importing from a subpackage binds its name here too.
 _INTERNAL = """
-backends core debug gradients interface ir models old_modules ops parallel runtime support tape
-transforms
+backends core debug gradients interface ir models ops parallel runtime support tape transforms
 """.split()
 __all__ = [name for name in dir() if not name.startswith("_") and name not in _INTERNAL]
+
+_public_paths.assign_public_paths(globals())
+_old_pickles.install()
 
 
 def __dir__() -> list[str]:

@@ -24,6 +24,7 @@ STRIDES = {
     "tests/ops/test_lowering.py": 16,
     "tests/ops/test_records": 90,
     "tests/parallel/": 10,
+    "tests/pickles/": 4,
     "tests/runtime/test_tensor.py": 3,
     "tests/parallel/test_processes.py": 0,
     "tests/scipy/": 10,

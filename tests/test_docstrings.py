@@ -31,7 +31,7 @@ EXAMPLES = {doc: name for name, x in PUBLIC.items() if ">>>" in (doc := inspect.
 def needs_a_full_docstring(name, value):
     if inspect.isclass(value):
         return not name.startswith("at.errors.")
-    module = getattr(value, "__module__", "")
+    module = getattr(inspect.unwrap(value), "__globals__", {}).get("__name__", "")  # Its file's
     in_transforms = module.startswith(("autotape.transforms", "autotape.models"))
     return name[3:] in [*COMMON_OPS, "lift"] or (in_transforms and name.count(".") == 1)
 

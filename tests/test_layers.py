@@ -70,6 +70,12 @@ def test_no_files_import_each_other_in_a_circle():
     assert len(order) == len(modules())
 
 
+def test_every_import_from_the_package_is_of_a_file():
+    """A module that old pickles name can still be imported, which would hide a stale import."""
+    names = {name for module in modules() for name in imported_by(module)}
+    assert {name for name in names if name.partition(".")[0] == "autotape"} <= modules().keys()
+
+
 def test_every_folder_is_a_room():
     assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} <= set(ROOMS)
 

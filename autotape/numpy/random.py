@@ -9,5 +9,7 @@ from autotape.numpy._arrays.drawing import (
     drawing as _drawing,
 )
 from autotape.numpy._arrays.namespace import mirror as _mirror
+from autotape.support.naming import publish as _publish
 
 _mirror(_numpy.random, globals(), _drawing)
+_publish(globals())

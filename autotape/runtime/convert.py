@@ -99,7 +99,7 @@ def from_data(data: Any, dtype: np.dtype | None = None) -> Tensor:
 
 
 def from_host(array: np.ndarray) -> Tensor:
-    """Loads a pickled tensor, in its own dtype even while x64 is off. Pickles hold this name."""
+    """Loads a pickled tensor, in its own dtype even while x64 is off."""
     return from_data(array, array.dtype.newbyteorder("=") if array.dtype.kind != "V" else None)
 
 

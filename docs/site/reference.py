@@ -47,7 +47,8 @@ def page_of(name):
         return "constants"
     if inspect.isclass(value):
         return "classes"
-    return "functions" if inspect.unwrap(value).__module__.startswith(OP_MODULES) else "transforms"
+    defined_in = inspect.unwrap(value).__globals__["__name__"]  # `__module__` is the public one.
+    return "functions" if defined_in.startswith(OP_MODULES) else "transforms"
 
 
 def signature(name):

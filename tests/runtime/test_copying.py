@@ -1,5 +1,4 @@
 import copy
-import pathlib
 import pickle
 
 import pytest
@@ -71,24 +70,3 @@ def test_copy_of_a_generator_goes_on_with_the_same_numbers(execution, duplicate)
     generator.normal(size=2)
     twin = duplicate(generator)
     assert twin.normal(size=2).tolist() == generator.normal(size=2).tolist()
-
-
-def test_a_pickle_from_the_first_release_opens():
-    """A pickle names functions and classes by their modules, so those must stay importable."""
-    saved = pickle.loads(pathlib.Path(__file__).with_name("saved_by_0.1.pickle").read_bytes())
-    w = saved["variable"]
-    assert (w.tolist(), w.trainable, w.name) == ([1.0, 2.0], False, "w")
-    assert saved["tensor"].tolist() == [[3, 4]]
-    assert saved["generator"].random().item() == at.random.default_rng(7).random().item()
-
-
-def test_a_pickled_tensor_spec_from_the_first_release_opens():
-    saved = pickle.loads(pathlib.Path(__file__).with_name("spec_saved_by_0.1.pickle").read_bytes())
-    assert saved == at.TensorSpec((None, 3), at.int8)
-
-
-def test_a_pickled_report_from_the_first_release_opens():
-    path = pathlib.Path(__file__).with_name("report_saved_by_0.1.pickle")
-    report, *names = pickle.loads(path.read_bytes())
-    assert "Floor" in report and not report.connected
-    assert names == [at.Tape, at.detect_anomalies, at.log_compiles]

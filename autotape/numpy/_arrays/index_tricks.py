@@ -1,5 +1,6 @@
 """`r_`, `c_`, `mgrid` and `ogrid`, which make arrays from indices."""
 
+import pkgutil
 from typing import Any
 
 import numpy as np
@@ -27,11 +28,18 @@ def _range(item: Any) -> Any:
     return function_for(np.arange)(start, item.stop, step)
 
 
+def _by_name(name: str) -> tuple:
+    return pkgutil.resolve_name, (f"autotape.numpy:{name}",)
+
+
 class Joiner:
     """`r_` or `c_`. The defaults are what a leading string such as "0,2,-1" replaces."""
 
     def __init__(self, real: Any, *defaults: int) -> None:
         self._real, self._defaults = real, defaults
+
+    def __reduce__(self) -> tuple:
+        return _by_name("r_" if isinstance(self._real, type(np.r_)) else "c_")
 
     def __getitem__(self, key: Any) -> Any:
         if is_plain(_parts(key)):
@@ -57,6 +65,9 @@ class Grid:
 
     def __init__(self, real: Any) -> None:
         self._real = real
+
+    def __reduce__(self) -> tuple:
+        return _by_name("ogrid" if self._real.sparse else "mgrid")
 
     def __getitem__(self, key: Any) -> Any:
         if is_plain(_parts(key)):

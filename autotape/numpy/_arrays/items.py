@@ -137,6 +137,8 @@ def _scatter(array: Array, items: tuple, value: Any) -> None:
 class flatiter:
     """`a.flat`: the elements in C order, to read, write or iterate over."""
 
+    __module__ = "autotape.numpy"
+
     def __init__(self, base: Array) -> None:
         self.base, self._next = base, 0
 

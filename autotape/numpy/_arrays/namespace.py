@@ -32,6 +32,8 @@ def _ndenumerate(arr: Any) -> Any:
     return ((index, arr[index]) for index in np.ndindex(arr.shape))
 
 
+_ndenumerate.__module__, _ndenumerate.__qualname__ = "autotape.numpy", "ndenumerate"  # For pickle
+
 _BY_ID = {
     id(real): own
     for real, own in [

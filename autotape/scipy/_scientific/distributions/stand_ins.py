@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.stats
 
+from autotape.ir.caches import UNBOUNDED, memoized
 from autotape.numpy._arrays.conversion import asarray, unwrapped
 from autotape.numpy._arrays.host import (
     adopted,
@@ -40,6 +41,8 @@ def _method(name: str, real: Function, version: Function | None, held: Any = ())
 class Distribution:
     """One of SciPy's distributions, on `autotape.numpy`'s arrays."""
 
+    __module__ = "autotape.scipy.stats"
+
     def __init__(self, name: str) -> None:
         real = getattr(scipy.stats, name)
         vars(self).update(_name=name, _real=real, __doc__=real.__doc__)
@@ -66,8 +69,8 @@ class Distribution:
     def __dir__(self) -> list[str]:
         return dir(self._real)
 
-    def __reduce__(self) -> tuple:
-        return Distribution, (self._name,)
+    def __reduce__(self) -> str:
+        return self._name
 
     def __repr__(self) -> str:
         return f"<autotape.scipy.stats.{self._name}>"
@@ -120,15 +123,24 @@ class Frozen:
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._real(), name, value)
 
+    def __reduce__(self) -> tuple:
+        return functools.partial(self.dist, **self.kwds), self.args, vars(self)
+
     def __repr__(self) -> str:
         return f"<frozen autotape.scipy.stats.{self.dist._name}>"
+
+
+@memoized("SciPy's distributions", UNBOUNDED)
+def distribution(name: str) -> Distribution:
+    """Always the same object for a name, since pickle finds it by that name."""
+    return Distribution(name)
 
 
 def distributions() -> dict[str, Distribution]:
     """One for each of SciPy's."""
     found = {name: getattr(scipy.stats, name) for name in scipy.stats.__all__}
     return {
-        name: Distribution(name)
+        name: distribution(name)
         for name, value in found.items()
         if hasattr(value, "rvs") and not isinstance(value, type)
     }
