@@ -1,34 +1,58 @@
-"""What a function can see besides its arguments, to tell whether its last trace still holds."""
+"""What a function can see besides its arguments: its closure, its globals, and what those hold.
+
+`Walk` is the only code that looks into a user's function, and it never writes to what it finds.
+`surroundings` makes a guard of it, for callers that trace again after a change. Those that call
+the function again later use `transforms/snapshot.py`.
+"""
 
 import argparse
 import array
+import collections
 import collections.abc
-import functools
+import contextlib
 import gc
 import itertools
 import sys
 import sysconfig
 import types
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from autotape.ir.attributes import ByIdentity, freeze
 from autotape.ir.caches import memoized
+from autotape.support.bytecode import Names, names_in
+from autotape.support.portable import Portable
+
+# What an object refers to directly. A key is the `name` of a global or a closure variable, an
+# attribute's `.name`, a position, `(key,)` for a value in a dict, or `type` for the object's class.
+Parts = dict[Any, Any]
+HIDDEN = -1  # The key of a function that a library's wrapper holds in some unknown place
 
 MAX_OBJECTS = 20_000
+_LEAF: Parts = {}  # The parts of what cannot change, or is not looked into
 _NEAR_OBJECTS = 2_000
 # Their objects hold caches and locks, and none of a user's data.
 _OPAQUE = {"autotape", "jax", "jaxlib", "numpy", *sys.stdlib_module_names}
 _INSTALLED = tuple({sysconfig.get_path("purelib"), sysconfig.get_path("platlib")})
 _VALUES = (int, float, complex, str, bytes, np.generic, type(None))
-_BUFFERS = (np.ndarray, bytearray, array.array)
-_CONTAINERS = (tuple, list, dict, set, types.SimpleNamespace, types.MethodType)
-_HOLDERS = (
-    collections.abc.Collection, types.SimpleNamespace, argparse.Namespace, types.MethodType,
-    functools.partial, property, staticmethod, classmethod,
+_PLAIN_VALUES = frozenset({bool, int, float, complex, str, bytes, type(None), np.float64})
+BUFFERS = (np.ndarray, bytearray, array.array)
+SEQUENCES = (tuple, list, set, frozenset, collections.deque)
+WRAPPERS = (
+    types.MethodType, partial, property, staticmethod, classmethod, cached_property, Portable,
 )  # fmt: skip
+# A guard compares these by their parts, and everything else also by identity.
+_CONTAINERS = (tuple, list, dict, set, types.SimpleNamespace, types.MethodType)
+_UNNAMED = frozenset({*SEQUENCES, *BUFFERS, dict})  # They have no attributes.
+_NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
+# Code that uses one of these may read any attribute.
+_REFLECTION = frozenset("getattr vars asdict astuple .asdict .astuple .__dict__".split())
+# These mention all of an object's attributes, which says nothing about what its users read.
+_CONSTRUCTORS = frozenset({"__new__", "__init__", "__post_init__"})
+_BOILERPLATE = _CONSTRUCTORS | {"__repr__", "__eq__", "__hash__", "__getstate__", "__setstate__"}
 
 
 def surroundings(f: Any) -> Hashable:
@@ -37,115 +61,284 @@ def surroundings(f: Any) -> Hashable:
     It leaves out libraries' globals. Past `MAX_OBJECTS` objects, it equals no other value.
     """
     found: list[Any] = []
-    for item, parts in _walk(f):
+    numbers: dict[int, int] = {}  # By id, in order of appearance
+    for item, parts in Walk(f):
         if len(found) + len(parts) > MAX_OBJECTS:
             return object()
-        if isinstance(item, _VALUES):
-            found.append(freeze(item))
-        elif isinstance(item, _BUFFERS):
+        if isinstance(item, BUFFERS):
             values = np.asarray(item)
             found.append((values.dtype, values.shape, hash(values.tobytes())))
         else:
-            stands_for_parts = type(item) in _CONTAINERS
-            found.append((type(item), len(parts)) if stands_for_parts else ByIdentity(item))
+            found.append(type(item) if type(item) in _CONTAINERS else ByIdentity(item))
+        for key, part in parts.items():
+            is_value = isinstance(part, _VALUES)
+            value = freeze(part) if is_value else numbers.setdefault(id(part), len(numbers))
+            found.append((key if type(key) is str else None, value))
     return tuple(found)
 
 
 def reachable(f: Any) -> Iterator[Any]:
     """The nearest of the objects that `surroundings` looks at."""
-    return (item for item, _ in itertools.islice(_walk(f), _NEAR_OBJECTS))
+    return (item for item, _ in itertools.islice(Walk(f), _NEAR_OBJECTS))
 
 
 def users_code(f: Any) -> list[Any]:
     """The functions and callable objects near `f` that are of no library."""
-    return [item for item in reachable(f) if callable(item) and is_users(item)]
+    found = {id(item): item for item in reachable(f) if callable(item)}
+    return [item for item in found.values() if not _is_library(_module_of(item))]
 
 
-def is_users(item: Any) -> bool:
-    return not _is_library(_home(item))
+class Walk:
+    """Iterates over the objects that `root` can reach, nearest first, with their parts.
+
+    An object comes again if code that was found later names more of its parts.
+
+    Args:
+        select: Picks the names to follow, of those in each function that is found. Without it, the
+            walk follows all of those, and also the attributes that no code names.
+        without: Code to leave out.
+    """
+
+    def __init__(
+        self,
+        root: Any,
+        select: Callable[[Names], frozenset[str]] | None = None,
+        without: types.CodeType | None = None,
+    ) -> None:
+        self.root, self._select, self._without = root, select, without
+        self.found: dict[int, tuple[Any, Parts]] = {}  # By id, less those that are leaves
+        self.names: set[str] = set()
+        self.first_code: types.CodeType | None = None  # That of `root`, or of what it wraps
+        self._own_package: str | None = None  # Of the first callable, even if it is installed
+
+    def __iter__(self) -> Iterator[tuple[Any, Parts]]:
+        queue = [self.root]
+        names_known: dict[int, int] = {}  # By id, how many there were when an object was opened
+        while queue:
+            for item in queue:
+                if isinstance(item, _VALUES) or id(item) in self.found:
+                    continue
+                if callable(item):
+                    self._note_code(item)
+                parts = self.parts(item)
+                yield item, parts
+                if parts is _LEAF:
+                    continue
+                self.found[id(item)] = item, parts
+                if type(item) not in _UNNAMED:
+                    names_known[id(item)] = len(self.names)
+                if not _PLAIN_VALUES.issuperset(map(type, parts.values())):
+                    queue += parts.values()
+            outdated = [key for key, count in names_known.items() if count < len(self.names)]
+            queue = [self.found.pop(key)[0] for key in outdated]
+
+    def run(self) -> "Walk":
+        """Fills `found`."""
+        collections.deque(self, maxlen=0)
+        return self
+
+    def follows(self, attribute: str) -> bool:
+        return (names := self._attribute_names()) is None or attribute in names
+
+    def _attribute_names(self) -> set[str] | None:
+        """None stands for all."""
+        return self.names if self._select and _REFLECTION.isdisjoint(self.names) else None
+
+    def parts(self, item: Any) -> Parts:
+        """Those that it has now. An array has none: its caller must look at the values."""
+        kind = type(item)
+        if kind is types.FunctionType:
+            return self._of_function(item)
+        if kind in SEQUENCES or kind is dict:
+            return _items(item)
+        if _is_operand(item):
+            return {0: item._storage} if hasattr(kind, "_storage") else _LEAF
+        if is_storage(item):
+            return {0: item._version}
+        if isinstance(item, types.ModuleType):
+            is_own = self._is_own(getattr(item, "__name__", ""))
+            names = self.names if _REFLECTION.isdisjoint(self.names) else None
+            return _named(vars(item), names) if is_own else _LEAF
+        if isinstance(item, type):
+            return self._of_class(item) if self._is_own(_module_of(item)) else _LEAF
+        if isinstance(item, BUFFERS):
+            return {}
+        if isinstance(item, WRAPPERS):
+            return dict(enumerate(_constructor_arguments(item)))
+        return self._of_instance(item)
+
+    def _note_code(self, item: Any) -> None:
+        if _package_of(item) in _OPAQUE:
+            return
+        if self._own_package is None and self._select is not None:
+            self._own_package = _package_of(item)
+        if type(item) is types.FunctionType and item.__code__ is not self._without:
+            self.first_code = self.first_code or item.__code__
+            self.names |= _selected(item.__code__, self._without, self._select)
+
+    def _is_own(self, module: str) -> bool:
+        return not _is_library(module) or module.partition(".")[0] == self._own_package
+
+    def _of_function(self, f: types.FunctionType) -> Parts:
+        module, code = _module_of(f), f.__code__
+        if code is self._without:
+            return _LEAF
+        if module.partition(".")[0] in _OPAQUE:  # Of a decorator's closure, only what it wraps
+            if (wrapped := vars(f).get("__wrapped__")) is None:
+                return _LEAF
+            parts = {name: x for name, x in _bound(f, code.co_freevars).items() if x is wrapped}
+            return parts or {HIDDEN: wrapped}
+        names = _variables(code, self._without) & self.names
+        parts = _bound(f, sorted(names if self._is_own(module) else names & {*code.co_freevars}))
+        if f.__defaults__ or f.__kwdefaults__:
+            parts |= {0: f.__defaults__, 1: f.__kwdefaults__}
+        return parts | _named(vars(f), self._attribute_names()) if vars(f) else parts
+
+    def _of_class(self, cls: type) -> Parts:
+        parts: Parts = {i: base for i, base in enumerate(cls.__bases__) if base is not object}
+        names = self._attribute_names()
+        is_called = names is None or not names.isdisjoint((cls.__name__, ".__init__"))
+        for name, value in vars(cls).copy().items():
+            if name[:2] != "__":
+                is_used = names is None or f".{name}" in names
+            else:  # Python calls the special methods without naming them.
+                is_unused = name in _BOILERPLATE and not (is_called and name in _CONSTRUCTORS)
+                is_used = callable(value) and not is_unused
+            if is_used:
+                parts[f".{name}"] = value
+        return parts
+
+    def _of_instance(self, item: Any) -> Parts:
+        kind, module, attributes = type(item), _module_of(item), attributes_of(item)
+        package, parts = module.partition(".")[0], _items(item)
+        if hasattr(kind, "__code__"):  # A compiled function
+            return {HIDDEN: getattr(item, "__wrapped__", None)}
+        if hasattr(kind, "_autotape_data"):  # One of autotape's objects that holds a user's data
+            return {f".{name}": attributes.get(name) for name in kind._autotape_data}
+        if self._is_own(module):
+            return parts | _named(attributes, self._attribute_names()) | {type: kind}
+        if isinstance(item, _NAMESPACES) or hasattr(kind, "trainable_variables"):  # Or a Module
+            return _named(attributes, self._attribute_names())
+        if package not in _OPAQUE:
+            if self._select is None and not (attributes or parts):  # A class of an extension
+                return dict(enumerate(gc.get_referents(item)))
+            parts |= _named(attributes, self._attribute_names())
+            if hasattr(kind, "__del__"):  # A resource, such as a progress bar
+                return parts
+            # A library's methods are not followed, so assume that they read all its numbers.
+            return parts | {f".{name}": x for name, x in attributes.items() if _is_data(x)}
+        if package in sys.stdlib_module_names and isinstance(item, collections.abc.Collection):
+            if attributes or isinstance(item, (dict, *SEQUENCES)):
+                return parts | _named(attributes, None)
+            return dict(enumerate(gc.get_referents(item)))  # Such as a view of a dict
+        wrapped = attributes.get("__wrapped__")
+        return (parts or _LEAF) if wrapped is None else {HIDDEN: wrapped}
 
 
-def globals_named(f: types.FunctionType) -> list[tuple[dict[str, Any], str]]:
-    """The globals that `f` may read, of its own module and of the user's modules that it names."""
-    names, homes = dict.fromkeys(_names(f.__code__)), [f.__globals__]
-    for value in map(f.__globals__.get, names):
-        if type(value) is types.ModuleType and not _is_library(value.__name__):
-            homes.append(vars(value))
-    return [(home, name) for home in homes for name in names if name in home]
+def _is_data(item: Any) -> bool:
+    return isinstance(item, (*_VALUES, *BUFFERS)) or _is_operand(item)
 
 
-def _walk(f: Any) -> Iterator[tuple[Any, list[Any]]]:
-    queue, seen = [f], set()
-    for item in queue:
-        if isinstance(item, (*_VALUES, *_BUFFERS)):
-            yield item, []
-        elif id(item) not in seen:
-            seen.add(id(item))
-            parts = _parts(item)
-            yield item, parts
-            queue += parts[: MAX_OBJECTS + 1]
+def _is_operand(item: Any) -> bool:
+    return hasattr(type(item), "_spec") and hasattr(type(item), "_read")
 
 
-def _home(item: Any) -> str:
+def is_storage(item: Any) -> bool:
+    """Whether it holds the values of an `autotape.numpy` array."""
+    return hasattr(type(item), "note_write") and _package_of(item) == "autotape"
+
+
+def _constructor_arguments(item: Any) -> tuple:
+    if isinstance(item, types.MethodType):
+        return item.__func__, item.__self__
+    if isinstance(item, partial):
+        return item.func, item.args, item.keywords
+    if isinstance(item, property):
+        return item.fget, item.fset, item.fdel
+    if isinstance(item, staticmethod | classmethod):
+        return (item.__func__,)
+    if isinstance(item, cached_property):
+        return (item.func,)
+    return (item._recipe,)
+
+
+def attributes_of(item: Any) -> dict[str, Any]:
+    """Those in its `__dict__` and its slots, less autotape's caches. None of its own code runs."""
+    attributes: dict[str, Any] = {}
+    for cls in type(item).__mro__ if hasattr(type(item), "__slots__") else ():
+        for name, slot in vars(cls).items() if "__slots__" in vars(cls) else ():
+            if isinstance(slot, types.MemberDescriptorType):
+                with contextlib.suppress(AttributeError):
+                    attributes[name] = slot.__get__(item)
+    with contextlib.suppress(AttributeError):
+        attributes |= object.__getattribute__(item, "__dict__")
+    return {name: x for name, x in attributes.items() if not name.startswith("_autotape")}
+
+
+def home_of(f: types.FunctionType, name: str) -> types.CellType | dict[str, Any]:
+    """The cell or the globals in which `f` looks the name up."""
+    free = f.__code__.co_freevars
+    return f.__closure__[free.index(name)] if f.__closure__ and name in free else f.__globals__
+
+
+def _bound(f: types.FunctionType, names: Any) -> Parts:
+    parts = {}
+    for name in names:
+        home = home_of(f, name)
+        try:
+            parts[name] = home[name] if isinstance(home, dict) else home.cell_contents
+        except (KeyError, ValueError):  # A builtin, or a name that is not bound yet
+            continue
+    return parts
+
+
+def _items(item: Any) -> Parts:
+    if isinstance(item, dict):
+        items = list(item.items() if type(item) is collections.OrderedDict else dict.items(item))
+        keys = {position: key for position, (key, _) in enumerate(items)}
+        return keys | {(key,): value for key, value in items}
+    if not isinstance(item, SEQUENCES):
+        return {}
+    base: Any = next(kind for kind in SEQUENCES if isinstance(item, kind))
+    return dict(enumerate(base.__iter__(item)))
+
+
+def _named(attributes: Any, names: set[str] | None) -> Parts:
+    """The attributes that are among `names`, or all of them."""
+    named = ((f".{name}", value) for name, value in attributes.copy().items())
+    return {key: value for key, value in named if names is None or key in names}
+
+
+names_of = memoized("names in users' code", 4096)(names_in)
+
+
+@memoized("variables in users' code", 4096)
+def _variables(code: types.CodeType, without: types.CodeType | None) -> frozenset[str]:
+    return frozenset(name for name in names_of(code, without).mentioned if name[0] != ".")
+
+
+@memoized("names to follow in users' code", 4096)
+def _selected(code: types.CodeType, without: types.CodeType | None, select: Any) -> frozenset[str]:
+    names = names_of(code, without)
+    if select is None:
+        return names.mentioned
+    if code.co_name in _BOILERPLATE:
+        return select(names) & (_variables(code, without) | {".__init__"}) - _REFLECTION
+    return select(names)
+
+
+def _module_of(item: Any) -> str:
+    if type(item) is types.FunctionType:  # Its `__module__` may be that of a function it wraps.
+        return str(item.__globals__.get("__name__"))
     is_code = isinstance(item, type) or hasattr(type(item), "__code__")
     return str((item if is_code else type(item)).__module__)
+
+
+def _package_of(item: Any) -> str:
+    return _module_of(item).partition(".")[0]
 
 
 @memoized("modules of libraries", 4096)
 def _is_library(module: str) -> bool:
     file = getattr(sys.modules.get(module), "__file__", None) or ""
     return module.partition(".")[0] in _OPAQUE or file.startswith(_INSTALLED)
-
-
-def _parts(item: Any) -> list[Any]:
-    if isinstance(item, dict):
-        return [*itertools.chain(*item.items()), *getattr(item, "__dict__", {}).values()]
-    if type(item) in (tuple, list):
-        return list(item)
-    home = _home(item)
-    if isinstance(item, types.FunctionType):
-        return _parts_of_function(item, home)
-    if isinstance(item, functools.cached_property):
-        return [item.func]
-    if isinstance(item, type):
-        return [] if _is_library(home) else [*vars(item).values(), *item.__bases__]
-    if hasattr(type(item), "_pin"):  # A mutable array
-        return [item._storage._version]
-    if hasattr(type(item), "__code__"):  # A compiled function
-        return [getattr(item, "__wrapped__", None)]
-    package = home.partition(".")[0]
-    if package not in _OPAQUE or (isinstance(item, _HOLDERS) and package != "autotape"):
-        getattr(item, "__dict__", None)  # Its first use changes how the attributes are held.
-        return gc.get_referents(item)
-    wrapped = getattr(item, "__dict__", {}).get("__wrapped__")
-    return [] if wrapped is None else [wrapped]
-
-
-def _parts_of_function(f: types.FunctionType, home: str) -> list[Any]:
-    if home.partition(".")[0] in _OPAQUE:
-        return [vars(f).get("__wrapped__")]
-    parts = [*map(_contents, f.__closure__ or ()), f.__defaults__, f.__kwdefaults__, vars(f)]
-    if _is_library(home):
-        return parts
-    names = list(_names(f.__code__))
-    parts += map(f.__globals__.get, names)
-    modules: list[Any] = []
-    for part in parts:  # Of a user's module, the attributes that the code may name
-        if type(part) is types.ModuleType and part not in modules:
-            modules.append(part)
-            parts += [] if _is_library(part.__name__) else map(vars(part).get, names)
-    return parts
-
-
-def _names(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names(constant)
-
-
-def _contents(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:  # The name is not bound yet.
-        return None

@@ -11,7 +11,7 @@ import numpy as np
 from autotape.gradients.core_ops import cast
 from autotape.ir.settings import in_64_bits
 from autotape.ir.spec import Spec, make_spec
-from autotape.numpy._arrays.buffer import Buffer
+from autotape.numpy._arrays.buffer import Buffer, address
 from autotape.ops.elementwise.casts import identity
 from autotape.runtime.mutable import Mutable, recording_epoch
 from autotape.runtime.tensor import Tensor, spec_of
@@ -106,6 +106,15 @@ class Array(Mutable):
         in_64_bits(storage.write, self._view, tensor)
         storage.was_written = was_written
         return tensor
+
+    def _over(self, storage: Buffer) -> "Array":
+        """The same view of a copy of its buffer."""
+        array, view = _new(type(self)), self._view
+        if view is not None:
+            offset = address(view) - address(self._storage.memory()) if view.size else 0
+            view = np.ndarray(view.shape, view.dtype, storage.memory(), offset, view.strides)
+        array._storage, array._view, array._base, array._cache = storage, view, None, None
+        return array
 
     def _viewed(self, view: np.ndarray) -> "ndarray":
         array = _new(ndarray)

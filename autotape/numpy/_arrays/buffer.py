@@ -94,6 +94,11 @@ class Buffer(Storage):
             self._snapshot = from_data(self._memory)
         return self._snapshot
 
+    def copy(self) -> "Buffer":
+        """A new buffer with the same tensor, so that gradients by that still flow through it."""
+        self.note_read()
+        return Buffer(self.whole(), None, self.shape, self.dtype)
+
     def _window(self, view: np.ndarray) -> tuple[Window, bool]:
         """For a part of complex numbers, their window, and whether it is the imaginary part."""
         size = self.dtype.itemsize

@@ -23,7 +23,7 @@ from autotape.transforms.custom.body import (
     captured_tensors,
     captured_variables,
 )
-from autotape.transforms.custom.closure import seeing_the_present
+from autotape.transforms.custom.closure import with_forward_values
 
 
 @transformation
@@ -77,7 +77,9 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
         finally:
             record.release()
         variables, closed_over = captured_variables(record), captured_tensors(record, recorders)
-        backward = seeing_the_present(f, backward, record.variables_read)
+        backward = with_forward_values(
+            name, f, (arguments, kwargs), backward, record.variables_read
+        )
         rule = Backward(name, backward, arguments, of_value, variables)
         if any(r.tracks(x) for x in closed_over for r in recorders):
             raise _lost_gradient(name)

@@ -1,3 +1,4 @@
+import contextvars
 import math
 import types
 
@@ -7,6 +8,7 @@ import scipy.integrate
 
 import autotape as at
 import autotape.numpy as np
+from autotape.scipy import sparse
 from autotape.scipy.integrate import odeint, solve_ivp
 from tests.scipy.derivatives import check, differences
 
@@ -154,6 +156,48 @@ def into_a_buffer(rates):
     return solve_ivp(slope, (0, 1), [1.0, 1.0], **TIGHT).y[:, -1].sum()
 
 
+def through_a_view(rates):
+    place, total = np.zeros((2, 3)), 0
+    column = place[::-1, 1]
+    for rate in rates:
+        place[0, 1] = rate
+        total += decayed(lambda t, y: -column[1] * y)
+    return total
+
+
+def through_a_transformed_function(rates):
+    force, total = at.grad(lambda y: -rate * np.sum(y**2) / 2), 0
+    for rate in rates:  # noqa: B007
+        total += decayed(lambda t, y: force(y))
+    return total
+
+
+def through_a_method_that_counts_its_calls(rates):
+    class Model:
+        calls = 0
+
+        def __call__(self, t, y):
+            self.calls += 1
+            return -rate * y
+
+    model, total = Model(), 0
+    for rate in rates:  # noqa: B007
+        total += decayed(model)
+    return total
+
+
+def through_a_sparse_array(rates):
+    matrix, total = sparse.csr_array(np.ones((1, 1))), 0
+    for rate in rates:
+        matrix.data = -rate * np.ones(1)
+        total += decayed(lambda t, y: matrix @ y)
+    return total
+
+
+class Slotted:
+    __slots__ = ("k",)
+
+
 def first(place):
     return place[0]
 
@@ -163,6 +207,12 @@ def first(place):
     [
         in_a_loop,
         into_a_buffer,
+        through_a_view,
+        through_a_transformed_function,
+        through_a_method_that_counts_its_calls,
+        through_a_sparse_array,
+        through(Slotted, lambda place, x: setattr(place, "k", x), lambda p: p.k),
+        through(at.Module, lambda place, x: setattr(place, "k", x), lambda p: p.k),
         through(dict, lambda place, x: place.update({0: x}), first),
         through(lambda: np.zeros(1), lambda place, x: place.fill(x), first),
         through(types.SimpleNamespace, lambda place, x: setattr(place, "k", x), lambda p: p.k),
@@ -173,14 +223,32 @@ def test_the_function_is_called_again_as_it_was(f):
 
 
 @pytest.mark.parametrize("second", [1.0, 2.0])
-def test_a_change_that_cannot_be_undone_is_an_error(second):
-    class Slotted:
-        __slots__ = ("k",)
+def test_a_change_that_cannot_be_seen_or_copied_is_an_error(second):
+    class Resource:
+        def __del__(self):
+            pass
 
-    with pytest.raises(at.errors.FailedPreconditionError, match="other values"):
-        at.grad(through(Slotted, lambda place, x: setattr(place, "k", x), lambda p: p.k))(
-            np.array([1.0, second])
-        )
+    hidden = through(lambda: contextvars.ContextVar("k"), lambda p, x: p.set(x), lambda p: p.get())
+    unique = through(Resource, lambda place, x: setattr(place, "k", x), lambda p: p.k)
+    for f, reason in [(hidden, "other values"), (unique, "cannot be copied")]:
+        with pytest.raises(at.errors.FailedPreconditionError, match=reason):
+            at.grad(f)(np.array([1.0, second]))
+
+
+def test_the_users_objects_are_never_rolled_back():
+    class Study:
+        def slope(self, t, y):
+            self.log.append(peek())
+            return -self.scale * k * y
+
+    study, k, box = Study(), at.Variable(1.0), contextvars.ContextVar("study")
+    study.scale, study.log, peek = 1.0, [], lambda: box.get().scale  # As another thread would
+    box.set(study)
+    with at.Tape() as tape:
+        end = decayed(study.slope)
+    study.scale, forward_calls = 5.0, len(study.log)
+    assert np.isclose(tape.gradient(end, k), -math.exp(-1))
+    assert set(study.log[forward_calls:]) == {5.0}
 
 
 def test_a_cache_inside_the_function_is_an_error():

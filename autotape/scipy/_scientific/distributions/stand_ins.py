@@ -79,6 +79,8 @@ class Distribution:
 class Frozen:
     """A distribution with its parameters. Each call reads them anew, so a later tape sees them."""
 
+    _autotape_data = ("args", "kwds")  # What a walk of a closure looks at
+
     def __init__(self, dist: Distribution, args: tuple, kwds: dict[str, Any]) -> None:
         vars(self).update(dist=dist, args=args, kwds=kwds, _made=None, _made_of=[])
         if is_plain((args, kwds)):

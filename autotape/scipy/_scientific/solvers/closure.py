@@ -1,6 +1,7 @@
 """A user's `f(t, y)`, with the recorded tensors that it closes over, for rules to call later."""
 
 import contextlib
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.gradients.bare_tape import BareTape
 from autotape.gradients.dependence import Dependence
 from autotape.gradients.forward import ForwardAccumulator
+from autotape.ir.surroundings import Walk
 from autotape.numpy._arrays.array import of_tensor
 from autotape.numpy._arrays.conversion import asarray
 from autotape.runtime.recorder import Recorder
@@ -18,9 +20,22 @@ from autotape.runtime.tensor import Operand, Tensor
 from autotape.runtime.variable import Variable, read_as
 from autotape.scipy._scientific.rules import as_tensor, numbers
 from autotape.scipy._scientific.solvers.calling import own_copy
-from autotape.scipy._scientific.solvers.snapshot import Snapshot
+from autotape.support.bytecode import Names
+from autotape.support.contexts import overriding
+from autotape.transforms.snapshot import Snapshot
 
 Slope = Callable[[Any, Any], Any]  # From a time and a state, to a real vector like the state
+
+
+class UserFunction(threading.local):
+    """A user's function with its `args`. A thread may put a private copy of both in their place."""
+
+    def __init__(self, f: Callable[..., Any], args: Sequence[Any]) -> None:
+        self.given = f, args
+
+    def __call__(self, *leading: Any) -> Any:
+        f, args = self.given
+        return f(*leading, *args)
 
 
 def packed(arrays: Sequence[Any]) -> np.ndarray:
@@ -150,22 +165,29 @@ class Uses:
         self._all_calls.release()
         self._last_call.release()
 
-    def closure(self, surroundings: Any) -> tuple[Closure, list[Tensor]]:
-        """After the solve: the function, and its sources as the open recorders know them."""
+    def closure(self, function: UserFunction) -> tuple[Closure, list[Tensor]]:
+        """After the solve: `f`, which calls `function`, and its sources as recorders know them."""
         self.release()
         variables, sources = self._variables.values(), list(self._sources.values())
-        snapshot, values = Snapshot(surroundings), [(v, v._current()._alias()) for v in variables]
-        name, samples = self._name, self._samples
+        name, samples, given = self._name, self._samples, function.given
+        snapshot = Snapshot(f"The function given to {name}", Walk(given, _read_or_assigned).run())
+        values = [(variable, variable._current()._alias()) for variable in variables]
         bare = Closure(self._f, sources, contextlib.nullcontext)
 
         @contextlib.contextmanager
         def as_it_was() -> Iterator[None]:
-            with snapshot.restored(), read_as(values):
+            copy = snapshot.restored(snapshot.present())
+            with overriding(function, given=copy.root if copy else given), read_as(values):
                 _check_unchanged(name, bare, samples)
                 yield
 
         inputs = [x.read() if isinstance(x, Variable) else x for x in sources]
         return bare._replace(as_it_was=as_it_was), inputs
+
+
+def _read_or_assigned(names: Names) -> frozenset[str]:
+    """What the function only appends to, such as a log, stays shared with the user."""
+    return names.read | names.assigned
 
 
 def _check_unchanged(name: str, closure: Closure, samples: Sequence[_Sample]) -> None:

@@ -20,7 +20,7 @@ from autotape.scipy._scientific.solvers.calling import (
     solve,
     solver_for,
 )
-from autotape.scipy._scientific.solvers.closure import Uses
+from autotape.scipy._scientific.solvers.closure import UserFunction, Uses
 from autotape.scipy._scientific.solvers.implicit import implicit
 from autotape.scipy._scientific.solvers.limits import carried
 from autotape.scipy._scientific.solvers.problem import solution
@@ -32,8 +32,8 @@ _ODEINT_TOLERANCE = 1.49012e-8
 class _Equation:
     """One call of a solver. A complex state is differentiated as its real and imaginary parts."""
 
-    def __init__(self, name: str, f: Function, given: Any, t0: Any, y0: Any) -> None:
-        """`f` calls the user's function with its `args`, which are `given`."""
+    def __init__(self, name: str, f: Function, given: UserFunction, t0: Any, y0: Any) -> None:
+        """`f(t, y)` calls `given`."""
         self._name, self._given, self._t0, self._y0 = name, given, t0, np.atleast_1d(asarray(y0))
         self._is_complex = self._y0.dtype.kind == "c"
         is_complex, real, joined = self._is_complex, _real, _joined  # No cycle through `self`
@@ -140,19 +140,20 @@ def _condition_for_scipy(event: Function, args: Sequence[Any]) -> Function:
 
 @solver_for(scipy.integrate.solve_ivp)
 def solve_ivp(real: Function, arguments: Arguments) -> Any:
-    fun, jac, events = arguments["fun"], arguments.get("jac"), arguments.get("events")
+    jac, events = arguments.get("jac"), arguments.get("events")
     args = () if (args := arguments.pop("args", None)) is None else tuple(args)
     events, (t0, t1) = [events] if callable(events) else events, arguments["t_span"]
     is_vectorized, is_dense = arguments.pop("vectorized", False), arguments.get("dense_output")
+    fun = UserFunction(arguments["fun"], args)
 
     def f(t: Any, y: Any) -> Any:
-        return fun(t, y[:, None] if is_vectorized else y, *args)
+        return fun(t, y[:, None] if is_vectorized else y)
 
     if callable(jac):
         arguments["jac"] = lambda t, y: jac(t, y, *args)
     if events is not None:
         arguments["events"] = [_condition_for_scipy(event, args) for event in events]
-    equation = _Equation("solve_ivp", f, (fun, args), t0, arguments["y0"])
+    equation = _Equation("solve_ivp", f, fun, t0, arguments["y0"])
     is_plain = nothing_records() and not is_dense
     result = solve(
         real, arguments | {"fun": equation.watched, "dense_output": not is_plain}, ["jac"], 1
@@ -190,13 +191,12 @@ def solve_ivp(real: Function, arguments: Arguments) -> Any:
 
 @solver_for(scipy.integrate.odeint)
 def odeint(real: Function, arguments: Arguments) -> Any:
-    func, jac, args = arguments["func"], arguments.get("Dfun"), arguments.pop("args", ())
+    jac, args = arguments.get("Dfun"), arguments.pop("args", ())
+    func = UserFunction(arguments["func"], args)
     step, t = 1 if arguments.get("tfirst") else -1, asarray(arguments["t"])
     if jac is not None:
         arguments["Dfun"] = lambda t, y: jac(*(t, y)[::step], *args)
-    equation = _Equation(
-        "odeint", lambda t, y: func(*(t, y)[::step], *args), (func, args), t[0], arguments["y0"]
-    )
+    equation = _Equation("odeint", lambda t, y: func(*(t, y)[::step]), func, t[0], arguments["y0"])
     own = {"func": equation.watched, "tfirst": True}
     if nothing_records():
         return adopted(solve(real, arguments | own, ["Dfun"], 1))

@@ -21,7 +21,7 @@ from autotape.scipy._scientific.solvers.calling import (
     solve,
     solver_for,
 )
-from autotape.scipy._scientific.solvers.closure import Uses
+from autotape.scipy._scientific.solvers.closure import UserFunction, Uses
 from autotape.scipy._scientific.solvers.limits import carried
 from autotape.scipy._scientific.solvers.problem import Problem, solution
 
@@ -59,7 +59,9 @@ class _Integral(Problem):
         return integrals
 
 
-def _real_integral(real: Function, f: Function, arguments: Arguments) -> tuple:
+def _real_integral(real: Function, f: Function, given: UserFunction, arguments: Arguments) -> tuple:
+    """`f(t)` calls `given`."""
+
     def slope(t: Any, state: Any) -> Any:
         return asarray(f(own_copy(t) if isinstance(t, float) else t)).reshape(1)
 
@@ -75,7 +77,7 @@ def _real_integral(real: Function, f: Function, arguments: Arguments) -> tuple:
     value, error, *info = result = solve(real, options | watched, ())
     if len(result) > 3 and not arguments.get("full_output"):
         solve(real, options | {"func": f}, ("func",))  # For SciPy's own warning or error
-    closure, parameters = uses.closure((arguments["func"], arguments.get("args")))
+    closure, parameters = uses.closure(given)
     a, b, others = arguments["a"], arguments["b"], [options.get(k) for k in ("points", "wvar")]
     others = [x for x in others if x is not None] + [a, b] * (options.get("weight") is not None)
     if len(result) > 3:
@@ -104,10 +106,11 @@ def quad(real: Function, arguments: Arguments) -> tuple:
     if nothing_records() or not callable(func):
         value, *rest = solve(real, arguments, ("func",))
         return own_copy(value), *rest
+    given = UserFunction(func, args)
     if not arguments.get("complex_func"):
-        return _real_integral(real, lambda t: func(t, *args), arguments)
-    re = _real_integral(real, lambda t: asarray(func(t, *args)).real, arguments)
-    im = _real_integral(real, lambda t: asarray(func(t, *args)).imag, arguments)
+        return _real_integral(real, given, given, arguments)
+    re = _real_integral(real, lambda t: asarray(given(t)).real, given, arguments)
+    im = _real_integral(real, lambda t: asarray(given(t)).imag, given, arguments)
     info = [{"real": re[2:], "imag": im[2:]}] if arguments.get("full_output") else []
     return re[0] + 1j * im[0], re[1] + 1j * im[1], *info
 

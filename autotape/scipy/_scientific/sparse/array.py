@@ -42,6 +42,7 @@ class Sparse:
     _real: Any  # SciPy's class
     _layout: Any  # An instance of it that is never changed, and whose values mean nothing
     data: Any
+    _autotape_data = ("data", "_layout")  # What a walk of a closure looks at
     __array_ufunc__ = None
     __array_priority__ = 2000
     __hash__ = None  # type: ignore[assignment]
