@@ -1,43 +1,33 @@
-"""Compiles the hot path, if there is a C compiler. Everything else is in pyproject.toml."""
+"""Compiles the core, if there is a C compiler. Everything else is in pyproject.toml."""
 
-import os
 import runpy
-from pathlib import Path
 
+import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-NATIVE = runpy.run_path("autotape/support/native.py", run_name="setup")
-DIRECTIVES = {
-    "language_level": 3,
-    "annotation_typing": False,  # C types are in the .pxd files, so the source needs no Cython.
-    "auto_pickle": False,
-    "nonecheck": True,
-}
+SOURCES = runpy.run_path("autotape/core/sources.py")
 
 
-class BuildAllOrNone(build_ext):
-    """The modules share C structures, so they are used only if the stamp says all were built."""
-
-    def run(self) -> None:
-        stamp = Path("." if self.inplace else self.build_lib, "autotape", NATIVE["STAMP"])
-        stamp.unlink(missing_ok=True)
-        self.parallel = self.parallel or os.cpu_count()
-        self._built = 0
-        super().run()
-        if self._built == len(self.extensions):
-            stamp.write_text(NATIVE["fingerprint"]())
-
+class BuildCore(build_ext):
     def build_extension(self, extension: Extension) -> None:
-        if self.compiler.compiler_type == "unix":
-            extension.extra_compile_args = ["-O2", "-g0", "-w"]  # Quicker than Python's own flags
+        if self.compiler.compiler_type == "unix":  # -O3 takes twice as long, and is no quicker.
+            extension.extra_compile_args += ["-O2", "-ftree-vectorize", "-fno-strict-aliasing"]
+            extension.extra_compile_args += [] if self.debug else ["-g0"]
         super().build_extension(extension)
-        self._built += 1
 
 
-sources = [Extension(name, [name.replace(".", "/") + ".py"]) for name in NATIVE["MODULES"]]
-extensions = cythonize(sources, build_dir="build", compiler_directives=DIRECTIVES, quiet=True)
-for extension in extensions:
-    extension.optional = True
-setup(ext_modules=extensions, cmdclass={"build_ext": BuildAllOrNone})
+core = Extension(
+    "autotape.core._native",
+    ["autotape/core/_native.pyx"],
+    include_dirs=[numpy.get_include()],
+    define_macros=[
+        ("SOURCE_CHECKSUM", f"{SOURCES['checksum']()}UL"),
+        ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+        ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
+    ],
+)
+(core,) = cythonize([core], build_dir="build", quiet=True)
+core.optional = True
+setup(ext_modules=[core], cmdclass={"build_ext": BuildCore})

@@ -1,8 +1,5 @@
 """Tape-based automatic differentiation on JAX kernels. The names here are the public ones."""
 
-from autotape.support import native as _native  # noqa: F401  It must precede what may be compiled.
-
-# isort: split
 from autotape import (
     _old_pickles,
     _public_paths,

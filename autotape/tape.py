@@ -129,7 +129,7 @@ class Tape(BareTape):
             raise FailedPreconditionError(
                 "A tape cannot be reset during its backward pass. Reset it after `gradient`."
             )
-        self._recording.release()
+        self._recording.reset()
         self._pins.forget()
         self._inspector.restart(self._recording)
         self._activation.restart()

@@ -14,7 +14,7 @@ import autotape as at
 from autotape.backends import compile_log
 from autotape.gradients.plan import running_factory
 from autotape.ir import caches
-from autotape.runtime import checks, hot_path
+from autotape.runtime import checks
 from autotape.runtime.state import local
 from autotape.support import contexts
 from autotape.support.jax_trace import current_jax_trace
@@ -93,9 +93,10 @@ def engine_state():
     state = local.state
     return {
         "mode": state.mode,
-        "eager with a log": state.mode == "eager" and bool(state.log.steps),
+        "eager with a log": state.mode == "eager" and bool(state.log.pending_calls()),
+        "running log": state.log.is_running,
         "trace": state.trace,
-        "recorders": (state.recorders, state.lone_recorder),
+        "recorders": (state.recorders, state.has_only_tapes),
         "axes": state.open_axes,
         "flags": (running_factory.active, compile_log.is_on()),
         "observer": (state.observer, checks._Listener.failures),
@@ -105,7 +106,6 @@ def engine_state():
 
 
 def _held_locks():
-    locks = [hot_path._chain_lock, checks._one_listener]
+    locks = [local.state.log.lock, checks._one_listener]
     locks += [cache._lock for cache in caches._registry]
-    locks += [local.state.log._lock] if local.state.log.steps else []
     return [lock for lock in locks if repr(lock).startswith("<locked")]

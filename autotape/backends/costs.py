@@ -1,33 +1,41 @@
 """Estimates of time, in microseconds, from counts and bytes alone.
 
-They were fitted to the benchmark's workloads on a 2-core x86-64 CPU. They only have to be right
-within a small factor: an error moves the moment at which a step compiles, and nothing else.
+They were fitted on a 2-core x86-64 CPU. What compiling saves is estimated low and what it costs
+high, since compiling too soon is the error that makes a whole run slower.
 """
 
-import operator
-from collections.abc import Sequence
 from typing import Any
 
+from autotape import core
+from autotape.ir.call import Call
 from autotape.ir.graph import Graph
-from autotape.ir.spec import Spec
 
 KERNEL_CALL = 30.0
 COMPILING_A_KERNEL = 40_000.0
 PER_COMPILED_STEP = 5_000.0
-GATHERING_OPERANDS = 3.0  # For a step that is not one result of one or two operands
+PYTHON_STEP = 2.0  # Leaving the core's loop for a step that has no native kernel
+EXPORTING_A_STEP = 0.5  # Writing a log's step into a graph, and finding that graph's program
 _NUMPY_CALL = 1.0
-_PER_BYTE = 6e-5  # What fusing and threads save on one pass over memory
-_bytes_of = operator.attrgetter("nbytes")
+_PER_BYTE = 3e-5  # What fusing and threads save on one pass over a result
+_CACHED_BYTES = 2**16  # On fewer than this, NumPy's loops are as quick as XLA's.
+
+core.hooks.saving_per_byte, core.hooks.cached_bytes = _PER_BYTE, _CACHED_BYTES
+core.hooks.saving_per_log, core.hooks.saving_per_step = 3 * KERNEL_CALL, EXPORTING_A_STEP
 
 
-def of_numpy_calls(passes: float, specs: Sequence[Spec]) -> float:
-    """What a program saves on a NumPy form that goes over these arrays `passes` times."""
-    return passes * (_NUMPY_CALL + _PER_BYTE * sum(map(_bytes_of, specs))) or _NUMPY_CALL / 2
+def _of_pass(size: int) -> float:
+    return _PER_BYTE * max(0, size - _CACHED_BYTES)
+
+
+def of_numpy_calls(passes: float, call: Call) -> float:
+    """What a program saves on a NumPy form that goes over its data `passes` times."""
+    specs = call.outputs if call.op.form.reads_a_part else call.inputs + call.outputs
+    return passes * (_NUMPY_CALL + _of_pass(max([spec.nbytes for spec in specs])))
 
 
 def of_primitive(equation: Any) -> float:
     out = equation.outvars[0].aval
-    return 1.5 * _NUMPY_CALL + 2 * _PER_BYTE * out.size * out.dtype.itemsize
+    return 1.5 * _NUMPY_CALL + _of_pass(out.size * out.dtype.itemsize)
 
 
 def of_calling_a_program(arrays: int) -> float:

@@ -2,6 +2,7 @@
 
 import os
 
+from autotape import core
 from autotape.backends.interface import counts
 from autotape.errors import FailedPreconditionError
 
@@ -11,7 +12,7 @@ class Process:
 
 
 def _in_child() -> None:
-    Process.can_compile = not any(counts.values())
+    Process.can_compile = not (any(counts.values()) or core.interpreted_ops())
 
 
 def refuse_if_forked() -> None:

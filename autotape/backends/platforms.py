@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from autotape.ir.settings import default_device
+from autotape.ir.settings import default_device, first_device
 
 
 class Platform(NamedTuple):
@@ -20,3 +20,9 @@ by_name = {"cpu": CPU}
 def platform_of(device: Any = None) -> Platform:
     """Of a JAX device, or else of the default one."""
     return by_name.get((device or default_device()).platform, ACCELERATOR)
+
+
+def can_interpret() -> bool:
+    """Under the present settings. The interpreter's results count as lying on the first device."""
+    device = default_device()
+    return platform_of(device).interprets and device == first_device()

@@ -13,9 +13,9 @@ from autotape.backends import compile_log, costs, in_flight
 from autotape.backends.failure import Failure
 from autotape.backends.forking import Process
 from autotape.backends.interface import Runner, counts
-from autotape.backends.interpreter.backend import Code, NotOnHost
+from autotape.backends.interpreter.backend import Code
 from autotape.backends.pieces import in_pieces, is_too_wide, piece_starts
-from autotape.backends.platforms import platform_of
+from autotape.backends.platforms import can_interpret, platform_of
 from autotape.backends.recurring import note_compilation
 from autotape.backends.reuse import Handover
 from autotape.backends.xla import kernel_by_kernel, whole_graph
@@ -25,10 +25,10 @@ from autotape.backends.xla.meshes import Meshes, reads_mesh
 from autotape.ir.caches import Cache, Sightings
 from autotape.ir.call import Call
 from autotape.ir.graph import Composite, Graph, single_step, weight_of
-from autotape.ir.settings import default_device, first_device
 
-# A graph is searched for loops, which sets its price, once it has lost this many times that cost.
-LOSS_BEFORE_PRICING = 2
+# A graph is searched for loops, which sets its price, once a program would have saved
+# this many times the cost of searching.
+SAVINGS_BEFORE_PRICING = 2
 # Kernels serve every later graph, and a program only its own. So the cost of compiling a kernel
 # argues for a program in this many graphs, and the kernel is then compiled after all.
 GRAPHS_WHILE_NEW = 3
@@ -42,11 +42,16 @@ _graphs_with_kernel: Cache[int] = Cache("uses of new kernels", 8192)
 
 
 def run_graph(
-    graph: Graph, inputs: Sequence[Any], mode: str, handover: Handover | None = None
+    graph: Graph,
+    inputs: Sequence[Any],
+    mode: str,
+    handover: Handover | None = None,
+    interpret: Runner | None = None,
 ) -> list[Any]:
     """The values of the graph's outputs, with a `Failure` for each that could not be computed.
 
     `mode` "compiled" compiles it at once, "interpreted" never does, and "deferred" by the fund.
+    A log passes `interpret`, which runs its own steps in the interpreter's place.
     """
     on_mesh = Meshes.in_use and reads_mesh(graph, inputs)
     key = (graph, "on a mesh") if on_mesh else graph
@@ -61,7 +66,7 @@ def run_graph(
         run = in_flight.run_ahead if account.runs_ahead else in_flight.run_and_wait
         results = run(graph, inputs, functools.partial(account.run, mode=mode, handover=handover))
     else:
-        results = account.run(inputs, mode, handover)
+        results = account.run(inputs, mode, handover, interpret)
     if counts["compilations"] + counts["kernel_compilations"] != compiled:
         note_compilation(graph)
     return results
@@ -88,19 +93,18 @@ def run_call(call: Call, values: Sequence[Any], mode: str) -> list[Any]:
 class _Stepwise:
     """A graph's runner until it compiles: the interpreter on a CPU, or else kernel by kernel."""
 
-    def __init__(self, graph: Graph, lasting: bool, interprets: bool) -> None:
+    def __init__(self, graph: Graph, interprets: bool) -> None:
         self.run: Runner
-        try:
-            if not interprets:
-                raise NotOnHost
-            code = self.run = Code(graph, lasting)
-            self.steps, self.loss, self.kernels = code.steps, code.loss_per_run, code.compiled_calls
-        except NotOnHost:
+        code = Code(graph) if interprets else None
+        if code is not None and not code.is_placed:
+            self.run, self.steps, self.kernels = code, code.steps, code.compiled_calls
+            self.saving = code.saving_per_run - costs.EXPORTING_A_STEP * len(graph.steps)
+        else:
             flat = graph.flattened()
             calls = list(flat.calls())
             self.run = kernel_by_kernel.prepare(flat)
             self.steps, self.kernels = len(calls), set(calls)
-            self.loss = costs.KERNEL_CALL * (len(calls) - 1)
+            self.saving = costs.KERNEL_CALL * (len(calls) - 1)
 
     def cost_of_new_kernels(self) -> float:
         new = 0.0
@@ -151,28 +155,30 @@ class _Account:
 
     def __init__(self, graph: Graph, key: Hashable, on_mesh: bool) -> None:
         self._graph, self._key = graph, key
-        device = default_device()
-        platform = platform_of(device)
-        self.runs_ahead = platform.runs_ahead and in_flight.can_run_ahead(graph)
-        # The interpreter's results count as lying on the first device.
-        self._interprets = platform.interprets and device == first_device() and not on_mesh
+        self.runs_ahead = platform_of().runs_ahead and in_flight.can_run_ahead(graph)
+        self._interprets = can_interpret() and not on_mesh
         self._never_compiles = not self._interprets and _needs_kernels(graph, on_mesh)
-        self._is_kept = False
         self._stepwise: _Stepwise | None = None
-        self._lost = 0.0  # Until it has an offer, whose fund then takes this over
+        self._forgone = 0.0  # Until it has an offer, whose fund then takes this over
         self._offer: _Offer | None = None
         self._program: Runner | None = None
         self._is_paid = False  # If not, a program that another mode compiled is left unused.
 
     def keep(self, weight: int = _MIN_WEIGHT) -> None:
-        self._is_kept = True
         _accounts.put(self._key, self, weight + weight_of(self._graph.steps))
 
-    def run(self, inputs: Sequence[Any], mode: str, handover: Handover | None) -> list[Any]:
+    def run(
+        self,
+        inputs: Sequence[Any],
+        mode: str,
+        handover: Handover | None,
+        interpret: Runner | None = None,
+    ) -> list[Any]:
         if self._never_compiles:
             mode = "interpreted"
         if mode == "interpreted" or not (mode == "compiled" or self._is_paid or self._pay()):
-            return self._step_by_step().run(inputs)
+            run = self._step_by_step().run
+            return (interpret or run)(inputs) if type(run) is Code else run(inputs)
         program = self._program
         if program is None:
             program = self._program = (self._offer or _Offer(self._graph)).accept()
@@ -189,22 +195,22 @@ class _Account:
     def _step_by_step(self) -> _Stepwise:
         stepwise = self._stepwise
         if stepwise is None:
-            stepwise = self._stepwise = _Stepwise(self._graph, self._is_kept, self._interprets)
+            stepwise = self._stepwise = _Stepwise(self._graph, self._interprets)
         return stepwise
 
     def _pay(self) -> bool:
-        """Adds what the coming run would lose. Gives whether the program is now paid for."""
+        """Adds what a program would save on the coming run. Gives whether it is now paid for."""
         stepwise = self._step_by_step()
         new_kernels = stepwise.cost_of_new_kernels() if stepwise.kernels else 0
         offer = self._offer
         if offer is None:
-            self._lost += stepwise.loss
-            threshold = LOSS_BEFORE_PRICING * costs.of_finding_loops(stepwise.steps)
-            if self._lost + new_kernels < threshold:
+            self._forgone += stepwise.saving
+            threshold = SAVINGS_BEFORE_PRICING * costs.of_finding_loops(stepwise.steps)
+            if self._forgone + new_kernels < threshold:
                 return False
             offer = self._offer = _Offer(self._graph)
-            offer.fund[0] += self._lost
-        elif stepwise.loss > 0:
-            offer.fund[0] += stepwise.loss
+            offer.fund[0] += self._forgone
+        elif stepwise.saving > 0:
+            offer.fund[0] += stepwise.saving
         self._is_paid = offer.fund[0] + new_kernels >= offer.price
         return self._is_paid

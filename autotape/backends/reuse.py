@@ -22,13 +22,9 @@ class Handover:
     The runner reports back through `owns_results` and `results`.
     """
 
-    def __init__(self, dropped: Collection[int], inputs: Sequence[Any]) -> None:
-        """`dropped` has the ids of old values whose one tensor nothing else refers to."""
-        self.spare = {
-            key
-            for number, key in enumerate(list(map(id, inputs)))
-            if key in dropped and key in unshared and holders(inputs, number) == 2
-        }
+    def __init__(self, unseen: Collection[int]) -> None:
+        """`unseen` has the ids of old values that nothing but the log refers to."""
+        self.spare = {key for key in unseen if key in unshared}
         self.owns_results = False  # Whether they are the outputs of one program, as it made them
         self.results: list[list[Any]] = []  # Filled the moment that buffers are overwritten
 

@@ -5,13 +5,13 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from autotape.debug.origins import UNKNOWN_ORIGIN, Origin, node_origins
+from autotape.core import Node
+from autotape.debug.origins import UNKNOWN_ORIGIN, Origin
 from autotape.debug.value_checks import FiniteGradient, InRange, MakesNoNaN
 from autotape.gradients.plan import Plan
 from autotape.ir.call import Call, describe
 from autotape.runtime.checks import run_check
 from autotape.runtime.control import observing
-from autotape.runtime.hot_path import Node
 from autotape.runtime.observer import NO_SCOPE, Observer, Scope
 from autotape.runtime.state import observed_by, thread_observer
 from autotape.runtime.tensor import Tensor, spec_of
@@ -52,10 +52,10 @@ class Detector(Observer):
         return observed_by(Detector(self.backward, checks_ops=False, checks_rules=False))
 
     def op_recorded(self, node: Node) -> None:
-        node_origins[node] = self.origin()
+        node.label = self.origin()
 
     def differentiating(self, plan: Plan, node: Node | None) -> Scope:
-        origin = self.origin() if node is None else node_origins.get(node, UNKNOWN_ORIGIN)
+        origin = self.origin() if node is None else node.label or UNKNOWN_ORIGIN
         return in_gradient_of(plan.name, origin)
 
     def running_rule(self) -> Scope:

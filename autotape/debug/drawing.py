@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from autotape.backends.compile_log import listed
+from autotape.core import Node
 from autotape.debug.outline import Outline
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.plan import LEAF, NotDifferentiablePlan, Output
 from autotape.ir.spec import Spec
-from autotape.runtime.hot_path import Node
 from autotape.runtime.tensor import spec_of, storage_key
 from autotape.support.location import line_of
 

@@ -1,10 +1,10 @@
 """Users' functions that see, and may replace, a gradient during the backward pass."""
 
 import dataclasses
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from autotape.core import Node
 from autotape.debug.anomalies import in_gradient_of
 from autotape.debug.origins import Origin
 from autotape.debug.outline import feeds_other_results
@@ -13,7 +13,6 @@ from autotape.gradients.conform import on_device_of, with_dtype_of
 from autotape.gradients.recording import Recording
 from autotape.ir.spec import Spec
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.hot_path import Node
 from autotape.runtime.observer import Observer
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.runtime.variable import Variable
@@ -52,7 +51,7 @@ class Hooks(Observer):
     """One tape's hooks."""
 
     def __init__(self) -> None:
-        self._of_nodes: weakref.WeakKeyDictionary[Node, list[Hook]] = weakref.WeakKeyDictionary()
+        self._of_nodes: dict[int, list[Hook]] = {}  # By index
         self._of_variables: dict[int, list[Hook]] = {}  # By identity
 
     def add(self, recording: Recording, operand: Any, function: Callable[[Tensor], Any]) -> Hook:
@@ -75,13 +74,17 @@ class Hooks(Observer):
                     "another result from it, so a hook would miss part of its gradient. Split the "
                     "function at this tensor, or record and hook inside it."
                 )
-            hooks = self._of_nodes.setdefault(node, [])
+            hooks = self._of_nodes.setdefault(node.index, [])
         self.watches_passes = True
         hooks.append(Hook(function, spec_of(operand), Origin(user_site())))
         return hooks[-1]
 
     def node_reached(self, node: Node, gradient: Tensor) -> Tensor:
-        return _through(self._of_nodes.get(node, ()), gradient)
+        return _through(self._of_nodes.get(node.index, ()), gradient)
+
+    def nodes_renumbered(self, new_indices: dict[int, int]) -> None:
+        for old in new_indices.keys() & self._of_nodes.keys():
+            self._of_nodes[new_indices[old]] = self._of_nodes.pop(old)
 
     def sources_reached(self, sources: Sequence[Any], gradients: list[Any]) -> list[Any]:
         """A Variable's hooks run once, even if it is listed twice."""

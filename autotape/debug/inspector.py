@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 
+from autotape.core import Skeleton
 from autotape.debug.drawing import Drawing
 from autotape.debug.explanation import Explanation, explain
 from autotape.debug.hooks import Hook, Hooks
@@ -33,7 +34,7 @@ class Inspector(Observer):
     """The recording refers to it, so it is handed the recording each time, to avoid a cycle."""
 
     def __init__(self, recording: Recording) -> None:
-        self._start(recording, Notes())
+        self._start(recording, Notes(recording))
 
     def _start(self, recording: Recording, notes: Notes) -> None:
         self._notes = notes
@@ -44,22 +45,21 @@ class Inspector(Observer):
         recording.observers = (notes, self)
 
     def restart(self, recording: Recording) -> None:
-        self._start(recording, self._notes.restarted())
+        self._start(recording, self._notes.restarted(recording))
 
     def pausing(self) -> Callable[[], None]:
         """Gives what to call when the pause ends."""
         mark = self._notes.mark()
         return lambda: self._notes.pause(*mark)
 
-    def last_pass_begins(self, recording: Recording, keys: Sequence[tuple]) -> None:
-        self._last_outline = Outline(recording, self._notes, keys)
+    def last_pass_begins(self, recording: Recording, skeleton: Skeleton) -> None:
+        self._last_outline = Outline(recording, self._notes, skeleton)
 
-    def last_pass_ended(
-        self, recording: Recording, operands: Sequence[Any], rows: Sequence[Sequence[Any]]
-    ) -> None:
+    def last_pass_ended(self, recording: Recording, rows: Sequence[Sequence[Any]]) -> None:
         any_none = recording.has_functions and any(g is None for row in rows for g in row)
         outline = self._last_outline or Outline(recording, self._notes)
-        self._last_outline = outline.released(recording, operands, keep_bodies=any_none)
+        outline.is_released = True
+        self._last_outline = outline.without_values(keep_bodies=any_none)
         self._hooks, recording.observers = None, (self._notes, self)
 
     def hook(self, recording: Recording, operand: Any, function: Callable[..., Any]) -> Hook:
@@ -113,7 +113,7 @@ class Inspector(Observer):
                 _last_reports[key] = functools.partial(explain, outline, ends, source, True)
 
     def drawing(self, recording: Recording, max_ops: int) -> Drawing:
-        return Drawing(self._outline(recording), recording.live_nodes(), max_ops)
+        return Drawing(self._outline(recording), recording.nodes_from(0), max_ops)
 
     def _outline(self, recording: Recording, keep_bodies: bool = False) -> Outline:
         return self._last_outline or Outline(recording, self._notes).without_values(keep_bodies)

@@ -7,17 +7,16 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from autotape.debug.origins import Origin, node_origins
+from autotape.core import Exits, Node
+from autotape.debug.origins import Origin
 from autotape.gradients.plan import NotDifferentiablePlan
 from autotape.gradients.recording import Recording
-from autotape.runtime.hot_path import Node, note_ancestry
 from autotape.runtime.observer import Observer, Way
 from autotape.runtime.state import op_clock
 from autotape.runtime.tensor import Tensor
 from autotape.support.location import Site, user_site
 
 MAX_NOTES = 64  # Of each kind
-_MAX_ANCESTORS = 64
 
 
 class Exit(NamedTuple):
@@ -33,23 +32,41 @@ class Exit(NamedTuple):
 class Notes(Observer):
     # While a trace's ops are told to a recording after the fact: where the present one was called
     replayed: Origin | None = None
-    _cuts: weakref.WeakSet[Node] | None = None
 
-    def __init__(self) -> None:
+    def __init__(self, recording: Recording) -> None:
+        self._exits = recording.exits = Exits(MAX_NOTES)  # The core notes most of them by itself.
+        self._renumberings: list[dict[int, int]] = []
         self.entered: Site | None = None
         self.reset: Site | None = None
         # (site, whether ops had run in the tape's block, Variables' identities, tensors)
         self.watches: list[tuple[Site, bool, list[int], list[weakref.ref[Tensor]]]] = []
         self.pauses: list[Site] = []  # Those in which ops ran
-        self.exits: list[Exit] = []
-        self.parents: dict[int, tuple[int, ...]] = {}  # Of nodes behind exits, which may die
-        self.overflowed = False
-        self._counts: dict[Way | str, int] = {}
+        self._counts: dict[str, int] = {}
         self._clock_at_entry: Any = None
 
-    def restarted(self) -> "Notes":
+    @property
+    def exits(self) -> list[Exit]:
+        exits = [Exit(*entry) for entry in self._exits.entries]
+        return [exit._replace(nodes=self._moved(exit.nodes)) for exit in exits]
+
+    @property
+    def parents(self) -> dict[int, tuple[int, ...]]:
+        """Of the nodes behind exits, which may have been freed since."""
+        stale = {index for new in self._renumberings for index in new}
+        return {i: self._moved(each) for i, each in self._exits.parents().items() if i not in stale}
+
+    @property
+    def overflowed(self) -> bool:
+        return self._exits.overflowed or max(self._counts.values(), default=0) > MAX_NOTES
+
+    def _moved(self, indices: Sequence[int]) -> tuple[int, ...]:
+        for new in self._renumberings:
+            indices = [new.get(index, index) for index in indices]
+        return tuple(indices)
+
+    def restarted(self, recording: Recording) -> "Notes":
         """Fresh notes for a tape that was reset."""
-        notes = Notes()
+        notes = Notes(recording)
         notes.reset = user_site()
         if self.entered is not None:
             notes.entered, notes._clock_at_entry = self.entered, op_clock()
@@ -76,39 +93,22 @@ class Notes(Observer):
 
     def op_recorded(self, node: Node) -> None:
         if self.replayed is not None:
-            node_origins[node] = self.replayed
-        if type(node.key[0]) is NotDifferentiablePlan:
-            if node not in node_origins:
-                node_origins[node] = Origin(user_site())
-            self._cuts = self._cuts or weakref.WeakSet()
-            self._cuts.add(node)
-
-    def cut_origins(self) -> dict[int, Origin]:
-        """By node index, for the live ops that are not differentiable."""
-        return {node.index: node_origins[node] for node in self._cuts or ()}
+            node.label = self.replayed
+        elif type(node.plan) is NotDifferentiablePlan and node.label is None:
+            node.label = Origin(user_site())
 
     def value_left(
         self, recording: Recording, way: Way | str, operands: Sequence[Any], into: Any = None
     ) -> None:
-        if not self._has_room(way):
-            return
-        nodes: list[Any] = [recording.node_of(x) for x in operands if type(x) is Tensor]
-        variable = into if nodes else operands[0]
+        tensors = [x for x in operands if type(x) is Tensor]
+        variable = into if tensors else operands[0]
         identity = None if variable is None else variable._identity
-        site = (self.replayed and self.replayed.site) or user_site()
-        self.exits.append(Exit(way, site, recording.count, [n.index for n in nodes], identity))
-        # The value's nodes may be freed, so their ancestry is kept. An export also runs the log,
-        # which costs far more than a longer walk.
-        note_ancestry(self.parents, nodes, _MAX_ANCESTORS if way is Way.EXPORT else len(nodes) + 1)
+        recording.note_exit(way, tensors, identity, self.replayed and self.replayed.site)
 
-    def nodes_renumbered(self, new: dict[int, int]) -> None:
-        def moved(indices: Sequence[int]) -> tuple[int, ...]:
-            return tuple(new.get(index, index) for index in indices)
+    def nodes_renumbered(self, new_indices: dict[int, int]) -> None:
+        if self._exits.entries:
+            self._renumberings.append(new_indices)
 
-        self.exits = [exit._replace(nodes=moved(exit.nodes)) for exit in self.exits]
-        self.parents = {i: moved(parents) for i, parents in self.parents.items() if i not in new}
-
-    def _has_room(self, kind: Way | str) -> bool:
+    def _has_room(self, kind: str) -> bool:
         count = self._counts[kind] = self._counts.get(kind, 0) + 1
-        self.overflowed |= count > MAX_NOTES
         return count <= MAX_NOTES

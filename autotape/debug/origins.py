@@ -1,9 +1,10 @@
-"""Which of the user's lines led to an op."""
+"""Which of the user's lines led to an op.
 
-import weakref
+It is the label of a node that cuts gradients, or that was recorded while anomalies were detected.
+"""
+
 from typing import NamedTuple
 
-from autotape.runtime.hot_path import Node
 from autotape.support.location import Site, line_of
 
 
@@ -19,5 +20,3 @@ class Origin(NamedTuple):
 
 
 UNKNOWN_ORIGIN = Origin(None)
-# Known for ops that cut gradients, and for all ops that were recorded while anomalies were detected
-node_origins: weakref.WeakKeyDictionary[Node, Origin] = weakref.WeakKeyDictionary()

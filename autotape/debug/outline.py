@@ -5,12 +5,13 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
+from autotape.core import Node, Skeleton
 from autotape.debug.notes import Notes
+from autotape.debug.origins import Origin
 from autotape.gradients.plan import CallPlan, Output, Plan
 from autotape.gradients.recording import Recording
 from autotape.gradients.registry import GradientRegistry
 from autotape.ir.spec import Spec
-from autotape.runtime.hot_path import Node, keys_of, nodes_of
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.runtime.variable import Variable
 
@@ -61,38 +62,37 @@ class Outline:
     parameters: Sequence[int] = ()
     results: Sequence[int] = ()
     is_released = False
-    _known: Sequence[tuple[weakref.ref, tuple[int, ...]]] = ()
 
     def __init__(
-        self, recording: Recording, notes: Notes, keys: Sequence[tuple] | None = None
+        self, recording: Recording, notes: Notes, skeleton: Skeleton | None = None
     ) -> None:
         self.registry = recording.registry
         self.notes = notes
-        self.origins = notes.cut_origins()
         self.watches_variables = recording.watches_variables
-        self.keys = keys_of(recording.live_nodes()) if keys is None else keys
+        self._skeleton = recording.skeleton() if skeleton is None else skeleton
+        self._skeleton.remember_tensors(recording)
         self._variables = recording.variables
-        self._token = recording.token
         self._has_functions = recording.has_functions
 
     def without_values(self, keep_bodies: bool) -> Self:
         """With `keep_bodies`, traced code is outlined now, since it may not outlive the nodes."""
         if self._has_functions:
             registry = self.registry if keep_bodies else None
-            self.keys = [
-                key
-                if key[0].pure or isinstance(key[0], CallPlan)
-                else (_emptied(key[0], registry), *key[1:])
-                for key in self.keys
-            ]
+            self._skeleton.replace_plans(
+                lambda plan: (
+                    plan if plan.pure or isinstance(plan, CallPlan) else _emptied(plan, registry)
+                )
+            )
         return self
 
-    def released(self, recording: Recording, operands: Sequence[Any], keep_bodies: bool) -> Self:
-        """Before the recording frees its nodes. It goes on knowing which are the `operands`."""
-        tensors = [x for x in operands if type(x) is Tensor]
-        self._known = [(weakref.ref(x), recording.indices_of(x)) for x in tensors]
-        self.is_released = True
-        return self.without_values(keep_bodies)
+    @functools.cached_property
+    def keys(self) -> Sequence[tuple]:
+        """For each node: its plan, its index, and its inputs' indices, with -1 for no node."""
+        return self._skeleton.keys()
+
+    @property
+    def origins(self) -> dict[int, Origin]:
+        return self._skeleton.labels()
 
     @functools.cached_property
     def variables(self) -> dict[int, tuple[str | None, Spec, list[int]]]:
@@ -121,22 +121,16 @@ class Outline:
         return End("tensor", spec_of(tensor), self._nodes_of(tensor), tensor=weakref.ref(tensor))
 
     def _nodes_of(self, tensor: Tensor) -> Sequence[int]:
-        for known, indices in self._known:
-            if known() is tensor:
-                return indices
-        for node in nodes_of(tensor):  # A released node has no owner, but still has its key.
-            if node.owner is self._token or (
-                self.is_released and self.by_index.get(node.index) is node.key
-            ):
-                return (node.index,)
-        return ()
+        index = self._skeleton.index_of(tensor)
+        return () if index is None else (index,)
 
 
 def feeds_other_results(node: Node, registry: GradientRegistry) -> bool:
     """Whether it is a result of traced code that computes another result from it."""
-    if type(node.key[0]) is not Output:
+    if type(node.plan) is not Output:
         return False
-    body, position = outline_inside(node.parents[0].key[0], registry), node.key[0].position
+    op: Any = node.parent(0)
+    body, position = outline_inside(op.plan, registry), node.plan.position
     if body is None or position >= len(body.results) or body.results[position] < 0:
         return False
     dependents = {body.results[position]}

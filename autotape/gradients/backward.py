@@ -1,81 +1,219 @@
-"""The backward pass: a loop over a tape's nodes, from the last to the first."""
+"""A backward pass. The core sweeps over the tape, and calls `BackwardPass` for whatever it has no
+template for: a rule's first runs, a user's rule, and every rule while something is watching.
+"""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import collections
+import functools
+from collections.abc import Hashable, Sequence
+from typing import Any
 
+from autotape import core
+from autotape.core import Node, Skeleton
+from autotape.gradients import sums
+from autotape.gradients.batching import share_levels
 from autotape.gradients.conform import on_device_of
-from autotape.gradients.core_ops import ones_for
-from autotape.gradients.differentiate import Given, differentiate
-from autotape.gradients.plan import LEAF, Mask, Output, PassOptions
-from autotape.gradients.reach import reached_from
-from autotape.gradients.sums import Sums
+from autotape.gradients.core_ops import cast, ones_for
+from autotape.gradients.differentiate import Given, Terms, differentiate
+from autotape.gradients.observed import differentiate_observed, differentiating
+from autotape.gradients.plan import Mask, Output, PassOptions, Plan
+from autotape.gradients.recording import Recording
+from autotape.gradients.rule import Patch
+from autotape.ir.caches import memoized
 from autotape.ir.spec import Spec
-from autotape.runtime.hot_path import Node, keys_of
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.observer import Observer
+from autotape.runtime.state import (
+    active_recorders,
+    current_trace,
+    interprets_first,
+    note_derivative,
+    only_tapes_listen,
+)
+from autotape.runtime.tensor import Tensor, is_recorded, spec_of
+from autotape.runtime.trace import ClosedTrace, NeedsValues
+from autotape.runtime.trace_cache import context_key
+
+Gradients = list[Tensor | None]
+
+# Tracing a rule takes as long as running it this many times. A shape may never come again.
+RUNS_BEFORE_TRACING = 8
 
 
-class Request(NamedTuple):
-    """Which gradients to compute, in terms of node indices."""
+def gradients_of(
+    recording: Recording,
+    targets: Sequence[Tensor],
+    seeds: Sequence[Tensor | None],
+    sources: Sequence[Any],
+    options: PassOptions,
+    consume: bool = False,
+) -> Gradients:
+    """Each source's gradient, or None, given one seed or None (ones) for each target.
 
-    targets: tuple[tuple[int, Spec], ...]
-    sources: tuple[tuple[int, ...], ...]  # A Variable has one node for each read.
-    options: PassOptions
+    With `consume`, saved values are freed as the pass goes.
+    """
+    skeleton, observers = recording.skeleton(), recording.all_observers()
+    for observer in observers if consume else ():
+        observer.last_pass_begins(recording, skeleton)
+    if any([observer.watches_passes for observer in observers]):
+        backward: BackwardPass = _ObservedPass(recording, options, observers)
+    else:
+        backward = BackwardPass(recording, options)
+    return backward.run(skeleton, targets, seeds, sources, consume)
+
+
+@memoized("contexts of rules' templates", 1024)
+def _context(*parts: Hashable) -> object:
+    """One object for equal parts, since the core compares contexts by identity."""
+    return object()
 
 
 class BackwardPass:
-    """The plain pass. Subclasses add to it by overriding the parts that `run` calls."""
+    """`core.sweep` documents what it asks of this class."""
 
-    differentiate = staticmethod(differentiate)
+    watches = False
+    add = staticmethod(sums.added)
+    narrowed = staticmethod(sums.narrowed)
 
-    def __init__(self, nodes: Sequence[Node], request: Request) -> None:
-        self.nodes = nodes
-        self.request = request
-        self.source_indices = {index for indices in request.sources for index in indices}
-        self.sums = Sums()
-        self.found: dict[int, Tensor] = {}  # By the index of a source's node
-        self._of_outputs: dict[int, Given] = {}  # For the ops whose outputs have nodes of their own
+    def __init__(self, recording: Recording, options: PassOptions) -> None:
+        self._recording, self._options = recording, options
+        # By the index of a traced function's node, and then by position: results that are sources
+        self._inner_sources: dict[int, dict[int, int]] = {}
+        self._inner_gradients: dict[int, Tensor] = {}
+        self.context = None
+        if only_tapes_listen() and not self.watches:
+            self.context = _context(options.nan_safe, options.sums_hidden_axes, context_key())
+        # Where every log compiles, the first must have the same steps as the later ones.
+        self.patience = RUNS_BEFORE_TRACING if interprets_first() else 0
 
-    def run(self, seeds: Sequence[Tensor | None], consume: bool) -> list[Tensor | None]:
-        """The gradient of each source. With `consume`, saved values are freed as it goes."""
-        self.needed = reached_from(self.starts(), keys_of(self.nodes))
-        for (index, spec), seed in zip(self.request.targets, seeds, strict=True):
-            if index in self.needed:
-                self.sums.add(index, on_device_of(spec, ones_for(spec) if seed is None else seed))
+    def run(
+        self,
+        skeleton: Skeleton,
+        targets: Sequence[Tensor],
+        seeds: Sequence[Tensor | None],
+        sources: Sequence[Any],
+        consume: bool = False,
+    ) -> Gradients:
+        recording = self._recording
+        if recording.batch_levels:
+            share_levels(recording)
+        reads = list(map(recording.indices_of, sources))  # A Variable has one node for each read.
+        asked = [index for indices in reads for index in indices]
+        if recording.has_functions:
+            asked += self._find_inner_sources(sources)
+        starts = []
+        for target, seed in zip(targets, seeds, strict=True):
+            if (node := recording.node_of(target)) is not None:
+                spec = spec_of(target)
+                starts.append(
+                    (node.index, on_device_of(spec, ones_for(spec) if seed is None else seed))
+                )
+        note_derivative()
+        found = core.sweep(recording, skeleton, starts, asked, self, consume)
+        found |= self._inner_gradients
+        gradients = [
+            found.get(indices[0]) if len(indices) == 1 else _sum_of_reads(found, indices, source)
+            for indices, source in zip(reads, sources, strict=True)
+        ]
+        note_derivative()
+        return _with_own_identities(self._finished(sources, gradients), seeds)
 
-        self.visit(self.nodes, consume)
-        for number, indices in enumerate(self.request.sources):
-            for index in filter(self.found.__contains__, indices):
-                self.sums.add(("source", number), self.found[index])
-        return [self.sums.take(("source", number)) for number in range(len(self.request.sources))]
+    def _finished(self, sources: Sequence[Any], gradients: Gradients) -> Gradients:
+        return gradients
 
-    def visit(self, nodes: Sequence[Node], consume: bool) -> None:
-        """From the last of these nodes to the first."""
-        needed, of_outputs = self.needed, self._of_outputs
-        for node in reversed(nodes):
-            plan, index, *parents = node.key
-            gradient = self.gradient_of(node)
-            if gradient is not None and index in self.source_indices:
-                self.found[index] = gradient
-            given = of_outputs.pop(index, None) if gradient is None else {0: gradient}
-            if given and type(plan) is Output:
-                of_outputs.setdefault(parents[0], {})[plan.position] = given[0]
-            elif given and plan is not LEAF:
-                self.pass_on(node, given, [parent in needed for parent in parents])
-            if consume:
-                node.keep(())
+    def terms(self, node: Node, plan: Plan, saved: Any, given: Given, wanted: Mask) -> Terms:
+        if self._inner_sources:
+            self._differentiate_inside(node, plan, saved, given)
+        return differentiate(plan, saved, given, wanted, self._options) if True in wanted else []
 
-    def starts(self) -> set[int]:
-        """The nodes that a gradient must reach."""
-        return self.source_indices
+    def template(self, plan: Plan, gradient: Spec, total: Spec | None, wanted: Mask) -> Any:
+        trace = ClosedTrace()
+        specs = (*plan.inputs, *plan.outputs)
+        saved = [trace.placeholder(specs[position]) for position in plan.saves]
+        given = {0: trace.placeholder(gradient)}
+        # The total is an input only if a patch is added to it, which is not known yet.
+        so_far = None if total is None else trace.placeholder(total)
+        try:
+            with trace.active():
+                terms = differentiate(plan, saved, given, wanted, self._options)
+                in_place = any([at == 0 and type(term) is Patch for at, term in terms])
+                results = [
+                    sums.added(so_far if at == 0 and in_place else None, term) for at, term in terms
+                ]
+            graph = trace.graph(results).pruned()
+        except NeedsValues:  # The rule read a value, so it must run every time.
+            return None
+        numbers = list(range(trace.input_count))
+        if total is not None and not in_place:
+            del numbers[len(saved) + 1]
+        graph = graph.with_inputs(numbers)
+        template = core.Template(graph.steps, graph.outputs, len(numbers))
+        return template, tuple([at for at, _ in terms]), tuple(trace.integers), in_place
 
-    def gradient_of(self, node: Node) -> Tensor | None:
-        """Every later node has added its term by now."""
-        return self.sums.take(node.index)
+    # A tape sees a traced function as one op. If that computes one result from another which is a
+    # source, part of the source's gradient flows inside it, and only the op's plan can find it.
 
-    def pass_on(self, node: Node, given: Given, wanted: Mask) -> None:
-        """Adds an op's terms to the gradients of its wanted inputs."""
-        if any(wanted):
-            plan, _, *parents = node.key
-            terms = self.differentiate(plan, node.saved, given, wanted, self.request.options)
-            for position, term in terms:
-                self.sums.add(parents[position], term)
+    def _find_inner_sources(self, sources: Sequence[Any]) -> list[int]:
+        for source in sources:
+            node = self._recording.node_of(source) if isinstance(source, Tensor) else None
+            if node is not None and type(node.plan) is Output:
+                op: Any = node.parent(0)
+                if op.plan.output_gradients is not None:
+                    self._inner_sources.setdefault(op.index, {})[node.plan.position] = node.index
+        return list(self._inner_sources)
+
+    def _differentiate_inside(self, node: Node, plan: Plan, saved: Any, given: Given) -> None:
+        asked = self._inner_sources.get(node.index)
+        if asked and len(given.keys() | asked.keys()) > 1:
+            outputs = list(map(given.get, range(len(plan.outputs))))
+            tracked = [parent >= 0 for parent in node.parents]
+            whole = plan.output_gradients(saved, outputs, tracked, [*asked], self._options)
+            pairs = zip(asked.values(), whole, strict=True)
+            self._inner_gradients.update({source: g for source, g in pairs if g is not None})
+
+
+class _ObservedPass(BackwardPass):
+    """Tells observers of each step."""
+
+    watches = True
+
+    def __init__(
+        self, recording: Recording, options: PassOptions, observers: Sequence[Observer]
+    ) -> None:
+        super().__init__(recording, options)
+        self._observers = observers
+
+    def reached(self, node: Node, gradient: Tensor) -> Tensor:
+        for observer in self._observers:
+            gradient = observer.node_reached(node, gradient)
+        return gradient
+
+    def terms(self, node: Node, plan: Plan, saved: Any, given: Given, wanted: Mask) -> Terms:
+        with differentiating(plan, node):
+            self._differentiate_inside(node, plan, saved, given)
+            if True not in wanted:
+                return []
+            return differentiate_observed(plan, saved, given, wanted, self._options)
+
+    def _finished(self, sources: Sequence[Any], gradients: Gradients) -> Gradients:
+        for observer in self._observers:
+            gradients = observer.sources_reached(sources, gradients)
+        return gradients
+
+
+def _sum_of_reads(found: dict[int, Tensor], indices: Sequence[int], source: Any) -> Tensor | None:
+    terms = [found[index] for index in indices if index in found]
+    return sums.narrowed(functools.reduce(sums.added, terms), spec_of(source)) if terms else None
+
+
+def _with_own_identities(gradients: Gradients, seeds: Sequence[Tensor | None]) -> Gradients:
+    """Rules pass gradients on unchanged, so watching one result could watch another, or a seed."""
+    if not active_recorders():
+        return [None if gradient is None else gradient._alias() for gradient in gradients]
+    uses = collections.Counter(map(id, [*seeds, *gradients]))
+    for number, gradient in enumerate(gradients):
+        if gradient is None:
+            continue
+        if not is_recorded(gradient) and current_trace() is None:
+            gradients[number] = gradient._alias()
+        elif uses[id(gradient)] > 1:
+            gradients[number] = cast(gradient, gradient.dtype)
+    return gradients

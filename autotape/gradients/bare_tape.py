@@ -8,6 +8,7 @@ import jax
 
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.gradients.arguments import check_unconnected_option, identities, seeds_for
+from autotape.gradients.backward import Gradients, gradients_of
 from autotape.gradients.jacobian import check_jacobian_arguments, reverse_jacobian
 from autotape.gradients.pins import Pins
 from autotape.gradients.plan import FunctionPlan, PassOptions
@@ -15,7 +16,6 @@ from autotape.gradients.precision import as_recorded
 from autotape.gradients.question import Question
 from autotape.gradients.recording import Recording
 from autotape.gradients.registry import GradientRegistry, checked_registry
-from autotape.gradients.replay import Gradients, gradients_of
 from autotape.runtime.activation import Activation, note_identities
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.mutable import Mutable
@@ -103,7 +103,6 @@ class BareTape(Guarded):
         with as_recorded(self._recording, [*question.targets, *question.sources]):
             seeds = seeds_for(targets, question.target_structure, given_seeds)
             (gradients,) = self._one_use(
-                question,
                 lambda: [
                     gradients_of(
                         self._recording, targets, seeds, question.sources, self._options, consume
@@ -118,7 +117,6 @@ class BareTape(Guarded):
         check_jacobian_arguments(question.targets, question.sources, shared_axes)
         with as_recorded(self._recording, [*question.targets, *question.sources]):
             rows = self._one_use(
-                question,
                 lambda: [
                     reverse_jacobian(
                         self._recording, y, question.sources, self._options, shared_axes
@@ -166,19 +164,15 @@ class BareTape(Guarded):
                 "with persistent=True to use it more than once."
             )
 
-    def _one_use(
-        self, question: Question, backward: Callable[[], list[Gradients]]
-    ) -> list[Gradients]:
+    def _one_use(self, backward: Callable[[], list[Gradients]]) -> list[Gradients]:
         """Runs backward passes. Unless the tape is persistent, it is then used up."""
         try:
             self._passes.add(backward)
-            return backward() if self._persistent else self._last_use(question, backward)
+            return backward() if self._persistent else self._last_use(backward)
         finally:
             self._passes.discard(backward)
 
-    def _last_use(
-        self, question: Question, backward: Callable[[], list[Gradients]]
-    ) -> list[Gradients]:
+    def _last_use(self, backward: Callable[[], list[Gradients]]) -> list[Gradients]:
         with self._lock:
             self._refuse_if_used_up()
             self._activation.stop()
@@ -186,10 +180,10 @@ class BareTape(Guarded):
         try:
             rows = backward()
         finally:
-            recording, operands = self._recording, [*question.targets, *question.sources]
+            recording = self._recording
             for observer in recording.observers:
-                observer.last_pass_ended(recording, operands, rows)
-            recording.release_nodes()
+                observer.last_pass_ended(recording, rows)
+            recording.release()
         return rows
 
     def _record_by_hand(

@@ -11,14 +11,13 @@ from typing import Any
 
 from autotape.errors import UnimplementedError
 from autotape.gradients.core_ops import broadcast_to, sum_over, zeros
-from autotape.gradients.declare import register_builtin
+from autotape.gradients.declare import op
 from autotape.ir.caches import memoized
 from autotape.ir.forms.conversion import unchanged
 from autotape.ir.forms.families import broadcasting, same_attrs
 from autotape.ir.forms.rules import FLOAT32, broadcast_shape, moved
-from autotape.ir.op import Form, Op, ShapeRule
+from autotape.ir.op import Form, ShapeRule
 from autotape.ir.spec import Axis, Spec
-from autotape.runtime.dispatch import apply
 from autotape.runtime.recorder import Recorder
 from autotape.runtime.state import active_recorders, open_axes, set_open_axes
 from autotape.runtime.tensor import Tensor, spec_of
@@ -33,13 +32,13 @@ class BatchAxis(Axis):
 
     def enter(self, x: Tensor) -> Tensor:
         """Hides the first axis."""
-        return apply(_ENTER, [x], {"axis": self})
+        return _enter(x, axis=self)
 
     def leave(self, x: Tensor) -> Tensor:
         """Shows the batch as the first axis."""
         if self not in spec_of(x).axes:
             return broadcast_to(x, (self.size, *x.shape))
-        return apply(_LEAVE, [x], {"axis": self})
+        return _leave(x, axis=self)
 
     def is_summed(self) -> bool:
         return self not in open_axes()
@@ -50,7 +49,7 @@ class BatchAxis(Axis):
     def spread(self, tensor: Tensor) -> Tensor:
         if self in spec_of(tensor).axes:
             return tensor
-        return apply(_SPREAD, [tensor, self.enter(zeros(shape=(self.size,), dtype=FLOAT32))], {})
+        return _spread(tensor, self.enter(zeros(shape=(self.size,), dtype=FLOAT32)))
 
     def unreadable(self) -> Exception:
         return UnimplementedError(
@@ -59,32 +58,40 @@ class BatchAxis(Axis):
         )
 
 
-def _boundary(name: str, shape_rule: ShapeRule) -> Op:
+def _boundary(shape_rule: ShapeRule) -> dict[str, Any]:
     form = Form(shape_rule, lambda _: unchanged, passes=0, is_final=True)
-    return Op(name, lambda x, *, axis: x, form, own_axis="axis")
+    return {"form": form, "own_axis": "axis", "holomorphic": False}
+
+
+@op(
+    "EnterBatch",
+    lambda g, axis: axis.leave(g),
+    **_boundary(lambda x, *, axis: x.replace(shape=x.shape[1:], axes=(axis,))),
+)
+def _enter(x: Any, *, axis: BatchAxis) -> Any:
+    return x
+
+
+@op(
+    "LeaveBatch",
+    lambda g, axis: axis.enter(g),
+    **_boundary(lambda x, *, axis: x.replace(shape=(axis.size, *x.shape), axes=())),
+)
+def _leave(x: Any, *, axis: BatchAxis) -> Any:
+    return x
 
 
 def _repeated(x: Spec, batched: Spec) -> Spec:
     return moved(x, broadcast_shape(x.shape, batched.shape))
 
 
-_ENTER = register_builtin(
-    _boundary("EnterBatch", lambda x, *, axis: x.replace(shape=x.shape[1:], axes=(axis,))),
-    lambda g, axis: axis.leave(g),
-    holomorphic=False,
-)
-_LEAVE = register_builtin(
-    _boundary("LeaveBatch", lambda x, *, axis: x.replace(shape=(axis.size, *x.shape), axes=())),
-    lambda g, axis: axis.enter(g),
-    holomorphic=False,
-)
 # Not a broadcast, whose gradient is always summed: inside the batch, each element keeps its own.
-_SPREAD = register_builtin(
-    Op("SpreadBatch", lambda x, batched: x, Form(_repeated, broadcasting, 1, same_attrs)),
-    lambda g: g,
-    None,
-    holomorphic=False,
+@op(
+    "SpreadBatch", lambda g: g, holomorphic=False, form=Form(_repeated, broadcasting, 1, same_attrs)
 )
+def _spread(x: Any, batched: Any) -> Any:
+    return x
+
 
 # A batch's level tells it from the others in play. A tape's backward pass reopens the batches that
 # it recorded, so their levels stay taken while the tape lives.

@@ -10,20 +10,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autotape.gradients.declare import binary, keyed, op
+from autotape.gradients.declare import elementwise, op
 from autotape.ir.forms import families, rules
 from autotape.ir.forms.joining import CONCATENATION
+from autotape.ir.forms.recipes import filled, moving
 from autotape.ir.forms.rules import Shape
 from autotape.ir.op import Form, Op
 from autotape.ir.spec import Spec
-from autotape.runtime.hot_path import ABSENT
 from autotape.runtime.tensor import Tensor, spec_of
 
 # Its rule slices, so `ops.joining` registers it.
 CONCAT = Op("Concat", lambda *parts, axis=0: jnp.concatenate(parts, axis), CONCATENATION)
 
 
-@binary(
+@elementwise(
     "Add",
     lambda g: g,
     lambda g: g,
@@ -43,7 +43,7 @@ def add(x: Any, y: Any, /) -> Any:
     return jnp.add(x, y)
 
 
-@keyed("Cast", lambda g: g, holomorphic=False, form=families.CAST)
+@op("Cast", lambda g: g, holomorphic=False, form=families.CAST)
 def _cast(x: Any, *, dtype: np.dtype) -> Any:
     drops_imaginary = jnp.iscomplexobj(x) and dtype.kind not in "cb"
     return jnp.astype(x.real if drops_imaginary else x, dtype)
@@ -51,7 +51,7 @@ def _cast(x: Any, *, dtype: np.dtype) -> Any:
 
 def cast(x: Tensor, dtype: np.dtype) -> Tensor:
     """`x` with a strong `dtype`; complex to real keeps the real part."""
-    return _cast(x, ABSENT, {"dtype": dtype}, dtype)
+    return _cast(x, dtype=dtype)
 
 
 def _reshaped(x: Spec, *, shape: Shape) -> Spec:
@@ -64,16 +64,17 @@ _RESHAPE = Form(
     lambda call: operator.methodcaller("reshape", call.attrs["shape"]),
     0,
     families.longer_shape,
+    native=moving("reshape"),
 )
 
 
-@keyed("Reshape", lambda g, x_spec: with_shape(g, x_spec.shape), holomorphic=False, form=_RESHAPE)
+@op("Reshape", lambda g, x_spec: with_shape(g, x_spec.shape), holomorphic=False, form=_RESHAPE)
 def _reshape(x: Any, *, shape: Shape) -> Any:
     return jnp.reshape(x, shape)
 
 
 def reshape(x: Any, shape: Shape) -> Tensor:
-    return _reshape(x, ABSENT, {"shape": shape}, shape)
+    return _reshape(x, shape=shape)
 
 
 def with_shape(x: Tensor, shape: Shape) -> Tensor:
@@ -85,16 +86,18 @@ def _broadcast(x: Spec, *, shape: Shape) -> Spec:
     return rules.moved(x, shape)
 
 
-_BROADCAST = Form(_broadcast, families.broadcasting, 1, families.longer_shape)
+_BROADCAST = Form(
+    _broadcast, families.broadcasting, 1, families.longer_shape, native=moving("broadcast")
+)
 
 
-@keyed("BroadcastTo", lambda g: g, holomorphic=False, form=_BROADCAST, broadcasts_input=True)
+@op("BroadcastTo", lambda g: g, holomorphic=False, form=_BROADCAST, broadcasts_input=True)
 def _broadcast_to(x: Any, *, shape: Shape) -> Any:
     return jnp.broadcast_to(x, shape)
 
 
 def broadcast_to(x: Any, shape: Shape) -> Tensor:
-    return _broadcast_to(x, ABSENT, {"shape": shape}, shape)
+    return _broadcast_to(x, shape=shape)
 
 
 def with_kept_axes(reduced: Tensor, shape: Shape, axis: Shape) -> Tensor:
@@ -107,7 +110,7 @@ def spread(reduced: Tensor, shape: Shape, axis: Shape) -> Tensor:
     return broadcast_to(with_kept_axes(reduced, shape, axis), shape)
 
 
-@keyed(
+@op(
     "Sum",
     lambda g, x_spec, axis: spread(g, x_spec.shape, axis),
     holomorphic=False,
@@ -119,19 +122,23 @@ def _sum(x: Any, *, axis: Shape, keepdims: bool = False) -> Any:
 
 def sum_over(x: Tensor, axis: Shape, keepdims: bool = False) -> Tensor:
     """The sum over non-negative axes."""
-    return _sum(x, ABSENT, {"axis": axis, "keepdims": keepdims}, (axis, keepdims))
+    return _sum(x, axis=axis, keepdims=keepdims)
 
 
-def _creation(function: Callable[..., Any]) -> Form:
-    return Form(rules.created, lambda call: functools.partial(function, **call.attrs))
+def _creation(function: Callable[..., Any], value: int) -> Form:
+    return Form(
+        rules.created,
+        lambda call: functools.partial(function, **call.attrs),
+        native=lambda call: filled(value, call.outputs[0].dtype),
+    )
 
 
-@op("Zeros", form=_creation(np.zeros))
+@op("Zeros", form=_creation(np.zeros, 0))
 def zeros(*, shape: Shape, dtype: np.dtype) -> Any:
     return jnp.zeros(shape, dtype)
 
 
-@op("Ones", form=_creation(np.ones))
+@op("Ones", form=_creation(np.ones, 1))
 def ones(*, shape: Shape, dtype: np.dtype) -> Any:
     return jnp.ones(shape, dtype)
 

@@ -26,10 +26,9 @@ from autotape.ir.call import Call
 from autotape.ir.settings import current_settings, wide_enough, widest
 from autotape.runtime.activation import Activation, note_identities
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.log import note_derivative
 from autotape.runtime.mutable import Mutable, like
 from autotape.runtime.recorder import FollowUp
-from autotape.runtime.state import active_recorders, ops_are_unseen, recording_only
+from autotape.runtime.state import active_recorders, note_derivative, ops_are_unseen, recording_only
 from autotape.runtime.tensor import Operand, Tensor, spec_of, specs_of
 from autotape.runtime.trace_cache import Replay, TraceCache
 from autotape.runtime.variable import Variable

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 
 from autotape.errors import AutotapeError, InvalidArgumentError
+from autotape.gradients.backward import gradients_of
 from autotape.gradients.batching import open_batch
 from autotape.gradients.conform import with_dtype_of
 from autotape.gradients.core_ops import CONCAT, broadcast_to, gradient_dtype, with_shape, zeros_for
 from autotape.gradients.declare import op
 from autotape.gradients.plan import PassOptions
 from autotape.gradients.recording import Recording
-from autotape.gradients.replay import gradients_of
 from autotape.gradients.transpose import Transposed
 from autotape.ir.forms import families, rules
 from autotape.ir.forms.families import namespace
 from autotape.ir.spec import Spec
 from autotape.runtime.dispatch import apply
-from autotape.runtime.log import run_pending
+from autotape.runtime.state import run_pending
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 
 # A chunk of rows is sized so that all its intermediate gradients would fit in this.
@@ -122,7 +122,7 @@ class _Rows:
         self._pull = lambda seed: gradients_of(recording, [target], [seed], sources, options)
         self._target = spec_of(target)
         self._shape = target.shape[shared_axes:]
-        plans = [node.key[0] for node in recording.live_nodes()]
+        plans = [key[0] for key in recording.skeleton().keys()]
         row_bytes = sum(spec.nbytes for plan in plans for spec in plan.outputs)
         self._chunk = max(1, MAX_CHUNK_BYTES // max(1, row_bytes))
         self._batchable = True

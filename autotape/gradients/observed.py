@@ -1,9 +1,8 @@
-"""A backward pass that tells observers of each step."""
+"""One step of a derivative, shown to this thread's observer."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from autotape.gradients.backward import Request
+from autotape.core import Node
 from autotape.gradients.differentiate import (
     Given,
     Terms,
@@ -12,10 +11,8 @@ from autotape.gradients.differentiate import (
     rule_arguments,
     run_rule,
 )
-from autotape.gradients.inner_results import InnerResultsPass
 from autotape.gradients.plan import Mask, PassOptions, Plan
-from autotape.runtime.hot_path import Node
-from autotape.runtime.observer import NO_SCOPE, Observer, Scope
+from autotape.runtime.observer import NO_SCOPE, Scope
 from autotape.runtime.state import thread_observer
 from autotape.runtime.tensor import Tensor
 
@@ -39,34 +36,3 @@ def differentiate_observed(
         if type(term) is Tensor:
             observer.rule_gave(plan, position, term, gradients, saved)
     return fit_terms(plan, terms, options)
-
-
-class ObservedPass(InnerResultsPass):
-    differentiate = staticmethod(differentiate_observed)
-
-    def __init__(
-        self,
-        nodes: Sequence[Node],
-        request: Request,
-        sources: Sequence[Any],
-        observers: Sequence[Observer],
-    ) -> None:
-        super().__init__(nodes, request)
-        self._sources = sources
-        self._observers = observers
-
-    def run(self, seeds: Sequence[Tensor | None], consume: bool) -> list[Tensor | None]:
-        gradients = super().run(seeds, consume)
-        for observer in self._observers:
-            gradients = observer.sources_reached(self._sources, gradients)
-        return gradients
-
-    def gradient_of(self, node: Node) -> Tensor | None:
-        gradient = super().gradient_of(node)
-        for observer in self._observers if gradient is not None else ():
-            gradient = observer.node_reached(node, gradient)
-        return gradient
-
-    def pass_on(self, node: Node, given: Given, wanted: Mask) -> None:
-        with differentiating(node.key[0], node):
-            super().pass_on(node, given, wanted)

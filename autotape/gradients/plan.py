@@ -4,6 +4,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from autotape import core
+from autotape.core import Node, Role
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.registry import (
     Entry,
@@ -19,7 +21,6 @@ from autotape.ir.attributes import snapshot
 from autotape.ir.caches import UNBOUNDED, memoized
 from autotape.ir.call import Call
 from autotape.ir.spec import Axis, Spec, sorted_axes
-from autotape.runtime.hot_path import Node, saving_shortcut
 from autotape.runtime.tensor import Tensor
 from autotape.support.contexts import overriding
 
@@ -35,13 +36,11 @@ class PassOptions(NamedTuple):
     must_be_linear: bool = False  # The pass is going to be transposed.
 
 
-class Plan:
-    """How to differentiate a recorded op. Hashes by identity, so it can key a backward pass."""
+class Plan(core.PlanFields):
+    """How to differentiate a recorded op. Its `role` tells the core what it may do by itself."""
 
     pure = False  # Whether its rule may be replayed from a cache instead of being run
     runs_user_code = False
-    call: Call | None = None
-    saves: Sequence[int] = ()  # Positions among the inputs followed by the outputs
     none_indices: frozenset[int] = frozenset()
     elementwise = False
     is_read = False  # Whether it only stands for a Variable's read, in traced code
@@ -71,6 +70,10 @@ class Leaf(Plan):
 
     pure = True
 
+    def __init__(self) -> None:
+        super().__init__("Leaf", (), ())
+        self.role = Role.LEAF
+
 
 class Output(Plan):
     """One output of an op that has a node of its own."""
@@ -79,10 +82,10 @@ class Output(Plan):
 
     def __init__(self, position: int) -> None:
         super().__init__("Output", (), ())
-        self.position = position
+        self.role, self.position = Role.OUTPUT, position
 
 
-LEAF = Leaf("Leaf", (), ())
+LEAF = Leaf()
 
 
 @memoized("plans of outputs", UNBOUNDED)
@@ -91,7 +94,12 @@ def output_plan(position: int) -> Output:
 
 
 class CallPlan(Plan):
+    """For one call and one pattern of tracked inputs. The core copies a built-in op's plan for
+    calls of other sizes, so only its `call`, `inputs` and `outputs` may depend on those.
+    """
+
     call: Call
+    usual_role = Role.OTHER
 
     def __init__(self, call: Call, entry: Entry | None, tracked: Sequence[bool]) -> None:
         super().__init__(call.op.name, call.inputs, call.outputs)
@@ -100,7 +108,8 @@ class CallPlan(Plan):
         self.elementwise = call.op.traits.elementwise
         self.axes = call.axes
         self.has_gradient = any([spec.inexact for spec in call.outputs])
-        self.shortcut: int | None = None  # Set if the hot path can record it by itself
+        self.role = self.usual_role if self.has_gradient else Role.NO_GRADIENT
+        self.declare(tracked, ())
         if entry is not None:
             self.none_indices = entry.none_indices
             self.origin = f"registered at {entry.location}"
@@ -113,6 +122,7 @@ class MissingPlan(CallPlan):
 
 class NotDifferentiablePlan(CallPlan):
     pure = True
+    usual_role = Role.CUT
 
     def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions) -> Any:
         return (None,) * len(wanted)
@@ -124,10 +134,11 @@ class NotDifferentiablePlan(CallPlan):
 class BuiltinPlan(CallPlan):
     def __init__(self, call: Call, entry: Entry, tracked: tuple[bool, ...], rule: Rule) -> None:
         super().__init__(call, entry, tracked)
-        self.saves, self._run = rule.bind(call.inputs + call.outputs, call.multiple, tracked)
+        saves, self._run = rule.bind(call.inputs + call.outputs, call.multiple, tracked)
+        self.declare(tracked, saves)
         self._rule, self.pure = rule, not call.op.traits.checks_gradient
         if self.has_gradient and self.pure:
-            self.shortcut = saving_shortcut(self.saves, len(call.inputs))
+            self.role = Role.BUILT_IN
 
     def ignores(self, position: int) -> bool:
         return self._rule.ignores(position)
@@ -153,7 +164,7 @@ class FactoryPlan(CallPlan):
     def __init__(self, call: Call, entry: Entry, tracked: Sequence[bool]) -> None:
         super().__init__(call, entry, tracked)
         self._factory = entry.factory
-        self.saves = range(len(call.inputs) + len(call.outputs))
+        self.declare(tracked, range(len(call.inputs) + len(call.outputs)))
 
     def run_factory(self, node: Node) -> None:
         with overriding(running_factory, active=True):
@@ -201,17 +212,15 @@ class FunctionPlan(Plan):
         return saved(*gradients)
 
 
-_PATTERNS = {(True,): 0, (True, False): 0, (False, True): 1, (True, True): 2}
-
-
 def plan_for(registry: GradientRegistry, call: Call, tracked: tuple[bool, ...]) -> CallPlan:
-    pattern = _PATTERNS.get(tracked, 3)
-    plans = registry._plans[pattern]
-    key = call if pattern < 3 else (call, tracked)
-    plan = plans.get(key)
+    plan = registry._plans.get((call, tracked))
     if plan is None:
-        plan = plans.put(key, _new_plan(registry._entry_for(call.op), call, tracked))
+        new = _new_plan(registry._entry_for(call.op), call, tracked)
+        plan = registry._plans.put((call, tracked), new)
     return plan
+
+
+core.hooks.plan_for = plan_for
 
 
 def default_plan(call: Call) -> CallPlan:

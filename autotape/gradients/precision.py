@@ -39,7 +39,7 @@ def as_recorded(
     rounds_products = _rounds_products()
     if not rounds_products and not settings_vary():
         return wide_enough(specs_of(operands))
-    plans = {node.key[0] for node in recording.live_nodes()}
+    plans = recording.skeleton().distinct_plans()
     current = current_settings()
     used = {current, *(plan.call.settings for plan in plans if plan.call is not None)}
     specs = [*specs_of(operands), *(s for p in plans if p.call is None for s in p.outputs)]

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from autotape import core
+from autotape.core import Node
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.plan import (
     LEAF,
@@ -17,37 +19,30 @@ from autotape.gradients.plan import (
 from autotape.gradients.registry import GradientRegistry
 from autotape.gradients.tracker import Tracker
 from autotape.ir.call import Call
-from autotape.runtime.hot_path import (
-    Node,
-    attach,
-    attach_if_new,
-    attach_together,
-    chain_of,
-    find,
-    saved_values,
-)
 from autotape.runtime.observer import Observer, Way
 from autotape.runtime.recorder import FollowUp
 from autotape.runtime.state import thread_observer
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.runtime.variable import Variable
+from autotape.support.location import user_site
 
 _ANCESTORS_SEARCHED = 200
 
 
 class Recording(Tracker):
     observers: tuple[Observer, ...] = ()
+    has_functions = False  # Whether an op brought its own gradient
 
     def __init__(self, registry: GradientRegistry, watch_accessed_variables: bool) -> None:
         super().__init__(registry)
         self.watches_variables = watch_accessed_variables
-        self.first_plans, self.second_plans, self.both_plans, self.other_plans = registry._hot_plans
-
-    def start_afresh(self) -> None:
-        super().start_afresh()
+        self.plans = registry._plans  # With these, the core records built-in ops by itself.
         # By the Variable's identity: the Variable, and the indices of its reads
         self.variables: dict[int, tuple[Variable, list[int]]] = {}
-        self.has_functions = False  # Whether an op brought its own gradient
+
+    def reset(self) -> None:
+        self.release()
+        self.variables, self.has_functions = {}, False
 
     def all_observers(self) -> tuple[Observer, ...]:
         observer = thread_observer()
@@ -73,43 +68,29 @@ class Recording(Tracker):
 
     def read_variable(self, variable: Variable, value: Tensor) -> None:
         if self.tracks(variable):
-            node = self.add_node(LEAF)
-            attach_if_new(value, node)
-            self.watch_variable(variable).append(node.index)
+            self.watch_variable(variable).append(self.add_leaf(LEAF, value))
 
     def untrack(self, operand: Tensor | Variable) -> None:
         self._value_left(Way.DELETE, [operand])
         if isinstance(operand, Variable):
             self.variables.pop(operand._identity, None)
             operand._forget_read()
-        elif (node := self.node_of(operand)) is not None:
-            node.disown()
-            node.rewrite((LEAF, node.index), (), ())
+        else:
+            self.delete_node(LEAF, operand)
 
     # Ops
 
     def record(
         self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
     ) -> FollowUp | None:
-        sources = [self.node_of(x) for x in inputs]
-        tracked = tuple([source is not None for source in sources])
+        tracked = tuple([self.node_of(x) is not None for x in inputs])
         if True not in tracked:
             return None
         plan = plan_for(self.registry, call, tracked)
         if not plan.has_gradient:
             self._value_left(plan.name, inputs)
             return None
-        node = self._add_op(plan, inputs, sources)
-        if plan.multiple:
-            own = [
-                self._add_output(node, position) if spec.inexact else None
-                for position, spec in enumerate(call.outputs)
-            ]
-            attach_together(outputs, own)
-        else:
-            attach_if_new(outputs[0], node)
-        if plan.saves:
-            node.keep(saved_values(plan.saves, inputs, outputs))
+        node = self._add_op(plan, inputs, outputs, plan.multiple)
         # An op that a factory calls has its own factory run later, or they could recur for ever.
         if type(plan) is FactoryPlan and not running_factory.active:
             return functools.partial(plan.run_factory, node)
@@ -129,34 +110,36 @@ class Recording(Tracker):
                 f"An input of {plan.name} is, or was computed from, one of its outputs. "
                 "Record an op only with outputs that come from its inputs."
             )
-        node = self._add_op(plan, inputs, sources)
-        node.keep(saved)
+        self._add_op(plan, inputs, outputs, outputs_have_nodes=True).keep(saved)
         self.has_functions = True
-        for position, (output, old) in enumerate(zip(outputs, earlier, strict=True)):
-            if old is not None:
-                old.rewrite((output_plan(position), old.index, node.index), (node,), ())
-            elif spec_of(output).inexact:
-                attach(output, self._add_output(node, position))
         if moved:  # Each node must still come after those that it depends on.
-            self._renumber(self.move_to_end([moved[index] for index in sorted(moved)]))
+            pairs = zip(earlier, outputs, strict=True)
+            new = {old.index: self.indices_of(y)[0] for old, y in pairs if old is not None}
+            new |= self.move_to_end([moved[index] for index in sorted(moved.keys() - new.keys())])
+            self._renumber(new)
 
-    def _add_op(self, plan: Plan, inputs: Sequence[Tensor], sources: Sequence[Node | None]) -> Node:
-        indices = [-1 if source is None else source.index for source in sources]
-        parents = [source and chain_of(x) for x, source in zip(inputs, sources, strict=True)]
-        node = self.add_node(plan, indices, tuple(parents))
-        if not (plan.pure and plan.call.is_inert):  # type: ignore[union-attr]
-            self.is_inert = False
+    def _add_op(
+        self,
+        plan: Plan,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        outputs_have_nodes: bool,
+    ) -> Node:
+        output_plans = None
+        if outputs_have_nodes:
+            output_plans = [
+                output_plan(position) if spec_of(y).inexact else None
+                for position, y in enumerate(outputs)
+            ]
+        node = self.add_op(plan, inputs, outputs, output_plans)
         for observer in self.all_observers():
             observer.op_recorded(node)
         return node
 
-    def _add_output(self, op: Node, position: int) -> Node:
-        return self.add_node(output_plan(position), (op.index,), (op,))
-
     def _with_dependents(self, roots: list[Node]) -> dict[int, Node]:
         found = {root.index: root for root in roots}
         for node in self.nodes_from(min(found)) if found else ():
-            if not found.keys().isdisjoint(node.key[2:]):
+            if not found.keys().isdisjoint(node.parents):
                 found[node.index] = node
         return found
 
@@ -180,13 +163,15 @@ class Recording(Tracker):
 
     def _is_cut_off(self, start: Node) -> bool:
         """Whether its nearest ancestors show that no gradient passes, as after `stop_gradient`."""
-        nodes = [start]
+        nodes, seen = [start], {start.index}
         for node in nodes:
-            if node.key[0] is LEAF or len(nodes) > _ANCESTORS_SEARCHED:
+            if node.plan is LEAF or len(nodes) > _ANCESTORS_SEARCHED:
                 return False
-            if type(node.key[0]) is not NotDifferentiablePlan:
-                parents = {find(chain, self.token) for chain in node.parents}
-                nodes += filter(None, parents.difference(nodes))
+            if type(node.plan) is not NotDifferentiablePlan:
+                for position, index in enumerate(node.parents):
+                    if index not in seen and (parent := node.parent(position)) is not None:
+                        seen.add(index)
+                        nodes.append(parent)
         return True
 
     def note_assign(self, variable: Variable, value: Tensor, initial: bool = False) -> None:
@@ -196,3 +181,6 @@ class Recording(Tracker):
         if self.observers and (tracked := list(filter(self.tracks, operands))):
             for observer in self.observers:
                 observer.value_left(self, way, tracked, into)
+
+
+core.hooks.export, core.hooks.user_site = Way.EXPORT, user_site

@@ -92,10 +92,7 @@ class GradientRegistry:
         self._parent = parent
         self._entries: dict[str, Entry] = {}
         self._children: weakref.WeakSet[GradientRegistry] = weakref.WeakSet()
-        # The plans that tapes made from the entries: for ops whose first, second or both inputs are
-        # tracked, which the hot path reads, and for any other pattern.
-        self._plans = [IdentityTable[Any]("plans", MAX_CALLS) for _ in range(4)]
-        self._hot_plans = [table.recent for table in self._plans]
+        self._plans = IdentityTable[Any]("plans", 2 * MAX_CALLS)  # By call and tracked inputs
         self._version = 0  # Traces that ran its rules are stale once this changes.
         if parent is not None:
             parent._children.add(self)
@@ -137,7 +134,7 @@ class GradientRegistry:
             )
         location = getattr(factory, "declared_at", None) or user_location()
         self._entries[op_name] = Entry(factory, indices, location, tick() if op_name in self else 0)
-        self._forget_plans(op_name)
+        self._forget_plans()
         return factory
 
     def register_not_differentiable(self, op_name: str, *, override: bool = False) -> None:
@@ -164,12 +161,11 @@ class GradientRegistry:
     def _for_transposing(self) -> GradientRegistry:
         return _Transposing(self)
 
-    def _forget_plans(self, op_name: str) -> None:
+    def _forget_plans(self) -> None:
         self._version += 1
-        for plans in self._plans:
-            plans.forget(lambda plan: plan.name == op_name)
+        self._plans.clear()
         for child in list(self._children):
-            child._forget_plans(op_name)
+            child._forget_plans()
 
     def __reduce__(self) -> Any:
         if self is default_registry:

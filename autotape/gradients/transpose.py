@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
+from autotape.gradients.backward import gradients_of
 from autotape.gradients.conform import on_device_of
 from autotape.gradients.core_ops import zeros_for
 from autotape.gradients.plan import PassOptions
 from autotape.gradients.recording import Recording
-from autotape.gradients.replay import gradients_of
 from autotape.ir.spec import Axis, Spec
 from autotape.runtime.state import active_recorders, recording_only, unobserved
 from autotape.runtime.tensor import Tensor

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from autotape import core
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import conj
 from autotape.interface import array_api, numpy_dispatch, operators
@@ -159,3 +160,7 @@ all any argmax argmin argsort cumprod cumsum max mean min prod squeeze std sum s
 
 for _name, _member in _MEMBERS.items():
     setattr(Operand, _name, explaining_keywords(_member) if _name in _WITH_AXES else _member)
+
+for _name, _function in _REFLECTABLE.items():
+    if hasattr(_function, "op"):
+        core.bind_operator(_name, _function.op)

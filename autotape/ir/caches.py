@@ -1,6 +1,6 @@
 """Every cache of the package is made here, so that one registry knows their sizes and bounds.
 
-A full cache drops its oldest entries. None is ever emptied, since that would also drop what the
+A full cache drops its oldest entries. It is not emptied, since that would also drop what the
 running step needs.
 """
 
@@ -12,6 +12,8 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, NamedTuple, TypeVar, cast
+
+from autotape import core
 
 Value = TypeVar("Value")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -100,51 +102,16 @@ class Cache(_Registered, Generic[Value]):
             self._weight -= entry[1]
 
 
-class IdentityTable(_Registered, Generic[Value]):
+class IdentityTable(core.Table, _Registered, Generic[Value]):
     """Gives the same object for a key for as long as anything else refers to that object.
 
     Calls and plans are compared by identity in the keys of other caches, so a second object for one
-    key would make a compiled step look new. The hot path reads `recent` directly, and has no time
-    to note a use. So entries leave `recent` in the order in which they came, and stay reachable
-    through weak references.
+    key would make a compiled step look new. The newest `capacity` objects are kept alive.
     """
 
     def __init__(self, name: str, capacity: int) -> None:
-        self.recent: dict[Hashable, Value] = {}
-        self._older: weakref.WeakValueDictionary[Hashable, Any] | None = None
-        super().__init__(name, capacity)
-
-    def __len__(self) -> int:
-        return len(self.recent)
-
-    def get(self, key: Hashable) -> Value | None:
-        value = self.recent.get(key)
-        if value is None and self._older is not None:
-            value = self._older.get(key)
-            if value is not None:
-                self.put(key, value)
-        return value
-
-    def put(self, key: Hashable, value: Value) -> Value:
-        """Gives the value that is now stored, which is another thread's if that came first."""
-        if len(self.recent) >= self.capacity:
-            with self._lock:
-                self._evict()
-        return self.recent.setdefault(key, value)
-
-    def forget(self, is_stale: Callable[[Value], bool]) -> None:
-        for table in (self.recent, self._older or {}):
-            for key, value in list(table.copy().items()):
-                if is_stale(value):
-                    table.pop(key, None)
-
-    def _evict(self) -> None:
-        if self._older is None:
-            self._older = weakref.WeakValueDictionary()
-        for key in list(self.recent)[: -int(self.capacity * _KEPT_WHEN_FULL)]:
-            if (value := self.recent.get(key)) is not None:
-                self._older[key] = value
-                self.recent.pop(key, None)
+        core.Table.__init__(self, capacity)
+        _Registered.__init__(self, name, capacity)
 
 
 class _Memo(_Registered):

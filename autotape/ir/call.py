@@ -1,20 +1,18 @@
 """A call: an op together with the specs and attributes that it is applied to."""
 
-import itertools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from autotape import core
 from autotape.ir.caches import Cache
 from autotape.ir.op import Attrs, Op
 from autotape.ir.settings import Settings
 from autotape.ir.spec import Axis, Spec
 from autotape.ir.weak_types import typed_as
 from autotape.support.jax_trace import jaxpr_as_fun
-
-_serials = itertools.count()
 
 
 class Effects(NamedTuple):
@@ -39,14 +37,10 @@ class Effects(NamedTuple):
 NO_EFFECTS = Effects()
 
 
-class Call:
+class Call(core.CallFields):
     """Everything about one op call but its input values. Immutable, and hashes by identity."""
 
-    __slots__ = (
-        "op", "attrs", "inputs", "outputs", "multiple", "settings", "device", "axes", "weight",
-        "padding", "serial", "across", "effects", "reads_every_flag", "is_placed", "jaxpr",
-        "is_inert", "__weakref__",
-    )  # fmt: skip
+    __slots__ = ()
 
     def __init__(
         self,
@@ -75,7 +69,6 @@ class Call:
         self.axes = axes  # The hidden axes that the kernel is mapped over
         self.weight = weight  # How many steps it compiles to
         self.padding = (None,) * (len(outputs) - 1)  # Reserves a slot for each further output
-        self.serial = next(_serials)
         self.jaxpr = jaxpr  # Of the unmapped kernel, if it was traced to find the outputs' specs
         self.effects: Effects = effects
         # Whether it holds nothing of a user's, through which it could be in a reference cycle
@@ -103,6 +96,9 @@ class Call:
             if call.effects is not NO_EFFECTS:
                 effects |= call.effects
         self.effects = effects
+        self.is_loggable = not (
+            effects.has_checks or effects.collectives or traits.runs_alone or op.run_on_host
+        )
         # Whether matmul precision or strict promotion could bear on it
         self.reads_every_flag = not traits.elementwise
         for spec in self.inputs if traits.elementwise else ():
@@ -134,6 +130,9 @@ class Call:
 
     def __repr__(self) -> str:
         return describe(self.op.name, self.inputs)
+
+
+core.hooks.call_type = Call
 
 
 def describe(name: str, specs: Sequence[Spec]) -> str:

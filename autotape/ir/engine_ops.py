@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.ir.call import Call
+from autotape.ir.forms.recipes import Recipe, filled
 from autotape.ir.forms.rules import created, require
 from autotape.ir.op import Form, Op
 from autotape.ir.spec import Spec, make_spec
@@ -26,6 +27,12 @@ def _constant(call: Call) -> Callable[[], np.ndarray]:
     return lambda: array
 
 
-CONSTANT = Op("Constant", lambda *, value: jnp.asarray(value), Form(_constant_spec, _constant, 0))
+def _native_constant(call: Call) -> Recipe | None:
+    (spec,) = call.outputs
+    return None if spec.shape else filled(call.attrs["value"], spec.dtype)
+
+
+_CONSTANT_FORM = Form(_constant_spec, _constant, 0, native=_native_constant)
+CONSTANT = Op("Constant", lambda *, value: jnp.asarray(value), _CONSTANT_FORM)
 # Its kernel does nothing: a program first moves its inputs to the device that it runs on.
 TO_DEVICE = Op("ToDevice", lambda x, *, device: x, placement=lambda attrs: attrs["device"])

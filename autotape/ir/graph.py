@@ -13,7 +13,6 @@ from autotape.ir.call import Call
 from autotape.ir.op import Op
 from autotape.ir.settings import Settings, widest
 from autotape.ir.spec import Spec
-from autotape.support import cpython
 
 Step = tuple[Any, ...] | None
 
@@ -27,7 +26,8 @@ class Graph(NamedTuple):
 
     def fingerprint(self) -> tuple:
         """Seldom equal for different graphs, and the same on every run, which a hash is not."""
-        return len(self.steps), _serials(self.steps), self.outputs
+        serials = [step[0].serial for step in self.steps if step is not None]
+        return len(self.steps), sum(serials), self.outputs
 
     def input_specs(self) -> dict[int, Spec]:
         """The spec of each input that a step reads, by input number, in order of first use."""
@@ -133,11 +133,7 @@ class Graph(NamedTuple):
 
 def _moved(step: tuple, new_slot: Callable[[int, int], int]) -> tuple:
     """`new_slot` gets each operand twice, as a dict's `get` takes its default."""
-    call = step[0]
-    moved = (call, *[new_slot(slot, slot) for slot in step[1:]])
-    if call.is_inert:
-        cpython.hide_from_gc(moved)
-    return moved
+    return (step[0], *[new_slot(slot, slot) for slot in step[1:]])
 
 
 def distinct_calls(steps: tuple[Step, ...]) -> list[Call]:
@@ -154,21 +150,7 @@ def distinct_calls(steps: tuple[Step, ...]) -> list[Call]:
 
 def weight_of(steps: tuple[Step, ...]) -> int:
     """How many steps they compile to."""
-    total = 0
-    for step in steps:
-        if step is not None:
-            call = step[0]
-            total += call.weight
-    return total
-
-
-def _serials(steps: tuple[Step, ...]) -> int:
-    total = 0
-    for step in steps:
-        if step is not None:
-            call = step[0]
-            total += call.serial
-    return total
+    return sum([step[0].weight for step in steps if step is not None])
 
 
 def single_step(call: Call) -> Graph:

@@ -51,6 +51,9 @@ class Form(NamedTuple):
         in_place: Whether that function writes into its first argument, and returns it.
         is_final: Whether the shape rule is the only way to find the specs, so that what it raises
             is the op's error.
+        reads_a_part: Whether that function reads no more of its first argument than it gives.
+        native: Gives, for one call, the `Recipe` by which the compiled core runs the op at every
+            size, or None. The core does without `numpy` where it has one.
     """
 
     shape_rule: ShapeRule | None = None
@@ -59,6 +62,8 @@ class Form(NamedTuple):
     batched: Callable[[Attrs, tuple[int, ...]], Attrs] | None = None
     in_place: bool = False
     is_final: bool = False
+    reads_a_part: bool = False
+    native: Callable[[Any], Any] | None = None
 
 
 NO_FORM = Form()
@@ -101,6 +106,10 @@ class Op:
         kinds = [parameter.kind for parameter in self.parameters]
         fixed = sum(kind < inspect.Parameter.VAR_POSITIONAL for kind in kinds)
         return range(fixed, sys.maxsize if inspect.Parameter.VAR_POSITIONAL in kinds else fixed + 1)
+
+    @functools.cached_property
+    def attribute_names(self) -> frozenset[str]:
+        return frozenset(p.name for p in self.parameters if p.kind is p.KEYWORD_ONLY)
 
     @functools.cached_property
     def default_attrs(self) -> Attrs:

@@ -1,11 +1,13 @@
 """Finds the call for an op, its inputs' specs and its attributes. Bad arguments raise here."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
+from autotape import core
 from autotape.errors import AutotapeError, InvalidArgumentError, UnimplementedError
 from autotape.ir.attributes import freeze, snapshot
 from autotape.ir.call import Call, describe
@@ -14,15 +16,15 @@ from autotape.ir.settings import Settings
 from autotape.ir.spec import Spec, make_spec, sorted_axes
 from autotape.support.jax_trace import trace_now
 
+# `resolve(op, specs, attrs, settings)`. The same arguments give the same object.
+resolve: Callable[[Op, Sequence[Spec], Attrs, Settings], Call] = core.find_call
 
-def resolve(op: Op, specs: Sequence[Spec], attrs: Attrs, settings: Settings) -> Call:
-    """The same arguments give the same object."""
+
+def _attribute_key(op: Op, value: Any) -> Any:
     try:
-        key = (op, *specs, freeze(attrs) if attrs else None)
+        return freeze(value)
     except InvalidArgumentError as error:
         raise InvalidArgumentError(f"{op.name}: {error}") from None
-    calls = settings.calls
-    return calls.get(key) or calls.put(key, new_call(op, tuple(specs), snapshot(attrs), settings))
 
 
 def resolve_by_rule(op: Op, specs: Sequence[Spec], attrs: Attrs, settings: Settings) -> Call | None:
@@ -31,10 +33,10 @@ def resolve_by_rule(op: Op, specs: Sequence[Spec], attrs: Attrs, settings: Setti
     return None if outputs is None else _call(op, tuple(specs), attrs, settings, outputs)
 
 
-def new_call(op: Op, specs: tuple[Spec, ...], attrs: Attrs, settings: Settings) -> Call:
-    """For a caller with a key of its own, whose `attrs` will not change."""
-    if op.default_attrs:
-        attrs = op.default_attrs | attrs
+def _new_call(op: Op, specs: tuple[Spec, ...], attrs: Attrs, settings: Settings) -> Call:
+    if op.traits.elementwise or op.traits.bilinear:
+        _check_arguments(op, len(specs), attrs)
+    attrs = op.default_attrs | snapshot(attrs)
     device = None
     for spec in specs:
         if spec.axes and (mapped := _mapped_call(op, specs, attrs, settings)):
@@ -45,6 +47,17 @@ def new_call(op: Op, specs: tuple[Spec, ...], attrs: Attrs, settings: Settings) 
     if outputs is None:
         outputs, jaxpr = _explained_outputs(op, specs, attrs)
     return _call(op, specs, attrs, settings, outputs, device, jaxpr)
+
+
+def _check_arguments(op: Op, operands: int, attrs: Attrs) -> None:
+    """Users call these ops directly, with the habits of NumPy's ufuncs."""
+    if operands >= op.input_counts.stop:
+        raise TypeError(f"{op.name} got too many operands. It has no `out`: use its result.")
+    if operands not in op.input_counts or not attrs.keys() <= op.attribute_names:
+        inspect.signature(op.kernel).bind(*range(operands), **attrs)  # Raises Python's own error
+
+
+core.hooks.freeze, core.hooks.new_call = _attribute_key, _new_call
 
 
 def _call(

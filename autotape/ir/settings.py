@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from autotape import core
 from autotape.ir.caches import UNBOUNDED, IdentityTable, memoized
 from autotape.ir.spec import Spec, make_spec
 from autotape.support.contexts import context
@@ -66,6 +67,9 @@ def current_settings() -> Settings:
     return _settings_for(
         (_x64.value, _device.value, _precision.value, _dtype_promotion.value, _rank_promotion.value)
     )
+
+
+core.hooks.flags, core.hooks.current_settings = FLAGS, current_settings
 
 
 def default_device() -> Any:

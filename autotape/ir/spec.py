@@ -1,13 +1,13 @@
 """What is known about a tensor before it has a value."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autotape import core
 from autotape.ir.caches import UNBOUNDED, IdentityTable, memoized
 
 
@@ -78,37 +78,10 @@ def _element_type(dtype: np.dtype, weak: bool) -> ElementType:
     return ElementType(dtype, weak)
 
 
-class Spec:
+class Spec(core.SpecFields):
     """Shape, dtype and placement. Interned by `make_spec`, so specs hash by identity."""
 
-    __slots__ = (
-        "shape", "dtype", "weak", "device", "axes", "across", "host_scalar",
-        "ndim", "size", "nbytes", "inexact", "is_complex", "needs_x64", "type", "__weakref__",
-    )  # fmt: skip
-
-    def __init__(
-        self,
-        shape: tuple[int, ...],
-        dtype: np.dtype,
-        weak: bool,
-        device: Any,
-        axes: tuple[Axis, ...],
-        host_scalar: bool,
-    ) -> None:
-        self.shape = shape
-        self.dtype = dtype
-        self.weak = weak
-        self.device = device  # None unless the value is committed to one device
-        self.axes = axes
-        self.across = axes[0] if axes and isinstance(axes[0], DeviceAxis) else None
-        self.host_scalar = host_scalar  # The value is a Python number, or a loop's table of them.
-        self.ndim = len(shape)
-        self.size = math.prod(shape)
-        self.nbytes = self.size * dtype.itemsize
-        for axis in axes:
-            self.nbytes *= axis.size
-        self.type = kind = _element_type(dtype, weak)
-        self.inexact, self.is_complex, self.needs_x64 = kind.properties
+    __slots__ = ()
 
     @property
     def stored_shape(self) -> tuple[int, ...]:
@@ -126,24 +99,9 @@ class Spec:
         return f"{self.dtype.name}{list(self.shape)}"
 
 
-_interned: IdentityTable[Spec] = IdentityTable("specs", 4096)
-_recent = _interned.recent
-
-
-def make_spec(
-    shape: tuple[int, ...],
-    dtype: np.dtype,
-    weak: bool = False,
-    device: Any = None,
-    axes: tuple[Axis, ...] = (),
-    host_scalar: bool = False,
-) -> Spec:
-    if axes and axes[0].across_devices:
-        device = None
-    if weak and dtype.kind == "b":  # JAX has such a type, but it promotes as the strong one does.
-        weak = False
-    key = (shape, dtype, weak, device, axes, host_scalar)
-    return _recent.get(key) or _interned.get(key) or _interned.put(key, Spec(*key))
+core.hooks.spec_type, core.hooks.element_type = Spec, _element_type
+core.hooks.specs = IdentityTable("specs", 4096)
+make_spec: Callable[..., Spec] = core.make_spec
 
 
 def sorted_axes(axes: Iterable[Axis]) -> tuple[Axis, ...]:

@@ -12,10 +12,10 @@ _wrappers: dict[Any, Any] = {}  # An op is one object under all its names.
 
 
 def admit_mutables(namespace: dict[str, Any]) -> None:
-    """Wraps the ops in a public module's globals. Those of the hot path need no wrapper."""
+    """Wraps the ops in a public module's globals. A bare op needs no wrapper."""
     for name, value in list(namespace.items()):
         is_op = hasattr(type(value), "__code__") and value.__module__.startswith(_ROOMS)
-        if is_op and name[0] != "_" and name not in _UNCHANGED and not hasattr(value, "is_hot"):
+        if is_op and name[0] != "_" and name not in _UNCHANGED and not hasattr(value, "op"):
             if value not in _wrappers:
                 wrapper = _wrappers[value] = taking_mutables(value)
                 wrapper.__module__, wrapper.__qualname__ = namespace["__name__"], name  # For pickle

@@ -4,10 +4,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from autotape.gradients.declare import Kernel, register_builtin
+from autotape.gradients.declare import Kernel, op
 from autotape.gradients.rule import Formula
-from autotape.ir.op import Form, Op, Traits
-from autotape.runtime.dispatch import as_function
+from autotape.ir.op import Form
 from autotape.runtime.host_op import HostKernel
 
 
@@ -15,14 +14,12 @@ def host_op(
     name: str, outputs: Callable[..., Any], *partials: Formula | None, **options: Any
 ) -> Callable[[Kernel], Kernel]:
     """`op`, for a kernel of NumPy arrays. `outputs` is as for `define_host_op`."""
-    traits = Traits(**{key: options.pop(key) for key in Traits._fields if key in options})
 
     def declared(kernel: Kernel) -> Kernel:
         host = HostKernel(name, kernel, outputs)
         callback: Any = host.jax_kernel()
         callback.__signature__ = inspect.signature(kernel)  # Formulas ask for inputs by name.
         form = Form(host.infer, is_final=True)
-        definition = Op(name, callback, form, traits, run_on_host=host.run)
-        return as_function(register_builtin(definition, *partials, **options))
+        return op(name, *partials, form=form, run_on_host=host.run, **options)(callback)
 
     return declared

@@ -13,26 +13,26 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.gradients.core_ops import cast
-from autotape.gradients.declare import register_builtin
+from autotape.gradients.declare import op
 from autotape.ir.call import Call
 from autotape.ir.forms.rules import HALF_PRECISION
-from autotape.ir.op import Form, Op, Traits
+from autotape.ir.op import Form
 from autotape.ir.spec import Spec, make_spec
 from autotape.ir.weak_types import strongly_typed
 from autotape.ops.elementwise.comparison import isnan
 from autotape.ops.elementwise.selection import where
 from autotape.parallel.layout import AXIS_NAME
-from autotape.runtime.dispatch import apply, to_tensor
+from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 
 Pairs = tuple[tuple[int, int], ...]
 
 
-def _apply(op: Op, operands: Sequence[Any], across: Any, **attrs: Any) -> Any:
+def _apply(function: Any, operands: Sequence[Any], across: Any, **attrs: Any) -> Any:
     tensors = [to_tensor(x) for x in operands]
     for tensor in tensors:
-        across.check_operand(op.name, tensor)
-    return apply(op, tensors, {"across": across, **attrs})
+        across.check_operand(function.op.name, tensor)
+    return function(*tensors, across=across, **attrs)
 
 
 def _outputs(kernel: Callable[..., Any], result: str, /, *specs: Spec, **attrs: Any) -> Any:
@@ -56,18 +56,25 @@ def _declare(
     joint: bool = False,
     collective: bool = True,
     runs_alone: bool = False,
-) -> Callable[[Callable[..., Any]], Op]:
+) -> Callable[[Callable[..., Any]], Any]:
     """An op whose attribute `across` is the axis of the devices that its kernel runs on.
 
     "components" is one plain result on each local device.
     """
 
-    def declare(kernel: Callable[..., Any]) -> Op:
+    def declare(kernel: Callable[..., Any]) -> Any:
         form = Form(functools.partial(_outputs, kernel, result), is_final=True)
-        traits = Traits(collective=collective, runs_alone=runs_alone)
-        definition = Op(name, kernel, form, traits, lambda _: None, own_axis="across")
-        partials, formula = ((), rule) if joint else ((rule,), None)
-        return register_builtin(definition, *partials, joint=formula, holomorphic=False)
+        return op(
+            name,
+            None if joint else rule,
+            joint=rule if joint else None,
+            holomorphic=False,
+            form=form,
+            placement=lambda _: None,
+            own_axis="across",
+            collective=collective,
+            runs_alone=runs_alone,
+        )(kernel)
 
     return declare
 

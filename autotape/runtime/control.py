@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
+from autotape import core
 from autotape.backends.in_flight import wait_for_all
 from autotape.backends.interface import counts
 from autotape.backends.xla.whole_graph import programs
-from autotape.runtime.log import run_pending
 from autotape.runtime.observer import Observer
-from autotape.runtime.state import ThreadState, checked_mode, local
+from autotape.runtime.state import checked_mode, local, run_pending
 from autotape.support.contexts import Context, context
-from autotape.support.native import IS_NATIVE
 
 
 def execution_mode(mode: str) -> Context:
@@ -28,24 +27,18 @@ def in_mode(mode: str) -> Iterator[Any]:
 
     def undo() -> None:
         state.entered_modes.pop(entry, None)
-        _switch(state, [*state.entered_modes.values()][-1])
+        state.set_mode([*state.entered_modes.values()][-1])
 
     yield undo
     state.entered_modes[entry] = mode
-    _switch(state, mode)
-
-
-def _switch(state: ThreadState, mode: str) -> None:
-    state.mode = mode
-    if state.log.mode != mode:
-        state.log.flush()
+    state.set_mode(mode)
 
 
 @context
 def observing(observer: Observer) -> Iterator[Any]:
     """A context in which this thread has an observer: this one, unless it has one already."""
     state, entry = local.state, object()
-    state.log.flush()  # With no log open, every op takes the general path.
+    state.log.flush()
 
     def undo() -> None:
         state.entered_observers.pop(entry, None)
@@ -79,13 +72,13 @@ def stats() -> Stats:
     `compilations` and `program_runs` count whole programs, not single kernels, since the process
     began, and `interpreted_ops` the ops that NumPy ran, those of backward passes included.
     `cached_programs` is the cache's size, and `pending_ops` the length of this thread's log.
-    `native` is 1 if the hot path was compiled when autotape was installed, and 0 if not.
+    `native` is 1 if the core was compiled when autotape was installed, and 0 if not.
     """
     return Stats(
-        native=int(IS_NATIVE),
+        native=int(core.IS_NATIVE),
         compilations=counts["compilations"],
         program_runs=counts["program_runs"],
-        interpreted_ops=counts["interpreted_ops"],
+        interpreted_ops=counts["interpreted_ops"] + core.interpreted_ops(),
         cached_programs=len(programs),
-        pending_ops=sum(step is not None for step in local.state.log.steps),
+        pending_ops=len(local.state.log.pending_calls()),
     )

@@ -1,31 +1,30 @@
-"""The general path of an op call: resolve it, log or run it, tell the recorders."""
+"""Calling an op, where the core cannot log and record it by itself: run or trace it, and tell the
+recorders.
+"""
 
 import enum
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autotape import core
 from autotape.backends.in_flight import confirmed, unconfirmed
 from autotape.backends.policy import run_call
 from autotape.errors import UnimplementedError
 from autotape.ir.call import Call
 from autotape.ir.forms.joining import STACKING
-from autotape.ir.op import NO_ATTRS, Attrs, Op, Traits
-from autotape.ir.resolve import new_call, resolve
-from autotape.ir.settings import current_settings
-from autotape.ir.spec import Spec
+from autotape.ir.op import Attrs, Op, Traits
 from autotape.ir.weak_types import typed_as
 from autotape.runtime.checks import listen_to
 from autotape.runtime.convert import from_data, from_jax, from_number, holds_tensors
-from autotape.runtime.hot_path import GeneralPath, NodeList, hot_function
-from autotape.runtime.log import Log, open_log
+from autotape.runtime.mutable import Mutable, on_mutables
 from autotape.runtime.recorder import FollowUp, Recorder
-from autotape.runtime.state import NO_LOG, ThreadState, local
+from autotape.runtime.state import local
 from autotape.runtime.tensor import Operand, Tensor, given_tensor, new_tensor
 from autotape.support.jax_trace import outside_traces
 
@@ -35,17 +34,19 @@ STACK = Op(
 )
 
 
-def as_function(op: Op) -> Callable[..., Any]:
-    @functools.wraps(op.kernel, updated=())
-    def function(*inputs: Any, **attrs: Any) -> Any:
-        return apply(op, inputs, attrs)
+# `apply(op, operands, attrs=None)` calls an op, giving a tensor or a tuple of tensors.
+apply: Callable[..., Any] = core.apply
 
+
+def as_function(op: Op) -> Callable[..., Any]:
+    """`function(*operands, **attrs)`, with the kernel's name, signature and docstring."""
+    function: Any = functools.wraps(op.kernel, updated=())(core.as_function(op))
+    function.op = op
     return function
 
 
-def fast_function(op: Op, keyed: bool = False) -> Callable[..., Tensor]:
-    """The op on the hot path; see `hot_function`."""
-    return hot_function(op, GeneralPath(apply_keyed, to_tensor, notify, open_log), keyed)
+def _on_mutables(op: Op, operands: tuple, attrs: Attrs) -> Any:
+    return on_mutables(lambda *tensors: apply(op, tensors, attrs), operands, {})
 
 
 def to_tensor(value: Any) -> Tensor:
@@ -73,39 +74,14 @@ def _stacked(rows: Sequence[Any], depth: int) -> Tensor:
     return apply(STACK, parts)
 
 
-def apply(op: Op, operands: Sequence[Any], attrs: Attrs = NO_ATTRS) -> Any:
-    """Calls an op, giving a tensor or a tuple of tensors."""
-    inputs = _tensors(operands)
-    return apply_call(resolve(op, _specs(inputs), attrs, current_settings()), inputs)
-
-
-def _tensors(operands: Sequence[Any]) -> list[Tensor]:
-    return [to_tensor(x) for x in operands]
-
-
-def _specs(inputs: list[Tensor]) -> list[Spec]:
-    specs = []
-    for x in inputs:
-        specs.append(x._spec)
-    return specs
-
-
-def apply_keyed(op: Op, operands: Sequence[Any], attrs: Attrs, key: Hashable) -> Any:
-    """`apply`, with a key that determines `attrs` and is quicker to hash."""
-    inputs = _tensors(operands)
-    specs, settings = _specs(inputs), current_settings()
-    calls, whole_key = settings.calls, (op, *specs, key)
-    call = calls.get(whole_key) or calls.put(whole_key, new_call(op, tuple(specs), attrs, settings))
-    return apply_call(call, inputs)
-
-
 def apply_call(call: Call, inputs: Sequence[Tensor]) -> Any:
     state = local.state
     outputs = execute(call, inputs)
     if state.observer is not None:
         state.observer.op_ran(call, inputs, outputs)
-    if state.recorders:
-        notify(state, call, inputs, outputs)
+    # A trace notes every op, since any of its inputs may be tracked later.
+    if state.recorders and (state.trace is not None or any([x._has_nodes for x in inputs])):
+        _notify(state.recorders, call, inputs, outputs)
     return tuple(outputs) if call.multiple else outputs[0]
 
 
@@ -127,17 +103,13 @@ def execute(call: Call, inputs: Sequence[Tensor], now: Now | None = None) -> lis
         now = Now.COMPILED
     elif mode != "eager" and (effects.collectives or call.op.traits.runs_alone):
         now = Now.COMPILED
-    if mode != "eager" and not now and not call.op.run_on_host:
-        log = None if state.log is NO_LOG else state.log
-        if (
-            log is None
-            or log.flag_values is not call.settings.values
-            or (len(log.steps) >= log.limit and log.wants_cut(call, bool(state.recorders)))
-        ):
-            state.log.flush()
-            log = state.log = Log(call.settings)
-        if (outputs := log.append(call, inputs)) is not None:
-            return outputs
+    if mode != "eager" and not now and call.is_loggable:
+        while not any([x._is_tracer for x in inputs]):
+            if (outputs := state.log_for(call).append(call, inputs)) is not None:
+                return outputs
+            for x in inputs:  # One has failed, or is pending in a trace or in another thread's log.
+                if x._log is not state.log and (x._log is not None or x._failure is not None):
+                    inputs = [_with_value(each) if each is x else each for each in inputs]
     values = [x._as_argument() for x in inputs]
     if any(map(isinstance, values, itertools.repeat(jax.core.Tracer))):
         results = _emit(call, inputs, values)
@@ -149,6 +121,11 @@ def execute(call: Call, inputs: Sequence[Tensor], now: Now | None = None) -> lis
             results = list(map(confirmed, results))
     make = given_tensor if call.op.run_on_host else new_tensor
     return list(map(make, call.outputs, results))
+
+
+def _with_value(x: Tensor) -> Tensor:
+    value = x._started()
+    return x if x._log is None else new_tensor(x._spec, value)
 
 
 def _emit(call: Call, inputs: Sequence[Tensor], values: Sequence[Any]) -> Sequence[Any]:
@@ -163,28 +140,10 @@ def _emit(call: Call, inputs: Sequence[Tensor], values: Sequence[Any]) -> Sequen
     return call.emit(*map(typed_as, call.inputs, values))
 
 
-def notify(
-    state: ThreadState, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+def _notify(
+    recorders: Sequence[Recorder], call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
 ) -> None:
-    if state.trace is None:  # A trace notes every op: any of its inputs may be tracked later.
-        for x in inputs:
-            if x._link is not None:
-                break
-        else:
-            return
-    recorders = state.recorders
-    # One tape alone, or beside the journal of a trace
-    if len(recorders) == 1 or (len(recorders) == 2 and not isinstance(recorders[0], NodeList)):
-        if isinstance(recorders[-1], NodeList) and inputs and not (call.multiple or state.observer):
-            recording = recorders[-1]
-            if recording.record_known(call, inputs, outputs[0]):
-                if len(recorders) == 2:
-                    recorders[0].record(call, inputs, outputs)
-                return
-    if (recorder := state.lone_recorder) is None:
-        _follow_up([(r, r.record(call, inputs, outputs)) for r in state.recorders])
-    elif (follow_up := recorder.record(call, inputs, outputs)) is not None:
-        follow_up()
+    _follow_up([(recorder, recorder.record(call, inputs, outputs)) for recorder in recorders])
 
 
 def notify_function(
@@ -200,3 +159,7 @@ def _follow_up(work: Sequence[tuple[Recorder, FollowUp | None]]) -> None:
         for recorder, follow_up in work:
             if follow_up is not None and recorder.follows_up_early is early:
                 follow_up()
+
+
+core.hooks.to_tensor, core.hooks.apply_call, core.hooks.notify = to_tensor, apply_call, _notify
+core.hooks.mutable_type, core.hooks.on_mutables = Mutable, _on_mutables

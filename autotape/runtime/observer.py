@@ -1,8 +1,8 @@
 """The one interface through which debugging tools see what the engine does.
 
 An observer is attached to a thread, as anomaly detection is, or to a tape's recording, as notes and
-hooks are. Every method does nothing by default. The hot path tells no observer: a thread that has
-one takes the general path, and the events of a recording are ones that the hot path never handles.
+hooks are. Every method does nothing by default. The core tells no observer: it leaves the ops of a
+thread that has one to Python, and a recording's observers hear only of what Python records.
 """
 
 import contextlib
@@ -66,7 +66,7 @@ class Observer:
         """These were not tracked until now."""
 
     def op_recorded(self, node: Any) -> None:
-        """An op got a node by the general path."""
+        """Python gave an op its node."""
 
     def value_left(
         self, recording: Any, way: Way | str, operands: Sequence[Any], into: Any = None
@@ -76,13 +76,11 @@ class Observer:
     def nodes_renumbered(self, new_indices: dict[int, int]) -> None:
         """Some nodes were moved to the end of their recording."""
 
-    def last_pass_begins(self, recording: Any, keys: Sequence[tuple]) -> None:
-        """A backward pass is about to free the nodes that have these keys."""
+    def last_pass_begins(self, recording: Any, skeleton: Any) -> None:
+        """A backward pass is about to free the nodes of this skeleton."""
 
-    def last_pass_ended(
-        self, recording: Any, operands: Sequence[Any], rows: Sequence[Sequence[Any]]
-    ) -> None:
-        """The recording is about to be released. A pass between `operands` gave these gradients."""
+    def last_pass_ended(self, recording: Any, rows: Sequence[Sequence[Any]]) -> None:
+        """The recording is about to be released. Its last passes gave these gradients."""
 
     # In a backward pass
 

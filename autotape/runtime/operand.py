@@ -122,7 +122,7 @@ class Operand:
         """The value, for an op whose output's shape depends on it."""
         tensor = self._current()
         if not tensor._is_readable():
-            if tensor._log is not None and not tensor._log.is_trace and not tensor._spec.axes:
+            if tensor._failure is not None and not tensor._spec.axes:
                 tensor._stored()  # Raises the error that kept it from being computed
             raise UnimplementedError(
                 f"{subject} gives a shape that depends on the data, so it cannot be traced, "

@@ -9,27 +9,13 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from autotape import core
 from autotape.errors import InvalidArgumentError
+from autotape.ir.call import Call
 from autotape.ir.spec import Axis
+from autotape.runtime.log import Log
 from autotape.runtime.observer import NO_SCOPE, Observer, Scope
 from autotape.support.contexts import Context, context, overriding
-
-
-class _NoLog:
-    """Stands in while no log is open. Its settings match none, so an op call opens a new one."""
-
-    flag_values = x64 = mode = None
-    steps = ()
-    ends_before_a_tape = False
-
-    def flush(self) -> None:
-        pass
-
-    def abandon(self) -> None:
-        pass
-
-
-NO_LOG: Any = _NoLog()
 
 
 def checked_mode(mode: str, source: str) -> str:
@@ -43,59 +29,56 @@ _DEFAULT_MODE = checked_mode(
 )
 
 
-class ThreadState:
-    __slots__ = (
-        "mode", "log", "trace", "recorders", "lone_recorder", "epoch", "open_axes",
-        "observer", "general_calls", "entered_modes", "entered_observers", "earlier_values",
-    )  # fmt: skip
+class ThreadState(core.ThreadFields):
+    __slots__ = ("mode", "open_axes", "general_calls", "entered_modes", "entered_observers")
 
     def __init__(self) -> None:
-        self.mode = _DEFAULT_MODE  # A public mode, or "interpreted", which never compiles a log
-        self.log: Any = NO_LOG
+        self.log = Log()
         self.trace: Any = None
         self.open_axes: tuple[Axis, ...] = ()  # Of the `vmap`s that are running
         self.observer: Observer | None = None
         self.earlier_values: dict[int, Any] = {}  # See `variable.read_as`.
-        self.general_calls = 0  # Counts the ops that did not take the hot path.
+        self.general_calls = 0  # Counts the ops that the core did not log by itself.
         # By context, in order of entry. Those of asyncio's tasks may be left in any order.
         self.entered_modes: dict[object, str] = {None: _DEFAULT_MODE}
         self.entered_observers: dict[object, Observer] = {}
+        self.set_mode(_DEFAULT_MODE)
         self.set_recorders(())
 
-    def set_recorders(self, recorders: tuple[Any, ...]) -> None:
-        self.recorders = recorders
-        self.lone_recorder = recorders[0] if len(recorders) == 1 else None
-        self.epoch = object()  # A Variable's last read can be reused until this changes.
+    def set_mode(self, mode: str) -> None:
+        """A public mode, or "interpreted", which never compiles a log."""
+        self.mode, self.defers = mode, mode != "eager"
+        if self.log.mode != mode:
+            self.log.settings = None  # The next op then starts the log afresh.
+            self.log.flush()
+
+    def log_for(self, call: Call) -> Log:
+        """The log, with room for this call, after running it if need be."""
+        log = self.log
+        if log.is_running:  # In another thread, or further up this one's stack
+            log = self.log = Log()
+        if log.settings is not call.settings or log.wants_cut(call, bool(self.recorders)):
+            log.flush()
+            log.start(call.settings, self.mode)
+        return log
 
     def add_recorder(self, recorder: Any) -> None:
         self.set_recorders((*self.recorders, recorder))
 
     def remove_recorder(self, recorder: Any) -> None:
-        self.set_recorders(tuple(other for other in self.recorders if other is not recorder))
+        self.set_recorders(tuple([other for other in self.recorders if other is not recorder]))
 
-    def switch_to(self, trace: Any, log: Any, recorders: tuple[Any, ...]) -> None:
-        self.trace, self.log = trace, log
+    def switch_to(self, trace: Any, recorders: tuple[Any, ...]) -> None:
+        self.trace = trace
         self.set_recorders(recorders)
-
-
-class _ThreadEnd:
-    """Only its thread refers to it, so it dies with the thread. The state may live on."""
-
-    def __init__(self, state: ThreadState) -> None:
-        self._state = state
-
-    def __del__(self) -> None:
-        self._state.log.abandon()
-        self._state.log = NO_LOG
 
 
 class _Local(threading.local):
     def __init__(self) -> None:
         self.state = ThreadState()
-        self._end = _ThreadEnd(self.state)
 
 
-local = _Local()
+local = core.hooks.local = _Local()
 
 
 def active_recorders() -> tuple[Any, ...]:
@@ -120,9 +103,36 @@ def set_open_axes(axes: tuple[Axis, ...]) -> None:
 
 
 def op_clock() -> tuple[int, int]:
-    """A value that differs once an op has been called, at no cost to the hot path."""
+    """A value that differs once an op has been called, at no cost to the core."""
     state = local.state
-    return state.general_calls, len(state.log.steps)
+    return state.general_calls, state.log.calls
+
+
+def run_pending() -> Any:
+    """Runs this thread's log. Gives its first `Failure`, if it had one."""
+    return local.state.log.flush()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=run_pending)  # The child might not be able to compile it.
+
+
+def note_derivative() -> None:
+    """Marks this thread's log as a whole training step's."""
+    log = local.state.log
+    if log.length:
+        log.holds_derivative = log.ends_before_a_tape = True
+
+
+def only_tapes_listen() -> bool:
+    """Whether ops go to the log, and are told to nothing but tapes."""
+    state = local.state
+    return state.has_only_tapes and state.defers and not (state.trace or state.observer)
+
+
+def interprets_first() -> bool:
+    """Whether this thread's log would be run on NumPy, at least the first time."""
+    return local.state.log.interprets
 
 
 def ops_are_unseen() -> bool:
@@ -140,10 +150,10 @@ def recording_only(recorders: Sequence[Any]) -> Iterator[Any]:
 
 @context
 def in_kernel(watcher: Any) -> Iterator[Any]:
-    """For a user's JAX code, whose ops are no part of the open trace, log or tapes."""
+    """For a user's JAX code, whose ops are no part of the open trace or tapes."""
     state = local.state
-    yield functools.partial(state.switch_to, state.trace, state.log, state.recorders)
-    state.switch_to(None, NO_LOG, (watcher,))
+    yield functools.partial(state.switch_to, state.trace, state.recorders)
+    state.switch_to(None, (watcher,))
 
 
 def observed_by(observer: Observer) -> Context:

@@ -4,8 +4,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
-
 from autotape.errors import InvalidArgumentError
 from autotape.ir.op import Op, Traits
 from autotape.runtime.dispatch import as_function
@@ -52,9 +50,7 @@ class ClosureWatcher(Recorder):
         self._report = report
 
     def note_export(self, operand: Any) -> None:
-        if not isinstance(operand, Tensor) or not (
-            operand._spec.host_scalar or isinstance(operand._value, jax.core.Tracer)
-        ):
+        if not isinstance(operand, Tensor) or not (operand._spec.host_scalar or operand._is_tracer):
             self._report(operand)
 
     def check_jax_trace(self, operands: Sequence[Any]) -> None:

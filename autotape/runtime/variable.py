@@ -10,13 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autotape import core
 from autotape.errors import FailedPreconditionError, GradientWarning, InvalidArgumentError
 from autotape.ir.forms.families import CAST, arithmetic
 from autotape.ir.op import Op
 from autotape.ir.settings import current_settings, wide_enough
 from autotape.ir.spec import make_spec
 from autotape.runtime.convert import checked_dtype, from_data, holds_tensors
-from autotape.runtime.dispatch import apply, fast_function, to_tensor
+from autotape.runtime.dispatch import apply, as_function, to_tensor
 from autotape.runtime.mutable import Mutable
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Operand, Tensor, spec_of
@@ -27,10 +28,8 @@ from autotape.support.location import warn_user
 _identities = itertools.count()
 # These run on untracked values only, so they need no rules.
 _STRENGTHEN = Op("Assign", lambda x, *, dtype: jax.lax.convert_element_type(x, dtype), CAST)
-_add = fast_function(Op("AssignAdd", lambda x, y: jnp.add(x, y), arithmetic(operator.add)))
-_subtract = fast_function(
-    Op("AssignSub", lambda x, y: jnp.subtract(x, y), arithmetic(operator.sub))
-)
+_add = as_function(Op("AssignAdd", lambda x, y: jnp.add(x, y), arithmetic(operator.add)))
+_subtract = as_function(Op("AssignSub", lambda x, y: jnp.subtract(x, y), arithmetic(operator.sub)))
 
 
 def _rebinding(symbol: str, function: Callable[[Any, Any], Any], remedy: str) -> Any:
@@ -53,7 +52,7 @@ def _rebinding(symbol: str, function: Callable[[Any, Any], Any], remedy: str) ->
     return method
 
 
-class Variable(Operand):
+class Variable(core.Operators, Operand):
     """A value of fixed shape and dtype that can be replaced. Use it wherever a tensor goes.
 
     Tapes watch a trainable Variable when it is read. No gradient flows through an assignment.
@@ -264,13 +263,13 @@ class Variable(Operand):
             self._last_read = None
 
     def _keep(self, tensor: Tensor) -> None:
-        value, log = tensor._value, tensor._log
+        log = tensor._log
         if tensor._spec.axes and not all(axis.across_devices for axis in tensor._spec.axes):
             raise InvalidArgumentError(
                 f"{self._label()} cannot take a different value for each element of a vmap batch. "
                 "Return the values, and assign outside."
             )
-        if isinstance(value, jax.core.Tracer):
+        if tensor._is_tracer:
             raise FailedPreconditionError(
                 f"{self._label()} cannot keep a value that a JAX transformation is tracing. "
                 "Return the value, and assign it outside."
@@ -278,7 +277,7 @@ class Variable(Operand):
         if log is None:
             tensor._is_given = False
         elif self._tensor is None:
-            log.note_setup()
+            log.ends_before_a_tape = True  # See `Activation.begin_step`.
         else:
             log.note_assignment(self, self._tensor)
         self._hold(tensor)
@@ -295,6 +294,9 @@ class Variable(Operand):
             status = "destroyed" if self._destroyed else "uninitialised"
             return f"Variable(<{status}>, shape={self.shape}, dtype={self.dtype.name}{label})"
         return f"Variable({self._describe()}{label})"
+
+
+core.hooks.variable_type = Variable
 
 
 @context

@@ -23,10 +23,13 @@ _LIBRARIES = (
 Site = tuple[CodeType, int, str]
 
 
-def user_site() -> Site:
-    """The nearest frame outside autotape, or the outermost frame. `line_of` does the slow part."""
+def user_site(called: str = "") -> Site:
+    """The nearest frame outside autotape, or the outermost frame. `line_of` does the slow part.
+
+    Compiled functions have no frames, so one that the user called gives its own name as `called`.
+    """
     frame = sys._getframe(1)
-    code, called = frame.f_code, ""  # Compiled code has no frames, so there may be none between.
+    code = frame.f_code
     while code.co_filename.startswith(_LIBRARIES) and (outer := frame.f_back) is not None:
         frame, called, code = outer, code.co_name, outer.f_code
     return code, frame.f_lasti, called

@@ -2,7 +2,7 @@ import pytest
 
 from autotape.backends import compile_log, in_flight, platforms, policy
 from autotape.backends.xla import kernel_by_kernel, whole_graph
-from autotape.runtime.log import run_pending
+from autotape.runtime.state import run_pending
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from autotape import errors
 from autotape.backends import in_flight
 from autotape.backends.reuse import MIN_BYTES
 from autotape.backends.xla.program import RUNS_BEFORE_REUSE, Program
-from autotape.runtime.log import run_pending
+from autotape.runtime.state import run_pending
 
 pytestmark = pytest.mark.usefixtures("accelerator")
 # A GPU's allocator refuses at the call.

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+from autotape.gradients.assembly import Assembly
+from autotape.runtime.hot_path import keys_of, new_node
 from hypothesis import given, settings, strategies as st
 
 import autotape as at
-from autotape.gradients.assembly import Assembly
 from autotape.gradients.backward import BackwardPass, Request
-from autotape.runtime.hot_path import keys_of, new_node
 from autotape.runtime.tensor import spec_of, specs_of
 from autotape.runtime.trace import ClosedTrace
 

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from autotape.runtime.hot_path import keys_of
 from hypothesis import given, settings, strategies as st
 
 import autotape as at
 from autotape.ir.settings import current_settings
-from autotape.runtime.hot_path import keys_of
 from autotape.runtime.state import local
 
 ROW = np.float32([0.5, -1.0, 2.0])

@@ -12,7 +12,7 @@ from autotape.ir.resolve import resolve, resolve_by_rule
 from autotape.ir.spec import Spec, make_spec
 
 MAX_LOOPED_ELEMENTS = 64  # Beyond this, tracing the mapped kernel once is cheaper than a loop.
-Mapped = tuple[Callable[..., Any], float]  # With its loss; see `Instruction`
+Mapped = tuple[Callable[..., Any], float]  # With its saving; see `Instruction`
 InstructionFor = Callable[[Call], Any]
 
 
@@ -54,7 +54,7 @@ def _at_once(call: Call, batch: Shape, instruction_for: InstructionFor) -> Mappe
         results = instruction.results([x.reshape(s) for x, s in zip(values, shapes, strict=True)])
         return results if call.multiple else results[0]
 
-    return function, instruction.loss + len(shapes)
+    return function, instruction.saving + len(shapes)
 
 
 def _in_a_loop(call: Call, batch: Shape, instruction_for: InstructionFor) -> Mapped:
@@ -74,4 +74,4 @@ def _in_a_loop(call: Call, batch: Shape, instruction_for: InstructionFor) -> Map
                 result[index] = part
         return results if call.multiple else results[0]
 
-    return function, (instruction.loss + 2) * math.prod(batch)
+    return function, (instruction.saving + 2) * math.prod(batch)

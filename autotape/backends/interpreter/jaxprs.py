@@ -27,7 +27,7 @@ _IDENTITIES = frozenset({"optimization_barrier", "autotape_fence", "copy", "stop
 
 
 def translated(call: Call) -> tuple[Callable[..., Any], float] | None:
-    """A NumPy function with its loss; None if a primitive has no NumPy version."""
+    """A NumPy function with its saving; None if a primitive has no NumPy version."""
     if call.jaxpr is None and call.op.form.numpy is None or call.op.run_on_host:
         return None  # A loop, a branch or a check, whose kernel only JAX can run
     jaxpr = call.jaxpr
@@ -37,7 +37,7 @@ def translated(call: Call) -> tuple[Callable[..., Any], float] | None:
         code = _Code(jaxpr, call.multiple)
     except Unsupported:
         return None
-    return code.run, code.loss
+    return code.run, code.saving
 
 
 def _stored(spec: Spec) -> jax.ShapeDtypeStruct:
@@ -52,7 +52,7 @@ class _Code:
         self._dtypes = [aval.dtype for aval in closed.in_avals]
         self._start: list[Any] = [None] * len(self._dtypes)
         self._steps: list[tuple[Callable[..., Any], list[int], int, list[int]]] = []
-        self.loss = 0.0
+        self.saving = 0.0
         self._outputs = self._splice(closed, range(len(self._dtypes)))
         needed = set(self._outputs)
         for _, operands, _, last_uses in reversed(self._steps):
@@ -88,7 +88,7 @@ class _Code:
                     [self._new_position()],
                 )
                 self._steps.append((function, operands, results[0], []))
-                self.loss += costs.of_primitive(equation)
+                self.saving += costs.of_primitive(equation)
             positions.update(zip(equation.outvars, results, strict=True))
         return list(map(position_of, jaxpr.outvars))
 

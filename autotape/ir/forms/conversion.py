@@ -42,10 +42,6 @@ def on_operands_as(dtype: np.dtype, function: Function, inputs: Sequence[Spec]) 
     """`function`, with each operand promoted to `dtype`. Half precision is then widened."""
     if dtype in HALF_PRECISION:
         return lambda *xs: function(*[x.astype(dtype, copy=False).astype(FLOAT32) for x in xs])
-    if len(inputs) == 2 and inputs[0].dtype == dtype != inputs[1].dtype and not inputs[1].shape:
-        if dtype.kind == "f":  # As in `x + 1`. A scalar's `astype` takes four times as long.
-            number = dtype.type
-            return lambda x, y: function(x, number(y))
     for spec in inputs:
         if spec.dtype != dtype:
             return lambda *xs: function(*[x.astype(dtype, copy=False) for x in xs])

@@ -24,6 +24,7 @@ from autotape.ir.forms.conversion import (
     unchanged,
     working_dtype,
 )
+from autotape.ir.forms.recipes import Recipe, Symbol, moving, traced
 from autotape.ir.forms.rules import (
     BOOL,
     FLOAT32,
@@ -48,7 +49,7 @@ _KERNEL_PASSES = 6  # Typical of a kernel that is written out in NumPy calls
 
 def namespace(x: Any) -> Any:
     """`numpy` for the interpreter's arrays, and otherwise `jax.numpy`."""
-    return np if type(x) is np.ndarray or isinstance(x, np.generic) else jnp
+    return np if type(x) is np.ndarray or isinstance(x, (np.generic, Symbol)) else jnp
 
 
 def _bound(call: Call, function: Function | None) -> Function:
@@ -66,9 +67,16 @@ def custom(
     function: Function | None = None,
     *,
     passes: int = _KERNEL_PASSES,
+    is_formula: bool = False,
     **options: Any,
 ) -> Form:
-    """`function` takes the kernel's arguments. Its results are cast to the outputs' dtypes."""
+    """`function` takes the kernel's arguments. Its results are cast to the outputs' dtypes.
+
+    With `is_formula`, the result has the shape that the operands broadcast to, at every size, and
+    `function` is traced for the compiled core.
+    """
+    if is_formula:
+        options["native"] = lambda call: traced(call, _bound(call, function))
 
     def numpy(call: Call) -> Function:
         return giving(call.outputs, call.multiple, _bound(call, function))
@@ -101,7 +109,13 @@ def kept(x: Spec, *, axis: Shape, **attrs: Any) -> Spec:
 
 
 # Gives its first input as it is
-PASS_THROUGH = Form(lambda x, *_, **attrs: moved(x, x.shape), lambda _: unchanged, 0, same_attrs)
+PASS_THROUGH = Form(
+    lambda x, *_, **attrs: moved(x, x.shape),
+    lambda _: unchanged,
+    0,
+    same_attrs,
+    native=moving("same"),
+)
 
 
 def broadcasting(call: Call) -> Function:
@@ -122,7 +136,11 @@ def _cast_spec(x: Spec, *, dtype: np.dtype) -> Spec:
 
 
 CAST = Form(
-    _cast_spec, lambda call: caster(call.inputs[0].dtype, call.outputs[0].dtype), 1, same_attrs
+    _cast_spec,
+    lambda call: caster(call.inputs[0].dtype, call.outputs[0].dtype),
+    1,
+    same_attrs,
+    native=lambda call: traced(call, unchanged),
 )
 
 # Elementwise ops
@@ -139,15 +157,22 @@ def _elementwise(function: Function | None, kinds: str, dtypes: Dtypes, passes: 
         _, dtype, weak = _typed(dtypes, kinds, jax.enable_x64.value, *map(_type_of, specs))
         return make_spec(broadcast_shape(*map(_shape_of, specs)), dtype, weak)
 
+    def working(call: Call) -> np.dtype:
+        return _typed(dtypes, kinds, call.settings.x64, *map(_type_of, call.inputs))[0]
+
+    def computed(call: Call) -> Function:
+        return on_operands_as(working(call), _bound(call, function), call.inputs)
+
     def numpy(call: Call) -> Function:
-        working = _typed(dtypes, kinds, call.settings.x64, *map(_type_of, call.inputs))[0]
-        computed = on_operands_as(working, _bound(call, function), call.inputs)
-        if exact and working not in HALF_PRECISION:
-            return computed
-        return giving(call.outputs, False, computed)
+        if exact and working(call) not in HALF_PRECISION:
+            return computed(call)
+        return giving(call.outputs, False, computed(call))
 
     exact = _is_exact(function)
-    return Form(shape_rule, numpy, passes or (1 if exact else _KERNEL_PASSES), same_attrs)
+    passes = passes or (1 if exact else _KERNEL_PASSES)
+    return Form(
+        shape_rule, numpy, passes, same_attrs, native=lambda call: traced(call, computed(call))
+    )
 
 
 @memoized("dtypes of elementwise ops", 4096)
@@ -236,4 +261,13 @@ def reduction(
             return giving([out], False, lambda x: reduce(x, axis, dtype, None, keepdims))
         return lambda x: reduce(x, axis, dtype, None, keepdims)
 
-    return Form(shape_rule, numpy, 2, shifted_axis)
+    def native(call: Call) -> Recipe | None:
+        axis, dtype = call.attrs["axis"], working_dtype(call.outputs[0].dtype)
+
+        def formula(x: Symbol) -> Symbol:
+            total = x.astype(dtype).reduce(ufunc, axis, keepdims=True)
+            return total / x.count(axis) if averages else total
+
+        return traced(call, formula, "reduction")
+
+    return Form(shape_rule, numpy, 2, shifted_axis, native=native)

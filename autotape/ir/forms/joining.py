@@ -5,6 +5,7 @@ import numpy as np
 from autotape.ir.call import Call
 from autotape.ir.forms.conversion import Function
 from autotape.ir.forms.families import shifted_axis
+from autotape.ir.forms.recipes import moving
 from autotape.ir.forms.rules import promoted, require
 from autotape.ir.op import Form
 from autotape.ir.spec import Spec, make_spec
@@ -40,5 +41,5 @@ def _stack(call: Call) -> Function:
     return lambda *parts: np.array(parts, out.dtype).transpose(order)
 
 
-CONCATENATION = Form(_concatenated, _concatenate, 1, shifted_axis)
-STACKING = Form(_stacked, _stack, 1, shifted_axis)
+CONCATENATION = Form(_concatenated, _concatenate, 1, shifted_axis, native=moving("concat"))
+STACKING = Form(_stacked, _stack, 1, shifted_axis, native=moving("stack"))

@@ -136,7 +136,7 @@ def as_op(real: Any) -> Function:
     op = numpy_dispatch.public(name, module)
     if op is None:
         return functools.partial(_on_values, real, name)
-    op = op if hasattr(op, "is_hot") else getattr(op, "__wrapped__", op)
+    op = op if hasattr(op, "op") else getattr(op, "__wrapped__", op)
     parameters = inspect.signature(op).parameters
     required = sum(
         p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters.values()

@@ -10,22 +10,23 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from autotape.gradients.declare import binary
+from autotape.gradients.declare import elementwise
 from autotape.ir.forms import families
 from autotape.ir.forms.families import namespace
+from autotape.ir.forms.recipes import Symbol
 
 
-def _has_nan(x: np.ndarray) -> bool:
-    """One pass that builds no array."""
-    return math.isnan(np.vdot(x, x))
+def _may_have_nan(x: Any) -> bool:
+    """One pass that builds no array. A symbol stands for every value."""
+    return isinstance(x, Symbol) or math.isnan(np.vdot(x, x))
 
 
 def _numpy_weighted(x: Any, y: Any) -> Any:
     product = x * y
-    return np.where(x == 0, 0, product) if _has_nan(product) else product
+    return np.where(x == 0, 0, product) if _may_have_nan(product) else product
 
 
-@binary(
+@elementwise(
     "Weighted",
     lambda g, y: weighted(g, y),
     lambda g, x: absorbing_product(g, x),
@@ -38,10 +39,10 @@ def weighted(x: Any, y: Any, /) -> Any:
 
 def _numpy_absorbing_product(x: Any, y: Any) -> Any:
     product = x * y
-    return np.where((x == 0) | (y == 0), 0, product) if _has_nan(product) else product
+    return np.where((x == 0) | (y == 0), 0, product) if _may_have_nan(product) else product
 
 
-@binary(
+@elementwise(
     "AbsorbingProduct",
     lambda g, y: absorbing_product(g, y),
     lambda g, x: absorbing_product(g, x),
@@ -51,7 +52,7 @@ def absorbing_product(x: Any, y: Any, /) -> Any:
     return jnp.where((x == 0) | (y == 0), 0, x * y)
 
 
-@binary(
+@elementwise(
     "IgnorableProduct",
     lambda g, y: weighted(g, y),
     lambda g, x: weighted(g, x),
@@ -62,7 +63,7 @@ def ignorable_product(x: Any, y: Any, /) -> Any:
     return jnp.multiply(x, y)
 
 
-@binary(
+@elementwise(
     "Spoiler",
     lambda g, out: absorbing_product(g, out),
     form=families.arithmetic(kinds="f"),

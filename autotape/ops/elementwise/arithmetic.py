@@ -11,10 +11,11 @@ import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import add as add, cast
-from autotape.gradients.declare import binary, conj, keyed, unary
+from autotape.gradients.declare import conj, elementwise
 from autotape.ir.call import Call
 from autotape.ir.forms import families
 from autotape.ir.forms.families import namespace
+from autotape.ir.forms.recipes import Recipe, traced
 from autotape.ops.either_library import inverse_root
 from autotape.ops.elementwise.casts import floating, like, widened
 from autotape.ops.elementwise.complex_limits import complex_limits, on_its_side
@@ -24,23 +25,24 @@ from autotape.ops.fence import fence
 from autotape.ops.float_kernels import real_kernel
 from autotape.runtime.convert import checked_dtype
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.hot_path import ABSENT
 from autotape.runtime.tensor import Tensor, spec_of
 
 
-@unary("Neg", lambda g: -g, holomorphic=False, form=families.arithmetic(operator.neg))
+@elementwise("Neg", lambda g: -g, holomorphic=False, form=families.arithmetic(operator.neg))
 def negative(x: Any, /) -> Any:
     """Elementwise `-x`."""
     return jnp.negative(x)
 
 
-@unary("Pos", lambda g: g, holomorphic=False, form=families.arithmetic(operator.pos))
+@elementwise("Pos", lambda g: g, holomorphic=False, form=families.arithmetic(operator.pos))
 def positive(x: Any, /) -> Any:
     """Elementwise `+x`."""
     return jnp.positive(x)
 
 
-@binary("Sub", lambda g: g, lambda g: -g, holomorphic=False, form=families.arithmetic(operator.sub))
+@elementwise(
+    "Sub", lambda g: g, lambda g: -g, holomorphic=False, form=families.arithmetic(operator.sub)
+)
 def subtract(x: Any, y: Any, /) -> Any:
     """Elementwise `x - y`.
 
@@ -64,7 +66,16 @@ def _numpy_product(call: Call) -> Callable[..., Any]:
     return (lambda keep, x: masked(x, keep)) if is_mask[0] else masked
 
 
-@binary("Mul", lambda g, y: g * y, lambda g, x: g * x, form=_PRODUCT._replace(numpy=_numpy_product))
+def _native_product(call: Call) -> Recipe | None:
+    return traced(call, _numpy_product(call))
+
+
+@elementwise(
+    "Mul",
+    lambda g, y: g * y,
+    lambda g, x: g * x,
+    form=_PRODUCT._replace(numpy=_numpy_product, native=_native_product),
+)
 def multiply(x: Any, y: Any, /) -> Any:
     """Elementwise `x * y`.
 
@@ -77,7 +88,7 @@ def multiply(x: Any, y: Any, /) -> Any:
     return jnp.multiply(x, y)
 
 
-@binary(
+@elementwise(
     "Div",
     lambda g, y: g / y,
     lambda g, y, out: -g * (out / y),
@@ -96,13 +107,15 @@ def divide(x: Any, y: Any, /) -> Any:
     return fence(jnp.true_divide(fence(x), y))
 
 
-@unary("Reciprocal", lambda g, out: -(g * out) * out, form=families.floating(np.reciprocal, "f"))
+@elementwise(
+    "Reciprocal", lambda g, out: -(g * out) * out, form=families.floating(np.reciprocal, "f")
+)
 def reciprocal(x: Any, /) -> Any:
     """Elementwise `1 / x`."""
     return fence(jnp.reciprocal(x))
 
 
-@binary("FloorDiv", form=families.arithmetic(kinds="iuf"))
+@elementwise("FloorDiv", form=families.arithmetic(kinds="iuf"))
 def floor_divide(x: Any, y: Any, /) -> Any:
     """Elementwise `x // y`. Not differentiable."""
     xp = namespace(x)
@@ -114,7 +127,7 @@ def floor_divide(x: Any, y: Any, /) -> Any:
     return xp.where(special, ratio, xp.copysign(out, ratio))
 
 
-@binary(
+@elementwise(
     "Mod",
     lambda g: g,
     lambda g, x, y: -g * floor_divide(x, y),
@@ -132,7 +145,7 @@ def divmod(x: Any, y: Any, /) -> tuple[Tensor, Tensor]:
     return floor_divide(x, y), remainder(x, y)
 
 
-@binary(
+@elementwise(
     "Fmod",
     lambda g: g,
     lambda g, x, y: -g * (floor_divide(abs(x), abs(y)) * sign(x / y)),
@@ -143,19 +156,19 @@ def fmod(x: Any, y: Any, /) -> Any:
     return jnp.fmod(x, y)
 
 
-@binary("Gcd")
+@elementwise("Gcd")
 def gcd(x: Any, y: Any, /) -> Any:
     """The elementwise greatest common divisor of integers."""
     return jnp.gcd(x, y)
 
 
-@binary("Lcm")
+@elementwise("Lcm")
 def lcm(x: Any, y: Any, /) -> Any:
     """The elementwise least common multiple of integers."""
     return jnp.lcm(x, y)
 
 
-@unary("Square", lambda g, x: g * x * 2, form=families.arithmetic(np.square))
+@elementwise("Square", lambda g, x: g * x * 2, form=families.arithmetic(np.square))
 def square(x: Any, /) -> Any:
     """Elementwise `x * x`.
 
@@ -168,7 +181,7 @@ def square(x: Any, /) -> Any:
     return jnp.square(x)
 
 
-@unary("Sqrt", lambda g, out: g / (out * 2), form=families.floating(np.sqrt))
+@elementwise("Sqrt", lambda g, out: g / (out * 2), form=families.floating(np.sqrt))
 @complex_limits(np.sqrt)
 def sqrt(x: Any, /) -> Any:
     """The elementwise square root.
@@ -182,7 +195,7 @@ def sqrt(x: Any, /) -> Any:
     return on_its_side(jnp.sqrt, x)
 
 
-@unary(
+@elementwise(
     "Rsqrt",
     lambda g, x, out: g * (out / x) * -0.5,
     form=families.floating(inverse_root, weak=False, passes=2),
@@ -199,7 +212,7 @@ def rsqrt(x: Any, /) -> Any:
     return jax.lax.rsqrt(x.astype(jnp.result_type(x, float)))
 
 
-@unary("Cbrt", lambda g, out: g / (out * out * 3), form=families.floating(np.cbrt))
+@elementwise("Cbrt", lambda g, out: g / (out * out * 3), form=families.floating(np.cbrt))
 @real_kernel
 def cbrt(x: Any, /) -> Any:
     """The elementwise real cube root."""
@@ -224,7 +237,7 @@ def _exponent_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
     return g * (out * log(where((x == 0) | (out == 0), 1, like(x, g))))
 
 
-@binary("Pow", _base_gradient, _exponent_gradient, form=families.floating(np.power, "f"))
+@elementwise("Pow", _base_gradient, _exponent_gradient, form=families.floating(np.power, "f"))
 def _pow(x: Any, y: Any, /) -> Any:
     return jnp.power(x, y)
 
@@ -233,10 +246,9 @@ def _repeated_product(x: Any, *, n: int) -> Any:
     return math.prod([x] * (n - 1), start=x)
 
 
-@keyed(
+@elementwise(
     "IntegerPow",
     lambda g, x, n: g * (n * (x if n == 2 else pow(x, n - 1))),
-    elementwise=True,
     form=families.arithmetic(_repeated_product, passes=2),
 )
 def _integer_pow(x: Any, *, n: int) -> Any:
@@ -254,7 +266,7 @@ def pow(x: Any, y: Any, /) -> Tensor:
     """
     # Products are several times faster than a power with a run-time exponent.
     if type(y) is int and 2 <= y <= 4:
-        return _integer_pow(x, ABSENT, {"n": y}, y)
+        return _integer_pow(x, n=y)
     return _pow(x, y)
 
 
@@ -276,7 +288,7 @@ def polyval(p: Any, x: Any) -> Tensor:
     return total
 
 
-@unary(
+@elementwise(
     "Abs",
     lambda g, x: g * sign(x),
     holomorphic=False,
@@ -305,7 +317,7 @@ def _sign_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
     return where(x == 0, 0, (g - conj(g) * out * out) / (2 * where(x == 0, 1, abs(x))))
 
 
-@unary("Sign", _sign_gradient, holomorphic=False, form=families.arithmetic(np.sign, "iuf"))
+@elementwise("Sign", _sign_gradient, holomorphic=False, form=families.arithmetic(np.sign, "iuf"))
 def sign(x: Any, /) -> Any:
     """Elementwise `x / abs(x)`, and 0 at 0.
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import cast
-from autotape.gradients.declare import op, register_builtin, unary
+from autotape.gradients.declare import add_rule, elementwise, op
 from autotape.ir.engine_ops import TO_DEVICE
 from autotape.ir.forms import families, rules
 from autotape.ir.forms.rules import FLOAT32, HALF_PRECISION
@@ -85,7 +85,7 @@ def to_device(x: Tensor, device: Any) -> Tensor:
     return apply(TO_DEVICE, [x], {"device": device})
 
 
-register_builtin(
+add_rule(
     TO_DEVICE,
     lambda g, x_spec: apply(TO_DEVICE, [g], {"device": x_spec.device}),
     holomorphic=False,
@@ -119,13 +119,13 @@ def like(x: Tensor, model: Any) -> Tensor:
     return x if x.dtype == dtype else cast(x, dtype)
 
 
-@unary("Identity", lambda g: g, holomorphic=False, form=families.PASS_THROUGH)
+@elementwise("Identity", lambda g: g, holomorphic=False, form=families.PASS_THROUGH)
 def identity(x: Any, /) -> Any:
     """The same value under a new identity."""
     return jnp.asarray(x)
 
 
-@unary("StopGradient", form=families.PASS_THROUGH)
+@elementwise("StopGradient", form=families.PASS_THROUGH)
 def _stop_gradient(x: Any, /) -> Any:
     return jax.lax.stop_gradient(x)
 

@@ -5,95 +5,95 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from autotape.gradients.declare import binary, unary
+from autotape.gradients.declare import elementwise
 from autotape.ir.forms import families
 
 
-@binary("Equal", form=families.predicate(np.equal, "biufc"))
+@elementwise("Equal", form=families.predicate(np.equal, "biufc"))
 def equal(x: Any, y: Any, /) -> Any:
     """Elementwise `x == y`."""
     return jnp.equal(x, y)
 
 
-@binary("NotEqual", form=families.predicate(np.not_equal, "biufc"))
+@elementwise("NotEqual", form=families.predicate(np.not_equal, "biufc"))
 def not_equal(x: Any, y: Any, /) -> Any:
     """Elementwise `x != y`."""
     return jnp.not_equal(x, y)
 
 
-@binary("Less", form=families.predicate(np.less))
+@elementwise("Less", form=families.predicate(np.less))
 def less(x: Any, y: Any, /) -> Any:
     """Elementwise `x < y`."""
     return jnp.less(x, y)
 
 
-@binary("LessEqual", form=families.predicate(np.less_equal))
+@elementwise("LessEqual", form=families.predicate(np.less_equal))
 def less_equal(x: Any, y: Any, /) -> Any:
     """Elementwise `x <= y`."""
     return jnp.less_equal(x, y)
 
 
-@binary("Greater", form=families.predicate(np.greater))
+@elementwise("Greater", form=families.predicate(np.greater))
 def greater(x: Any, y: Any, /) -> Any:
     """Elementwise `x > y`."""
     return jnp.greater(x, y)
 
 
-@binary("GreaterEqual", form=families.predicate(np.greater_equal))
+@elementwise("GreaterEqual", form=families.predicate(np.greater_equal))
 def greater_equal(x: Any, y: Any, /) -> Any:
     """Elementwise `x >= y`."""
     return jnp.greater_equal(x, y)
 
 
-@binary("LogicalAnd", form=families.predicate(np.logical_and))
+@elementwise("LogicalAnd", form=families.predicate(np.logical_and))
 def logical_and(x: Any, y: Any, /) -> Any:
     """Elementwise `x and y`."""
     return jnp.logical_and(x, y)
 
 
-@binary("LogicalOr", form=families.predicate(np.logical_or))
+@elementwise("LogicalOr", form=families.predicate(np.logical_or))
 def logical_or(x: Any, y: Any, /) -> Any:
     """Elementwise `x or y`."""
     return jnp.logical_or(x, y)
 
 
-@binary("LogicalXor", form=families.predicate(np.logical_xor))
+@elementwise("LogicalXor", form=families.predicate(np.logical_xor))
 def logical_xor(x: Any, y: Any, /) -> Any:
     """Elementwise `bool(x) != bool(y)`."""
     return jnp.logical_xor(x, y)
 
 
-@binary("BitwiseAnd", form=families.arithmetic(np.bitwise_and, "biu"))
+@elementwise("BitwiseAnd", form=families.arithmetic(np.bitwise_and, "biu"))
 def bitwise_and(x: Any, y: Any, /) -> Any:
     """Elementwise `x & y`."""
     return jnp.bitwise_and(x, y)
 
 
-@binary("BitwiseOr", form=families.arithmetic(np.bitwise_or, "biu"))
+@elementwise("BitwiseOr", form=families.arithmetic(np.bitwise_or, "biu"))
 def bitwise_or(x: Any, y: Any, /) -> Any:
     """Elementwise `x | y`."""
     return jnp.bitwise_or(x, y)
 
 
-@binary("BitwiseXor", form=families.arithmetic(np.bitwise_xor, "biu"))
+@elementwise("BitwiseXor", form=families.arithmetic(np.bitwise_xor, "biu"))
 def bitwise_xor(x: Any, y: Any, /) -> Any:
     """Elementwise `x ^ y`."""
     return jnp.bitwise_xor(x, y)
 
 
-@unary("LogicalNot", form=families.predicate(np.logical_not))
+@elementwise("LogicalNot", form=families.predicate(np.logical_not))
 def logical_not(x: Any, /) -> Any:
     """Elementwise `not x`."""
     return jnp.logical_not(x)
 
 
-@unary("BitwiseInvert", form=families.arithmetic(np.invert, "biu"))
+@elementwise("BitwiseInvert", form=families.arithmetic(np.invert, "biu"))
 def bitwise_invert(x: Any, /) -> Any:
     """Elementwise `~x`."""
     return jnp.bitwise_invert(x)
 
 
-@unary("IsNan", form=families.predicate(np.isnan, "biufc"))
+@elementwise("IsNan", form=families.predicate(np.isnan, "biufc"))
 def isnan(x: Any, /) -> Any:
     """Whether each element is NaN.
 
@@ -106,13 +106,13 @@ def isnan(x: Any, /) -> Any:
     return jnp.isnan(x)
 
 
-@unary("IsInf", form=families.predicate(np.isinf, "biufc"))
+@elementwise("IsInf", form=families.predicate(np.isinf, "biufc"))
 def isinf(x: Any, /) -> Any:
     """Whether each element is infinite."""
     return jnp.isinf(x)
 
 
-@unary("IsFinite", form=families.predicate(np.isfinite, "biufc"))
+@elementwise("IsFinite", form=families.predicate(np.isfinite, "biufc"))
 def isfinite(x: Any, /) -> Any:
     """Whether each element is neither infinite nor NaN.
 
@@ -125,49 +125,49 @@ def isfinite(x: Any, /) -> Any:
     return jnp.isfinite(x)
 
 
-@binary("LeftShift", form=families.arithmetic(np.left_shift, "iu"))
+@elementwise("LeftShift", form=families.arithmetic(np.left_shift, "iu"))
 def bitwise_left_shift(x: Any, y: Any, /) -> Any:
     """Elementwise `x << y`."""
     return jnp.left_shift(x, y)
 
 
-@binary("RightShift", form=families.arithmetic(np.right_shift, "iu"))
+@elementwise("RightShift", form=families.arithmetic(np.right_shift, "iu"))
 def bitwise_right_shift(x: Any, y: Any, /) -> Any:
     """Elementwise `x >> y`, which keeps the sign."""
     return jnp.right_shift(x, y)
 
 
-@unary("SignBit", form=families.predicate(np.signbit))
+@elementwise("SignBit", form=families.predicate(np.signbit))
 def signbit(x: Any, /) -> Any:
     """Whether each element's sign bit is set, as that of -0.0 is."""
     return jnp.signbit(x)
 
 
-@unary("BitwiseCount")
+@elementwise("BitwiseCount")
 def bitwise_count(x: Any, /) -> Any:
     """The number of 1 bits in each element's magnitude."""
     return jnp.bitwise_count(x)
 
 
-@unary("IsPosInf", form=families.predicate(np.isposinf))
+@elementwise("IsPosInf", form=families.predicate(np.isposinf))
 def isposinf(x: Any, /) -> Any:
     """Whether each element is +inf."""
     return jnp.isposinf(x)
 
 
-@unary("IsNegInf", form=families.predicate(np.isneginf))
+@elementwise("IsNegInf", form=families.predicate(np.isneginf))
 def isneginf(x: Any, /) -> Any:
     """Whether each element is -inf."""
     return jnp.isneginf(x)
 
 
-@unary("IsReal")
+@elementwise("IsReal")
 def isreal(x: Any, /) -> Any:
     """Whether each element's imaginary part is 0."""
     return jnp.isreal(x)
 
 
-@unary("IsComplex")
+@elementwise("IsComplex")
 def iscomplex(x: Any, /) -> Any:
     """Whether each element's imaginary part is not 0."""
     return jnp.iscomplex(x)

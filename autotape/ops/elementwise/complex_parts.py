@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autotape.gradients.declare import binary, conj, unary
+from autotape.gradients.declare import conj, elementwise
 from autotape.ir.forms import families, rules
 from autotape.ir.spec import Spec, make_spec
 from autotape.ops.elementwise.selection import where
@@ -19,7 +19,7 @@ def _part_spec(x: Spec) -> Spec:
     return make_spec(x.shape, rules.strong(x, kinds="fc").dtype.type(0).real.dtype)
 
 
-@unary(
+@elementwise(
     "Real",
     lambda g: g,
     holomorphic=False,
@@ -30,7 +30,7 @@ def real(x: Any, /) -> Any:
     return jnp.real(x)
 
 
-@unary(
+@elementwise(
     "Imag",
     lambda g: make_complex(0.0, g),
     holomorphic=False,
@@ -41,7 +41,7 @@ def imag(x: Any, /) -> Any:
     return jnp.imag(x)
 
 
-@binary("Complex", lambda g: real(g), lambda g: imag(g), holomorphic=False)
+@elementwise("Complex", lambda g: real(g), lambda g: imag(g), holomorphic=False)
 def make_complex(x: Any, y: Any, /) -> Any:
     """`x + 1j * y` for real `x` and `y`, exact also for infinite parts and signed zeros."""
     if jnp.iscomplexobj(x) or jnp.iscomplexobj(y):
@@ -56,7 +56,7 @@ def _angle_gradient(g: Tensor, x: Tensor) -> Tensor:
     return make_complex(0.0, where(x == 0, 0, g)) / conj(where(x == 0, 1, x))
 
 
-@unary("Angle", _angle_gradient, holomorphic=False)
+@elementwise("Angle", _angle_gradient, holomorphic=False)
 @inexact_kernel
 def _angle(x: Any, /) -> Any:
     return jnp.angle(x)

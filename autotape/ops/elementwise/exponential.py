@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autotape.gradients.declare import binary, unary
+from autotape.gradients.declare import elementwise
 from autotape.ir.forms import families
 from autotape.ir.forms.families import namespace
 from autotape.ops.elementwise.complex_limits import complex_limits
@@ -16,7 +16,7 @@ from autotape.ops.float_kernels import inexact_kernel, real_kernel
 _LN2 = math.log(2)
 
 
-@unary("Exp", lambda g, out: g * out, form=families.floating(np.exp))
+@elementwise("Exp", lambda g, out: g * out, form=families.floating(np.exp))
 @complex_limits(np.exp)
 def exp(x: Any, /) -> Any:
     """The elementwise exponential.
@@ -30,7 +30,7 @@ def exp(x: Any, /) -> Any:
     return jnp.exp(x)
 
 
-@unary("Expm1", lambda g, x: g * exp(x), form=families.floating(np.expm1))
+@elementwise("Expm1", lambda g, x: g * exp(x), form=families.floating(np.expm1))
 @complex_limits(lambda x: np.exp(x) - 1)
 def expm1(x: Any, /) -> Any:
     """Elementwise `exp(x) - 1`, accurate near 0.
@@ -48,7 +48,7 @@ def expm1(x: Any, /) -> Any:
     return jnp.where(x == 0, jax.lax.complex(jnp.abs(x.real), x.imag), out)
 
 
-@unary("Log", lambda g, x: g / x, form=families.floating(np.log))
+@elementwise("Log", lambda g, x: g / x, form=families.floating(np.log))
 @complex_limits(np.log)
 def log(x: Any, /) -> Any:
     """The elementwise natural logarithm.
@@ -62,7 +62,7 @@ def log(x: Any, /) -> Any:
     return jnp.log(x)
 
 
-@unary("Log1p", lambda g, x: g / (1 + x), form=families.floating(np.log1p))
+@elementwise("Log1p", lambda g, x: g / (1 + x), form=families.floating(np.log1p))
 @complex_limits(np.log)
 def log1p(x: Any, /) -> Any:
     """Elementwise `log(1 + x)`, accurate near 0.
@@ -78,7 +78,7 @@ def log1p(x: Any, /) -> Any:
     return jnp.where(jnp.abs(x) < 0.5, jnp.log1p(x), jnp.log(jax.lax.complex(1 + x.real, x.imag)))
 
 
-@unary("Exp2", lambda g, out: g * (out * _LN2), form=families.floating(np.exp2))
+@elementwise("Exp2", lambda g, out: g * (out * _LN2), form=families.floating(np.exp2))
 @inexact_kernel
 def exp2(x: Any, /) -> Any:
     """Elementwise `2 ** x`."""
@@ -94,21 +94,21 @@ def _exact_at_powers(logarithm: Any, x: Any, base: float) -> Any:
     return jnp.where(jnp.power(base, whole) == x, whole, estimate)
 
 
-@unary("Log2", lambda g, x: g / _LN2 / x, form=families.floating(np.log2))
+@elementwise("Log2", lambda g, x: g / _LN2 / x, form=families.floating(np.log2))
 @inexact_kernel
 def log2(x: Any, /) -> Any:
     """The elementwise logarithm to base 2."""
     return _exact_at_powers(jnp.log(x), x, 2.0)
 
 
-@unary("Log10", lambda g, x: g / math.log(10) / x, form=families.floating(np.log10))
+@elementwise("Log10", lambda g, x: g / math.log(10) / x, form=families.floating(np.log10))
 @inexact_kernel
 def log10(x: Any, /) -> Any:
     """The elementwise logarithm to base 10."""
     return _exact_at_powers(jnp.log(x), x, 10.0)
 
 
-@binary(
+@elementwise(
     "LogAddExp",
     lambda g, x, y: g * _share(x, y),
     lambda g, x, y: g * _share(y, x),
@@ -127,7 +127,7 @@ def logaddexp(x: Any, y: Any, /) -> Any:
     return jnp.logaddexp(x, y)
 
 
-@binary(
+@elementwise(
     "LogAddExpShare",
     lambda g, x, y, out: g * (out * _share(y, x)),
     lambda g, x, y, out: -g * (out * _share(y, x)),
@@ -145,7 +145,7 @@ def _share_at_rate(x: Any, y: Any, rate: float) -> Any:
     return xp.where(xp.isneginf(x) & (x == y), 0, xp.where(x > y, 1, decay) / (1 + decay))
 
 
-@binary(
+@elementwise(
     "LogAddExp2Share",
     lambda g, x, y, out: g * (out * _share2(y, x) * _LN2),
     lambda g, x, y, out: -g * (out * _share2(y, x) * _LN2),
@@ -157,7 +157,7 @@ def _share2(x: Any, y: Any, /) -> Any:
     return _share_at_rate(x, y, _LN2)
 
 
-@binary(
+@elementwise(
     "LogAddExp2",
     lambda g, x, y: g * _share2(x, y),
     lambda g, x, y: g * _share2(y, x),

@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from autotape.gradients.declare import binary, unary
+from autotape.gradients.declare import elementwise
 from autotape.ir.forms import families
 from autotape.ops.elementwise.arithmetic import sign
 from autotape.ops.elementwise.casts import floating, identity, like
@@ -16,7 +16,7 @@ from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor, spec_of
 
 
-@binary(
+@elementwise(
     "CopySign",
     lambda g, x, y: copysign(1.0, y) * sign(x) * g,
     lambda g: where(False, g, 0),
@@ -28,13 +28,13 @@ def copysign(x: Any, y: Any, /) -> Any:
     return jnp.copysign(x, y)
 
 
-@binary("NextAfter", lambda g: g, lambda g: where(False, g, 0))
+@elementwise("NextAfter", lambda g: g, lambda g: where(False, g, 0))
 def nextafter(x: Any, y: Any, /) -> Any:
     """The float that follows `x` in the direction of `y`. Its slope in `x` is 1."""
     return jnp.nextafter(x, y)
 
 
-@binary("Ldexp", lambda g, y: ldexp(g, y))
+@elementwise("Ldexp", lambda g, y: ldexp(g, y))
 def ldexp(x: Any, y: Any, /) -> Any:
     """Elementwise `x * 2**y`, for integer `y`."""
     if not jnp.issubdtype(y.dtype, jnp.integer):
@@ -42,7 +42,7 @@ def ldexp(x: Any, y: Any, /) -> Any:
     return jnp.ldexp(x, y)
 
 
-@unary("BinaryExponent")
+@elementwise("BinaryExponent")
 def _binary_exponent(x: Any, /) -> Any:
     return jnp.frexp(x)[1]
 

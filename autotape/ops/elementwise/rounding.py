@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autotape.gradients.declare import binary, unary
+from autotape.gradients.declare import elementwise
 from autotape.ir.forms import families
 from autotape.ops.arguments import integer
 from autotape.ops.elementwise.casts import floating
@@ -17,7 +17,7 @@ from autotape.runtime.state import unobserved
 from autotape.runtime.tensor import Tensor, spec_of
 
 
-@unary("Floor", form=families.arithmetic(np.floor, "f"))
+@elementwise("Floor", form=families.arithmetic(np.floor, "f"))
 def floor(x: Any, /) -> Any:
     """Rounds down. Not differentiable.
 
@@ -30,19 +30,19 @@ def floor(x: Any, /) -> Any:
     return jnp.floor(x)
 
 
-@unary("Ceil", form=families.arithmetic(np.ceil, "f"))
+@elementwise("Ceil", form=families.arithmetic(np.ceil, "f"))
 def ceil(x: Any, /) -> Any:
     """Rounds up. Not differentiable."""
     return jnp.ceil(x)
 
 
-@unary("Trunc", form=families.arithmetic(np.trunc, "f"))
+@elementwise("Trunc", form=families.arithmetic(np.trunc, "f"))
 def trunc(x: Any, /) -> Any:
     """Rounds towards zero. Not differentiable."""
     return jnp.trunc(x)
 
 
-@unary("Round", form=families.arithmetic(np.rint, "f"))
+@elementwise("Round", form=families.arithmetic(np.rint, "f"))
 def _round(x: Any, /) -> Any:
     return jnp.round(x) if jnp.issubdtype(x.dtype, jnp.inexact) else x
 
@@ -57,7 +57,7 @@ def _round_float(x: Any, scale: Any) -> Any:
     return jnp.where(scale > 0, places, jnp.round(x / step) * step)
 
 
-@binary("RoundDecimals")
+@elementwise("RoundDecimals")
 def _round_decimals(x: Any, y: Any, /) -> Any:
     """Rounds to a multiple of `1 / y`, or of `-y` if `y` is negative."""
     if jnp.issubdtype(x.dtype, jnp.inexact):

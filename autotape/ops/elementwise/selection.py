@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.errors import InvalidArgumentError
-from autotape.gradients.declare import binary, op
+from autotape.gradients.declare import elementwise, op
 from autotape.ir.call import Call
 from autotape.ir.forms import families, rules
+from autotape.ir.forms.recipes import Symbol, traced
 from autotape.ir.op import Form
 from autotape.ir.spec import Spec, make_spec
 from autotape.ops.elementwise.casts import floating, identity, like
@@ -19,7 +20,7 @@ from autotape.runtime.tensor import Tensor, spec_of
 
 def masked(x: Any, keep: Any) -> Any:
     """`np.where(keep, x, 0)` for floats, without the branch that makes that 10x as slow."""
-    if x.dtype.kind == "c":
+    if x.dtype.kind == "c" or isinstance(x, Symbol):
         return np.where(keep, x, 0)
     return (x.view(f"i{x.itemsize}") * keep).view(x.dtype)
 
@@ -43,7 +44,13 @@ def _numpy_where(call: Call) -> Callable[..., Any]:
     lambda g, condition: _where(condition, g, 0),
     lambda g, condition: _where(condition, 0, g),
     holomorphic=False,
-    form=Form(_chosen_spec, _numpy_where, 3, families.same_attrs),
+    form=Form(
+        _chosen_spec,
+        _numpy_where,
+        3,
+        families.same_attrs,
+        native=lambda call: traced(call, _numpy_where(call)),
+    ),
 )
 def _where(condition: Any, x: Any, y: Any) -> Any:
     return jnp.where(condition, x, y)
@@ -58,7 +65,7 @@ def _share(g: Tensor, wins: Tensor, ties: Tensor) -> Tensor:
     return where(wins, g, where(ties, g * 0.5, 0))
 
 
-@binary(
+@elementwise(
     "Maximum",
     lambda g, x, y: _share(g, (x > y) | (x != x), x == y),
     lambda g, x, y: _share(g, (y > x) | (y != y), x == y),
@@ -77,7 +84,7 @@ def maximum(x: Any, y: Any, /) -> Any:
     return jnp.maximum(x, y)
 
 
-@binary(
+@elementwise(
     "Minimum",
     lambda g, x, y: _share(g, (x < y) | (x != x), x == y),
     lambda g, x, y: _share(g, (y < x) | (y != y), x == y),
@@ -96,7 +103,7 @@ def minimum(x: Any, y: Any, /) -> Any:
     return jnp.minimum(x, y)
 
 
-@binary(
+@elementwise(
     "Fmax",
     lambda g, x, y: _share(g, (x > y) | (y != y), x == y),
     lambda g, x, y: _share(g, (y > x) | ((x != x) & (y == y)), x == y),
@@ -108,7 +115,7 @@ def fmax(x: Any, y: Any, /) -> Any:
     return jnp.fmax(x, y)
 
 
-@binary(
+@elementwise(
     "Fmin",
     lambda g, x, y: _share(g, (x < y) | (y != y), x == y),
     lambda g, x, y: _share(g, (y < x) | ((x != x) & (y == y)), x == y),

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autotape.gradients.declare import binary, unary
+from autotape.gradients.declare import elementwise
 from autotape.ir.forms import families
 from autotape.ir.forms.families import namespace
 from autotape.ops.either_library import barrier
@@ -18,7 +18,7 @@ from autotape.ops.float_kernels import inexact_kernel, real_kernel
 from autotape.runtime.tensor import Tensor, spec_of
 
 
-@unary("Sin", lambda g, x: g * cos(x), form=families.floating(np.sin))
+@elementwise("Sin", lambda g, x: g * cos(x), form=families.floating(np.sin))
 def sin(x: Any, /) -> Any:
     """The elementwise sine.
 
@@ -31,7 +31,7 @@ def sin(x: Any, /) -> Any:
     return jnp.sin(x)
 
 
-@unary("Cos", lambda g, x: -g * sin(x), form=families.floating(np.cos))
+@elementwise("Cos", lambda g, x: -g * sin(x), form=families.floating(np.cos))
 def cos(x: Any, /) -> Any:
     """The elementwise cosine.
 
@@ -49,13 +49,13 @@ def _tan_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
     return g * (_tanh_slope(_times_i(x)) if spec_of(x).is_complex else 1 + out * out)
 
 
-@unary("Tan", _tan_gradient, form=families.floating(np.tan))
+@elementwise("Tan", _tan_gradient, form=families.floating(np.tan))
 def tan(x: Any, /) -> Any:
     """The elementwise tangent."""
     return jnp.tan(x)
 
 
-@unary("Tanh", lambda g, x: g * _tanh_slope(x), form=families.floating(np.tanh))
+@elementwise("Tanh", lambda g, x: g * _tanh_slope(x), form=families.floating(np.tanh))
 @complex_limits(np.tanh)
 def tanh(x: Any, /) -> Any:
     """The elementwise hyperbolic tangent.
@@ -70,15 +70,13 @@ def tanh(x: Any, /) -> Any:
 
 
 def _numpy_tanh_slope(x: Any) -> Any:
-    if x.size <= 64:  # Fewer calls, though `cosh` is not vectorised on every CPU
-        return np.square(np.reciprocal(np.cosh(x)))
     rising = np.exp(x)
     root = np.reciprocal(rising + np.reciprocal(rising))  # A Python number would cost a conversion.
     root += root
     return root * root
 
 
-@unary(
+@elementwise(
     "TanhSlope",
     lambda g, x, out: g * out * tanh(x) * -2,
     form=families.floating(_numpy_tanh_slope, "f", passes=5),
@@ -89,34 +87,34 @@ def _tanh_slope(x: Any, /) -> Any:
     return 4 * decay / jnp.square(1 + decay)
 
 
-@unary("Sinh", lambda g, x: g * cosh(x), form=families.floating(np.sinh))
+@elementwise("Sinh", lambda g, x: g * cosh(x), form=families.floating(np.sinh))
 @complex_limits(np.sinh)
 def sinh(x: Any, /) -> Any:
     """The elementwise hyperbolic sine."""
     return jnp.sinh(x)
 
 
-@unary("Cosh", lambda g, x: g * sinh(x), form=families.floating(np.cosh))
+@elementwise("Cosh", lambda g, x: g * sinh(x), form=families.floating(np.cosh))
 @complex_limits(np.cosh)
 def cosh(x: Any, /) -> Any:
     """The elementwise hyperbolic cosine."""
     return jnp.cosh(x)
 
 
-@unary("Asin", lambda g, x: g * _asin_slope(x), form=families.floating(np.asin))
+@elementwise("Asin", lambda g, x: g * _asin_slope(x), form=families.floating(np.asin))
 def asin(x: Any, /) -> Any:
     """The elementwise inverse sine."""
     return on_its_side(jnp.asin, x)
 
 
-@unary("Acos", lambda g, x: -g * _asin_slope(x), form=families.floating(np.acos))
+@elementwise("Acos", lambda g, x: -g * _asin_slope(x), form=families.floating(np.acos))
 @complex_limits(np.arccos)
 def acos(x: Any, /) -> Any:
     """The elementwise inverse cosine."""
     return on_its_side(jnp.acos, x)
 
 
-@unary("AsinSlope", lambda g, x, out: g * (x * out * out * out), form=families.floating())
+@elementwise("AsinSlope", lambda g, x, out: g * (x * out * out * out), form=families.floating())
 @inexact_kernel
 def _asin_slope(x: Any, /) -> Any:
     xp = namespace(x)
@@ -127,13 +125,13 @@ def _asin_slope(x: Any, /) -> Any:
     return 1 / (on_its_side(jnp.sqrt, below) * on_its_side(jnp.sqrt, above))
 
 
-@unary("Atan", lambda g, x: g * _atan_slope(x), form=families.floating(np.atan))
+@elementwise("Atan", lambda g, x: g * _atan_slope(x), form=families.floating(np.atan))
 def atan(x: Any, /) -> Any:
     """The elementwise inverse tangent."""
     return jnp.atan(x)
 
 
-@unary(
+@elementwise(
     "AtanSlope",
     lambda g, x, out: g * (where(out == 0, 0, x) * out * out * -2),
     form=families.floating(),
@@ -147,13 +145,13 @@ def _asinh_gradient(g: Tensor, x: Tensor) -> Tensor:
     return g * (_asin_slope(_times_i(x)) if spec_of(x).is_complex else _direction(1.0, x))
 
 
-@unary("TimesI", lambda g: _times_i(g))
+@elementwise("TimesI", lambda g: _times_i(g))
 def _times_i(x: Any, /) -> Any:
     # Unlike x * 1j, it keeps the signs of zeros.
     return jax.lax.complex(-x.imag, x.real)
 
 
-@unary("Asinh", _asinh_gradient, form=families.floating(np.asinh))
+@elementwise("Asinh", _asinh_gradient, form=families.floating(np.asinh))
 @complex_limits(np.arcsinh)
 def asinh(x: Any, /) -> Any:
     """The elementwise inverse hyperbolic sine."""
@@ -164,14 +162,14 @@ def asinh(x: Any, /) -> Any:
     return jnp.where(is_left, -out, out)
 
 
-@unary("Acosh", lambda g, x: g * _acosh_slope(x), form=families.floating(np.acosh))
+@elementwise("Acosh", lambda g, x: g * _acosh_slope(x), form=families.floating(np.acosh))
 @complex_limits(np.arccosh)
 def acosh(x: Any, /) -> Any:
     """The elementwise inverse hyperbolic cosine."""
     return on_its_side(jnp.acosh, x)
 
 
-@unary(
+@elementwise(
     "AcoshSlope",
     lambda g, x, out: -g * (where(out == 0, 0, x) * out * out * out),
     form=families.floating(),
@@ -185,14 +183,14 @@ def _acosh_slope(x: Any, /) -> Any:
     return 1 / (on_its_side(jnp.sqrt, below) * on_its_side(jnp.sqrt, above))
 
 
-@unary("Atanh", lambda g, x: g * _atanh_slope(x), form=families.floating(np.atanh))
+@elementwise("Atanh", lambda g, x: g * _atanh_slope(x), form=families.floating(np.atanh))
 @complex_limits(np.arctanh)
 def atanh(x: Any, /) -> Any:
     """The elementwise inverse hyperbolic tangent."""
     return jnp.atanh(x)
 
 
-@unary("AtanhSlope", lambda g, x, out: g * (x * out * out * 2), form=families.floating())
+@elementwise("AtanhSlope", lambda g, x, out: g * (x * out * out * 2), form=families.floating())
 @inexact_kernel
 def _atanh_slope(x: Any, /) -> Any:
     return 1 / ((1 - x) * (1 + x))
@@ -203,7 +201,7 @@ def _over_radius(value: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return value / where(radius == 0, math.inf, radius)
 
 
-@binary(
+@elementwise(
     "Hypot",
     lambda g, x, y: g * _direction(x, y),
     lambda g, x, y: g * _direction(y, x),
@@ -215,7 +213,7 @@ def hypot(x: Any, y: Any, /) -> Any:
     return jnp.hypot(x, y)
 
 
-@binary(
+@elementwise(
     "Direction",
     lambda g, x, y: g * (_over_radius(_direction(y, x), x, y) * _direction(y, x)),
     lambda g, x, y, out: -g * (_over_radius(_direction(y, x), x, y) * out),
@@ -230,7 +228,7 @@ def _direction(x: Any, y: Any, /) -> Any:
     return x / xp.where(radius == 0, 1, radius)
 
 
-@binary(
+@elementwise(
     "Atan2Slope",
     lambda g, x, y, out: g * (_atan2_slope(y, x) - out) * (_atan2_slope(y, x) + out),
     lambda g, x, y, out: g * (out * _atan2_slope(y, x) * -2),
@@ -245,7 +243,7 @@ def _atan2_slope(x: Any, y: Any, /) -> Any:
     return xp.where((radius == 0) | xp.isinf(radius), 0, slope)
 
 
-@binary(
+@elementwise(
     "Atan2",
     lambda g, y, x: g * _atan2_slope(x, y),
     lambda g, y, x: -g * _atan2_slope(y, x),

@@ -9,6 +9,7 @@ import scipy.sparse
 
 from autotape.ir.forms import families, rules
 from autotape.ir.forms.conversion import caster, working_dtype
+from autotape.ir.forms.recipes import moving
 from autotape.ir.forms.rules import Shape, require
 from autotape.ir.spec import Spec
 
@@ -110,8 +111,16 @@ def _last_writes(*indices: Any, shape: Shape) -> Any:
     return result
 
 
-GATHER = families.custom(_gathered, _gather, passes=1)
-SCATTER_ADD = families.custom(_scattered, _scatter_add, passes=0, in_place=True)
+GATHER = families.custom(
+    _gathered, _gather, passes=1, reads_a_part=True, native=moving("gather", data=slice(1))
+)
+SCATTER_ADD = families.custom(
+    _scattered,
+    _scatter_add,
+    passes=0,
+    in_place=True,
+    native=moving("scatter_add", np.add, data=slice(2)),
+)
 SCATTER_SET = families.custom(_scattered, _scatter_set, passes=0, in_place=True)
 SCATTER_EXTREME = families.custom(_scattered, _scatter_extreme, passes=0, in_place=True)
 LAST_WRITES = families.custom(

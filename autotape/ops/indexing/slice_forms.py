@@ -4,9 +4,12 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from autotape.ir.call import Call
 from autotape.ir.forms import rules
 from autotape.ir.forms.conversion import caster
+from autotape.ir.forms.recipes import moving
 from autotape.ir.op import Attrs, Form
 from autotape.ir.spec import Spec
 from autotape.ops.indexing.box import Box
@@ -100,6 +103,25 @@ def _numpy_write(call: Call, adds: bool) -> Callable[..., Any]:
     return write
 
 
-READ = Form(_read_spec, _numpy_read, 1, _in_batches)
-ADD = Form(_written_spec, functools.partial(_numpy_write, adds=True), 0, in_place=True)
-SET = Form(_written_spec, functools.partial(_numpy_write, adds=False), 0, in_place=True)
+READ = Form(
+    _read_spec,
+    _numpy_read,
+    1,
+    _in_batches,
+    reads_a_part=True,
+    native=moving("slice", data=slice(1)),
+)
+ADD = Form(
+    _written_spec,
+    functools.partial(_numpy_write, adds=True),
+    0,
+    in_place=True,
+    native=moving("slice_add", np.add, data=slice(2)),
+)
+SET = Form(
+    _written_spec,
+    functools.partial(_numpy_write, adds=False),
+    0,
+    in_place=True,
+    native=moving("slice_set", data=slice(2)),
+)

@@ -12,44 +12,41 @@ from autotape.gradients.core_ops import broadcast_to, with_shape
 from autotape.ir.caches import memoized
 from autotape.ops.elementwise.casts import asarray, floating, like
 from autotape.ops.elementwise.selection import maximum, minimum
+from autotape.ops.indexing.box import Box
 from autotape.ops.indexing.gather import gather, scatter_add, scatter_extreme, scatter_set
 from autotape.ops.indexing.index_parsing import Index, parse_basic, parse_index, plain_key
 from autotape.ops.indexing.scatter_product import factors, multiplied
-from autotape.ops.indexing.slices import read_slice, slice_add, slice_reader, slice_set
+from autotape.ops.indexing.slices import read_slice, slice_add, slice_set
 from autotape.ops.shaping.shapes import moveaxis
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.hot_path import ABSENT
 from autotape.runtime.tensor import Tensor, spec_of
 
 
 def getitem(x: Any, index: Any) -> Tensor:
     shape = spec_of(x).shape
     if type(index) is int and shape and 0 <= index < shape[0] > 1:
-        return _row_reader(shape)(x, index)
+        return read_slice(x, index, box=_row_box(shape))
     key = plain_key(index)
     if key is not None:
-        return _reader(shape, key)(x)
+        box, offsets = _parsed(shape, key)
+        return read_slice(x, *offsets, box=box)
     parsed = parse_index(shape, index)
     if not parsed.arrays:
-        return read_slice(x, parsed.offsets, parsed.box)
+        return read_slice(x, *parsed.offsets, box=parsed.box)
     gathered = gather(_indexed_axes_first(to_tensor(x), parsed), *parsed.arrays)
     return _moved(gathered, range(_array_ndim(parsed)), _destinations(parsed))
 
 
-@memoized("slice readers", 4096)
-def _reader(shape: tuple[int, ...], key: tuple) -> Callable[[Any], Tensor]:
+@memoized("parsed indices", 4096)
+def _parsed(shape: tuple[int, ...], key: tuple) -> tuple[Box, tuple]:
     """Parsing an index takes several times as long as logging the op."""
-    box, offsets, *_ = parse_basic(shape, key)
-    if len(offsets) > 1:
-        return lambda x: read_slice(x, offsets, box)
-    read, offset = slice_reader(box), offsets[0] if offsets else ABSENT
-    return lambda x: read(x, offset)
+    return parse_basic(shape, key)[:2]
 
 
-@memoized("row readers", 4096)
-def _row_reader(shape: tuple[int, ...]) -> Callable[[Any, int], Tensor]:
-    """One for all rows, since a loop may go through more of them than `_reader` remembers."""
-    return slice_reader(parse_basic(shape, (0,)).box)
+@memoized("boxes of rows", 4096)
+def _row_box(shape: tuple[int, ...]) -> Box:
+    """One for all rows, since a loop may go through more of them than `_parsed` remembers."""
+    return parse_basic(shape, (0,)).box
 
 
 def _array_ndim(index: Index) -> int:
@@ -70,7 +67,9 @@ def _is_whole(x: Tensor, index: Index) -> bool:
 
 def _indexed_axes_first(x: Tensor, index: Index) -> Tensor:
     whole = _is_whole(x, index)
-    block = with_shape(x, index.box.shape) if whole else read_slice(x, index.offsets, index.box)
+    block = (
+        with_shape(x, index.box.shape) if whole else read_slice(x, *index.offsets, box=index.box)
+    )
     return _moved(block, index.array_axes, range(len(index.arrays)))
 
 

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.gradients.core_ops import with_shape
-from autotape.gradients.declare import binary
+from autotape.gradients.declare import op
 from autotape.ir.call import Call
 from autotape.ir.forms import families, rules
 from autotape.ir.forms.conversion import giving, on_operands_as
+from autotape.ir.forms.recipes import moving
 from autotape.ir.forms.rules import HALF_PRECISION
 from autotape.ir.op import Form
 from autotape.ir.spec import Spec, make_spec
@@ -77,14 +78,19 @@ def _numpy_product(call: Call) -> Callable[..., Any]:
     return giving([out], False, function) if out.dtype in HALF_PRECISION else function
 
 
-_FORM = Form(_product_spec, _numpy_product, 0, families.same_attrs)
+_FORM = Form(
+    _product_spec,
+    _numpy_product,
+    0,
+    families.same_attrs,
+    native=moving("product", np.matmul, np.multiply),
+)
 
 
-@binary(
+@op(
     "MatMul",
     lambda g, y, x_spec: _left_gradient(g, y, x_spec, matmul),
     lambda g, x, y_spec: _right_gradient(g, x, y_spec, matmul),
-    elementwise=False,
     bilinear=True,
     multiplies_matrices=True,
     form=_FORM,
@@ -101,11 +107,10 @@ def matmul(x: Any, y: Any, /) -> Any:
     return jnp.matmul(x, y)
 
 
-@binary(
+@op(
     "PreciseMatMul",
     lambda g, y, x_spec: _left_gradient(g, y, x_spec, precise_matmul),
     lambda g, x, y_spec: _right_gradient(g, x, y_spec, precise_matmul),
-    elementwise=False,
     bilinear=True,
     form=_FORM,
 )

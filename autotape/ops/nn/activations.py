@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.errors import InvalidArgumentError
-from autotape.gradients.declare import binary, unary
+from autotape.gradients.declare import elementwise
 from autotape.ir.forms import families, rules
 from autotape.ir.forms.families import namespace
 from autotape.ops.arguments import one_axis
@@ -44,7 +44,7 @@ def _between(g: Tensor, x: Tensor, low: float, high: float) -> Tensor:
     return where((x <= low) | (x >= high), 0, g)
 
 
-@unary(
+@elementwise(
     "Relu",
     lambda g, out: _where_positive(g, out),
     form=families.arithmetic(lambda x: np.maximum(x, 0), "iuf", passes=1),
@@ -65,16 +65,17 @@ _WHERE_POSITIVE = families.custom(
     lambda x, y: rules.strong(x, rules.broadcast_shape(x.shape, y.shape), "f"),
     lambda x, y: masked(x, ~(y <= 0)),
     passes=3,
+    is_formula=True,
     batched=families.same_attrs,
 )
 
 
-@binary("WherePositive", lambda g, y: _where_positive(g, y), form=_WHERE_POSITIVE)
+@elementwise("WherePositive", lambda g, y: _where_positive(g, y), form=_WHERE_POSITIVE)
 def _where_positive(x: Any, y: Any, /) -> Any:
     return jnp.where(y <= 0, 0, x)
 
 
-@unary(
+@elementwise(
     "Sigmoid", lambda g, x: g * sigmoid_slope(x), form=families.floating(logistic, "f", passes=4)
 )
 def sigmoid(x: Any, /) -> Any:
@@ -94,7 +95,7 @@ def _numpy_sigmoid_slope(x: Any) -> Any:
     return 1 / (rising + 2 + 1 / rising)
 
 
-@unary(
+@elementwise(
     "SigmoidSlope",
     lambda g, x, out: -g * out * tanh(x * 0.5),
     form=families.floating(_numpy_sigmoid_slope, "f"),
@@ -105,35 +106,35 @@ def sigmoid_slope(x: Any, /) -> Any:
     return decay / jnp.square(1 + decay)
 
 
-@unary("Relu6", lambda g, x: _between(g, x, 0, 6), form=families.floating())
+@elementwise("Relu6", lambda g, x: _between(g, x, 0, 6), form=families.floating())
 @real_kernel
 def relu6(x: Any, /) -> Any:
     """`x` limited to `[0, 6]`. Its gradient at both kinks is 0."""
     return namespace(x).clip(x, 0, 6)
 
 
-@unary("HardTanh", lambda g, x: _between(g, x, -1, 1), form=families.floating())
+@elementwise("HardTanh", lambda g, x: _between(g, x, -1, 1), form=families.floating())
 @real_kernel
 def hard_tanh(x: Any, /) -> Any:
     """`x` limited to `[-1, 1]`. Its gradient at both kinks is 0."""
     return namespace(x).clip(x, -1, 1)
 
 
-@unary("HardSigmoid", lambda g, x: _between(g / 6, x, -3, 3), form=families.floating())
+@elementwise("HardSigmoid", lambda g, x: _between(g / 6, x, -3, 3), form=families.floating())
 @real_kernel
 def hard_sigmoid(x: Any, /) -> Any:
     """Elementwise `relu6(x + 3) / 6`. Its gradient at both kinks is 0."""
     return namespace(x).clip(x + 3, 0, 6) / 6
 
 
-@unary("SparseSigmoid", lambda g, x: _between(g * 0.5, x, -1, 1), form=families.floating())
+@elementwise("SparseSigmoid", lambda g, x: _between(g * 0.5, x, -1, 1), form=families.floating())
 @real_kernel
 def sparse_sigmoid(x: Any, /) -> Any:
     """`(x + 1) / 2` limited to `[0, 1]`. Its gradient at both kinks is 0."""
     return namespace(x).clip(x + 1, 0, 2) / 2
 
 
-@unary("SparsePlus", lambda g, x: g * sparse_sigmoid(x), form=families.floating())
+@elementwise("SparsePlus", lambda g, x: g * sparse_sigmoid(x), form=families.floating())
 @real_kernel
 def sparse_plus(x: Any, /) -> Any:
     """0 below -1, `x` above 1, and `(x + 1)**2 / 4` between."""
@@ -141,7 +142,7 @@ def sparse_plus(x: Any, /) -> Any:
     return xp.where(x >= 1, x, xp.square(xp.maximum(x + 1, 0)) / 4)
 
 
-@unary(
+@elementwise(
     "HardSilu",
     lambda g, x: g * where(x >= 3, 1, where(x <= -3, 0, x / 3 + 0.5)),
     form=families.floating(),
@@ -153,7 +154,7 @@ def hard_silu(x: Any, /) -> Any:
     return xp.where(x <= -3, 0, x * (xp.minimum(x + 3, 6) / 6))
 
 
-@binary(
+@elementwise(
     "LeakyRelu",
     lambda g, x, y: where(x > 0, g, g * y),
     lambda g, x: g * where(x > 0, 0, x),
@@ -177,7 +178,7 @@ def leaky_relu(x: Any, /, negative_slope: Any = 0.01) -> Tensor:
     return _leaky_relu(x, negative_slope)
 
 
-@binary(
+@elementwise(
     "Elu",
     lambda g, x, y: where(x > 0, g, g * y * exp(where(x > 0, 0, x))),
     lambda g, x: g * expm1(where(x > 0, 0, x)),
@@ -207,7 +208,7 @@ def celu(x: Any, /, alpha: Any = 1.0) -> Tensor:
     return where(positive, x, where(saturated, -1, curve) * alpha)
 
 
-@unary("Softplus", lambda g, x: g * sigmoid(x), form=families.floating())
+@elementwise("Softplus", lambda g, x: g * sigmoid(x), form=families.floating())
 @real_kernel
 def softplus(x: Any, /) -> Any:
     """Elementwise `log(1 + exp(x))`.
@@ -221,7 +222,9 @@ def softplus(x: Any, /) -> Any:
     return log1p_exp(x)
 
 
-@unary("LogSigmoid", lambda g, x: g * sigmoid(-x), form=families.floating(lambda x: -log1p_exp(-x)))
+@elementwise(
+    "LogSigmoid", lambda g, x: g * sigmoid(-x), form=families.floating(lambda x: -log1p_exp(-x))
+)
 @real_kernel
 def log_sigmoid(x: Any, /) -> Any:
     """Elementwise `log(sigmoid(x))`."""
@@ -232,7 +235,7 @@ def _silu_slope(x: Tensor) -> Tensor:
     return sigmoid(x) * (1 + x * sigmoid(-x))
 
 
-@unary(
+@elementwise(
     "Silu", lambda g, x: g * _silu_slope(_bounded(x, _EXPONENTIAL_TAIL)), form=families.floating()
 )
 @real_kernel
@@ -253,7 +256,7 @@ def _mish_slope(x: Tensor) -> Tensor:
     return tanh(soft) + x * sigmoid(x) * sigmoid_slope(soft * 2) * 4
 
 
-@unary(
+@elementwise(
     "Mish", lambda g, x: g * _mish_slope(_bounded(x, _EXPONENTIAL_TAIL)), form=families.floating()
 )
 @real_kernel
@@ -267,7 +270,7 @@ def _normal_cdf(x: Any) -> Any:
     return complementary_erf(x * -math.sqrt(0.5)) / 2
 
 
-@unary(
+@elementwise(
     "GeluSlope",
     lambda g, x: g * (exp(x * x * -0.5) * (2 - x * x) * _NORMAL_PEAK),
     form=families.floating(kinds="f"),
@@ -276,7 +279,9 @@ def _gelu_slope(x: Any, /) -> Any:
     return _normal_cdf(x) + x * namespace(x).exp(x * x * -0.5) * _NORMAL_PEAK
 
 
-@unary("Gelu", lambda g, x: g * _gelu_slope(_bounded(x, _GAUSSIAN_TAIL)), form=families.floating())
+@elementwise(
+    "Gelu", lambda g, x: g * _gelu_slope(_bounded(x, _GAUSSIAN_TAIL)), form=families.floating()
+)
 @real_kernel
 def _gelu(x: Any, /) -> Any:
     return namespace(x).maximum(x, -_GAUSSIAN_TAIL) * _normal_cdf(x)
@@ -292,7 +297,7 @@ def _approximate_gelu_slope(x: Tensor) -> Tensor:
     return sigmoid(logit) * (1 + x * (_GELU_LINEAR + 3 * _GELU_CUBIC * (x * x)) * sigmoid(-logit))
 
 
-@unary(
+@elementwise(
     "ApproximateGelu",
     lambda g, x: g * _approximate_gelu_slope(_bounded(x, _GAUSSIAN_TAIL)),
     form=families.floating(),
@@ -317,7 +322,7 @@ def gelu(x: Any, /, approximate: bool = True) -> Tensor:
     return _approximate_gelu(x) if approximate else _gelu(x)
 
 
-@unary("SoftSign", lambda g, x: g * reciprocal(1 + abs(x)) ** 2, form=families.floating())
+@elementwise("SoftSign", lambda g, x: g * reciprocal(1 + abs(x)) ** 2, form=families.floating())
 @real_kernel
 def soft_sign(x: Any, /) -> Any:
     """Elementwise `x / (1 + abs(x))`."""
@@ -331,7 +336,7 @@ def _x_over_root_cubed(x: Tensor, inverse_root: Tensor) -> Tensor:
     return where(isinf(x), 0, x) * inverse_root * inverse_root * inverse_root
 
 
-@binary(
+@elementwise(
     "SquareplusInverseRoot",
     lambda g, x, out: -g * _x_over_root_cubed(x, out),
     lambda g, out: g * out**3 * -0.5,
@@ -343,7 +348,7 @@ def _inverse_root(x: Any, y: Any, /) -> Any:
     return 1 / xp.hypot(x, xp.sqrt(y))
 
 
-@binary(
+@elementwise(
     "SquareplusSlope",
     lambda g, x, y: g * (y * _inverse_root(x, y) ** 3 * 0.5),
     lambda g, x, y: g * _x_over_root_cubed(x, _inverse_root(x, y)) * -0.25,
@@ -357,7 +362,7 @@ def _squareplus_slope(x: Any, y: Any, /) -> Any:
     return xp.where(x > 0, 1 - lower, lower)
 
 
-@binary(
+@elementwise(
     "Squareplus",
     lambda g, x, y: g * _squareplus_slope(x, y),
     lambda g, x, y: g * _inverse_root(x, y) * 0.25,
@@ -376,13 +381,13 @@ def squareplus(x: Any, /, b: Any = 4) -> Tensor:
     return _squareplus(x, b)
 
 
-@unary("Log1mexpSlope", lambda g, out: -(g * out) * (1 + out), form=families.floating())
+@elementwise("Log1mexpSlope", lambda g, out: -(g * out) * (1 + out), form=families.floating())
 @real_kernel
 def _log1mexp_slope(x: Any, /) -> Any:
     return 1 / namespace(x).expm1(x)
 
 
-@unary("Log1mexp", lambda g, x: g * _log1mexp_slope(x), form=families.floating())
+@elementwise("Log1mexp", lambda g, x: g * _log1mexp_slope(x), form=families.floating())
 @real_kernel
 def log1mexp(x: Any, /) -> Any:
     """Elementwise `log(1 - exp(-x))`, for `x >= 0`."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to
-from autotape.gradients.declare import binary, unary
+from autotape.gradients.declare import elementwise
 from autotape.ir.forms import families
 from autotape.ir.forms.families import namespace
 from autotape.ops.either_library import log1p_exp, logistic
@@ -49,7 +49,7 @@ def _weighted_tail(weight: Any, loss: Any) -> Any:
     return xp.where((weight == 0) & xp.isinf(loss), 0, weight * loss)
 
 
-@binary(
+@elementwise(
     "SigmoidResidual",
     lambda g, x: weighted(g, sigmoid_slope(x)),
     lambda g: -g,
@@ -61,7 +61,7 @@ def _sigmoid_residual(x: Any, y: Any, /) -> Any:
     return (1 - y) * logistic(x) - y * logistic(-x)
 
 
-@binary(
+@elementwise(
     "SigmoidCrossEntropyWithLogits",
     lambda g, x, y: weighted(g, _sigmoid_residual(x, y)),
     lambda g, x: weighted(-g, x),
@@ -86,7 +86,9 @@ def sigmoid_cross_entropy_with_logits(*, labels: Any, logits: Any) -> Tensor:
     return _sigmoid_cross_entropy(logits, labels)
 
 
-@unary("SquaredError", lambda g, x: weighted(g, x) * 2, form=families.arithmetic(np.square, "f"))
+@elementwise(
+    "SquaredError", lambda g, x: weighted(g, x) * 2, form=families.arithmetic(np.square, "f")
+)
 def _squared(x: Any, /) -> Any:
     return jnp.square(x)
 
@@ -100,7 +102,9 @@ def squared_error(*, labels: Any, predictions: Any) -> Tensor:
     return _squared(error)
 
 
-@unary("AbsoluteError", lambda g, x: weighted(g, sign(x)), form=families.arithmetic(np.abs, "f"))
+@elementwise(
+    "AbsoluteError", lambda g, x: weighted(g, sign(x)), form=families.arithmetic(np.abs, "f")
+)
 def _absolute(x: Any, /) -> Any:
     return jnp.abs(x)
 
@@ -116,7 +120,7 @@ def absolute_error(*, labels: Any, predictions: Any) -> Tensor:
     return abs(where(bad, 0, error)) + spoiler(real(error), size) + spoiler(imag(error), size)
 
 
-@binary(
+@elementwise(
     "Huber",
     lambda g, x, y: weighted(g, where(x > y, y, where(x < -y, -y, x))),
     lambda g, x, y: weighted(g, relu(_absolute(x) - y)),

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.gradients.core_ops import sum_over
-from autotape.gradients.declare import op, unary
+from autotape.gradients.declare import elementwise, op
 from autotape.ir.forms import families, rules
 from autotape.ir.forms.families import namespace
 from autotape.ir.op import Form
@@ -61,7 +61,7 @@ def zeroing_extremes(x: Any) -> Any:
     return jnp.where(jnp.clip(x, -largest, largest) == x, x, 0)
 
 
-@unary(
+@elementwise(
     "FinitePart",
     lambda g, x: where(isfinite(x), g, 0),
     form=families.arithmetic(zeroing_extremes, "f", passes=2),

@@ -9,7 +9,7 @@ import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, sum_over
-from autotape.gradients.declare import keyed, op, unary
+from autotape.gradients.declare import elementwise, op
 from autotape.ir.forms import families, rules
 from autotape.ir.forms.families import namespace
 from autotape.ir.spec import Spec
@@ -23,11 +23,12 @@ from autotape.ops.reductions import basic as reductions
 from autotape.ops.reductions.basic import Axes, reduced_axes
 from autotape.ops.shaping.shapes import expand_dims
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.hot_path import ABSENT
 from autotape.runtime.tensor import Tensor, host_value
 
 _DOMINANT = 0.75
-_ALONG_AXES = families.custom(lambda x, *, axis: rules.real(x), batched=families.shifted_axis)
+_ALONG_AXES = families.custom(
+    lambda x, *, axis: rules.real(x), is_formula=True, batched=families.shifted_axis
+)
 
 
 def _rebalance(terms: Any, p: Any, axis: Axes) -> Any:
@@ -37,7 +38,7 @@ def _rebalance(terms: Any, p: Any, axis: Axes) -> Any:
     """
     xp = namespace(terms)
     dominant = p > _DOMINANT
-    if xp is np and not np.count_nonzero(dominant):
+    if type(dominant) is np.ndarray and not np.count_nonzero(dominant):
         return terms
     others = xp.where(dominant, 0, terms).sum(axis, keepdims=True)
     return xp.where(dominant, -others, terms)
@@ -47,12 +48,14 @@ def _balanced_gradient(g: Tensor, p: Tensor, axis: Axes) -> Tensor:
     return where(p > _DOMINANT, 0, g - sum_over(where(p > _DOMINANT, g, 0), axis, True))
 
 
+def _balanced_spec(terms: Spec, p: Spec, *, axis: Axes) -> Spec:
+    return rules.real(terms, p, shape=rules.broadcast_shape(terms.shape, p.shape))
+
+
 @op(
     "SoftmaxBalance",
     _balanced_gradient,
-    form=families.custom(
-        lambda terms, p, *, axis: rules.real(terms, p), batched=families.shifted_axis
-    ),
+    form=families.custom(_balanced_spec, is_formula=True, batched=families.shifted_axis),
 )
 def balanced(terms: Any, p: Any, *, axis: Axes) -> Any:
     return _rebalance(terms, p, axis)
@@ -63,12 +66,12 @@ def _softmax_gradient(g: Tensor, out: Tensor, axis: Axes) -> Tensor:
     return balanced(weighted(centred, out), out, axis=axis)
 
 
-@keyed("Softmax", _softmax_gradient, form=_ALONG_AXES, mixes="axis")
+@op("Softmax", _softmax_gradient, form=_ALONG_AXES, mixes="axis")
 def _softmax(x: Any, *, axis: Axes) -> Any:
     return normalized_exp(x, axis)
 
 
-@unary("Probabilities", lambda g, out: weighted(g, out), form=families.floating(np.exp, "f"))
+@elementwise("Probabilities", lambda g, out: weighted(g, out), form=families.floating(np.exp, "f"))
 def _probabilities(x: Any, /) -> Any:
     """`exp`, whose gradient stays 0 in a row that is ignored."""
     return jnp.exp(x)
@@ -79,12 +82,12 @@ def _log_softmax_gradient(g: Tensor, out: Tensor, axis: Axes) -> Tensor:
     return balanced(g - weighted(sum_over(g, axis, True), p), p, axis=axis)
 
 
-@keyed("LogSoftmax", _log_softmax_gradient, form=_ALONG_AXES, mixes="axis")
+@op("LogSoftmax", _log_softmax_gradient, form=_ALONG_AXES, mixes="axis")
 def _log_softmax(x: Any, *, axis: Axes) -> Any:
     return log_normalized_exp(x, axis)
 
 
-@keyed("SoftmaxOrZero", _softmax_gradient, form=_ALONG_AXES, mixes="axis")
+@op("SoftmaxOrZero", _softmax_gradient, form=_ALONG_AXES, mixes="axis")
 def _softmax_or_zero(x: Any, *, axis: Axes) -> Any:
     xp = namespace(x)
     largest = x.max(axis, keepdims=True, initial=-np.inf)
@@ -96,7 +99,7 @@ def _softmax_or_zero(x: Any, *, axis: Axes) -> Any:
 def _along(kernel: Any, name: str, x: Any, axis: Any) -> Tensor:
     x = real_floats(name, x)
     axes = reduced_axes(name, x, axis)
-    return like(kernel(widened(x), ABSENT, {"axis": axes}, axes), x)
+    return like(kernel(widened(x), axis=axes), x)
 
 
 def check_fits(subject: str, x: Tensor, shape: tuple[int, ...]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, spread, sum_over, with_kept_axes, with_shape
-from autotape.gradients.declare import keyed, op
+from autotape.gradients.declare import op
 from autotape.ir.call import Call
 from autotape.ir.forms import families, rules
 from autotape.ir.forms.conversion import working_dtype
@@ -29,7 +29,6 @@ from autotape.ops.reductions.extended_range import (
 from autotape.ops.reductions.running_products import ONE_GROUP, pulled_back
 from autotape.ops.shaping.shapes import moveaxis
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.hot_path import ABSENT
 from autotape.runtime.tensor import Tensor, spec_of
 
 Axes = tuple[int, ...]
@@ -40,10 +39,9 @@ def reduced_axes(name: str, x: Tensor, axis: Any) -> Axes:
 
 
 def reduce_with(kernel: Any, name: str, x: Any, axis: Any, keepdims: bool) -> Tensor:
-    """Calls a `keyed` op whose attributes are `axis` and `keepdims`."""
+    """Calls an op whose attributes are `axis` and `keepdims`."""
     x = to_tensor(x)
-    axes, keepdims = reduced_axes(name, x, axis), bool(keepdims)
-    return kernel(x, ABSENT, {"axis": axes, "keepdims": keepdims}, (axes, keepdims))
+    return kernel(x, axis=reduced_axes(name, x, axis), keepdims=bool(keepdims))
 
 
 def count(x: Tensor | Spec, axes: Axes) -> int:
@@ -98,9 +96,7 @@ def _mean_gradient(g: Tensor, x_spec: Spec, axis: Axes) -> Tensor:
     return spread(like(widened(g) / float(count(x_spec, axis)), g), x_spec.shape, axis)
 
 
-@keyed(
-    "Mean", _mean_gradient, holomorphic=False, form=families.reduction(np.add, "fc", averages=True)
-)
+@op("Mean", _mean_gradient, holomorphic=False, form=families.reduction(np.add, "fc", averages=True))
 def _mean(x: Any, *, axis: Axes, keepdims: bool) -> Any:
     return jnp.mean(x, axis, keepdims=keepdims)
 
@@ -148,7 +144,7 @@ def _extreme_gradient(g: Tensor, x: Tensor, out: Tensor, axis: Axes) -> Tensor:
     return selection.where(chosen, shares, 0)
 
 
-@keyed("Max", _extreme_gradient, holomorphic=False, form=families.reduction(np.maximum, "biuf"))
+@op("Max", _extreme_gradient, holomorphic=False, form=families.reduction(np.maximum, "biuf"))
 def _max(x: Any, *, axis: Axes, keepdims: bool) -> Any:
     return jnp.max(x, axis, keepdims=keepdims)
 
@@ -169,7 +165,7 @@ def max(
     return _bounded(_max, "max", x, axis, keepdims, initial, where)
 
 
-@keyed("Min", _extreme_gradient, holomorphic=False, form=families.reduction(np.minimum, "biuf"))
+@op("Min", _extreme_gradient, holomorphic=False, form=families.reduction(np.minimum, "biuf"))
 def _min(x: Any, *, axis: Axes, keepdims: bool) -> Any:
     return jnp.min(x, axis, keepdims=keepdims)
 
@@ -226,7 +222,7 @@ def _numpy_prod(call: Call) -> Callable[[Any], Any]:
     return lambda x: unless_out_of_range(lambda: plain(x), lambda: _extended_prod(x, axis, shape))
 
 
-@keyed("Prod", _prod_gradient, form=_PLAIN_PROD._replace(numpy=_numpy_prod), mixes="axis")
+@op("Prod", _prod_gradient, form=_PLAIN_PROD._replace(numpy=_numpy_prod, native=None), mixes="axis")
 def _prod(x: Any, *, axis: Axes, keepdims: bool) -> Any:
     out = jnp.prod(x, axis, keepdims=keepdims)
     if x.size == 0 or count(x, axis) < 3 or rules.kind_of(x.dtype) not in "fc":
@@ -266,7 +262,7 @@ def count_nonzero(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Ten
     return sum_over(x != 0, reduced_axes("count_nonzero", x, axis), bool(keepdims))
 
 
-@keyed("All", form=families.reduction(np.logical_and, "biuf", lambda _: rules.BOOL))
+@op("All", form=families.reduction(np.logical_and, "biuf", lambda _: rules.BOOL))
 def _all(x: Any, *, axis: Axes, keepdims: bool) -> Any:
     return jnp.all(x != 0, axis, keepdims=keepdims)
 
@@ -283,7 +279,7 @@ def all(x: Any, /, axis: Any = None, *, keepdims: bool = False, where: Any = Non
     return reduce_with(_all, "all", _masked(x, where, True), axis, keepdims)
 
 
-@keyed("Any", form=families.reduction(np.logical_or, "biuf", lambda _: rules.BOOL))
+@op("Any", form=families.reduction(np.logical_or, "biuf", lambda _: rules.BOOL))
 def _any(x: Any, *, axis: Axes, keepdims: bool) -> Any:
     return jnp.any(x != 0, axis, keepdims=keepdims)
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, with_kept_axes
-from autotape.gradients.declare import conj, unary
+from autotape.gradients.declare import conj, elementwise
 from autotape.ir.forms import families
 from autotape.ir.forms.families import namespace
 from autotape.ops.arguments import several_axes
@@ -97,7 +97,7 @@ def cov(
     return like(squeeze(centred @ conj(weighted).T), rows)
 
 
-@unary("WithinUnit", lambda g: g, holomorphic=False, form=families.arithmetic(kinds="fc"))
+@elementwise("WithinUnit", lambda g: g, holomorphic=False, form=families.arithmetic(kinds="fc"))
 def within_unit(x: Any, /) -> Any:
     """A cosine, held to a magnitude of 1. Only rounding exceeds that, so the slope stays 1."""
     xp = namespace(x)

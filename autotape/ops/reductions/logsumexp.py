@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from autotape.gradients.core_ops import broadcast_to, spread, sum_over, with_kept_axes, with_shape
-from autotape.gradients.declare import binary, keyed
+from autotape.gradients.declare import elementwise, op
 from autotape.ir.forms import families
 from autotape.ir.forms.families import namespace
 from autotape.ops.elementwise.arithmetic import abs, sign
@@ -34,7 +34,7 @@ def _gradient(g: Tensor, x: Tensor, out: Tensor, axis: Axes) -> Tensor:
     return where(out == -math.inf, 0, g) * softmax(logits, axis)
 
 
-@keyed(
+@op(
     "LogSumExp",
     _gradient,
     form=families.custom(families.reduced, batched=families.shifted_axis),
@@ -51,7 +51,7 @@ def _logsumexp(x: Any, *, axis: Axes, keepdims: bool) -> Any:
     return out if keepdims else xp.squeeze(out, axis)
 
 
-@binary("BelowTop", lambda g: g, holomorphic=False, form=families.arithmetic(kinds="f"))
+@elementwise("BelowTop", lambda g: g, holomorphic=False, form=families.arithmetic(kinds="f"))
 def below_top(x: Any, y: Any, /) -> Any:
     """`x - y` for a constant `y`, but 0 where both are inf, so that such terms share the sum."""
     return namespace(x).where(x == y, 0, x - y)

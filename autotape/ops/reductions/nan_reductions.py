@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from autotape.gradients.core_ops import sum_over, with_kept_axes
-from autotape.gradients.declare import keyed, op
+from autotape.gradients.declare import op
 from autotape.ops.arguments import one_axis
 from autotape.ops.elementwise import selection
 from autotape.ops.elementwise.casts import widened
@@ -111,12 +111,12 @@ def _extreme_gradient(g: Tensor, x: Tensor, out: Tensor, axis: Axes) -> Tensor:
     return selection.where(chosen, widened(with_kept_axes(g, x.shape, axis)) / ties, 0)
 
 
-@keyed("NanMax", _extreme_gradient, holomorphic=False)
+@op("NanMax", _extreme_gradient, holomorphic=False)
 def _nanmax(x: Any, *, axis: Axes, keepdims: bool) -> Any:
     return jnp.nanmax(x, axis, keepdims=keepdims)
 
 
-@keyed("NanMin", _extreme_gradient, holomorphic=False)
+@op("NanMin", _extreme_gradient, holomorphic=False)
 def _nanmin(x: Any, *, axis: Axes, keepdims: bool) -> Any:
     return jnp.nanmin(x, axis, keepdims=keepdims)
 

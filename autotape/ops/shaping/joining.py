@@ -6,20 +6,19 @@ from typing import Any
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import CONCAT
-from autotape.gradients.declare import register_builtin
+from autotape.gradients.declare import add_rule
 from autotape.ir.spec import Spec
 from autotape.ops.arguments import one_axis
 from autotape.ops.axes import span
 from autotape.ops.indexing.index_parsing import parse_index
-from autotape.ops.indexing.slices import slice_reader
+from autotape.ops.indexing.slices import read_slice
 from autotape.ops.shaping.shapes import ravel
-from autotape.runtime.dispatch import STACK, apply_keyed, as_function, fast_function, to_tensor
-from autotape.runtime.hot_path import ABSENT
+from autotape.runtime.dispatch import STACK, to_tensor
 from autotape.runtime.tensor import Tensor
 
 
 def tensors_of(name: str, arrays: Iterable[Any]) -> list[Tensor]:
-    parts = [to_tensor(part) for part in arrays]
+    parts = [part if type(part) is Tensor else to_tensor(part) for part in arrays]
     if not parts:
         raise InvalidArgumentError(f"{name} got no tensors. Pass at least one.")
     return parts
@@ -27,8 +26,10 @@ def tensors_of(name: str, arrays: Iterable[Any]) -> list[Tensor]:
 
 def _stack_gradient(g: Tensor, axis: int, wanted: Sequence[bool]) -> list[Any]:
     box, offsets, *_ = parse_index(g.shape, (*[slice(None)] * axis, 0))
-    read = slice_reader(box)
-    return [read(g, i if offsets else ABSENT) if want else None for i, want in enumerate(wanted)]
+    return [
+        read_slice(g, *[i][: len(offsets)], box=box) if want else None
+        for i, want in enumerate(wanted)
+    ]
 
 
 def _concat_gradient(
@@ -39,8 +40,7 @@ def _concat_gradient(
     return [span(g, axis, *bounds) if want else None for bounds, want in pairs]
 
 
-_concat = as_function(register_builtin(CONCAT, joint=_concat_gradient, holomorphic=False))
-_concat_pair = fast_function(CONCAT, keyed=True)
+_concat = add_rule(CONCAT, joint=_concat_gradient, holomorphic=False)
 
 
 def concat(arrays: Iterable[Any], /, axis: int | None = 0) -> Tensor:
@@ -55,17 +55,10 @@ def concat(arrays: Iterable[Any], /, axis: int | None = 0) -> Tensor:
     parts = tensors_of("concat", arrays)
     if axis is None:
         return _concat(*map(ravel, parts), axis=0)
-    axis = one_axis("concat", axis, parts[0].ndim)
-    if len(parts) == 2:
-        return _concat_pair(*parts, {"axis": axis}, axis)
-    return apply_keyed(CONCAT, parts, {"axis": axis}, axis)
+    return _concat(*parts, axis=one_axis("concat", axis, parts[0].ndim))
 
 
-register_builtin(
-    STACK,
-    joint=_stack_gradient,
-    holomorphic=False,
-)
+_stack = add_rule(STACK, joint=_stack_gradient, holomorphic=False)
 
 
 def stack(arrays: Iterable[Any], /, axis: int = 0) -> Tensor:
@@ -79,4 +72,4 @@ def stack(arrays: Iterable[Any], /, axis: int = 0) -> Tensor:
     """
     parts = tensors_of("stack", arrays)
     axis = one_axis("stack", axis, parts[0].ndim + 1)
-    return apply_keyed(STACK, parts, {"axis": axis}, axis)
+    return _stack(*parts, axis=axis)

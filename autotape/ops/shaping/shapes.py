@@ -11,13 +11,13 @@ import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients import core_ops
-from autotape.gradients.declare import keyed
+from autotape.gradients.declare import op
 from autotape.ir.forms import rules
+from autotape.ir.forms.recipes import moving
 from autotape.ir.op import Form
 from autotape.ir.spec import Spec
 from autotape.ops.arguments import integers, one_axis, several_axes, shape_of
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.hot_path import ABSENT
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 
 
@@ -111,10 +111,11 @@ _TRANSPOSE = Form(
     lambda call: operator.methodcaller("transpose", call.attrs["axes"]),
     0,
     lambda attrs, batch: {"axes": (*range(len(batch)), *(i + len(batch) for i in attrs["axes"]))},
+    native=moving("transpose"),
 )
 
 
-@keyed(
+@op(
     "Transpose",
     lambda g, axes: permute_dims(g, sorted(range(len(axes)), key=axes.__getitem__)),
     holomorphic=False,
@@ -136,7 +137,7 @@ def permute_dims(x: Any, /, axes: Any = None) -> Tensor:
     x = to_tensor(x)
     order = several_axes("permute_dims", axes, x.ndim)
     order = order[::-1] if axes is None else order
-    return _transpose(x, ABSENT, {"axes": order}, order)
+    return _transpose(x, axes=order)
 
 
 def swapaxes(x: Any, /, axis1: int, axis2: int) -> Tensor:
@@ -158,7 +159,7 @@ def swapaxes(x: Any, /, axis1: int, axis2: int) -> Tensor:
 def matrix_transpose(x: Any, /) -> Tensor:
     """Each matrix in the last two axes, transposed."""
     x = to_tensor(x)
-    return _transpose(x, ABSENT, {"axes": (1, 0)}, (1, 0)) if x.ndim == 2 else swapaxes(x, -2, -1)
+    return _transpose(x, axes=(1, 0)) if x.ndim == 2 else swapaxes(x, -2, -1)
 
 
 def moveaxis(x: Any, /, source: Any, destination: Any) -> Tensor:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import jax.scipy.special
 import scipy.special
 
-from autotape.gradients.declare import op, unary
+from autotape.gradients.declare import elementwise, op
 from autotape.ir.forms import families
 from autotape.ir.forms.families import namespace
 from autotape.ops.either_library import complementary_erf
@@ -24,21 +24,21 @@ _ROOT2 = math.sqrt(2)
 _TAIL = 2.0  # Where the continued fraction takes over
 
 
-@unary("Erf", lambda g, x: g * _erf_slope(x), form=families.floating(scipy.special.erf))
+@elementwise("Erf", lambda g, x: g * _erf_slope(x), form=families.floating(scipy.special.erf))
 @real_kernel
 def erf(x: Any, /) -> Any:
     """The error function."""
     return jax.lax.erf(x)
 
 
-@unary("Erfc", lambda g, x: -g * _erf_slope(x), form=families.floating(scipy.special.erfc))
+@elementwise("Erfc", lambda g, x: -g * _erf_slope(x), form=families.floating(scipy.special.erfc))
 @real_kernel
 def erfc(x: Any, /) -> Any:
     """`1 - erf(x)`, accurate for large `x`."""
     return jax.lax.erfc(x)
 
 
-@unary(
+@elementwise(
     "ErfSlope", lambda g, x, out: g * (where(out == 0, 0, x) * out * -2), form=families.floating()
 )
 @real_kernel
@@ -46,7 +46,7 @@ def _erf_slope(x: Any, /) -> Any:
     return _SLOPE_AT_ZERO * namespace(x).exp(-x * x)
 
 
-@unary(
+@elementwise(
     "Erfinv",
     lambda g, out: g * exp(out * out) / _SLOPE_AT_ZERO,
     form=families.floating(scipy.special.erfinv, weak=False),
@@ -92,14 +92,16 @@ def erfcx(x: Any, /) -> Tensor:
     return _erfcx(x, n=0)
 
 
-@unary("Ndtr", lambda g, x: g * (_erf_slope(x / _ROOT2) / (2 * _ROOT2)), form=families.floating())
+@elementwise(
+    "Ndtr", lambda g, x: g * (_erf_slope(x / _ROOT2) / (2 * _ROOT2)), form=families.floating()
+)
 @real_kernel
 def ndtr(x: Any, /) -> Any:
     """The standard normal distribution function."""
     return complementary_erf(-x / _ROOT2) / 2
 
 
-@unary(
+@elementwise(
     "Ndtri",
     lambda g, out: g * exp(out * out * 0.5) * math.sqrt(2 * math.pi),
     form=families.floating(scipy.special.ndtri, weak=False),
@@ -110,7 +112,7 @@ def ndtri(x: Any, /) -> Any:
     return jnp.where((x < 0) | (x > 1), jnp.nan, jax.scipy.special.ndtri(x))
 
 
-@unary("LogNdtr", lambda g, x: g * _hazard(x))
+@elementwise("LogNdtr", lambda g, x: g * _hazard(x))
 @real_kernel
 def log_ndtr(x: Any, /) -> Any:
     """The logarithm of `ndtr`, accurate in both tails."""
@@ -125,13 +127,13 @@ def _density_over_mass(x: Any) -> Any:
     return ratio * (_SLOPE_AT_ZERO / _ROOT2)
 
 
-@unary("LogNdtrSlope", lambda g, x, out: -g * (out * _excess(where(out == 0, 0, x))))
+@elementwise("LogNdtrSlope", lambda g, x, out: -g * (out * _excess(where(out == 0, 0, x))))
 @real_kernel
 def _hazard(x: Any, /) -> Any:
     return _density_over_mass(x)
 
 
-@unary("LogNdtrExcess", lambda g, x, out: g * (1 - _hazard(x) * out))
+@elementwise("LogNdtrExcess", lambda g, x, out: g * (1 - _hazard(x) * out))
 @real_kernel
 def _excess(x: Any, /) -> Any:
     """`x + _hazard(x)`, whose terms cancel in the lower tail."""

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.errors import InvalidArgumentError
-from autotape.gradients.declare import binary, op, unary
+from autotape.gradients.declare import elementwise, op
 from autotape.ops.arguments import integer
 from autotape.ops.elementwise.casts import floating, like, widened
 from autotape.ops.elementwise.exponential import exp
@@ -66,7 +66,7 @@ def _positive_gamma(x: Any) -> Any:
     return jnp.where(x <= 2 * ASYMPTOTIC_FROM, small, jnp.where(overflows, jnp.inf, large))
 
 
-@unary("Gamma", lambda g, x, out: g * (out * digamma(x)))
+@elementwise("Gamma", lambda g, x, out: g * (out * digamma(x)))
 @real_kernel
 def gamma(x: Any, /) -> Any:
     """The gamma function."""
@@ -76,7 +76,7 @@ def gamma(x: Any, /) -> Any:
     return jnp.where(x == 0, 1 / x, jnp.where(x > 0, positive, reflected))
 
 
-@unary("Gammaln", lambda g, x: g * digamma(x))
+@elementwise("Gammaln", lambda g, x: g * digamma(x))
 @real_kernel
 def gammaln(x: Any, /) -> Any:
     """The logarithm of the magnitude of `gamma`."""
@@ -87,7 +87,7 @@ def gamma_sign(x: Any) -> Any:
     return jnp.where(jnp.signbit(x) & ((jnp.floor(x) % 2 == 1) | (x == 0)), -1, jnp.ones_like(x))
 
 
-@unary("GammaSign")
+@elementwise("GammaSign")
 @real_kernel
 def gammasgn(x: Any, /) -> Any:
     """The sign of `gamma`. Not differentiable."""
@@ -113,7 +113,7 @@ def _rgamma_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
     return g * where(left, reflected, -out * digamma(where(left | (out == 0), 1, x)))
 
 
-@unary("Rgamma", _rgamma_gradient)
+@elementwise("Rgamma", _rgamma_gradient)
 @real_kernel
 def rgamma(x: Any, /) -> Any:
     """`1 / gamma(x)`, which is 0 at the poles."""
@@ -132,7 +132,7 @@ def multigammaln(a: Any, d: int) -> Tensor:
     return like(total * where(a > (d - 1) / 2, 1.0, math.nan), a)
 
 
-@binary(
+@elementwise(
     "Betaln",
     lambda g, a, b: g * polygamma_drop(a, b, n=0),
     lambda g, a, b: g * polygamma_drop(b, a, n=0),

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from autotape.errors import UnimplementedError
-from autotape.gradients.declare import binary
+from autotape.gradients.declare import elementwise
 from autotape.ops.elementwise.exponential import log
 from autotape.ops.elementwise.selection import where
 from autotape.ops.float_kernels import real_kernel
@@ -15,14 +15,16 @@ from autotape.ops.special.polygamma import digamma
 from autotape.runtime.tensor import Tensor
 
 
-@binary("Gammainc", lambda g, a, x: g * _shape_slope(a, x), lambda g, a, x: g * _density(a, x))
+@elementwise("Gammainc", lambda g, a, x: g * _shape_slope(a, x), lambda g, a, x: g * _density(a, x))
 @real_kernel
 def gammainc(a: Any, x: Any, /) -> Any:
     """The regularised lower incomplete gamma function. In `a` it is differentiable once."""
     return jax.lax.igamma(*jnp.broadcast_arrays(a, x))
 
 
-@binary("Gammaincc", lambda g, a, x: -g * _shape_slope(a, x), lambda g, a, x: -g * _density(a, x))
+@elementwise(
+    "Gammaincc", lambda g, a, x: -g * _shape_slope(a, x), lambda g, a, x: -g * _density(a, x)
+)
 @real_kernel
 def gammaincc(a: Any, x: Any, /) -> Any:
     """`1 - gammainc(a, x)`, accurate for large `x`. In `a` it is differentiable once."""
@@ -41,7 +43,7 @@ def _density_by_x(g: Tensor, a: Tensor, x: Tensor, out: Tensor) -> Tensor:
     return g * (where(origin, at_origin, out * ((a - 1) / where(origin, 1, x))) - out)
 
 
-@binary("GammaDensity", _density_by_shape, _density_by_x)
+@elementwise("GammaDensity", _density_by_shape, _density_by_x)
 @real_kernel
 def _density(a: Any, x: Any, /) -> Any:
     """`x**(a - 1) * exp(-x) / gamma(a)`."""
@@ -57,7 +59,7 @@ def _refuse_second_order(g: Tensor) -> Tensor:
     )
 
 
-@binary("GammaincShapeSlope", _refuse_second_order, _density_by_shape)
+@elementwise("GammaincShapeSlope", _refuse_second_order, _density_by_shape)
 @real_kernel
 def _shape_slope(a: Any, x: Any, /) -> Any:
     a, x = jnp.broadcast_arrays(a, x)

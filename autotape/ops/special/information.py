@@ -4,7 +4,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from autotape.gradients.declare import binary, unary
+from autotape.gradients.declare import elementwise
 from autotape.ir.forms import families
 from autotape.ir.forms.families import namespace
 from autotape.ops.elementwise.casts import floating
@@ -26,7 +26,7 @@ def log_expit(x: Any, /) -> Tensor:
     return -logaddexp(0.0, -floating(x))
 
 
-@unary("Logit", lambda g, x: g / x + g / (1 - x), form=families.floating())
+@elementwise("Logit", lambda g, x: g / x + g / (1 - x), form=families.floating())
 @real_kernel
 def logit(x: Any, /) -> Any:
     """`log(x / (1 - x))`, the inverse of `expit`."""
@@ -49,7 +49,7 @@ def _ratio(x: Tensor, y: Tensor) -> Tensor:
     return x / where((x == 0) & (y == 0), 1, y)
 
 
-@binary(
+@elementwise(
     "Xlogy", lambda g, y: g * log(y), lambda g, x, y: g * _ratio(x, y), form=families.floating()
 )
 @inexact_kernel
@@ -59,7 +59,7 @@ def xlogy(x: Any, y: Any, /) -> Any:
     return xp.where((x == 0) & ~xp.isnan(y), 0, x * xp.log(y))
 
 
-@binary(
+@elementwise(
     "Xlog1py",
     lambda g, y: g * log1p(y),
     lambda g, x, y: g * _ratio(x, 1 + y),
@@ -72,7 +72,7 @@ def xlog1py(x: Any, y: Any, /) -> Any:
     return xp.where((x == 0) & ~xp.isnan(y), 0, x * xp.log1p(y))
 
 
-@unary("Entr", lambda g, x: -g * (log(x) + 1))
+@elementwise("Entr", lambda g, x: -g * (log(x) + 1))
 @real_kernel
 def entr(x: Any, /) -> Any:
     """`-x * log(x)`; 0 at 0, and -inf for negative `x`."""
@@ -85,7 +85,7 @@ def _log_of_ratio(x: Any, y: Any) -> Any:
     return jnp.where((ratio > 0.5) & (ratio < 2), jnp.log1p((x - y) / y), far)
 
 
-@binary("LogRatio", lambda g, x: g / x, lambda g, y: -g / y)
+@elementwise("LogRatio", lambda g, x: g / x, lambda g, y: -g / y)
 @real_kernel
 def _log_ratio(x: Any, y: Any, /) -> Any:
     out = jnp.where(x == 0, -jnp.inf, _log_of_ratio(x, y))
@@ -98,14 +98,16 @@ def _divergence(x: Any, y: Any, extra: Any) -> Any:
     return jnp.where(jnp.isnan(x) | jnp.isnan(y), jnp.nan, out)
 
 
-@binary("RelEntr", lambda g, x, y: g * (_log_ratio(x, y) + 1), lambda g, x, y: -g * _ratio(x, y))
+@elementwise(
+    "RelEntr", lambda g, x, y: g * (_log_ratio(x, y) + 1), lambda g, x, y: -g * _ratio(x, y)
+)
 @real_kernel
 def rel_entr(x: Any, y: Any, /) -> Any:
     """`x * log(x / y)`; 0 where `x` is 0, and inf where either is negative."""
     return _divergence(x, y, 0)
 
 
-@binary("KlDiv", lambda g, x, y: g * _log_ratio(x, y), lambda g, x, y: g * (1 - _ratio(x, y)))
+@elementwise("KlDiv", lambda g, x, y: g * _log_ratio(x, y), lambda g, x, y: g * (1 - _ratio(x, y)))
 @real_kernel
 def kl_div(x: Any, y: Any, /) -> Any:
     """`rel_entr(x, y) - x + y`."""

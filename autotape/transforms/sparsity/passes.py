@@ -7,20 +7,19 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from autotape.core import Node
 from autotape.errors import AutotapeError
 from autotape.gradients import jacobian
-from autotape.gradients.backward import BackwardPass, Request
+from autotape.gradients.backward import BackwardPass, Gradients, gradients_of
 from autotape.gradients.batching import open_batch
 from autotape.gradients.core_ops import CONCAT, cast, gradient_dtype, with_shape, zeros
-from autotape.gradients.plan import PassOptions
+from autotape.gradients.plan import PassOptions, Plan
 from autotape.gradients.recording import Recording
-from autotape.gradients.replay import Gradients, gradients_of
 from autotape.gradients.transpose import Transposed
 from autotape.ir.spec import Spec
 from autotape.ops.shaping.ranges import iota
 from autotape.runtime.convert import from_data
 from autotape.runtime.dispatch import STACK, apply
-from autotape.runtime.hot_path import new_node, saved_by
 from autotape.runtime.state import ops_are_unseen
 from autotape.runtime.tensor import Tensor, specs_of
 from autotape.runtime.trace import NeedsValues
@@ -30,6 +29,17 @@ from autotape.transforms.sparsity.structure import Structure
 
 # From the gradients of the targets that the tape tracks to those of the sources
 Pullback = Callable[[Sequence[Tensor], PassOptions], Gradients]
+
+
+class _OnPlaceholders(BackwardPass):
+    """A pass whose rules get placeholders in place of the values that the tape saved."""
+
+    def __init__(self, recording: Recording, options: PassOptions, saved: dict[int, Any]) -> None:
+        super().__init__(recording, options)
+        self._saved = saved
+
+    def terms(self, node: Node, plan: Plan, saved: Any, *rest: Any) -> Any:
+        return super().terms(node, plan, self._saved[node.index], *rest)
 
 
 class Passes:
@@ -71,11 +81,12 @@ class Passes:
     ) -> Tensor:
         """The flat result of each pass in the chunk that begins with colour `first`."""
         colours = self._colours - first if first else self._colours
+        tracked = [y for y in targets if recording.tracks(y)]
         if self._is_traceable and ops_are_unseen() and not recording.batch_levels:
-            nodes = recording.live_nodes()
-            inputs = [colours, *saved_by(nodes)]
-            counts = (len(node.saved) for node in nodes)
-            traced = functools.partial(self._on_placeholders, counts, options)
+            nodes = recording.nodes_from(0)
+            inputs = [colours, *(x for node in nodes for x in node.saved)]
+            ends = recording, tracked, sources
+            traced = functools.partial(self._on_placeholders, *ends, options)
             try:
                 replay = self._replays.get(
                     options, lambda: Replay.of("SparseJacobian", traced, specs_of(inputs))
@@ -83,7 +94,6 @@ class Passes:
                 return replay(inputs)[0]  # type: ignore[return-value]
             except NeedsValues:  # A built-in rule read a value, so it must run every time.
                 self._is_traceable = False
-        tracked = [y for y in targets if recording.tracks(y)]
         return self._compressed(
             lambda seeds, how: gradients_of(recording, tracked, seeds, sources, how),
             colours,
@@ -91,19 +101,22 @@ class Passes:
         )
 
     def _on_placeholders(
-        self, counts: Any, options: PassOptions, inputs: list[Any]
+        self,
+        recording: Recording,
+        targets: Sequence[Tensor],
+        sources: Sequence[Tensor],
+        options: PassOptions,
+        inputs: list[Any],
     ) -> list[Tensor]:
         """Transposing a tape runs every rule twice, so that is traced once and then replayed."""
-        structure, saved = self._structure, iter(inputs[1:])
-        nodes = [
-            new_node(None, key, (), tuple([next(saved) for _ in range(count)]))
-            for key, count in zip(structure.keys, counts, strict=True)
-        ]
-        targets = tuple(target for target in structure.targets if target[0] >= 0)
-        sources = tuple((index,) for index, _ in structure.sources)
+        supply = iter(inputs[1:])
+        saved = {
+            node.index: [next(supply) for _ in node.plan.saves] for node in recording.nodes_from(0)
+        }
 
         def pull(seeds: Sequence[Tensor], how: PassOptions) -> Gradients:
-            return BackwardPass(nodes, Request(targets, sources, how)).run(seeds, False)
+            backward = _OnPlaceholders(recording, how, saved)
+            return backward.run(recording.skeleton(), targets, seeds, sources)
 
         return [self._compressed(pull, inputs[0], options)]
 

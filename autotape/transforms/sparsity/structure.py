@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotape.core import Node
 from autotape.gradients.plan import BuiltinPlan, Plan
 from autotape.gradients.recording import Recording
 from autotape.gradients.registry import GradientRegistry
 from autotape.ir.spec import Axis, Spec
-from autotape.runtime.hot_path import Node, keys_of
 from autotape.runtime.tensor import Tensor, host_value, spec_of
 from autotape.transforms.sparsity.site import indexed
 from autotape.transforms.tracing.composite import CompositePlan
@@ -42,8 +42,8 @@ class Structure:
         sources: Sequence[Tensor],
         values_of: Callable[[list[Tensor]], list[Tensor]] = list,
     ) -> None:
-        nodes = recording.live_nodes()
-        self.keys = keys_of(nodes)
+        nodes = recording.nodes_from(0)
+        self.keys = recording.skeleton().keys()
         self.is_pure = all([key[0].pure for key in self.keys])
         # A node's index, or -1 if the tape does not track it, and a spec
         self.targets, self.sources = (
@@ -52,8 +52,8 @@ class Structure:
         )
         places, tensors = [], []
         for node in nodes:
-            plan = node.key[0]
-            if node.saved and plan.name in indexed and type(plan) is BuiltinPlan:
+            plan = node.plan
+            if plan.saves and plan.name in indexed and type(plan) is BuiltinPlan:
                 for position, x in zip(plan.saves, node.saved, strict=True):
                     if not spec_of(x).inexact:
                         places.append((node.index, position))
@@ -91,7 +91,7 @@ class Structure:
 
 
 def _opaque(node: Node, registry: GradientRegistry, values_of: Callable) -> Opaque:
-    (plan, _, *parents), inside = node.key, None
+    plan, parents, inside = node.plan, node.parents, None
     # Finding its indices may run it again, which nothing must notice.
     if plan.body and plan.name.startswith(_TRANSPARENT) and not any(plan.call.effects):
         body, recording = plan.body, Recording(registry, watch_accessed_variables=False)

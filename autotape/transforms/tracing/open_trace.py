@@ -9,7 +9,7 @@ from autotape.ir.graph import Composite
 from autotape.runtime.dispatch import execute
 from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Tensor, host_value, spec_of, specs_of
-from autotape.runtime.trace import Trace, set_traced_value, switched_to
+from autotape.runtime.trace import Trace, switched_to
 from autotape.runtime.variable import Variable
 from autotape.support.contexts import context
 from autotape.support.jax_trace import LOST_IN_JAX, current_jax_trace
@@ -38,7 +38,7 @@ class OpenTrace(Trace):
         self.lock = threading.RLock()
         self._captured: dict[int, tuple[int, Tensor]] = {}  # By id; the tensor keeps it unique
         self._actual: dict[int, Tensor] = {}  # By input number, while the trace is open
-        self._evaluated: list[Tensor] = []
+        self._evaluated: dict[int, Any] = {}  # The values that were read, by slot
         self._journal: Journal | None = None
         self._outer: Any = None
 
@@ -61,9 +61,7 @@ class OpenTrace(Trace):
         def close() -> None:
             undo()
             self._journal, self._outer = previous
-            for tensor in self._evaluated:
-                set_traced_value(tensor, None)
-            self._actual, self._evaluated, self.readable = {}, [], False
+            self._actual, self._evaluated, self.readable = {}, {}, False
 
         journal = Journal(self, self.use_of)
         yield close
@@ -121,7 +119,7 @@ class OpenTrace(Trace):
         value = self._actual_value(tensor) if self.owns(tensor) else tensor
         return value if self._outer is None else self._outer.initial_value(value)
 
-    def materialize(self, tensor: Tensor) -> None:
+    def value_of(self, tensor: Tensor) -> Any:
         if self._journal is None:
             raise FailedPreconditionError(
                 f"This tensor leaked out of {self.subject}, where it was traced, so it has no "
@@ -135,14 +133,15 @@ class OpenTrace(Trace):
                 "bool(), float(), numpy() or Python's `if`. Use at.cond, at.where or "
                 "at.while_loop, or return the tensor and read it outside."
             )
-        actual = self._actual_value(tensor)
-        with switched_to(self._outer):
-            set_traced_value(tensor, actual._stored())
-        self._evaluated.append(tensor)
-        self.reads += 1
+        if (slot := self.slot_of(tensor)) not in self._evaluated:
+            actual = self._actual_value(tensor)
+            with switched_to(self._outer):
+                self._evaluated[slot] = actual._stored()
+            self.reads += 1
+        return self._evaluated[slot]
 
     def _actual_value(self, tensor: Tensor) -> Tensor:
-        graph = self.graph([tensor]).pruned(checks_from=len(self.steps))
+        graph = self.graph([tensor]).pruned(checks_from=self.length)
         numbers = sorted({*graph.input_specs(), *(~slot for slot in graph.outputs if slot < 0)})
         if not self._actual.keys() >= set(numbers):
             raise FailedPreconditionError(

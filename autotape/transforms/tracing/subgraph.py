@@ -5,12 +5,12 @@ from typing import Self
 
 from autotape.debug.notes import Notes
 from autotape.debug.outline import Outline
+from autotape.gradients.backward import gradients_of
 from autotape.gradients.batching import hold_levels
 from autotape.gradients.plan import Mask, PassOptions
 from autotape.gradients.precision import as_recorded
 from autotape.gradients.recording import Recording
 from autotape.gradients.registry import GradientRegistry
-from autotape.gradients.replay import gradients_of
 from autotape.ir.call import Call, interned_call
 from autotape.ir.graph import Composite, Graph
 from autotape.ir.settings import Settings
@@ -66,7 +66,7 @@ class Subgraph:
     ) -> None:
         self._name, self._trace, self.now = name, trace, now
         with trace.lock, trace.opened() as journal:
-            start = len(trace.steps)  # Earlier steps belong to other passes of a reopened trace.
+            start = trace.length  # Earlier steps belong to other passes of a reopened trace.
             self.results = list(body(journal))
             self.uses = list(journal.uses.values())
             self.assigned = [use for use in self.uses if use.current is not use.initial]
@@ -104,8 +104,8 @@ class Subgraph:
         """Its call, with the values at these slots of the trace as further inputs and outputs."""
         trace, (start, stop) = self._trace, self._span
         with trace.lock:
-            whole = Graph(tuple(trace.steps[:stop]), (*self._outputs, *giving))
-            numbers = range(len(trace.input_specs), len(trace.input_specs) + len(taking))
+            whole = Graph(trace.steps(stop), (*self._outputs, *giving))
+            numbers = range(trace.input_count, trace.input_count + len(taking))
         moved = {slot: ~number for slot, number in zip(taking, numbers, strict=True)}.get
         steps = tuple([step and tuple(map(moved, step, step)) for step in whole.steps])
         graph = Graph(steps, tuple(map(moved, whole.outputs, whole.outputs)))
@@ -204,7 +204,7 @@ class Subgraph:
             recording.batch_levels = self._levels
             try:
                 self._tell(recording, sources)
-                names = {node.key[0].name for node in recording.live_nodes()}
+                names = {plan.name for plan in recording.skeleton().distinct_plans()}
                 entries = ((name, options.registry._entry(name)) for name in sorted(names))
                 self._trace.early_reads = [
                     *((name, entry) for name, entry in entries if entry and entry.replaced_at),
@@ -243,7 +243,7 @@ class Subgraph:
         self, recording: Recording, sources: Sequence[Tensor], run_factories: bool = True
     ) -> Notes:
         """Tells a recording that watches `sources` all that the journal noted."""
-        notes = Notes()
+        notes = Notes(recording)
         recording.observers = (notes,)
         for source in sources:
             recording.watch(source)

@@ -1,0 +1,59 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
+# cython: auto_pickle=False, binding=True
+"""The compiled core. `reference.py` defines what it does; `native/` has one file for each job.
+
+The files are included, not imported, so that the C compiler can inline across them. They are listed
+in the order in which to read them.
+"""
+
+cimport cython
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc, PyMem_RawRealloc
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_DECREF, Py_INCREF, Py_XDECREF, Py_XINCREF
+from cpython.weakref cimport PyWeakref_NewRef
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
+from libc.string cimport memcpy, memset
+from numpy cimport npy_intp
+
+import itertools
+import math
+import threading
+import weakref
+
+import numpy as np
+
+cnp.import_array()
+
+cdef extern from *:
+    unsigned long SOURCE_CHECKSUM  # From setup.py
+
+CHECKSUM = SOURCE_CHECKSUM
+
+__all__ = """
+CallFields Exits LogSteps Node Nodes Operators PlanFields Role Skeleton SpecFields Table Template
+TensorFields ThreadFields TraceSteps apply as_function bind_operator find_call has_kernel hooks
+interpreted_ops make_spec new_tensor saving step_count sweep
+""".split()
+
+include "native/plumbing.pxi"
+include "native/calls.pxi"
+include "native/steps.pxi"
+include "native/values.pxi"
+include "native/tensors.pxi"
+include "native/streams.pxi"
+include "native/tapes.pxi"
+include "native/exits.pxi"
+include "native/dispatch.pxi"
+include "native/templates.pxi"
+include "native/sweep.pxi"
+include "native/loop.pxi"
+include "native/kernels.pxi"
+include "native/shapes.pxi"
+include "native/views.pxi"
+include "native/inner_loops.pxi"
+include "native/formulas.pxi"
+include "native/products.pxi"
+include "native/moves.pxi"

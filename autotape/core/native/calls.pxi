@@ -1,0 +1,221 @@
+# Specs and calls. Both are interned, so that the rest of the core compares them by address.
+
+cdef enum:
+    MAX_RANK = 8  # Of the arrays that native kernels take
+
+cdef Py_ssize_t MAX_PLAIN_BYTES = (<Py_ssize_t>1) << (8 * sizeof(Py_ssize_t) - 20)
+
+
+cdef class SpecFields:
+    cdef readonly tuple shape, axes
+    cdef readonly cnp.dtype dtype
+    cdef readonly object type, device, across, size, nbytes
+    cdef readonly bint weak, host_scalar, inexact, is_complex, needs_x64
+    cdef readonly int ndim
+    cdef object __weakref__
+    cdef ElementInfo element
+    cdef Py_ssize_t byte_count  # `nbytes`, but no more than MAX_PLAIN_BYTES
+    # A plain spec is of a non-empty NumPy array on the host. Only then are these fields set.
+    cdef bint is_plain
+    cdef Py_ssize_t count
+    cdef npy_intp dims[MAX_RANK]
+    cdef npy_intp strides[MAX_RANK]
+
+
+@cython.final
+cdef class ElementInfo:
+    """An `ElementType`, unpacked once for all the specs that have it."""
+
+    cdef object type
+    cdef cnp.dtype dtype
+    cdef bint weak, inexact, is_complex, needs_x64, is_numpys
+    cdef int number, itemsize, type_number
+
+
+cdef dict strong_elements = {}, weak_elements = {}
+
+
+cdef ElementInfo element_info(cnp.dtype dtype, bint weak):
+    cdef dict known = weak_elements if weak else strong_elements
+    cdef ElementInfo info = known.get(dtype)
+    if info is None:
+        info = ElementInfo()
+        info.dtype, info.itemsize, info.type_number = dtype, dtype.itemsize, dtype.type_num
+        info.weak = weak and dtype.type_num != cnp.NPY_BOOL
+        if weak and not info.weak:
+            return element_info(dtype, False)
+        info.type = lent.element_type(dtype, info.weak)
+        info.inexact, info.is_complex, info.needs_x64 = info.type.properties
+        info.is_numpys = cnp.PyTypeNum_ISNUMBER(dtype.type_num) and (<object>dtype).isnative
+        info.number = len(strong_elements) + len(weak_elements)
+        info = known.setdefault(dtype, info)
+    return info
+
+
+def make_spec(
+    tuple shape not None,
+    cnp.dtype dtype not None,
+    bint weak=False,
+    device=None,
+    tuple axes not None=(),
+    bint host_scalar=False,
+):
+    cdef ElementInfo element = element_info(dtype, weak)
+    if axes and axes[0].across_devices:
+        device = None
+    if device is None and not axes and not host_scalar:
+        return spec_on_host(shape, element)
+    key = (shape, element, device, axes, host_scalar)
+    spec = lent.specs.find(key)
+    if spec is None:
+        spec = lent.specs.store(key, new_spec(shape, element, device, axes, host_scalar))
+    return spec
+
+
+cdef SpecFields spec_on_host(tuple shape, ElementInfo element):
+    key = (shape, element)
+    spec = lent.specs.find(key)
+    if spec is None:
+        spec = new_spec(shape, element, None, (), False)
+        hide_from_gc(spec)
+        hide_from_gc(key)
+        spec = lent.specs.store(key, spec)
+    return <SpecFields>spec
+
+
+cdef SpecFields new_spec(tuple shape, ElementInfo element, device, tuple axes, bint host_scalar):
+    cdef SpecFields spec = SpecFields.__new__(lent.spec_type)
+    spec.shape, spec.ndim, spec.device, spec.axes = shape, len(shape), device, axes
+    spec.element, spec.type, spec.dtype = element, element.type, element.dtype
+    spec.weak, spec.host_scalar, spec.inexact = element.weak, host_scalar, element.inexact
+    spec.is_complex, spec.needs_x64 = element.is_complex, element.needs_x64
+    spec.across = axes[0] if axes and axes[0].across_devices else None
+    if device is None and not axes and element.is_numpys and lay_out(spec):
+        spec.is_plain, spec.size, spec.nbytes = True, spec.count, spec.byte_count
+        return spec
+    spec.size = math.prod(shape)
+    spec.nbytes = spec.size * element.itemsize * math.prod([axis.size for axis in axes])
+    if type(spec.nbytes) is int:  # JAX's symbolic sizes are not.
+        spec.byte_count = max(0, min(spec.nbytes, <object>MAX_PLAIN_BYTES))
+    return spec
+
+
+cdef bint lay_out(SpecFields spec) except -1:
+    """Sets the strides of C order. False if the shape is not one for native kernels."""
+    cdef Py_ssize_t extent = spec.element.itemsize, size, axis
+    if spec.ndim > MAX_RANK:
+        return False
+    for axis in range(spec.ndim - 1, -1, -1):
+        item = spec.shape[axis]
+        if not isinstance(item, (int, np.integer)) or not 0 < item < MAX_PLAIN_BYTES:
+            return False
+        size = item
+        if size > MAX_PLAIN_BYTES // extent:
+            return False
+        spec.dims[axis], spec.strides[axis] = size, extent
+        extent *= size
+    spec.byte_count, spec.count = extent, extent // spec.element.itemsize
+    return True
+
+
+cdef object serials = itertools.count()
+
+
+cdef class CallFields:
+    cdef public object op, attrs, settings, device, across, effects, jaxpr, weight
+    cdef public tuple inputs, outputs, axes, padding
+    cdef public bint multiple, is_placed, is_inert, is_loggable, reads_every_flag
+    cdef readonly object serial
+    cdef object __weakref__
+    cdef Kernel kernel  # None if Python runs it
+    cdef object box  # Its attribute of that name
+    cdef bint has_saving
+    cdef double saving
+    # The plans last used for it, by which of its first two inputs were tracked. These references
+    # are borrowed, and a plan takes its own back when it is freed.
+    cdef PyObject* plans[4]
+
+    def __cinit__(self):
+        self.serial = next(serials)
+
+
+@cython.final
+cdef class Flags:
+    """A `Settings`, unpacked."""
+
+    cdef object settings, x64, device, precision, dtype_promotion, rank_promotion
+    cdef bint is_usual  # Whether the last three have their defaults
+    cdef Table calls
+    cdef dict kernels  # By family: what calls share if they differ only in their sizes
+    cdef SpecFields float_spec, int_spec
+    cdef object int_bound
+
+
+cdef dict flags_by_settings = {}
+
+
+cdef Flags flags_of(settings):
+    cdef Flags flags = flags_by_settings.get(settings)
+    if flags is None:
+        flags = Flags()
+        flags.settings, flags.calls, flags.kernels = settings, settings.calls, {}
+        flags.x64, flags.device, flags.precision = settings.values[:3]
+        flags.dtype_promotion, flags.rank_promotion = settings.values[3:]
+        flags.is_usual = flags.precision is None and settings.promotes_freely
+        flags.float_spec, flags.int_spec = settings.scalar_specs[float], settings.scalar_specs[int]
+        flags.int_bound = settings.int_bound
+        flags = flags_by_settings.setdefault(settings, flags)
+    return flags
+
+
+cdef bint is_plain_attribute(value, int depth) noexcept:
+    """Whether it is its own key: immutable, and equal to nothing that means something else."""
+    if value is None or type(value) is int or type(value) is str:
+        return True
+    if type(value) is not tuple or depth > 2:
+        return False
+    for item in <tuple>value:
+        if not is_plain_attribute(item, depth + 1):
+            return False
+    return True
+
+
+cdef tuple TRUE_KEY = (bool, True), FALSE_KEY = (bool, False)
+
+
+cdef object attribute_key(op, name, value):
+    if is_plain_attribute(value, 0) or isinstance(value, cnp.dtype):
+        return value
+    if type(value) is bool:
+        return TRUE_KEY if value else FALSE_KEY
+    if name == "box" and isinstance(value, tuple) and is_plain_attribute(tuple(value), 0):
+        return type(value), value
+    return lent.freeze(op, value)
+
+
+def find_call(op, specs, attrs, settings):
+    return call_for(op, tuple(specs), attrs or None, flags_of(settings))
+
+
+cdef CallFields call_for(op, tuple specs, dict attrs, Flags flags):
+    cdef list parts = [op, specs]
+    cdef CallFields call
+    if attrs is not None:
+        for name, value in attrs.items():
+            parts.append(name)
+            parts.append(attribute_key(op, name, value))
+    key = tuple(parts)
+    known = flags.calls.find(key)
+    if known is not None:
+        return <CallFields>known
+    family = family_of(op, specs, key)
+    kernel = None if family is None else flags.kernels.get(family)
+    call = None if kernel is None else resized_call(<Kernel>kernel, specs, attrs)
+    if call is not None:
+        hide_from_gc(call)
+        hide_from_gc(key)
+    else:
+        call = lent.new_call(op, specs, {} if attrs is None else attrs, flags.settings)
+        if family is not None and kernel is None:
+            bind_kernel(call, family, flags)
+    return <CallFields>flags.calls.store(key, call)

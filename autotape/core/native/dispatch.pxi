@@ -1,0 +1,244 @@
+# Calling an op: find the call, add its step to the log, and write the tapes' nodes into that step.
+# Whatever needs more, such as a trace or a user's rule, goes to Python at the point where it does.
+
+
+cdef class ThreadFields:
+    cdef public LogSteps log
+    cdef public object trace, observer
+    cdef public bint defers  # Whether its mode logs ops
+    cdef public dict earlier_values
+    cdef readonly tuple recorders
+    cdef readonly object epoch
+    cdef readonly bint has_only_tapes
+    cdef Flags flags  # As they were last read
+
+    def __cinit__(self):
+        self.recorders = ()
+
+    def __dealloc__(self):
+        global last_thread
+        if last_state == <PyObject*>self:
+            last_thread = 0
+
+    def set_recorders(self, tuple recorders not None):
+        epoch = object()
+        has_only_tapes = all([is_native_tape(recorder) for recorder in recorders])
+        self.recorders, self.epoch, self.has_only_tapes = recorders, epoch, has_only_tapes
+
+
+cdef inline bint is_native_tape(recorder) noexcept:
+    return isinstance(recorder, Nodes) and (<Nodes>recorder).plans is not None
+
+
+cdef uint64_t last_thread = 0
+cdef PyObject* last_state = NULL
+
+
+cdef inline ThreadFields thread_state():
+    """Looking into a `threading.local` takes a quarter as long as logging an op."""
+    global last_thread, last_state
+    cdef uint64_t thread = PyThreadState_GetID(PyThreadState_Get()) + 1
+    if thread == last_thread:
+        return <ThreadFields>last_state
+    cdef ThreadFields state = lent.local.state
+    last_thread, last_state = thread, <PyObject*>state
+    return state
+
+
+cdef inline Flags quick_flags(ThreadFields state):
+    """JAX's settings, but those that most ops ignore may have changed from their defaults."""
+    cdef Flags flags = state.flags
+    if flags is not None and flags.is_usual:
+        if (<tuple>lent.flags)[0].value is flags.x64 and (<tuple>lent.flags)[1].value is flags.device:
+            return flags
+    return read_flags(state)
+
+
+cdef inline bint other_flags_hold(Flags flags) except -1:
+    cdef tuple jax_flags = <tuple>lent.flags
+    return (
+        jax_flags[2].value is flags.precision
+        and jax_flags[3].value == flags.dtype_promotion
+        and jax_flags[4].value == flags.rank_promotion
+    )
+
+
+cdef Flags read_flags(ThreadFields state):
+    state.flags = flags_of(lent.current_settings())
+    return state.flags
+
+
+cdef enum:
+    RECENT_NUMBERS = 256
+    RECENT_CALLS = 2048
+
+# By a hash of addresses: tensors of Python floats, so that a literal in a loop is one step, and
+# calls with at most two operands and no attributes.
+cdef list recent_numbers = [None] * RECENT_NUMBERS
+cdef list recent_calls = [None] * RECENT_CALLS
+
+
+cdef inline size_t scrambled(void* address) noexcept:
+    return <size_t>((<uint64_t><uintptr_t>address * <uint64_t>0x9E3779B97F4A7C15ULL) >> 40)
+
+
+cdef inline TensorFields float_tensor(number, Flags flags):
+    cdef size_t place = scrambled(<void*>number) % RECENT_NUMBERS
+    cdef TensorFields tensor = <TensorFields>recent_numbers[place]
+    if tensor is not None and tensor._spec is flags.float_spec:
+        if step_at(tensor.slot).value.object == <PyObject*>number:
+            if not has_nodes(step_at(tensor.slot)):
+                return tensor
+    tensor = tensor_with(flags.float_spec, number, True)
+    recent_numbers[place] = tensor
+    return tensor
+
+
+cdef inline CallFields recent_call(op, PyObject* x, PyObject* y, Flags flags):
+    cdef size_t place = scrambled(<char*><void*>op + 3 * <uintptr_t>x + 7 * <uintptr_t>y)
+    cdef CallFields call = <CallFields>recent_calls[place % RECENT_CALLS]
+    if call is not None and call.op is op and call.settings is flags.settings:
+        if <PyObject*>call.inputs[0] == x and len(call.inputs) == 1 + (y != NULL):
+            if y == NULL or <PyObject*>call.inputs[1] == y:
+                return call
+    call = call_for(op, (<object>x,) if y == NULL else (<object>x, <object>y), None, flags)
+    if call.is_inert:
+        recent_calls[place % RECENT_CALLS] = call
+    return call
+
+
+def as_function(op):
+    def function(*operands, **attrs):
+        return apply_op(op, operands, attrs if attrs else None)
+
+    return function
+
+
+def apply(op, operands, attrs=None):
+    return apply_op(op, tuple(operands), attrs if attrs else None)
+
+
+cdef inline object variable_read(variable, ThreadFields state):
+    """`Variable._read_as_operand`, where that has nothing to tell the recorders."""
+    if state.recorders:
+        last = variable._last_read
+        if last is not None and (<tuple?>last)[0] is state.epoch:
+            if (<tuple>last)[1] is variable.trainable:
+                return (<tuple>last)[2]
+    return variable._read_as_operand()
+
+
+cdef object apply_op(op, tuple operands, dict attrs):
+    cdef ThreadFields state = thread_state()
+    cdef Flags flags = quick_flags(state) if state.trace is None else read_flags(state)
+    cdef int arity = len(operands), at
+    cdef int few[4]
+    cdef int* slots = few
+    cdef Slots many
+    cdef list converted = None  # Keeps alive the tensors that were made of operands
+    if arity > 4:
+        many = Slots(arity)
+        slots = many.items
+    for at in range(arity):
+        x = operands[at]
+        if type(x) is not lent.tensor_type:
+            if type(x) is float:
+                x = float_tensor(x, flags)
+            elif type(x) is lent.variable_type:
+                x = <TensorFields?>variable_read(x, state)
+            elif type(x) is int and -flags.int_bound <= x < flags.int_bound:
+                x = tensor_with(flags.int_spec, x, True)
+            elif isinstance(x, lent.mutable_type):
+                return lent.on_mutables(op, operands, attrs or {})
+            else:
+                x = <TensorFields?>lent.to_tensor(x)
+            if converted is None:
+                converted = []
+            converted.append(x)
+        step_of(<TensorFields>x)
+        slots[at] = (<TensorFields>x).slot
+    cdef CallFields call = call_on(op, slots, arity, attrs, flags)
+    if call.reads_every_flag and not other_flags_hold(flags):
+        call = call_on(op, slots, arity, attrs, read_flags(state))
+    if call.multiple or not can_log(state, call, slots, arity):
+        return lent.apply_call(call, handles_of(slots, arity))
+    cdef int slot
+    state.log.add_call(call, slots, arity, &slot)
+    result = take_handle(slot)
+    if state.recorders:
+        record(state, call, slots, arity, slot)
+    return result
+
+
+cdef inline CallFields call_on(op, int* slots, int arity, dict attrs, Flags flags):
+    cdef int at
+    if attrs is None and 0 < arity <= 2:
+        return recent_call(
+            op,
+            spec_in(step_at(slots[0])),
+            spec_in(step_at(slots[1])) if arity == 2 else NULL,
+            flags,
+        )
+    specs = tuple([<object>spec_in(step_at(slots[at])) for at in range(arity)])
+    return call_for(op, specs, attrs, flags)
+
+
+cdef inline bint can_log(ThreadFields state, CallFields call, int* operands, int arity) noexcept:
+    cdef LogSteps log = state.log
+    return (
+        state.defers
+        and state.trace is None
+        and state.observer is None
+        and call.is_loggable
+        and call.settings is log.settings
+        and not log.is_running
+        and log.order.size < log.limit
+        and log.held_bytes <= log.max_held_bytes
+        and log.admits(operands, arity)
+    )
+
+
+cdef inline int record(
+    ThreadFields state, CallFields call, int* operands, int arity, int slot
+) except -1:
+    """Tells the recorders of a call with one output, which has just been logged."""
+    cdef int at, number
+    cdef tuple recorders = state.recorders
+    cdef PlanFields plan
+    for at in range(arity):
+        if has_nodes(step_at(operands[at])):
+            break
+    else:
+        return 0
+    for number in range(len(recorders)):
+        recorder = recorders[number]
+        if state.has_only_tapes or is_native_tape(recorder):
+            plan = (<Nodes>recorder).plan_of(call, operands, arity)
+            if plan is None:
+                continue
+            if plan.role == BUILT_IN:
+                (<Nodes>recorder).attach(slot, plan, operands, arity, True, 0)
+                continue
+            if plan.role == NO_GRADIENT:
+                note_exit_of(<Nodes>recorder, call.op.name, operands, arity, "")
+                continue
+        lent.notify(recorders[number:], call, handles_of(operands, arity), [handle_of(slot)])
+        break
+    return 0
+
+
+cdef inline int emit(
+    ThreadFields state, CallFields call, int* operands, int arity, int* results
+) except -1:
+    """Applies a call to slots, and writes a held slot for each output. The caller frees them."""
+    cdef int at
+    if not (call.multiple and state.recorders) and can_log(state, call, operands, arity):
+        state.log.add_call(call, operands, arity, results)
+        if state.recorders:
+            record(state, call, operands, arity, results[0])
+        return 0
+    outputs = lent.apply_call(call, handles_of(operands, arity))
+    for at, output in enumerate(outputs if call.multiple else (outputs,)):
+        results[at] = (<TensorFields?>output).slot
+        hold(results[at])
+    return 0

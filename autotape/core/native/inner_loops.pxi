@@ -1,0 +1,139 @@
+# The inner loops that NumPy does not publish: copying, selecting and casting.
+
+ctypedef fused Word:
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+
+ctypedef fused Source:
+    uint8_t
+    int32_t
+    int64_t
+    float
+    double
+
+ctypedef fused Target:
+    int32_t
+    int64_t
+    float
+    double
+
+
+cdef void copy_elements(char** data, npy_intp* size, npy_intp* steps, void* width) noexcept nogil:
+    cdef npy_intp at, itemsize = <uintptr_t>width
+    if steps[0] == itemsize and steps[1] == itemsize:
+        memcpy(data[1], data[0], size[0] * itemsize)
+    elif itemsize == 4:
+        convert(<int32_t*>data[0], <int32_t*>data[1], size[0], steps)
+    elif itemsize == 8:
+        convert(<int64_t*>data[0], <int64_t*>data[1], size[0], steps)
+    else:
+        for at in range(size[0]):
+            memcpy(data[1] + at * steps[1], data[0] + at * steps[0], itemsize)
+
+
+cdef inline void convert(Source* x, Target* out, npy_intp size, npy_intp* steps) noexcept nogil:
+    cdef npy_intp at, from_step = steps[0], to_step = steps[1]
+    cdef Target value
+    if to_step == sizeof(Target) and from_step == 0:
+        value = <Target>x[0]
+        for at in range(size):
+            out[at] = value
+    elif to_step == sizeof(Target) and from_step == sizeof(Source):
+        for at in range(size):
+            out[at] = <Target>x[at]
+    else:
+        for at in range(size):
+            (<Target*>(<char*>out + at * to_step))[0] = <Target>(
+                (<Source*>(<char*>x + at * from_step))[0]
+            )
+
+
+cdef inline void convert_from(
+    Target* out, char** data, npy_intp* size, npy_intp* steps, int source
+) noexcept nogil:
+    if source == AS_BOOL:
+        convert(<uint8_t*>data[0], out, size[0], steps)
+    elif source == AS_INT32:
+        convert(<int32_t*>data[0], out, size[0], steps)
+    elif source == AS_INT64:
+        convert(<int64_t*>data[0], out, size[0], steps)
+    elif source == AS_FLOAT32:
+        convert(<float*>data[0], out, size[0], steps)
+    else:
+        convert(<double*>data[0], out, size[0], steps)
+
+
+cdef enum:
+    AS_BOOL, AS_INT32, AS_INT64, AS_FLOAT32, AS_FLOAT64
+
+CAST_DTYPES = [np.dtype(name) for name in "bool int32 int64 float32 float64".split()]
+
+
+cdef void cast_elements(char** data, npy_intp* size, npy_intp* steps, void* pair) noexcept nogil:
+    cdef int source = <uintptr_t>pair // 8, target = <uintptr_t>pair % 8
+    if target == AS_INT32:
+        convert_from(<int32_t*>data[1], data, size, steps, source)
+    elif target == AS_INT64:
+        convert_from(<int64_t*>data[1], data, size, steps, source)
+    elif target == AS_FLOAT32:
+        convert_from(<float*>data[1], data, size, steps, source)
+    else:
+        convert_from(<double*>data[1], data, size, steps, source)
+
+
+cdef Loop cast_loop(source, target) except *:
+    """C leaves the cast of a float to an integer undefined where it is out of range."""
+    if source not in CAST_DTYPES or target not in CAST_DTYPES[1:]:
+        return Loop(NULL, NULL)
+    if source.kind == "f" and target.kind != "f":
+        return Loop(NULL, NULL)
+    cdef uintptr_t pair = 8 * CAST_DTYPES.index(source) + CAST_DTYPES.index(target)
+    return Loop(cast_elements, <void*>pair)
+
+
+cdef inline void select_run(
+    uint8_t* chosen, Word* x, npy_intp x_step, Word* y, npy_intp y_step, Word* out, npy_intp size
+) noexcept nogil:
+    """It has no branch, since a mask is often as good as random."""
+    cdef npy_intp at
+    cdef Word mask, first = x[0], second = y[0]
+    for at in range(size):
+        mask = -<Word>(chosen[at] != 0)
+        out[at] = ((x[at] if x_step else first) & mask) | ((y[at] if y_step else second) & ~mask)
+
+
+cdef inline void select(Word* out, char** data, npy_intp size, npy_intp* steps) noexcept nogil:
+    cdef uint8_t* chosen = <uint8_t*>data[0]
+    cdef Word* x = <Word*>data[1]
+    cdef Word* y = <Word*>data[2]
+    cdef npy_intp at, width = sizeof(Word)
+    cdef bint is_dense = steps[0] == 1 and steps[3] == width
+    if is_dense and steps[1] == width and steps[2] == width:
+        select_run(chosen, x, 1, y, 1, out, size)
+    elif is_dense and steps[1] == width and steps[2] == 0:
+        select_run(chosen, x, 1, y, 0, out, size)
+    elif is_dense and steps[1] == 0 and steps[2] == width:
+        select_run(chosen, x, 0, y, 1, out, size)
+    else:
+        for at in range(size):
+            select_run(
+                chosen + at * steps[0], <Word*>(data[1] + at * steps[1]), 0,
+                <Word*>(data[2] + at * steps[2]), 0, <Word*>(data[3] + at * steps[3]), 1,
+            )
+
+
+cdef void select_elements(char** data, npy_intp* size, npy_intp* steps, void* width) noexcept nogil:
+    if <uintptr_t>width == 4:
+        select(<uint32_t*>data[3], data, size[0], steps)
+    elif <uintptr_t>width == 8:
+        select(<uint64_t*>data[3], data, size[0], steps)
+    elif <uintptr_t>width == 2:
+        select(<uint16_t*>data[3], data, size[0], steps)
+    else:
+        select(<uint8_t*>data[3], data, size[0], steps)
+
+
+cdef Loop where_loop(uintptr_t itemsize) noexcept:
+    return Loop(select_elements, <void*>itemsize) if itemsize <= 8 else Loop(NULL, NULL)

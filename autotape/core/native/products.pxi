@@ -1,0 +1,89 @@
+# Matrix products, through the inner loop of `numpy.matmul`.
+
+cdef enum:
+    MIN_PRODUCTS_WITHOUT_GIL = 1 << 18
+
+
+cdef bint multiply_matrices(CallFields call, int* operands, Result* result) except -1:
+    """The kernel's instructions are `matmul`, and `multiply` for when there is nothing to sum."""
+    cdef SpecFields spec = <SpecFields>call.outputs[0]
+    cdef View given[2]
+    cdef View x, y, out
+    cdef View* pair[2]
+    cdef Shape shape
+    cdef int at
+    open_views(given, operands, 2)
+    try:
+        for at in range(2):
+            if not suits_blas(given + at):
+                make_contiguous(given + at)
+        as_matrix(&x, given, True)
+        as_matrix(&y, given + 1, False)
+        if y.ndim == 2 and x.ndim > 2 and x.is_contiguous:  # One product for the whole batch
+            shape.dims[0], shape.dims[1] = x.size // y.dims[0], y.dims[0]
+            lay_out_densely(&x, shape.dims, 2)
+        shape.ndim = 0
+        broadcast_dims(&shape, x.dims, x.ndim - 2)
+        broadcast_dims(&shape, y.dims, y.ndim - 2)
+        add_axis(&shape, x.dims[x.ndim - 2])
+        add_axis(&shape, y.dims[y.ndim - 1])
+        lay_over(&out, spec, allocate_result(result, spec))
+        lay_out_densely(&out, shape.dims, shape.ndim)
+        if x.dims[x.ndim - 1] == 1:
+            pair[0], pair[1] = &x, &y
+            map_loop(call.kernel.instructions[1].loop, pair, 2, &out)
+        elif out.size * x.dims[x.ndim - 1] < MIN_PRODUCTS_WITHOUT_GIL:
+            multiply_batches(call.kernel.instructions.loop, &x, &y, &out)
+        else:
+            with nogil:
+                multiply_batches(call.kernel.instructions.loop, &x, &y, &out)
+    finally:
+        close_views(given, 2)
+    return True
+
+
+cdef bint suits_blas(View* view) noexcept:
+    """Whether its matrices have contiguous rows or columns. NumPy's loop is slow on others."""
+    if view.is_contiguous or view.ndim < 2:
+        return view.is_contiguous
+    cdef npy_intp* dims = view.dims + view.ndim - 2
+    cdef npy_intp* strides = view.strides + view.ndim - 2
+    if strides[1] == view.itemsize:
+        return strides[0] >= dims[1] * view.itemsize
+    return strides[0] == view.itemsize and strides[1] >= dims[0] * view.itemsize
+
+
+cdef inline void as_matrix(View* matrix, View* view, bint is_left) noexcept:
+    """A vector is a row on the left, and a column on the right."""
+    cdef npy_intp dims[2]
+    borrow(matrix, view)
+    if view.ndim == 1:
+        dims[is_left], dims[1 - is_left] = view.size, 1
+        lay_out_densely(matrix, dims, 2)
+
+
+cdef void multiply_batches(Loop loop, View* x, View* y, View* out) noexcept nogil:
+    cdef View* views[3]
+    cdef char* data[3]
+    cdef npy_intp dims[4]
+    cdef npy_intp steps[9]
+    cdef npy_intp batch, rest, place
+    cdef int at, axis, own
+    views[0], views[1], views[2] = x, y, out
+    dims[0], dims[1] = 1, out.dims[out.ndim - 2]
+    dims[2], dims[3] = x.dims[x.ndim - 1], out.dims[out.ndim - 1]
+    for at in range(3):
+        steps[at] = 0
+        steps[3 + 2 * at] = views[at].strides[views[at].ndim - 2]
+        steps[4 + 2 * at] = views[at].strides[views[at].ndim - 1]
+    for batch in range(out.size // (dims[1] * dims[3]) if out.ndim > 2 else 1):
+        for at in range(3):
+            data[at] = views[at].data
+        rest = batch
+        for axis in range(out.ndim - 3, -1, -1):
+            place, rest = rest % out.dims[axis], rest // out.dims[axis]
+            for at in range(3):
+                own = axis - out.ndim + views[at].ndim
+                if own >= 0 and views[at].dims[own] != 1:
+                    data[at] += place * views[at].strides[own]
+        loop.function(data, dims, steps, loop.data)

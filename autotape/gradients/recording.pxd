@@ -1,2 +1,0 @@
-from autotape.ir.call cimport Call
-from autotape.runtime.hot_path cimport Node

@@ -1,1 +1,0 @@
-from autotape.support cimport cpython
