@@ -12,7 +12,7 @@ import autotape as at
 from autotape.backends import policy
 from autotape.backends.reuse import MIN_BYTES
 from autotape.backends.xla.program import RUNS_BEFORE_REUSE
-from autotape.gradients import assembly, stretches
+from autotape.gradients import backward
 from tests.faults import engine_state, interruptions
 
 RATE = 2.0**-4
@@ -89,10 +89,9 @@ def test_eager_step():
         check_steps(warmed(Training()), stride=2)
 
 
-def test_step_that_is_interpreted_and_assembles_its_backward_pass(monkeypatch):
+def test_step_that_is_interpreted_and_traces_its_rules(monkeypatch):
     monkeypatch.setattr(policy._accounts, "get", lambda _: None)
-    monkeypatch.setattr(assembly._tables, "get", lambda _: None)
-    monkeypatch.setattr(stretches.passes._known, "get", lambda _: None)
+    monkeypatch.setattr(backward, "_context", lambda *_: object())
     runs = at.stats().program_runs
     with at.execution_mode("deferred"):
         check_steps(warmed(Training()), stride=2)

@@ -60,13 +60,16 @@ def test_half_precision_sums_stay_wide_across_a_users_rule():
 
 
 def test_only_the_users_rule_runs_in_python(monkeypatch):
-    ran, differentiate = [], backward.BackwardPass.differentiate
-    counted = staticmethod(lambda plan, *rest: ran.append(plan.name) or differentiate(plan, *rest))
-    monkeypatch.setattr(backward.BackwardPass, "differentiate", counted)
+    ran, differentiate = [], backward.differentiate
+    monkeypatch.setattr(
+        backward, "differentiate", lambda plan, *rest: ran.append(plan.name) or differentiate(plan, *rest)
+    )
 
     def f(x):
         for trip in range(100):
             x = cube(x) if trip == 50 else x * 1.0
         return x
 
+    at.grad(f)(2.0)
+    ran.clear()
     assert at.grad(f)(2.0).item() == 12 and ran == ["StretchCube"]
