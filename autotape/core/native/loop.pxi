@@ -55,7 +55,7 @@ cdef inline void complete(Step* step, Result* result) noexcept:
 cdef inline int run_step(Step* step) except -1:
     global steps_run
     cdef Result result
-    cdef Step* operand
+    cdef Step* operand = NULL
     cdef int at
     cdef bint has_run = False
     result.state, result.flags = EMPTY, 0

@@ -190,7 +190,8 @@ cdef bint is_read_natively(TensorFields tensor, str method) except -1:
             if not (<Nodes>tape).jax_trace == jax_trace:
                 return False
     if step.state == PENDING:
-        (<LogSteps>owners[step.value.place.stream]).flush()
+        log = <LogSteps>owners[step.value.place.stream]  # It may be all that keeps the log alive.
+        log.flush()
     if step.state != INLINE and step.state != BLOCK:
         if step.state != OBJECT or not fits(step.value.object, tensor._spec):
             return False
