@@ -1,7 +1,12 @@
 """What differs between a CPU and an accelerator. Tests give a CPU an accelerator's description."""
 
+import importlib.util
+import os
 from typing import Any, NamedTuple
 
+import jax
+
+from autotape.ir.caches import UNBOUNDED, memoized
 from autotape.ir.settings import default_device, first_device
 
 
@@ -24,5 +29,25 @@ def platform_of(device: Any = None) -> Platform:
 
 def can_interpret() -> bool:
     """Under the present settings. The interpreter's results count as lying on the first device."""
+    if jax.default_device.value is None and has_only_a_cpu():
+        return by_name["cpu"].interprets
     device = default_device()
     return platform_of(device).interprets and device == first_device()
+
+
+def has_only_a_cpu() -> bool:
+    """True only if that is known without starting JAX's backends, which takes 40 ms.
+
+    That is longer than many whole programs run.
+    """
+    if chosen := jax.config.values["jax_platforms"]:
+        return chosen == "cpu"
+    return not _has_plugins()
+
+
+@memoized("whether JAX has plugins", UNBOUNDED)
+def _has_plugins() -> bool:
+    """JAX reaches an accelerator through one of these packages, or a library named in these."""
+    packages = "jax_plugins", "libtpu", "libneuronxla"
+    variables = "PJRT_NAMES_AND_LIBRARY_PATHS", "TPU_LIBRARY_PATH"
+    return any(map(importlib.util.find_spec, packages)) or any(map(os.environ.get, variables))

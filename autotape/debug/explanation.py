@@ -8,8 +8,7 @@ from autotape.debug.notes import MAX_NOTES, Exit
 from autotape.debug.outline import End, Outline
 from autotape.debug.paths import Paths, Vertex
 from autotape.gradients.plan import MissingPlan, NotDifferentiablePlan
-from autotape.runtime.observer import Observer, Way
-from autotape.runtime.recorder import Recorder
+from autotape.runtime.observer import Way
 from autotape.support.location import Site, line_of
 
 _MAX_FINDINGS = 8
@@ -101,9 +100,8 @@ def _at(site: Site | None, op_name: str = "") -> str:
     if site is None:
         return "in a traced function"
     called = site[2]
-    is_other = called.replace("_", "") not in (op_name.lower(), "function")
-    # Compiled code has no frames, so what it calls back seems to be called by the user.
-    is_other = is_other and not any(hasattr(kind, called) for kind in (Observer, Recorder))
+    # The core has no frames, so what it calls back seems to be called by the user.
+    is_other = called.replace("_", "") not in (op_name.lower(), "function", "applycall")
     shown = op_name and is_other and called[:1].isalpha()
     return f"at {line_of(site)}" + (f" (in {called})" if shown else "")
 

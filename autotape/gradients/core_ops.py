@@ -144,7 +144,7 @@ def ones(*, shape: Shape, dtype: np.dtype) -> Any:
 
 
 def gradient_dtype(spec: Spec) -> np.dtype:
-    return jax.dtypes.canonicalize_dtype(spec.dtype)
+    return jax.dtypes.canonicalize_dtype(spec.dtype) if spec.needs_x64 else spec.dtype
 
 
 def zeros_for(spec: Spec) -> Tensor:

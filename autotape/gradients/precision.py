@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import jax
 
+from autotape.backends.platforms import has_only_a_cpu
 from autotape.gradients.recording import Recording
 from autotape.ir.caches import UNBOUNDED, memoized
 from autotape.ir.call import Call
@@ -15,7 +16,7 @@ from autotape.runtime.tensor import Operand, specs_of
 
 @memoized("whether products are rounded", UNBOUNDED)  # Asking JAX would add 2 µs to each pass.
 def _rounds_products() -> bool:
-    return jax.default_backend() != "cpu"
+    return not has_only_a_cpu() and jax.default_backend() != "cpu"
 
 
 def needs_precise_gradient(call: Call) -> bool:

@@ -57,18 +57,21 @@ class Recording(Tracker):
             self.watches_variables and operand.trainable and spec_of(operand).inexact
         )
 
-    def indices_of(self, source: Tensor | Variable) -> tuple[int, ...]:
-        if isinstance(source, Variable):
-            return tuple(self.variables.get(source._identity, (source, ()))[1])
-        node = self.node_of(source)
-        return () if node is None else (node.index,)
+    def indices_of(self, source: Tensor | Variable) -> Sequence[int]:
+        if type(source) is Tensor:
+            node = self.node_of(source)
+            return () if node is None else (node.index,)
+        known = self.variables.get(source._identity)  # type: ignore[union-attr]
+        return () if known is None else known[1]
 
-    def watch_variable(self, variable: Variable) -> list[int]:
-        return self.variables.setdefault(variable._identity, (variable, []))[1]
+    def watch_variable(self, variable: Variable) -> None:
+        self.variables.setdefault(variable._identity, (variable, []))
 
     def read_variable(self, variable: Variable, value: Tensor) -> None:
-        if self.tracks(variable):
-            self.watch_variable(variable).append(self.add_leaf(LEAF, value))
+        if (known := self.variables.get(variable._identity)) is not None:
+            known[1].append(self.add_leaf(LEAF, value))
+        elif self.watches_variables and variable.trainable and spec_of(variable).inexact:
+            self.variables[variable._identity] = variable, [self.add_leaf(LEAF, value)]
 
     def untrack(self, operand: Tensor | Variable) -> None:
         self._value_left(Way.DELETE, [operand])

@@ -119,5 +119,14 @@ class Op:
             if parameter.kind is parameter.KEYWORD_ONLY and parameter.default is not parameter.empty
         }
 
+    def check_arguments(self, operands: int, attrs: Attrs) -> None:
+        """Users call elementwise ops and products directly, with the habits of NumPy's ufuncs."""
+        if not (self.traits.elementwise or self.traits.bilinear):
+            return
+        if operands >= self.input_counts.stop:
+            raise TypeError(f"{self.name} got too many operands. It has no `out`: use its result.")
+        if operands not in self.input_counts or not attrs.keys() <= self.attribute_names:
+            inspect.signature(self.kernel).bind(*range(operands), **attrs)  # Python's own error
+
     def __repr__(self) -> str:
         return f"Op({self.name})"

@@ -1,6 +1,5 @@
 """Finds the call for an op, its inputs' specs and its attributes. Bad arguments raise here."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,8 +33,7 @@ def resolve_by_rule(op: Op, specs: Sequence[Spec], attrs: Attrs, settings: Setti
 
 
 def _new_call(op: Op, specs: tuple[Spec, ...], attrs: Attrs, settings: Settings) -> Call:
-    if op.traits.elementwise or op.traits.bilinear:
-        _check_arguments(op, len(specs), attrs)
+    op.check_arguments(len(specs), attrs)
     attrs = op.default_attrs | snapshot(attrs)
     device = None
     for spec in specs:
@@ -47,14 +45,6 @@ def _new_call(op: Op, specs: tuple[Spec, ...], attrs: Attrs, settings: Settings)
     if outputs is None:
         outputs, jaxpr = _explained_outputs(op, specs, attrs)
     return _call(op, specs, attrs, settings, outputs, device, jaxpr)
-
-
-def _check_arguments(op: Op, operands: int, attrs: Attrs) -> None:
-    """Users call these ops directly, with the habits of NumPy's ufuncs."""
-    if operands >= op.input_counts.stop:
-        raise TypeError(f"{op.name} got too many operands. It has no `out`: use its result.")
-    if operands not in op.input_counts or not attrs.keys() <= op.attribute_names:
-        inspect.signature(op.kernel).bind(*range(operands), **attrs)  # Raises Python's own error
 
 
 core.hooks.freeze, core.hooks.new_call = _attribute_key, _new_call

@@ -23,10 +23,16 @@ FLAGS: tuple[Any, ...] = (
 _x64, _device, _precision, _dtype_promotion, _rank_promotion = FLAGS
 
 
+_UNCHANGED = contextlib.nullcontext()
+
+
 class Settings:
     """One combination of the flags' values, and the op calls resolved under it."""
 
+    count = 0  # How many there are
+
     def __init__(self, values: tuple) -> None:
+        Settings.count += 1
         self.values = values
         self.x64: bool = values[0]
         self.matmul_precision = values[2]
@@ -48,7 +54,7 @@ class Settings:
             return _settings_for(values)
 
     def applied(self) -> contextlib.AbstractContextManager:
-        return contextlib.nullcontext() if current_settings() is self else self._switched()
+        return _UNCHANGED if current_settings() is self else self._switched()
 
     @context
     def _switched(self) -> Iterator[Any]:
@@ -87,10 +93,7 @@ def first_device(platform: str | None = None) -> Any:
 def settings_vary() -> bool:
     """Whether any op may have been called under other settings than the current ones."""
     current_settings()
-    return _settings_for.cache_info().currsize > 1  # type: ignore[attr-defined]
-
-
-_UNCHANGED = contextlib.nullcontext()
+    return Settings.count > 1
 
 
 def wide_enough(specs: Iterable[Spec]) -> contextlib.AbstractContextManager:

@@ -40,10 +40,6 @@ class Log(core.LogSteps):
         self.limit = self.first_limit = MAX_STEPS
         self.max_held_bytes = MAX_HELD_BYTES
 
-    def note_assignment(self, variable: Any, old: Any) -> None:
-        """The Variable goes back to its first `old` value if its new one cannot be computed."""
-        self.replaced.setdefault(variable._identity, (variable, old))
-
     def wants_cut(self, call: Call, recording: bool) -> bool:
         """Whether to run the log before `call`."""
         if self.held_bytes > self.max_held_bytes:

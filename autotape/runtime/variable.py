@@ -117,18 +117,24 @@ class Variable(core.Operators, Operand):
 
     def assign_add(self, delta: Any) -> "Variable":
         """Adds a value of the same shape and dtype."""
-        return self._update(_add, self._conforming(delta, "assign_add"))
+        return self._update(_add, delta, "assign_add")
 
     def assign_sub(self, delta: Any) -> "Variable":
         """Subtracts a value of the same shape and dtype."""
-        return self._update(_subtract, self._conforming(delta, "assign_sub"))
+        return self._update(_subtract, delta, "assign_sub")
 
-    def _update(self, function: Callable[..., Tensor], delta: Tensor) -> "Variable":
-        if self._spec.needs_x64 and not current_settings().x64:
-            with wide_enough([self._spec]):
-                return self._update(function, delta)
-        local.state.earlier_values.pop(self._identity, None)
-        self._store(function(self._current()._alias(), delta))
+    def _update(self, function: Callable[..., Tensor], delta: Any, method: str) -> "Variable":
+        state, old = local.state, self._tensor
+        if type(delta) is Tensor and old is not None and delta._spec is old._spec:
+            # An optimiser's update needs no conversion, and nothing has to be told of it.
+            if not (state.recorders or state.trace or state.earlier_values):
+                if not old._spec.needs_x64 or jax.enable_x64.value:
+                    self._keep(function(old, delta))
+                    return self
+        delta = self._conforming(delta, method)
+        state.earlier_values.pop(self._identity, None)
+        with wide_enough([self._spec]):
+            self._store(function(self._current()._alias(), delta))
         return self
 
     __iadd__ = _rebinding("+=", operator.add, "assign_add(x)")
@@ -263,8 +269,8 @@ class Variable(core.Operators, Operand):
             self._last_read = None
 
     def _keep(self, tensor: Tensor) -> None:
-        log = tensor._log
-        if tensor._spec.axes and not all(axis.across_devices for axis in tensor._spec.axes):
+        log, axes = tensor._log, tensor._spec.axes
+        if axes and not all(axis.across_devices for axis in axes):
             raise InvalidArgumentError(
                 f"{self._label()} cannot take a different value for each element of a vmap batch. "
                 "Return the values, and assign outside."
@@ -279,7 +285,8 @@ class Variable(core.Operators, Operand):
         elif self._tensor is None:
             log.ends_before_a_tape = True  # See `Activation.begin_step`.
         else:
-            log.note_assignment(self, self._tensor)
+            # It goes back to this value if the log fails to compute the new one.
+            log.replaced.setdefault(self._identity, (self, self._tensor))
         self._hold(tensor)
 
     def _hold(self, tensor: Tensor | None) -> None:

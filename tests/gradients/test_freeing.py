@@ -1,8 +1,7 @@
-import weakref
-
 import pytest
 
 import autotape as at
+from tests.probes import probe
 
 pytestmark = pytest.mark.usefixtures("no_gc")
 
@@ -16,7 +15,7 @@ def test_ops_are_freed_with_the_last_tensor_that_they_reach(untraced, function, 
         outer.watch([x] if nested else [])
         saved = x + 1.0
         y = function(at.sin(saved))
-        saved = weakref.ref(saved)
+        saved = probe(saved)
         assert saved() is not None
         del y
         assert saved() is None
@@ -29,7 +28,7 @@ def test_saved_values_are_freed_while_the_target_lives(untraced, how):
         tape.watch(x)
         saved = x + 1.0
         y = at.sin(saved)
-    saved = weakref.ref(saved)
+    saved = probe(saved)
     assert saved() is not None
     if how == "gradient":
         tape.gradient(y, x)
@@ -50,7 +49,7 @@ def test_saved_values_are_freed_as_the_pass_goes(untraced):
         tape.record_operation([x], [first], lambda g: alive.append(saved() is not None) or g)
         middle = first + 1.0
         y = at.sin(middle)
-    saved = weakref.ref(middle)
+    saved = probe(middle)
     del middle
     tape.gradient(y, x)
     assert alive == [False]
@@ -93,6 +92,6 @@ def test_long_chain_is_differentiated_and_freed_without_recursion(mode, length):
             for _ in range(length):
                 y = y + 1.0
         assert tape.gradient(y, x).item() == 18
-        saved = weakref.ref(saved)
+        saved = probe(saved)
         del y
         assert saved() is None

@@ -3,7 +3,7 @@ import numpy as np
 import autotape as at
 from autotape.ir import caches
 from autotape.ir.caches import Cache, IdentityTable, memoized
-from autotape.ir.settings import current_settings
+from autotape.ir.settings import MAX_CALLS
 
 
 class Thing:
@@ -31,9 +31,9 @@ def test_table_gives_the_same_object_while_it_is_held():
     held = table.put("held", Thing())
     for key in range(100):
         table.put(key, Thing())
-    assert "held" not in table.recent and table.get("held") is held
-    table.forget(lambda thing: thing is held)
-    assert table.get("held") is None and table.get(99)
+    assert table.get(0) is None and table.get("held") is held
+    table.clear()
+    assert table.get("held") is None and len(table) == 0
 
 
 def test_registry_knows_each_live_cache():
@@ -45,27 +45,25 @@ def test_registry_knows_each_live_cache():
     assert "twins" not in caches.usage()
 
 
-def test_many_new_shapes_do_not_make_a_compiled_step_compile_again(monkeypatch):
+def test_many_new_shapes_do_not_make_a_compiled_step_compile_again():
     def step():
         with at.Tape() as tape:
             loss = at.sum(at.sin(w) * w)
         np.testing.assert_allclose(tape.gradient(loss, w), np.cos(1) + np.sin(1), rtol=1e-6)
 
-    for table in (current_settings().calls, *at.default_registry._plans):
-        monkeypatch.setattr(table, "capacity", 16)
     w = at.Variable(np.ones(17))
     at.testing.run_model(step, [], "deferred")
     compilations = at.stats().compilations
     with at.execution_mode("deferred"):
-        for size in range(40):
-            at.grad(lambda x: at.sum(x * x))(np.ones((size, 0)))
+        for size in range(MAX_CALLS + 1):
+            at.grad(lambda x: at.sum(x * x))(np.ones((size % 100 + 1, size // 100 + 1)))
         at.sync()
     runs = at.stats().program_runs
     at.testing.run_model(step, [], "deferred")
     assert at.stats().program_runs > runs and at.stats().compilations == compilations
 
 
-def test_a_new_rule_leaves_the_plans_of_other_ops():
+def test_a_new_rule_replaces_the_plans_that_are_cached():
     registry = at.GradientRegistry(parent=at.default_registry)
 
     def slope():
@@ -76,5 +74,4 @@ def test_a_new_rule_leaves_the_plans_of_other_ops():
     x = at.Variable(0.0)
     np.testing.assert_allclose(slope(), np.cos(1), rtol=1e-6)
     registry.register("Sin", lambda op: lambda g: 5 * g)
-    assert [plan.name for plan in registry._hot_plans[0].values()] == ["Exp"]
     assert slope() == 5

@@ -15,17 +15,17 @@ class Listener(Observer):
         self.events.append(f"ran {call.op.name}")
 
     def op_recorded(self, node):
-        self.events.append(f"recorded {node.key[0].name}")
+        self.events.append(f"recorded {node.plan.name}")
 
     def node_reached(self, node, gradient):
-        self.events.append(f"reached {node.key[0].name}")
+        self.events.append(f"reached {node.plan.name}")
         return gradient
 
     def rule_gave(self, plan, position, result, gradients, saved):
         self.events.append(f"{plan.name} gave {result.item()}")
 
 
-def test_observer_of_a_thread_sees_a_step_that_the_hot_path_and_the_caches_know(execution):
+def test_observer_of_a_thread_sees_a_step_that_the_core_and_the_caches_know(execution):
     slope, listener = at.grad(at.exp), Listener()
     assert [slope(0.0).item() for _ in range(3)] == [1, 1, 1]
     with observing(listener):

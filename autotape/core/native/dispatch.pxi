@@ -21,8 +21,10 @@ cdef class ThreadFields:
             last_thread = 0
 
     def set_recorders(self, tuple recorders not None):
+        cdef bint has_only_tapes = True
+        for recorder in recorders:
+            has_only_tapes = has_only_tapes and is_native_tape(recorder)
         epoch = object()
-        has_only_tapes = all([is_native_tape(recorder) for recorder in recorders])
         self.recorders, self.epoch, self.has_only_tapes = recorders, epoch, has_only_tapes
 
 
@@ -61,6 +63,11 @@ cdef inline bint other_flags_hold(Flags flags) except -1:
         and jax_flags[3].value == flags.dtype_promotion
         and jax_flags[4].value == flags.rank_promotion
     )
+
+
+cdef Flags exact_flags(ThreadFields state):
+    cdef Flags flags = quick_flags(state)
+    return flags if other_flags_hold(flags) else read_flags(state)
 
 
 cdef Flags read_flags(ThreadFields state):
@@ -130,7 +137,7 @@ cdef inline object variable_read(variable, ThreadFields state):
 
 cdef object apply_op(op, tuple operands, dict attrs):
     cdef ThreadFields state = thread_state()
-    cdef Flags flags = quick_flags(state) if state.trace is None else read_flags(state)
+    cdef Flags flags = quick_flags(state) if state.trace is None else exact_flags(state)
     cdef int arity = len(operands), at
     cdef int few[4]
     cdef int* slots = few
@@ -151,6 +158,7 @@ cdef object apply_op(op, tuple operands, dict attrs):
             elif isinstance(x, lent.mutable_type):
                 return lent.on_mutables(op, operands, attrs or {})
             else:
+                op.check_arguments(arity, attrs or {})
                 x = <TensorFields?>lent.to_tensor(x)
             if converted is None:
                 converted = []

@@ -351,7 +351,7 @@ def sweep(Nodes tape not None, Skeleton skeleton not None, seeds, sources, rules
     work.tape, work.skeleton, work.rules, work.of_outputs = tape, skeleton, rules, {}
     work.context, work.patience = rules.context, rules.patience
     work.state = thread_state()
-    work.flags = read_flags(work.state)
+    work.flags = exact_flags(work.state)
     work.totals = <int*>allocate_zeros(count * sizeof(int))
     work.marks = <char*>allocate_zeros(count)
     try:

@@ -48,7 +48,7 @@ def read(tensor: Tensor, window: Window) -> Tensor:
     if place.box is None:
         block = with_shape(tensor, place.block)
     else:
-        block = read_slice(with_shape(tensor, place.frame), place.offsets, place.box)
+        block = read_slice(with_shape(tensor, place.frame), *place.offsets, box=place.box)
     if place.order is not None:
         block = permute_dims(block, [*map(place.order.index, range(block.ndim))])
     return block if block.shape == window.shape else broadcast_to(block, window.shape)

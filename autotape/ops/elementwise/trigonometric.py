@@ -71,8 +71,8 @@ def tanh(x: Any, /) -> Any:
 
 def _numpy_tanh_slope(x: Any) -> Any:
     rising = np.exp(x)
-    root = np.reciprocal(rising + np.reciprocal(rising))  # A Python number would cost a conversion.
-    root += root
+    root = np.reciprocal(rising + np.reciprocal(rising))
+    root = root + root
     return root * root
 
 
