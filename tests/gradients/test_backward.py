@@ -62,7 +62,9 @@ def test_half_precision_sums_stay_wide_across_a_users_rule():
 def test_only_the_users_rule_runs_in_python(monkeypatch):
     ran, differentiate = [], backward.differentiate
     monkeypatch.setattr(
-        backward, "differentiate", lambda plan, *rest: ran.append(plan.name) or differentiate(plan, *rest)
+        backward,
+        "differentiate",
+        lambda plan, *rest: ran.append(plan.name) or differentiate(plan, *rest),
     )
 
     def f(x):

@@ -63,7 +63,8 @@ def getitem(array: Array, index: Any) -> Any:
         return array._viewed(result) if type(result) is np.ndarray else of_numpy(result)
     if (position := _element(array, items)) is not None:
         tensor = array._read_as_operand()
-        return of_tensor(in_64_bits(read_slice, tensor, position, element_box(len(position))))
+        box = element_box(len(position))
+        return of_tensor(in_64_bits(lambda: read_slice(tensor, *position, box=box)))
     result = array._layout()[items]
     if type(result) is np.ndarray:
         return array._viewed(result)
