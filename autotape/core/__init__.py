@@ -1,6 +1,6 @@
 """The stream of steps, the reverse sweep over it, and the loop that runs it.
 
-`reference.py` defines them in plain Python, and `native/` is the same in Cython. The compiled one
+`reference/` defines them in plain Python, and `native/` is the same in Cython. The compiled one
 is used if it was built from today's sources, unless AUTOTAPE_NATIVE is 0.
 """
 

@@ -1,0 +1,52 @@
+"""What the core borrows. It imports no other room, so each one fills in its part when imported."""
+
+from collections.abc import Callable
+from typing import Any
+
+
+class Hooks:
+    # The subclasses of the core's classes that it makes instances of
+    spec_type: Any
+    tensor_type: Any
+    # Types that it recognises
+    mutable_type: Any  # An array that can be written to
+    tracer_type: Any  # A value that a JAX transformation is tracing
+    failure_type: Any  # Takes the place of a value that could not be computed
+
+    specs: Any  # The `Table` of all specs
+    local: Any  # Its `state` is this thread's `ThreadFields`.
+    element_type: Callable[..., Any]  # (dtype, weak): the one object for the pair
+    current_settings: Callable[[], Any]  # JAX's flags, with a `Table` of the `calls` under them
+    freeze: Callable[..., Any]  # (op, attribute): a hashable key for the attribute
+    new_call: Callable[..., Any]  # (op, specs, attrs, settings): a call, if they are valid
+
+    to_tensor: Callable[..., Any]  # (operand): it as a tensor. A Variable is read.
+    on_mutables: Callable[..., Any]  # (op, operands, attrs): `apply`, if an operand is mutable
+    apply_call: Callable[..., Any]  # (call, tensors): logs, traces or runs it, and records it
+
+    # (call, arguments, may_overwrite): the result, a sequence of several, or a failure. With
+    # `may_overwrite`, nothing else can see the first argument's memory.
+    run_form: Callable[..., Any]
+    to_host: Callable[..., Any]  # (value, spec): a number or a JAX array as a NumPy array
+    lost_value: Callable[..., Any]  # (call): the failure of a write that was interrupted halfway
+    saving_of: Callable[..., float]  # (call): the microseconds that compiling it would save
+    saving_per_log: float  # What calling a compiled program costs, in microseconds
+    saving_per_step: float  # What exporting one step for it costs
+
+    export: Any  # The way by which a value leaves a tape when it is read
+    user_site: Callable[..., Any]  # (name of the method called, or ""): the user's line
+
+    # Only the compiled core's shortcuts need the rest.
+    call_type: Any  # For a known call on new sizes
+    operand_type: Any  # Has the general form of each operator, and of `numpy` and `item`
+    variable_type: Any  # Its last read can be used again.
+    flags: tuple[Any, ...]  # Quicker to read than `current_settings`
+    plan_for: Callable[..., Any]  # (registry, call, which inputs are tracked): the plan
+    notify: Callable[..., Any]  # (recorders, call, inputs, outputs): records a logged call
+    add: Any  # The op that adds two terms of a gradient
+    jax_trace: Callable[[], Any]  # The JAX transformation that is running
+    saving_per_byte: float  # What compiling saves on a kernel's pass over memory,
+    cached_bytes: int  # beyond this many bytes
+
+
+hooks = Hooks()
