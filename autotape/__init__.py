@@ -422,9 +422,14 @@ true_divide = divide
 
 _admit_mutables(globals())
 
+# These look ops up by name, so they come last. They give every Tensor NumPy's protocols, and give
+# the transforms the arrays that they pass in place of NumPy's own.
+from autotape import numpy as _numpy, scipy as _scipy  # noqa: E402, F401
+
 # Importing from a subpackage binds its name here too.
 _INTERNAL = """
-backends core debug gradients interface ir models ops parallel runtime support tape transforms
+backends core debug gradients interface ir models numpy ops parallel runtime scipy support tape
+transforms
 """.split()
 __all__ = [name for name in dir() if not name.startswith("_") and name not in _INTERNAL]
 

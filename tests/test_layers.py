@@ -114,3 +114,10 @@ def test_every_lasting_cache_is_in_the_registry():
         if not isinstance(part, ast.Constant)
     ]
     assert unregistered == []
+
+
+def test_only_locations_in_messages_come_from_the_call_stack():
+    def is_frame(module, node):
+        return module != "autotape.support.location" and node.attr in ("_getframe", "currentframe")
+
+    assert attributes(is_frame) == []

@@ -7,7 +7,7 @@ from typing import Any
 from autotape import core
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import conj
-from autotape.interface import array_api, numpy_dispatch, operators
+from autotape.interface import array_api, operators
 from autotape.ops.elementwise import (
     arithmetic,
     casts,
@@ -86,10 +86,7 @@ _MEMBERS: dict[str, Any] = {
         f"__{name}__": operators.forward(function, f"__r{name}__")
         for name, function in _REFLECTABLE.items()
     },
-    **{
-        f"__r{name}__": operators.reflected(function, f"__{name}__")
-        for name, function in _REFLECTABLE.items()
-    },
+    **{f"__r{name}__": operators.reflected(function) for name, function in _REFLECTABLE.items()},
     "real": property(complex_parts.real),
     "imag": property(complex_parts.imag),
     "itemsize": property(lambda self: self.dtype.itemsize),
@@ -98,8 +95,6 @@ _MEMBERS: dict[str, Any] = {
     "__array_namespace__": array_api.array_namespace,
     "__dlpack__": array_api.dlpack,
     "__dlpack_device__": array_api.dlpack_device,
-    "__array_ufunc__": numpy_dispatch.array_ufunc,
-    "__array_function__": numpy_dispatch.array_function,
     "__neg__": arithmetic.negative,
     "__pos__": arithmetic.positive,
     "__abs__": arithmetic.abs,

@@ -1,17 +1,16 @@
-"""NumPy's dispatch protocols: a NumPy function of a tensor becomes autotape's of that name."""
+"""Finds the op that has the name of one of NumPy's functions, and fits a call to its signature."""
 
+import functools
 import inspect
-import sys
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
+import scipy.special
 
-from autotape.interface.foreign import is_foreign, opts_out
 from autotape.ir.caches import memoized
-from autotape.runtime.mutable import Mutable
-from autotape.runtime.tensor import Operand
+from autotape.ops.elementwise.casts import asarray
+from autotape.ops.exports import namespaces
 
 MODULES = {"numpy": "autotape", "numpy.linalg": "autotape.linalg", "numpy.fft": "autotape.fft"}
 REDUCTIONS = {
@@ -23,26 +22,16 @@ _RENAMED = {"a_min": "min", "a_max": "max", "psi": "digamma"}
 _signature = memoized("signatures of NumPy functions", 1024)(inspect.signature)
 
 
-def public(name: str, module: str = "autotape") -> Any:
-    """A public function or None. Looked up at the call, as the package imports this file."""
-    return getattr(sys.modules.get(module), name, None)
-
-
-def _on_values(
-    function: Callable, name: str, args: tuple, kwargs: dict, export: Any = np.asarray
-) -> Any:
-    def value(leaf: Any) -> Any:
-        if not isinstance(leaf, Operand):
-            return leaf
-        leaf._refuse_if_tracked(f"NumPy's {name}, which has no gradient when called this way,")
-        return export(leaf.numpy())
-
-    args, kwargs = jax.tree.map(value, (args, kwargs))
-    return function(*args, **kwargs)
-
-
-def _in_double(values: np.ndarray) -> np.ndarray:
-    return np.array(values, float if values.dtype.kind == "f" else None)
+def op_for(real: Any) -> Any:
+    """The public op with the name of this NumPy function or SciPy ufunc, or None."""
+    name = getattr(real, "__name__", "")
+    if not isinstance(real, np.ufunc):
+        module = MODULES.get(getattr(real, "__module__", ""))
+    elif getattr(scipy.special, name, None) is real:
+        module, name = "autotape.special", _RENAMED.get(name, name)
+    else:
+        module = "autotape" if getattr(np, name, None) is real else None
+    return None if module is None else namespaces[module].get(name)
 
 
 def accepts(function: Any, args: Any, kwargs: dict) -> bool:
@@ -53,37 +42,30 @@ def accepts(function: Any, args: Any, kwargs: dict) -> bool:
     return True
 
 
-def counterpart(ufunc: np.ufunc) -> Any:
-    name = ufunc.__name__
-    if getattr(np, name, None) is ufunc:
-        return public(name)
-    if public(name, "scipy.special") is ufunc:
-        return public(_RENAMED.get(name, name), "autotape.special")
-    return None
+def as_op_call(real: Any, method: str, args: tuple, kwargs: dict) -> Callable[[], Any] | None:
+    """The call of an op that means `real.method(*args, **kwargs)`, or None if no op does."""
+    op = op_for(real)
+    if op is None:
+        return None
+    if not isinstance(real, np.ufunc):
+        positional, named = translated(real, op, args, kwargs)
+        fits = "out" not in named and accepts(op, positional, named)
+        return functools.partial(op, *positional, **named) if fits else None
+    if method in ("__call__", "outer") and not kwargs:
+        return functools.partial(
+            op if method == "__call__" else functools.partial(_outer, op), *args
+        )
+    names = {"reduce": REDUCTIONS, "accumulate": ACCUMULATIONS}.get(method, {})
+    if real.__name__ not in names:
+        return None
+    op = op_for(getattr(np, names[real.__name__]))
+    options = {"axis": 0} | {k: v for k, v in kwargs.items() if k == "axis" or v is not None}
+    return functools.partial(op, *args, **options) if accepts(op, args, options) else None
 
 
-def array_ufunc(self: Operand, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-    for x in (*inputs, *kwargs.get("out", ())):
-        if isinstance(x, Mutable):
-            return NotImplemented
-        if not isinstance(x, Operand) and (opts_out(x) or is_foreign(x, "__array_ufunc__")):
-            return NotImplemented
-    function, name = counterpart(ufunc), ufunc.__name__
-    if function and not kwargs:
-        if method == "__call__":
-            return function(*inputs)
-        if method == "outer":
-            x, y = map(public("asarray"), inputs)
-            return function(x.reshape(x.shape + (1,) * y.ndim), y)
-    if function and method in ("reduce", "accumulate"):
-        function = public((REDUCTIONS if method == "reduce" else ACCUMULATIONS).get(name, ""))
-        options = {"axis": 0} | {k: v for k, v in kwargs.items() if k == "axis" or v is not None}
-        if function and accepts(function, inputs, options):
-            return function(*inputs, **options)
-    written = inputs[:1] if method == "at" else kwargs.get("out", ())
-    if any(isinstance(x, Operand) for x in written):
-        raise TypeError(f"NumPy's {name} cannot write into a tensor. Use `x = x.at[i].set(v)`.")
-    return _on_values(getattr(ufunc, method), name, inputs, kwargs)
+def _outer(op: Callable, x: Any, y: Any) -> Any:
+    x, y = asarray(x), asarray(y)
+    return op(x.reshape(x.shape + (1,) * y.ndim), y)
 
 
 def _matters(value: Any, theirs: inspect.Parameter, ours: inspect.Parameter | None) -> bool:
@@ -119,21 +101,3 @@ def translated(theirs: Callable, ours: Callable, args: tuple, kwargs: dict) -> t
             else:
                 named[name] = value
     return positional, named
-
-
-def array_function(self: Operand, function: Any, types: Any, args: tuple, kwargs: dict) -> Any:
-    if any(issubclass(kind, Mutable) for kind in types):
-        return NotImplemented
-    if sys._getframe(1).f_globals.get("__name__", "").startswith("scipy.optimize"):
-        # It writes to the results, and hands them to C, which takes only NumPy's float64.
-        return _on_values(function, function.__name__, args, kwargs, _in_double)
-    if not all(issubclass(kind, Operand | np.ndarray) for kind in types):
-        for x in jax.tree.leaves((args, kwargs), is_leaf=lambda x: type(x) in types):
-            if type(x) in types and (opts_out(x) or is_foreign(x, "__array_function__")):
-                return NotImplemented
-    ours = public(function.__name__, MODULES.get(function.__module__, ""))
-    if ours is not None:
-        positional, named = translated(function, ours, args, kwargs)
-        if "out" not in named and accepts(ours, positional, named):
-            return ours(*positional, **named)
-    return _on_values(function, function.__name__, args, kwargs)

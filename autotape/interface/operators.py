@@ -7,7 +7,6 @@ import numpy as np
 
 from autotape.interface.foreign import is_foreign, opts_out
 from autotape.runtime.mutable import Mutable
-from autotape.runtime.scipy_sparse import is_taken_over, sparse_operator
 from autotape.runtime.tensor import Operand, Tensor
 from autotape.runtime.variable import Variable
 
@@ -20,8 +19,6 @@ def forward(function: Function, answer: str) -> Function:
 
     def operator(self: Operand, other: Any, /) -> Any:
         if type(other) not in _ORDINARY:
-            if answer.startswith("__r") and is_taken_over(self, other):
-                return sparse_operator(other, answer, self)
             if isinstance(other, Mutable) or opts_out(other) or is_foreign(other, answer):
                 return NotImplemented
         return function(self, other)
@@ -29,15 +26,12 @@ def forward(function: Function, answer: str) -> Function:
     return operator
 
 
-def reflected(function: Function, method: str) -> Function:
-    """For when the other operand's `method` has given way."""
+def reflected(function: Function) -> Function:
+    """For when the other operand's operator has returned NotImplemented."""
 
     def operator(self: Operand, other: Any, /) -> Any:
-        if type(other) not in _ORDINARY:
-            if is_taken_over(self, other):
-                return sparse_operator(other, method, self)
-            if is_foreign(other, "__array_ufunc__"):
-                return NotImplemented
+        if type(other) not in _ORDINARY and is_foreign(other, "__array_ufunc__"):
+            return NotImplemented
         return function(other, self)
 
     return operator

@@ -9,10 +9,12 @@ from autotape.runtime.mutable import taking_mutables
 _UNCHANGED = frozenset({"asarray", "from_dlpack", "stop_gradient", "default_rng"})
 _ROOMS = ("autotape.ops.", "autotape.interface.")
 _wrappers: dict[Any, Any] = {}  # An op is one object under all its names.
+namespaces: dict[str, dict[str, Any]] = {}  # Each public module's globals, by its name
 
 
 def admit_mutables(namespace: dict[str, Any]) -> None:
     """Wraps the ops in a public module's globals. A bare op needs no wrapper."""
+    namespaces[namespace["__name__"]] = namespace
     for name, value in list(namespace.items()):
         is_op = hasattr(type(value), "__code__") and value.__module__.startswith(_ROOMS)
         if is_op and name[0] != "_" and name not in _UNCHANGED and not hasattr(value, "op"):

@@ -1,6 +1,10 @@
 """What the engine knows of mutable arrays, which `autotape.numpy` builds on immutable tensors.
 
 A write replaces the tensor in an array's `Storage`, so tapes, traces and backends never see one.
+
+A *proxy* is the mutable array that a transformed function gets in place of one of NumPy's own
+arrays or a Python float. It behaves as that value would in a plain call: it keeps its dtype under
+operators, methods and ops, until it meets a Tensor or a Variable and is converted to a Tensor.
 """
 
 import functools
@@ -61,12 +65,19 @@ class Storage:
 
 
 class Mutable(Operand):
-    """An `autotape.numpy` array or scalar."""
+    """An `autotape.numpy` array or scalar, or a proxy."""
 
     __slots__ = ()
     _storage: Any
-    # A new array of a tensor, or a scalar if it has no axes. None until `autotape.numpy` is in use.
-    _of: ClassVar[Any] = None
+    _is_proxy: ClassVar[bool] = False
+    # Constructors that `autotape.numpy` registers when the package is imported
+    _of: ClassVar[Any]  # A new array of a tensor, or a scalar if the tensor has no axes
+    _proxy_of: ClassVar[Any]  # A proxy whose values are those of an array
+
+    @property
+    def _array(self) -> "Mutable":
+        """The array that holds the values, which is this one unless it is a proxy."""
+        return self
 
     def _read_as_operand(self) -> Tensor:
         raise NotImplementedError
@@ -112,8 +123,24 @@ def recording_epoch() -> object:
 
 
 def lowered(nest: Any) -> Any:
-    """The nest with a tensor in place of each mutable array."""
+    """The nest with a tensor of the same dtype in place of each mutable array."""
+    return jax.tree.map(
+        lambda x: x._array._read_as_operand() if isinstance(x, Mutable) else x, nest
+    )
+
+
+def as_operands(nest: Any) -> Any:
+    """`lowered`, except that a proxy is converted as an op converts NumPy's data."""
     return jax.tree.map(lambda x: x._read_as_operand() if isinstance(x, Mutable) else x, nest)
+
+
+def is_array(value: Any) -> bool:
+    """Whether it is an `autotape.numpy` array or scalar, and not a proxy."""
+    return isinstance(value, Mutable) and not value._is_proxy
+
+
+def is_proxy(value: Any) -> bool:
+    return isinstance(value, Mutable) and value._is_proxy
 
 
 def raised(nest: Any) -> Any:
@@ -142,8 +169,25 @@ def holds_mutables(items: Iterable[Any]) -> bool:
     return False
 
 
+def _holds_wide_floats(proxy: Any) -> bool:
+    spec = proxy._spec
+    return spec.needs_x64 and spec.inexact and not spec.weak
+
+
 def on_mutables(function: Function, args: tuple, kwargs: dict[str, Any]) -> Any:
-    """Calls a function of tensors, with 64-bit types, and gives its results as mutable arrays."""
+    """Calls a function of tensors, with 64-bit types, and gives its results as mutable arrays.
+
+    If its only mutable operands are proxies, it gives proxies when one of them holds 64-bit floats
+    and meets no Tensor or Variable. Otherwise it is an ordinary call, which gives tensors.
+    """
+    operands = [x for x in jax.tree.leaves((args, kwargs)) if isinstance(x, Operand | jax.Array)]
+    if any(map(is_proxy, operands)) and not any(map(is_array, operands)):
+        if all(map(is_proxy, operands)) and any(map(_holds_wide_floats, operands)):
+            args, kwargs = jax.tree.map(lambda x: x._array if is_proxy(x) else x, (args, kwargs))
+            results = on_mutables(function, args, kwargs)
+            return jax.tree.map(lambda y: Mutable._proxy_of(y) if is_array(y) else y, results)
+        args, kwargs = as_operands((args, kwargs))
+        return function(*args, **kwargs)
 
     def call() -> Any:
         positional, named = lowered((args, kwargs))
@@ -157,9 +201,7 @@ def taking_mutables(function: Function) -> Function:
 
     def either(*args: Any, **kwargs: Any) -> Any:
         try:
-            if Mutable._of is not None and (
-                holds_mutables(args) or holds_mutables(kwargs.values())
-            ):
+            if holds_mutables(args) or holds_mutables(kwargs.values()):
                 return on_mutables(function, args, kwargs)
             return function(*args, **kwargs)
         except TypeError:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -14,7 +13,6 @@ from autotape.errors import FailedPreconditionError, InvalidArgumentError, Unimp
 from autotape.ir.settings import default_device, wide_enough
 from autotape.ir.spec import Spec
 from autotape.ir.weak_types import typed_as
-from autotape.runtime.scipy_sparse import make_scipy_give_way
 from autotape.runtime.state import local
 from autotape.support.jax_trace import outside_traces
 
@@ -146,8 +144,6 @@ class Operand:
                 break
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        if (refusal := make_scipy_give_way(self)) is not None:
-            return refusal
         self._refuse_if_tracked("Conversion to a NumPy or JAX array")
         return np.asarray(self.numpy(), dtype, copy=copy)
 
@@ -188,12 +184,7 @@ class Operand:
         )
 
     def __format__(self, format_spec: str) -> str:
-        if format_spec:
-            return format(self.item(), format_spec)
-        # JAX refuses a tensor by quoting it, so this is the only place to give the remedy.
-        if sys._getframe(1).f_globals.get("__name__", "").partition(".")[0] == "jax":
-            return f"{self!r} (wrap the JAX function with at.lift, or pass tensor.jax())"
-        return str(self)
+        return format(self.item(), format_spec) if format_spec else str(self)
 
     def _describe(self) -> str:
         tensor = self._current()

@@ -3,8 +3,7 @@
 import importlib as _importlib
 from types import ModuleType as _ModuleType
 
-# From now on, the transforms look for functions that are to be given its arrays.
-_importlib.import_module("autotape.numpy")
+from autotape.scipy._scientific.sparse import operators as _operators  # noqa: F401  It wraps SciPy's.
 
 __all__ = ["integrate", "linalg", "optimize", "signal", "sparse", "special", "stats"]
 

@@ -10,9 +10,9 @@ from autotape.errors import GradientCheckError, InvalidArgumentError, Unimplemen
 from autotape.ops.elementwise.casts import asarray
 from autotape.runtime.convert import DATA_TYPES
 from autotape.runtime.module import has_modules
-from autotape.runtime.mutable import raised
+from autotape.runtime.mutable import Mutable
 from autotape.runtime.tensor import Operand, Tensor, spec_of
-from autotape.transforms.array_calls import Bridge
+from autotape.transforms.array_calls import as_argument
 from autotape.transforms.functional import jvp, vjp
 from autotape.transforms.vmap import vmap
 
@@ -65,7 +65,7 @@ def _flattened(f: Callable[..., Any], args: tuple) -> tuple[FlatFunction, list, 
             "A gradient check cannot vary a Module's Variables. Pass the parameters to check as "
             "tensors, and close over the Module."
         )
-    takes_arrays = Bridge.is_needed([f], args)
+    arrays = {i: x for i, x in enumerate(map(as_argument, leaves)) if isinstance(x, Mutable)}
     inputs, positions = [], []
     for position, leaf in enumerate(leaves):
         if isinstance(leaf, (Operand, *DATA_TYPES)):
@@ -80,8 +80,8 @@ def _flattened(f: Callable[..., Any], args: tuple) -> tuple[FlatFunction, list, 
         filled = list(leaves)
         for position, tensor in zip(positions, tensors, strict=True):
             filled[position] = asarray(tensor)
-        if takes_arrays:
-            filled = raised(filled)
+        for position, array in arrays.items():
+            filled[position] = array._like(filled[position])
         outputs = map(asarray, jax.tree.leaves(f(*jax.tree.unflatten(structure, filled))))
         return [y for y in outputs if spec_of(y).inexact]
 

@@ -14,10 +14,10 @@ from autotape.ops.elementwise.casts import asarray
 from autotape.parallel.device import ParallelDevice
 from autotape.runtime.control import execution_mode, in_mode
 from autotape.runtime.convert import DATA_TYPES
-from autotape.runtime.mutable import Mutable
+from autotape.runtime.mutable import Mutable, is_array
 from autotape.runtime.tensor import Operand, Tensor
 from autotape.support.contexts import overriding
-from autotape.transforms.array_calls import as_array, copied, is_numpy_code
+from autotape.transforms.array_calls import copied
 from autotape.transforms.tracing.function import function
 
 Model = Callable[..., Any]
@@ -82,23 +82,19 @@ _RUNNERS["interpreted"] = _interpreted
 def run_model(model: Model, inputs: Sequence[Any], mode: str) -> Any:
     """`model(*inputs)` in one of `MODES`, as a nest of NumPy arrays and Nones.
 
-    Arrays and floats among the inputs reach the model as tensors. "deferred" compiles the ops
-    even if they have not been seen before. "parallel" replicates those tensors on two devices, or
-    on the only one, and checks that the components of each result agree. A fifth mode,
-    "interpreted", runs the ops as the first steps of a loop on a CPU do, without compiling the log.
+    `autotape.numpy`'s arrays reach the model as copies, and other arrays and floats as tensors.
+    "deferred" compiles the ops even if they have not been seen before. "parallel" replicates the
+    inputs on two devices, or on the only one, and checks that the components of each result agree.
+    A fifth mode, "interpreted", runs the ops as the first steps of a loop on a CPU do, without
+    compiling the log.
     """
     if mode not in _RUNNERS:
         raise InvalidArgumentError(f"mode is {mode!r}; use one of {tuple(_RUNNERS)}.")
-    convert = _as_array if is_numpy_code(model) else _as_input
     with overriding(recurring.expected, is_on=True):
-        return _RUNNERS[mode](model, jax.tree.map(convert, tuple(inputs)))
+        return _RUNNERS[mode](model, jax.tree.map(_as_input, tuple(inputs)))
 
 
 def _as_input(leaf: Any) -> Any:
-    if isinstance(leaf, Mutable):  # The next mode must not see what the model writes into it.
+    if is_array(leaf):  # The next mode must not see what the model writes into it.
         return copied(leaf)
-    return asarray(leaf) if isinstance(leaf, DATA_TYPES) else leaf
-
-
-def _as_array(leaf: Any) -> Any:
-    return _as_input(as_array(leaf))
+    return asarray(leaf) if isinstance(leaf, (Mutable, *DATA_TYPES)) else leaf

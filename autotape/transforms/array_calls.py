@@ -1,62 +1,98 @@
-"""How the transforms hand mutable arrays to a user's function, and take them back."""
+"""How the transforms pass mutable arrays and proxies to a user's function, and take them back.
 
+Only the arguments decide what a function gets. A Tensor or a JAX array arrives as a Tensor, an
+`autotape.numpy` array as an array, and NumPy's own data or a Python float as a proxy.
+"""
+
+import enum
 import functools
-import sys
-import types
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from autotape.ir.settings import current_settings, in_64_bits
-from autotape.ir.surroundings import reachable
 from autotape.ops.elementwise.casts import asarray, identity
-from autotape.runtime.convert import DATA_TYPES
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.mutable import Mutable, lowered, raised
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.mutable import Mutable, as_operands, is_proxy, lowered
+from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.transforms.tracing.open_trace import OpenTrace
 
 Function = Callable[..., Any]
-_NUMPY = ("autotape.numpy", "autotape.scipy")
+HOST_DATA = (np.ndarray, np.generic, float, complex)
 
 
-def is_numpy_code(f: Any) -> bool:
-    """Whether `f`, or something that it calls, names `autotape.numpy` or one of its arrays."""
-    return Mutable._of is not None and any(map(_is_of_numpy, reachable(f)))
-
-
-def _is_of_numpy(item: Any) -> bool:
-    if not isinstance(item, types.ModuleType):
-        home = item if isinstance(item, types.FunctionType | type) else type(item)
-        return str(home.__module__).startswith(_NUMPY)
-    own = sys.modules.get("autotape.numpy")
-    if item.__name__.startswith("autotape"):
-        return item.__name__.startswith(_NUMPY)
-    return any(value is own for value in vars(item).values())
-
-
-def has_arrays(leaves: Iterable[Any]) -> bool:
-    return Mutable._of is not None and any(isinstance(leaf, Mutable) for leaf in leaves)
-
-
-def as_array(leaf: Any) -> Any:
-    """NumPy's or JAX's data as a mutable array of its own dtype. A Python number stays weak."""
-    if not isinstance(leaf, DATA_TYPES):
+def as_argument(leaf: Any) -> Any:
+    """A proxy of NumPy's own data or of a Python float. Anything else stays as it is."""
+    if not isinstance(leaf, HOST_DATA):
         return leaf
-    tensor = in_64_bits(to_tensor, leaf)
-    return Mutable._of(tensor, is_scalar=not hasattr(leaf, "__len__"))
+    array = Mutable._of(in_64_bits(to_tensor, leaf), is_scalar=not isinstance(leaf, np.ndarray))
+    return array if _has_wide_integers(leaf) else Mutable._proxy_of(array)
+
+
+def _has_wide_integers(leaf: Any) -> bool:
+    """Such data arrives as an array, on which ops keep 64 bits. They would wrap a traced proxy."""
+    if not isinstance(leaf, np.ndarray | np.integer) or leaf.dtype.kind not in "iu":
+        return False
+    narrow = jax.dtypes.canonicalize_dtype(leaf.dtype.newbyteorder("="))
+    return narrow.itemsize < leaf.itemsize and bool((leaf.astype(narrow) != leaf).any())
+
+
+def of_same_kind(model: Mutable, tensor: Tensor) -> Any:
+    """A new array or proxy, as `model` is. It is a scalar if the tensor has no axes."""
+    array = Mutable._of(tensor)
+    return Mutable._proxy_of(array) if model._is_proxy else array
 
 
 def copied(array: Mutable) -> Any:
     """A new array, under a new identity."""
-    return array._like(in_64_bits(identity, array._read_as_operand()))
+    return array._like(in_64_bits(identity, lowered(array)))
 
 
 def settled(leaf: Any) -> Any:
     """A result as a tensor, or as a mutable array that no later write can change."""
-    return leaf._like(leaf._read_as_operand()) if isinstance(leaf, Mutable) else asarray(leaf)
+    return leaf._like(lowered(leaf)) if isinstance(leaf, Mutable) else asarray(leaf)
+
+
+class Kind(enum.IntEnum):
+    """What some values are. When two kinds meet in an op, the result is of the greater."""
+
+    NEITHER = 0
+    PROXY = 1
+    TENSOR = 2
+    ARRAY = 3
+
+
+_WIDE_KINDS = (Kind.PROXY, Kind.ARRAY)
+
+
+def kind_of(nest: Any) -> Kind:
+    return max(map(_kind_of_leaf, jax.tree.leaves(nest)), default=Kind.NEITHER)
+
+
+def _kind_of_leaf(leaf: Any) -> Kind:
+    if isinstance(leaf, Mutable):
+        return Kind.PROXY if leaf._is_proxy else Kind.ARRAY
+    return Kind.TENSOR if isinstance(leaf, Operand | jax.Array) else Kind.NEITHER
+
+
+def as_derivatives(derivatives: Any, sources: Any, result: Any) -> Any:
+    """Each is of its source's kind. A Python float has no dtype, so there the result decides."""
+    if not any(map(_is_number, jax.tree.leaves(sources))):
+        return derivatives
+    kind = kind_of(result)
+
+    def converted(source: Any, derivative: Any) -> Any:
+        if not _is_number(source) or kind <= Kind.PROXY:
+            return derivative
+        return derivative._array if kind is Kind.ARRAY else to_tensor(derivative)
+
+    return jax.tree.map(converted, sources, derivatives)
+
+
+def _is_number(leaf: Any) -> bool:
+    return type(leaf) in (float, complex) or (is_proxy(leaf) and spec_of(leaf).weak)
 
 
 class OuterWrites:
@@ -95,40 +131,76 @@ def write_back(argument: Any, value: Tensor) -> None:
 
 
 class Bridge:
-    """For a construct whose operands are all mutable arrays to its bodies, if any is one.
+    """Lets a construct that runs on tensors, such as `scan`, take and give the other kinds.
 
-    The construct itself runs on tensors, with 64-bit types, and its bodies under the caller's
-    settings.
+    As for an op, all its operands and results are of one kind, the greatest among them. A body can
+    raise the kind by what it returns, since it may close over a Variable or an array. For arrays
+    and proxies the construct runs with 64-bit types, and its bodies under the caller's settings.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, operands: Any) -> None:
         self._settings = current_settings()
+        leaves = [as_argument(leaf) for leaf in jax.tree.leaves(operands)]
+        self.kind = kind_of(leaves)
+        self._is_wide, self._has_proxies = False, any(map(is_proxy, leaves))
+        # As in NumPy, a Python float takes the precision of the arrays beside it.
+        floats = [x for x in leaves if is_proxy(x) and spec_of(x).inexact and not spec_of(x).weak]
+        self._narrows_numbers = bool(floats) and not any(spec_of(x).needs_x64 for x in floats)
 
-    @staticmethod
-    def is_needed(bodies: Iterable[Any], operands: Any) -> bool:
-        return Mutable._of is not None and (
-            has_arrays(jax.tree.leaves(operands)) or is_numpy_code(list(bodies))
-        )
+    @property
+    def has_changed_width(self) -> bool:
+        """Whether `run` would now choose other types than it did."""
+        return self._is_wide != (self.kind in _WIDE_KINDS)
 
-    def run(self, construct: Function, *args: Any, **kwargs: Any) -> Any:
-        return raised(in_64_bits(lambda: construct(*lowered(args), **kwargs)))
+    def run(self, construct: Function, *args: Any) -> Any:
+        self._is_wide = self.kind in _WIDE_KINDS
+        if not self._is_wide:
+            result = construct(*(as_operands(args) if self._has_proxies else args))
+            return jax.tree.map(self._result, result) if self.has_changed_width else result
+        if self._narrows_numbers and self.kind is Kind.PROXY:
+            args = jax.tree.map(lambda x: to_tensor(x) if _is_number(x) else x, args)
+        return jax.tree.map(self._result, in_64_bits(lambda: construct(*lowered(args))))
 
-    def body(self, f: Function, writable: int = 0) -> Function:
+    def body(self, f: Function, writable: int = 0, gives_results: bool = True) -> Function:
         """`f`, on tensors. A write into any but its first `writable` arguments would be lost."""
 
         @functools.wraps(f, updated=())
         def on_tensors(*args: Any, **kwargs: Any) -> Any:
-            arrays = (*raised(args[:writable]), *jax.tree.map(_read_only, args[writable:]))
             with self._settings.applied():
-                return lowered(f(*arrays, **kwargs))
+                if self._is_wide or self.kind is Kind.ARRAY:
+                    args = (
+                        *jax.tree.map(self._result, args[:writable]),
+                        *jax.tree.map(self._read_only, args[writable:]),
+                    )
+                result = f(*args, **kwargs)
+                kind = kind_of(result)
+                if gives_results:
+                    self.kind = max(self.kind, kind)
+                if self.kind is Kind.TENSOR and self._is_wide:
+                    return jax.tree.map(_narrowed, result)
+                if kind is Kind.NEITHER:
+                    return result
+                return as_operands(result) if self.kind is Kind.TENSOR else lowered(result)
 
         return on_tensors
 
+    def _result(self, leaf: Any) -> Any:
+        """One of the construct's tensors, as a value of the present kind."""
+        if type(leaf) is not Tensor or self.kind is Kind.NEITHER:
+            return leaf
+        if self.kind is Kind.ARRAY:
+            return Mutable._of(leaf)
+        if self.kind is Kind.PROXY:
+            return Mutable._proxy_of(Mutable._of(leaf))
+        return _narrowed(Mutable._proxy_of(Mutable._of(leaf))) if self._is_wide else leaf
 
-def _read_only(leaf: Any) -> Any:
-    if type(leaf) is not Tensor:
-        return leaf
-    array = Mutable._of(leaf)
-    if leaf.ndim:
-        array.setflags(write=False)
-    return array
+    def _read_only(self, leaf: Any) -> Any:
+        value = self._result(leaf)
+        if value is not leaf and isinstance(value, Mutable) and leaf.ndim:
+            value.setflags(write=False)
+        return value
+
+
+def _narrowed(leaf: Any) -> Any:
+    """NumPy's data, a number or a proxy, as the tensor that an op would make of it."""
+    return to_tensor(leaf) if is_proxy(leaf) or isinstance(leaf, (int, *HOST_DATA)) else leaf

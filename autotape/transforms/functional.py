@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
 from autotape.errors import AutotapeError, InvalidArgumentError
 from autotape.gradients.arguments import PLAIN_OBJECT_REMEDY, mirrored
@@ -18,24 +17,20 @@ from autotape.gradients.sharding import note_copy
 from autotape.ops.elementwise.casts import asarray, identity
 from autotape.runtime.convert import DATA_TYPES
 from autotape.runtime.module import has_modules, is_module, with_modules_opened
-from autotape.runtime.mutable import Mutable, like, lowered
+from autotape.runtime.mutable import Mutable, holds_mutables, like, lowered
 from autotape.runtime.tensor import Operand, spec_of
 from autotape.runtime.variable import Variable
 from autotape.support.portable import transformation
-from autotape.transforms.array_calls import Bridge, as_array, copied, has_arrays, settled
+from autotape.transforms.array_calls import as_argument, as_derivatives, copied, settled
 from autotape.transforms.holdings import found_in
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
 
 
-def _fresh(f: Function, primals: Any, others: Any) -> Any:
+def _fresh(primals: Any) -> Any:
     """The primals under new identities, so that no other use of them counts as one of `f`'s."""
     leaves, structure = jax.tree.flatten(primals)
-    if any(isinstance(leaf, DATA_TYPES) for leaf in leaves) and Bridge.is_needed(
-        [f], (primals, others)
-    ):
-        leaves = [as_array(np.float64(x) if type(x) is float else x) for x in leaves]
 
     def fresh(leaf: Any) -> Any:
         if is_module(leaf):  # A copy would lose what `f` does to it, and its closures' gradients.
@@ -52,7 +47,7 @@ def _fresh(f: Function, primals: Any, others: Any) -> Any:
             )
         return note_copy(identity(tensor), tensor) if tensor is leaf else tensor
 
-    return jax.tree.unflatten(structure, map(fresh, leaves))
+    return jax.tree.unflatten(structure, map(fresh, map(as_argument, leaves)))
 
 
 def _refuse_shared(chosen: Any, others: Any) -> None:
@@ -80,7 +75,7 @@ def _recorded(
         )
     arguments = list(args)
     for number in numbers:
-        arguments[number] = _fresh(f, arguments[number], (args, kwargs))
+        arguments[number] = _fresh(arguments[number])
     chosen = tuple(arguments[number] for number in numbers)
     if has_modules(jax.tree.leaves(chosen)):
         chosen = with_modules_opened(chosen)
@@ -88,7 +83,7 @@ def _recorded(
     with BareTape(persistent, watch_accessed_variables=False, **options) as tape:
         tape._watch(chosen)
         result = f(*arguments, **kwargs)
-        if has_arrays(jax.tree.leaves(result)):  # Views must be read while the tape records.
+        if holds_mutables(jax.tree.leaves(result)):  # Views must be read while the tape records.
             result = jax.tree.map(lambda y: settled(y) if isinstance(y, Mutable) else y, result)
     return tape, chosen[0] if isinstance(argnums, int) else chosen, result
 
@@ -132,8 +127,8 @@ def value_and_grad(
                 f"grad needs a function that returns a real float scalar, but got "
                 f"{spec or type(value).__name__}. Sum it, pass has_aux=True, or use at.jacobian."
             )
-        gradients = tape._gradient(value, sources, None, "zero")
-        return (value, aux) if has_aux else value, gradients
+        gradients = tape._gradient(lowered(value), sources, None, "zero")
+        return (value, aux) if has_aux else value, as_derivatives(gradients, sources, value)
 
     return evaluate
 
@@ -156,8 +151,8 @@ def grad(
         has_aux: `f` returns `(value, aux)`, and the result is `(gradient, aux)`.
         nan_safe, registry: As for `Tape`.
 
-    >>> at.grad(lambda x, y: x * y**2, argnums=1)(2.0, 3.0)
-    Tensor(12., shape=(), dtype=float32)
+    >>> at.grad(lambda x, y: x * y**2, argnums=1)(2.0, 3.0).item()
+    12.0
     """
     evaluate = value_and_grad(f, argnums, has_aux, nan_safe=nan_safe, registry=registry)
 
@@ -190,7 +185,7 @@ def vjp(
 
     def pullback(cotangent: Any) -> tuple:
         seeds = mirrored(structure, cotangent, "The cotangent must be a nest like the value")
-        return tape._gradient(leaves, sources, seeds, "zero")
+        return as_derivatives(tape._gradient(leaves, sources, seeds, "zero"), sources, value)
 
     return value, pullback
 
@@ -223,12 +218,12 @@ def jvp(
     (6.0, 3.0)
     """
     arguments, directions = _as_arguments("jvp", primals, tangents)
-    arguments = _fresh(f, arguments, directions)
+    arguments = _fresh(arguments)
     with ForwardAccumulator(
         arguments, directions, nan_safe=nan_safe, registry=registry
     ) as accumulator:
         value = jax.tree.map(settled, f(*arguments))
-    return value, accumulator.jvp(value, "zero")
+    return value, jax.tree.map(like, value, accumulator.jvp(lowered(value), "zero"))
 
 
 def hvp(
@@ -283,7 +278,11 @@ def jacobian(
         tape, sources, value = _recorded(
             f, argnums, args, kwargs, persistent=True, nan_safe=nan_safe, registry=registry
         )
-        value = lowered(jax.tree.map(settled, value))
+        value = jax.tree.map(settled, value)
+        rows = blocks(tape, sources, lowered(value))
+        return jax.tree.map(lambda y, row: as_derivatives(row, sources, y), value, rows)
+
+    def blocks(tape: BareTape, sources: Any, value: Any) -> Any:
         given, of_sources = jax.tree.flatten(sources)
         xs = list(map(tape._pins.source, given))
         ys, of_value = jax.tree.flatten(value)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from autotape.runtime.mutable import Mutable
+from autotape.runtime.mutable import Mutable, lowered
 from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Tensor, spec_of
 
@@ -75,7 +75,7 @@ class Template:
                     self._arrays.append(position)
                     continue
                 self._mutables[position] = leaf._like
-                leaf = self._leaves[position] = leaf._read_as_operand()
+                leaf = self._leaves[position] = lowered(leaf)
             if type(leaf) is Tensor and current_trace().owns(leaf):
                 if id(leaf) not in places:
                     places[id(leaf)] = len(parameters) + len(tensors)

@@ -18,10 +18,10 @@ from autotape.ops.shaping.joining import concat
 from autotape.ops.shaping.shapes import moveaxis
 from autotape.runtime.dispatch import Now
 from autotape.runtime.module import is_module
-from autotape.runtime.mutable import Mutable, taking_mutables
+from autotape.runtime.mutable import Mutable, lowered
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.support.portable import transformation
-from autotape.transforms.array_calls import as_array, has_arrays, is_numpy_code, write_back
+from autotape.transforms.array_calls import as_argument, of_same_kind, write_back
 from autotape.transforms.nests import Template
 from autotape.transforms.tracing.open_trace import OpenTrace
 from autotape.transforms.tracing.subgraph import Subgraph
@@ -64,8 +64,7 @@ def vmap(
         axes = _axis_per_leaf("in_axes", (in_axes, 0), (args, kwargs))
         places = [i for i, axis in enumerate(axes) if axis is not None]
         given = list(leaves)
-        if has_arrays(leaves) or is_numpy_code(f):
-            leaves = [x if a is None else as_array(x) for x, a in zip(leaves, axes, strict=True)]
+        leaves = [x if a is None else as_argument(x) for x, a in zip(leaves, axes, strict=True)]
         models = list(leaves)
         batches = [_axis_first(leaves[i], axes[i]) for i in places]
         sizes = sorted({len(batch) for batch in batches})
@@ -101,13 +100,13 @@ def vmap(
             if any(
                 i != place and np.may_share_memory(given[place], x)
                 for i, x in enumerate(given)
-                if isinstance(x, Mutable)
+                if isinstance(x, Mutable | np.ndarray)
             ):
                 raise InvalidArgumentError(
                     "A function under vmap wrote into an argument that shares memory with another. "
                     "Pass a copy."
                 )
-            write_back(given[place], np.moveaxis(value, 0, axes[place])._read_as_operand())
+            write_back(given[place], in_64_bits(moveaxis, lowered(value), 0, axes[place]))
         return result
 
     return mapped
@@ -116,7 +115,7 @@ def vmap(
 def _element(model: Any, batch: Tensor, axis: BatchAxis) -> Any:
     if not isinstance(model, Mutable):
         return axis.enter(batch)
-    return Mutable._of(in_64_bits(axis.enter, batch))
+    return of_same_kind(model, in_64_bits(axis.enter, batch))
 
 
 def _in_chunks(run: Callable[..., Any], batches: list[Tensor], size: int, out_axes: Any) -> Any:
@@ -140,7 +139,10 @@ def _in_chunks(run: Callable[..., Any], batches: list[Tensor], size: int, out_ax
         if axis is None:
             return pieces[0]
         last = pieces[-1][(slice(None),) * (axis % pieces[0].ndim) + (slice(-total % size, None),)]
-        return taking_mutables(concat)([*pieces[:-1], last], axis=axis)
+        parts = [*pieces[:-1], last]
+        if isinstance(last, Mutable):
+            return last._like(in_64_bits(lambda: concat(lowered(parts), axis=axis)))
+        return concat(parts, axis=axis)
 
     axes = _axis_per_leaf("out_axes", out_axes, chunks[0])
     leaves = map(joined, axes, *map(jax.tree.leaves, chunks))
@@ -160,7 +162,7 @@ def _axis_per_leaf(name: str, axes: Any, nest: Any) -> list[Any]:
 
 def _axis_first(leaf: Any, axis: Any) -> Tensor:
     if isinstance(leaf, Mutable):
-        return in_64_bits(_axis_first, leaf._read_as_operand(), axis)
+        return in_64_bits(_axis_first, lowered(leaf), axis)
     if is_module(leaf):
         raise InvalidArgumentError(
             f"vmap cannot map over a {type(leaf).__name__}, which is a Module. Give None in "
@@ -174,7 +176,7 @@ def _axis_first(leaf: Any, axis: Any) -> Tensor:
 
 def _result(leaf: Any, axis: Any, batch_axis: BatchAxis) -> Any:
     if axis is not None and isinstance(leaf, Mutable):
-        return Mutable._of(in_64_bits(_result, leaf._read_as_operand(), axis, batch_axis))
+        return of_same_kind(leaf, in_64_bits(_result, lowered(leaf), axis, batch_axis))
     if axis is not None:
         stacked = batch_axis.leave(asarray(leaf))
         return moveaxis(stacked, 0, axis) if one_axis("vmap", axis, stacked.ndim) else stacked

@@ -50,7 +50,7 @@ def test_tracing_is_logged_with_the_argument(caplog):
     start = f"Tracing <lambda> at {line('call')}: "
     assert [text for text in caplog.messages if text.startswith("Tracing")] == [
         start + "it is the first call.",
-        start + "the argument 'x' changed from float32[2] to float32[3].",
+        start + "the argument 'x' changed from float64[2] to float64[3].",
         start + "the argument 'n' changed its static value or its layout.",
     ]
 

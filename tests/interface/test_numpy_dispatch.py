@@ -22,6 +22,10 @@ X = np.array([0.5, 2.0], np.float32)
         (lambda t: jnp.asarray(X) * t, X),
         (np.multiply.reduce, X[::-1]),
         (lambda t: np.multiply.outer(X, t), [2.5, 2.5]),
+        (lambda t: np.polyfit([0, 2], t, 1)[0], [-0.5, 0.5]),
+        (np.unwrap, [1, 1]),
+        (np.maximum.accumulate, [1, 1]),
+        (lambda t: np.sort(t, kind="stable")[-1], [0, 1]),
         (scipy.special.erf, 2 / np.sqrt(np.pi) * np.exp(-(X**2))),
     ],
 )
@@ -30,11 +34,12 @@ def test_numpy_calls_are_recorded(function, want):
     with at.Tape() as tape:
         tape.watch(x)
         y = function(x)
+    assert type(y) is at.Tensor
     np.testing.assert_allclose(tape.gradient(y, x), want, rtol=1e-5)
 
 
 @pytest.mark.parametrize(
-    "function", [np.unwrap, np.from_dlpack, lambda t: operator.iadd(np.ones(2), t)]
+    "function", [np.emath.sqrt, np.from_dlpack, lambda t: operator.iadd(np.ones(2), t)]
 )
 def test_unsupported_calls_run_only_on_untracked_tensors(function):
     x = at.asarray(X)
@@ -107,3 +112,25 @@ def test_other_operands_are_converted_or_explained():
     for other in (None, "2", object()):
         with pytest.raises(at.errors.InvalidArgumentError, match="cannot hold"):
             x * other
+
+
+def test_a_function_with_a_version_gives_numpys_result_for_an_untracked_tensor():
+    fitted = np.polyfit([0, 2], at.asarray(X), 1)
+    assert type(fitted) is np.ndarray
+    np.testing.assert_allclose(fitted, np.polyfit([0, 2], X, 1))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda t: np.copyto(t, t * 2),
+        lambda t: np.put(t, [0], 1),
+        lambda t: np.sin(t, out=t),
+        lambda t: np.cumsum(t, out=t),
+        lambda t: np.add.at(t, [0], 1),
+        lambda t: np.copyto(np.zeros(2), t),
+    ],
+)
+def test_a_write_is_refused_and_not_lost(write):
+    with pytest.raises((TypeError, ValueError), match="in place|cannot write|no differentiable"):
+        at.grad(lambda t: (write(t), t.sum())[1])(at.asarray(X))

@@ -92,12 +92,6 @@ def test_grad_works_on_a_copy_of_its_argument():
     assert at.grad(f)(x).tolist() == [2, 6] and x.tolist() == [1, 3]
 
 
-def test_numpys_data_arrives_as_arrays_only_in_code_that_uses_them():
-    assert at.grad(lambda x: np.sin(x))(1.0) == numpy.cos(1.0)
-    gradient = at.grad(lambda x: at.sum(x * x))(numpy.ones(2))
-    assert type(gradient) is at.Tensor and gradient.dtype == numpy.float32
-
-
 def step(u, rate):
     u[1:] += rate * u[:-1] ** 2
     return u
@@ -291,3 +285,19 @@ def test_nan_safe_stops_an_infinite_slope_behind_a_masked_write():
     assert np.isnan(at.grad(loss)(np.array(points))).all()
     gradient = at.grad(loss, nan_safe=True)(np.array(points))
     numpy.testing.assert_allclose(gradient, differences(closeness, [points])[0], 1e-6)
+
+
+def test_numpys_conversions_give_its_own_arrays_while_nothing_records():
+    x = np.zeros(2)
+    row = numpy.atleast_2d(x)
+    row[0, 1] = 3
+    assert type(row) is numpy.ndarray and x.tolist() == [0, 3]
+    assert type(numpy.atleast_1d(at.ones(()))) is numpy.ndarray
+    assert at.grad(lambda x: numpy.atleast_2d(x).sum())(x).tolist() == [1, 1]
+
+
+def test_a_library_cannot_lose_a_write_into_an_array():
+    x = np.arange(1.0, 5.0).reshape(2, 2)
+    with pytest.raises(ValueError, match="read-only"):
+        numpy.ma.putmask(numpy.ma.asarray(x), x > 0, 0.0)
+    assert x.sum() == 10

@@ -92,7 +92,7 @@ OLD_MODULES_ARE_EMPTY = """
 import importlib.util, sys
 import autotape
 
-assert not {"autotape.ops.generator", "autotape.arrays", "autotape.numpy"} & sys.modules.keys()
+assert not {"autotape.ops.generator", "autotape.arrays"} & sys.modules.keys()
 import autotape.ops.generator as old
 
 assert old.Generator is autotape.random.Generator and not hasattr(old, "np")

@@ -1,5 +1,7 @@
 """A tool that the package does not know sees the engine through the observer interface alone."""
 
+import jax.numpy as jnp
+
 import autotape as at
 from autotape.runtime.control import observing
 from autotape.runtime.observer import Observer
@@ -26,11 +28,11 @@ class Listener(Observer):
 
 
 def test_observer_of_a_thread_sees_a_step_that_the_core_and_the_caches_know(execution):
-    slope, listener = at.grad(at.exp), Listener()
-    assert [slope(0.0).item() for _ in range(3)] == [1, 1, 1]
+    slope, listener, x = at.grad(at.exp), Listener(), jnp.zeros(())
+    assert [slope(x).item() for _ in range(3)] == [1, 1, 1]
     with observing(listener):
-        assert slope(0.0).item() == 1
-    slope(0.0)
+        assert slope(x).item() == 1
+    slope(x)
     assert listener.events == [
         "ran Exp",
         "recorded Exp",

@@ -22,10 +22,9 @@ def test_check_gradients_of_a_function_that_writes_into_its_argument(library):
         )
 
 
-@EITHER
 @pytest.mark.parametrize("mode", at.testing.MODES)
-def test_run_model_writes_into_a_copy(library, mode):
-    x = library.array(START)
+def test_run_model_writes_into_a_copy(mode):
+    x = np.array(START)
     result = at.testing.run_model(shifted, [x], mode)
     numpy.testing.assert_allclose(result, START + numpy.sin([0, *START[:-1]]), rtol=1e-14)
     assert x.tolist() == START

@@ -55,7 +55,8 @@ def test_tracked_tensor_cannot_cross_a_bare_transformation(wrap, name, inside):
     def f(x):
         return at.sum(x * CROSSINGS[name](x))
 
-    with pytest.raises((TypeError, errors.AutotapeError), match=r"at\.lift"):
+    message = "not a valid JAX type" if name == "argument" else r"at\.lift"  # JAX's own refusal
+    with pytest.raises((TypeError, errors.AutotapeError), match=message):
         (wrap(at.grad(f)) if inside else at.grad(wrap(f)))(1.0)
 
 

@@ -1,20 +1,24 @@
-"""The mutable array and its scalar: a view of a buffer. `methods.py` binds NumPy's interface."""
+"""The mutable array and its scalar, each a view of a buffer. `methods.py` binds their methods."""
 
 import math
 import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from autotape.gradients.core_ops import cast
-from autotape.ir.settings import in_64_bits
+from autotape.gradients.registry import default_registry
+from autotape.ir.settings import current_settings, in_64_bits
 from autotape.ir.spec import Spec, make_spec
 from autotape.numpy._arrays.buffer import Buffer, address
 from autotape.ops.elementwise.casts import identity
+from autotape.runtime.convert import from_data
 from autotape.runtime.mutable import Mutable, recording_epoch
 from autotape.runtime.tensor import Tensor, spec_of
+from autotape.runtime.user_op import define_op
 
 
 class Array(Mutable):
@@ -140,7 +144,7 @@ def _repeats_elements(view: np.ndarray) -> bool:
 
 class _AlsoNumPys(type):
     def __instancecheck__(cls, value: Any) -> bool:
-        return type(value) is cls or isinstance(value, np.ndarray)
+        return type(unproxied(value)) is cls or isinstance(value, np.ndarray)
 
 
 class ndarray(Array, metaclass=_AlsoNumPys):
@@ -171,6 +175,68 @@ class scalar(Array):
 
     def _require_writable(self) -> None:
         raise TypeError("A scalar cannot be written to. Make an array of it with np.array(x).")
+
+
+class Proxy(Mutable):
+    """NumPy's own array, or a Python float, in a transformed function. See `proxies.py`."""
+
+    __slots__ = ("_array", "_cache", "__weakref__")
+    _array: Array
+    _cache: tuple[Tensor, object, Tensor] | None  # A value, the epoch, and that value narrowed
+    _is_proxy = True
+
+    def __init__(self, array: Array) -> None:
+        self._array, self._cache = array, None  # type: ignore[misc]
+
+    @property
+    def _storage(self) -> Buffer:  # type: ignore[override]
+        return self._array._storage
+
+    @property
+    def _spec(self) -> Spec:  # type: ignore[override]
+        return spec_of(self._array)
+
+    def _current(self) -> Tensor:
+        return self._array._current()
+
+    def _read_as_operand(self) -> Tensor:
+        """Its value in the dtype that an op gives NumPy's data, so 32-bit unless x64 is on."""
+        tensor = self._array._read_as_operand()
+        if not spec_of(tensor).needs_x64 or current_settings().x64:
+            return tensor
+        cache, epoch = self._cache, recording_epoch()
+        if cache is None or cache[0] is not tensor or cache[1] is not epoch:
+            cache = self._cache = tensor, epoch, _narrowed(tensor)
+        return cache[2]
+
+    def _last_read(self) -> Tensor:
+        return self._array._last_read()
+
+    def _like(self, tensor: Tensor) -> "Proxy":
+        return Proxy(self._array._like(tensor))
+
+    def _overwrite(self, tensor: Tensor) -> None:
+        self._array._overwrite(tensor)
+
+    def _pin(self, tracks: Callable[[Tensor], bool], track: Callable[[Tensor], None]) -> Tensor:
+        return self._array._pin(tracks, track)
+
+
+def _narrowed(tensor: Tensor) -> Tensor:
+    spec = spec_of(tensor)
+    if not spec.inexact and not spec.weak and tensor._is_readable():
+        return from_data(tensor.numpy())  # This raises if an integer does not fit.
+    narrow = in_64_bits(cast, tensor, jax.dtypes.canonicalize_dtype(spec.dtype))
+    return _as_number(narrow) if spec.weak else narrow
+
+
+# Makes a scalar weakly typed again after a cast, so that it does not widen a float16 operand.
+_as_number = define_op("AsNumber", lambda x: jax.lax.full_like(x.dtype.type(0).item(), x))
+default_registry.register("AsNumber", lambda op: lambda gradient: gradient)
+
+
+def unproxied(value: Any) -> Any:
+    return value._array if type(value) is Proxy else value
 
 
 _new = object.__new__
@@ -212,4 +278,4 @@ def of_numpy(values: Any) -> Any:
 
 _DTYPES = frozenset([*map(np.dtype, "?bhilqBHILQefdFD"), np.dtype(jnp.bfloat16)])
 _INEXACT_SCALARS = frozenset(np.dtype(code).type for code in "efdFD")
-Mutable._of = staticmethod(of_tensor)
+Mutable._of, Mutable._proxy_of = staticmethod(of_tensor), Proxy

@@ -9,7 +9,7 @@ import numpy as np
 from autotape.gradients.core_ops import broadcast_to, cast, with_shape
 from autotape.ir.forms.rules import Shape
 from autotape.ir.settings import in_64_bits
-from autotape.numpy._arrays.array import Array, ndarray, of_numpy, of_tensor
+from autotape.numpy._arrays.array import Array, ndarray, of_numpy, of_tensor, unproxied
 from autotape.numpy._arrays.host import is_plain, values_of
 from autotape.ops.elementwise.casts import identity
 from autotape.ops.shaping.joining import stack
@@ -92,7 +92,7 @@ def array(
     like: Any = None,
 ) -> Any:
     """An array of `object`. NumPy's own arrays, tensors and Variables are always copied."""
-    order = (order or "K").upper()
+    object, order = unproxied(object), (order or "K").upper()
     if type(object) is ndarray and not copy and (dtype is None or object.dtype == dtype):
         if order in "KA" or object._layout().flags[order]:
             return object if ndmin <= object.ndim else object[(None,) * (ndmin - object.ndim)]

@@ -9,11 +9,11 @@ import numpy as np
 from autotape.numpy._arrays.array import Array
 from autotape.numpy._arrays.conversion import asarray
 from autotape.numpy._arrays.host import (
-    called_by_a_library,
     is_plain,
     require_unrecorded,
     run_numpy,
     values_of,
+    without_proxies,
 )
 from autotape.runtime.mutable import Storage
 from autotape.runtime.state import current_trace
@@ -78,6 +78,7 @@ def drawing(method: Any) -> Callable[..., Any]:
 
     @functools.wraps(method, updated=())
     def draw(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = without_proxies(args, kwargs)
         if current_trace() is not None:
             current_trace().note_write(_STATE)
         if name == "shuffle":
@@ -103,7 +104,7 @@ def _giving_arrays(real: type) -> Any:
         @functools.wraps(getattr(real, name), updated=())
         def method(self: Any, *args: Any, **kwargs: Any) -> Any:
             own = getattr(real, name).__get__(self)
-            if self._is_drawing or called_by_a_library():
+            if self._is_drawing:
                 return own(*args, **kwargs)
             self._is_drawing = True  # NumPy's methods call each other.
             try:

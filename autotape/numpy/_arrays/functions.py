@@ -26,6 +26,7 @@ from autotape.numpy._arrays.host import (
     run_numpy,
     substituted,
     value_of,
+    without_proxies,
 )
 from autotape.numpy._arrays.ufuncs import deliver, ufunc_for
 from autotape.ops.elementwise.casts import identity
@@ -76,6 +77,7 @@ def function_for(real: Any) -> Any:
 
     @functools.wraps(real, updated=())
     def function(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = without_proxies(args, kwargs)
         return body(*args, **kwargs)
 
     if function.__module__ in numpy_dispatch.MODULES:  # Where pickle will find it
@@ -132,8 +134,7 @@ def without_overwriting(real: Function) -> Function:
 def as_op(real: Any) -> Function:
     """The op of the same name, with NumPy's signature and dtypes, on and to mutable arrays."""
     name = getattr(real, "__name__", repr(real))
-    module = numpy_dispatch.MODULES.get(getattr(real, "__module__", ""), "")
-    op = numpy_dispatch.public(name, module)
+    op = numpy_dispatch.op_for(real)
     if op is None:
         return functools.partial(_on_values, real, name)
     op = op if hasattr(op, "op") else getattr(op, "__wrapped__", op)

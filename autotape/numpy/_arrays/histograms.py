@@ -8,6 +8,7 @@ from autotape.numpy._arrays.array import of_numpy
 from autotape.numpy._arrays.conversion import asarray
 from autotape.numpy._arrays.functions import version_of
 from autotape.numpy._arrays.host import can_be_read, values_of
+from autotape.numpy._arrays.views import atleast_2d
 
 
 @version_of(np.histogram_bin_edges)
@@ -61,7 +62,7 @@ def _histogramdd(
     sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> tuple:
     is_table = getattr(sample, "ndim", 0) == 2
-    columns = list(asarray(sample).T if is_table else np.atleast_2d(asarray(sample)))
+    columns = list(asarray(sample).T if is_table else atleast_2d(asarray(sample)))
     count = len(columns)
     bins = [bins] * count if isinstance(bins, int | np.integer) else bins
     edges = [

@@ -1,6 +1,5 @@
 """Runs NumPy's own code, on operands whose values nothing is recording."""
 
-import sys
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,20 +8,20 @@ import jax
 import numpy as np
 
 from autotape.errors import UnimplementedError
-from autotape.numpy._arrays.array import Array, ndarray, of_numpy, scalar
-from autotape.runtime.mutable import nothing_records
-from autotape.runtime.state import active_recorders
+from autotape.numpy._arrays.array import Array, Proxy, ndarray, of_numpy, scalar, unproxied
+from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.mutable import Mutable, nothing_records
+from autotape.runtime.state import active_recorders, current_trace
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 
 _LEAVES = frozenset({int, float, bool, complex, str, slice, type(None), np.ndarray, np.float64})
 _SEQUENCES = (list, tuple, deque)
-_LIBRARIES = frozenset({"matplotlib", "numpy", "pandas", "scipy", "sklearn"})
 
 
 def is_plain(value: Any) -> bool:
     """Whether NumPy can compute with it, or with all that it holds, and lose nothing."""
     kind = type(value)
-    if kind is ndarray or kind is scalar:
+    if kind is ndarray or kind is scalar or kind is Proxy:
         tensor = value._storage.tensor
         return tensor is None or _is_idle(tensor)
     if kind in _LEAVES:
@@ -42,8 +41,14 @@ def _is_idle(tensor: Tensor) -> bool:
 
 def can_be_read(value: Operand) -> bool:
     """Whether it has values now, which it has not in a traced function or a batch."""
-    tensor = value._storage.tensor if isinstance(value, Array) else value._current()
+    tensor = value._storage.tensor if isinstance(value, Mutable) else value._current()
     return tensor is None or tensor._is_readable()
+
+
+def needs_ops(operand: Operand) -> bool:
+    """Whether computing on its values would lose a gradient, or it has no values yet."""
+    is_tracked = any(recorder.tracks(operand) for recorder in active_recorders())
+    return is_tracked or current_trace() is not None or not can_be_read(operand)
 
 
 def substituted(value: Any, replace: Callable[[Any], Any]) -> Any:
@@ -52,7 +57,7 @@ def substituted(value: Any, replace: Callable[[Any], Any]) -> Any:
     if kind in _LEAVES:
         return value
     if isinstance(value, Operand):
-        return replace(value)
+        return replace(unproxied(value))
     if isinstance(value, _SEQUENCES):
         if _LEAVES.issuperset(map(type, value)):
             return value
@@ -64,6 +69,7 @@ def substituted(value: Any, replace: Callable[[Any], Any]) -> Any:
 
 
 def value_of(operand: Operand) -> Any:
+    operand = unproxied(operand)
     if not isinstance(operand, Array):
         values = operand.numpy()
         return values.item() if spec_of(operand).weak and not values.ndim else values
@@ -73,6 +79,13 @@ def value_of(operand: Operand) -> Any:
 def _snapshot(array: Array) -> Any:
     values = array._read_as_operand().numpy()
     return values[()] if type(array) is scalar else values
+
+
+def without_proxies(args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
+    """The arguments of a mirrored function, to which a proxy is an array like any other."""
+    if Proxy in map(type, args):
+        args = tuple(map(unproxied, args))
+    return args, {name: unproxied(value) for name, value in kwargs.items()} if kwargs else kwargs
 
 
 def values_of(nest: Any) -> Any:
@@ -130,16 +143,10 @@ def require_unrecorded(name: str, nest: Any, export: str = "x.numpy()") -> None:
     def check(operand: Operand) -> None:
         if is_plain(operand):
             return
-        tensor = operand._read_as_operand()
+        tensor = to_tensor(operand)
         if not tensor._is_readable():
             raise UnimplementedError(message)
         for recorder in active_recorders():
             recorder.refuse_if_tracked(tensor, message)
 
     substituted(nest, check)
-
-
-def called_by_a_library(besides: tuple[str, ...] = ()) -> bool:
-    """Whether the caller's caller is code that hands arrays to C, and so needs NumPy's own."""
-    module = sys._getframe(2).f_globals.get("__name__", "")
-    return module.partition(".")[0] in _LIBRARIES and not module.startswith(besides)

@@ -13,6 +13,7 @@ from autotape.numpy._arrays.windows import element_box
 from autotape.ops.elementwise.selection import where
 from autotape.ops.indexing import subscripts as indexing
 from autotape.ops.indexing.slices import read_slice, slice_set
+from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Operand, Tensor
 
 _BASIC = frozenset({int, slice, type(None), type(Ellipsis), np.int64, np.int32})
@@ -72,7 +73,7 @@ def getitem(array: Array, index: Any) -> Any:
 
 
 def _as_index(items: tuple) -> tuple:
-    return tuple(substituted(item, lambda x: x._read_as_operand()) for item in items)
+    return tuple(substituted(item, to_tensor) for item in items)
 
 
 def _gathered(array: Array, items: tuple) -> Any:

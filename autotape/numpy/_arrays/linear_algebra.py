@@ -11,6 +11,7 @@ from autotape.numpy._arrays.array import of_numpy
 from autotape.numpy._arrays.conversion import asarray
 from autotape.numpy._arrays.functions import as_op, version_of
 from autotape.numpy._arrays.host import can_be_read, values_of
+from autotape.numpy._arrays.views import atleast_1d
 
 Function = Callable[..., Any]
 
@@ -137,4 +138,4 @@ def _lstsq_with_numpys_residuals(a: Any, b: Any, rcond: Any = None) -> tuple:
     rows, columns = np.shape(asarray(a))
     if rows <= columns or (can_be_read(rank) and rank < columns):
         residuals = of_numpy(np.zeros(0, residuals.dtype))
-    return solution, np.atleast_1d(residuals), rank.astype(np.intc), singular_values
+    return solution, atleast_1d(residuals), rank.astype(np.intc), singular_values

@@ -14,6 +14,7 @@ from autotape.numpy._arrays import (  # noqa: F401  Importing them registers ver
     methods,
     operators,
     polynomials,
+    protocols,
     views,
     writing,
 )

@@ -1,4 +1,4 @@
-"""Binds the operators of arrays and scalars, and NumPy's protocols for dispatch."""
+"""Binds the operators of arrays and scalars, and their conversion to NumPy's own."""
 
 import operator
 from collections.abc import Callable
@@ -9,19 +9,15 @@ import numpy as np
 
 from autotape.interface.foreign import is_foreign, opts_out
 from autotape.ir.settings import in_64_bits
-from autotape.numpy._arrays.array import Array, ndarray, of_numpy, scalar
-from autotape.numpy._arrays.functions import function_for
+from autotape.numpy._arrays.array import Array, Proxy, ndarray, of_numpy, scalar
 from autotape.numpy._arrays.host import (
     adopted,
-    called_by_a_library,
     is_plain,
-    substituted,
     value_of,
     values_of,
 )
 from autotape.numpy._arrays.items import getitem, setitem
 from autotape.numpy._arrays.ufuncs import ufunc_for
-from autotape.runtime.scipy_sparse import is_taken_over, make_scipy_give_way, sparse_operator
 from autotape.runtime.tensor import Tensor
 
 Function = Callable[..., Any]
@@ -47,8 +43,8 @@ def _binary(name: str, real: Any, is_reflected: bool = False) -> Function:
 
     def method(self: Array, other: Any) -> Any:
         if type(other) not in _ORDINARY:
-            if name in _ARITHMETIC and is_taken_over(self, other):
-                return sparse_operator(other, f"__{name}__" if is_reflected else answer, self)
+            if type(other) is Proxy:
+                return method(self, other._array)
             if opts_out(other) or is_foreign(other, answer) or _has_priority(other):
                 return NotImplemented
             if other is None or isinstance(other, str):
@@ -91,35 +87,13 @@ def _unary(real: Any) -> Function:
     )
 
 
-def _exported(nest: Any) -> Any:
-    return substituted(nest, lambda x: x._values().copy() if isinstance(x, Array) else x.numpy())
-
-
-def _array_ufunc(self: Array, real: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
-    for x in (*inputs, *kwargs.get("out", ())):
-        if type(x) not in _ORDINARY and (opts_out(x) or is_foreign(x, "__array_ufunc__")):
-            return NotImplemented
-    if method == "__call__" and not kwargs and called_by_a_library() and is_plain(inputs):
-        return real(*values_of(inputs))
-    return getattr(ufunc_for(real), method)(*inputs, **kwargs)
-
-
-def _array_function(self: Array, real: Any, types: Any, args: tuple, kwargs: dict) -> Any:
-    if called_by_a_library() and is_plain(args) and is_plain(kwargs):
-        return real(*_exported(args), **_exported(kwargs))
-    return function_for(real)(*args, **kwargs)
-
-
 def _array(self: Array, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
     if copy is False:
         raise ValueError("NumPy's own array of this one is always a copy. Leave out copy=False.")
-    if (refusal := make_scipy_give_way(self)) is not None:
-        return refusal
     self._refuse_if_tracked("Conversion to one of NumPy's own arrays")
     values = np.array(value_of(self), dtype)
-    # The caller takes it for this array itself, so a write would be lost. Libraries' C code may
-    # refuse what is read-only, and only `ndimage` writes into an argument.
-    if copy is None and values.dtype == self.dtype and not called_by_a_library(("scipy.ndimage",)):
+    # `asarray` promises the array itself, so its caller would not know that a write was lost.
+    if copy is None and values.dtype == self.dtype:
         values.setflags(write=False)
     return values
 
@@ -133,8 +107,6 @@ _MEMBERS: dict[str, Any] = {
     "__getitem__": getitem,
     "__setitem__": setitem,
     "__array__": _array,
-    "__array_ufunc__": _array_ufunc,
-    "__array_function__": _array_function,
 }
 
 for _name, _member in _MEMBERS.items():

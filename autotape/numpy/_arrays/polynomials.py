@@ -10,6 +10,7 @@ from autotape.numpy._arrays.array import of_numpy
 from autotape.numpy._arrays.conversion import array, asarray
 from autotape.numpy._arrays.functions import version_of
 from autotape.numpy._arrays.host import can_be_read, values_of
+from autotape.numpy._arrays.views import atleast_1d
 from autotape.ops.linalg.matmul import precise_matmul
 from autotape.runtime.mutable import on_mutables
 
@@ -20,7 +21,7 @@ def _product(x: Any, y: Any) -> Any:
 
 
 def _coefficients(p: Any) -> Any:
-    return np.atleast_1d(asarray(p))
+    return atleast_1d(asarray(p))
 
 
 @version_of(np.polyval)

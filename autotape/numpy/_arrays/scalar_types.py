@@ -3,7 +3,7 @@
 from typing import Any
 
 from autotape.ir.caches import UNBOUNDED, memoized
-from autotape.numpy._arrays.array import scalar
+from autotape.numpy._arrays.array import scalar, unproxied
 from autotape.numpy._arrays.conversion import array, unwrapped
 
 
@@ -18,6 +18,7 @@ class _ScalarType(type):
         return unwrapped(made)
 
     def __instancecheck__(cls, value: Any) -> bool:
+        value = unproxied(value)
         return issubclass(value.dtype.type if type(value) is scalar else type(value), cls)
 
     def __subclasscheck__(cls, other: Any) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from autotape.interface import numpy_dispatch
 from autotape.ir.caches import UNBOUNDED, memoized
 from autotape.ir.settings import in_64_bits
-from autotape.numpy._arrays.array import Array, of_numpy, of_tensor, scalar
+from autotape.numpy._arrays.array import Array, of_numpy, of_tensor, scalar, unproxied
 from autotape.numpy._arrays.conversion import array, asarray, converted, store, tensor_of, unwrapped
 from autotape.numpy._arrays.host import is_plain, require_unrecorded, run_numpy, values_of
 from autotape.numpy._arrays.items import selection
@@ -74,7 +74,7 @@ class ufunc:
 
     def __init__(self, real: np.ufunc) -> None:
         self._real = real
-        self._op: Any = _spacing if real is np.spacing else numpy_dispatch.counterpart(real)
+        self._op: Any = _spacing if real is np.spacing else numpy_dispatch.op_for(real)
         self._no_outs = (None,) * real.nout
         self.__name__, self.__doc__ = real.__name__, real.__doc__
 
@@ -92,7 +92,10 @@ class ufunc:
         if len(args) > count:
             args, kwargs["out"] = args[:count], args[count:]
         outs = kwargs.pop("out", None)
-        outs = self._no_outs if outs is None else outs if isinstance(outs, tuple) else (outs,)
+        if outs is None:
+            outs = self._no_outs
+        else:
+            outs = tuple(map(unproxied, outs if isinstance(outs, tuple) else (outs,)))
         if self._op is None:
             require_unrecorded(self.__name__, args)
         if self._op is not None and not (is_plain(args) and is_plain(outs) and is_plain(kwargs)):
@@ -197,6 +200,7 @@ class ufunc:
         return self(a.reshape(a.shape + (1,) * b.ndim), b, **options)
 
     def at(self, a: Any, indices: Any, *operands: Any) -> None:
+        a = unproxied(a)
         if is_plain((a, indices, operands)):
             arguments = values_of((indices, *operands))
             return self._real.at(a._for_numpy_to_write() if isinstance(a, Array) else a, *arguments)
@@ -295,7 +299,7 @@ def deliver(result: Any, out: Any) -> Any:
             f"A result of shape {np.shape(result)} does not fit `out` of shape {out.shape}."
         )
     if isinstance(out, np.ndarray) and not is_plain(result):
-        in_64_bits(_write, out, result._read_as_operand())
+        in_64_bits(lambda: _write(out, to_tensor(result)))
     else:
         out[...] = result
     return out

@@ -9,7 +9,7 @@ from numpy.lib import stride_tricks
 
 from autotape.numpy._arrays.array import Array, ndarray, of_numpy, scalar
 from autotape.numpy._arrays.conversion import array, asarray, unwrapped
-from autotape.numpy._arrays.functions import as_op, replaces, version_of
+from autotape.numpy._arrays.functions import as_op, function_for, replaces, version_of
 from autotape.numpy._arrays.host import adopted, is_view_of, run_numpy, values_of
 
 Function = Callable[..., Any]
@@ -112,6 +112,8 @@ def _for_each(real: Function) -> None:
 
 for _real in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
     _for_each(_real)
+# For versions to call, since NumPy's two give its own arrays while nothing records.
+atleast_1d, atleast_2d = function_for(np.atleast_1d), function_for(np.atleast_2d)
 
 
 @replaces(np.broadcast_arrays)

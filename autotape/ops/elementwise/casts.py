@@ -15,6 +15,7 @@ from autotape.ir.forms.rules import FLOAT32, HALF_PRECISION
 from autotape.ir.spec import DeviceAxis
 from autotape.runtime.convert import checked_dtype, from_data, holds_tensors
 from autotape.runtime.dispatch import apply, to_tensor
+from autotape.runtime.mutable import is_proxy
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.runtime.variable import Variable
 
@@ -136,10 +137,15 @@ def stop_gradient(x: Any) -> Any:
     Args:
         x: A tensor or a nest of them.
 
-    >>> at.grad(lambda x: x * at.stop_gradient(x))(3.0)
+    >>> at.grad(lambda x: x * at.stop_gradient(x))(at.asarray(3.0))
     Tensor(3., shape=(), dtype=float32)
     """
-    return _stop_gradient(x) if type(x) is Tensor else jax.tree.map(_stop_gradient, x)
+    return _stop_gradient(x) if type(x) is Tensor else jax.tree.map(_stop_leaf, x)
+
+
+def _stop_leaf(x: Any) -> Any:
+    """A proxy stays one. Converting it would round its value, and count as a use of it."""
+    return x._like(_stop_gradient(x._array)._current()) if is_proxy(x) else _stop_gradient(x)
 
 
 _SEVERAL = families.custom(lambda *parts: tuple(rules.moved(x, x.shape) for x in parts), passes=0)

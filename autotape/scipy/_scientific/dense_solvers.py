@@ -6,6 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from autotape.numpy._arrays.conversion import asarray
+from autotape.numpy._arrays.views import atleast_1d, atleast_2d
 from autotape.ops.linalg import least_squares, solvers
 from autotape.ops.linalg.banded import banded_solve
 from autotape.ops.linalg.cholesky import cho_solve as solve_with_factor, hermitian_from_lower
@@ -64,7 +65,7 @@ def solve(
     transposed: bool = False,
 ) -> Any:
     a, b = inexact(a, b)
-    a, b = _assumed("solve", np.atleast_2d(a), assume_a, lower), np.atleast_1d(b)
+    a, b = _assumed("solve", atleast_2d(a), assume_a, lower), atleast_1d(b)
     if transposed and a.dtype.kind == "c":
         raise NotImplementedError("As in SciPy, solve takes transposed=True only for real values.")
     if a.size == 1:

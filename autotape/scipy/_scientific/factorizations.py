@@ -7,6 +7,7 @@ import scipy.linalg
 
 from autotape.numpy._arrays.conversion import asarray
 from autotape.numpy._arrays.linear_algebra import numpys_phases
+from autotape.numpy._arrays.views import atleast_2d
 from autotape.ops.linalg.cholesky import cho_factor as factor_of_triangle
 from autotape.ops.linalg.lu import packed_lu, row_order
 from autotape.ops.linalg.matrices import check_matrices
@@ -26,14 +27,14 @@ from autotape.scipy._scientific.versions import (
 def cholesky(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
-    return run(factor_of_triangle, np.atleast_2d(*inexact(a)), lower)[0]
+    return run(factor_of_triangle, atleast_2d(*inexact(a)), lower)[0]
 
 
 @checked_version(scipy.linalg.cho_factor)
 def cho_factor(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
-    a = np.atleast_2d(*inexact(a))
+    a = atleast_2d(*inexact(a))
     unread = np.triu(a, 1) if lower else np.tril(a, -1)  # SciPy leaves it in place.
     return run(factor_of_triangle, a, lower)[0] + unread, lower
 

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from autotape.numpy._arrays.functions import Function
+from autotape.numpy._arrays.views import atleast_2d
 from autotape.ops.linalg import powers, solvers
 from autotape.ops.linalg.matrices import check_matrices
 from autotape.ops.linalg.matrix_functions import logarithm, square_root, sylvester
@@ -21,7 +22,7 @@ from autotape.scipy._scientific.versions import (
 
 
 def _square(name: str, *operands: Any) -> list[Any]:
-    arrays: list[Any] = [np.atleast_2d(x) for x in inexact(*operands)]
+    arrays: list[Any] = [atleast_2d(x) for x in inexact(*operands)]
     return [check_matrices(name, x, square=True) for x in arrays]
 
 

@@ -10,6 +10,7 @@ from autotape.numpy._arrays.conversion import asarray, tensor_of
 from autotape.numpy._arrays.functions import Function, function_for
 from autotape.numpy._arrays.host import is_plain, values_of
 from autotape.numpy._arrays.ufuncs import ufunc
+from autotape.numpy._arrays.views import atleast_1d
 from autotape.ops.elementwise import exponential
 from autotape.ops.elementwise.casts import floating, widened
 from autotape.ops.reductions import logsumexp as reduction
@@ -51,7 +52,7 @@ def _spherical(name: str) -> Function:
 def logsumexp(
     a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
-    a, b = np.atleast_1d(asarray(a)), None if b is None else asarray(b)
+    a, b = atleast_1d(asarray(a)), None if b is None else asarray(b)
     return run(reduction.logsumexp, a, axis, b, keepdims, return_sign)
 
 

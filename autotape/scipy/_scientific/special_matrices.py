@@ -7,6 +7,7 @@ import scipy.linalg
 
 from autotape.numpy._arrays.conversion import asarray
 from autotape.numpy._arrays.functions import Function
+from autotape.numpy._arrays.views import atleast_1d, atleast_2d
 from autotape.scipy._scientific.versions import checked_version
 
 
@@ -23,7 +24,7 @@ def _laid_out(real: Function, *operands: Any, **options: Any) -> Any:
 
 @checked_version(scipy.linalg.block_diag, reads_values=False)
 def block_diag(*arrs: Any) -> Any:
-    blocks = [np.atleast_2d(asarray(x)) for x in arrs]
+    blocks = [atleast_2d(asarray(x)) for x in arrs]
     batch = np.broadcast_shapes(*(x.shape[:-2] for x in blocks))
     rows, start, width = [], 0, sum(x.shape[-1] for x in blocks)
     for x in blocks:
@@ -60,13 +61,13 @@ def leslie(f: Any, s: Any) -> Any:
 
 @checked_version(scipy.linalg.fiedler, reads_values=False)
 def fiedler(a: Any) -> Any:
-    a = np.atleast_1d(asarray(a))
+    a = atleast_1d(asarray(a))
     return abs(a[..., None] - a[..., None, :])
 
 
 def _of_polynomial(real: Function, a: Any) -> Any:
     """For a function whose elements are 0, 1 and `-a[k] / a[0]`."""
-    a = np.atleast_1d(asarray(a))
+    a = atleast_1d(asarray(a))
     positions = real(np.r_[1, -np.arange(2, a.shape[-1] + 1)]).astype(int)
     ratios = -a[..., 1:] / a[..., :1]
     constants = np.broadcast_to(np.arange(2, dtype=ratios.dtype), (*a.shape[:-1], 2))

@@ -1,5 +1,6 @@
 """A choice between two computations."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -48,13 +49,20 @@ def cond(
     >>> at.function(lambda x: at.cond(x > 0, at.sqrt, at.negative, x))(4.0)
     Tensor(2., shape=(), dtype=float32)
     """
-    if not Bridge.is_needed([true_fun, false_fun], operands):
-        return _cond(pred, true_fun, false_fun, operands)
-    bridge = Bridge()
-    return bridge.run(_cond, pred, bridge.body(true_fun), bridge.body(false_fun), operands)
+    bridge = Bridge(operands)
+    branches = bridge.body(true_fun), bridge.body(false_fun)
+    while True:
+        with contextlib.suppress(_TraceAgain):
+            return bridge.run(_cond, pred, *branches, operands, bridge)
 
 
-def _cond(pred: Any, true_fun: Callable, false_fun: Callable, operands: tuple) -> Any:
+class _TraceAgain(Exception):
+    """A traced branch raised the bridge's kind, so both must be traced for the new one."""
+
+
+def _cond(
+    pred: Any, true_fun: Callable, false_fun: Callable, operands: tuple, bridge: Bridge
+) -> Any:
     pred = predicate("cond", pred)
     leaves, structure = flatten(operands)
     operands = structure.unflatten(leaves)
@@ -65,6 +73,8 @@ def _cond(pred: Any, true_fun: Callable, false_fun: Callable, operands: tuple) -
 
     def branch(function: Callable[..., Any]) -> list[Tensor]:
         returned.append(flatten(function(*operands)))
+        if bridge.has_changed_width:
+            raise _TraceAgain
         check_alike("The results of cond's branches", returned[0], returned[-1])
         return returned[-1][0]
 

@@ -21,14 +21,17 @@ Step = Callable[[list[Tensor], list[Tensor]], tuple[Sequence[Tensor], Sequence[T
 
 
 class Carry:
-    """A nest of carried values. A Python number in it takes the dtype that the body gives it."""
+    """A nest of carried values. A Python number in it takes the dtype that the body gives it.
+
+    With `may_narrow` the values are NumPy's own, and the 64-bit ones do so too.
+    """
 
     structure: Any
 
-    def __init__(self, name: str, initial: Any) -> None:
+    def __init__(self, name: str, initial: Any, may_narrow: bool) -> None:
         self._name = name
         tensors, self.structure = _flatten_weakly(initial)
-        self._weak = [spec_of(x).weak for x in tensors]
+        self._weak = [spec_of(x).weak or (may_narrow and spec_of(x).needs_x64) for x in tensors]
         self.has_weak_values = any(self._weak)
         self.initial = [strong(x) for x in tensors]
 

@@ -9,12 +9,13 @@ import jax.numpy as jnp
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import zeros_for
 from autotape.gradients.plan import Mask, PassOptions
+from autotape.ir.settings import wide_enough
 from autotape.ir.spec import Spec
 from autotape.ops.arguments import shape_of
 from autotape.ops.elementwise.casts import widened
 from autotape.ops.shaping.joining import stack
-from autotape.runtime.tensor import Tensor, spec_of
-from autotape.transforms.array_calls import Bridge
+from autotape.runtime.tensor import Tensor, spec_of, specs_of
+from autotape.transforms.array_calls import Bridge, Kind
 from autotape.transforms.control_flow.common import (
     check_alike,
     control_call,
@@ -47,14 +48,15 @@ def scan(
     >>> total.item(), before.tolist()
     (6.0, [0.0, 0.0, 1.0, 3.0])
     """
-    if not Bridge.is_needed([f], (init, xs)):
-        return _scan(f, init, xs, length, reverse)
-    bridge = Bridge()
-    return bridge.run(_scan, bridge.body(f, writable=1), init, xs, length, reverse)
+    bridge = Bridge((init, xs))
+    may_narrow = bridge.kind is Kind.PROXY
+    return bridge.run(_scan, bridge.body(f, writable=1), init, xs, length, reverse, may_narrow)
 
 
-def _scan(f: Callable[..., Any], init: Any, xs: Any, length: Any, reverse: bool) -> tuple[Any, Any]:
-    carry = Carry("scan", init)
+def _scan(
+    f: Callable[..., Any], init: Any, xs: Any, length: Any, reverse: bool, may_narrow: bool
+) -> tuple[Any, Any]:
+    carry = Carry("scan", init, may_narrow)
     sequences, of_xs = flatten(xs)
     lengths = {x.shape[0] if x.ndim else None for x in sequences}
     lengths |= set() if length is None else set(shape_of("scan", length))
@@ -86,7 +88,9 @@ def _python_scan(
     outputs: list[Any] = [None] * length
     for t in reversed(range(length)) if reverse else range(length):
         carry, outputs[t] = step(fresh(carry), [x[t] for x in xs])
-    return fresh(carry), [stack(column) for column in zip(*outputs, strict=True)]
+    with wide_enough(specs_of(outputs[0])):
+        stacked = [stack(column) for column in zip(*outputs, strict=True)]
+    return fresh(carry), stacked
 
 
 def traced_scan(

@@ -8,7 +8,7 @@ import jax
 from autotape.errors import UnimplementedError
 from autotape.ops.arguments import shape_of
 from autotape.runtime.tensor import Tensor, spec_of
-from autotape.transforms.array_calls import Bridge
+from autotape.transforms.array_calls import Bridge, Kind
 from autotape.transforms.control_flow.common import (
     any_along,
     control_call,
@@ -40,15 +40,15 @@ def while_loop(
     >>> at.while_loop(lambda x: x < 10, lambda x: 2 * x, 3.0).item()
     12.0
     """
-    if not Bridge.is_needed([cond_fun, body_fun], init_val):
-        return _while_loop(cond_fun, body_fun, init_val, max_steps)
-    bridge = Bridge()
-    bodies = bridge.body(cond_fun), bridge.body(body_fun, writable=1)
-    return bridge.run(_while_loop, *bodies, init_val, max_steps)
+    bridge = Bridge(init_val)
+    bodies = bridge.body(cond_fun, gives_results=False), bridge.body(body_fun, writable=1)
+    return bridge.run(_while_loop, *bodies, init_val, max_steps, bridge.kind is Kind.PROXY)
 
 
-def _while_loop(cond_fun: Callable, body_fun: Callable, init_val: Any, max_steps: Any) -> Any:
-    carry = Carry("while_loop", init_val)
+def _while_loop(
+    cond_fun: Callable, body_fun: Callable, init_val: Any, max_steps: Any, may_narrow: bool
+) -> Any:
+    carry = Carry("while_loop", init_val, may_narrow)
     bound = None if max_steps is None else shape_of("while_loop", max_steps)[0]
 
     def test(values: list[Tensor]) -> Tensor:

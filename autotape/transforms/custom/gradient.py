@@ -47,9 +47,7 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(f, updated=())
     def decorated(*args: Any, **kwargs: Any) -> Any:
-        if not Bridge.is_needed([f], args):
-            return on_tensors(f, args, kwargs)
-        bridge = Bridge()
+        bridge = Bridge([leaf for leaf in jax.tree.leaves(args) if isinstance(leaf, Operand)])
 
         def body(*args: Any, **kwargs: Any) -> Any:
             value, backward = _pair(name, bridge.body(f)(*args, **kwargs))

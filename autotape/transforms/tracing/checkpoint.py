@@ -31,7 +31,7 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
     Args:
         f: Gradients also reach the tensors and Variables that it closes over.
 
-    >>> at.grad(at.checkpoint(lambda x: (x * x) ** 2))(2.0)
+    >>> at.grad(at.checkpoint(lambda x: (x * x) ** 2))(at.asarray(2.0))
     Tensor(32., shape=(), dtype=float32)
     """
 

@@ -12,19 +12,13 @@ from autotape.ir.attributes import freeze_any
 from autotape.runtime.convert import DATA_TYPES
 from autotape.runtime.dispatch import Now, to_tensor
 from autotape.runtime.module import ModuleBase
-from autotape.runtime.mutable import Mutable
+from autotape.runtime.mutable import Mutable, lowered
 from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.runtime.trace_cache import TraceCache, Traced
 from autotape.runtime.variable import Variable
 from autotape.support.portable import Portable
-from autotape.transforms.array_calls import (
-    OuterWrites,
-    as_array,
-    has_arrays,
-    is_numpy_code,
-    write_back,
-)
+from autotape.transforms.array_calls import HOST_DATA, OuterWrites, as_argument, write_back
 from autotape.transforms.holdings import module_key
 from autotape.transforms.nests import Template, flatten_in_order
 from autotape.transforms.tracing.inspection import TracedProgram, inspect_function
@@ -34,6 +28,7 @@ from autotape.transforms.tracing.retracing import Retracing
 from autotape.transforms.tracing.subgraph import Subgraph
 
 MAX_TRACES = 64
+_ARRAYS = (Mutable, *HOST_DATA)
 
 
 class _Static:
@@ -72,7 +67,7 @@ class _Traced(Traced):
         def results() -> list[Tensor]:
             inner = {i: array._like(leaves[i]) for i, array in arrays.items()}
             result = _call(f, [inner.get(i, x) for i, x in enumerate(leaves)], structure)
-            written = {i: x._read_as_operand() for i, x in inner.items() if x._storage.was_written}
+            written = {i: lowered(x) for i, x in inner.items() if x._storage.was_written}
             self._written = list(written)
             nest = (result, written) if written else result
             return self._template.extract(nest, [*given, *inner.values()])
@@ -122,14 +117,38 @@ class _Traced(Traced):
             )
         return overlaps
 
-    def __call__(self, tensors: Sequence[Tensor], arrays: dict[int, Any]) -> Any:
+    def __call__(
+        self, tensors: Sequence[Tensor], given: dict[int, Any], arrays: dict[int, Any]
+    ) -> Any:
+        """`given` are the caller's arrays, and `arrays` the same with a proxy for NumPy's own."""
         outputs = self._outer_writes.commit(self._run(tensors))
-        result = self._template.fill(outputs, [*tensors, *arrays.values()])
+        returnable = [given[i] if i in self._written else x for i, x in arrays.items()]
+        result = self._template.fill(outputs, [*tensors, *returnable])
         if not self._written:
             return result
         for position, value in result[1].items():
-            write_back(arrays[position], value)
+            write_back(given[position], value)
         return result[0]
+
+
+def _arrays_among(leaves: list[Any]) -> dict[int, Any]:
+    """By position, the leaves that are to arrive as mutable arrays or proxies."""
+    return {i: x for i, x in enumerate(leaves) if type(x) is not Tensor and isinstance(x, _ARRAYS)}
+
+
+def _inlined(
+    f: Callable[..., Any],
+    leaves: list[Any],
+    structure: Any,
+    given: dict[int, Any],
+    arrays: dict[int, Any],
+) -> Any:
+    """Inside another trace, `f` is simply called. `arrays` are what it gets for those `given`."""
+    result = _call(f, [arrays.get(i, x) for i, x in enumerate(leaves)], structure)
+    for position, array in arrays.items():
+        if array is not given[position] and array._storage.was_written:
+            write_back(given[position], lowered(array))
+    return result
 
 
 def _call(f: Callable[..., Any], leaves: list[Any], structure: Any) -> Any:
@@ -161,7 +180,6 @@ class Function(Portable):
                 f"{self._name} takes {list(parameters)}. Name only its parameters."
             )
         self._traces: TraceCache[_Traced] = TraceCache("traced functions", MAX_TRACES)
-        self._is_numpy_code: bool | None = None
         self._retracing = Retracing(self._name, self._positional)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -178,14 +196,10 @@ class Function(Portable):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         args = self._bound + args
         leaves, structure = self._flatten(args, kwargs)
-        given, arrays = {}, {}
-        if Mutable._of is not None:
-            given = self._arrays_among(leaves)
-            if given and current_trace() is not None:
-                return self._f(*args, **kwargs)
-            arrays = {position: as_array(leaf) for position, leaf in given.items()}
-            for position, array in arrays.items():
-                leaves[position] = array._read_as_operand()
+        is_nested, given = current_trace() is not None, _arrays_among(leaves)
+        arrays = {position: as_argument(leaf) for position, leaf in given.items()}
+        for position, array in arrays.items():
+            leaves[position] = None if is_nested else array._array._read_as_operand()
         tensors, signature = [], []
         for position, leaf in enumerate(leaves):
             if type(leaf) is not Tensor and isinstance(leaf, DATA_TYPES):
@@ -195,11 +209,11 @@ class Function(Portable):
                 signature.append(spec_of(leaf))
             else:
                 signature.append(_static_key(leaf))
-        if current_trace() is not None:
-            return _call(self._f, leaves, structure)
+        if is_nested:
+            return _inlined(self._f, leaves, structure, given, arrays)
         key = (structure, *signature)
         if arrays:
-            key = (key, *((position, type(array)) for position, array in arrays.items()))
+            key = (key, *((i, type(x), type(x._array)) for i, x in arrays.items()))
 
         # A tape inside tells tensors by identity, so which of them are the same is part of the key.
         identities = set(map(id, tensors))
@@ -217,17 +231,10 @@ class Function(Portable):
             if identities.isdisjoint(captured):
                 if given and traced.misses_overlap(given):
                     return self._f(*args, **kwargs)
-                return traced(tensors, given)
+                return traced(tensors, given, arrays)
             key = (key, "captured", *(id(x) in captured and freeze_any(x) for x in tensors))
             tensors = [x for x in tensors if id(x) not in captured]
             identities -= captured
-
-    def _arrays_among(self, leaves: list[Any]) -> dict[int, Any]:
-        """By position, the leaves that are to arrive as mutable arrays."""
-        if self._is_numpy_code is None and Mutable._of is not None:
-            self._is_numpy_code = is_numpy_code(self._f)
-        kinds = (Mutable, *DATA_TYPES) if self._is_numpy_code or has_arrays(leaves) else ()
-        return {position: leaf for position, leaf in enumerate(leaves) if isinstance(leaf, kinds)}
 
     def _new_trace(
         self,
@@ -259,9 +266,9 @@ class Function(Portable):
     def trace(self, *args: Any, **kwargs: Any) -> TracedProgram:
         """The program for arguments given as `TensorSpec`s or as values, without running it."""
         leaves, structure = self._flatten(self._bound + args, kwargs)
-        arrays = {i: as_array(leaf) for i, leaf in self._arrays_among(leaves).items()}
-        leaves = [arrays.get(i, x) for i, x in enumerate(leaves)]
-        leaves = [to_tensor(x) if isinstance(x, (Mutable, *DATA_TYPES)) else x for x in leaves]
+        arrays = {i: as_argument(leaf) for i, leaf in _arrays_among(leaves).items()}
+        leaves = [lowered(arrays[i]) if i in arrays else x for i, x in enumerate(leaves)]
+        leaves = [to_tensor(x) if isinstance(x, DATA_TYPES) else x for x in leaves]
 
         def call(xs: list[Any]) -> Any:
             xs = [arrays[i]._like(x) if i in arrays else x for i, x in enumerate(xs)]

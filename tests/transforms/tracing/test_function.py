@@ -6,6 +6,7 @@ import types
 import warnings
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -50,7 +51,9 @@ def test_each_instance_and_copy_has_its_own_method():
 @pytest.mark.parametrize(
     "calls, expected",
     [
-        ([(X, 1.0), (X + 1, 2.0), (at.asarray(X), 3.0)], 1),
+        ([(X, 1.0), (X + 1, 2.0)], 1),
+        ([(at.asarray(X), 1.0), (jnp.asarray(X + 1), 2.0)], 1),
+        ([(X, 1.0), (at.asarray(X), 2.0), (X, 3.0)], 2),  # NumPy's arrays can be written to.
         ([(X, 1), (X[:2], 1), (X, 1)], 2),
         ([(X, 1), (X.astype(np.float16), 1)], 2),
         ([(X, 1), (X, 2), (X, True), (X, 1)], 3),

@@ -15,6 +15,7 @@ from scipy import special
 
 from autotape.numpy._arrays.conversion import asarray
 from autotape.numpy._arrays.host import can_be_read, values_of
+from autotape.numpy._arrays.views import atleast_2d
 from autotape.ops.linalg.cholesky import cholesky
 from autotape.ops.linalg.solvers import solve_triangular
 from autotape.scipy._scientific.distributions.masks import (
@@ -78,7 +79,7 @@ class _Normal:
 
     def log_density(self, x: Any) -> Any:
         x = floats(x)
-        offset = np.atleast_2d(x[..., None] if self.size == 1 and x.ndim == 1 else x) - self.mean
+        offset = atleast_2d(x[..., None] if self.size == 1 and x.ndim == 1 else x) - self.mean
         offset = np.broadcast_to(offset, (*offset.shape[:-1], self.size))
         rows = offset.reshape(-1, self.size)
         columns = self.coordinates @ rows.T if self.is_singular else rows.T

@@ -8,6 +8,7 @@ import scipy.optimize
 from autotape.errors import UnimplementedError
 from autotape.numpy._arrays.conversion import asarray
 from autotape.numpy._arrays.host import adopted
+from autotape.numpy._arrays.views import atleast_1d
 from autotape.runtime.mutable import nothing_records
 from autotape.scipy._scientific.rules import is_recorded, numbers, refusing
 from autotape.scipy._scientific.solvers.calling import Arguments, Function, solve, solver_for
@@ -85,7 +86,7 @@ def least_squares(real: Function, arguments: Arguments) -> Any:
     loss, scale = arguments.get("loss", "linear"), arguments.get("f_scale", 1.0)
 
     def residuals(x: Any) -> Any:
-        return np.atleast_1d(asarray(arguments["fun"](x, *args, **kwargs)))
+        return atleast_1d(asarray(arguments["fun"](x, *args, **kwargs)))
 
     def cost(values: Any) -> Any:
         squares = (values / scale) ** 2

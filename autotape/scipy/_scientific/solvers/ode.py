@@ -11,6 +11,7 @@ import scipy.integrate
 from autotape.errors import FailedPreconditionError
 from autotape.numpy._arrays.conversion import array, asarray
 from autotape.numpy._arrays.host import adopted
+from autotape.numpy._arrays.views import atleast_1d
 from autotape.runtime.mutable import nothing_records
 from autotape.scipy._scientific.rules import as_tensor, is_recorded, numbers, refusing
 from autotape.scipy._scientific.solvers.calling import (
@@ -34,7 +35,7 @@ class _Equation:
 
     def __init__(self, name: str, f: Function, given: UserFunction, t0: Any, y0: Any) -> None:
         """`f(t, y)` calls `given`."""
-        self._name, self._given, self._t0, self._y0 = name, given, t0, np.atleast_1d(asarray(y0))
+        self._name, self._given, self._t0, self._y0 = name, given, t0, atleast_1d(asarray(y0))
         self._is_complex = self._y0.dtype.kind == "c"
         is_complex, real, joined = self._is_complex, _real, _joined  # No cycle through `self`
         self.slope = lambda t, y: real(_slope(name, f, t, joined(y, is_complex)), is_complex)
@@ -120,7 +121,7 @@ class _DenseSolution:
         if np.any((times < self._real.t_min) | (times > self._real.t_max)):
             reason = "a time lies outside the span that was integrated. Widen t_span."
             states = refusing("solve_ivp", [*equation.problem.inputs, t], values, reason)
-        elif moving := _moving(np.atleast_1d(t), len(times)):
+        elif moving := _moving(atleast_1d(t), len(times)):
             with equation.problem.closure.as_it_was():
                 states = equation.joined(equation.states(times, values, moving))
         else:

@@ -418,6 +418,8 @@ def exported(value: Any) -> Any:
         return value._filled(np.array(numbers(value.data)))
     if isinstance(value, list | tuple) and any(isinstance(x, Sparse | list | tuple) for x in value):
         return (tuple if isinstance(value, tuple) else list)(map(exported, value))
+    if isinstance(value, np.random.Generator):  # `autotape.numpy`'s would draw its own arrays.
+        return np.random.Generator(value.bit_generator)
     if isinstance(value, dict):
         return {key: exported(item) for key, item in value.items()}
     return numbers(value) if isinstance(value, Operand | list | tuple) else value

@@ -9,6 +9,7 @@ import scipy.sparse
 
 from autotape.errors import InvalidArgumentError
 from autotape.numpy._arrays.host import is_plain, require_unrecorded
+from autotape.numpy._arrays.views import atleast_2d
 from autotape.scipy._scientific.rules import is_recorded
 from autotape.scipy._scientific.sparse.array import (
     CLASSES,
@@ -95,9 +96,7 @@ def _triangle(real: Function) -> Function:
 
 
 def _as_sparse(value: Any) -> Sparse:
-    return (
-        operand(value) if is_sparse(value) else CLASSES["coo_array"](np.atleast_2d(operand(value)))
-    )
+    return operand(value) if is_sparse(value) else CLASSES["coo_array"](atleast_2d(operand(value)))
 
 
 def kron(A: Any, B: Any, format: str | None = None) -> Any:

@@ -1,0 +1,103 @@
+"""Binds the operators and methods of proxies, which `runtime/mutable.py` introduces.
+
+Each calls that of the array inside the proxy. The result is what a plain call would give: an array
+if the other operand is an array, a Tensor if it is a Tensor or a Variable, and otherwise a proxy.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from autotape.numpy._arrays import methods, operators  # noqa: F401  They bind the arrays' members.
+from autotape.numpy._arrays.array import Array, Proxy, ndarray, scalar, unproxied
+from autotape.numpy._arrays.host import without_proxies
+from autotape.runtime.mutable import Mutable, as_operands
+from autotape.runtime.tensor import Operand
+
+Function = Callable[..., Any]
+_ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
+_COMPARISONS = "eq ne lt le gt ge".split()
+_FORWARDED = """
+abs array array_namespace bool contains copy deepcopy format getitem index invert len neg pos reduce
+repr setitem str
+""".split()
+_OF_SCALARS: dict[str, Function] = {
+    "hash": hash, "round": round, "floor": math.floor, "ceil": math.ceil, "trunc": math.trunc,
+}  # fmt: skip
+
+
+def proxied(result: Any, operands: Sequence[Any] = ()) -> Any:
+    """`result` with a proxy for each array. The array of one of `operands` gives that proxy."""
+    if isinstance(result, Array):
+        return next((x for x in operands if unproxied(x) is result), Proxy(result))
+    if isinstance(result, list | tuple):
+        return jax.tree.map(lambda x: proxied(x, operands) if isinstance(x, Array) else x, result)
+    return result
+
+
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, Operand | jax.Array) and not isinstance(value, Mutable)
+
+
+def _computing(name: str) -> Function:
+    """For an operator or a method that Tensors have too, and whose operands decide its dtype."""
+
+    def method(self: Proxy, *args: Any, **kwargs: Any) -> Any:
+        operands = (*args, *kwargs.values())
+        if any(isinstance(x, Array) for x in operands):
+            return getattr(self._array, name)(*args, **kwargs)
+        if any(map(_is_tensor, operands)):
+            tensor, args, kwargs = as_operands((self, args, kwargs))
+            return getattr(tensor, name)(*args, **kwargs)
+        return forwarded(self, *args, **kwargs)
+
+    forwarded = _forwarded(name)
+    return method
+
+
+def _forwarded(name: str) -> Function:
+    def method(self: Proxy, *args: Any, **kwargs: Any) -> Any:
+        positional, named = without_proxies(args, kwargs)
+        return proxied(getattr(self._array, name)(*positional, **named), [self])
+
+    return method
+
+
+def _in_place(name: str) -> Function:
+    """A scalar cannot be written to, so Python falls back on its binary operator."""
+    write = _forwarded(name)
+    return lambda self, other: NotImplemented if type(self._array) is scalar else write(self, other)
+
+
+def _attribute(name: str) -> property:
+    return property(
+        lambda self: proxied(getattr(self._array, name), [self]),
+        lambda self, value: setattr(self._array, name, value),
+    )
+
+
+def _of_scalar(function: Function) -> Function:
+    return lambda self, *args: proxied(function(self._array, *args))
+
+
+_MEMBERS: dict[str, Any] = {
+    **{
+        name: _forwarded(name) if callable(getattr(ndarray, name, None)) else _attribute(name)
+        for name in {*dir(ndarray), *dir(scalar)}
+        if name[0] != "_" and name not in ("at", "backward", "device")
+    },
+    **{f"__{name}__": _forwarded(f"__{name}__") for name in _FORWARDED},
+    **{f"__{name}__": _of_scalar(function) for name, function in _OF_SCALARS.items()},
+    **{f"__i{name}__": _in_place(f"__i{name}__") for name in _ARITHMETIC},
+    **{
+        f"__{name}__": _computing(f"__{name}__") for name in [*_ARITHMETIC, *_COMPARISONS, "divmod"]
+    },
+    **{f"__r{name}__": _computing(f"__r{name}__") for name in [*_ARITHMETIC, "divmod"]},
+    **{name: _computing(name) for name in ("clip", "dot")},
+    "at": vars(Array)["at"],
+}
+
+for _name, _member in _MEMBERS.items():
+    setattr(Proxy, _name, _member)
