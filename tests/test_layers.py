@@ -12,6 +12,15 @@ ROOMS = """
 errors support core ir backends runtime gradients debug tape ops interface parallel transforms
 models testing numpy scipy
 """.split()
+FINDERS = ("import_module", "__import__", "resolve_name", "sys.modules", "sys.modules.get")
+# These files find a module that may be above them, but call nothing of autotape's in it.
+MAY_LOOK_UP = {
+    "autotape.core",  # It imports its own compiled module.
+    "autotape.interface.array_api",  # The standard has a tensor return its public module.
+    "autotape.ir.surroundings",  # It reads where a module is installed.
+    "autotape.scipy",  # It imports its own submodules.
+    "autotape.support.portable",  # It checks that pickle can find a user's function.
+}
 
 
 @functools.cache
@@ -34,6 +43,21 @@ def imported_by(module):
             for alias in node.names:
                 submodule = f"{node.module}.{alias.name}"
                 yield submodule if submodule in modules() else node.module
+
+
+def looked_up_by(module):
+    """The names of the modules that it finds at run time. One that is computed is None."""
+    for node in ast.walk(modules()[module]):
+        if isinstance(node, ast.Call) and node.args:
+            finder, name = ast.unparse(node.func), node.args[0]
+        elif isinstance(node, ast.Subscript):
+            finder, name = ast.unparse(node.value), node.slice
+        else:
+            continue
+        if finder.endswith(FINDERS):
+            if isinstance(name, ast.JoinedStr) and isinstance(name.values[0], ast.Constant):
+                name = name.values[0]  # The start of a name tells its room.
+            yield name.value.partition(":")[0] if isinstance(name, ast.Constant) else None
 
 
 def room_of(module):
@@ -64,6 +88,19 @@ def test_a_room_imports_only_from_those_below(room):
     assert (members or room == "core") and upward == []
 
 
+@pytest.mark.parametrize("room", ROOMS)
+def test_a_room_finds_no_module_above_it_at_run_time(room):
+    allowed = ROOMS[: ROOMS.index(room) + 1]
+    upward = [
+        (module, name)
+        for module in modules()
+        if room_of(module) == room and module not in MAY_LOOK_UP
+        for name in looked_up_by(module)
+        if name is None or (name.partition(".")[0] == "autotape" and room_of(name) not in allowed)
+    ]
+    assert upward == []
+
+
 def test_no_files_import_each_other_in_a_circle():
     graph = {module: {*imported_by(module)} & modules().keys() for module in modules()}
     order = list(graphlib.TopologicalSorter(graph).static_order())  # Its error names the circle.
@@ -73,7 +110,8 @@ def test_no_files_import_each_other_in_a_circle():
 def test_every_import_from_the_package_is_of_a_file():
     """A module that old pickles name can still be imported, which would hide a stale import."""
     names = {name for module in modules() for name in imported_by(module)}
-    assert {name for name in names if name.partition(".")[0] == "autotape"} <= modules().keys()
+    ours = {name for name in names if name.partition(".")[0] == "autotape"}
+    assert ours - modules().keys() <= {"autotape.core._native"}  # That one is compiled.
 
 
 def test_every_folder_is_a_room():
