@@ -134,3 +134,8 @@ def test_a_function_with_a_version_gives_numpys_result_for_an_untracked_tensor()
 def test_a_write_is_refused_and_not_lost(write):
     with pytest.raises((TypeError, ValueError), match="in place|cannot write|no differentiable"):
         at.grad(lambda t: (write(t), t.sum())[1])(at.asarray(X))
+
+
+def test_numpys_save_is_not_taken_for_ours(tmp_path):
+    np.save(tmp_path / "x.npy", at.asarray([1.0, 2.0]))
+    assert np.load(tmp_path / "x.npy").tolist() == [1, 2]
