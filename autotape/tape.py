@@ -1,5 +1,6 @@
 """The public gradient tape: short methods over `gradients/` and `debug/`."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from autotape.debug.drawing import MAX_OPS
 from autotape.debug.explanation import Explanation
 from autotape.debug.hooks import Hook
 from autotape.debug.inspector import Inspector
+from autotape.debug.notes import Notes
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.gradients.arguments import identities
 from autotape.gradients.bare_tape import BareTape
@@ -45,8 +47,12 @@ class Tape(BareTape):
         registry: GradientRegistry | None = None,
         nan_safe: bool = False,
     ) -> None:
-        super().__init__(persistent, watch_accessed_variables, registry=registry, nan_safe=nan_safe)
-        self._inspector = Inspector(self._recording)
+        BareTape.__init__(self, persistent, watch_accessed_variables, registry, nan_safe)
+        self._notes = Notes(self._recording)
+
+    @functools.cached_property
+    def _inspector(self) -> Inspector:
+        return Inspector(self._notes)
 
     def watch(self, nest: Any) -> None:
         """Tracks each tensor or Variable in `nest`, from now on."""
@@ -131,7 +137,8 @@ class Tape(BareTape):
             )
         self._recording.reset()
         self._pins.forget()
-        self._inspector.restart(self._recording)
+        self._notes = self._notes.restarted(self._recording)
+        self._inspector = Inspector(self._notes)
         self._activation.restart()
 
     def watched_variables(self) -> tuple[Variable, ...]:
@@ -165,6 +172,9 @@ class Tape(BareTape):
 
     def _repr_html_(self) -> str:
         return self._inspector.drawing(self._recording, MAX_OPS).as_html()
+
+    def _last_pass_ended(self, rows: list[Any]) -> None:
+        self._inspector.last_pass_ended(self._recording, rows)
 
     def _report_unconnected(
         self, question: Question, targets: list[Tensor], found: list[Any], is_gradient: bool

@@ -18,7 +18,6 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 from numpy cimport npy_intp
 
-import itertools
 import math
 import threading
 import weakref
@@ -33,9 +32,9 @@ cdef extern from *:
 CHECKSUM = SOURCE_CHECKSUM
 
 __all__ = """
-CallFields Exits LogSteps Node Nodes Operators PlanFields Role Skeleton SpecFields Table Template
+CallFields Exits LogSteps Node Nodes Operators PlainTape PlanFields Role Skeleton SpecFields Table Template
 TensorFields ThreadFields TraceSteps apply as_function bind_operator find_call has_kernel hooks
-interpreted_ops make_spec new_tensor saving step_count sweep
+interpreted_ops make_spec new_tensor saving step_count sweep update_variable
 """.split()
 
 include "native/plumbing.pxi"
@@ -57,3 +56,4 @@ include "native/inner_loops.pxi"
 include "native/formulas.pxi"
 include "native/products.pxi"
 include "native/moves.pxi"
+include "native/shortcuts.pxi"

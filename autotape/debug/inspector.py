@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 
-from autotape.core import Skeleton
 from autotape.debug.drawing import Drawing
 from autotape.debug.explanation import Explanation, explain
 from autotape.debug.hooks import Hook, Hooks
@@ -16,7 +15,6 @@ from autotape.debug.outline import Outline
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.recording import Recording
 from autotape.runtime.module import with_modules_opened
-from autotape.runtime.observer import Observer
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.runtime.variable import Variable
 
@@ -30,37 +28,31 @@ def why_unconnected(variable: Variable) -> str | None:
     return None if report is None else report()
 
 
-class Inspector(Observer):
-    """The recording refers to it, so it is handed the recording each time, to avoid a cycle."""
+class Inspector:
+    """It is handed the recording each time, so that what it keeps never keeps the nodes."""
 
-    def __init__(self, recording: Recording) -> None:
-        self._start(recording, Notes(recording))
-
-    def _start(self, recording: Recording, notes: Notes) -> None:
+    def __init__(self, notes: Notes) -> None:
         self._notes = notes
         self._hooks: Hooks | None = None
         self._last_outline: Outline | None = None  # What is left once the tape is used up
         # The last `gradient` call that gave None: its targets, and the sources that got None
         self._gave_none: tuple[list[Any], list[Any]] = ([], [])
-        recording.observers = (notes, self)
-
-    def restart(self, recording: Recording) -> None:
-        self._start(recording, self._notes.restarted(recording))
 
     def pausing(self) -> Callable[[], None]:
         """Gives what to call when the pause ends."""
         mark = self._notes.mark()
         return lambda: self._notes.pause(*mark)
 
-    def last_pass_begins(self, recording: Recording, skeleton: Skeleton) -> None:
-        self._last_outline = Outline(recording, self._notes, skeleton)
-
     def last_pass_ended(self, recording: Recording, rows: Sequence[Sequence[Any]]) -> None:
+        """The recording is about to be released. Its last passes gave these gradients."""
         any_none = recording.has_functions and any(g is None for row in rows for g in row)
-        outline = self._last_outline or Outline(recording, self._notes)
+        self._keep_outline(recording, keep_bodies=any_none)
+        self._hooks, recording.observers = None, (self._notes,)
+
+    def _keep_outline(self, recording: Recording, keep_bodies: bool) -> None:
+        outline = Outline(recording, self._notes, recording.last_skeleton)
         outline.is_released = True
-        self._last_outline = outline.without_values(keep_bodies=any_none)
-        self._hooks, recording.observers = None, (self._notes, self)
+        self._last_outline = outline.without_values(keep_bodies)
 
     def hook(self, recording: Recording, operand: Any, function: Callable[..., Any]) -> Hook:
         if self._hooks is None:
@@ -116,4 +108,6 @@ class Inspector(Observer):
         return Drawing(self._outline(recording), recording.nodes_from(0), max_ops)
 
     def _outline(self, recording: Recording, keep_bodies: bool = False) -> Outline:
+        if self._last_outline is None and recording.last_skeleton is not None:
+            self._keep_outline(recording, keep_bodies)
         return self._last_outline or Outline(recording, self._notes).without_values(keep_bodies)

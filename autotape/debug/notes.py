@@ -33,16 +33,21 @@ class Notes(Observer):
     # While a trace's ops are told to a recording after the fact: where the present one was called
     replayed: Origin | None = None
 
+    reset: Site | None = None
+    # (site, whether ops had run in the tape's block, Variables' identities, tensors)
+    watches: tuple[tuple[Site, bool, list[int], list[weakref.ref[Tensor]]], ...] = ()
+    pauses: tuple[Site, ...] = ()  # Those in which ops ran
+    _renumberings: list[dict[int, int]] | tuple[()] = ()
+    _is_full = False
+
     def __init__(self, recording: Recording) -> None:
         self._exits = recording.exits = Exits(MAX_NOTES)  # The core notes most of them by itself.
-        self._renumberings: list[dict[int, int]] = []
-        self.entered: Site | None = None
-        self.reset: Site | None = None
-        # (site, whether ops had run in the tape's block, Variables' identities, tensors)
-        self.watches: list[tuple[Site, bool, list[int], list[weakref.ref[Tensor]]]] = []
-        self.pauses: list[Site] = []  # Those in which ops ran
-        self._counts: dict[str, int] = {}
-        self._clock_at_entry: Any = None
+        recording.observers = (self,)
+
+    @property
+    def entered(self) -> Site | None:
+        """Where the tape's block first began."""
+        return self._exits.entry and self._exits.entry[0]
 
     @property
     def exits(self) -> list[Exit]:
@@ -57,7 +62,7 @@ class Notes(Observer):
 
     @property
     def overflowed(self) -> bool:
-        return self._exits.overflowed or max(self._counts.values(), default=0) > MAX_NOTES
+        return self._exits.overflowed or self._is_full
 
     def _moved(self, indices: Sequence[int]) -> tuple[int, ...]:
         for new in self._renumberings:
@@ -69,27 +74,23 @@ class Notes(Observer):
         notes = Notes(recording)
         notes.reset = user_site()
         if self.entered is not None:
-            notes.entered, notes._clock_at_entry = self.entered, op_clock()
+            notes._exits.entry = self.entered, op_clock()
         return notes
 
-    def block_entered(self) -> None:
-        if self.entered is None:
-            self.entered, self._clock_at_entry = self.mark()
-
     def watching(self, operands: Sequence[Any]) -> None:
-        if operands and self._has_room("<watch>"):
-            late = self._clock_at_entry not in (None, op_clock())
+        if operands and self._has_room(self.watches):
+            late = self._exits.entry is not None and self._exits.entry[1] != op_clock()
             variables = [x._identity for x in operands if type(x) is not Tensor]
             tensors = [weakref.ref(x) for x in operands if type(x) is Tensor]
-            self.watches.append((user_site(), late, variables, tensors))
+            self.watches += ((user_site(), late, variables, tensors),)
 
     def mark(self) -> tuple[Site, Any]:
         return user_site(), op_clock()
 
     def pause(self, site: Site, clock: Any) -> None:
         """At the end of a pause, with the `mark` from its start."""
-        if op_clock() != clock and self._has_room("<pause>"):
-            self.pauses.append(site)
+        if op_clock() != clock and self._has_room(self.pauses):
+            self.pauses += (site,)
 
     def op_recorded(self, node: Node) -> None:
         if self.replayed is not None:
@@ -107,8 +108,9 @@ class Notes(Observer):
 
     def nodes_renumbered(self, new_indices: dict[int, int]) -> None:
         if self._exits.entries:
+            self._renumberings = self._renumberings or []
             self._renumberings.append(new_indices)
 
-    def _has_room(self, kind: str) -> bool:
-        count = self._counts[kind] = self._counts.get(kind, 0) + 1
-        return count <= MAX_NOTES
+    def _has_room(self, notes: Sequence[Any]) -> bool:
+        self._is_full |= len(notes) == MAX_NOTES
+        return len(notes) < MAX_NOTES

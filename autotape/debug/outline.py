@@ -54,7 +54,7 @@ def _emptied(plan: Plan, keep_body_for: GradientRegistry | None) -> Plan:
 
 
 class Outline:
-    """Every `gradient` call leaves one behind, so making it only copies references.
+    """Making one only copies references.
 
     For the body of a traced function, `parameters` and `results` have each one's node index, or -1.
     """
@@ -69,8 +69,10 @@ class Outline:
         self.registry = recording.registry
         self.notes = notes
         self.watches_variables = recording.watches_variables
-        self._skeleton = recording.skeleton() if skeleton is None else skeleton
-        self._skeleton.remember_tensors(recording)
+        if skeleton is None:
+            skeleton = recording.skeleton()
+            skeleton.remember_tensors(recording)
+        self._skeleton = skeleton
         self._variables = recording.variables
         self._has_functions = recording.has_functions
 

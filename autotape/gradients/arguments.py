@@ -11,6 +11,7 @@ from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.module import has_modules, with_modules_opened
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 
+UNCONNECTED_OPTIONS = ("none", "zero", "raise")
 PLAIN_OBJECT_REMEDY = (
     "For a model, derive its class from at.Module, or pass its Variables in a list or a dict."
 )
@@ -46,7 +47,7 @@ def mirrored(structure: Any, nest: Any, requirement: str) -> list[Any]:
 
 
 def check_unconnected_option(option: str) -> None:
-    if option not in ("none", "zero", "raise"):
+    if option not in UNCONNECTED_OPTIONS:
         raise InvalidArgumentError(
             f'unconnected_gradients is {option!r}; use "none", "zero" or "raise".'
         )

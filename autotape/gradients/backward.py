@@ -11,9 +11,9 @@ from autotape import core
 from autotape.core import Node, Skeleton
 from autotape.gradients import sums
 from autotape.gradients.batching import share_levels
-from autotape.gradients.conform import on_device_of
+from autotape.gradients.conform import fitted, on_device_of
 from autotape.gradients.core_ops import cast, ones_for
-from autotape.gradients.differentiate import Given, Terms, differentiate
+from autotape.gradients.differentiate import Given, Terms, as_term, differentiate
 from autotape.gradients.observed import differentiate_observed, differentiating
 from autotape.gradients.plan import Mask, Output, PassOptions, Plan
 from autotape.gradients.recording import Recording
@@ -24,7 +24,6 @@ from autotape.runtime.observer import Observer
 from autotape.runtime.state import (
     active_recorders,
     current_trace,
-    interprets_first,
     note_derivative,
     only_tapes_listen,
 )
@@ -33,9 +32,6 @@ from autotape.runtime.trace import ClosedTrace, NeedsValues
 from autotape.runtime.trace_cache import context_key
 
 Gradients = list[Tensor | None]
-
-# Tracing a rule takes as long as running it this many times. A shape may never come again.
-RUNS_BEFORE_TRACING = 8
 
 
 def gradients_of(
@@ -51,8 +47,9 @@ def gradients_of(
     With `consume`, saved values are freed as the pass goes.
     """
     skeleton, observers = recording.skeleton(), recording.all_observers()
-    for observer in observers if consume else ():
-        observer.last_pass_begins(recording, skeleton)
+    if consume and recording.exits is not None:  # `explain` still works once the nodes are gone.
+        skeleton.remember_tensors(recording)
+        recording.last_skeleton = skeleton
     if any([observer.watches_passes for observer in observers]):
         backward: BackwardPass = _ObservedPass(recording, options, observers)
     else:
@@ -81,8 +78,7 @@ class BackwardPass:
         self.context = None
         if only_tapes_listen() and not self.watches:
             self.context = _context(options.nan_safe, options.sums_hidden_axes, context_key())
-        # Where every log compiles, the first must have the same steps as the later ones.
-        self.patience = RUNS_BEFORE_TRACING if interprets_first() else 0
+        self.is_plain = self.context is not None and not options.nan_safe
 
     def run(
         self,
@@ -123,6 +119,11 @@ class BackwardPass:
         if self._inner_sources:
             self._differentiate_inside(node, plan, saved, given)
         return differentiate(plan, saved, given, wanted, self._options) if True in wanted else []
+
+    def fitted(self, plan: Plan, position: int, result: Any) -> Any:
+        """A formula's result as a term, for a plan with no hidden axes."""
+        term = as_term(plan, position, result)
+        return term if type(term) is Patch else fitted(plan, position, term)
 
     def template(self, plan: Plan, gradient: Spec, total: Spec | None, wanted: Mask) -> Any:
         trace = ClosedTrace()

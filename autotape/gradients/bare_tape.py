@@ -1,50 +1,45 @@
 """A tape without its debugging tools: what `Tape` and the function transforms are built on."""
 
+import functools
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import jax
 
+from autotape import core
+from autotape.backends.xla.meshes import Meshes
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
-from autotape.gradients.arguments import check_unconnected_option, identities, seeds_for
-from autotape.gradients.backward import Gradients, gradients_of
+from autotape.gradients.arguments import (
+    UNCONNECTED_OPTIONS,
+    check_unconnected_option,
+    identities,
+    seeds_for,
+)
+from autotape.gradients.backward import BackwardPass, Gradients, gradients_of
 from autotape.gradients.jacobian import check_jacobian_arguments, reverse_jacobian
 from autotape.gradients.pins import Pins
 from autotape.gradients.plan import FunctionPlan, PassOptions
 from autotape.gradients.precision import as_recorded
 from autotape.gradients.question import Question
 from autotape.gradients.recording import Recording
-from autotape.gradients.registry import GradientRegistry, checked_registry
+from autotape.gradients.registry import GradientRegistry, checked_registry, default_registry
 from autotape.runtime.activation import Activation, note_identities
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.mutable import Mutable
+from autotape.runtime.state import op_clock
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
 from autotape.runtime.variable import Variable
 from autotape.support.contexts import Guarded
 from autotape.support.jax_trace import current_jax_trace
-from autotape.support.location import user_location
+from autotape.support.location import user_location, user_site
 
 
-class BareTape(Guarded):
-    """`Tape` documents the arguments. It inherits this class, so every name here is private."""
+class _Entering(Guarded):
+    """A tape's `with` block, and what the compiled core's `PlainTape` overrides."""
 
-    def __init__(
-        self,
-        persistent: bool = False,
-        watch_accessed_variables: bool = True,
-        *,
-        registry: GradientRegistry | None = None,
-        nan_safe: bool = False,
-    ) -> None:
-        self._recording = Recording(checked_registry(registry), watch_accessed_variables)
-        self._recording.reusable_levels = not persistent
-        self._options = PassOptions(self._recording.registry, nan_safe)
-        self._persistent = persistent
-        self._pins = Pins(self._recording)
-        self._activation = Activation("tape", self._recording)  # Stopped once the tape is used up
-        self._lock = threading.Lock()
-        self._passes: set[object] = set()  # The backward passes that are running
+    _activation: Activation
+    _recording: Recording
 
     def __enter__(self) -> Self:
         if self._activation.is_open:
@@ -55,19 +50,49 @@ class BareTape(Guarded):
         self._arm()
         self._recording.jax_trace = current_jax_trace()
         self._activation.enter()
-        for observer in self._recording.observers:
-            observer.block_entered()
+        if (exits := self._recording.exits) is not None and exits.entry is None:
+            exits.entry = user_site(), op_clock()
         return self
 
     def _leave(self) -> None:
         self._activation.leave()
 
-    def __del__(self) -> None:
-        if hasattr(self, "_activation") and not self._activation.is_open:  # `__init__` may fail.
-            self._recording.release()
+    def _plain_gradients(self, target: Any, sources: list[Any]) -> tuple[Gradients, bool] | None:
+        """The gradients and whether none of them is None, if the core can do without Python."""
+        return None
+
+
+class BareTape(core.PlainTape, _Entering):
+    """`Tape` documents the arguments. It inherits this class, so every name here is private."""
+
+    def __init__(
+        self,
+        persistent: bool = False,
+        watch_accessed_variables: bool = True,
+        registry: GradientRegistry | None = None,
+        nan_safe: bool = False,
+    ) -> None:
+        registry = default_registry if registry is None else checked_registry(registry)
+        recording = self._recording = Recording(registry, watch_accessed_variables, False)
+        recording.reusable_levels = not persistent
+        self._persistent, self._nan_safe = persistent, nan_safe
+        self._activation = Activation("tape", recording)  # Stopped once the tape is used up
+        self._lock = threading.Lock()
+        self._passes: set[object] = set()  # The backward passes that are running
+
+    @property
+    def _options(self) -> PassOptions:
+        return PassOptions(self._recording.registry, self._nan_safe)
+
+    @functools.cached_property
+    def _pins(self) -> Pins:
+        return Pins(self._recording)
+
+    def _rules(self) -> BackwardPass:
+        return BackwardPass(self._recording, self._options)
 
     def __copy__(self) -> Self:
-        """A second object would release the records when it was dropped."""
+        """A second object would not know when the first was used up."""
         return self
 
     def __reduce__(self) -> Any:
@@ -98,6 +123,15 @@ class BareTape(Guarded):
                 self._recording.watch(leaf)
 
     def _gradient(self, target: Any, sources: Any, given_seeds: Any, unconnected: str) -> Any:
+        if given_seeds is None and unconnected in UNCONNECTED_OPTIONS and not Meshes.in_use:
+            leaves, structure = jax.tree_util.tree_flatten(sources)
+            if (found := self._plain_gradients(target, leaves)) is not None:
+                gradients, is_complete = found
+                if is_complete:
+                    return structure.unflatten(gradients)
+                question = Question([target], None, leaves, structure, unconnected, leaves)
+                self._report_unconnected(question, [target], gradients, is_gradient=True)
+                return question.gradient_nest(gradients)
         question = self._question(target, sources, unconnected)
         targets, consume = question.targets, not self._persistent
         with as_recorded(self._recording, [*question.targets, *question.sources]):
@@ -180,11 +214,12 @@ class BareTape(Guarded):
         try:
             rows = backward()
         finally:
-            recording = self._recording
-            for observer in recording.observers:
-                observer.last_pass_ended(recording, rows)
-            recording.release()
+            self._last_pass_ended(rows)
+            self._recording.release()
         return rows
+
+    def _last_pass_ended(self, rows: list[Gradients]) -> None:
+        """Where `Tape` keeps what `explain` needs, before the nodes are freed."""
 
     def _record_by_hand(
         self, inputs: Any, outputs: Sequence[Tensor], function: Any, op_name: str

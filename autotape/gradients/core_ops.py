@@ -102,12 +102,17 @@ def broadcast_to(x: Any, shape: Shape) -> Tensor:
 
 def with_kept_axes(reduced: Tensor, shape: Shape, axis: Shape) -> Tensor:
     """A reduction's result, or its gradient, reshaped to broadcast against the input's `shape`."""
-    return with_shape(reduced, tuple(1 if i in axis else size for i, size in enumerate(shape)))
+    kept = list(shape)
+    for i in axis:
+        kept[i] = 1
+    return with_shape(reduced, tuple(kept))
 
 
 def spread(reduced: Tensor, shape: Shape, axis: Shape) -> Tensor:
     """A reduction's gradient, repeated along the axes that were reduced."""
-    return broadcast_to(with_kept_axes(reduced, shape, axis), shape)
+    return _broadcast_to(
+        with_kept_axes(reduced, shape, axis) if reduced.ndim else reduced, shape=shape
+    )
 
 
 @op(

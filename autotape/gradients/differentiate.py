@@ -50,13 +50,16 @@ def _terms(
     for position, term in enumerate(results):
         if term is None or not wanted[position]:
             continue
-        if type(term) is Patch:
-            if plan.axes or plan.inputs[position].device != plan.outputs[0].device:
-                term = term.dense()
-        elif type(term) is not Tensor:
-            term = as_gradient(plan, position, term)
-        terms.append((position, term))
+        terms.append((position, as_term(plan, position, term)))
     return terms
+
+
+def as_term(plan: Plan, position: int, result: Any) -> Any:
+    """What a rule returned for one input, as a tensor or a patch."""
+    if type(result) is not Patch:
+        return result if type(result) is Tensor else as_gradient(plan, position, result)
+    is_elsewhere = plan.axes or plan.inputs[position].device != plan.outputs[0].device
+    return result.dense() if is_elsewhere else result
 
 
 def fit_terms(plan: Plan, terms: Terms, options: PassOptions) -> Terms:

@@ -85,7 +85,7 @@ class Output(Plan):
         self.role, self.position = Role.OUTPUT, position
 
 
-LEAF = Leaf()
+LEAF = core.hooks.leaf = Leaf()
 
 
 @memoized("plans of outputs", UNBOUNDED)
@@ -134,11 +134,12 @@ class NotDifferentiablePlan(CallPlan):
 class BuiltinPlan(CallPlan):
     def __init__(self, call: Call, entry: Entry, tracked: tuple[bool, ...], rule: Rule) -> None:
         super().__init__(call, entry, tracked)
-        saves, self._run = rule.bind(call.inputs + call.outputs, call.multiple, tracked)
+        saves, self._run, formulas = rule.bind(call.inputs + call.outputs, call.multiple, tracked)
         self.declare(tracked, saves)
         self._rule, self.pure = rule, not call.op.traits.checks_gradient
         if self.has_gradient and self.pure:
             self.role = Role.BUILT_IN
+            self.formulas = None if call.axes or call.is_placed else formulas
 
     def ignores(self, position: int) -> bool:
         return self._rule.ignores(position)

@@ -33,8 +33,10 @@ class Recording(Tracker):
     observers: tuple[Observer, ...] = ()
     has_functions = False  # Whether an op brought its own gradient
 
-    def __init__(self, registry: GradientRegistry, watch_accessed_variables: bool) -> None:
-        super().__init__(registry)
+    def __init__(
+        self, registry: GradientRegistry, watch_accessed_variables: bool, begins_now: bool = True
+    ) -> None:
+        Tracker.__init__(self, registry, begins_now)
         self.watches_variables = watch_accessed_variables
         self.plans = registry._plans  # With these, the core records built-in ops by itself.
         # By the Variable's identity: the Variable, and the indices of its reads
@@ -42,7 +44,7 @@ class Recording(Tracker):
 
     def reset(self) -> None:
         self.release()
-        self.variables, self.has_functions = {}, False
+        self.variables, self.has_functions, self.last_skeleton = {}, False, None
 
     def all_observers(self) -> tuple[Observer, ...]:
         observer = thread_observer()

@@ -9,11 +9,12 @@ parameter is one of:
 - `wanted`: for each input, whether its gradient is needed.
 
 A name that stands for several tensors (`*parts`, or `out` of several outputs) gives a tuple.
-Knowing this much without running a rule lets a tape save only what is needed, and replay a whole
-backward pass from a cache.
+Knowing this much without running a rule lets a tape save only what is needed, and replay a traced
+rule from a cache.
 """
 
 import inspect
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -38,10 +39,17 @@ class Patch(NamedTuple):
         return self.add_to(self.zeros())
 
 
+# Where a formula's argument is: among the saved values followed by the specs of the inputs and the
+# outputs, at one position or at several, or else in the attribute of this name. None is `wanted`.
+Parameter = int | tuple[int, ...] | str | None
+
+
 class BoundRule(NamedTuple):
     saves: tuple[int, ...]  # Positions among the inputs followed by the outputs
     # (saved, g, wanted, the specs of the inputs and the outputs, attributes) -> gradients
     run: Callable[[Sequence[Tensor], Any, Sequence[bool], Sequence[Spec], Attrs], Sequence[Any]]
+    # Each input's position, formula and parameters, if running those is all that `run` does
+    formulas: tuple[tuple[int, Formula, tuple[Parameter, ...]], ...] | None
 
 
 class Rule:
@@ -91,51 +99,47 @@ class Rule:
 
     def _bind(self, total: int, multiple: bool, is_complex: bool, wanted: Sequence[bool]) -> Any:
         positions = self._positions(len(wanted), total, multiple)
-        saves: dict[int, int] = {}
+        chosen = [(i, f) for i, f in enumerate(self._partials[: len(wanted)]) if f and wanted[i]]
+        chosen = [(-1, self._joint)] if self._joint else chosen
+        names = [f.__code__.co_varnames[1 : f.__code__.co_argcount] for _, f in chosen]
+        saves: list[int] = []
+        for name in itertools.chain(*names):
+            where = positions.get(name, ())
+            saves += [where] if isinstance(where, int) else where
+        saves = list(dict.fromkeys(saves))
+        saved_at = {position: index for index, position in enumerate(saves)}
 
-        # A getter reads from the saved values followed by `wanted`, the specs and the attributes.
-        def getter(name: str) -> Callable[[Sequence[Any]], Any]:
-            if name == "wanted":
-                return operator.itemgetter(-3)
-            if name in positions:
-                where = positions[name]
-                if isinstance(where, int):
-                    return operator.itemgetter(saves.setdefault(where, len(saves)))
-                indices = [saves.setdefault(position, len(saves)) for position in where]
-                return lambda known: tuple(known[index] for index in indices)
-            if name.removesuffix("_spec") not in positions:
-                return lambda known: known[-1][name]
-            place = positions[name.removesuffix("_spec")]
-            if isinstance(place, int):
-                return lambda known: known[-2][place]
-            return lambda known: tuple(known[-2][i] for i in place)
+        def parameter(name: str) -> Parameter:
+            where = positions.get(name, positions.get(name.removesuffix("_spec")))
+            if where is None:
+                return None if name == "wanted" else name
+            place = saved_at.__getitem__ if name in positions else len(saves).__add__
+            return place(where) if isinstance(where, int) else tuple(map(place, where))
 
-        def bound(formula: Formula) -> Callable[[Any, Sequence[Any]], Any]:
-            code = formula.__code__
-            getters = [getter(name) for name in code.co_varnames[1 : code.co_argcount]]
-            return lambda g, known: formula(g, *[get(known) for get in getters])
-
-        joint = self._joint and bound(self._joint)
-        formulas = [*self._partials, *[None] * (len(wanted) - len(self._partials))]
-        partials = [
-            bound(f) if f and want else None for f, want in zip(formulas, wanted, strict=False)
-        ]
+        formulas = tuple(
+            (position, formula, tuple(map(parameter, own)))
+            for (position, formula), own in zip(chosen, names, strict=True)
+        )
         conjugate = self._conjugate if is_complex else None
 
-        def run(saved: Sequence[Tensor], g: Any, wanted: Sequence[bool], *more: Any) -> Any:
-            known = (*saved, wanted, *more)
+        def run(
+            saved: Sequence[Tensor], g: Any, wanted: Sequence[bool], specs: Any, attrs: Attrs
+        ) -> Any:
+            known: Any = (*saved, *specs)
             if conjugate:
                 g = tuple(_apply(conjugate, g)) if multiple else conjugate(g)
-            if joint:
-                results = joint(g, known)
-            else:
-                results = [
-                    partial(g, known) if partial and want else None
-                    for partial, want in zip(partials, wanted, strict=True)
-                ]
+            results: Any = [None] * len(wanted)
+            for position, formula, parameters in formulas:
+                if position < 0:
+                    results = formula(g, *_arguments(parameters, known, attrs, wanted))
+                elif wanted[position]:
+                    results[position] = formula(g, *_arguments(parameters, known, attrs, wanted))
             return _apply(conjugate, results) if conjugate else results
 
-        return BoundRule(tuple(saves), run)
+        is_simple = not (
+            self._joint or conjugate or multiple or "wanted" in itertools.chain(*names)
+        )
+        return BoundRule(tuple(saves), run, formulas if is_simple else None)
 
     def _positions(self, inputs: int, total: int, multiple: bool) -> dict[str, int | range]:
         positions: dict[str, int | range] = {"out": range(inputs, total) if multiple else inputs}
@@ -149,6 +153,20 @@ class Rule:
 
 _is_complex = operator.attrgetter("is_complex")
 _bound = memoized("bound rules", 4096)(Rule._bind)  # Shapes play no part, so new ones cost nothing.
+
+
+def _arguments(
+    parameters: Sequence[Parameter], known: Sequence[Any], attrs: Attrs, wanted: Sequence[bool]
+) -> list[Any]:
+    arguments = []
+    for where in parameters:
+        if isinstance(where, int):
+            arguments.append(known[where])
+        elif isinstance(where, tuple):
+            arguments.append(tuple([known[at] for at in where]))
+        else:
+            arguments.append(wanted if where is None else attrs[where])
+    return arguments
 
 
 def _apply(function: Callable[[Tensor], Tensor], gradients: Sequence[Any]) -> list[Any]:

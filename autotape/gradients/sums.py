@@ -1,13 +1,13 @@
 """Adds up the terms of gradients. Sums of half-precision terms are kept in float32."""
 
 from autotape import core
-from autotape.gradients.core_ops import add, cast
+from autotape.gradients.core_ops import add, cast, ones
 from autotape.gradients.rule import Patch
 from autotape.ir.forms.rules import FLOAT32, HALF_PRECISION
 from autotape.ir.spec import Spec
 from autotape.runtime.tensor import Tensor
 
-core.hooks.add = add.op  # type: ignore[attr-defined]
+core.hooks.add, core.hooks.ones = add.op, ones.op  # type: ignore[attr-defined]
 
 
 def added(total: Tensor | None, term: Tensor | Patch) -> Tensor:

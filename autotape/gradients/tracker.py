@@ -17,9 +17,11 @@ class Tracker(core.Nodes, Recorder):
 
     differentiates = True
 
-    def __init__(self, registry: GradientRegistry) -> None:
+    def __init__(self, registry: GradientRegistry, begins_now: bool = True) -> None:
+        """One that does not begin now is told its JAX trace when it does."""
         self.registry = registry
-        self.jax_trace = current_jax_trace()
+        if begins_now:
+            self.jax_trace = current_jax_trace()
         if (trace := current_trace()) is not None:
             trace.dependencies.add(registry)
 
@@ -39,8 +41,9 @@ class Tracker(core.Nodes, Recorder):
         self.check_jax_trace([operand])
 
     def check_jax_trace(self, operands: Sequence[Operand]) -> None:
-        if current_jax_trace() != self.jax_trace and any(map(self.tracks, operands)):
-            raise InvalidArgumentError(LOST_IN_JAX)
+        if self.jax_trace is not None and current_jax_trace() != self.jax_trace:
+            if any(map(self.tracks, operands)):
+                raise InvalidArgumentError(LOST_IN_JAX)
 
 
 core.hooks.jax_trace = current_jax_trace

@@ -13,14 +13,15 @@ from autotape.support.contexts import context
 class Activation:
     """`kind` names the recorder in errors: "tape" or "accumulator"."""
 
+    _state: ThreadState | None = None
+    _pauses: frozenset[object] = frozenset()  # They may end in any order.
+    _resume: Callable[[], None] | None = None
+    is_stopped = False  # If so, it records nothing even inside its block.
+
     def __init__(self, kind: str, recorder: Recorder) -> None:
         self._kind = kind
         self._recorder = recorder
-        self._state: ThreadState | None = None
         self._trace = local.state.trace  # In which it was made, or last entered
-        self._pauses: set[object] = set()  # They may end in any order.
-        self._resume: Callable[[], None] | None = None
-        self.is_stopped = False  # If so, it records nothing even inside its block.
 
     @property
     def is_open(self) -> bool:
@@ -73,13 +74,13 @@ class Activation:
             self._resume = self._resumption(state, on_pause())
 
         def undo() -> None:
-            self._pauses.discard(pause)
+            self._pauses -= {pause}
             if not self._pauses and self._resume is not None:
                 self._resume()
                 self._resume = None
 
         yield undo
-        self._pauses.add(pause)
+        self._pauses |= {pause}
         state.remove_recorder(self._recorder)
 
     def _resumption(self, state: ThreadState, on_resume: Callable[[], None]) -> Callable[[], None]:

@@ -59,9 +59,6 @@ class Observer:
 
     # While recording
 
-    def block_entered(self) -> None:
-        """The tape's `with` block began."""
-
     def watching(self, operands: Sequence[Any]) -> None:
         """These were not tracked until now."""
 
@@ -75,12 +72,6 @@ class Observer:
 
     def nodes_renumbered(self, new_indices: dict[int, int]) -> None:
         """Some nodes were moved to the end of their recording."""
-
-    def last_pass_begins(self, recording: Any, skeleton: Any) -> None:
-        """A backward pass is about to free the nodes of this skeleton."""
-
-    def last_pass_ended(self, recording: Any, rows: Sequence[Sequence[Any]]) -> None:
-        """The recording is about to be released. Its last passes gave these gradients."""
 
     # In a backward pass
 

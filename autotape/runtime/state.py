@@ -130,11 +130,6 @@ def only_tapes_listen() -> bool:
     return state.has_only_tapes and state.defers and not (state.trace or state.observer)
 
 
-def interprets_first() -> bool:
-    """Whether this thread's log would be run on NumPy, at least the first time."""
-    return local.state.log.interprets
-
-
 def ops_are_unseen() -> bool:
     """Whether several ops may be logged as one call: nothing needs to see them one by one."""
     state = local.state

@@ -123,16 +123,11 @@ class Variable(core.Operators, Operand):
         """Subtracts a value of the same shape and dtype."""
         return self._update(_subtract, delta, "assign_sub")
 
-    def _update(self, function: Callable[..., Tensor], delta: Any, method: str) -> "Variable":
-        state, old = local.state, self._tensor
-        if type(delta) is Tensor and old is not None and delta._spec is old._spec:
-            # An optimiser's update needs no conversion, and nothing has to be told of it.
-            if not (state.recorders or state.trace or state.earlier_values):
-                if not old._spec.needs_x64 or jax.enable_x64.value:
-                    self._keep(function(old, delta))
-                    return self
+    def _update(self, function: Any, delta: Any, method: str) -> "Variable":
+        if core.update_variable(self, function.op, delta):
+            return self
         delta = self._conforming(delta, method)
-        state.earlier_values.pop(self._identity, None)
+        local.state.earlier_values.pop(self._identity, None)
         with wide_enough([self._spec]):
             self._store(function(self._current()._alias(), delta))
         return self
@@ -303,7 +298,7 @@ class Variable(core.Operators, Operand):
         return f"Variable({self._describe()}{label})"
 
 
-core.hooks.variable_type = Variable
+core.hooks.variable_type, core.hooks.tick = Variable, tick
 
 
 @context

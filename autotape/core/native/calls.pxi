@@ -84,7 +84,7 @@ cdef SpecFields spec_on_host(tuple shape, ElementInfo element):
 
 
 cdef SpecFields new_spec(tuple shape, ElementInfo element, device, tuple axes, bint host_scalar):
-    cdef SpecFields spec = SpecFields.__new__(lent.spec_type)
+    cdef SpecFields spec = <SpecFields>new_instance(lent.spec_type, ())
     spec.shape, spec.ndim, spec.device, spec.axes = shape, len(shape), device, axes
     spec.element, spec.type, spec.dtype = element, element.type, element.dtype
     spec.weak, spec.host_scalar, spec.inexact = element.weak, host_scalar, element.inexact
@@ -100,17 +100,22 @@ cdef SpecFields new_spec(tuple shape, ElementInfo element, device, tuple axes, b
     return spec
 
 
+cdef inline Py_ssize_t as_size(item) except -1:
+    """0 unless it is an integer that a plain spec can have in its shape."""
+    if type(item) is not int and not isinstance(item, np.integer):
+        return 0
+    cdef Py_ssize_t size = PyNumber_AsSsize_t(item, NULL)  # It clips.
+    return size if 0 < size < MAX_PLAIN_BYTES else 0
+
+
 cdef bint lay_out(SpecFields spec) except -1:
     """Sets the strides of C order. False if the shape is not one for native kernels."""
     cdef Py_ssize_t extent = spec.element.itemsize, size, axis
     if spec.ndim > MAX_RANK:
         return False
     for axis in range(spec.ndim - 1, -1, -1):
-        item = spec.shape[axis]
-        if not isinstance(item, (int, np.integer)) or not 0 < item < MAX_PLAIN_BYTES:
-            return False
-        size = item
-        if size > MAX_PLAIN_BYTES // extent:
+        size = as_size(spec.shape[axis])
+        if size == 0 or <double>size * extent > MAX_PLAIN_BYTES:
             return False
         spec.dims[axis], spec.strides[axis] = size, extent
         extent *= size
@@ -118,14 +123,14 @@ cdef bint lay_out(SpecFields spec) except -1:
     return True
 
 
-cdef object serials = itertools.count()
+cdef Py_ssize_t call_count = 0
 
 
 cdef class CallFields:
     cdef public object op, attrs, settings, device, across, effects, jaxpr, weight
     cdef public tuple inputs, outputs, axes, padding
     cdef public bint multiple, is_placed, is_inert, is_loggable, reads_every_flag
-    cdef readonly object serial
+    cdef readonly Py_ssize_t serial
     cdef object __weakref__
     cdef Kernel kernel  # None if Python runs it
     cdef object box  # Its attribute of that name
@@ -136,7 +141,9 @@ cdef class CallFields:
     cdef PyObject* plans[4]
 
     def __cinit__(self):
-        self.serial = next(serials)
+        global call_count
+        self.serial = call_count
+        call_count += 1
 
 
 @cython.final
@@ -149,6 +156,7 @@ cdef class Flags:
     cdef dict kernels  # By family: what calls share if they differ only in their sizes
     cdef SpecFields float_spec, int_spec
     cdef object int_bound
+    cdef object plain_context  # Of the templates that a plain gradient uses
 
 
 cdef dict flags_by_settings = {}
@@ -180,6 +188,8 @@ cdef bint is_plain_attribute(value, int depth) noexcept:
     return True
 
 
+# Python interns the names of keyword arguments. One that is not interned only takes longer.
+cdef str BOX = "box", SHAPE = "shape"
 cdef tuple TRUE_KEY = (bool, True), FALSE_KEY = (bool, False)
 
 
@@ -188,7 +198,7 @@ cdef object attribute_key(op, name, value):
         return value
     if type(value) is bool:
         return TRUE_KEY if value else FALSE_KEY
-    if name == "box" and isinstance(value, tuple) and is_plain_attribute(tuple(value), 0):
+    if name is BOX and isinstance(value, tuple) and is_plain_attribute(tuple(value), 0):
         return type(value), value
     return lent.freeze(op, value)
 
@@ -198,13 +208,17 @@ def find_call(op, specs, attrs, settings):
 
 
 cdef CallFields call_for(op, tuple specs, dict attrs, Flags flags):
-    cdef list parts = [op, specs]
     cdef CallFields call
-    if attrs is not None:
+    cdef list parts
+    cdef tuple key
+    if attrs is None:
+        key = (op, specs)
+    else:
+        parts = [op, specs]
         for name, value in attrs.items():
             parts.append(name)
             parts.append(attribute_key(op, name, value))
-    key = tuple(parts)
+        key = tuple(parts)
     known = flags.calls.find(key)
     if known is not None:
         return <CallFields>known

@@ -20,7 +20,7 @@ cdef class ThreadFields:
         if last_state == <PyObject*>self:
             last_thread = 0
 
-    def set_recorders(self, tuple recorders not None):
+    cpdef set_recorders(self, tuple recorders):
         cdef bint has_only_tapes = True
         for recorder in recorders:
             has_only_tapes = has_only_tapes and is_native_tape(recorder)
@@ -125,16 +125,6 @@ def apply(op, operands, attrs=None):
     return apply_op(op, tuple(operands), attrs if attrs else None)
 
 
-cdef inline object variable_read(variable, ThreadFields state):
-    """`Variable._read_as_operand`, where that has nothing to tell the recorders."""
-    if state.recorders:
-        last = variable._last_read
-        if last is not None and (<tuple?>last)[0] is state.epoch:
-            if (<tuple>last)[1] is variable.trainable:
-                return (<tuple>last)[2]
-    return variable._read_as_operand()
-
-
 cdef object apply_op(op, tuple operands, dict attrs):
     cdef ThreadFields state = thread_state()
     cdef Flags flags = quick_flags(state) if state.trace is None else exact_flags(state)
@@ -152,7 +142,7 @@ cdef object apply_op(op, tuple operands, dict attrs):
             if type(x) is float:
                 x = float_tensor(x, flags)
             elif type(x) is lent.variable_type:
-                x = <TensorFields?>variable_read(x, state)
+                x = <TensorFields?>read_variable(x, state)
             elif type(x) is int and -flags.int_bound <= x < flags.int_bound:
                 x = tensor_with(flags.int_spec, x, True)
             elif isinstance(x, lent.mutable_type):

@@ -7,6 +7,7 @@ cdef enum:
 
 @cython.final
 cdef class Exits:
+    cdef public object entry
     cdef readonly list entries
     cdef readonly bint overflowed
     cdef Py_ssize_t limit
@@ -51,7 +52,7 @@ cdef int note_exit(Nodes tape, way, int* slots, int count, variable, site, str m
         return 0
     exits.counts[way] = earlier + 1
     if site is None:
-        site = lent.user_site(method)
+        site = user_site(method)
     cdef list indices = []
     for at in range(count):
         if node := node_in(slots[at], tape.number):

@@ -68,7 +68,7 @@ cdef object family_of(op, tuple specs, tuple key):
         family = [op, last, -1]
     for at in range(2, len(key), 2):
         family.append(key[at])
-        if key[at] != "shape" and key[at] != "box":
+        if key[at] is not SHAPE and key[at] is not BOX:
             family.append(key[at + 1])
     return tuple(family)
 
@@ -86,6 +86,8 @@ cdef int bind_kernel(CallFields call, family, Flags flags) except -1:
     if not read_instructions(kernel, recipe.instructions, len(call.inputs)):
         return 0
     read_axes(kernel, call.attrs)
+    if kernel.kind == TRANSPOSE and sorted(call.attrs["axes"]) != list(range(kernel.axis_count)):
+        return 0
     if len(flags.kernels) >= MAX_FAMILIES:
         flags.kernels.clear()
     flags.kernels[family] = kernel
@@ -95,7 +97,7 @@ cdef int bind_kernel(CallFields call, family, Flags flags) except -1:
 
 
 cdef CallFields copy_of(CallFields model):
-    cdef CallFields call = CallFields.__new__(lent.call_type)
+    cdef CallFields call = <CallFields>new_instance(lent.call_type, ())
     call.op, call.attrs, call.settings = model.op, model.attrs, model.settings
     call.inputs, call.outputs, call.axes, call.padding = model.inputs, model.outputs, (), ()
     call.effects, call.weight, call.is_inert = model.effects, model.weight, model.is_inert
@@ -106,8 +108,9 @@ cdef CallFields copy_of(CallFields model):
 cdef CallFields resized_call(Kernel kernel, tuple specs, dict attrs):
     """The family's call on other sizes; None if Python must accept or refuse them."""
     cdef dict full = kernel.model.attrs
-    if attrs is not None and ("shape" in attrs or "box" in attrs):
-        full = full | attrs
+    if attrs is not None and (SHAPE in attrs or BOX in attrs):
+        full = full.copy()
+        full.update(attrs)
     cdef SpecFields spec = result_spec(kernel, specs, full)
     if spec is None or not spec.is_plain:
         return None

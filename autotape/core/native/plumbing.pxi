@@ -5,9 +5,17 @@ cdef extern from "Python.h":
     PyThreadState* PyThreadState_Get()
     uint64_t PyThreadState_GetID(PyThreadState*)
     void PyObject_GC_UnTrack(void*)
+    Py_ssize_t PyNumber_AsSsize_t(object, PyObject*) except? -1
     void Py_FatalError(const char*)
     Py_ssize_t reference_count "Py_REFCNT"(PyObject*)
-    object PyType_GenericAlloc(type, Py_ssize_t)
+
+
+cdef extern from *:
+    """
+    #define new_instance(type, empty) \\
+        ((PyTypeObject*)(type))->tp_new((PyTypeObject*)(type), (empty), NULL)
+    """
+    object new_instance(type, tuple)  # `type.__new__(type)`, without looking that method up
 
 
 @cython.final
@@ -18,7 +26,7 @@ cdef class Hooks:
     cdef public object operand_type, variable_type, mutable_type, tracer_type, failure_type
     cdef public Table specs
     cdef public object element_type, freeze, new_call, current_settings, flags, local
-    cdef public object to_tensor, on_mutables, apply_call, notify, plan_for, add
+    cdef public object to_tensor, on_mutables, apply_call, notify, plan_for, add, ones, leaf, tick
     cdef public object run_form, to_host, lost_value, saving_of, user_site, jax_trace, export
     cdef public double saving_per_byte, saving_per_log, saving_per_step
     cdef public Py_ssize_t cached_bytes

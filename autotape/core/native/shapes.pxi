@@ -13,7 +13,9 @@ cdef SpecFields result_spec(Kernel kernel, tuple specs, dict attrs):
     cdef SpecFields first = specs[0] if specs else None
     shape.ndim = 0
     if kind == ELEMENTWISE:
-        is_valid = all([broadcast_with(&shape, <SpecFields>spec, 0) for spec in specs])
+        is_valid = True
+        for spec in specs:
+            is_valid = is_valid and broadcast_with(&shape, <SpecFields>spec, 0)
     elif kind == REDUCTION:
         is_valid = reduced_shape(&shape, kernel, first)
     elif kind == PRODUCT:
@@ -21,8 +23,8 @@ cdef SpecFields result_spec(Kernel kernel, tuple specs, dict attrs):
     elif kind == SAME:
         is_valid = broadcast_with(&shape, first, 0)
     elif kind == TRANSPOSE:
-        shape.ndim, is_valid = first.ndim, sorted(attrs["axes"]) == list(range(first.ndim))
-        for axis in range(first.ndim if is_valid else 0):
+        shape.ndim, is_valid = first.ndim, True
+        for axis in range(first.ndim):
             shape.dims[axis] = first.dims[kernel.axes[axis]]
     elif kind == CONCAT or kind == STACK:
         is_valid = joined_shape(&shape, kernel, specs)
@@ -80,7 +82,7 @@ cdef bint read_shape(Shape* shape, sizes) except -1:
     if type(sizes) is not tuple:
         return False
     for size in <tuple>sizes:
-        if type(size) is not int or not 0 < size < MAX_PLAIN_BYTES or not add_axis(shape, size):
+        if type(size) is not int or as_size(size) == 0 or not add_axis(shape, as_size(size)):
             return False
     return True
 

@@ -4,6 +4,9 @@
 # its template is copied into the log, and no Python runs for it.
 
 cdef enum:
+    # Tracing a rule takes as long as running it this many times, and a shape may never come again.
+    # Where every log compiles, it is traced at once, so that the first log is like the later ones.
+    RUNS_BEFORE_TRACING = 16
     MAX_TEMPLATES = 16  # Of one plan
     MAX_TEMPLATE_INPUTS = 64  # The wanted ones are bits of a word.
 
@@ -139,7 +142,8 @@ cdef class Sweep:
     cdef Nodes tape
     cdef Skeleton skeleton
     cdef object rules, context
-    cdef int patience
+    cdef object owner  # The tape that makes `rules`, if they were not given
+    cdef bint is_plain  # Whether a built-in rule's formulas need nothing done around them
     cdef ThreadFields state
     cdef Flags flags
     cdef int* totals  # By position: the held slot of the gradient so far, or 0
@@ -152,14 +156,27 @@ cdef class Sweep:
         PyMem_RawFree(self.marks)
         free_vector(&self.registers)
 
-    cdef int mark(self, sources) except -1:
+    cdef object python_rules(self):
+        if self.rules is None:
+            self.rules = self.owner._rules()
+        return self.rules
+
+    cdef int mark_sources(self, indices) except -1:
+        cdef Py_ssize_t position
+        for index in indices:
+            if (position := self.skeleton.position_of(index)) >= 0:
+                self.marks[position] = IS_NEEDED | IS_SOURCE
+        return 0
+
+    cdef int seed(self, int index, gradient) except -1:
+        cdef Py_ssize_t position = self.skeleton.position_of(index)
+        return self.add(position, gradient) if position >= 0 and self.marks[position] else 0
+
+    cdef int mark_needed(self) except -1:
         """A node is needed if it is a source, or depends on one through differentiable ops."""
         cdef Skeleton skeleton = self.skeleton
         cdef Py_ssize_t position, at
         cdef int parent
-        for index in sources:
-            if (position := skeleton.position_of(index)) >= 0:
-                self.marks[position] = IS_NEEDED | IS_SOURCE
         for position in range(skeleton.slots.size):
             if (<PlanFields>skeleton.plans[position]).role != CUT:
                 for at in range(skeleton.first_parent(position), skeleton.ends.items[position]):
@@ -170,7 +187,7 @@ cdef class Sweep:
 
     cdef int run(self, dict found, bint consume) except -1:
         cdef Skeleton skeleton = self.skeleton
-        cdef bint watches = self.rules.watches
+        cdef bint watches = self.rules is not None and self.rules.watches
         cdef Py_ssize_t position
         cdef int slot, index, parent
         cdef PlanFields plan
@@ -208,7 +225,8 @@ cdef class Sweep:
         cdef SpecFields spec = <SpecFields>spec_in(step_at(home_of(slot)))
         cdef Node node = self.tape.node_at(slot) if watches else None
         if spec.element.itemsize <= 2:  # Sums of half precision are kept wider.
-            self.set_total(position, self.rules.narrowed(handle_of(self.totals[position]), spec))
+            total = self.python_rules().narrowed(handle_of(self.totals[position]), spec)
+            self.set_total(position, total)
         if watches:
             self.set_total(position, self.rules.reached(node, handle_of(self.totals[position])))
         return 0
@@ -239,7 +257,7 @@ cdef class Sweep:
                 if total:
                     self.take_total(position, total)
         else:
-            self.set_total(position, self.rules.add(handle_of(pair[0]), handle_of(term)))
+            self.set_total(position, self.python_rules().add(handle_of(pair[0]), handle_of(term)))
         return 0
 
     cdef int add(self, Py_ssize_t position, term) except -1:
@@ -247,7 +265,7 @@ cdef class Sweep:
             step_of(<TensorFields>term)
             return self.add_term(position, (<TensorFields>term).slot)
         total = handle_of(self.totals[position]) if self.totals[position] else None
-        return self.set_total(position, self.rules.add(total, term))
+        return self.set_total(position, self.python_rules().add(total, term))
 
     cdef int pass_on(self, Py_ssize_t position, PlanFields plan, dict given) except -1:
         """Adds an op's terms to the totals of the inputs that are needed."""
@@ -269,14 +287,42 @@ cdef class Sweep:
                 if traced is not None and step_at(slot).flags & SAVING:
                     return self.replay(traced, plan, slot, self.totals[position], parents)
         node, saved = self.tape.node_at(slot), self.tape.saved_by(slot)
-        if given is None:
-            given = {0: handle_of(self.totals[position])}
         mask = [parents[at] >= 0 and self.marks[parents[at]] != 0 for at in range(arity)]
-        for at, term in self.rules.terms(node, plan, saved, given, mask):
+        if given is None and self.is_plain and plan.formulas is not None:
+            terms = self.run_formulas(plan, saved, handle_of(self.totals[position]), mask)
+        else:
+            if given is None:
+                given = {0: handle_of(self.totals[position])}
+            terms = self.python_rules().terms(node, plan, saved, given, mask)
+        for at, term in terms:
             if not 0 <= at < arity or parents[at] < 0:
                 raise IndexError(at)
             self.add(parents[at], term)
         return 0
+
+    cdef list run_formulas(self, PlanFields plan, tuple saved, gradient, list wanted):
+        """`rules.terms`, for a plan with one formula for each input. New shapes come this way."""
+        cdef tuple known = saved + plan.call.inputs + plan.call.outputs
+        cdef list terms = [], arguments
+        cdef int at, position
+        for position, formula, parameters in plan.formulas:
+            if wanted[position]:
+                arguments = [gradient]
+                for parameter in <tuple?>parameters:
+                    if type(parameter) is int:
+                        arguments.append(known[<int>parameter])
+                    elif type(parameter) is str:
+                        arguments.append(plan.call.attrs[parameter])
+                    else:
+                        arguments.append(tuple([known[at] for at in parameter]))
+                if (term := formula(*arguments)) is not None:
+                    terms.append((position, term))
+        for at in range(len(terms)):
+            position, term = terms[at]
+            spec = <SpecFields>plan.call.inputs[position]
+            if spec.weak or type(term) is not lent.tensor_type or term._spec is not spec:
+                terms[at] = position, self.python_rules().fitted(plan, position, term)
+        return terms
 
     cdef inline TracedRule traced_rule(
         self, PlanFields plan, int gradient, int* parents, int arity, uint64_t wanted
@@ -294,7 +340,7 @@ cdef class Sweep:
                     if traced.context is self.context:
                         if not traced.adds_in_place or traced.total_spec == total_spec:
                             return None if traced.template is None else traced
-        if plan.direct_runs < self.patience:
+        if self.state.log.interprets and plan.direct_runs < RUNS_BEFORE_TRACING:
             plan.direct_runs += 1
             return None
         traced = TracedRule.__new__(TracedRule)
@@ -302,7 +348,7 @@ cdef class Sweep:
         traced.gradient_spec, traced.total_spec = gradient_spec, total_spec
         traced.specs = (<object>gradient_spec, <object>total_spec)
         mask = [wanted >> at & 1 != 0 for at in range(arity)]
-        found = self.rules.template(plan, traced.specs[0], traced.specs[1], mask)
+        found = self.python_rules().template(plan, traced.specs[0], traced.specs[1], mask)
         if found is not None:
             traced.template, traced.positions, traced.numbers, traced.adds_in_place = found
         plan.templates = [traced, *(plan.templates or [])[: MAX_TEMPLATES - 1]]
@@ -344,23 +390,25 @@ cdef class Sweep:
         return 0
 
 
-def sweep(Nodes tape not None, Skeleton skeleton not None, seeds, sources, rules, bint consume):
+cdef Sweep new_sweep(Nodes tape, Skeleton skeleton, Flags flags):
     cdef Sweep work = Sweep.__new__(Sweep)
-    cdef Py_ssize_t position, count = skeleton.slots.size
+    work.tape, work.skeleton, work.of_outputs = tape, skeleton, {}
+    work.state, work.flags = thread_state(), flags
+    work.totals = <int*>allocate_zeros(skeleton.slots.size * sizeof(int))
+    work.marks = <char*>allocate_zeros(skeleton.slots.size)
+    return work
+
+
+def sweep(Nodes tape not None, Skeleton skeleton not None, seeds, sources, rules, bint consume):
+    cdef Sweep work = new_sweep(tape, skeleton, exact_flags(thread_state()))
     cdef dict found = {}
-    work.tape, work.skeleton, work.rules, work.of_outputs = tape, skeleton, rules, {}
-    work.context, work.patience = rules.context, rules.patience
-    work.state = thread_state()
-    work.flags = exact_flags(work.state)
-    work.totals = <int*>allocate_zeros(count * sizeof(int))
-    work.marks = <char*>allocate_zeros(count)
+    work.rules, work.context, work.is_plain = rules, rules.context, rules.is_plain
     try:
-        work.mark(sources)
+        work.mark_sources(sources)
+        work.mark_needed()
         for index, seed in seeds:
-            position = skeleton.position_of(index)
-            if position >= 0 and work.marks[position]:
-                work.add(position, seed)
+            work.seed(index, seed)
         work.run(found, consume)
     finally:
-        let_all_go(work.totals, count)
+        let_all_go(work.totals, skeleton.slots.size)
     return found

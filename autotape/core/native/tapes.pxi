@@ -19,6 +19,7 @@ cdef class PlanFields:
     cdef public object inputs, outputs
     cdef public int role, position
     cdef readonly tuple saves
+    cdef public tuple formulas  # If the core may call them itself; see `rule.BoundRule`
     cdef object __weakref__
     cdef bytes holds  # For each input. With None, those that the tape tracked are held.
     cdef bint saves_outputs
@@ -168,6 +169,9 @@ cdef class Nodes:
     cdef public Table plans  # Set if the core may record built-in ops by itself
     cdef public object registry, jax_trace
     cdef public Exits exits
+    cdef public Skeleton last_skeleton
+    cdef public dict variables
+    cdef public bint watches_variables
 
     def __cinit__(self):
         self.number, self.extras = enrol(self), {}
@@ -264,9 +268,9 @@ cdef class Nodes:
             if call.kernel is not None and plan.role == BUILT_IN:
                 self.plans.store((call.kernel, tracked), plan)
             return plan
-        plan = PlanFields.__new__(type(model))
+        plan = <PlanFields>new_instance(type(model), ())
         setattr(plan, "__dict__", vars(model))
-        plan.role, plan.holds = model.role, model.holds
+        plan.role, plan.holds, plan.formulas = model.role, model.holds, model.formulas
         plan.saves, plan.saves_outputs = model.saves, model.saves_outputs
         plan.call, plan.inputs, plan.outputs = call, call.inputs, call.outputs
         hide_from_gc(plan)

@@ -135,19 +135,7 @@ cdef class TensorFields(Operators):
         return self
 
     def _alias(self):
-        cdef Step* step = step_of(self)
-        cdef int slot
-        if step.state == PENDING and self.trace is not None:
-            return (<TraceSteps>self.trace).alias(self)
-        cdef LogSteps log = thread_state().log
-        if step.state == PENDING and step.value.place.stream == log.number and not log.is_running:
-            slot = log.add_step(<PyObject*>self._spec, &self.slot, 1, ALIAS)
-        else:
-            if step.state == PENDING or step.state == FAILED or step.state == EMPTY:
-                self._started()
-            slot = step_with(self._spec, value_object(step))
-            step_at(slot).flags |= step.flags & GIVEN
-        return take_handle(slot)
+        return alias_of(self)
 
     def numpy(self):
         """The value as a read-only NumPy array. No gradient flows through it."""
@@ -172,6 +160,22 @@ cdef inline Step* step_of(TensorFields tensor) except NULL:
     if tensor is None or tensor.slot == 0:
         raise TypeError("Tensor() has no value. Make a tensor with at.asarray.")
     return step_at(tensor.slot)
+
+
+cdef TensorFields alias_of(TensorFields tensor):
+    cdef Step* step = step_of(tensor)
+    cdef int slot
+    if step.state == PENDING and tensor.trace is not None:
+        return (<TraceSteps>tensor.trace).alias(tensor)
+    cdef LogSteps log = thread_state().log
+    if step.state == PENDING and step.value.place.stream == log.number and not log.is_running:
+        slot = log.add_step(<PyObject*>tensor._spec, &tensor.slot, 1, ALIAS)
+    else:
+        if step.state == PENDING or step.state == FAILED or step.state == EMPTY:
+            tensor._started()
+        slot = step_with(tensor._spec, value_object(step))
+        step_at(slot).flags |= step.flags & GIVEN
+    return take_handle(slot)
 
 
 cdef inline bint has_nodes(Step* step) noexcept:
@@ -203,7 +207,7 @@ cdef bint is_read_natively(TensorFields tensor, str method) except -1:
 
 cdef inline TensorFields new_handle(int slot):
     cdef Step* step = step_at(slot)
-    cdef TensorFields tensor = TensorFields.__new__(lent.tensor_type)
+    cdef TensorFields tensor = <TensorFields>new_instance(lent.tensor_type, ())
     tensor._spec = <SpecFields>spec_in(step)
     if step.state == PENDING and (<Stream>owners[step.value.place.stream]).is_a_trace:
         tensor.trace = <object>owners[step.value.place.stream]

@@ -28,6 +28,7 @@ It adds shortcuts that change no result: kernels that run no Python, and templat
 from autotape.core.reference.calls import (
     CallFields,
     Operators,
+    PlainTape,
     SpecFields,
     Table,
     ThreadFields,
@@ -36,6 +37,7 @@ from autotape.core.reference.calls import (
     bind_operator,
     find_call,
     make_spec,
+    update_variable,
 )
 from autotape.core.reference.hooks import Hooks as Hooks, hooks
 from autotape.core.reference.reverse import sweep
@@ -51,8 +53,9 @@ from autotape.core.reference.streams import (
 from autotape.core.reference.tapes import Exits, Node, Nodes, PlanFields, Role, Skeleton
 
 __all__ = [
-    "CallFields", "Exits", "LogSteps", "Node", "Nodes", "Operators", "PlanFields", "Role",
-    "Skeleton", "SpecFields", "Table", "Template", "TensorFields", "ThreadFields", "TraceSteps",
-    "apply", "as_function", "bind_operator", "find_call", "has_kernel", "hooks", "interpreted_ops",
-    "make_spec", "new_tensor", "saving", "step_count", "sweep",
+    "CallFields", "Exits", "LogSteps", "Node", "Nodes", "Operators", "PlainTape", "PlanFields",
+    "Role", "Skeleton", "SpecFields", "Table", "Template", "TensorFields", "ThreadFields",
+    "TraceSteps", "apply", "as_function", "bind_operator", "find_call", "has_kernel", "hooks",
+    "interpreted_ops", "make_spec", "new_tensor", "saving", "step_count", "sweep",
+    "update_variable",
 ]  # fmt: skip

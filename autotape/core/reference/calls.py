@@ -146,6 +146,15 @@ def as_function(op: Any) -> Callable[..., Any]:
     return function
 
 
+class PlainTape:
+    """A base of tapes, through which the compiled core takes over their everyday methods."""
+
+
+def update_variable(variable: Any, op: Any, delta: Any) -> bool:
+    """Whether the core has given the Variable `op(value, delta)`. Only the compiled one does."""
+    return False
+
+
 class Operators:
     """The base of tensors and Variables, where the compiled core has its shortcuts for `x + y`."""
 

@@ -44,6 +44,9 @@ class Hooks:
     plan_for: Callable[..., Any]  # (registry, call, which inputs are tracked): the plan
     notify: Callable[..., Any]  # (recorders, call, inputs, outputs): records a logged call
     add: Any  # The op that adds two terms of a gradient
+    ones: Any  # The op that makes a seed
+    leaf: Any  # The plan of a Variable's read
+    tick: Callable[[], int]  # Tells when a Variable was assigned
     jax_trace: Callable[[], Any]  # The JAX transformation that is running
     saving_per_byte: float  # What compiling saves on a kernel's pass over memory,
     cached_bytes: int  # beyond this many bytes

@@ -23,14 +23,16 @@ class Rules(Protocol):
     # If this is true, `reached(node, gradient)` sees each finished gradient, and gives another.
     watches: bool
 
-    # The compiled core also replays a BUILT_IN plan's rule, once `terms` has run it `patience`
-    # times. `template(plan, gradient's spec, spec of the first input's total or None, wanted)`
+    # The compiled core also replays a BUILT_IN plan's rule, once it has come up often
+    # enough. `template(plan, gradient's spec, spec of the first input's total or None, wanted)`
     # gives None if the rule cannot be traced. Otherwise it gives a `Template`; the input that each
     # of its outputs is a term for; some Python ints; and whether its term for the first input
     # includes that input's total. The template takes the saved values, the gradient, the total if
     # it is included, and the ints. It is used again only in the same `context`, and never in None.
     context: Any
-    patience: int
+    # If this is true, the compiled core calls a plan's `formulas` itself in place of `terms`, and
+    # `fitted(plan, position, result)` makes a term of a result that lacks its input's spec.
+    is_plain: bool
 
 
 def sweep(

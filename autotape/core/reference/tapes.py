@@ -140,6 +140,7 @@ class Nodes:
 
     count = 0  # The index that the next node gets
     exits: "Exits | None" = None
+    last_skeleton: "Skeleton | None" = None  # As it was before the pass that used the tape up
     # For the compiled core's shortcuts. With `plans`, it records built-in ops by itself.
     plans: Any = None
     registry: Any = None
@@ -285,6 +286,7 @@ class Exits:
     def __init__(self, limit: int) -> None:
         # The way, the site, the tape's `count`, the values' nodes, and a Variable's identity
         self.entries: list[tuple[Any, Any, int, list[int], int | None]] = []
+        self.entry: Any = None  # The site and the `op_clock` at which the tape's block first began
         self.overflowed = False  # Whether any way came up more than `limit` times
         self._limit = limit
         self._counts: dict[Any, int] = {}

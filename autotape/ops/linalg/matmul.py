@@ -34,6 +34,8 @@ def _rows(x: Tensor) -> Tensor:
 
 
 def _left_gradient(g: Tensor, y: Tensor, x_spec: Spec, times: _Product) -> Tensor:
+    if x_spec.ndim == 2 == y.ndim:
+        return times(g, matrix_transpose(y))
     if x_spec.ndim == 1 and y.ndim <= 2:
         return times(y, g) if y.ndim == 2 else g * y
     g = _as_matrices(g, x_spec, spec_of(y))
@@ -41,6 +43,8 @@ def _left_gradient(g: Tensor, y: Tensor, x_spec: Spec, times: _Product) -> Tenso
 
 
 def _right_gradient(g: Tensor, x: Tensor, y_spec: Spec, times: _Product) -> Tensor:
+    if x.ndim == 2 == y_spec.ndim:
+        return times(matrix_transpose(x), g)
     if y_spec.ndim == 1 and x.ndim <= 2:
         return times(g, x) if x.ndim == 2 else g * x
     if x.ndim == 1 and y_spec.ndim == 2:

@@ -97,9 +97,10 @@ def _softmax_or_zero(x: Any, *, axis: Axes) -> Any:
 
 
 def _along(kernel: Any, name: str, x: Any, axis: Any) -> Tensor:
-    x = real_floats(name, x)
-    axes = reduced_axes(name, x, axis)
-    return like(kernel(widened(x), axis=axes), x)
+    if type(x) is not Tensor or x.dtype.char not in "fd":
+        x = real_floats(name, x)
+        return like(kernel(widened(x), axis=reduced_axes(name, x, axis)), x)
+    return kernel(x, axis=reduced_axes(name, x, axis))
 
 
 def check_fits(subject: str, x: Tensor, shape: tuple[int, ...]) -> None:

@@ -35,7 +35,10 @@ Axes = tuple[int, ...]
 
 
 def reduced_axes(name: str, x: Tensor, axis: Any) -> Axes:
-    return tuple(sorted(several_axes(name, axis, spec_of(x).ndim)))
+    ndim = spec_of(x).ndim
+    if type(axis) is int and -ndim <= axis < ndim:
+        return (axis % ndim,)
+    return tuple(range(ndim) if axis is None else sorted(several_axes(name, axis, ndim)))
 
 
 def reduce_with(kernel: Any, name: str, x: Any, axis: Any, keepdims: bool) -> Tensor:
@@ -45,7 +48,7 @@ def reduce_with(kernel: Any, name: str, x: Any, axis: Any, keepdims: bool) -> Te
 
 
 def count(x: Tensor | Spec, axes: Axes) -> int:
-    return math.prod(x.shape[axis] for axis in axes)
+    return math.prod(map(x.shape.__getitem__, axes))
 
 
 def _masked(x: Any, mask: Any, neutral: Any) -> Any:

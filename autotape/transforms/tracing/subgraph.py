@@ -244,7 +244,6 @@ class Subgraph:
     ) -> Notes:
         """Tells a recording that watches `sources` all that the journal noted."""
         notes = Notes(recording)
-        recording.observers = (notes,)
         for source in sources:
             recording.watch(source)
         for subject, inputs, outputs, saved, origin in self.events:
