@@ -123,20 +123,20 @@ def test_nothing_imports_from_inside_jax():
     assert [name for name in names if name.startswith(("jax._src", "jaxlib"))] == []
 
 
-def test_only_the_runtime_touches_the_fields_of_tensors_and_threads():
+def test_only_the_core_and_the_runtime_touch_the_fields_of_tensors_and_threads():
     def is_field(module, node):
         of_thread = node.attr == "state" and getattr(node.value, "id", None) == "local"
         of_tensor = node.attr in ("_spec", "_value", "_log", "_slot", "_link")
-        return room_of(module) != "runtime" and (of_thread or of_tensor)
+        return room_of(module) not in ("core", "runtime") and (of_thread or of_tensor)
 
     assert attributes(is_field) == []
 
 
-def test_only_the_hot_path_writes_to_logs_and_nodes():
+def test_only_the_core_writes_to_logs_and_nodes():
     fields = "owner index key parents saved next steps inputs holders limit".split()
 
     def is_write(module, node):
-        is_other = module != "autotape.runtime.hot_path"
+        is_other = room_of(module) != "core"
         return is_other and node.attr in fields and isinstance(node.ctx, ast.Store)
 
     assert attributes(is_write) == []

@@ -1,6 +1,6 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
 # cython: auto_pickle=False, binding=True
-"""The compiled core. `reference.py` defines what it does; `native/` has one file for each job.
+"""The compiled core. `reference/` defines what it does; `native/` has one file for each job.
 
 The files are included, not imported, so that the C compiler can inline across them. They are listed
 in the order in which to read them.

@@ -134,6 +134,8 @@ def apply(op: Any, operands: Sequence[Any], attrs: Mapping[str, Any] | None = No
     for operand in operands:
         if isinstance(operand, hooks.mutable_type):
             return hooks.on_mutables(op, tuple(operands), attrs or {})
+        if type(operand) not in (hooks.tensor_type, float, int):
+            op.check_arguments(len(operands), attrs or {})  # It may be meant as NumPy's `out`.
         tensors.append(hooks.to_tensor(operand))
     call = find_call(op, [x._spec for x in tensors], attrs, hooks.current_settings())
     return hooks.apply_call(call, tensors)

@@ -133,6 +133,17 @@ class LogSteps:
             needs. The values of its inputs. The ids of those values of `spare_tensors` that nothing
             but these tensors and this log can see. And a ticket for `deliver`.
         """
+        while True:  # A finalizer or a signal handler may run the log at any moment.
+            run = self._next_run
+            try:
+                exported = self._exported(spare_tensors)
+            except LookupError:
+                if run is self._next_run:
+                    raise
+            if run is self._next_run:
+                return exported
+
+    def _exported(self, spare_tensors: Iterable[Any]) -> tuple[Any, ...]:
         self._run_leftovers()
         steps = self._steps()
         reads = collections.Counter([id(x) for step in steps for x in step.operands])

@@ -109,14 +109,15 @@ class Node:
         """The tensors that its plan saves, or what it was given to `keep`."""
         if (record := self._record()) is None:
             return ()
-        if record.kept:
-            return record.kept[0]
+        kept, steps = record.kept, record.saved
+        if kept:
+            return kept[0]
         # A user's gradient function may capture an output, which must not keep this node alive.
         return tuple(
             tensor_of(step)
             if position < len(record.operands) or step.position is not None
             else tensor_of_value(step)
-            for position, step in zip(record.plan.saves, record.saved, strict=True)
+            for position, step in zip(record.plan.saves, steps, strict=True)
         )
 
     def keep(self, saved: Any) -> None:
@@ -171,8 +172,7 @@ class Nodes:
         return [Node(record) for record in records if record]
 
     def _attach(self, record: Record, home: Identity, index: int | None = None) -> Node:
-        if index is None:
-            index, self.count = self.count, self.count + 1
+        index, self.count = self.count if index is None else index, self.count + 1
         record.place(home, index)
         home.nodes.append(weakref.ref(record, home.nodes.remove))
         return Node(record)
