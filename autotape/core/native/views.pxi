@@ -193,7 +193,10 @@ cdef void map_strided(Loop loop, View** inputs, int arity, View* out) noexcept n
     if ndim == 0:
         dims[0], ndim = 1, 1
     # A call of the loop costs as much as a dozen elements, so it goes along the longer axis.
-    if ndim > 1 and dims[0] < 4 and dims[1] > 4 * dims[0]:
+    # But NumPy 2.4's loops for `isnan`, `negative` and others of one operand are wrong if the output
+    # is strided.
+    cdef bint takes_strides = arity > 1 or loop.function == copy_elements
+    if takes_strides and ndim > 1 and dims[0] < 4 and dims[1] > 4 * dims[0]:
         dims[0], dims[1] = dims[1], dims[0]
         for at in range(arity + 1):
             strides[0][at], strides[1][at] = strides[1][at], strides[0][at]
