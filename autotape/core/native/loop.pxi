@@ -14,7 +14,7 @@ def interpreted_ops():
 
 cdef object run_log(LogSteps log):
     """Gives the first failure, if any. If it is interrupted, it can go on later."""
-    cdef int slot
+    cdef int slot, outer_step = log.running_step
     cdef Step* step
     cdef Py_ssize_t unchecked = 0  # Bytes computed since the last look at signals
     failure = None
@@ -24,10 +24,15 @@ cdef object run_log(LogSteps log):
         if step.state == PENDING:
             unchecked += 64 + (<SpecFields>spec_in(step)).byte_count
             step.uses += 1  # Another thread may drop the step's tensor while it runs.
+            log.running_step = slot
             try:
                 run_step(step)
             finally:
+                log.running_step = outer_step
                 lose_use(slot)
+                while log.pinned.size and not outer_step:
+                    log.pinned.size -= 1
+                    lose_use(log.pinned.items[log.pinned.size])
             if step.state == FAILED and failure is None:
                 failure = <object>step.value.object
         # A signal handler or a finalizer may have run the rest of the log.
@@ -39,6 +44,21 @@ cdef object run_log(LogSteps log):
             unchecked = 0
             PyErr_CheckSignals()
     return failure
+
+
+cdef int pin_operands(LogSteps log) except -1:
+    """For a finalizer or a signal handler that runs the log from the middle of one of its steps.
+
+    That completes the step, but its first run will go on to read the operands.
+    """
+    cdef Step* step = step_at(log.running_step)
+    cdef int at
+    if step.state == PENDING:
+        reserve(&log.pinned, arity_of(step))
+        for at in range(arity_of(step)):
+            step_at(operands_of(step)[at]).uses += 1
+            push(&log.pinned, operands_of(step)[at])
+    return 0
 
 
 cdef inline void complete(Step* step, Result* result) noexcept:
@@ -78,6 +98,10 @@ cdef inline int run_step(Step* step) except -1:
         finally:
             if not has_run:
                 drop_result(&result, <SpecFields>call.outputs[0])
+    if step.state != PENDING:  # See `pin_operands`.
+        if has_run:
+            drop_result(&result, <SpecFields>call.outputs[0])
+        return 0
     if not has_run:
         return run_in_python(step, call)
     steps_run += 1
@@ -96,6 +120,8 @@ cdef int run_in_python(Step* step, CallFields call) except -1:
     overwrites = overwrites and (<SpecFields>first.what).byte_count > 1024
     for at in range(arity):
         arguments.append(host_argument(step_at(operands_of(step)[at])))
+    if step.state != PENDING:  # See `pin_operands`.
+        return 0
     if overwrites:
         step.flags |= OVERWRITING
     value = lent.run_form(call, arguments, overwrites)

@@ -6,6 +6,8 @@ cdef extern from "Python.h":
     uint64_t PyThreadState_GetID(PyThreadState*)
     void PyObject_GC_UnTrack(void*)
     Py_ssize_t PyNumber_AsSsize_t(object, PyObject*) except? -1
+    int PyGC_Disable()
+    int PyGC_Enable()
     void Py_FatalError(const char*)
     Py_ssize_t reference_count "Py_REFCNT"(PyObject*)
 
@@ -29,7 +31,7 @@ cdef class Hooks:
     cdef public object to_tensor, on_mutables, apply_call, notify, plan_for, add, ones, leaf, tick
     cdef public object run_form, to_host, lost_value, saving_of, user_site, jax_trace, export
     cdef public double saving_per_byte, saving_per_log, saving_per_step
-    cdef public Py_ssize_t cached_bytes
+    cdef public Py_ssize_t cached_bytes, runs_before_tracing
 
 
 cdef Hooks lent = Hooks()

@@ -109,9 +109,14 @@ cdef class LogSteps(Stream):
     cdef readonly object lock
     cdef public Py_ssize_t first_limit
     cdef bint reads_device
+    cdef int running_step
+    cdef Vector pinned  # Slots that are held until `running_step` has ended
 
     def __cinit__(self):
         self.lock, self.replaced = threading.RLock(), {}
+
+    def __dealloc__(self):
+        free_vector(&self.pinned)
 
     @property
     def length(self):
@@ -159,6 +164,8 @@ cdef class LogSteps(Stream):
         with self.lock:
             was_running, self.is_running = self.is_running, True
             try:
+                if self.running_step:
+                    pin_operands(self)
                 if self.waiting:
                     failure = run_log(self) if self.is_small() else self.run_by_policy()
             finally:
@@ -225,7 +232,7 @@ cdef tuple export_log(LogSteps log, spare_tensors):
     cdef Step* step
     cdef list held = [], steps = [], inputs = [], parts
     cdef dict places = {}, by_value = {}, reads = {}
-    cdef CallFields call
+    cdef bint collects = PyGC_Disable()  # A finalizer could run the log.
     try:
         for at in range(log.done, log.order.size):
             step = step_at(log.order.items[at])
@@ -234,8 +241,8 @@ cdef tuple export_log(LogSteps log, spare_tensors):
                 held.append(log.order.items[at])
         for slot in held:
             step = step_at(slot)
-            if not step.flags & HAS_CALL and step_at(step.operands.few[0]).state != PENDING:
-                run_step(step)  # An interrupt came between it and its operand.
+            if is_left_over(step):
+                run_step(step)
                 continue
             parts = [<object>step.what]
             for position in range(arity_of(step)):
@@ -261,10 +268,23 @@ cdef tuple export_log(LogSteps log, spare_tensors):
         ticket = log.generation, [(slot, positions[places[slot]]) for slot in live]
         spare = spare_inputs(spare_tensors, reads, places, inputs) if spare_tensors else set()
     finally:
+        if collects:
+            PyGC_Enable()
         for slot in held:
             lose_use(slot)
         settle()
     return tuple(steps), tuple(outputs), inputs, spare, ticket
+
+
+cdef bint is_left_over(Step* step) noexcept:
+    """An interrupted run leaves steps that have nothing to compute, and no place in a graph."""
+    cdef int at
+    if not step.flags & HAS_CALL:
+        return step_at(step.operands.few[0]).state != PENDING
+    for at in range(arity_of(step)):
+        if step_at(operands_of(step)[at]).state == FAILED:
+            return True
+    return step.flags & OVERWRITING
 
 
 cdef object input_place(Step* step, list inputs, dict by_value):

@@ -4,9 +4,6 @@
 # its template is copied into the log, and no Python runs for it.
 
 cdef enum:
-    # Tracing a rule takes as long as running it this many times, and a shape may never come again.
-    # Where every log compiles, it is traced at once, so that the first log is like the later ones.
-    RUNS_BEFORE_TRACING = 16
     MAX_TEMPLATES = 16  # Of one plan
     MAX_TEMPLATE_INPUTS = 64  # The wanted ones are bits of a word.
 
@@ -286,7 +283,10 @@ cdef class Sweep:
                     return 0
                 if traced is not None and step_at(slot).flags & SAVING:
                     return self.replay(traced, plan, slot, self.totals[position], parents)
-        node, saved = self.tape.node_at(slot), self.tape.saved_by(slot)
+        node = self.tape.node_at(slot)
+        saved = self.tape.saved_by(slot, node.index)
+        if not node.is_live():  # A finalizer has changed the tape.
+            return 0
         mask = [parents[at] >= 0 and self.marks[parents[at]] != 0 for at in range(arity)]
         if given is None and self.is_plain and plan.formulas is not None:
             terms = self.run_formulas(plan, saved, handle_of(self.totals[position]), mask)
@@ -340,7 +340,8 @@ cdef class Sweep:
                     if traced.context is self.context:
                         if not traced.adds_in_place or traced.total_spec == total_spec:
                             return None if traced.template is None else traced
-        if self.state.log.interprets and plan.direct_runs < RUNS_BEFORE_TRACING:
+        # Where every log compiles, a rule is traced at once, so the first log is like later ones.
+        if self.state.log.interprets and plan.direct_runs < lent.runs_before_tracing:
             plan.direct_runs += 1
             return None
         traced = TracedRule.__new__(TracedRule)

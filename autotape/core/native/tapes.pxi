@@ -164,6 +164,7 @@ cdef int LAST_INDEX = 2**31 - 1
 cdef class Nodes:
     cdef int number, first, last
     cdef Py_ssize_t size
+    cdef bint is_finalized
     cdef readonly int count
     cdef dict extras  # By slot: a node's plan, what `keep` gave it, and its label
     cdef public Table plans  # Set if the core may record built-in ops by itself
@@ -177,11 +178,11 @@ cdef class Nodes:
         self.number, self.extras = enrol(self), {}
 
     def __del__(self):
+        self.is_finalized = True
         self.drop_all()
 
     def __dealloc__(self):
-        if self.size == 0:  # Otherwise it came back to life, and its nodes still name it.
-            withdraw(self.number)
+        withdraw(self.number)
 
     def release_nodes(self):
         self.drop_all()
@@ -214,6 +215,11 @@ cdef class Nodes:
         cdef list extras = None if is_held_by_step(plan) else [plan, NOT_KEPT, None]
         if self.count == LAST_INDEX:
             raise MemoryError("A tape cannot record more than 2**31 ops. Reset it, or use another.")
+        if self.is_finalized:
+            # A user's finalizer has brought it back to life. Python would not call `__del__` again,
+            # and its nodes would name a tape that had been freed, so it now lives for good.
+            Py_INCREF(self)
+            self.is_finalized = False
         if not is_own or node.plan != NULL:
             slot = new_step(operands, arity)
             step_at(slot).next, node.next = node.next, slot
@@ -279,8 +285,9 @@ cdef class Nodes:
 
     @cython.final
     cdef inline Node node_at(self, int slot):
+        cdef int index = step_at(slot).index  # Making the object can free the node.
         cdef Node node = Node.__new__(Node)
-        node.tape, node.slot, node.index = self, slot, step_at(slot).index
+        node.tape, node.slot, node.index = self, slot, index
         return node
 
     def node_of(self, TensorFields tensor):
@@ -385,27 +392,27 @@ cdef class Nodes:
         return step_at(slot).tape == self.number and step_at(slot).index == index
 
     @cython.final
-    cdef object saved_by(self, int slot):
-        cdef Step* node = step_at(slot)
-        cdef PlanFields plan = <PlanFields>node.plan
-        cdef int at, count = len(plan.saves), arity = arity_of(node)
-        if node.flags & HAS_EXTRAS and self.extras[slot][KEPT_VALUE] is not NOT_KEPT:
-            return self.extras[slot][KEPT_VALUE]
-        if not (count and node.flags & SAVING):
-            return ()
-        cdef int home = home_of(slot)
+    cdef tuple saved_tensors(self, int slot, int index):
+        cdef PlanFields plan = <PlanFields>step_at(slot).plan
         cdef list saved = []
-        hold_ref(home)  # Making a tensor can run the cycle collector, which must not free the node.
-        try:
-            for at in range(count):
-                if <int>plan.saves[at] < arity:
-                    saved.append(handle_of(saved_slot(slot, plan.saves[at])))
-                else:
-                    saved.append(handle_of_value(saved_slot(slot, plan.saves[at])))
-        finally:
-            lose_ref(home)
-            settle()
+        cdef int position
+        for position in plan.saves:
+            # Making an object can run the cycle collector, and so free the node or the whole tape.
+            if not (self.has_node(slot, index) and step_at(slot).flags & SAVING):
+                return ()
+            if position < arity_of(step_at(slot)):
+                saved.append(handle_of(saved_slot(slot, position)))
+            else:
+                saved.append(handle_of_value(saved_slot(slot, position)))
         return tuple(saved)
+
+    @cython.final
+    cdef object saved_by(self, int slot, int index):
+        if not self.has_node(slot, index):
+            return ()
+        if step_at(slot).flags & HAS_EXTRAS and self.extras[slot][KEPT_VALUE] is not NOT_KEPT:
+            return self.extras[slot][KEPT_VALUE]
+        return self.saved_tensors(slot, index)
 
     @cython.final
     cdef int set_extra(self, int slot, int index, int field, value) except -1:
@@ -474,7 +481,7 @@ cdef class Node:
 
     @property
     def saved(self):
-        return self.tape.saved_by(self.slot) if self.is_live() else ()
+        return self.tape.saved_by(self.slot, self.index) if self.is_live() else ()
 
     def keep(self, saved):
         self.tape.set_extra(self.slot, self.index, KEPT_VALUE, saved)

@@ -239,11 +239,17 @@ cdef TensorFields handle_of(int slot):
 
 
 cdef TensorFields handle_of_value(int slot):
-    """A tensor that does not keep the step's nodes alive. The caller holds the step's value."""
-    cdef TensorFields tensor = new_handle(slot)
-    if tensor.trace is not None:
+    """A tensor that does not keep the step's nodes alive."""
+    cdef Step* step = step_at(slot)
+    cdef TensorFields tensor
+    if step.state == PENDING and (<Stream>owners[step.value.place.stream]).is_a_trace:
         return handle_of(slot)
-    step_at(slot).uses += 1
+    step.uses += 1
+    try:
+        tensor = new_handle(slot)
+    except BaseException:
+        lose_use(slot)
+        raise
     tensor.slot = slot
     return tensor
 

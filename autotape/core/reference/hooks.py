@@ -47,6 +47,7 @@ class Hooks:
     ones: Any  # The op that makes a seed
     leaf: Any  # The plan of a Variable's read
     tick: Callable[[], int]  # Tells when a Variable was assigned
+    runs_before_tracing: int  # How often a rule is run before it becomes a template
     jax_trace: Callable[[], Any]  # The JAX transformation that is running
     saving_per_byte: float  # What compiling saves on a kernel's pass over memory,
     cached_bytes: int  # beyond this many bytes
