@@ -48,7 +48,7 @@ def sweep(
     With `consume`, each node's saved values are freed once the sweep has passed it.
     """
     keys, sources = skeleton.keys(), set(sources)
-    needed = set()  # The sources, and what depends on them through differentiable ops
+    needed: set[int] = set()  # The sources, and what depends on them through differentiable ops
     for plan, index, *parents in keys:
         if index in sources or plan.role != Role.CUT and not needed.isdisjoint(parents):
             needed.add(index)

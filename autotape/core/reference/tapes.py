@@ -73,7 +73,7 @@ class Record:
 
 
 def _records(identity: Identity | None, tape: dict[int, Record]) -> list[Record]:
-    records = [] if identity is None else [reference() for reference in identity.nodes.copy()]
+    records: list[Any] = [] if identity is None else [each() for each in identity.nodes.copy()]
     return [record for record in records if record and tape.get(record.index) is record]
 
 
