@@ -102,6 +102,7 @@ class Tensor(core.TensorFields, Operand):
 
 
 core.hooks.tensor_type, core.hooks.operand_type, core.hooks.tracer_type = Tensor, Operand, Tracer
+core.hooks.device_copies = device_copies
 new_tensor: Callable[..., Tensor] = core.new_tensor  # Of a spec and a value
 
 

@@ -27,6 +27,7 @@ cdef class Hooks:
     cdef public type spec_type, call_type, tensor_type
     cdef public object operand_type, variable_type, mutable_type, tracer_type, failure_type
     cdef public Table specs
+    cdef public dict device_copies
     cdef public object element_type, freeze, new_call, current_settings, flags, local
     cdef public object to_tensor, on_mutables, apply_call, notify, plan_for, add, ones, leaf, tick
     cdef public object run_form, to_host, lost_value, saving_of, user_site, jax_trace, export

@@ -289,6 +289,7 @@ cdef bint is_left_over(Step* step) noexcept:
 
 cdef object input_place(Step* step, list inputs, dict by_value):
     """One object is one input, but small ints are one object by accident."""
+    prefer_device_copy(step)
     value = exported_value(step)
     fresh = ~len(inputs)
     place = fresh if type(value) is int else by_value.setdefault(<uintptr_t><PyObject*>value, fresh)

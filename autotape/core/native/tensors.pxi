@@ -173,6 +173,7 @@ cdef TensorFields alias_of(TensorFields tensor):
     else:
         if step.state == PENDING or step.state == FAILED or step.state == EMPTY:
             tensor._started()
+        prefer_device_copy(step)  # A log sees only a Variable's reads, and not its own tensor.
         slot = step_with(tensor._spec, value_object(step))
         step_at(slot).flags |= step.flags & GIVEN
     return take_handle(slot)

@@ -191,6 +191,20 @@ cdef extern from *:
     bint has_weak_references(PyObject*)
 
 
+cdef inline int prefer_device_copy(Step* step) except -1:
+    """NumPy data gives way to its copy on the device, unless it is the user's integers."""
+    if step.state != OBJECT or type(<object>step.value.object) is not cnp.ndarray:
+        return 0
+    if not has_weak_references(step.value.object):
+        return 0
+    if step.flags & GIVEN and not (<SpecFields>step.what).inexact:
+        return 0
+    known = lent.device_copies.get(<uintptr_t>step.value.object)
+    if known is not None and known[1] is not None:
+        replace_object(step, known[1])
+    return 0
+
+
 cdef bint can_be_overwritten(Step* step) noexcept:
     """Whether only the step that is running can see this operand's memory, which is in C order."""
     if step.uses != 1 or step.state != OBJECT:

@@ -28,6 +28,7 @@ class Hooks:
     # `may_overwrite`, nothing else can see the first argument's memory.
     run_form: Callable[..., Any]
     to_host: Callable[..., Any]  # (value, spec): a number or a JAX array as a NumPy array
+    device_copies: dict[int, Any]  # By a NumPy array's id: a weak reference, and its copy or None
     lost_value: Callable[..., Any]  # (call): the failure of a write that was interrupted halfway
     saving_of: Callable[..., float]  # (call): the microseconds that compiling it would save
     saving_per_log: float  # What calling a compiled program costs, in microseconds

@@ -40,6 +40,12 @@ class Step:
         # One statement with no call in it, so that no interrupt can divide it.
         self.value, self.stream, self.call, self.operands = value, None, None, ()
 
+    def prefer_device_copy(self) -> None:
+        """NumPy data gives way to its copy on the device, unless it is the user's integers."""
+        known = hooks.device_copies.get(id(self.value))
+        if known and known[1] is not None and (self.spec.inexact or not self.is_given):
+            self.value = known[1]
+
     def exported(self) -> Any:
         """The value in C order, as users and XLA expect it."""
         if type(self.value) is np.ndarray and not self.value.flags.c_contiguous:
@@ -137,6 +143,7 @@ class TensorFields(Operators):
             return tensor_of(log.add_step(step.spec, None, [step]))
         if stream is not None or step.has_failed:
             self._started()
+        step.prefer_device_copy()  # A log sees only a Variable's reads, and not its own tensor.
         return new_tensor(step.spec, step.value, step.is_given)
 
 

@@ -256,6 +256,7 @@ def _as_graph(steps: list[Step]) -> tuple[list[Any], list[Any], dict[Step, int]]
     for step in steps:
         for operand in step.operands:
             if operand not in slots:
+                operand.prefer_device_copy()
                 value = operand.exported()
                 # One object is one input, but small ints are one object by accident.
                 key = id(operand if type(value) is int else value)

@@ -17,6 +17,15 @@ def test_array_that_programs_keep_using_moves_to_the_device_and_is_not_kept_twic
     assert isinstance(w._tensor._value, jax.Array) and array() is None
 
 
+def test_plain_tensor_moves_too_but_the_users_integers_stay_on_the_host():
+    x, indices = at.asarray(np.ones(3, np.float32)), at.asarray(np.arange(3, dtype=np.int32))
+    array = weakref.ref(x._value)
+    with at.execution_mode("compiled"):
+        assert [(x + indices).tolist() for _ in range(4)] == [[1, 2, 3]] * 4
+    assert isinstance(x._value, jax.Array) and array() is None
+    assert type(indices._value) is np.ndarray
+
+
 def test_copy_dies_with_its_array():
     indices = at.asarray(np.arange(3, dtype=np.int32))
     key = id(indices._value)
