@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
@@ -100,6 +101,10 @@ class Tensor(core.TensorFields, Operand):
     def __repr__(self) -> str:
         return f"Tensor({self._describe()})"
 
+
+# The compiled core has quicker forms of these. Help and signatures should show the general ones.
+for _name in {"item", "numpy"} & vars(core.TensorFields).keys():
+    functools.update_wrapper(getattr(Tensor, _name), getattr(Operand, _name), ["__doc__"], [])
 
 core.hooks.tensor_type, core.hooks.operand_type, core.hooks.tracer_type = Tensor, Operand, Tracer
 core.hooks.device_copies = device_copies

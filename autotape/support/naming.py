@@ -27,7 +27,7 @@ def publish_methods(cls: type, public_modules: tuple[str, ...]) -> None:
     """Names the public methods of a published class, inherited ones included, after that class."""
     for owner in cls.__mro__:
         for name, method in list(vars(owner).items()):
-            is_function = isinstance(method, types.FunctionType)
+            is_function = hasattr(method, "__code__")  # Python's or Cython's
             if is_function and name[0] != "_" and _has_private_path(method, public_modules):
                 if getattr(cls, name) is method:
                     if "." not in method.__qualname__:
