@@ -128,7 +128,7 @@ class BareTape(core.PlainTape, _Entering):
             if (found := self._plain_gradients(target, leaves)) is not None:
                 gradients, is_complete = found
                 if is_complete:
-                    return structure.unflatten(gradients)
+                    return jax.tree_util.tree_unflatten(structure, gradients)
                 question = Question([target], None, leaves, structure, unconnected, leaves)
                 self._report_unconnected(question, [target], gradients, is_gradient=True)
                 return question.gradient_nest(gradients)

@@ -29,7 +29,7 @@ MAX_HELD_BYTES = 256 * 2**20
 class Log(core.LogSteps):
     readable = True
     is_trace = False
-    mode: str | None = None
+    mode = ""  # Until it is started
     _cut_before: Call | None = None
 
     def start(self, settings: Settings, mode: str) -> None:

@@ -61,7 +61,7 @@ def _add_windows(x: Any, *, shape: Sizes, window: Window) -> Any:
 
 def _inside(x: Tensor, window: Window) -> Tensor:
     """Which places of the windows are not padding."""
-    return _windows(ones(shape=(1, *x.shape[1:-1], 1), dtype=bool), window=window)
+    return _windows(ones(shape=(1, *x.shape[1:-1], 1), dtype=np.dtype(bool)), window=window)
 
 
 def _is_padded(window: Window) -> bool:
