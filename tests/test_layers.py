@@ -85,7 +85,7 @@ def test_a_room_imports_only_from_those_below(room):
         for name in imported_by(module)
         if name in modules() and room_of(name) not in allowed
     ]
-    assert (members or room == "core") and upward == []
+    assert members and upward == []
 
 
 @pytest.mark.parametrize("room", ROOMS)
@@ -126,14 +126,23 @@ def test_nothing_imports_from_inside_jax():
 def test_only_the_core_and_the_runtime_touch_the_fields_of_tensors_and_threads():
     def is_field(module, node):
         of_thread = node.attr == "state" and getattr(node.value, "id", None) == "local"
-        of_tensor = node.attr in ("_spec", "_value", "_log", "_slot", "_link")
+        of_tensor = node.attr in ("_spec", "_value", "_failure", "_log", "_slot")
         return room_of(module) not in ("core", "runtime") and (of_thread or of_tensor)
 
     assert attributes(is_field) == []
 
 
+def test_only_the_core_sees_steps_and_identities():
+    """Only the reference has these fields, so code that used them would break when compiled."""
+
+    def is_field(module, node):
+        return room_of(module) != "core" and node.attr in ("_step", "_identities")
+
+    assert attributes(is_field) == []
+
+
 def test_only_the_core_writes_to_logs_and_nodes():
-    fields = "owner index key parents saved next steps inputs holders limit".split()
+    fields = "index inputs is_running limit operands parents plan saved steps stream".split()
 
     def is_write(module, node):
         is_other = room_of(module) != "core"

@@ -2,7 +2,7 @@ import pytest
 
 from autotape.backends import compile_log, in_flight, platforms, policy
 from autotape.backends.xla import kernel_by_kernel, whole_graph
-from autotape.runtime.state import run_pending
+from autotape.runtime.state import local, run_pending
 
 
 @pytest.fixture
@@ -14,10 +14,23 @@ def no_failed_program(caplog):
 
 
 @pytest.fixture
-def accelerator(monkeypatch):
+def describe_cpu_as():
+    """A function that gives the CPU another platform's description, until the test ends."""
+
+    def describe(platform):
+        run_pending()
+        platforms.by_name["cpu"] = platform
+        local.state.log.settings = None  # A log asks about the platform only when it is started.
+
+    original = platforms.by_name["cpu"]
+    yield describe
+    describe(original)
+
+
+@pytest.fixture
+def accelerator(monkeypatch, describe_cpu_as):
     """A CPU takes an accelerator's path, and shares no program with other tests."""
-    run_pending()
-    monkeypatch.setitem(platforms.by_name, "cpu", platforms.ACCELERATOR)
+    describe_cpu_as(platforms.ACCELERATOR)
     for cache in (policy._accounts, policy._funds, whole_graph.programs, kernel_by_kernel.kernels):
         monkeypatch.setattr(cache, "_entries", {})
         monkeypatch.setattr(cache, "_weight", 0)

@@ -84,14 +84,14 @@ def test_a_step_lowers_and_takes_one_array_from_the_host(name, transform, launch
 
 
 @pytest.mark.skipif("jax.default_backend() != 'cpu'")
-def test_loops_with_fixed_trips_agree_with_the_interpreter(monkeypatch):
+def test_loops_with_fixed_trips_agree_with_the_interpreter(monkeypatch, describe_cpu_as):
     def losses():
         with jax.enable_x64(True):  # The counter of a loop is then wider than its indices.
             run = training_step("lstm", lambda f: f)
             return [run() for _ in range(3)]
 
     actual = losses()
-    monkeypatch.setitem(platforms.by_name, "cpu", platforms.CPU)
+    describe_cpu_as(platforms.CPU)
     monkeypatch.setattr(policy._accounts, "_entries", {})
     with at.execution_mode("deferred"):
         runs = at.stats().program_runs

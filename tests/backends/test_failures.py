@@ -8,6 +8,8 @@ import pytest
 
 import autotape as at
 from autotape import errors
+from autotape.backends.interpreter import backend
+from autotape.backends.platforms import can_interpret
 from autotape.runtime import log
 
 
@@ -55,11 +57,25 @@ def test_failed_update_raises_and_leaves_the_old_value(execution):
     assert w.item() == 5
 
 
-def test_interrupted_run_can_be_resumed():
-    def interrupt(*_):
-        raise KeyboardInterrupt
+def interrupt(*_):
+    raise KeyboardInterrupt
 
+
+def test_interpreted_run_that_is_interrupted_halfway_can_be_resumed():
+    if not can_interpret():
+        pytest.skip("It is about the CPU backend.")
+    doubled = at.define_op("Doubled", lambda x: x + x)  # A user's op always runs in Python.
     with at.execution_mode("deferred"):
+        w = at.Variable(1.0).assign_add(1.0)
+        y = doubled(w) + 1
+        with mock.patch.object(backend, "_run_instruction", interrupt):
+            with pytest.raises(KeyboardInterrupt):
+                y.item()
+        assert (w.item(), y.item()) == (2, 5)
+
+
+def test_interrupted_run_can_be_resumed():
+    with at.execution_mode("compiled"):  # A small log would not go to the policy otherwise.
         w = at.Variable(1.0).assign_add(1.0)
         y = w + 1
         with mock.patch.object(log, "run_graph", interrupt), pytest.raises(KeyboardInterrupt):

@@ -1,5 +1,6 @@
 """What the interpreter adds to the forms: registers, writes in place, and ways out to XLA."""
 
+import collections
 import tracemalloc
 
 import jax
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 import autotape as at
-from autotape import errors
+from autotape import core, errors
 from autotape.backends.interface import counts
 from autotape.runtime.control import in_mode
 
@@ -20,6 +21,11 @@ DATA = np.arange(12, dtype=np.float32).reshape(4, 3)
 def interpreted():
     with in_mode("interpreted"):
         yield
+
+
+def all_counts():
+    """The core keeps its own count of the ops that its kernels ran."""
+    return counts + collections.Counter(interpreted_ops=core.interpreted_ops())
 
 
 def peak_bytes(action):
@@ -66,7 +72,7 @@ def test_chain_of_writes_and_of_ops_holds_few_arrays():
 def test_small_result_does_not_keep_a_large_array_alive():
     head = (at.ones(10_000) * 2.0)[:4000]
     array = head.numpy()
-    while array.base is not None:
+    while isinstance(array.base, np.ndarray):  # The last may own a block of the core's.
         array = array.base
     assert array.size == 4000
 
@@ -101,16 +107,16 @@ def test_numpy_warns_of_nothing(recwarn):
 
 def test_op_that_only_xla_can_run_shares_a_log_with_the_others():
     sort = at.define_op("UsersSort", jnp.sort)
-    before = counts.copy()
+    before = all_counts()
     assert (sort(at.asarray([3.0, 1.0, 2.0]) * 2.0) + 1.0).tolist() == [3, 5, 7]
-    assert counts - before == {"interpreted_ops": 2, "kernel_compilations": 1}
+    assert all_counts() - before == {"interpreted_ops": 2, "kernel_compilations": 1}
 
 
 def test_users_kernel_is_interpreted_without_compiling():
     swish = at.define_op("Swish", lambda x, *, rate: x * jax.nn.sigmoid(rate * x))
-    before = counts.copy()
+    before = all_counts()
     np.testing.assert_allclose(swish(DATA, rate=2.0), DATA / (1 + np.exp(-2 * DATA)), rtol=1e-6)
-    assert counts - before == {"interpreted_ops": 1}
+    assert all_counts() - before == {"interpreted_ops": 1}
 
 
 def test_matrix_that_lapack_refuses_gets_the_kernels_result():
