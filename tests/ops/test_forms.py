@@ -1,4 +1,4 @@
-"""Holds each op's shape rule, NumPy form and interpreted jaxpr to its kernel.
+"""Holds each op's shape rule, NumPy form, native kernel and interpreted jaxpr to its kernel.
 
 The calls are those that the op records make, forward and backward, with their dtypes replaced by
 others and their values by awkward ones.
@@ -8,7 +8,6 @@ import collections
 import functools
 import itertools
 import warnings
-from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -16,15 +15,18 @@ import numpy as np
 import pytest
 
 import autotape as at
+from autotape import core
+from autotape.backends.interpreter.backend import Code
 from autotape.backends.interpreter.instructions import instruction_for
 from autotape.backends.interpreter.jaxprs import translated
 from autotape.gradients.declare import builtin_ops
 from autotape.ir.call import Call
 from autotape.ir.forms.rules import NotCovered, kind_of
-from autotape.ir.resolve import resolve_by_rule, traced_outputs
+from autotape.ir.graph import Graph, single_step
+from autotape.ir.resolve import resolve, resolve_by_rule, traced_outputs
 from autotape.ir.settings import current_settings
 from autotape.ir.spec import make_spec
-from autotape.runtime import log
+from autotape.runtime.state import local
 from tests.ops.test_records import RECORDS, oracles, second_order
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
@@ -52,21 +54,20 @@ def examples():
     """For each op, some of the (specs, attrs) that it is called with."""
     found = collections.defaultdict(dict)
 
-    def note(graph, inputs, *_):
+    def note(graph):
         for call in graph.flattened().calls():
             if not (call.axes or call.is_placed):
                 kind = repr(call.attrs), tuple((s.ndim, s.size > 0) for s in call.inputs)
                 found[call.op.name].setdefault(kind, (call.inputs, call.attrs))
-        return [np.zeros(s.stored_shape, s.dtype) for s in map(graph.result_spec, graph.outputs)]
 
     with jax.enable_x64(True), at.execution_mode("deferred"):
         at.sync()
         for name, record in RECORDS.items():
             for oracle in [] if record.reads_values else oracles(name):
                 results = second_order(oracle, list(map(at.asarray, oracle.inputs)))
-                with mock.patch.object(log, "run_graph", note):
-                    at.sync()
-                del results
+                note(Graph(*local.state.log.export()[:2]))
+                del results  # So the steps are dropped, and never run.
+                at.sync()
     return {name: list(calls.values()) for name, calls in found.items()}
 
 
@@ -186,6 +187,32 @@ def distinct_dtypes(calls):
 def test_numpy_form_gives_what_the_kernel_gives(name):
     calls = distinct_dtypes(covered_calls(name, False, 2))
     compare_with_kernel(calls, lambda call: instruction_for(call).results, 12)
+
+
+def crashes_xla(call):
+    """Its CPU compiler dies on `x.astype(int32) | y`, for an int64 `x` of shape (2, 3)."""
+    narrows = any(s.ndim and s.dtype.itemsize > call.outputs[0].dtype.itemsize for s in call.inputs)
+    return call.op.name.startswith("Bitwise") and narrows
+
+
+@pytest.mark.skipif(not core.IS_NATIVE, reason="Only the compiled core has kernels.")
+@pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.parametrize("name", [name for name in WITH_FORMS if builtin_ops[name].form.native])
+def test_native_kernel_gives_what_the_kernel_gives(name, x64):
+    with jax.enable_x64(x64):
+        calls = []
+        for ruled in covered_calls(name, x64, 2):
+            # The core finds the result's spec by itself, once it has seen the call on other sizes.
+            call = resolve(ruled.op, ruled.inputs, ruled.attrs, ruled.settings)
+            assert call.outputs == ruled.outputs
+            if core.has_kernel(call):
+                calls.append(call)
+        if x64:  # The narrower types have the same kernels as without it.
+            calls = [c for c in calls if any(s.needs_x64 for s in c.inputs + c.outputs)]
+            calls = [c for c in calls if not crashes_xla(c)]
+        before = core.interpreted_ops()
+        compare_with_kernel(distinct_dtypes(calls), lambda call: Code(single_step(call)), 12)
+    assert core.interpreted_ops() > before or not calls
 
 
 @pytest.mark.parametrize("name", sorted(builtin_ops))

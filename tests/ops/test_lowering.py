@@ -12,7 +12,7 @@ import autotape as at
 from autotape.parallel.layout import AXIS_NAME
 from tests.ops.oracle import Oracle
 from tests.ops.record import all_records
-from tests.ops.test_records import calls_without, first_order, has_gradient, second_order
+from tests.ops.test_records import calls_made, first_order, has_gradient, second_order
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 RECORDS = {record.name: record for record in all_records()}
@@ -76,18 +76,18 @@ def traces(name):
     record, found = RECORDS[name], []
     is_traceable = not record.reads_values and not name.startswith("parallel.")
     missing = set(record.ops.split())
-    calls = calls_without(lambda call: call.op.name in missing or not is_traceable)
     further = [(sample, second_order) for sample in range(len(record.samples))]
     for sample, derivatives in [(0, first_order), *further]:
         run, arrays = model(name, sample, derivatives)
-        if is_traceable:
-            found.append(whole(run, arrays))
-            scopes = {str(equation.source_info.name_stack) for equation in found[-1].jaxpr.eqns}
-            missing -= {scope.partition("/")[0] for scope in scopes}
-        else:
-            at.testing.run_model(run, arrays, "interpreted")
+        with calls_made() as calls:
+            if is_traceable:
+                found.append(whole(run, arrays))
+                scopes = {str(equation.source_info.name_stack) for equation in found[-1].jaxpr.eqns}
+                missing -= {scope.partition("/")[0] for scope in scopes}
+            else:
+                at.testing.run_model(run, arrays, "interpreted")
         # An op that no traced value reaches has run, and is a constant in JAX's trace.
-        for call in list(calls.recent.values()):
+        for call in calls:
             if call.op.name in missing or not is_traceable:
                 missing.discard(call.op.name)
                 if not call.op.traits.runs_alone:  # That only hands buffers over.

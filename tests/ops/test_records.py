@@ -1,5 +1,6 @@
 """Checks every op record: values, and derivatives against float64 finite differences."""
 
+import contextlib
 import functools
 import os
 
@@ -9,8 +10,10 @@ import pytest
 from absl.testing import parameterized
 
 import autotape as at
+from autotape import core
 from autotape.gradients.declare import builtin_ops
-from autotape.ir.settings import current_settings
+from autotape.runtime import log
+from autotape.runtime.state import local
 from tests.ops import table
 from tests.ops.oracle import Oracle
 from tests.ops.record import all_records
@@ -40,13 +43,24 @@ def cases(keep=lambda record: True):
     return [(f"_{name}", name) for name, record in RECORDS.items() if keep(record)]
 
 
-def calls_without(is_dropped):
-    """The table of calls, in which these will be made anew."""
-    at.sync()
-    calls = current_settings().calls
-    calls.forget(is_dropped)
-    calls.recent = dict(calls.recent)  # A hot op remembers its last calls in a dict that it knows.
-    return calls
+@contextlib.contextmanager
+def calls_made():
+    """Gives a dict whose keys become the calls that are made in the context."""
+    calls, usual = {}, core.hooks.apply_call
+
+    def apply_call(call, inputs):
+        calls[call] = None
+        return usual(call, inputs)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(core.hooks, "apply_call", apply_call)
+        # The compiled core leaves each call to Python when the log seems full.
+        patch.setattr(log, "MAX_HELD_BYTES", -1)
+        patch.setattr(log.Log, "wants_cut", lambda *_: False)
+        at.sync()
+        patch.setattr(local.state, "log", log.Log())
+        yield calls
+        at.sync()
 
 
 def has_gradient(oracle):
@@ -121,17 +135,20 @@ class RecordTest(parameterized.TestCase):
         for number, (oracle, result) in enumerate(zip(chosen, results, strict=True)):
             check_second_order(oracle, result, f"sample {number}")
 
+    @parameterized.named_parameters(cases(lambda record: record.ops))
+    def test_calls_its_ops(self, name):
+        with calls_made() as calls:
+            self.check_mode(oracles(name), "interpreted")
+        self.assertContainsSubset(RECORDS[name].ops.split(), {call.op.name for call in calls})
+
     @parameterized.named_parameters(cases())
     def test_eager(self, name):
         self.check_mode(oracles(name)[: None if EXHAUSTIVE else 1], "eager")
 
     @parameterized.named_parameters(cases())
     def test_deferred(self, name):
-        runs, ops = at.stats().program_runs, RECORDS[name].ops.split()
-        calls = calls_without(lambda call: call.op.name in ops)
+        runs = at.stats().program_runs
         self.check_mode(oracles(name), "deferred")
-        called = {call.op.name for call in calls.recent.values()}
-        self.assertContainsSubset(ops, called)
         if not RECORDS[name].reads_values:
             self.assertGreater(at.stats().program_runs, runs)
 
