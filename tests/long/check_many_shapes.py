@@ -18,6 +18,8 @@ from benchmarks.resident import resident_mib
 
 SHAPES = int(os.environ.get("AUTOTAPE_LONG_SHAPES", 5000))
 PARTS = 10
+# The table of plans keeps twice MAX_CALLS alive, and has as many dead keys before it drops them.
+MAX_REMEMBERED = 4 * MAX_CALLS
 
 doubled = at.function(lambda x: x + x)
 
@@ -43,6 +45,7 @@ def use_shape(size):
 def shapes_remembered(shapes):
     """Whether each is still known after all were used. An unread result compiles nothing."""
     with at.execution_mode("deferred"):
+        gradient_at(1)  # A native kernel keeps the first call that it was made for.
         specs = [weakref.ref(gradient_at(shape)._spec) for shape in shapes]
     gc.collect()
     remembered = [spec() is not None for spec in specs]
@@ -52,7 +55,7 @@ def shapes_remembered(shapes):
 
 def test_filling_the_call_table_forgets_the_oldest():
     """This comes first, since it counts from an empty table."""
-    remembered = shapes_remembered(range(SHAPES + 2, SHAPES + MAX_CALLS + 64))
+    remembered = shapes_remembered(range(SHAPES + 2, SHAPES + MAX_REMEMBERED + MAX_CALLS))
     assert remembered[-1] and not any(remembered[: MAX_CALLS // 2])
 
 
@@ -73,5 +76,5 @@ def test_memory_levels_off():
 
 
 def test_what_is_known_about_a_shape_is_forgotten():
-    remembered = shapes_remembered((0, size) for size in range(2 * MAX_CALLS))
+    remembered = shapes_remembered((0, size) for size in range(MAX_REMEMBERED + 2 * MAX_CALLS))
     assert remembered[-1] and not any(remembered[:MAX_CALLS])
