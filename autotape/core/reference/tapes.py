@@ -74,7 +74,8 @@ class Record:
 
 def _records(identity: Identity | None, tape: dict[int, Record]) -> list[Record]:
     records: list[Any] = [] if identity is None else [each() for each in identity.nodes.copy()]
-    return [record for record in records if record and tape.get(record.index) is record]
+    records = [record for record in records if record and tape.get(record.index) is record]
+    return records
 
 
 class Node:
