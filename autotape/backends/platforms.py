@@ -21,6 +21,10 @@ CPU = Platform(interprets=True, runs_ahead=False, packs_numbers=False, fixes_tri
 ACCELERATOR = Platform(interprets=False, runs_ahead=True, packs_numbers=True, fixes_trips=True)
 by_name = {"cpu": CPU}
 
+# JAX reaches an accelerator through one of these packages, or a library that these variables name.
+_HAS_PLUGINS = any(map(importlib.util.find_spec, ["jax_plugins", "libtpu", "libneuronxla"]))
+_PLUGIN_VARIABLES = "PJRT_NAMES_AND_LIBRARY_PATHS", "TPU_LIBRARY_PATH"
+
 
 def platform_of(device: Any = None) -> Platform:
     """Of a JAX device, or else of the default one."""
@@ -42,12 +46,4 @@ def has_only_a_cpu() -> bool:
     """
     if chosen := jax.config.values["jax_platforms"]:
         return chosen == "cpu"
-    return not _has_plugins()
-
-
-@memoized("whether JAX has plugins", UNBOUNDED)
-def _has_plugins() -> bool:
-    """JAX reaches an accelerator through one of these packages, or a library named in these."""
-    packages = "jax_plugins", "libtpu", "libneuronxla"
-    variables = "PJRT_NAMES_AND_LIBRARY_PATHS", "TPU_LIBRARY_PATH"
-    return any(map(importlib.util.find_spec, packages)) or any(map(os.environ.get, variables))
+    return not (_HAS_PLUGINS or any(map(os.environ.get, _PLUGIN_VARIABLES)))

@@ -48,7 +48,8 @@ class BoundRule(NamedTuple):
     saves: tuple[int, ...]  # Positions among the inputs followed by the outputs
     # (saved, g, wanted, the specs of the inputs and the outputs, attributes) -> gradients
     run: Callable[[Sequence[Tensor], Any, Sequence[bool], Sequence[Spec], Attrs], Sequence[Any]]
-    # Each input's position, formula and parameters, if running those is all that `run` does
+    # Each formula with its input's position, or -1 if it is joint, and its parameters. None if
+    # `run` does more than call them.
     formulas: tuple[tuple[int, Formula, tuple[Parameter, ...]], ...] | None
 
 
@@ -136,10 +137,7 @@ class Rule:
                     results[position] = formula(g, *_arguments(parameters, known, attrs, wanted))
             return _apply(conjugate, results) if conjugate else results
 
-        is_simple = not (
-            self._joint or conjugate or multiple or "wanted" in itertools.chain(*names)
-        )
-        return BoundRule(tuple(saves), run, formulas if is_simple else None)
+        return BoundRule(tuple(saves), run, None if conjugate or multiple else formulas)
 
     def _positions(self, inputs: int, total: int, multiple: bool) -> dict[str, int | range]:
         positions: dict[str, int | range] = {"out": range(inputs, total) if multiple else inputs}

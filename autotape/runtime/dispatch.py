@@ -54,15 +54,16 @@ def to_tensor(value: Any) -> Tensor:
     kind = type(value)
     if kind is Tensor:
         return value
+    if kind is np.ndarray:
+        return from_data(value)
     if isinstance(value, Operand):
         return value._read_as_operand()
     if kind in (float, int, bool, complex):
         return from_number(value)
-    if kind is not np.ndarray:
-        if isinstance(value, jax.Array):
-            return from_jax(value)
-        if isinstance(value, list | tuple) and holds_tensors(value):
-            return _stacked(value, 0)
+    if isinstance(value, jax.Array):
+        return from_jax(value)
+    if isinstance(value, list | tuple) and holds_tensors(value):
+        return _stacked(value, 0)
     return from_data(value)
 
 

@@ -200,6 +200,8 @@ def taking_mutables(function: Function) -> Function:
     """`function`, which is called through `on_mutables` if any operand is a mutable array."""
 
     def either(*args: Any, **kwargs: Any) -> Any:
+        if not kwargs and _ORDINARY.issuperset(map(type, args)):
+            return function(*args)
         try:
             if holds_mutables(args) or holds_mutables(kwargs.values()):
                 return on_mutables(function, args, kwargs)

@@ -24,6 +24,8 @@ class Way(enum.Enum):
     COPY = "into a new Variable"
     DELETE = "by delete_trace"
 
+    __hash__ = object.__hash__  # An enum's own is Python, and each read of a value needs it.
+
 
 class Observer:
     watches_passes = False  # If so, a backward pass runs each rule, and is never replayed.

@@ -81,9 +81,10 @@ class Variable(core.Operators, Operand):
         if tensor._spec.weak or tensor._spec.host_scalar:
             tensor = apply(_STRENGTHEN, [tensor], {"dtype": tensor.dtype})
         self._declare(tensor.shape, tensor.dtype, trainable, name)
-        for recorder in local.state.recorders:
+        state = local.state
+        for recorder in state.recorders:
             recorder.note_assign(self, given, initial=True)
-        trace = local.state.trace
+        trace = state.trace
         self._keep(tensor if trace is None else trace.initial_value(tensor))
 
     @classmethod

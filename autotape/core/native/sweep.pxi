@@ -301,22 +301,29 @@ cdef class Sweep:
         return 0
 
     cdef list run_formulas(self, PlanFields plan, tuple saved, gradient, list wanted):
-        """`rules.terms`, for a plan with one formula for each input. New shapes come this way."""
+        """`rules.terms`, for a plan that has `formulas`. New shapes come this way."""
         cdef tuple known = saved + plan.call.inputs + plan.call.outputs
         cdef list terms = [], arguments
         cdef int at, position
         for position, formula, parameters in plan.formulas:
-            if wanted[position]:
+            if position < 0 or wanted[position]:
                 arguments = [gradient]
                 for parameter in <tuple?>parameters:
                     if type(parameter) is int:
                         arguments.append(known[<int>parameter])
                     elif type(parameter) is str:
                         arguments.append(plan.call.attrs[parameter])
+                    elif parameter is None:
+                        arguments.append(wanted)
                     else:
                         arguments.append(tuple([known[at] for at in parameter]))
-                if (term := formula(*arguments)) is not None:
-                    terms.append((position, term))
+                result = formula(*arguments)
+                if position < 0:
+                    for at, term in enumerate(result):
+                        if term is not None and at < len(wanted) and wanted[at]:
+                            terms.append((at, term))
+                elif result is not None:
+                    terms.append((position, result))
         for at in range(len(terms)):
             position, term = terms[at]
             spec = <SpecFields>plan.call.inputs[position]

@@ -35,7 +35,8 @@ def asarray(obj: Any, dtype: Any = None, device: Any = None, *, copy: bool | Non
     dtype = None if dtype is None else checked_dtype(dtype)
     if type(obj) is np.ndarray and copy is not False:
         tensor = from_data(obj, dtype)
-    elif isinstance(obj, Variable):
+        return tensor if device is None else to_device(tensor, device)
+    if isinstance(obj, Variable):
         tensor = obj.read()
     elif isinstance(obj, Operand | jax.Array):
         tensor = to_tensor(obj)

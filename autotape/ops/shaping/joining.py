@@ -26,10 +26,9 @@ def tensors_of(name: str, arrays: Iterable[Any]) -> list[Tensor]:
 
 def _stack_gradient(g: Tensor, axis: int, wanted: Sequence[bool]) -> list[Any]:
     box, offsets, *_ = parse_index(g.shape, (*[slice(None)] * axis, 0))
-    return [
-        read_slice(g, *[i][: len(offsets)], box=box) if want else None
-        for i, want in enumerate(wanted)
-    ]
+    if not offsets:  # There is only one part.
+        return [read_slice(g, box=box)]
+    return [read_slice(g, i, box=box) if want else None for i, want in enumerate(wanted)]
 
 
 def _concat_gradient(
