@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import jax
 
-from autotape.ir.caches import UNBOUNDED, memoized
 from autotape.ir.settings import default_device, first_device
 
 

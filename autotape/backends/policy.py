@@ -6,14 +6,16 @@ counts and never measured, so a rerun of a script makes the same choices, and gi
 """
 
 import functools
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from autotape import core
 from autotape.backends import compile_log, costs, in_flight
 from autotape.backends.failure import Failure
 from autotape.backends.forking import Process
 from autotape.backends.interface import Runner, counts
-from autotape.backends.interpreter.backend import Code
+from autotape.backends.interpreter.backend import Code, code_of
 from autotape.backends.pieces import in_pieces, is_too_wide, piece_starts
 from autotape.backends.platforms import can_interpret, platform_of
 from autotape.backends.recurring import note_compilation
@@ -72,6 +74,20 @@ def run_graph(
     return results
 
 
+def is_new(calls: Sequence[Call]) -> bool:
+    """Whether these calls, which NumPy can run, come for the first time, and so need no account."""
+    if not math.isfinite(sum(map(core.saving, calls))):
+        return False
+    return not _sightings.is_repeat((len(calls), sum([call.serial for call in calls])))
+
+
+def may_compile(call: Call) -> bool:
+    """Whether a composite call could ever pay for a program, under the present settings."""
+    if not can_interpret() or Meshes.in_use or in_flight.unconfirmed:
+        return True
+    return core.saving(call) > costs.of_calling_a_program(len(call.inputs) + len(call.outputs))
+
+
 def run_call(call: Call, values: Sequence[Any], mode: str) -> list[Any]:
     """Runs one call now, or raises. In "eager" mode it runs kernel by kernel."""
     if in_flight.unconfirmed and (mode == "eager" or type(call) is not Composite):
@@ -82,6 +98,8 @@ def run_call(call: Call, values: Sequence[Any], mode: str) -> list[Any]:
         results = kernel_by_kernel.run_kernel(call, *values)
     elif mode == "eager":
         results = kernel_by_kernel.prepare(call.graph.flattened())(values)
+    elif mode != "compiled" and not may_compile(call):
+        results = code_of(call)(values)
     else:
         results = run_graph(single_step(call), values, mode)
     for result in results:

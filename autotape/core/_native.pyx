@@ -10,9 +10,11 @@ cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc, PyMem_RawRealloc
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_DECREF, Py_INCREF, Py_XDECREF, Py_XINCREF
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from cpython.weakref cimport PyWeakref_NewRef
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memcpy, memset
@@ -34,7 +36,7 @@ CHECKSUM = SOURCE_CHECKSUM
 __all__ = """
 CallFields Exits LogSteps Node Nodes Operators PlainTape PlanFields Role Skeleton SpecFields Table Template
 TensorFields ThreadFields TraceSteps apply as_function bind_operator find_call has_kernel hooks
-interpreted_ops make_spec new_tensor saving step_count sweep update_variable
+interpreted_ops make_spec new_tensor remembering saving step_count sweep update_variable
 """.split()
 
 include "native/plumbing.pxi"
@@ -46,6 +48,7 @@ include "native/streams.pxi"
 include "native/tapes.pxi"
 include "native/exits.pxi"
 include "native/dispatch.pxi"
+include "native/recent.pxi"
 include "native/templates.pxi"
 include "native/sweep.pxi"
 include "native/loop.pxi"

@@ -16,6 +16,7 @@ from autotape.ops.elementwise import (
     rounding,
     selection,
 )
+from autotape.ops.exports import PICKERS
 from autotape.ops.indexing import taking
 from autotape.ops.indexing.subscripts import Indexer, getitem
 from autotape.ops.linalg import tensor_products as products
@@ -23,6 +24,7 @@ from autotape.ops.linalg.matmul import matmul
 from autotape.ops.reductions import basic as reductions, cumulative, moments
 from autotape.ops.shaping import diagonals, rearranging, shapes
 from autotape.ops.sorting import searching, sorts as sorting
+from autotape.runtime.dispatch import remembered
 from autotape.runtime.mutable import taking_mutables
 from autotape.runtime.tensor import Operand, Tensor
 from autotape.support.habits import Absent, explaining_keywords
@@ -107,8 +109,8 @@ _MEMBERS: dict[str, Any] = {
     "__ge__": operators.forward(comparison.greater_equal, "__le__"),
     "__getitem__": getitem,
     "at": property(Indexer, doc="`x.at[index].set(v)` and `.add(v)` give an updated copy."),
-    "T": property(shapes.permute_dims, doc="The tensor with its axes reversed."),
-    "mT": property(shapes.matrix_transpose),
+    "T": property(remembered(shapes.permute_dims), doc="The tensor with its axes reversed."),
+    "mT": property(remembered(shapes.matrix_transpose)),
     "reshape": reshape,
     "transpose": transpose,
     "flatten": flatten,
@@ -154,7 +156,9 @@ all any argmax argmin argsort cumprod cumsum max mean min prod squeeze std sum s
 """.split()
 
 for _name, _member in _MEMBERS.items():
-    setattr(Operand, _name, explaining_keywords(_member) if _name in _WITH_AXES else _member)
+    _member = explaining_keywords(_member) if _name in _WITH_AXES else _member
+    _is_picker = _name in PICKERS or _name in ("__getitem__", "__pow__", "transpose")
+    setattr(Operand, _name, remembered(_member) if _is_picker else _member)
 
 for _name, _function in _REFLECTABLE.items():
     if hasattr(_function, "op"):

@@ -45,6 +45,11 @@ def as_function(op: Op) -> Callable[..., Any]:
     return function
 
 
+def remembered(picker: Callable[..., Any]) -> Callable[..., Any]:
+    """`picker`, which the core may skip once it has seen the op that it picks."""
+    return functools.wraps(picker)(core.remembering(picker))
+
+
 def _on_mutables(op: Op, operands: tuple, attrs: Attrs) -> Any:
     return on_mutables(lambda *tensors: apply(op, tensors, attrs), operands, {})
 

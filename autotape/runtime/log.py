@@ -12,7 +12,7 @@ from autotape import core
 from autotape.backends.failure import Failure
 from autotape.backends.in_flight import unconfirmed
 from autotape.backends.platforms import can_interpret
-from autotape.backends.policy import run_graph
+from autotape.backends.policy import is_new, run_graph
 from autotape.backends.reuse import MIN_BYTES, Handover, holders, note_unshared, unshared
 from autotape.backends.xla.meshes import Meshes
 from autotape.ir.call import Call
@@ -59,8 +59,9 @@ class Log(core.LogSteps):
 
     def run_by_policy(self) -> Failure | None:
         """Gives every live tensor its value. If it is interrupted, it can be run again."""
-        if self.interprets and not (Meshes.in_use or unconfirmed) and self.gains_little():
-            return self.run()
+        if self.interprets and not (Meshes.in_use or unconfirmed):
+            if self.gains_little() or is_new(self.pending_calls()):
+                return self.run()
         large = self._large_updates()
         steps, outputs, inputs, unseen, ticket = self.export(self._dropped() if large else ())
         handover = Handover(unseen) if large else None

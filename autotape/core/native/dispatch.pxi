@@ -58,10 +58,11 @@ cdef inline Flags quick_flags(ThreadFields state):
 
 cdef inline bint other_flags_hold(Flags flags) except -1:
     cdef tuple jax_flags = <tuple>lent.flags
+    precision, dtypes, ranks = jax_flags[2].value, jax_flags[3].value, jax_flags[4].value
     return (
-        jax_flags[2].value is flags.precision
-        and jax_flags[3].value == flags.dtype_promotion
-        and jax_flags[4].value == flags.rank_promotion
+        precision is flags.precision
+        and (dtypes is flags.dtype_promotion or dtypes == flags.dtype_promotion)
+        and (ranks is flags.rank_promotion or ranks == flags.rank_promotion)
     )
 
 
@@ -77,20 +78,13 @@ cdef Flags read_flags(ThreadFields state):
 
 cdef enum:
     RECENT_NUMBERS = 256
-    RECENT_CALLS = 2048
 
-# By a hash of addresses: tensors of Python floats, so that a literal in a loop is one step, and
-# calls with at most two operands and no attributes.
+# Tensors of Python floats, by a hash of their addresses, so that a literal in a loop is one step
 cdef list recent_numbers = [None] * RECENT_NUMBERS
-cdef list recent_calls = [None] * RECENT_CALLS
-
-
-cdef inline size_t scrambled(void* address) noexcept:
-    return <size_t>((<uint64_t><uintptr_t>address * <uint64_t>0x9E3779B97F4A7C15ULL) >> 40)
 
 
 cdef inline TensorFields float_tensor(number, Flags flags):
-    cdef size_t place = scrambled(<void*>number) % RECENT_NUMBERS
+    cdef size_t place = (mixed(0, <uintptr_t><PyObject*>number) >> 40) % RECENT_NUMBERS
     cdef TensorFields tensor = <TensorFields>recent_numbers[place]
     if tensor is not None and tensor._spec is flags.float_spec:
         if step_at(tensor.slot).value.object == <PyObject*>number:
@@ -99,19 +93,6 @@ cdef inline TensorFields float_tensor(number, Flags flags):
     tensor = tensor_with(flags.float_spec, number, True)
     recent_numbers[place] = tensor
     return tensor
-
-
-cdef inline CallFields recent_call(op, PyObject* x, PyObject* y, Flags flags):
-    cdef size_t place = scrambled(<char*><void*>op + 3 * <uintptr_t>x + 7 * <uintptr_t>y)
-    cdef CallFields call = <CallFields>recent_calls[place % RECENT_CALLS]
-    if call is not None and call.op is op and call.settings is flags.settings:
-        if <PyObject*>call.inputs[0] == x and len(call.inputs) == 1 + (y != NULL):
-            if y == NULL or <PyObject*>call.inputs[1] == y:
-                return call
-    call = call_for(op, (<object>x,) if y == NULL else (<object>x, <object>y), None, flags)
-    if call.is_inert:
-        recent_calls[place % RECENT_CALLS] = call
-    return call
 
 
 def as_function(op):
@@ -158,6 +139,10 @@ cdef object apply_op(op, tuple operands, dict attrs):
     cdef CallFields call = call_on(op, slots, arity, attrs, flags)
     if call.reads_every_flag and not other_flags_hold(flags):
         call = call_on(op, slots, arity, attrs, read_flags(state))
+    return apply_call(state, call, slots, arity)
+
+
+cdef inline object apply_call(ThreadFields state, CallFields call, int* slots, int arity):
     if call.multiple or not can_log(state, call, slots, arity):
         return lent.apply_call(call, handles_of(slots, arity))
     cdef int slot
@@ -170,11 +155,12 @@ cdef object apply_op(op, tuple operands, dict attrs):
 
 cdef inline CallFields call_on(op, int* slots, int arity, dict attrs, Flags flags):
     cdef int at
-    if attrs is None and 0 < arity <= 2:
+    if 0 < arity <= 2:
         return recent_call(
             op,
             spec_in(step_at(slots[0])),
             spec_in(step_at(slots[1])) if arity == 2 else NULL,
+            attrs,
             flags,
         )
     specs = tuple([<object>spec_in(step_at(slots[at])) for at in range(arity)])

@@ -148,7 +148,7 @@ cdef int complete_with(Step* step, value) except -1:
     if type(value) is lent.failure_type:
         result.state = FAILED
     elif not (step.flags & HAS_CALL and (<CallFields>step.what).multiple):
-        if isinstance(value, np.generic):
+        if isinstance(value, cnp.generic):
             value = np.asarray(value)
         if spec.is_plain and spec.byte_count <= INLINE_BYTES and fits(<PyObject*>value, spec):
             if cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray>value):

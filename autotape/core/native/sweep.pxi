@@ -249,7 +249,8 @@ cdef class Sweep:
             self.totals[position] = term
         elif spec == spec_in(step_at(pair[0])) and (<SpecFields>spec).element.itemsize > 2:
             try:
-                emit(self.state, recent_call(lent.add, spec, spec, self.flags), pair, 2, &total)
+                call = recent_call(lent.add, spec, spec, None, self.flags)
+                emit(self.state, call, pair, 2, &total)
             finally:
                 if total:
                     self.take_total(position, total)

@@ -67,7 +67,10 @@ cdef class Template:
             try:
                 for at in range(self.input_count):
                     if self.input_specs[at] is not None:
-                        registers.items[at] = step_with(self.input_specs[at], inputs[at])
+                        value = inputs[at]
+                        if isinstance(value, cnp.generic):
+                            value = np.asarray(value)
+                        registers.items[at] = step_with(self.input_specs[at], value)
                 self.splice(None, log, registers.items)
                 for at in range(self.outputs.size):
                     if self.outputs.items[at] >= self.input_count:

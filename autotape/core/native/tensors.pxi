@@ -26,6 +26,24 @@ cdef list operator_ops = [None] * len(OPERATOR_NAMES)
 def bind_operator(name, op):
     if name in OPERATOR_NAMES:
         operator_ops[OPERATOR_NAMES.index(name)] = op
+        for subclass in (lent.tensor_type, lent.variable_type):
+            inherit_operators(subclass, Operators)
+
+
+cdef extern from *:
+    """
+    /* A Python subclass looks each operator up by name, which takes a sixth of an op's time. */
+    static void inherit_operators(PyObject* subclass, PyObject* base) {
+        PyNumberMethods* own = ((PyTypeObject*)subclass)->tp_as_number;
+        PyNumberMethods* inherited = ((PyTypeObject*)base)->tp_as_number;
+        own->nb_add = inherited->nb_add;
+        own->nb_subtract = inherited->nb_subtract;
+        own->nb_multiply = inherited->nb_multiply;
+        own->nb_true_divide = inherited->nb_true_divide;
+        own->nb_matrix_multiply = inherited->nb_matrix_multiply;
+    }
+    """
+    void inherit_operators(object, object)
 
 
 cdef inline bint is_ordinary(x) noexcept:

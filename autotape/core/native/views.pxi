@@ -67,8 +67,10 @@ cdef int open_object(View* view, value, SpecFields spec) except -1:
         else:
             (<int32_t*>view.scalar)[0] = value
     else:
+        if type(value) is not cnp.ndarray:
+            value = lent.to_host(value, spec)
         if not fits(<PyObject*>value, spec):
-            value = np.require(lent.to_host(value, spec), spec.dtype, "AE").reshape(spec.shape)
+            value = np.require(value, spec.dtype, "AE").reshape(spec.shape)
         Py_INCREF(value)
         view.array, view.data = <PyObject*>value, cnp.PyArray_BYTES(<cnp.ndarray>value)
         if not cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray>value):

@@ -37,6 +37,7 @@ from autotape.core.reference.calls import (
     bind_operator,
     find_call,
     make_spec,
+    remembering,
     update_variable,
 )
 from autotape.core.reference.hooks import Hooks as Hooks, hooks
@@ -57,5 +58,5 @@ __all__ = [
     "Role", "Skeleton", "SpecFields", "Table", "Template", "TensorFields", "ThreadFields",
     "TraceSteps", "apply", "as_function", "bind_operator", "find_call", "has_kernel", "hooks",
     "interpreted_ops", "make_spec", "new_tensor", "saving", "step_count", "sweep",
-    "update_variable",
+    "update_variable", "remembering",
 ]  # fmt: skip

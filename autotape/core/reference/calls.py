@@ -152,6 +152,14 @@ class PlainTape:
     """A base of tapes, through which the compiled core takes over their everyday methods."""
 
 
+def remembering(picker: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function that picks an op by a tensor's spec and its other arguments, and by no more.
+
+    The compiled core remembers the choice, and then applies the op without calling the function.
+    """
+    return lambda *arguments, **keywords: picker(*arguments, **keywords)
+
+
 def update_variable(variable: Any, op: Any, delta: Any) -> bool:
     """Whether the core has given the Variable `op(value, delta)`. Only the compiled one does."""
     return False

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.errors import InvalidArgumentError
-from autotape.gradients.core_ops import broadcast_to, sum_over
+from autotape.gradients.core_ops import broadcast_to, reshape, sum_over
 from autotape.gradients.declare import elementwise, op
 from autotape.ir.forms import families, rules
 from autotape.ir.forms.families import namespace
@@ -26,6 +26,7 @@ from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor, host_value
 
 _DOMINANT = 0.75
+_FEW_CLASSES = 32
 _ALONG_AXES = families.custom(
     lambda x, *, axis: rules.real(x), is_formula=True, batched=families.shifted_axis
 )
@@ -227,7 +228,7 @@ def softmax_cross_entropy_with_logits(*, labels: Any, logits: Any) -> Tensor:
 
 
 def _sparse_gradient(g: Any, logits: Tensor, out: Sequence[Tensor]) -> Tensor:
-    return _with_residual_gradient(weighted(expand_dims(g[0], -1), out[1]), g[1], logits)
+    return _with_residual_gradient(weighted(reshape(g[0], (*g[0].shape, 1)), out[1]), g[1], logits)
 
 
 def _sparse_specs(logits: Spec, labels: Spec) -> tuple[Spec, Spec]:
@@ -235,15 +236,20 @@ def _sparse_specs(logits: Spec, labels: Spec) -> tuple[Spec, Spec]:
     return rules.real(logits, shape=labels.shape), rules.real(logits)
 
 
+def _order(classes: int) -> Any:
+    return "C" if classes <= _FEW_CLASSES else "K"
+
+
 def _numpy_sparse_cross_entropy(logits: Any, labels: Any) -> Any:
-    classes = logits.shape[-1]
-    log_p, chosen = log_normalized_exp(logits, -1), labels.astype(np.intp).ravel()
+    classes, chosen = logits.shape[-1], labels.astype(np.intp).ravel()
     valid = chosen.view(np.uintp) < classes
-    elements = np.arange(0, logits.size, classes) + chosen * valid
-    p = np.exp(log_p, order="C")
-    loss, residual = -log_p.take(elements), p.copy()
-    residual.reshape(-1)[elements] -= 1
-    residual = _rebalance(residual, p, (-1,))
+    # NumPy reduces along short rows one row at a time, but down columns all at once.
+    log_p = log_normalized_exp(np.asarray(logits.reshape(-1, classes).T, order=_order(classes)), 0)
+    elements = chosen * valid, np.arange(len(chosen))
+    p = np.exp(log_p)
+    loss, residual = -log_p[elements], p.copy("K")
+    residual[elements] -= 1
+    residual = np.ascontiguousarray(_rebalance(residual, p, (0,)).T).reshape(logits.shape)
     if not valid.all():
         loss[~valid] = np.nan
         residual = np.where(valid.reshape(*labels.shape, 1), residual, np.nan)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from autotape.backends.policy import may_compile
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.ir.attributes import freeze_any
 from autotape.runtime.convert import DATA_TYPES
@@ -89,7 +90,7 @@ class _Traced(Traced):
 
         So what a step computes may not depend on how often it was called before.
         """
-        if self._body.assigned:
+        if self._body.assigned and may_compile(self._body.call):
             self._body.now = Now.COMPILED
 
     def is_current(self) -> bool:
