@@ -1,7 +1,6 @@
 """Estimates of time, in microseconds, from counts and bytes alone.
 
-They were fitted on a 2-core x86-64 CPU. What compiling saves is estimated low and what it costs
-high, since compiling too soon is the error that makes a whole run slower.
+They were fitted on a 2-core x86-64 CPU. `benchmarks/switching.py` holds them against the clock.
 """
 
 from typing import Any
@@ -12,15 +11,20 @@ from autotape.ir.graph import Graph
 
 KERNEL_CALL = 30.0
 COMPILING_A_KERNEL = 40_000.0
-PER_COMPILED_STEP = 5_000.0
+PER_COMPILED_STEP = 6_000.0
+_PER_FUSED_STEP = 1_500.0  # Elementwise steps share a kernel, and so compile more quickly.
+NATIVE_STEP = 0.15  # What the core's loop takes for a step, besides its arithmetic
 PYTHON_STEP = 2.0  # Leaving the core's loop for a step that has no native kernel
 EXPORTING_A_STEP = 0.5  # Writing a log's step into a graph, and finding that graph's program
 _NUMPY_CALL = 1.0
-_PER_BYTE = 3e-5  # What fusing and threads save on one pass over a result
+_PER_BYTE = 8e-5  # What fusing and threads save on one pass over a result
 _CACHED_BYTES = 2**16  # On fewer than this, NumPy's loops are as quick as XLA's.
+_PER_PRODUCT = 2e-6  # What XLA loses to BLAS on each multiplication of a matrix product
 
+core.hooks.loss_per_product = _PER_PRODUCT
 core.hooks.saving_per_byte, core.hooks.cached_bytes = _PER_BYTE, _CACHED_BYTES
-core.hooks.saving_per_log, core.hooks.saving_per_step = 3 * KERNEL_CALL, EXPORTING_A_STEP
+core.hooks.saving_per_log = 3 * KERNEL_CALL
+core.hooks.saving_per_step = EXPORTING_A_STEP - NATIVE_STEP
 
 
 def _of_pass(size: int) -> float:
@@ -29,6 +33,8 @@ def _of_pass(size: int) -> float:
 
 def of_numpy_calls(passes: float, call: Call) -> float:
     """What a program saves on a NumPy form that goes over its data `passes` times."""
+    if call.op.form.in_place:
+        return _NUMPY_CALL - _of_pass(call.outputs[0].nbytes)  # XLA may copy the whole array.
     specs = call.outputs if call.op.form.reads_a_part else call.inputs + call.outputs
     return passes * (_NUMPY_CALL + _of_pass(max([spec.nbytes for spec in specs])))
 
@@ -48,4 +54,7 @@ def of_finding_loops(steps: int) -> float:
 
 def of_compiling(graph: Graph) -> float:
     """For a flat graph with its loops rolled."""
-    return 150_000 + PER_COMPILED_STEP * sum(call.weight for call in graph.calls())
+    return 100_000 + sum(
+        _PER_FUSED_STEP if call.op.traits.elementwise else PER_COMPILED_STEP * call.weight
+        for call in graph.calls()
+    )

@@ -88,6 +88,16 @@ def may_compile(call: Call) -> bool:
     return core.saving(call) > costs.of_calling_a_program(len(call.inputs) + len(call.outputs))
 
 
+def gains_much(call: Composite) -> bool:
+    """Whether a program would save more on it than the overhead of the core's loop."""
+    if not may_compile(call):
+        return False
+    if not can_interpret() or math.isinf(core.saving(call)):
+        return True
+    code = code_of(call)
+    return code.saving_per_run > costs.NATIVE_STEP * code.steps
+
+
 def run_call(call: Call, values: Sequence[Any], mode: str) -> list[Any]:
     """Runs one call now, or raises. In "eager" mode it runs kernel by kernel."""
     if in_flight.unconfirmed and (mode == "eager" or type(call) is not Composite):

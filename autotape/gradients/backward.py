@@ -34,7 +34,7 @@ from autotape.runtime.trace_cache import context_key
 Gradients = list[Tensor | None]
 
 # Tracing a rule takes as long as running it this many times, and a shape may never come again.
-core.hooks.runs_before_tracing = 16
+core.hooks.runs_before_tracing = 6
 
 
 def gradients_of(

@@ -96,6 +96,7 @@ class Now(enum.Enum):
 
     AS_A_LOG = "by itself, in the way that the thread's mode would run a log"
     COMPILED = "as a program"
+    INTERPRETED = "by itself, and as a program only in a mode that compiles everything"
 
 
 def execute(call: Call, inputs: Sequence[Tensor], now: Now | None = None) -> list[Tensor]:
@@ -120,6 +121,8 @@ def execute(call: Call, inputs: Sequence[Tensor], now: Now | None = None) -> lis
     if any(map(isinstance, values, itertools.repeat(jax.core.Tracer))):
         results = _emit(call, inputs, values)
     else:
+        if now is Now.INTERPRETED and mode == "deferred":
+            mode = "interpreted"
         run = functools.partial(run_call, call, values, "compiled" if now is Now.COMPILED else mode)
         with outside_traces(), call.settings.applied():
             results = listen_to(run) if effects.has_checks else run()

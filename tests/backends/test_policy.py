@@ -40,9 +40,9 @@ def cheap_compiles(monkeypatch):
 
 def growth(counter, steps):
     """How far a counter moves while an iterator is exhausted."""
-    before = counts[counter]
+    before = getattr(at.stats(), counter)
     list(steps)
-    return counts[counter] - before
+    return getattr(at.stats(), counter) - before
 
 
 def descend(w, batch, rate):
@@ -209,34 +209,54 @@ def chain(x, trips):
     return x
 
 
+def large(size):
+    """Too large for a cache, so that fusing its ops would pay."""
+    return at.asarray(np.resize(DATA, 2**15 + size))
+
+
 @on_cpu
 @pytest.mark.parametrize("wrap", [lambda f: f, at.function])
-def test_step_compiles_once_it_has_lost_the_price_and_not_before(cheap_compiles, wrap):
-    x, slope = (
-        at.asarray(DATA[: 11 + (wrap is at.function)]),
-        wrap(at.grad(lambda x: at.sum(chain(x, 100)))),
-    )
+def test_step_compiles_once_it_has_lost_the_price_and_not_before(wrap):
+    x, slope = large(wrap is at.function), wrap(at.grad(lambda x: at.sum(chain(x, 30))))
     before, runs, results = at.stats(), [], []
-    for _ in range(80):
-        results.append(slope(x).numpy())
+    while len(runs) < 1000 and runs[-1:] != [5]:
+        results = [*results[:1], slope(x).numpy()]
         runs.append(at.stats().program_runs - before.program_runs)
     first = runs.index(1)
-    assert 20 < first < 70 and runs[first:] == list(range(1, 81 - first))
+    assert 20 < first < 900 and runs[first:] == [1, 2, 3, 4, 5]
     assert at.stats().compilations == before.compilations + 1
     np.testing.assert_allclose(results[0], results[-1], rtol=1e-3, atol=1e-12)
 
 
 @on_cpu
 def test_loops_of_several_lengths_pay_for_their_program_together(cheap_compiles):
-    def runs_until_compiled(rows, lengths):
-        x, before = at.asarray(DATA[:rows]), at.stats().compilations
-        for number, trips in enumerate(itertools.cycle(lengths)):
+    def runs_until_compiled(size, lengths):
+        x, before = large(size), at.stats().compilations
+        for number, trips in zip(range(1000), itertools.cycle(lengths)):
             chain(x, trips).numpy()
             if at.stats().compilations > before:
                 return number
 
-    alone, together = runs_until_compiled(13, [120]), runs_until_compiled(14, [119, 120, 121])
-    assert together < 1.5 * alone
+    alone, together = runs_until_compiled(3, [120]), runs_until_compiled(4, [119, 120, 121])
+    assert together < 1.5 * alone + 6  # Each length comes twice before its savings count.
+
+
+@on_cpu
+@pytest.mark.skipif(not at.stats().native, reason="Without native kernels, a program is quicker.")
+def test_log_of_many_small_ops_never_compiles(cheap_compiles):
+    x, slope = at.asarray(DATA[:11]), at.grad(lambda x: at.sum(chain(x, 100)))
+    assert growth("compilations", (slope(x).numpy() for _ in range(1000))) == 0
+
+
+@on_cpu
+@pytest.mark.parametrize("touch", [lambda u, t: u[t], lambda u, t: u.at[t].add(1.0)[t, :2]])
+def test_part_of_a_large_array_is_priced_as_that_part(cheap_compiles, touch):
+    u = at.asarray(np.ones((2**14, 16), np.float32))
+
+    def step(t):
+        assert touch(u, t).numpy()[0] >= 1
+
+    assert growth("compilations", map(step, range(1000))) == 0
 
 
 @on_cpu
@@ -246,12 +266,23 @@ def test_log_that_a_program_would_not_speed_up_never_compiles(cheap_compiles):
 
 
 def test_function_that_assigns_compiles_at_once_unless_it_keeps_being_traced():
-    total = at.Variable(0.0)
-    accumulate = at.function(lambda x: total.assign_add(at.sum(at.sin(x))))
+    total, inputs = at.Variable(0.0), [at.abs(large(2**19 + n)) % 1 for n in range(1, 8)]
+    at.sync()
+    accumulate = at.function(lambda x: total.assign_add(at.mean(at.sin(x))))
     with pytest.warns(UserWarning, match="was traced"):
-        runs = [growth("program_runs", map(accumulate, [DATA[:n]])) for n in range(1, 8)]
+        runs = [growth("program_runs", map(accumulate, [x])) for x in inputs]
     assert runs[:4] == [1] * 4 and (jax.default_backend() != "cpu" or runs[4:] == [0] * 3)
-    assert total.item() == pytest.approx(sum(np.sin(DATA[:n]).sum() for n in range(8)), rel=1e-5)
+    assert total.item() == pytest.approx(sum(np.sin(x.numpy()).mean() for x in inputs), rel=1e-5)
+
+
+@on_cpu
+def test_small_function_that_assigns_is_never_compiled(cheap_compiles):
+    """Its rounding must not depend on how often it was called, and compiling would gain little."""
+    total = at.Variable(0.0)
+    count = at.function(
+        lambda: total.assign_add(chain(total * 0.0, 2 + 200 * at.stats().native) + 1)
+    )
+    assert growth("compilations", (count() for _ in range(2000))) == 0 and total.item() == 2000
 
 
 def test_program_with_too_many_arrays_is_cut(compiled, monkeypatch):
@@ -275,11 +306,11 @@ def test_modes_do_not_share_a_log():
 
 RERUN = """
 import hashlib, numpy as np, autotape as at
-w, digest = at.Variable(np.linspace(0, 1, 64)), hashlib.sha256()
-for step in range(400):
+w, digest = at.Variable(np.linspace(0, 1, 2**18)), hashlib.sha256()
+for step in range(60):
     with at.Tape() as tape:
         y = w
-        for _ in range(200 + step % 3):
+        for _ in range(17 + step % 3):
             y = at.tanh(y) * 1.01 + w * 0.01
     w.assign_sub(0.001 * tape.gradient(y, w))
     digest.update(w.numpy().tobytes())

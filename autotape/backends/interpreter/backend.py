@@ -54,7 +54,7 @@ class Code:
             steps, saving = inner.steps, inner.saving
             self.compiled_calls |= inner.compiled_calls
         elif core.has_kernel(call):
-            steps, saving = 1, core.saving(call)
+            steps, saving = 1, core.saving(call) + costs.NATIVE_STEP
         else:
             instruction = instruction_for(call)
             steps, saving = 1, instruction.saving

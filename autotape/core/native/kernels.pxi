@@ -210,11 +210,14 @@ cdef inline bint run_kernel(CallFields call, int* operands, Result* result) exce
 cdef double kernel_saving(CallFields call) noexcept:
     """The microseconds that XLA would save, by fusing passes over memory that no cache holds."""
     cdef int kind = call.kernel.kind, passes = 1
-    cdef SpecFields moved = <SpecFields>call.outputs[0]
-    if kind == PRODUCT or kind == SAME or kind == RESHAPE or kind == TRANSPOSE or kind == BROADCAST:
+    cdef SpecFields moved = <SpecFields>call.outputs[0], first
+    if kind == SAME or kind == RESHAPE or kind == TRANSPOSE or kind == BROADCAST:
         return 0
+    if kind == PRODUCT:
+        first = <SpecFields>call.inputs[0]
+        return -lent.loss_per_product * moved.count * first.dims[first.ndim - 1]
     if kind == SLICE_ADD or kind == SLICE_SET or kind == SCATTER_ADD:
-        moved = <SpecFields>call.inputs[1]
+        passes = -1  # The loop writes in place, and XLA may copy the whole array.
     elif kind == REDUCTION:
         moved = <SpecFields>call.inputs[0]
     elif kind == ELEMENTWISE:

@@ -31,7 +31,7 @@ cdef class Hooks:
     cdef public object element_type, freeze, new_call, current_settings, flags, local
     cdef public object to_tensor, on_mutables, apply_call, notify, plan_for, add, ones, leaf, tick
     cdef public object run_form, to_host, lost_value, saving_of, user_site, jax_trace, export
-    cdef public double saving_per_byte, saving_per_log, saving_per_step
+    cdef public double saving_per_byte, loss_per_product, saving_per_log, saving_per_step
     cdef public Py_ssize_t cached_bytes, runs_before_tracing
 
 

@@ -50,6 +50,7 @@ class Hooks:
     tick: Callable[[], int]  # Tells when a Variable was assigned
     runs_before_tracing: int  # How often a rule is run before it becomes a template
     jax_trace: Callable[[], Any]  # The JAX transformation that is running
+    loss_per_product: float  # What compiling loses on each multiplication of a matrix product
     saving_per_byte: float  # What compiling saves on a kernel's pass over memory,
     cached_bytes: int  # beyond this many bytes
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autotape.backends.policy import may_compile
+from autotape.backends.policy import gains_much
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.ir.attributes import freeze_any
 from autotape.runtime.convert import DATA_TYPES
@@ -85,13 +85,14 @@ class _Traced(Traced):
             (use.variable, spec_of(use.initial), use.variable.trainable) for use in self._body.uses
         ]
 
-    def compile_if_it_has_state(self) -> None:
+    def fix_tier_if_it_has_state(self) -> None:
         """A run that is resumed from saved Variables must round as the whole run would have.
 
         So what a step computes may not depend on how often it was called before.
         """
-        if self._body.assigned and may_compile(self._body.call):
-            self._body.now = Now.COMPILED
+        if self._body.assigned:
+            call: Any = self._body.call
+            self._body.now = Now.COMPILED if gains_much(call) else Now.INTERPRETED
 
     def is_current(self) -> bool:
         for variable, spec, trainable in self._variables:
@@ -257,7 +258,7 @@ class Function(Portable):
                 )
         if not self._retracing.is_repeated:
             for each in {traced, traced.successor or traced}:
-                each.compile_if_it_has_state()
+                each.fix_tier_if_it_has_state()
         traced.changed_arguments = any(
             type(leaf) is not Tensor and _static_key(leaf) != key
             for leaf, key in zip(leaves, signature, strict=True)
