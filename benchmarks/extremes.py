@@ -47,12 +47,21 @@ def ops(count: int) -> None:
     tape.gradient(y, x).numpy()
 
 
+def scalar_ops(count: int) -> None:
+    """Every result is kept by the tape, for a product or a sine to use."""
+    y = x = at.Variable(1.0)
+    with at.Tape() as tape:
+        for _ in range(count // 2):
+            y = at.sin(y) * x
+    tape.gradient(y, x).numpy()
+
+
 CASES: list[tuple[str, Callable[[int], None], int]] = [
     ("distinct shapes", shapes, 20_000),
     ("Variables, 30 steps", variables, 500),
     ("Variables, 30 steps of Adam", functools.partial(variables, with_adam=True), 500),
-    ("ops on one tape", ops, 100_000),
-    ("ops on one tape", ops, 1_000_000),
+    ("ops on vectors of 4, on one tape", ops, 1_000_000),
+    ("ops on scalars, on one tape", scalar_ops, 1_000_000),
 ]
 
 
@@ -65,9 +74,10 @@ def measured(case: Callable[[int], None], count: int) -> tuple[float, float]:
 
 if __name__ == "__main__":
     argparse.ArgumentParser("python -m benchmarks.extremes", description=__doc__).parse_args()
-    print(row("Case", "Time (s)", "For each (µs)", "Peak (MiB)"))
-    print(row("---", *["---:"] * 3))
+    print(row("Case", "Time (s)", "For each (µs)", "Peak (MiB)", "For each (bytes)"))
+    print(row("---", *["---:"] * 4))
     for label, function, size in CASES:
         seconds, peak = in_fresh_process(measured, function, size)
         cells = f"{seconds:.2f}", f"{seconds / size * 1e6:.1f}", f"{peak:.0f}"
+        cells += (f"{peak * 2**20 / size:.0f}",)
         print(row(f"{size:,} {label}", *cells), flush=True)

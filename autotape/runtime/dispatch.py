@@ -115,7 +115,7 @@ def execute(call: Call, inputs: Sequence[Tensor], now: Now | None = None) -> lis
             if (outputs := state.log_for(call).append(call, inputs)) is not None:
                 return outputs
             for x in inputs:  # One has failed, or is pending in a trace or in another thread's log.
-                if x._log is not state.log and (x._log is not None or x._failure is not None):
+                if x._log is not state.log and x._value is None:
                     inputs = [_with_value(each) if each is x else each for each in inputs]
     values = [x._as_argument() for x in inputs]
     if any(map(isinstance, values, itertools.repeat(jax.core.Tracer))):

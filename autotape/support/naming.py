@@ -30,7 +30,7 @@ def publish_methods(cls: type, public_modules: tuple[str, ...]) -> None:
             is_function = hasattr(method, "__code__")  # Python's or Cython's
             if is_function and name[0] != "_" and _has_private_path(method, public_modules):
                 if getattr(cls, name) is method:
-                    if "." not in method.__qualname__:
+                    if type(method) is types.FunctionType and "." not in method.__qualname__:
                         # It is also an op. Python's errors about its arguments quote this name.
                         setattr(owner, name, method := _copied(method))
                     method.__module__ = cls.__module__
