@@ -13,6 +13,7 @@ KERNEL_CALL = 30.0
 COMPILING_A_KERNEL = 40_000.0
 PER_COMPILED_STEP = 6_000.0
 _PER_FUSED_STEP = 1_500.0  # Elementwise steps share a kernel, and so compile more quickly.
+_PER_WRITE = 16_000.0  # A write to a part of an array compiles slowly.
 NATIVE_STEP = 0.15  # What the core's loop takes for a step, besides its arithmetic
 PYTHON_STEP = 2.0  # Leaving the core's loop for a step that has no native kernel
 EXPORTING_A_STEP = 0.5  # Writing a log's step into a graph, and finding that graph's program
@@ -54,7 +55,10 @@ def of_finding_loops(steps: int) -> float:
 
 def of_compiling(graph: Graph) -> float:
     """For a flat graph with its loops rolled."""
-    return 100_000 + sum(
-        _PER_FUSED_STEP if call.op.traits.elementwise else PER_COMPILED_STEP * call.weight
-        for call in graph.calls()
-    )
+    return 100_000 + sum(map(_of_compiling_a_step, graph.calls()))
+
+
+def _of_compiling_a_step(call: Call) -> float:
+    if call.op.traits.elementwise:
+        return _PER_FUSED_STEP
+    return _PER_WRITE if call.op.form.in_place else PER_COMPILED_STEP * call.weight
