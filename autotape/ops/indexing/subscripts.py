@@ -10,6 +10,7 @@ import numpy as np
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, with_shape
 from autotape.ir.caches import memoized
+from autotape.ops.arguments import check_host_range
 from autotape.ops.elementwise.casts import asarray, floating, like
 from autotape.ops.elementwise.selection import maximum, minimum
 from autotape.ops.indexing.box import Box
@@ -26,6 +27,9 @@ def getitem(x: Any, index: Any) -> Tensor:
     shape = spec_of(x).shape
     if type(index) is int and shape and 0 <= index < shape[0] > 1:
         return read_slice(x, index, box=_row_box(shape))
+    if type(index) is Tensor and shape and index.ndim and index.dtype.kind in "iu":
+        check_host_range(index, -shape[0], shape[0], "Index")
+        return gather(x, index)
     key = plain_key(index)
     if key is not None:
         box, offsets = _parsed(shape, key)
