@@ -92,7 +92,8 @@ class GradientRegistry:
         self._parent = parent
         self._entries: dict[str, Entry] = {}
         self._children: weakref.WeakSet[GradientRegistry] = weakref.WeakSet()
-        self._plans = IdentityTable[Any]("plans", 2 * MAX_CALLS)  # By call and tracked inputs
+        # By call and tracked inputs. About half of all calls are a backward pass's, and need none.
+        self._plans = IdentityTable[Any]("plans", MAX_CALLS // 2)
         self._version = 0  # Traces that ran its rules are stale once this changes.
         if parent is not None:
             parent._children.add(self)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import autotape as at
+from autotape import core
 from autotape.gradients import backward
 
 X = np.float32([[0.3, -0.7, 1.2], [0.5, 0.1, -0.4]])
@@ -59,6 +60,7 @@ def test_half_precision_sums_stay_wide_across_a_users_rule():
     assert tape.gradient(total, w).item() == 512
 
 
+@pytest.mark.skipif(not at.stats().native, reason="The reference has no templates.")
 def test_only_the_users_rule_runs_in_python(monkeypatch):
     ran, differentiate = [], backward.differentiate
     monkeypatch.setattr(
@@ -72,6 +74,7 @@ def test_only_the_users_rule_runs_in_python(monkeypatch):
             x = cube(x) if trip == 50 else x * 1.0
         return x
 
-    at.grad(f)(2.0)
+    for _ in range(core.hooks.runs_before_tracing + 1):
+        at.grad(f)(2.0)
     ran.clear()
     assert at.grad(f)(2.0).item() == 12 and ran == ["StretchCube"]

@@ -43,10 +43,16 @@ def test_saved_values_are_freed_while_the_target_lives(untraced, how):
 
 def test_saved_values_are_freed_as_the_pass_goes(untraced):
     x, alive = at.asarray(1.0), []
+
+    def backward(g):
+        at.sync()  # Until it has run, the sine's gradient needs the value.
+        alive.append(saved() is not None)
+        return g
+
     with at.Tape() as tape:
         tape.watch(x)
         first = x + 1.0
-        tape.record_operation([x], [first], lambda g: alive.append(saved() is not None) or g)
+        tape.record_operation([x], [first], backward)
         middle = first + 1.0
         y = at.sin(middle)
     saved = probe(middle)

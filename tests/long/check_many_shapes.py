@@ -18,8 +18,6 @@ from benchmarks.resident import resident_mib
 
 SHAPES = int(os.environ.get("AUTOTAPE_LONG_SHAPES", 5000))
 PARTS = 10
-# The table of plans keeps twice MAX_CALLS alive, and has as many dead keys before it drops them.
-MAX_REMEMBERED = 4 * MAX_CALLS
 
 doubled = at.function(lambda x: x + x)
 
@@ -53,12 +51,6 @@ def shapes_remembered(shapes):
     return remembered
 
 
-def test_filling_the_call_table_forgets_the_oldest():
-    """This comes first, since it counts from an empty table."""
-    remembered = shapes_remembered(range(SHAPES + 2, SHAPES + MAX_REMEMBERED + MAX_CALLS))
-    assert remembered[-1] and not any(remembered[: MAX_CALLS // 2])
-
-
 @pytest.mark.filterwarnings("ignore:.*was traced")
 def test_memory_levels_off():
     client, sizes = jax.devices()[0].client, iter(range(2, SHAPES + 2))
@@ -76,5 +68,6 @@ def test_memory_levels_off():
 
 
 def test_what_is_known_about_a_shape_is_forgotten():
-    remembered = shapes_remembered((0, size) for size in range(MAX_REMEMBERED + 2 * MAX_CALLS))
-    assert remembered[-1] and not any(remembered[:MAX_CALLS])
+    """The compiled core also keeps up to half as many recent calls, which may be of any age."""
+    remembered = shapes_remembered((0, size) for size in range(4 * MAX_CALLS))
+    assert all(remembered[-MAX_CALLS // 2 :]) and sum(remembered) <= 1.5 * MAX_CALLS

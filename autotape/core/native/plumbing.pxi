@@ -119,7 +119,7 @@ cdef class Table:
     """Gives one object for a key while anything refers to it, and keeps the newest ones alive."""
 
     cdef dict references
-    cdef list newest
+    cdef list newest, newest_keys
     cdef Py_ssize_t limit, oldest, next_purge
     cdef Py_ssize_t stamp  # Differs between tables, and changes when one is cleared
 
@@ -134,7 +134,7 @@ cdef class Table:
         global last_stamp
         last_stamp += 1
         self.stamp, self.oldest, self.next_purge = last_stamp, 0, 2 * self.limit
-        self.references, self.newest = {}, []
+        self.references, self.newest, self.newest_keys = {}, [], []
 
     def get(self, key):
         return self.find(key)
@@ -158,9 +158,13 @@ cdef class Table:
             self.references[key] = reference
         if len(self.newest) < self.limit:
             self.newest.append(value)
+            self.newest_keys.append(key)
         else:
             self.oldest = (self.oldest + 1) % self.limit
+            old_key, self.newest_keys[self.oldest] = self.newest_keys[self.oldest], key
             self.newest[self.oldest] = value
+            if self.find(old_key) is None:  # A key keeps its specs alive.
+                self.references.pop(old_key, None)
         if len(self.references) > self.next_purge:
             self.purge()
         return value

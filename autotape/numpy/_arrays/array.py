@@ -11,6 +11,7 @@ import numpy as np
 
 from autotape.gradients.core_ops import cast
 from autotape.gradients.registry import default_registry
+from autotape.gradients.rule import Rule
 from autotape.ir.settings import current_settings, in_64_bits
 from autotape.ir.spec import Spec, make_spec
 from autotape.numpy._arrays.buffer import Buffer, address
@@ -231,8 +232,8 @@ def _narrowed(tensor: Tensor) -> Tensor:
 
 
 # Makes a scalar weakly typed again after a cast, so that it does not widen a float16 operand.
-_as_number = define_op("AsNumber", lambda x: jax.lax.full_like(x.dtype.type(0).item(), x))
-default_registry.register("AsNumber", lambda op: lambda gradient: gradient)
+_as_number: Any = define_op("AsNumber", lambda x: jax.lax.full_like(x.dtype.type(0).item(), x))
+default_registry.register("AsNumber", Rule(_as_number.op, [lambda g: g], None, None))
 
 
 def unproxied(value: Any) -> Any:
