@@ -4,6 +4,7 @@ cdef struct Result:
     int state
     int flags
     Value value
+    bint prefers_columns  # Whether a matrix is better laid out column by column
 
 cdef Py_ssize_t steps_run = 0
 
@@ -91,6 +92,7 @@ cdef inline int run_step(Step* step) except -1:
         return 0
     cdef CallFields call = <CallFields>step.what
     if call.kernel is not None and not step.flags & OVERWRITING:
+        result.prefers_columns = call.kernel.kind == PRODUCT and is_transposed_next(step)
         try:
             has_run = run_kernel(call, operands_of(step), &result)
         except MemoryError:
@@ -107,6 +109,18 @@ cdef inline int run_step(Step* step) except -1:
     steps_run += 1
     complete(step, &result)
     return 0
+
+
+cdef bint is_transposed_next(Step* step) noexcept:
+    """As is the gradient of `w` in `x @ w.T`. Adding up transposed terms would be slow."""
+    cdef PyObject* log = owners[step.value.place.stream]
+    if (<Stream>log).done + 1 >= (<Stream>log).order.size:
+        return False
+    cdef Step* later = step_at((<Stream>log).order.items[(<Stream>log).done + 1])
+    if later.state != PENDING or not later.flags & HAS_CALL or later.arity != 1:
+        return False
+    cdef Kernel kernel = (<CallFields>later.what).kernel
+    return kernel is not None and kernel.kind == TRANSPOSE and step_at(operands_of(later)[0]) == step
 
 
 cdef int run_in_python(Step* step, CallFields call) except -1:

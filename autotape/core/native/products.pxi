@@ -12,13 +12,19 @@ cdef bint multiply_matrices(CallFields call, int* operands, Result* result) exce
     cdef View* pair[2]
     cdef Shape shape
     cdef int at
+    cdef bint by_columns = result.prefers_columns and spec.byte_count > MAX_COPIED_BYTES
     open_views(given, operands, 2)
     try:
         for at in range(2):
             if not suits_blas(given + at):
                 make_contiguous(given + at)
-        as_matrix(&x, given, True)
-        as_matrix(&y, given + 1, False)
+        by_columns = by_columns and given[0].ndim == 2 == given[1].ndim
+        if by_columns:  # The transposes' product, in the other order
+            as_transposed(&x, given + 1)
+            as_transposed(&y, given)
+        else:
+            as_matrix(&x, given, True)
+            as_matrix(&y, given + 1, False)
         if y.ndim == 2 and x.ndim > 2 and x.is_contiguous:  # One product for the whole batch
             shape.dims[0], shape.dims[1] = x.size // y.dims[0], y.dims[0]
             lay_out_densely(&x, shape.dims, 2)
@@ -39,7 +45,28 @@ cdef bint multiply_matrices(CallFields call, int* operands, Result* result) exce
                 multiply_batches(call.kernel.instructions.loop, &x, &y, &out)
     finally:
         close_views(given, 2)
+    if by_columns:
+        read_by_columns(result, spec)
     return True
+
+
+cdef inline void as_transposed(View* matrix, View* view) noexcept:
+    borrow(matrix, view)
+    matrix.dims[0], matrix.dims[1] = view.dims[1], view.dims[0]
+    matrix.strides[0], matrix.strides[1] = view.strides[1], view.strides[0]
+    matrix.is_contiguous = False
+
+
+cdef int read_by_columns(Result* result, SpecFields spec) except -1:
+    """For a result whose block holds the transposed matrix."""
+    cdef npy_intp strides[2]
+    cdef Memory memory = Memory.__new__(Memory)
+    strides[0], strides[1] = spec.element.itemsize, spec.dims[0] * spec.element.itemsize
+    array = array_over(result.value.block, spec, strides, memory, True)
+    memory.block, memory.size = result.value.block, spec.byte_count
+    result.state = EMPTY
+    give_object(result, array)
+    return 0
 
 
 cdef bint suits_blas(View* view) noexcept:

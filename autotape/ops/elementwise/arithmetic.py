@@ -16,6 +16,7 @@ from autotape.ir.call import Call
 from autotape.ir.forms import families
 from autotape.ir.forms.families import namespace
 from autotape.ir.forms.recipes import Recipe, traced
+from autotape.ops.arguments import extremes
 from autotape.ops.either_library import inverse_root
 from autotape.ops.elementwise.casts import floating, like, widened
 from autotape.ops.elementwise.complex_limits import complex_limits, on_its_side
@@ -25,7 +26,7 @@ from autotape.ops.fence import fence
 from autotape.ops.float_kernels import real_kernel
 from autotape.runtime.convert import checked_dtype
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.tensor import Tensor, spec_of
+from autotape.runtime.tensor import Tensor, host_value, spec_of
 
 
 @elementwise("Neg", lambda g: -g, holomorphic=False, form=families.arithmetic(operator.neg))
@@ -239,7 +240,10 @@ def _exponent_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
 
 @elementwise("Pow", _base_gradient, _exponent_gradient, form=families.floating(np.power, "f"))
 def _pow(x: Any, y: Any, /) -> Any:
-    return jnp.power(x, y)
+    power = jnp.power(x, y)
+    if jnp.issubdtype(power.dtype, jnp.signedinteger):  # XLA's negative powers are garbage.
+        return jnp.where((y < 0) & (jnp.abs(x) != 1), 0, power)
+    return power
 
 
 def _repeated_product(x: Any, *, n: int) -> Any:
@@ -259,7 +263,8 @@ def pow(x: Any, y: Any, /) -> Tensor:
     """Elementwise `x ** y`.
 
     Args:
-        x, y: The base and the exponent, broadcast together.
+        x, y: The base and the exponent, broadcast together. If both are integers, a negative
+            exponent raises, as in NumPy. One that ops computed gives the power's integer part.
 
     >>> at.power([2.0, 3.0], 2)
     Tensor([4., 9.], shape=(2,), dtype=float32)
@@ -267,7 +272,14 @@ def pow(x: Any, y: Any, /) -> Tensor:
     # Products are several times faster than a power with a run-time exponent.
     if type(y) is int and 2 <= y <= 4:
         return _integer_pow(x, n=y)
-    return _pow(x, y)
+    power = _pow(x, y)
+    if power.dtype.kind in "iu" and power.size:
+        exponents = host_value(to_tensor(y))
+        if isinstance(exponents, np.ndarray | int) and extremes(exponents)[0] < 0:
+            raise InvalidArgumentError(
+                "An integer cannot be raised to a negative integer power. Make one of them a float."
+            )
+    return power
 
 
 def float_power(x: Any, y: Any, /) -> Tensor:

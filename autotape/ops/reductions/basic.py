@@ -308,6 +308,16 @@ def _position_spec(x: Spec, *, axis: int | None, keepdims: bool) -> Spec:
 _POSITION = families.custom(_position_spec, passes=1, batched=families.shifted_axis)
 
 
+def _position(kernel: Any, name: str, x: Any, axis: int | None, keepdims: bool) -> Tensor:
+    x = to_tensor(x)
+    if spec_of(x).is_complex:
+        raise InvalidArgumentError(
+            f"{name} needs real values, but got {x.dtype}. Pass the real part or the magnitude."
+        )
+    axis = None if axis is None else one_axis(name, axis, x.ndim)
+    return kernel(x, axis=axis, keepdims=bool(keepdims))
+
+
 @op("ArgMax", form=_POSITION)
 def _argmax(x: Any, *, axis: int | None, keepdims: bool) -> Any:
     return namespace(x).argmax(x, axis, keepdims=keepdims)
@@ -322,9 +332,7 @@ def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Ten
     >>> at.argmax([1.0, 3.0, 3.0])
     Tensor(1, shape=(), dtype=int32)
     """
-    x = to_tensor(x)
-    axis = None if axis is None else one_axis("argmax", axis, x.ndim)
-    return _argmax(x, axis=axis, keepdims=bool(keepdims))
+    return _position(_argmax, "argmax", x, axis, keepdims)
 
 
 @op("ArgMin", form=_POSITION)
@@ -341,6 +349,4 @@ def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Ten
     >>> at.argmin([2.0, 1.0, 1.0])
     Tensor(1, shape=(), dtype=int32)
     """
-    x = to_tensor(x)
-    axis = None if axis is None else one_axis("argmin", axis, x.ndim)
-    return _argmin(x, axis=axis, keepdims=bool(keepdims))
+    return _position(_argmin, "argmin", x, axis, keepdims)

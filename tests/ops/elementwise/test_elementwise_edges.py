@@ -4,6 +4,7 @@ import math
 
 import jax
 import numpy as np
+import pytest
 import scipy.special
 from absl.testing import parameterized
 
@@ -103,3 +104,16 @@ class EdgeTest(parameterized.TestCase):
             derivatives(lambda a: special.gammainc(a, 1.0), at.asarray(2.0))
         with self.assertRaisesRegex(at.errors.InvalidArgumentError, "no derivative in n"):
             special.polygamma(at.asarray(1.0), 2.0)
+
+
+@pytest.mark.parametrize("exponent", [-1, -2, [1, -2, 1, 1], np.int32(-3)])
+def test_integer_to_a_negative_power_is_refused(exponent):
+    for _ in range(3):
+        with pytest.raises(ValueError, match="negative integer power"):
+            at.asarray([1, 2, 3, 10]) ** exponent
+
+
+def test_integer_to_a_computed_negative_power_is_truncated():
+    bases, exponents = np.int32([1, -1, -1, 2, 3, -3, 3]), np.int32([3, 3, 2, 1, 1, 2, -2])
+    expected = np.trunc(bases.astype(float) ** -exponents)
+    assert (at.asarray(bases) ** -at.asarray(exponents)).tolist() == expected.tolist()

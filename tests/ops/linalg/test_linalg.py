@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pytest
 from absl.testing import parameterized
 
 import autotape as at
@@ -128,3 +129,16 @@ def test_arguments_that_select_a_triangle(check):
 
     check(lambda x: results(at, x), [x], results(np, x))
     check(linalg.eigvalsh, [x], np.linalg.eigvalsh((x + x.T) / 2))
+
+
+@pytest.mark.parametrize("sizes", [(1, 50, 30), (3, 40, 50), (1, 1, 600), (2, 600, 1), (0, 30, 30)])
+def test_gradient_of_a_transposed_weight(sizes):
+    """Its product is computed column by column, so that its terms add up quickly."""
+    rng, (batch, inputs, outputs) = np.random.default_rng(0), sizes
+    x, weight = (rng.standard_normal((n, inputs), np.float32) for n in (batch, outputs))
+    w = at.Variable(weight)
+    for _ in range(4):
+        with at.Tape() as tape:
+            y = sum(at.sum((x @ w.T) ** 2) for _ in range(3))
+        expected = 6 * (x @ weight.T).T @ x
+        np.testing.assert_allclose(tape.gradient(y, w), expected, rtol=1e-3, atol=1e-3)

@@ -48,3 +48,9 @@ def test_every_quantile_method_agrees_with_numpy():
     for method in at.ops.sorting.quantiles._POSITIONS:
         expected = np.quantile(x, q, method=method)
         np.testing.assert_allclose(at.quantile(x, q, method=method), expected, 1e-5, err_msg=method)
+
+
+@pytest.mark.parametrize("position", [at.argmax, at.argmin])
+def test_position_among_complex_values_is_refused_at_the_call(position):
+    with pytest.raises(ValueError, match="needs real values"):
+        position(at.asarray([1j, 2]))
