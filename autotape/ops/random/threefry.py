@@ -13,25 +13,32 @@ from autotape.ir.forms.rules import Shape
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _PARITY, _WORD = 0x1BD11BDA, 0xFFFFFFFF
-_MAX_PYTHON_BLOCKS = 8  # Up to this many, Python's integers beat a hundred NumPy calls.
+_MAX_PACKED = 192  # Up to this many blocks, Python's integers beat a hundred NumPy calls.
+# Python integers with a lane of 64 bits for each block, holding 1 or the block's position
+_ONES = sum(1 << 64 * lane for lane in range(_MAX_PACKED))
+_POSITIONS = sum(lane << 64 * lane for lane in range(_MAX_PACKED))
 
 
-def _block(key: list[int], position: int) -> tuple[int, int]:
-    words = (*key, key[0] ^ key[1] ^ _PARITY)
-    a, b = words[0], (position + words[1]) & _WORD
+def _packed_blocks(key: list[int], count: int) -> np.ndarray:
+    """A row of two words for each position. A lane's upper half takes the carries."""
+    lanes = (1 << 64 * count) - 1
+    ones = _ONES & lanes
+    mask, words = _WORD * ones, [word * ones for word in (*key, key[0] ^ key[1] ^ _PARITY)]
+    a, b = words[0], ((_POSITIONS & lanes) + words[1]) & mask
     for group in range(1, 6):
         for rotation in _ROTATIONS[(group - 1) % 2]:
-            a = (a + b) & _WORD
-            b = ((b << rotation | b >> (32 - rotation)) & _WORD) ^ a
-        a, b = (a + words[group % 3]) & _WORD, (b + words[(group + 1) % 3] + group) & _WORD
-    return a, b
+            a += b
+            b = ((b << rotation | b >> (32 - rotation)) ^ a) & mask
+        a, b = a + words[group % 3], (b + words[(group + 1) % 3] + group * ones) & mask
+    packed = (a & mask | b << 32).to_bytes(8 * count, "little")
+    return np.frombuffer(packed, "<u4").astype(np.uint32).reshape(count, 2)
 
 
 def _blocks(key: Any, count: int) -> tuple[Any, Any]:
     """The two words for each position below `count`."""
     key = key.tolist()
-    if count <= _MAX_PYTHON_BLOCKS:
-        pairs = np.array([_block(key, i) for i in range(count)], np.uint32).reshape(count, 2)
+    if count <= _MAX_PACKED:
+        pairs = _packed_blocks(key, count)
         return pairs[:, 0], pairs[:, 1]
     words = (*key, key[0] ^ key[1] ^ _PARITY)
     a, b = np.full(count, words[0], np.uint32), np.arange(count, dtype=np.uint32) + words[1]
@@ -48,8 +55,7 @@ def _blocks(key: Any, count: int) -> tuple[Any, Any]:
 
 
 def split(key: Any) -> list[np.ndarray]:
-    words = key.tolist()
-    return [np.array(_block(words, position), np.uint32) for position in (0, 1)]
+    return list(_packed_blocks(key.tolist(), 2))
 
 
 def bits(key: Any, shape: Shape, itemsize: int) -> Any:
