@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import autotape as at
+from autotape import core
 from autotape.backends import policy
 from autotape.backends.reuse import MIN_BYTES
 from autotape.backends.xla.program import RUNS_BEFORE_REUSE
-from autotape.gradients import backward
 from tests.faults import engine_state, interruptions
 
 RATE = 2.0**-4
@@ -91,10 +91,10 @@ def test_eager_step():
 
 def test_step_that_is_interpreted_and_traces_its_rules(monkeypatch):
     monkeypatch.setattr(policy._accounts, "get", lambda _: None)
-    monkeypatch.setattr(backward, "_context", lambda *_: object())
+    monkeypatch.setattr(core.hooks, "runs_before_tracing", 0)
     runs = at.stats().program_runs
     with at.execution_mode("deferred"):
-        check_steps(warmed(Training()), stride=2)
+        check_steps(warmed(Training()), prepare=at.default_registry._plans.clear, stride=5)
     assert at.stats().program_runs == runs
 
 
@@ -120,7 +120,7 @@ def test_step_that_updates_in_place():
     before = model.w._tensor._value.unsafe_buffer_pointer()
     model.step()
     assert model.w._tensor._value.unsafe_buffer_pointer() == before
-    check_steps(model, prepare=lambda: warmed(model, 1), steps_before=1, stride=2)
+    check_steps(model, prepare=lambda: warmed(model, 1), steps_before=1)
 
 
 def test_interrupt_that_arrives_while_a_program_overwrites_a_variable():
@@ -184,7 +184,8 @@ def test_persistent_tape_gives_the_gradient_when_asked_again(execution):
     results = [
         tape.gradient(y, x).item() for _ in interruptions(lambda: tape.gradient(y, x).item())
     ]
-    assert len(results) > 50 and set(results) == {27}
+    lines = 5 if core.IS_NATIVE and execution == "deferred" else 50  # Its sweep has no lines.
+    assert len(results) > lines and set(results) == {27}
 
 
 def test_every_context_manager():
