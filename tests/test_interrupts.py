@@ -94,7 +94,7 @@ def test_step_that_is_interpreted_and_traces_its_rules(monkeypatch):
     monkeypatch.setattr(core.hooks, "runs_before_tracing", 0)
     runs = at.stats().program_runs
     with at.execution_mode("deferred"):
-        check_steps(warmed(Training()), prepare=at.default_registry._plans.clear, stride=5)
+        check_steps(warmed(Training()), prepare=at.default_registry._plans.clear, stride=3)
     assert at.stats().program_runs == runs
 
 

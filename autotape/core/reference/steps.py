@@ -77,7 +77,7 @@ class TensorFields(Operators):
     _step: Step
     _identities: tuple[Identity, ...]
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __new__(cls, *args: Any, **kwargs: Any) -> "TensorFields":
         raise TypeError("Tensor() has no value. Make a tensor with at.asarray.")
 
     @property
