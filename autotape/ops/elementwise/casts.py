@@ -100,13 +100,17 @@ def floating(x: Any) -> Tensor:
     return x if spec_of(x).inexact else cast(x, checked_dtype(float))
 
 
-def real_floats(name: str, x: Any) -> Tensor:
-    """`x` as a real tensor, with integers and booleans cast to the default float."""
-    x = floating(x)
+def check_real(name: str, x: Tensor) -> None:
     if spec_of(x).is_complex:
         raise InvalidArgumentError(
             f"{name} needs real values, but got {x.dtype}. Pass the real part or the magnitude."
         )
+
+
+def real_floats(name: str, x: Any) -> Tensor:
+    """`x` as a real tensor, with integers and booleans cast to the default float."""
+    x = floating(x)
+    check_real(name, x)
     return x
 
 

@@ -18,7 +18,7 @@ from autotape.ir.forms.rules import HALF_PRECISION
 from autotape.ir.spec import Spec
 from autotape.ops.arguments import one_axis, several_axes
 from autotape.ops.elementwise import selection
-from autotape.ops.elementwise.casts import astype, floating, like, widened
+from autotape.ops.elementwise.casts import astype, check_real, floating, like, widened
 from autotape.ops.reductions.extended_range import (
     Extended,
     is_normal,
@@ -310,10 +310,7 @@ _POSITION = families.custom(_position_spec, passes=1, batched=families.shifted_a
 
 def _position(kernel: Any, name: str, x: Any, axis: int | None, keepdims: bool) -> Tensor:
     x = to_tensor(x)
-    if spec_of(x).is_complex:
-        raise InvalidArgumentError(
-            f"{name} needs real values, but got {x.dtype}. Pass the real part or the magnitude."
-        )
+    check_real(name, x)
     axis = None if axis is None else one_axis(name, axis, x.ndim)
     return kernel(x, axis=axis, keepdims=bool(keepdims))
 

@@ -7,20 +7,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import op
 from autotape.ir.forms import families, rules
 from autotape.ir.op import Form
 from autotape.ir.spec import Spec
 from autotape.ops.axes import span, with_axis
 from autotape.ops.elementwise.absorbing import absorbing_product, weighted
-from autotape.ops.elementwise.casts import like, real_floats, stop_gradient, widened
+from autotape.ops.elementwise.casts import check_real, like, real_floats, stop_gradient, widened
 from autotape.ops.elementwise.exponential import exp
 from autotape.ops.elementwise.selection import where
 from autotape.ops.reductions.logsumexp import below_top
 from autotape.ops.shaping.joining import concat
 from autotape.ops.shaping.rearranging import flip
-from autotape.runtime.tensor import Tensor, spec_of
+from autotape.runtime.tensor import Tensor
 
 
 def _carried(terms: Tensor, links: Tensor, axis: int) -> Tensor:
@@ -108,10 +107,7 @@ def _logcumsumexp(x: Any, *, axis: int) -> Any:
 
 def _ordered(name: str, x: Any, axis: int | None) -> tuple[Tensor, int]:
     x, axis = with_axis(name, x, axis)
-    if spec_of(x).is_complex:
-        raise InvalidArgumentError(
-            f"{name} needs real values, but got {x.dtype}. Pass the real part or the magnitude."
-        )
+    check_real(name, x)
     return x, axis
 
 
