@@ -12,15 +12,18 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc, PyMem_RawRealloc
-from cpython.object cimport PyObject
+from cpython.object cimport Py_EQ, Py_GE, Py_GT, Py_LE, Py_LT, Py_NE, PyObject, PyObject_RichCompare
 from cpython.ref cimport Py_DECREF, Py_INCREF, Py_XDECREF, Py_XINCREF
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from cpython.weakref cimport PyWeakref_NewRef
+from libc.math cimport fabs, isfinite, isnormal, pow as c_pow, signbit, sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
-from libc.string cimport memcpy, memset
+from libc.stdlib cimport qsort
+from libc.string cimport memcmp, memcpy, memset
 from numpy cimport npy_intp
 
 import math
+import operator
 import threading
 import weakref
 
@@ -34,9 +37,10 @@ cdef extern from *:
 CHECKSUM = SOURCE_CHECKSUM
 
 __all__ = """
-CallFields Exits LogSteps Node Nodes Operators PlainTape PlanFields Role Skeleton SpecFields Table Template
-TensorFields ThreadFields TraceSteps apply as_function bind_operator find_call has_kernel hooks
-interpreted_ops make_spec new_tensor remembering saving step_count sweep update_variable
+ArrayFields CallFields Exits LogSteps Mirror Node Nodes Operators PlainTape PlanFields ProxyFields
+Role Skeleton SpecFields StorageFields Table Template TensorFields ThreadFields TraceSteps apply
+as_function bind_array_operators bind_operator find_call has_kernel hooks interpreted_ops make_spec
+new_tensor remembering saving step_count sweep update_variable
 """.split()
 
 include "native/plumbing.pxi"
@@ -50,13 +54,28 @@ include "native/exits.pxi"
 include "native/dispatch.pxi"
 include "native/recent.pxi"
 include "native/templates.pxi"
+include "native/resizing.pxi"
+include "native/scalars.pxi"
+include "native/skeletons.pxi"
 include "native/sweep.pxi"
 include "native/loop.pxi"
 include "native/kernels.pxi"
 include "native/shapes.pxi"
+include "native/sized_calls.pxi"
 include "native/views.pxi"
 include "native/inner_loops.pxi"
 include "native/formulas.pxi"
 include "native/products.pxi"
 include "native/moves.pxi"
 include "native/shortcuts.pxi"
+
+# `autotape.numpy`'s arrays. These are all shortcuts: each does what Python would, or declines.
+include "native/arrays/handles.pxi"
+include "native/arrays/plain.pxi"
+include "native/arrays/numbers.pxi"
+include "native/arrays/operands.pxi"
+include "native/arrays/windows.pxi"
+include "native/arrays/items.pxi"
+include "native/arrays/traced_functions.pxi"
+include "native/arrays/mirrors.pxi"
+include "native/arrays/operators.pxi"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 _FOLDER = Path(__file__).parent
 MAIN = _FOLDER / "_native.pyx"
-INCLUDED = sorted((_FOLDER / "native").glob("*.pxi"))
+INCLUDED = sorted((_FOLDER / "native").rglob("*.pxi"))
 
 
 def checksum() -> int:

@@ -49,7 +49,9 @@ def gradients_of(
 
     With `consume`, saved values are freed as the pass goes.
     """
-    skeleton, observers = recording.skeleton(), recording.all_observers()
+    # A pass that consumes the tape frees every node's values, needed or not.
+    skeleton = recording.skeleton(None if consume else targets)
+    observers = recording.all_observers()
     if consume and recording.exits is not None:  # `explain` still works once the nodes are gone.
         skeleton.remember_tensors(recording)
         recording.last_skeleton = skeleton

@@ -40,9 +40,10 @@ def as_recorded(
     rounds_products = _rounds_products()
     if not rounds_products and not settings_vary():
         return wide_enough(specs_of(operands))
-    plans = recording.skeleton().distinct_plans()
+    needs_plans = rounds_products or recording.has_functions  # Listing them walks the whole tape.
+    plans = recording.skeleton().distinct_plans() if needs_plans else ()
     current = current_settings()
-    used = {current, *(plan.call.settings for plan in plans if plan.call is not None)}
+    used = {current, *recording.settings_used}
     specs = [*specs_of(operands), *(s for p in plans if p.call is None for s in p.outputs)]
     x64 = any(each.x64 for each in used) or any(spec.needs_x64 for spec in specs)
     precisions = {each.matmul_precision for each in used} - {None}

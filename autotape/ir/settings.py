@@ -113,6 +113,9 @@ def in_64_bits(function: Callable[..., Any], *args: Any) -> Any:
         return function(*args)
 
 
+core.hooks.in_64_bits = in_64_bits
+
+
 def widest(settings: Settings, calls: Iterable[Any], specs: Iterable[Spec]) -> Settings:
     """The settings for a program of these calls and inputs, so that it narrows none of them."""
     if settings.x64 or not (any(c.settings.x64 for c in calls) or any(s.needs_x64 for s in specs)):

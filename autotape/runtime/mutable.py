@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 import jax
 import numpy as np
 
+from autotape import core
 from autotape.errors import InvalidArgumentError
 from autotape.ir.settings import in_64_bits
 from autotape.runtime.state import local
@@ -23,10 +24,10 @@ from autotape.support.habits import refuse_torch_keywords
 Function = Callable[..., Any]
 
 
-class Storage:
+class Storage(core.StorageFields):
     """What an array shares with its views. A trace that read it depends on its `_version`."""
 
-    __slots__ = ("tensor", "was_written", "_version", "_trace", "_open_axes")
+    __slots__ = ()
 
     def __init__(self, tensor: Tensor | None) -> None:
         state = local.state

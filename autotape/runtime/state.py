@@ -30,7 +30,7 @@ _DEFAULT_MODE = checked_mode(
 
 
 class ThreadState(core.ThreadFields):
-    __slots__ = ("mode", "open_axes", "general_calls", "entered_modes", "entered_observers")
+    __slots__ = ("mode", "general_calls", "entered_modes", "entered_observers")
 
     def __init__(self) -> None:
         self.log = Log()

@@ -123,6 +123,21 @@ cdef bint lay_out(SpecFields spec) except -1:
     return True
 
 
+cdef struct Shape:
+    int ndim
+    npy_intp dims[MAX_RANK]
+
+cdef enum:
+    MOVING = -1
+
+cdef struct Span:  # One axis of a box
+    npy_intp corner  # Its lowest index, or MOVING if an operand gives that
+    npy_intp count, step
+
+cdef struct Sizes:  # What a call's attribute `shape` or `box` says
+    Shape shape
+    Span spans[MAX_RANK]
+
 cdef Py_ssize_t call_count = 0
 
 
@@ -133,7 +148,9 @@ cdef class CallFields:
     cdef readonly Py_ssize_t serial
     cdef object __weakref__
     cdef Kernel kernel  # None if Python runs it
-    cdef object box  # Its attribute of that name
+    cdef Span* spans  # Of its box, if it has a kernel and a box
+    cdef uint64_t sized_hash  # These two place it in the table of `sized_calls.pxi`.
+    cdef PyObject* next_sized
     cdef bint has_saving
     cdef double saving
     # The plans last used for it, by which of its first two inputs were tracked. These references
@@ -144,6 +161,11 @@ cdef class CallFields:
         global call_count
         self.serial = call_count
         call_count += 1
+
+    def __dealloc__(self):
+        if self.sized_hash:
+            forget_sized_call(<PyObject*>self)
+        PyMem_RawFree(self.spans)
 
 
 @cython.final
@@ -157,6 +179,7 @@ cdef class Flags:
     cdef SpecFields float_spec, int_spec
     cdef object int_bound
     cdef object plain_context  # Of the templates that a plain gradient uses
+    cdef Flags wide  # The same with x64 on, once `wide_flags` has been asked
 
 
 cdef dict flags_by_settings = {}
@@ -174,6 +197,17 @@ cdef Flags flags_of(settings):
         flags.int_bound = settings.int_bound
         flags = flags_by_settings.setdefault(settings, flags)
     return flags
+
+
+cdef inline Flags wide_flags(Flags flags):
+    if flags.wide is None:
+        flags.wide = flags_of(flags.settings.with_precision(True, flags.precision))
+    return flags.wide
+
+
+cdef object as_wide_as(settings, function, tuple arguments):
+    """The core makes 64-bit calls without turning x64 on, but Python code for them needs it on."""
+    return lent.in_64_bits(function, *arguments) if settings.x64 else function(*arguments)
 
 
 cdef bint is_plain_attribute(value, int depth) noexcept:
@@ -224,12 +258,18 @@ cdef CallFields call_for(op, tuple specs, dict attrs, Flags flags):
         return <CallFields>known
     family = family_of(op, specs, key)
     kernel = None if family is None else flags.kernels.get(family)
-    call = None if kernel is None else resized_call(<Kernel>kernel, specs, attrs)
-    if call is not None:
-        hide_from_gc(call)
-        hide_from_gc(key)
-    else:
-        call = lent.new_call(op, specs, {} if attrs is None else attrs, flags.settings)
+    cdef Py_ssize_t first_new = call_count
+    call = None if kernel is None else sized_like(<Kernel>kernel, specs, attrs)
+    if call is None:
+        arguments = op, specs, {} if attrs is None else attrs, flags.settings
+        call = as_wide_as(flags.settings, lent.new_call, arguments)
         if family is not None and kernel is None:
-            bind_kernel(call, family, flags)
+            kernel = new_kernel(call, family, flags)
+            sized = None if kernel is None else sized_like(<Kernel>kernel, specs, attrs)
+            if sized is not None and sized.outputs[0] is call.outputs[0]:
+                call = sized
+    elif call.serial >= first_new:
+        return call  # Most new sizes never come again, and `sized_calls.pxi` knows this one.
+    else:
+        hide_from_gc(key)
     return <CallFields>flags.calls.store(key, call)

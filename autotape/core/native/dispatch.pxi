@@ -7,13 +7,14 @@ cdef class ThreadFields:
     cdef public object trace, observer
     cdef public bint defers  # Whether its mode logs ops
     cdef public dict earlier_values
+    cdef public tuple open_axes
     cdef readonly tuple recorders
     cdef readonly object epoch
     cdef readonly bint has_only_tapes
     cdef Flags flags  # As they were last read
 
     def __cinit__(self):
-        self.recorders = ()
+        self.recorders = self.open_axes = ()
 
     def __dealloc__(self):
         global last_thread
@@ -206,7 +207,8 @@ cdef inline int record(
             if plan.role == NO_GRADIENT:
                 note_exit_of(<Nodes>recorder, call.op.name, operands, arity, "")
                 continue
-        lent.notify(recorders[number:], call, handles_of(operands, arity), [handle_of(slot)])
+        told = recorders[number:], call, handles_of(operands, arity), [handle_of(slot)]
+        as_wide_as(call.settings, lent.notify, told)
         break
     return 0
 
@@ -221,7 +223,7 @@ cdef inline int emit(
         if state.recorders:
             record(state, call, operands, arity, results[0])
         return 0
-    outputs = lent.apply_call(call, handles_of(operands, arity))
+    outputs = as_wide_as(call.settings, lent.apply_call, (call, handles_of(operands, arity)))
     for at, output in enumerate(outputs if call.multiple else (outputs,)):
         results[at] = (<TensorFields?>output).slot
         hold(results[at])

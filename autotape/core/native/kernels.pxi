@@ -1,12 +1,6 @@
 # Native kernels. An op's form gives a recipe for one, which serves all sizes of its operands.
 # The arithmetic is NumPy's: each ufunc publishes its inner loops.
 
-ctypedef void (*LoopFunction)(char**, npy_intp*, npy_intp*, void*) noexcept nogil
-
-cdef struct Loop:
-    LoopFunction function
-    void* data
-
 cdef enum Kind:
     ELEMENTWISE, REDUCTION, PRODUCT, SAME, RESHAPE, TRANSPOSE, BROADCAST, FILL
     CONCAT, STACK, SLICE, SLICE_ADD, SLICE_SET, GATHER, SCATTER_ADD
@@ -26,6 +20,7 @@ cdef enum:
 
 cdef struct Instruction:
     int action
+    int opcode  # For a `ScalarProgram`
     Loop loop
     int arity
     int operands[3]  # Registers: the call's inputs, and then each instruction's result
@@ -46,6 +41,8 @@ cdef class Kernel:
     cdef bint keeps_axes
     cdef CallFields model  # The first call of its family
     cdef ElementInfo element  # Of the result
+    cdef bint takes_shape, takes_box  # As attributes
+    cdef dict resizable_rules  # See `Sweep.new_rule`.
 
     def __dealloc__(self):
         PyMem_RawFree(self.instructions)
@@ -73,54 +70,28 @@ cdef object family_of(op, tuple specs, tuple key):
     return tuple(family)
 
 
-cdef int bind_kernel(CallFields call, family, Flags flags) except -1:
-    """Makes the family's kernel from its first call, which Python has resolved."""
+cdef Kernel new_kernel(CallFields call, family, Flags flags):
+    """Makes the family's kernel from its first call, which Python has resolved, or gives None."""
     recipe_for = call.op.form.native
     if recipe_for is None or call.jaxpr is not None or call.multiple or call.is_placed:
-        return 0
-    if not (<SpecFields?>call.outputs[0]).is_plain or (recipe := recipe_for(call)) is None:
-        return 0
+        return None
+    if not (<SpecFields?>call.outputs[0]).is_plain:
+        return None
+    if (recipe := as_wide_as(flags.settings, recipe_for, (call,))) is None:
+        return None
     cdef Kernel kernel = Kernel()
-    kernel.kind, kernel.model = KINDS.index(recipe.kind), copy_of(call)
+    kernel.kind, kernel.model, kernel.resizable_rules = KINDS.index(recipe.kind), call, {}
     kernel.element, kernel.first_reduced_axis = (<SpecFields>call.outputs[0]).element, MAX_RANK
+    kernel.takes_shape, kernel.takes_box = SHAPE in call.attrs, BOX in call.attrs
     if not read_instructions(kernel, recipe.instructions, len(call.inputs)):
-        return 0
+        return None
     read_axes(kernel, call.attrs)
     if kernel.kind == TRANSPOSE and sorted(call.attrs["axes"]) != list(range(kernel.axis_count)):
-        return 0
+        return None
     if len(flags.kernels) >= MAX_FAMILIES:
         flags.kernels.clear()
     flags.kernels[family] = kernel
-    if result_spec(kernel, call.inputs, call.attrs) is call.outputs[0]:
-        call.kernel, call.box = kernel, call.attrs.get("box")
-    return 0
-
-
-cdef CallFields copy_of(CallFields model):
-    cdef CallFields call = <CallFields>new_instance(lent.call_type, ())
-    call.op, call.attrs, call.settings = model.op, model.attrs, model.settings
-    call.inputs, call.outputs, call.axes, call.padding = model.inputs, model.outputs, (), ()
-    call.effects, call.weight, call.is_inert = model.effects, model.weight, model.is_inert
-    call.is_loggable, call.reads_every_flag = model.is_loggable, model.reads_every_flag
-    return call
-
-
-cdef CallFields resized_call(Kernel kernel, tuple specs, dict attrs):
-    """The family's call on other sizes; None if Python must accept or refuse them."""
-    cdef dict full = kernel.model.attrs
-    if attrs is not None and (SHAPE in attrs or BOX in attrs):
-        full = full.copy()
-        full.update(attrs)
-    cdef SpecFields spec = result_spec(kernel, specs, full)
-    if spec is None or not spec.is_plain:
-        return None
-    cdef CallFields call = copy_of(kernel.model)
-    call.attrs, call.inputs, call.outputs = full, specs, (spec,)
-    call.kernel, call.box = kernel, full.get("box")
-    hide_from_gc(call.outputs)
-    if specs:
-        hide_from_gc(specs)
-    return call
+    return kernel
 
 
 cdef int read_axes(Kernel kernel, dict attrs) except -1:
@@ -163,6 +134,8 @@ cdef bint read_instructions(Kernel kernel, instructions, int inputs) except -1:
             instruction.action = REDUCE if action == "reduce" else MAP
             instruction.starts_at_zero = subject is np.add
             instruction.loop = loop_for(action, subject, dtypes)
+            in_doubles = action == "map" and all([dtype == FLOAT64 for dtype in dtypes])
+            instruction.opcode = OPCODES.get(subject, IN_LOOP) if in_doubles else IN_LOOP
             kernel.passes += 1
             if instruction.loop.function == NULL:
                 return False

@@ -2,6 +2,7 @@
 
 cdef enum:
     MAX_COPIED_BYTES = 1024  # Copying less than this is quicker than making a NumPy view.
+    MAX_SHARED_RATIO = 4
 
 
 cdef bint run_move(CallFields call, int* operands, Result* result) except -1:
@@ -99,7 +100,7 @@ cdef char* writable_copy(int slot, SpecFields spec, Result* result) except NULL:
     return out.data
 
 
-cdef int narrow_to_box(View* region, View* x, tuple box, int* offsets) except -1:
+cdef int narrow_to_box(View* region, View* x, Span* spans, int* offsets) except -1:
     """Makes `region` the box in `x`. As in XLA, a box that sticks out is moved until it fits."""
     cdef View offset
     cdef npy_intp low, count, step, extent
@@ -107,20 +108,47 @@ cdef int narrow_to_box(View* region, View* x, tuple box, int* offsets) except -1
     borrow(region, x)
     region.size, region.is_contiguous = 1, False
     for axis in range(x.ndim):
-        count, step = (<tuple?>box[1])[axis], (<tuple?>box[2])[axis]
+        count, step = spans[axis].count, spans[axis].step
         extent = (count - 1) * abs(step) + 1
-        if (corner := (<tuple?>box[0])[axis]) is None:
+        if (low := spans[axis].corner) == MOVING:
             open_view(&offset, offsets[0])
             low = index_at(&offset, 0)
             close_view(&offset)
             offsets += 1
-        else:
-            low = corner
         low = max(0, min(low, x.dims[axis] - extent))
         region.data += (low if step > 0 else low + extent - 1) * x.strides[axis]
         region.dims[axis], region.strides[axis] = count, step * x.strides[axis]
         region.size *= count
     return 0
+
+
+cdef bint take_shape(View* region, SpecFields spec) noexcept:
+    """Gives a region the spec's shape, if the two differ only by axes of size 1."""
+    cdef npy_intp strides[MAX_RANK]
+    cdef int axis, own = 0
+    for axis in range(spec.ndim):
+        strides[axis] = 0
+        if spec.dims[axis] != 1:
+            while own < region.ndim and region.dims[own] == 1:
+                own += 1
+            if own == region.ndim or region.dims[own] != spec.dims[axis]:
+                return False
+            strides[axis] = region.strides[own]
+            own += 1
+    region.ndim = spec.ndim
+    for axis in range(spec.ndim):
+        region.dims[axis], region.strides[axis] = spec.dims[axis], strides[axis]
+    return True
+
+
+cdef inline bint is_better_shared(SpecFields part, View* whole) noexcept:
+    """While a view lives, a write copies the whole array. So only a large part is not copied."""
+    return part.byte_count > MAX_COPIED_BYTES and MAX_SHARED_RATIO * part.count >= whole.size
+
+
+cdef int share_region(View* region, View* whole, int slot, SpecFields spec, Result* result) except -1:
+    base = <object>whole.array if whole.array != NULL else value_object(step_at(slot))
+    return give_object(result, array_over(region.data, spec, region.strides, base, False))
 
 
 cdef int run_slice(CallFields call, int* operands, Result* result) except -1:
@@ -131,18 +159,23 @@ cdef int run_slice(CallFields call, int* operands, Result* result) except -1:
     open_view(&given, operands[0 if reads else 1])
     try:
         if reads:
-            narrow_to_box(&region, &given, <tuple>call.box, operands + 1)
+            narrow_to_box(&region, &given, call.spans, operands + 1)
+            if is_better_shared(spec, &given) and take_shape(&region, spec):
+                return share_region(&region, &given, operands[0], spec, result)
             lay_over(&dense, spec, allocate_result(result, spec))
             lay_out_densely(&dense, region.dims, region.ndim)
             copy_view(&region, &dense)
             return 0
-        make_contiguous(&given)
         # Nothing may raise once the operand has been taken over, so the region is found first.
         lay_over(&whole, spec, NULL)
-        narrow_to_box(&region, &whole, <tuple>call.box, operands + 2)
+        narrow_to_box(&region, &whole, call.spans, operands + 2)
+        if not take_shape(&region, <SpecFields>call.inputs[1]):
+            make_contiguous(&given)
+            borrow(&dense, &given)
+            lay_out_densely(&dense, region.dims, region.ndim)
+        else:
+            borrow(&dense, &given)
         region.data = writable_copy(operands[0], spec, result) + <uintptr_t>region.data
-        borrow(&dense, &given)
-        lay_out_densely(&dense, region.dims, region.ndim)
         if call.kernel.kind == SLICE_SET:
             copy_view(&dense, &region)
         else:

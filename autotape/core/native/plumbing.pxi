@@ -31,6 +31,9 @@ cdef class Hooks:
     cdef public object element_type, freeze, new_call, current_settings, flags, local
     cdef public object to_tensor, on_mutables, apply_call, notify, plan_for, add, ones, leaf, tick
     cdef public object run_form, to_host, lost_value, saving_of, user_site, jax_trace, export
+    cdef public object in_64_bits, array_type, scalar_type, proxy_type, buffer_type
+    cdef public object of_numpy, adopted, trace_function, box_type
+    cdef public dict array_ops
     cdef public double saving_per_byte, loss_per_product, saving_per_log, saving_per_step
     cdef public Py_ssize_t cached_bytes, runs_before_tracing
 
@@ -38,6 +41,13 @@ cdef class Hooks:
 cdef Hooks lent = Hooks()
 hooks = lent
 
+
+# An inner loop, as a ufunc has for each of its signatures
+ctypedef void (*LoopFunction)(char**, npy_intp*, npy_intp*, void*) noexcept nogil
+
+cdef struct Loop:
+    LoopFunction function
+    void* data
 
 cdef struct Vector:
     int* items

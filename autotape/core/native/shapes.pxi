@@ -1,12 +1,8 @@
 # The shape of a native kernel's result. The op's own shape rule has accepted the first call of the
 # family, and given the dtype. These only carry that over to other sizes, and leave errors to it.
 
-cdef struct Shape:
-    int ndim
-    npy_intp dims[MAX_RANK]
 
-
-cdef SpecFields result_spec(Kernel kernel, tuple specs, dict attrs):
+cdef SpecFields result_spec(Kernel kernel, tuple specs, Sizes* sizes):
     cdef Shape shape
     cdef int kind = kernel.kind, axis
     cdef bint is_valid
@@ -31,23 +27,66 @@ cdef SpecFields result_spec(Kernel kernel, tuple specs, dict attrs):
     elif kind == GATHER or kind == SCATTER_ADD:
         is_valid = gathered_shape(&shape, first, specs[1 + (kind == SCATTER_ADD) :])
     elif kind == SLICE or kind == SLICE_ADD or kind == SLICE_SET:
-        is_valid = box_shape(&shape, first, attrs["box"], len(specs) - 1 - (kind != SLICE))
+        shape = sizes.shape
+        is_valid = box_fits(sizes, first, len(specs) - 1 - (kind != SLICE))
     else:
-        is_valid = read_shape(&shape, attrs.get("shape", ()))
-        if is_valid and kind == RESHAPE:
+        shape, is_valid = sizes.shape, True
+        if kind == RESHAPE:
             is_valid = element_count(&shape) == first.count
-        elif is_valid and kind == BROADCAST:
-            is_valid = broadcast_with(&shape, first, 0) and shape_tuple(&shape) == attrs["shape"]
+        elif kind == BROADCAST:
+            is_valid = broadcast_with(&shape, first, 0) and are_same_shapes(&shape, &sizes.shape)
     if not is_valid:
         return None
     if kind == SLICE_ADD or kind == SLICE_SET or kind == SCATTER_ADD:
         if not has_shape(specs[1], &shape):
             return None
-        return spec_on_host(first.shape, kernel.element)
+        shape = shape_of(first.dims, first.ndim)
     if first is not None and first.element is kernel.element and not first.host_scalar:
         if has_shape(first, &shape):
             return first
-    return spec_on_host(shape_tuple(&shape), kernel.element)
+    return spec_with(&shape, kernel.element)
+
+
+cdef enum:
+    RECENT_SPECS = 1024
+
+cdef list recent_specs = [None] * RECENT_SPECS
+cdef Py_ssize_t recent_specs_stamp = 0
+
+
+cdef inline uint64_t shape_hash(uint64_t state, npy_intp* dims, int ndim) noexcept:
+    cdef int axis
+    for axis in range(ndim):
+        state = mixed(state, dims[axis])
+    return state
+
+
+cdef SpecFields spec_with(Shape* shape, ElementInfo element):
+    """`spec_on_host`, which makes no tuple for a shape that came lately."""
+    global recent_specs, recent_specs_stamp
+    if recent_specs_stamp != lent.specs.stamp:
+        recent_specs, recent_specs_stamp = [None] * RECENT_SPECS, lent.specs.stamp
+    cdef uint64_t code = shape_hash(mixed(0, element.number), shape.dims, shape.ndim)
+    cdef Py_ssize_t place = (code >> 40) % RECENT_SPECS
+    cdef SpecFields spec = <SpecFields>recent_specs[place]
+    if spec is None or spec.element is not element or not has_shape(spec, shape):
+        spec = spec_on_host(shape_tuple(shape), element)
+        if spec.is_plain:
+            recent_specs[place] = spec
+    return spec
+
+
+cdef inline Shape shape_of(npy_intp* dims, int ndim) noexcept:
+    cdef Shape shape
+    cdef int axis
+    shape.ndim = ndim
+    for axis in range(ndim):
+        shape.dims[axis] = dims[axis]
+    return shape
+
+
+cdef inline bint are_same_shapes(Shape* a, Shape* b) noexcept:
+    return a.ndim == b.ndim and memcmp(a.dims, b.dims, a.ndim * sizeof(npy_intp)) == 0
 
 
 cdef tuple shape_tuple(Shape* shape):
@@ -164,16 +203,16 @@ cdef bint gathered_shape(Shape* shape, SpecFields x, tuple indices) except -1:
     return all([add_axis(shape, x.dims[axis]) for axis in range(len(indices), x.ndim)])
 
 
-cdef bint box_shape(Shape* shape, SpecFields x, box, int offsets) except -1:
+cdef bint box_fits(Sizes* sizes, SpecFields x, int offsets) noexcept:
     cdef int axis
     cdef double count = 1
-    corner, counts, steps, sizes = box
-    if not len(corner) == len(counts) == len(steps) == x.ndim or corner.count(None) != offsets:
-        return False
+    cdef Span* span
     for axis in range(x.ndim):
-        if counts[axis] < 1 or not 0 < abs(steps[axis]) <= x.dims[axis]:
+        span = sizes.spans + axis
+        if span.count < 1 or not 0 < abs(span.step) <= x.dims[axis]:
             return False
-        if (counts[axis] - 1) * abs(steps[axis]) >= x.dims[axis]:
+        if <double>(span.count - 1) * abs(span.step) >= x.dims[axis]:
             return False
-        count *= counts[axis]
-    return read_shape(shape, sizes) and element_count(shape) == count
+        count *= span.count
+        offsets -= span.corner == MOVING
+    return offsets == 0 and element_count(&sizes.shape) == count

@@ -111,8 +111,10 @@ cdef class PlainTape:
         if not is_plain_question(state, recording, target, sources):
             return None
         cdef Flags flags = exact_flags(state)
-        cdef Skeleton skeleton = skeleton_of(recording)
-        if not has_plain_plans(skeleton, flags) or target._spec.needs_x64 and not flags.x64:
+        if target._spec.needs_x64 and not flags.x64:
+            return None
+        cdef Skeleton skeleton = recording.skeleton(None if consume else [target])
+        if not has_plain_plans(skeleton, flags):
             return None
         with self._lock:
             if activation.is_stopped:
@@ -198,7 +200,7 @@ cdef tuple plain_sweep(
         work.state.log.holds_derivative = True
         work.run(found, consume)
     finally:
-        let_all_go(work.totals, skeleton.slots.size)
+        work.drop_totals()
     for indices in reads:
         total = None
         for index in indices:

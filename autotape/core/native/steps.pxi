@@ -87,7 +87,7 @@ def step_count():
     return live_steps
 
 
-cdef inline Step* step_at(int slot) noexcept:
+cdef inline Step* step_at(int slot) noexcept nogil:
     return chunks[slot >> CHUNK_BITS] + (slot & (CHUNK_STEPS - 1))
 
 

@@ -109,6 +109,8 @@ cdef class LogSteps(Stream):
     cdef readonly object lock
     cdef public Py_ssize_t first_limit
     cdef bint reads_device
+    cdef double weighed_saving  # Of the steps before `weighed`, in `weighed_generation`
+    cdef Py_ssize_t weighed, weighed_generation
     cdef int running_step
     cdef Vector pinned  # Slots that are held until `running_step` has ended
 
@@ -196,6 +198,24 @@ cdef class LogSteps(Stream):
     cdef inline bint is_small(self) except -1:
         return self.interprets and not self.reads_device and self.gains_little()
 
+    @cython.final
+    cdef int run_if_small(self) except -1:
+        """For scalar code, which may ask at every op. So each step is weighed only once."""
+        cdef Step* step
+        if self.is_running or not self.interprets or self.reads_device:
+            return 0
+        if self.weighed_generation != self.generation:
+            self.weighed_generation, self.weighed, self.weighed_saving = self.generation, 0, 0
+        self.weighed = max(self.weighed, self.done)
+        while self.weighed < self.order.size:
+            step = step_at(self.order.items[self.weighed])
+            self.weighed += 1
+            if step.state == PENDING and step.flags & HAS_CALL:
+                self.weighed_saving += call_saving(<CallFields>step.what) - lent.saving_per_step
+        if self.waiting and self.weighed_saving <= lent.saving_per_log:
+            self.flush()
+        return 0
+
     def run(self):
         return run_log(self)
 
@@ -248,7 +268,7 @@ cdef tuple export_log(LogSteps log, spare_tensors):
             for position in range(arity_of(step)):
                 operand = operands_of(step)[position]
                 reads[operand] = reads.get(operand, 0) + 1
-                if operand not in places:
+                if operand not in places or holds_an_int(step_at(operand)):
                     places[operand] = input_place(step_at(operand), inputs, by_value)
                 parts.append(places[operand])
             if step.flags & HAS_CALL:
@@ -287,8 +307,12 @@ cdef bint is_left_over(Step* step) noexcept:
     return step.flags & OVERWRITING
 
 
+cdef inline bint holds_an_int(Step* step) noexcept:
+    return step.state == OBJECT and type(<object>step.value.object) is int
+
+
 cdef object input_place(Step* step, list inputs, dict by_value):
-    """One object is one input, but small ints are one object by accident."""
+    """One object is one input, but equal ints are one object, or one step, by accident."""
     prefer_device_copy(step)
     value = exported_value(step)
     fresh = ~len(inputs)

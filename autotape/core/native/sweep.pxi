@@ -1,117 +1,14 @@
 # The reverse sweep: visits a tape's nodes from the last to the first, and logs each one's gradient.
 #
 # A node's rule runs in Python until it has come up often enough to be worth tracing. From then on
-# its template is copied into the log, and no Python runs for it.
+# its template is copied into the log, and no Python runs for it. A template of scalars is not even
+# logged: it runs at once, and its results are added up as C doubles.
 
 cdef enum:
     MAX_TEMPLATES = 16  # Of one plan
     MAX_TEMPLATE_INPUTS = 64  # The wanted ones are bits of a word.
-
-
-@cython.final
-cdef class Skeleton:
-    """A tape's structure at one moment, in flat arrays. It holds no value."""
-
-    cdef list plans
-    cdef Vector slots, indices
-    cdef Vector ends  # Of each node's entries in `parents`
-    cdef Vector parents  # Positions in this skeleton, or -1
-    cdef dict labels_by_index
-    cdef list tensors
-
-    def __dealloc__(self):
-        free_vector(&self.slots)
-        free_vector(&self.indices)
-        free_vector(&self.ends)
-        free_vector(&self.parents)
-
-    cdef inline int first_parent(self, Py_ssize_t position) noexcept:
-        return self.ends.items[position - 1] if position else 0
-
-    cdef Py_ssize_t position_of(self, int index) noexcept:
-        cdef Py_ssize_t low = 0, high = self.indices.size, middle
-        while low < high:
-            middle = (low + high) // 2
-            if self.indices.items[middle] < index:
-                low = middle + 1
-            else:
-                high = middle
-        return low if low < self.indices.size and self.indices.items[low] == index else -1
-
-    def keys(self):
-        cdef list keys = [], key
-        cdef Py_ssize_t position, at
-        cdef int parent
-        for position in range(self.indices.size):
-            key = [self.plans[position], self.indices.items[position]]
-            for at in range(self.first_parent(position), self.ends.items[position]):
-                parent = self.parents.items[at]
-                key.append(-1 if parent < 0 else self.indices.items[parent])
-            keys.append(tuple(key))
-        return tuple(keys)
-
-    def distinct_plans(self):
-        return set(self.plans)
-
-    def replace_plans(self, replacement):
-        self.plans = [<PlanFields?>replacement(plan) for plan in self.plans]
-
-    def labels(self):
-        return self.labels_by_index
-
-    def remember_tensors(self, Nodes tape not None):
-        cdef Py_ssize_t position
-        cdef PyObject* tensor
-        cdef int slot
-        for position in range(self.slots.size):
-            slot = self.slots.items[position]
-            if tape.has_node(slot, self.indices.items[position]):
-                tensor = step_at(home_of(slot)).tensor
-                if tensor != NULL and reference_count(tensor) and not step_at(slot).flags & DELETED:
-                    handle = <object>tensor
-                    self.tensors.append(PyWeakref_NewRef(handle, None))
-                    self.tensors.append(self.indices.items[position])
-
-    def index_of(self, tensor):
-        cdef Py_ssize_t at
-        for at in range(0, len(self.tensors), 2):
-            if self.tensors[at]() is tensor:
-                return self.tensors[at + 1]
-        return None
-
-
-cdef Skeleton skeleton_of(Nodes tape):
-    cdef Skeleton skeleton = Skeleton.__new__(Skeleton)
-    skeleton.plans, skeleton.tensors, skeleton.labels_by_index = [], [], {}
-    reserve(&skeleton.slots, tape.size)
-    reserve(&skeleton.indices, tape.size)
-    reserve(&skeleton.ends, tape.size)
-    reserve(&skeleton.parents, 2 * tape.size)
-    cdef int slot = tape.first, at, parent
-    cdef Py_ssize_t position
-    cdef Step* node
-    try:
-        # For the length of this loop, which runs no Python, `earlier` is a node's position.
-        while slot:
-            node = step_at(slot)
-            node.earlier = skeleton.slots.size
-            push(&skeleton.slots, slot)
-            push(&skeleton.indices, node.index)
-            reserve(&skeleton.parents, parent_count(node))
-            for at in range(parent_count(node)):
-                parent = parent_of(node, at)
-                push(&skeleton.parents, step_at(parent).earlier if parent else -1)
-            push(&skeleton.ends, skeleton.parents.size)
-            skeleton.plans.append(<object>node.plan)
-            if node.flags & HAS_EXTRAS and tape.extras[slot][KEPT_LABEL] is not None:
-                skeleton.labels_by_index[node.index] = tape.extras[slot][KEPT_LABEL]
-            slot = node.later
-    finally:
-        slot = 0
-        for position in range(skeleton.slots.size):
-            step_at(skeleton.slots.items[position]).earlier = slot
-            slot = skeleton.slots.items[position]
-    return skeleton
+    MAX_PATTERNS = 256  # Of one kernel's rules
+    IN_SUMS = -1  # In place of a total's slot
 
 
 @cython.final
@@ -127,6 +24,30 @@ cdef class TracedRule:
     cdef tuple positions  # The input that each output is a term for
     cdef tuple numbers  # Its last inputs
     cdef bint adds_in_place  # Whether its term for the first input includes the total so far
+    cdef ScalarProgram program  # The template again, if it is one of scalars
+    cdef Resizable resizable  # The template for other sizes, if it can have them
+
+    cdef TracedRule resized(self, PlanFields plan, SizeList* sizes, total_spec):
+        """The rule for another plan of its family, or None."""
+        cdef tuple known = plan.call.inputs + plan.call.outputs
+        cdef list specs = [known[at] for at in plan.saves]
+        cdef int number
+        specs.append(plan.call.outputs[0])
+        if self.adds_in_place and total_spec is not None:
+            specs.append(total_spec)
+        specs += self.template.specs[len(specs) : self.template.input_count]
+        cdef TracedRule traced = TracedRule.__new__(TracedRule)
+        traced.template = self.resizable.resized(specs, sizes, plan.call)
+        if traced.template is None:
+            return None
+        for number in range(len(self.positions)):
+            term = <SpecFields>traced.template.specs[traced.template.outputs.items[number]]
+            if term.shape != (<SpecFields>known[self.positions[number]]).shape:
+                return None
+        traced.positions, traced.numbers = self.positions, self.numbers
+        traced.adds_in_place = self.adds_in_place
+        hide_from_gc(traced)
+        return traced
 
 
 cdef enum:
@@ -143,13 +64,16 @@ cdef class Sweep:
     cdef bint is_plain  # Whether a built-in rule's formulas need nothing done around them
     cdef ThreadFields state
     cdef Flags flags
-    cdef int* totals  # By position: the held slot of the gradient so far, or 0
+    cdef int* totals  # By position: the held slot of the gradient so far, IN_SUMS or 0
+    cdef double* sums
+    cdef SpecFields double_spec
     cdef char* marks
     cdef Vector registers
     cdef dict of_outputs  # By an op's position: its outputs' gradients
 
     def __dealloc__(self):
         PyMem_RawFree(self.totals)
+        PyMem_RawFree(self.sums)
         PyMem_RawFree(self.marks)
         free_vector(&self.registers)
 
@@ -196,17 +120,19 @@ cdef class Sweep:
             if not self.tape.has_node(slot, index):  # A rule has changed the tape.
                 continue
             if self.totals[position]:
-                self.finish_total(position, slot, watches)
+                if self.totals[position] != IN_SUMS:
+                    self.finish_total(position, slot, watches)
                 if self.marks[position] & IS_SOURCE:
-                    found[index] = handle_of(self.totals[position])
+                    found[index] = handle_of(self.total(position))
                 if plan.role == OUTPUT:
                     parent = skeleton.parents.items[skeleton.first_parent(position)]
                     given = self.of_outputs.setdefault(parent, {})
-                    given[plan.position] = handle_of(self.totals[position])
+                    given[plan.position] = handle_of(self.total(position))
                     given = None
                 elif plan.role != LEAF and self.tape.has_node(slot, index):
                     self.pass_on(position, plan, None)
-                let_all_go(self.totals + position, 1)
+                self.take_total(position, 0)
+                settle()
             elif self.of_outputs and position in self.of_outputs:
                 self.pass_on(position, plan, self.of_outputs.pop(position))
             if consume and self.tape.has_node(slot, index):
@@ -235,15 +161,50 @@ cdef class Sweep:
         return 0
 
     cdef inline void take_total(self, Py_ssize_t position, int slot) noexcept:
-        if self.totals[position]:
+        if self.totals[position] > 0:
             let_go(self.totals[position])
         self.totals[position] = slot
+
+    cdef void drop_totals(self) noexcept:
+        cdef Py_ssize_t position
+        for position in range(self.skeleton.slots.size):
+            self.take_total(position, 0)
+        settle()
+
+    cdef inline int total(self, Py_ssize_t position) except -1:
+        """Its slot, or 0."""
+        if self.totals[position] == IN_SUMS:
+            self.totals[position] = step_of_double(self.double_spec, self.sums[position], NULL, 0)
+        return self.totals[position]
+
+    cdef inline PyObject* total_spec(self, Py_ssize_t position) noexcept:
+        if self.totals[position] == IN_SUMS:
+            return <PyObject*>self.double_spec
+        return spec_in(step_at(self.totals[position])) if self.totals[position] else <PyObject*>None
+
+    cdef inline int add_double(self, Py_ssize_t position, double term) except -1:
+        cdef Word8 word
+        cdef int slot = self.totals[position]
+        if slot == IN_SUMS:
+            self.sums[position] += term
+        elif slot == 0:
+            self.totals[position], self.sums[position] = IN_SUMS, term
+        elif is_double(spec_in(step_at(slot))) and read_word(self.state, slot, &word):
+            self.take_total(position, IN_SUMS)
+            self.sums[position] = word.real + term
+        else:
+            slot = step_of_double(self.double_spec, term, NULL, 0)
+            try:
+                self.add_term(position, slot)
+            finally:
+                let_go(slot)
+        return 0
 
     cdef inline int add_term(self, Py_ssize_t position, int term) except -1:
         cdef int pair[2]
         cdef int total = 0
         cdef PyObject* spec = spec_in(step_at(term))
-        pair[0], pair[1] = self.totals[position], term
+        pair[0], pair[1] = self.total(position), term
         if pair[0] == 0:
             hold(term)
             self.totals[position] = term
@@ -262,7 +223,7 @@ cdef class Sweep:
         if type(term) is lent.tensor_type:
             step_of(<TensorFields>term)
             return self.add_term(position, (<TensorFields>term).slot)
-        total = handle_of(self.totals[position]) if self.totals[position] else None
+        total = handle_of(self.total(position)) if self.totals[position] else None
         return self.set_total(position, self.python_rules().add(total, term))
 
     cdef int pass_on(self, Py_ssize_t position, PlanFields plan, dict given) except -1:
@@ -279,21 +240,25 @@ cdef class Sweep:
             return 0
         if given is None and plan.role == BUILT_IN and self.context is not None:
             if arity < MAX_TEMPLATE_INPUTS:
-                traced = self.traced_rule(plan, self.totals[position], parents, arity, wanted)
+                traced = self.traced_rule(plan, position, parents, arity, wanted)
                 if not self.tape.has_node(slot, self.skeleton.indices.items[position]):
                     return 0
                 if traced is not None and step_at(slot).flags & SAVING:
-                    return self.replay(traced, plan, slot, self.totals[position], parents)
+                    if traced.program is not None and self.compute(traced, plan, position, parents):
+                        return 0
+                    if self.tape.has_node(slot, self.skeleton.indices.items[position]):
+                        return self.replay(traced, plan, slot, self.total(position), parents)
+                    return 0
         node = self.tape.node_at(slot)
         saved = self.tape.saved_by(slot, node.index)
         if not node.is_live():  # A finalizer has changed the tape.
             return 0
         mask = [parents[at] >= 0 and self.marks[parents[at]] != 0 for at in range(arity)]
         if given is None and self.is_plain and plan.formulas is not None:
-            terms = self.run_formulas(plan, saved, handle_of(self.totals[position]), mask)
+            terms = self.run_formulas(plan, saved, handle_of(self.total(position)), mask)
         else:
             if given is None:
-                given = {0: handle_of(self.totals[position])}
+                given = {0: handle_of(self.total(position))}
             terms = self.python_rules().terms(node, plan, saved, given, mask)
         for at, term in terms:
             if not 0 <= at < arity or parents[at] < 0:
@@ -333,14 +298,11 @@ cdef class Sweep:
         return terms
 
     cdef inline TracedRule traced_rule(
-        self, PlanFields plan, int gradient, int* parents, int arity, uint64_t wanted
+        self, PlanFields plan, Py_ssize_t position, int* parents, int arity, uint64_t wanted
     ):
-        cdef PyObject* gradient_spec = spec_in(step_at(gradient))
-        cdef PyObject* total_spec = <PyObject*>None
+        cdef PyObject* gradient_spec = self.total_spec(position)
+        cdef PyObject* total_spec = self.total_spec(parents[0]) if wanted & 1 else <PyObject*>None
         cdef TracedRule traced
-        cdef int at
-        if wanted & 1 and self.totals[parents[0]]:
-            total_spec = spec_in(step_at(self.totals[parents[0]]))
         if plan.templates is not None:
             for each in plan.templates:
                 traced = <TracedRule>each
@@ -348,20 +310,108 @@ cdef class Sweep:
                     if traced.context is self.context:
                         if not traced.adds_in_place or traced.total_spec == total_spec:
                             return None if traced.template is None else traced
+        specs = <object>gradient_spec, <object>total_spec
+        if (traced := self.new_rule(plan, specs, arity, wanted)) is None:
+            return None
+        traced.context, traced.wanted, traced.specs = self.context, wanted, specs
+        traced.gradient_spec, traced.total_spec = gradient_spec, total_spec
+        plan.templates = [traced, *(plan.templates or [])[: MAX_TEMPLATES - 1]]
+        if traced.template is None:
+            return None
+        if (<SpecFields>gradient_spec).element.type_number == cnp.NPY_DOUBLE:
+            if traced.template.specs[len(plan.saves)] is None:  # It only passes the gradient on.
+                traced.template.specs[len(plan.saves)] = specs[0]
+            traced.program = scalar_program(traced.template)
+        return traced
+
+    cdef TracedRule new_rule(self, PlanFields plan, tuple specs, int arity, uint64_t wanted):
+        """None if the rule is to run in Python this time.
+
+        A kernel remembers, for each pattern of sizes, a rule that can be resized, or else how often
+        one was wanted. So shapes that never repeat come to have templates too.
+        """
+        cdef Kernel kernel = plan.call.kernel
+        cdef TracedRule traced
+        cdef SizeList sizes
+        cdef tuple all_specs = plan.call.inputs + plan.call.outputs
+        cdef int at, runs = plan.direct_runs
+        key = None
+        if kernel is not None and specs[0] is plan.call.outputs[0] and list_sizes(&sizes, all_specs):
+            key = plan.stamp, plan.holds, wanted, self.context, specs[1] is None, pattern_of(&sizes)
+            known = kernel.resizable_rules.get(key, 0)
+            if type(known) is TracedRule:
+                if (traced := (<TracedRule>known).resized(plan, &sizes, specs[1])) is not None:
+                    return traced
+            elif known is not None:
+                if len(kernel.resizable_rules) >= MAX_PATTERNS:
+                    kernel.resizable_rules.clear()
+                runs, kernel.resizable_rules[key] = known, known + 1
         # Where every log compiles, a rule is traced at once, so the first log is like later ones.
-        if self.state.log.interprets and plan.direct_runs < lent.runs_before_tracing:
+        if self.state.log.interprets and runs < lent.runs_before_tracing:
             plan.direct_runs += 1
             return None
         traced = TracedRule.__new__(TracedRule)
-        traced.context, traced.wanted = self.context, wanted
-        traced.gradient_spec, traced.total_spec = gradient_spec, total_spec
-        traced.specs = (<object>gradient_spec, <object>total_spec)
         mask = [wanted >> at & 1 != 0 for at in range(arity)]
-        found = self.python_rules().template(plan, traced.specs[0], traced.specs[1], mask)
+        found = self.python_rules().template(plan, specs[0], specs[1], mask)
         if found is not None:
             traced.template, traced.positions, traced.numbers, traced.adds_in_place = found
-        plan.templates = [traced, *(plan.templates or [])[: MAX_TEMPLATES - 1]]
-        return None if traced.template is None else traced
+        if key is not None and type(known) is int:
+            if found is not None and has_ambiguous_size(&sizes, all_specs):
+                kernel.resizable_rules[key] = 0
+                return traced
+            if found is not None:
+                is_elementwise = plan.call.op.traits.elementwise
+                traced.resizable = resizable(
+                    traced.template, traced.numbers, &sizes, plan.call, is_elementwise
+                )
+            kernel.resizable_rules[key] = None if traced.resizable is None else traced
+        return traced
+
+    cdef inline bint compute(
+        self, TracedRule traced, PlanFields plan, Py_ssize_t position, int* parents
+    ) except -1:
+        """`replay`, by the rule's scalar program. False if a value is not at hand."""
+        cdef ScalarProgram program = traced.program
+        cdef int slot = self.skeleton.slots.items[position], index = step_at(slot).index
+        cdef int at, saves = len(plan.saves), count = saves + 1, array = 0, parent
+        cdef char* elements = NULL
+        cdef Word8 words[MAX_TEMPLATE_INPUTS]
+        if self.state.recorders or not computes_at_once(self.state):
+            return False
+        if program.array_input >= 0:
+            if program.array_input < saves:
+                return False
+            array = self.totals[position if program.array_input == saves else parents[0]]
+        for at in range(saves):
+            if program.inputs_used >> at & 1:
+                if not read_word(self.state, saved_slot(slot, <Py_ssize_t>plan.saves[at]), words + at):
+                    return False
+                if not (self.tape.has_node(slot, index) and step_at(slot).flags & SAVING):
+                    return False  # Running the log has run a finalizer.
+        if self.totals[position] == IN_SUMS:
+            words[saves].real = self.sums[position]
+        elif program.array_input != saves:
+            if not read_word(self.state, self.totals[position], words + saves):
+                return False
+        if traced.adds_in_place and self.totals[parents[0]]:
+            if program.array_input != count:
+                return False
+            count += 1
+        if array and (elements := elements_of(self.state, array, program.writes)) == NULL:
+            return False
+        memcpy(program.words, words, (saves + 1) * sizeof(Word8))
+        for at in range(len(traced.numbers)):
+            program.words[count + at].whole = traced.numbers[at]
+        program.run(elements)
+        for at in range(program.results.size):
+            words[at] = program.words[max(0, program.results.items[at])]
+        for at in range(program.results.size):
+            parent = parents[<int>traced.positions[at]]
+            if program.results.items[at] >= 0:
+                self.add_double(parent, words[at].real)
+            elif program.array_input == saves:
+                self.add_term(parent, array)
+        return True
 
     cdef inline int replay(
         self, TracedRule traced, PlanFields plan, int slot, int gradient, int* parents
@@ -378,7 +428,7 @@ cdef class Sweep:
         registers[count] = gradient
         count += 1
         if traced.adds_in_place and self.totals[parents[0]]:
-            registers[count] = self.totals[parents[0]]
+            registers[count] = self.total(parents[0])
             count += 1
         for at in range(count):
             hold(registers[at])
@@ -404,6 +454,10 @@ cdef Sweep new_sweep(Nodes tape, Skeleton skeleton, Flags flags):
     work.tape, work.skeleton, work.of_outputs = tape, skeleton, {}
     work.state, work.flags = thread_state(), flags
     work.totals = <int*>allocate_zeros(skeleton.slots.size * sizeof(int))
+    work.sums = <double*>PyMem_RawMalloc(skeleton.slots.size * sizeof(double) + 1)
+    if work.sums == NULL:
+        raise MemoryError
+    work.double_spec = spec_on_host((), element_info(FLOAT64, False))
     work.marks = <char*>allocate_zeros(skeleton.slots.size)
     return work
 
@@ -419,5 +473,5 @@ def sweep(Nodes tape not None, Skeleton skeleton not None, seeds, sources, rules
             work.seed(index, seed)
         work.run(found, consume)
     finally:
-        let_all_go(work.totals, skeleton.slots.size)
+        work.drop_totals()
     return found

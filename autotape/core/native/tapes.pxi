@@ -173,9 +173,11 @@ cdef class Nodes:
     cdef public Skeleton last_skeleton
     cdef public dict variables
     cdef public bint watches_variables
+    cdef readonly set settings_used  # By the calls that it has recorded
+    cdef object last_settings
 
     def __cinit__(self):
-        self.number, self.extras = enrol(self), {}
+        self.number, self.extras, self.settings_used = enrol(self), {}, set()
 
     def __del__(self):
         self.is_finalized = True
@@ -185,6 +187,7 @@ cdef class Nodes:
         withdraw(self.number)
 
     def release_nodes(self):
+        self.settings_used, self.last_settings = set(), None
         self.drop_all()
 
     @cython.final
@@ -215,6 +218,9 @@ cdef class Nodes:
         cdef list extras = None if is_held_by_step(plan) else [plan, NOT_KEPT, None]
         if self.count == LAST_INDEX:
             raise MemoryError("A tape cannot record more than 2**31 ops. Reset it, or use another.")
+        if plan.call is not None and plan.call.settings is not self.last_settings:
+            self.settings_used.add(plan.call.settings)
+            self.last_settings = plan.call.settings
         if self.is_finalized:
             # A user's finalizer has brought it back to life. Python would not call `__del__` again,
             # and its nodes would name a tape that had been freed, so it now lives for good.
@@ -377,8 +383,8 @@ cdef class Nodes:
                 step_at(node.slot).flags &= ~NOTED
         return new_indices
 
-    def skeleton(self):
-        return skeleton_of(self)
+    def skeleton(self, targets=None):
+        return skeleton_of(self) if targets is None else skeleton_behind(self, list(targets))
 
     def note_exit(self, way, tensors, variable=None, site=None):
         cdef Slots slots = slots_of(tensors)

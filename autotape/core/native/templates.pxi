@@ -2,20 +2,23 @@
 
 
 @cython.final
+@cython.no_gc_clear
 cdef class Template:
     cdef list calls
     cdef Vector operands  # Of each call in turn, as registers: the inputs, and then the results
     cdef Vector outputs
-    cdef list input_specs
+    cdef list specs  # Of the registers; None for an input that is not used
+    cdef Template lender  # Owns the two vectors, if this one does not
     cdef int input_count, register_count, widest
 
     def __init__(self, steps, outputs, int input_count):
         cdef int at, slot
-        self.calls, self.input_specs = [], [None] * input_count
+        self.calls, self.specs = [], [None] * input_count
         self.input_count, self.register_count = input_count, input_count + len(steps)
         for position, step in enumerate(steps):
             if step is not None:
                 self.calls.append(<CallFields?>step[0])
+                self.specs += step[0].outputs
                 self.widest = max(self.widest, len(step) - 1)
                 if len(step) - 1 != len(step[0].inputs):
                     raise ValueError(f"Step {position} has the wrong number of operands.")
@@ -23,13 +26,23 @@ cdef class Template:
                     slot = step[at]
                     push(&self.operands, self.register_of(slot, position))
                     if slot < 0:
-                        self.input_specs[~slot] = step[0].inputs[at - 1]
+                        self.specs[~slot] = step[0].inputs[at - 1]
         for slot in outputs:
             push(&self.outputs, self.register_of(slot, len(steps)))
 
     def __dealloc__(self):
-        free_vector(&self.operands)
-        free_vector(&self.outputs)
+        if self.lender is None:
+            free_vector(&self.operands)
+            free_vector(&self.outputs)
+
+    cdef Template with_no_calls(self):
+        cdef Template copy = Template.__new__(Template)
+        copy.calls, copy.input_count, copy.register_count = [], self.input_count, self.register_count
+        copy.operands, copy.outputs, copy.widest = self.operands, self.outputs, self.widest
+        copy.lender = self
+        hide_from_gc(copy)
+        hide_from_gc(copy.calls)
+        return copy
 
     cdef int register_of(self, int slot, int end) except -1:
         if not -self.input_count <= slot < end:
@@ -66,11 +79,11 @@ cdef class Template:
         try:
             try:
                 for at in range(self.input_count):
-                    if self.input_specs[at] is not None:
+                    if self.specs[at] is not None:
                         value = inputs[at]
                         if isinstance(value, cnp.generic):
                             value = np.asarray(value)
-                        registers.items[at] = step_with(self.input_specs[at], value)
+                        registers.items[at] = step_with(self.specs[at], value)
                 self.splice(None, log, registers.items)
                 for at in range(self.outputs.size):
                     if self.outputs.items[at] >= self.input_count:

@@ -20,11 +20,19 @@ Read the files in this order:
     streams.py  logs, the loop that runs them, and traces
     tapes.py    plans and nodes
     reverse.py  the reverse sweep
+    arrays.py   the fields of mutable arrays
 
 The compiled core keeps all three structures in one C record, with two counts in place of Python's.
 It adds shortcuts that change no result: kernels that run no Python, and templates of rules.
 """
 
+from autotape.core.reference.arrays import (
+    ArrayFields,
+    Mirror,
+    ProxyFields,
+    StorageFields,
+    bind_array_operators,
+)
 from autotape.core.reference.calls import (
     CallFields,
     Operators,
@@ -58,5 +66,6 @@ __all__ = [
     "Role", "Skeleton", "SpecFields", "Table", "Template", "TensorFields", "ThreadFields",
     "TraceSteps", "apply", "as_function", "bind_operator", "find_call", "has_kernel", "hooks",
     "interpreted_ops", "make_spec", "new_tensor", "saving", "step_count", "sweep",
-    "update_variable", "remembering",
+    "update_variable", "remembering", "ArrayFields", "Mirror", "ProxyFields", "StorageFields",
+    "bind_array_operators",
 ]  # fmt: skip

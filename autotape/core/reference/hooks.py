@@ -53,6 +53,18 @@ class Hooks:
     loss_per_product: float  # What compiling loses on each multiplication of a matrix product
     saving_per_byte: float  # What compiling saves on a kernel's pass over memory,
     cached_bytes: int  # beyond this many bytes
+    in_64_bits: Callable[..., Any]  # (function, *arguments): calls it with x64 on
+
+    # And only its shortcuts for `autotape.numpy` need these.
+    array_type: Any
+    scalar_type: Any
+    proxy_type: Any
+    buffer_type: Any
+    box_type: Any
+    array_ops: dict[str, Any]  # The ops that read, write and make arrays
+    of_numpy: Callable[..., Any]  # (values): a new array, which takes them over
+    adopted: Callable[..., Any]  # (result, operands): likewise, but views of operands stay views
+    trace_function: Callable[..., Any]  # See `numpy/_arrays/templates.py`.
 
 
 hooks = Hooks()

@@ -147,17 +147,19 @@ class Nodes:
     plans: Any = None
     registry: Any = None
     jax_trace: Any = None
+    settings_used: set[Any]  # By the calls that it has recorded
     _tape: dict[int, Record]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         nodes = super().__new__(cls)
-        nodes._tape = {}
+        nodes._tape, nodes.settings_used = {}, set()
         return nodes
 
     def __del__(self) -> None:
         self._tape.clear()
 
     def release_nodes(self) -> None:
+        self.settings_used = set()
         self._tape.clear()
 
     def _record_of(self, tensor: Any) -> Record | None:
@@ -194,6 +196,8 @@ class Nodes:
         With `output_plans`, the op gets a node of its own. Each output whose plan is not None gets
         one whose parent is the op's, in place of any that it had.
         """
+        if plan.call is not None:
+            self.settings_used.add(plan.call.settings)
         tracked = plan._declared or [self._record_of(x) is not None for x in inputs]
         record, tensors = Record(self._tape, plan), [*inputs, *outputs]
         record.operands = [identity_of(x) if tracked[at] else None for at, x in enumerate(inputs)]
@@ -236,7 +240,8 @@ class Nodes:
                 del self._tape[node.index]
         return new_indices
 
-    def skeleton(self) -> "Skeleton":
+    def skeleton(self, targets: Sequence[Any] | None = None) -> "Skeleton":
+        """With `targets`, it may leave out the nodes that they do not depend on."""
         return Skeleton(list(self._tape.copy().values()))
 
     def note_exit(

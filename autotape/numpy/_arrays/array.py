@@ -1,6 +1,5 @@
 """The mutable array and its scalar, each a view of a buffer. `methods.py` binds their methods."""
 
-import math
 import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -9,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autotape import core
 from autotape.gradients.core_ops import cast
 from autotape.gradients.registry import default_registry
 from autotape.gradients.rule import Rule
@@ -22,35 +22,17 @@ from autotape.runtime.tensor import Tensor, spec_of
 from autotape.runtime.user_op import define_op
 
 
-class Array(Mutable):
-    __slots__ = ("_storage", "_view", "_base", "_cache", "__weakref__")
+class Array(core.ArrayFields, Mutable):  # type: ignore[misc]
+    __slots__ = ()
     _storage: Buffer
-    _view: Any  # A NumPy view of the buffer's memory, or None for all of it
     _base: "Array | None"
     _cache: tuple[int, object, Tensor] | None  # The buffer's version, the epoch, and what was read
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._storage.shape if self._view is None else self._view.shape
-
-    @shape.setter
-    def shape(self, shape: Any) -> None:
+    def _set_shape(self, shape: Any) -> None:
         view = self._layout().reshape(shape)
         if view.size and not np.may_share_memory(view, self._layout()):
             raise AttributeError("This shape needs a copy of the array. Use .reshape().")
         self._view, self._cache = view, None
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self._storage.dtype if self._view is None else self._view.dtype
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
     @property
     def _spec(self) -> Spec:  # type: ignore[override]
@@ -71,6 +53,12 @@ class Array(Mutable):
     def _for_numpy_to_write(self) -> Any:
         self._require_writable()
         self._storage.hand_to_numpy()
+        return self._layout()
+
+    def _exposed(self) -> Any:
+        """Its values in NumPy's memory, for code that may keep that and write into it later."""
+        self._storage.hand_to_numpy()
+        self._storage.is_exposed = True
         return self._layout()
 
     def _require_writable(self) -> None:
@@ -178,10 +166,10 @@ class scalar(Array):
         raise TypeError("A scalar cannot be written to. Make an array of it with np.array(x).")
 
 
-class Proxy(Mutable):
+class Proxy(core.ProxyFields, Mutable):
     """NumPy's own array, or a Python float, in a transformed function. See `proxies.py`."""
 
-    __slots__ = ("_array", "_cache", "__weakref__")
+    __slots__ = ()
     _array: Array
     _cache: tuple[Tensor, object, Tensor] | None  # A value, the epoch, and that value narrowed
     _is_proxy = True
@@ -240,7 +228,7 @@ def unproxied(value: Any) -> Any:
     return value._array if type(value) is Proxy else value
 
 
-_new = object.__new__
+_new = core.ArrayFields.__new__
 
 
 def of_tensor(tensor: Tensor, is_scalar: bool = True) -> Any:

@@ -6,6 +6,7 @@ on them. Otherwise a tensor holds them, and `memory` only lets NumPy work out wh
 
 from typing import Any
 
+import jax
 import numpy as np
 
 from autotape.errors import UnimplementedError
@@ -22,13 +23,14 @@ from autotape.runtime.tensor import Tensor
 class Buffer(Storage):
     """A `view` argument is a NumPy view of `memory`, or None for all of it. Ops need x64 on."""
 
-    __slots__ = ("shape", "dtype", "is_zero", "_memory", "_is_copied", "_snapshot", "_bytes_read")
+    __slots__ = ()
 
     def __init__(self, tensor: Tensor | None, memory: Any, shape: Shape, dtype: np.dtype) -> None:
         Storage.__init__(self, tensor)
         self.shape, self.dtype = shape, dtype
         self._memory = memory  # In C order. None until it is needed, and a scalar for a scalar.
         self.is_zero = self._is_copied = False
+        self.is_exposed = False  # Whether other code may write into `memory` at any time
         self._snapshot: Tensor | None = None
         self._bytes_read = 0
 
@@ -49,7 +51,10 @@ class Buffer(Storage):
         """`memory`, with the values."""
         self.note_read()
         if self.tensor is not None and not self._is_copied:
-            self.memory()[...] = self.tensor.numpy().reshape(self.shape)
+            values = self.tensor.numpy().reshape(self.shape)
+            if not self._borrow(values):
+                self._reclaim()
+                self.memory()[...] = values
             self._is_copied = True
         return self._memory
 
@@ -58,6 +63,7 @@ class Buffer(Storage):
         if self.tensor is not None:
             self.values()
         self.replace(None)
+        self._reclaim()
 
     def read(self, view: Any) -> Tensor:
         self.note_read()
@@ -91,7 +97,8 @@ class Buffer(Storage):
         if self.is_zero:  # As an op, it is no input that each turn of a loop would add.
             return zeros(shape=self.shape, dtype=self.dtype)
         if self._snapshot is None:
-            self._snapshot = from_data(self._memory)
+            shared = self._lend() if jax.default_device.value is None else None
+            self._snapshot = from_data(self._memory) if shared is None else shared
         return self._snapshot
 
     def copy(self) -> "Buffer":

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from autotape import core
 from autotape.errors import UnimplementedError
 from autotape.interface import numpy_dispatch
 from autotape.ir.caches import UNBOUNDED, memoized
@@ -37,6 +38,8 @@ Function = Callable[..., Any]
 Decorated = TypeVar("Decorated", bound=Function)
 _replacements: dict[Any, Function] = {}
 _versions: dict[Any, Function] = {}
+routes: dict[Any, tuple] = {}  # For the replacements that the compiled core has a shortcut for
+_PURE_MODULES = ("numpy", "numpy.linalg", "numpy.fft")
 
 # JAX would promote their operands to a narrower type than NumPy does.
 _PROMOTING = frozenset(
@@ -75,14 +78,34 @@ def function_for(real: Any) -> Any:
         return ufunc_for(real)
     body = _replacements.get(real) or _choosing(real)
 
-    @functools.wraps(real, updated=())
     def function(*args: Any, **kwargs: Any) -> Any:
         args, kwargs = without_proxies(args, kwargs)
         return body(*args, **kwargs)
 
+    if route := _route(real):
+        function = core.Mirror(function, *route).as_function()
+    functools.update_wrapper(function, real, updated=())
     if function.__module__ in numpy_dispatch.MODULES:  # Where pickle will find it
         function.__module__ = f"autotape.{function.__module__}"
     return function
+
+
+def _route(real: Any) -> tuple | None:
+    """The arguments of `core.Mirror`, after the general function."""
+    if real in _replacements:
+        return routes.get(real)
+    if without_overwriting(real) is not real:
+        return None
+    names = _parameter_names(real, positional=True)
+    unsafe = [at for at, name in enumerate(names) if name in ("out", "overwrite_input")]
+    return "function", real, real, min(unsafe, default=64)
+
+
+def traceable_version(real: Any) -> Function | None:
+    """What `real` does on recorded values, unless that may have an effect, such as a draw."""
+    if real in _replacements or getattr(real, "__module__", "") not in _PURE_MODULES:
+        return None
+    return _versions.get(real) or as_op(real)
 
 
 def _choosing(real: Any) -> Function:

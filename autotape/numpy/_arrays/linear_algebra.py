@@ -38,6 +38,7 @@ def _raising(real: Function) -> Function:
             ask_numpy((a, *args), kwargs)
         return result
 
+    version.unchecked = op  # type: ignore[attr-defined]  # For `templates.py`
     return version
 
 

@@ -131,6 +131,10 @@ class _Members:
 
     def view(self: Any, *args: Any, **kwargs: Any) -> Any:
         args = tuple(np.ndarray if x is ndarray else x for x in args)
+        kinds = [x for x in (*args, *kwargs.values()) if isinstance(x, type) and x is not np.ndarray]
+        if any(issubclass(kind, np.ndarray) for kind in kinds):
+            require_unrecorded("A view as a subclass of ndarray", self)
+            return self._exposed().view(*args, **kwargs)
         return viewing(np.ndarray.view)(self, *args, **kwargs)
 
     def clip(self: Any, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> Any:

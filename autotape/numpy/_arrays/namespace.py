@@ -15,6 +15,7 @@ from autotape.numpy._arrays import (  # noqa: F401  Importing them registers ver
     operators,
     polynomials,
     protocols,
+    shortcuts,
     views,
     writing,
 )

@@ -33,6 +33,7 @@ _COMPARISONS = {
     "ge": np.greater_equal,
 }  # fmt: skip
 _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+UFUNCS: dict[str, Any] = _ARITHMETIC | _COMPARISONS | _UNARY
 
 
 def _binary(name: str, real: Any, is_reflected: bool = False) -> Function:

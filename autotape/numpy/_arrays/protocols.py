@@ -58,7 +58,7 @@ def _as_numpys_own(result: Any, arguments: Any) -> Any:
 def _converted(operand: Operand) -> np.ndarray:
     """An array's own memory if NumPy holds its values, so that a write reaches it. Else a copy."""
     if type(operand) is ndarray and operand._storage.tensor is None:
-        return operand._for_numpy_to_write() if operand.flags.writeable else operand._values()
+        return operand._exposed() if operand.flags.writeable else operand._values()
     return np.array(operand.numpy())
 
 

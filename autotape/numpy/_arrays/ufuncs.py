@@ -9,6 +9,7 @@ from typing import Any, cast
 import jax
 import numpy as np
 
+from autotape import core
 from autotape.interface import numpy_dispatch
 from autotape.ir.caches import UNBOUNDED, memoized
 from autotape.ir.settings import in_64_bits
@@ -16,6 +17,7 @@ from autotape.numpy._arrays.array import Array, of_numpy, of_tensor, scalar, unp
 from autotape.numpy._arrays.conversion import array, asarray, converted, store, tensor_of, unwrapped
 from autotape.numpy._arrays.host import is_plain, require_unrecorded, run_numpy, values_of
 from autotape.numpy._arrays.items import selection
+from autotape.ops.elementwise.arithmetic import _pow
 from autotape.ops.elementwise.casts import identity, stop_gradient
 from autotape.ops.elementwise.float_parts import nextafter
 from autotape.ops.elementwise.selection import where as select
@@ -67,7 +69,7 @@ def _spacing(x: Tensor) -> Tensor:
     return stop_gradient(nextafter(x, select(x < 0, -np.inf, np.inf)) - x)
 
 
-class ufunc:
+class ufunc(core.Mirror):
     """One of NumPy's ufuncs, differentiable."""
 
     __module__ = "autotape.numpy"
@@ -77,6 +79,8 @@ class ufunc:
         self._op: Any = _spacing if real is np.spacing else numpy_dispatch.op_for(real)
         self._no_outs = (None,) * real.nout
         self.__name__, self.__doc__ = real.__name__, real.__doc__
+        op = _pow if real is np.power else self._op
+        super().__init__(self._call, "ufunc", real, op=getattr(op, "op", None))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._real, name)
@@ -87,7 +91,7 @@ class ufunc:
     def __reduce__(self) -> str:
         return self.__name__
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, *args: Any, **kwargs: Any) -> Any:
         count = self._real.nin
         if len(args) > count:
             args, kwargs["out"] = args[:count], args[count:]

@@ -1,0 +1,255 @@
+# The functions and methods of `autotape.numpy`. `reference/arrays.py` lists the routes.
+
+cdef enum Route:
+    UFUNC, FUNCTION, METHOD, VIEW, LAYOUT, ZEROS, ARRAY, ASARRAY, COPY
+
+ROUTES = "ufunc function method view layout zeros array asarray copy".split()
+cdef dict COMPARISONS = {
+    np.less: Py_LT, np.less_equal: Py_LE, np.equal: Py_EQ, np.not_equal: Py_NE, np.greater: Py_GT,
+    np.greater_equal: Py_GE,
+}
+
+
+cdef class Mirror:
+    cdef object general, in_numpy, subject
+    cdef int route
+    cdef Py_ssize_t max_args
+    cdef dict templates, families  # See `traced_functions.pxi`.
+    # Of a ufunc
+    cdef object op, op_name
+    cdef int arity, opcode, comparison
+    cdef Loop loop  # On doubles
+    cdef bint takes_doubles, is_power
+    cdef bint selects  # Whether its result is an operand or its magnitude, whatever that is
+    cdef uint32_t direct_types  # As bits, the dtypes on which it is its op
+    cdef list scalar_calls
+
+    def __init__(self, general, route, in_numpy, subject=None, max_args=64, op=None):
+        self.general, self.route, self.in_numpy = general, ROUTES.index(route), in_numpy
+        self.subject, self.max_args = in_numpy if subject is None else subject, max_args
+        self.templates, self.families = {}, {}
+        if self.route == UFUNC:
+            self.arity, self.op = in_numpy.nin, op
+            if op is not None and in_numpy.nout == 1:
+                self.read_loops(in_numpy)
+
+    cdef int read_loops(self, ufunc) except -1:
+        self.op_name, self.is_power = self.op.name, ufunc is np.power
+        self.opcode, self.comparison = OPCODES.get(ufunc, IN_LOOP), COMPARISONS.get(ufunc, -1)
+        self.selects = ufunc in (np.maximum, np.minimum, np.absolute, np.negative, np.positive)
+        for code in "fdFD":
+            if any([types.startswith(code * self.arity + "->") for types in ufunc.types]):
+                self.direct_types |= 1 << np.dtype(code).num
+        if ufunc.signature is None and self.arity <= 2:
+            self.loop = loop_for("map", ufunc, (FLOAT64,) * ufunc.nargs)
+            self.takes_doubles = self.loop.function != NULL or self.comparison >= 0
+        self.scalar_calls = [None] * 8
+        return 0
+
+    @cython.final
+    cdef inline CallFields scalar_call(self, int* operands, int exponent, Flags flags):
+        cdef PyObject* x = spec_in(step_at(operands[0]))
+        cdef PyObject* y = spec_in(step_at(operands[1])) if operands[1] else x
+        cdef int place = 3 + exponent if exponent else (<SpecFields>x).weak + 2 * (<SpecFields>y).weak
+        cdef CallFields call = <CallFields>self.scalar_calls[place]
+        if call is not None and call.settings is flags.settings:
+            if <PyObject*>call.inputs[0] == x and <PyObject*>call.inputs[len(call.inputs) - 1] == y:
+                return call
+        call = self.scalar_calls[place] = self.call_on(operands, exponent, flags)
+        return call
+
+    @cython.final
+    cdef inline CallFields call_on(self, int* operands, int exponent, Flags flags):
+        if exponent:
+            return call_on(lent.array_ops["integer_pow"], operands, 1, {"n": exponent}, flags)
+        return call_on(self.op, operands, self.arity, None, flags)
+
+    def __call__(self, *args, **kwargs):
+        return call_mirror(self, args, kwargs)
+
+    def as_function(self):
+        def function(*args, **kwargs):
+            return call_mirror(self, args, kwargs)
+
+        return function
+
+
+cdef inline object call_mirror(Mirror mirror, tuple args, dict kwargs):
+    cdef ThreadFields state = thread_state()
+    if is_outside_transforms(state) and 0 < len(args) <= mirror.max_args:
+        if not kwargs:
+            result = take_route(mirror, args, None, state)
+        elif "out" in kwargs or "overwrite_input" in kwargs or "like" in kwargs:
+            result = DECLINED
+        else:
+            result = take_route(mirror, args, kwargs, state)
+        if result is not DECLINED:
+            return result
+    return mirror.general(*args, **kwargs)
+
+
+cdef object take_route(Mirror mirror, tuple args, dict kwargs, ThreadFields state):
+    cdef int route = mirror.route
+    first = unproxied(args[0])
+    if route == UFUNC:
+        if kwargs is not None or len(args) != mirror.arity or mirror.arity > 2:
+            return DECLINED
+        second = unproxied(args[len(args) - 1])
+        if (result := on_numbers(mirror, first, second, False, state)) is not DECLINED:
+            return result
+    elif route == VIEW:
+        return view_by(mirror, first, args[1:], kwargs, state)
+    elif route == LAYOUT or route == ZEROS:
+        return on_layout(mirror, first, args[1:], kwargs, state)
+    elif route == ARRAY or route == ASARRAY:
+        return new_array_of(first, args[1:], kwargs, route == ARRAY, state)
+    elif route != FUNCTION and type(first) is not lent.array_type:
+        return DECLINED
+    if (result := run_numpy(mirror.in_numpy, args, kwargs, state)) is not DECLINED:
+        return result
+    cdef Flags flags = recording_flags(state)
+    if flags is None:
+        return DECLINED
+    if route == UFUNC:
+        return record_ufunc(mirror, first, second, False, state, flags)
+    if route == COPY:
+        return DECLINED if len(args) > 1 or kwargs else copy_of(<ArrayFields>first, state, flags)
+    return call_traced(mirror, args, kwargs, False, state, flags)
+
+
+cdef object record_ufunc(Mirror mirror, x, y, bint is_operator, ThreadFields state, Flags flags):
+    """Calls its op directly, if no operand needs a cast."""
+    cdef int operands[2]
+    cdef int at, exponent = 0, arity = mirror.arity
+    cdef ElementInfo element = None, own
+    cdef Number number
+    cdef bint is_direct = True, has_weak_step = False
+    if mirror.is_power and type(y) is int and 2 <= y <= 4:
+        arity, exponent = 1, y
+    operands[0] = operands[1] = 0
+    try:
+        for at in range(arity):
+            operand = y if at else x
+            if type(operand) is float:
+                operand = float_tensor(operand, flags)
+                operands[at] = held_if_plain((<TensorFields>operand).slot)
+            elif type(operand) is int and read_number(operand, &number):
+                operand = float_tensor(number.value, flags)
+                operands[at] = held_if_plain((<TensorFields>operand).slot)
+            elif is_direct:
+                operands[at] = operand_slot(operand, state, flags)
+                own = (<SpecFields>spec_in(step_at(operands[at]))).element if operands[at] else None
+                if own is weak_double.element:
+                    has_weak_step = True
+                elif own is None or own.weak or element is not None and own is not element:
+                    is_direct = False
+                else:
+                    element = own
+        if is_direct and element is not None and mirror.direct_types >> min(element.type_number, 31) & 1:
+            if element is double_element or not has_weak_step:
+                call = mirror.call_on(operands, exponent, flags)
+                return array_of_slot(applied(state, call, operands, arity), True)
+    finally:
+        let_all_go(operands, 2)
+    return call_traced(mirror, (x, y)[: mirror.arity], None, is_operator, state, flags)
+
+
+cdef object view_by(Mirror mirror, array, tuple rest, dict kwargs, ThreadFields state):
+    """`views.viewing`, if the result is a view."""
+    if type(array) is not lent.array_type or (rest := for_numpy_in_tuple(rest, state)) is None:
+        return DECLINED
+    if kwargs is not None and for_numpy(kwargs, state, None, 0) is DECLINED:
+        return DECLINED
+    cdef cnp.ndarray layout = layout_of(<ArrayFields>array)
+    cdef cnp.ndarray memory = <cnp.ndarray>(<ArrayFields>array).storage._memory
+    if kwargs is None:
+        result = mirror.in_numpy(layout, *rest)
+    else:
+        result = mirror.in_numpy(layout, *rest, **for_numpy(kwargs, state, None, 0))
+    if result is layout:
+        return array
+    if type(result) is not cnp.ndarray:
+        return DECLINED
+    if 0 <= cnp.PyArray_BYTES(<cnp.ndarray>result) - cnp.PyArray_BYTES(memory) < cnp.PyArray_NBYTES(memory):
+        return viewed(<ArrayFields>array, <cnp.ndarray>result)
+    if tensor_slot(<ArrayFields>array) == 0 and cnp.PyArray_SIZE(<cnp.ndarray>result):
+        return of_numpy(result)  # NumPy had to copy, and the layout has the values.
+    return DECLINED
+
+
+cdef inline tuple for_numpy_in_tuple(tuple items, ThreadFields state):
+    values = for_numpy(items, state, None, 0) if items else items
+    return None if values is DECLINED else <tuple>values
+
+
+cdef object on_layout(Mirror mirror, first, tuple rest, dict kwargs, ThreadFields state):
+    """For a function that gives a new array or Python's values, and reads no array's elements."""
+    if mirror.route == LAYOUT and type(first) is lent.array_type and tensor_slot(<ArrayFields>first):
+        first = layout_of(<ArrayFields>first)
+    result = run_numpy(mirror.in_numpy, (first, *rest), kwargs, state)
+    if type(result) is lent.array_type and mirror.subject is np.zeros:
+        if (<ArrayFields>result).storage is not None or (
+            cnp.PyArray_NBYTES(<cnp.ndarray>(<ArrayFields>result).memory) > MAX_COPIED_BYTES
+        ):
+            storage_of(<ArrayFields>result).is_zero = True
+    return result
+
+
+cdef object copy_of(ArrayFields array, ThreadFields state, Flags flags):
+    cdef int slot = array_slot(array, state, flags)
+    if slot == 0:
+        return DECLINED
+    try:
+        replace_by(state, "identity", &slot, None, flags)
+    except BaseException:
+        let_go(slot)
+        raise
+    return array_of_slot(slot, False)
+
+
+cdef object numpy_array = np.array
+
+
+cdef object new_array_of(source, tuple rest, dict kwargs, bint copies, ThreadFields state):
+    """`conversion.array`, if at most a dtype is given."""
+    if len(rest) + (0 if kwargs is None else len(kwargs)) > 1 or kwargs is not None and "dtype" not in kwargs:
+        return DECLINED
+    dtype = rest[0] if rest else None if kwargs is None else kwargs["dtype"]
+    cdef bint keeps_dtype = type(source) is lent.array_type and (dtype is None or source.dtype == dtype)
+    if keeps_dtype and not copies:
+        return source
+    if (values := for_numpy(source, state, None, 1)) is not DECLINED:
+        return of_numpy(numpy_array(values) if dtype is None else numpy_array(values, dtype))
+    cdef Flags flags = recording_flags(state)
+    if flags is None:
+        return DECLINED
+    if keeps_dtype and ((<ArrayFields>source).view is None or (<ArrayFields>source).view.ndim < 2):
+        return copy_of(<ArrayFields>source, state, flags)
+    if type(source) is not list and type(source) is not tuple or dtype is not None and FLOAT64 != dtype:
+        return DECLINED
+    cdef int slot = stack_slot(tuple(source), state, flags, 0)
+    return array_of_slot(slot, False) if slot else DECLINED
+
+
+cdef int stack_slot(tuple rows, ThreadFields state, Flags flags, int depth) except -1:
+    """For float64 values of one shape, of which one is recorded. Gives a held slot, or 0."""
+    cdef int at, count = len(rows)
+    cdef Slots parts = Slots(count)
+    if count == 0 or depth > MAX_DEPTH:
+        return 0
+    try:
+        for at in range(count):
+            row = unproxied(rows[at])
+            if type(row) is list or type(row) is tuple:
+                parts.items[at] = stack_slot(tuple(row), state, flags, depth + 1)
+            else:
+                parts.items[at] = value_slot(row, double_element, state, flags)
+            if parts.items[at] == 0:
+                return 0
+            spec = <SpecFields>spec_in(step_at(parts.items[at]))
+            if spec.shape != (<SpecFields>spec_in(step_at(parts.items[0]))).shape or spec.host_scalar:
+                return 0
+        call = call_on(lent.array_ops["stack"], parts.items, count, None, flags)
+        return applied(state, call, parts.items, count)
+    finally:
+        let_all_go(parts.items, count)

@@ -1,0 +1,163 @@
+# Calls a mirrored function on recorded arrays by copying the template that its Python traced to.
+
+cdef enum:
+    MAX_FUNCTION_TEMPLATES = 512  # Of one function
+    CALLS_BEFORE_TRACING = 2
+    MAX_FUNCTION_INPUTS = 32
+
+
+@cython.final
+cdef class TracedFunction:
+    cdef Template template
+    cdef tuple numbers  # Its last inputs
+    cdef tuple are_scalars  # For each result
+    cdef object container  # Makes the tuple of results from a list, or None if there is one result
+    cdef bint must_be_finite  # If the first result is not, NumPy may raise.
+    cdef Resizable resizable
+
+    cdef TracedFunction resized(self, list specs, SizeList* sizes):
+        cdef TracedFunction traced = TracedFunction.__new__(TracedFunction)
+        specs = specs + self.template.specs[len(specs) : self.template.input_count]
+        traced.template = self.resizable.resized(specs, sizes, None)
+        traced.numbers, traced.are_scalars, traced.container = self.numbers, self.are_scalars, self.container
+        traced.must_be_finite = self.must_be_finite
+        return None if traced.template is None else traced
+
+    cdef object replay(self, Inputs* inputs, ThreadFields state, Flags flags):
+        cdef Template template = self.template
+        cdef Slots room = Slots(template.register_count + template.widest)
+        cdef int* registers = room.items
+        cdef int at, slot, count = inputs.count
+        cdef list results = []
+        memcpy(registers, inputs.slots, count * sizeof(int))
+        try:
+            for at in range(len(self.numbers)):
+                registers[count + at] = int_slot(self.numbers[at], flags)
+            template.splice(state, None, registers)
+            for at in range(template.outputs.size):
+                slot = registers[template.outputs.items[at]]
+                hold(slot)
+                results.append(array_of_slot(slot, self.are_scalars[at]))
+        finally:
+            let_all_go(registers + count, template.register_count - count)
+        if self.must_be_finite and not is_finite((<ArrayFields>results[0]).slot, state):
+            return DECLINED
+        return results[0] if self.container is None else self.container(results)
+
+
+cdef bint is_finite(int slot, ThreadFields state) except -1:
+    cdef Step* step = step_at(slot)
+    cdef SpecFields spec = <SpecFields>spec_in(step)
+    cdef Py_ssize_t at
+    state.log.flush()
+    if step.state != INLINE and step.state != BLOCK and step.state != OBJECT:
+        return False
+    cdef double* values = <double*>elements_of(state, slot, False)
+    if values == NULL or spec.element is not double_element:
+        return np.isfinite(np.asarray(value_object(step))).all()
+    for at in range(spec.count):
+        if not isfinite(values[at]):
+            return False
+    return True
+
+
+cdef struct Inputs:
+    int count
+    int slots[MAX_FUNCTION_INPUTS]
+
+
+cdef bint describe(x, list key, Inputs* inputs, ThreadFields state, Flags flags, int depth) except -1:
+    """Adds an argument's arrays to `inputs`, and all else about it to `key`."""
+    cdef int slot
+    x = unproxied(x)
+    if is_array(x) or type(x) is cnp.ndarray or isinstance(x, cnp.inexact):
+        if inputs.count == MAX_FUNCTION_INPUTS or (slot := operand_slot(x, state, flags)) == 0:
+            return False
+        inputs.slots[inputs.count] = slot
+        inputs.count += 1
+        key.append(lent.array_type if type(x) is cnp.ndarray or type(x) is lent.array_type else lent.scalar_type)
+    elif (type(x) is tuple or type(x) is list) and depth < MAX_DEPTH and len(x) <= MAX_FUNCTION_INPUTS:
+        key.append(type(x))
+        key.append(len(x))
+        for item in x:
+            if not describe(item, key, inputs, state, flags, depth + 1):
+                return False
+    elif type(x) is float:
+        key.append(x.hex() if x == 0 else x)
+        key.append(float)
+    elif type(x) is int or x is None or type(x) is str or type(x) is bool or type(x) is complex or isinstance(
+        x, (cnp.integer, cnp.dtype, type)
+    ):
+        key.append(x)
+        key.append(type(x))
+    else:
+        return False
+    return True
+
+
+cdef object call_traced(
+    Mirror mirror, tuple args, dict kwargs, bint is_operator, ThreadFields state, Flags flags
+):
+    cdef Inputs inputs
+    cdef list key = [flags, is_operator], specs
+    cdef int at
+    inputs.count = 0
+    try:
+        for x in args:
+            if not describe(x, key, &inputs, state, flags, 0):
+                return DECLINED
+        for name, x in (kwargs.items() if kwargs else ()):
+            key.append(name)
+            if not describe(x, key, &inputs, state, flags, 0):
+                return DECLINED
+        specs = [<object>spec_in(step_at(inputs.slots[at])) for at in range(inputs.count)]
+        exact = tuple(key + specs)
+        traced = mirror.templates.get(exact, DECLINED)
+        if traced is DECLINED:
+            traced = new_traced_function(mirror, key, specs, (args, kwargs or {}, is_operator), flags)
+            if traced is DECLINED:
+                return DECLINED
+            if len(mirror.templates) >= MAX_FUNCTION_TEMPLATES:
+                mirror.templates.clear()
+            mirror.templates[exact] = traced
+        return DECLINED if traced is None else (<TracedFunction>traced).replay(&inputs, state, flags)
+    finally:
+        let_all_go(inputs.slots, inputs.count)
+
+
+cdef object new_traced_function(Mirror mirror, list key, list specs, tuple call, Flags flags):
+    """None if the function cannot be traced, and DECLINED if that would not pay yet."""
+    cdef SizeList sizes
+    cdef SpecFields spec
+    cdef TracedFunction traced
+    if not list_sizes(&sizes, specs):
+        return None
+    family = (*key, pattern_of(&sizes), *[(spec.element, spec.ndim, spec.host_scalar) for spec in specs])
+    known = mirror.families.get(family, 0)
+    if known is None:
+        return None
+    if type(known) is TracedFunction:
+        return (<TracedFunction>known).resized(specs, &sizes) or DECLINED
+    if len(mirror.families) >= MAX_FUNCTION_TEMPLATES:
+        mirror.families.clear()
+    # A function that cannot be resized is counted anew for each set of sizes.
+    counted = family if known >= 0 else (family, *specs)
+    mirror.families[counted] = calls = mirror.families.get(counted, 0) + 1
+    if calls <= CALLS_BEFORE_TRACING:
+        return DECLINED
+    found = as_wide_as(flags.settings, lent.trace_function, (mirror.subject, specs, *call))
+    mirror.families[family] = None if found is None else -1
+    if found is None:
+        return None
+    traced = TracedFunction.__new__(TracedFunction)
+    traced.template, traced.numbers, traced.are_scalars, traced.container, traced.must_be_finite = found
+    # Python that calls several ops may have chosen them by a size, as for the order of a product.
+    cdef bint is_elementwise = mirror.route == UFUNC and mirror.subject.signature is None
+    cdef list calls_made = traced.template.calls
+    if is_elementwise or len(calls_made) == 1 and (<CallFields>calls_made[0]).kernel is not None and not (
+        (<CallFields>calls_made[0]).kernel.takes_shape
+    ):
+        traced.resizable = resizable(traced.template, traced.numbers, &sizes, None, is_elementwise)
+    if traced.resizable is not None:
+        mirror.families[family] = traced
+    return traced

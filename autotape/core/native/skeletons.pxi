@@ -1,0 +1,168 @@
+# A copy of a tape's structure, which stays as it is while rules run and nodes are freed.
+
+
+@cython.final
+cdef class Skeleton:
+    """A tape's structure at one moment, in flat arrays. It holds no value."""
+
+    cdef list plans
+    cdef Vector slots, indices
+    cdef Vector ends  # Of each node's entries in `parents`
+    cdef Vector parents  # Positions in this skeleton, or -1
+    cdef dict labels_by_index
+    cdef list tensors
+
+    def __dealloc__(self):
+        free_vector(&self.slots)
+        free_vector(&self.indices)
+        free_vector(&self.ends)
+        free_vector(&self.parents)
+
+    cdef inline int begin_node(self, Nodes tape, int slot, Step* node) except -1:
+        """Lists all of it but its parents."""
+        push(&self.slots, slot)
+        push(&self.indices, node.index)
+        reserve(&self.parents, parent_count(node))
+        self.plans.append(<object>node.plan)
+        if node.flags & HAS_EXTRAS and tape.extras[slot][KEPT_LABEL] is not None:
+            self.labels_by_index[node.index] = tape.extras[slot][KEPT_LABEL]
+        return 0
+
+    cdef inline int first_parent(self, Py_ssize_t position) noexcept:
+        return self.ends.items[position - 1] if position else 0
+
+    cdef Py_ssize_t position_of(self, int index) noexcept:
+        cdef Py_ssize_t low = 0, high = self.indices.size, middle
+        while low < high:
+            middle = (low + high) // 2
+            if self.indices.items[middle] < index:
+                low = middle + 1
+            else:
+                high = middle
+        return low if low < self.indices.size and self.indices.items[low] == index else -1
+
+    def keys(self):
+        cdef list keys = [], key
+        cdef Py_ssize_t position, at
+        cdef int parent
+        for position in range(self.indices.size):
+            key = [self.plans[position], self.indices.items[position]]
+            for at in range(self.first_parent(position), self.ends.items[position]):
+                parent = self.parents.items[at]
+                key.append(-1 if parent < 0 else self.indices.items[parent])
+            keys.append(tuple(key))
+        return tuple(keys)
+
+    def distinct_plans(self):
+        return set(self.plans)
+
+    def replace_plans(self, replacement):
+        self.plans = [<PlanFields?>replacement(plan) for plan in self.plans]
+
+    def labels(self):
+        return self.labels_by_index
+
+    def remember_tensors(self, Nodes tape not None):
+        cdef Py_ssize_t position
+        cdef PyObject* tensor
+        cdef int slot
+        for position in range(self.slots.size):
+            slot = self.slots.items[position]
+            if tape.has_node(slot, self.indices.items[position]):
+                tensor = step_at(home_of(slot)).tensor
+                if tensor != NULL and reference_count(tensor) and not step_at(slot).flags & DELETED:
+                    handle = <object>tensor
+                    self.tensors.append(PyWeakref_NewRef(handle, None))
+                    self.tensors.append(self.indices.items[position])
+
+    def index_of(self, tensor):
+        cdef Py_ssize_t at
+        for at in range(0, len(self.tensors), 2):
+            if self.tensors[at]() is tensor:
+                return self.tensors[at + 1]
+        return None
+
+
+cdef Skeleton empty_skeleton(Py_ssize_t room):
+    cdef Skeleton skeleton = Skeleton.__new__(Skeleton)
+    skeleton.plans, skeleton.tensors, skeleton.labels_by_index = [], [], {}
+    reserve(&skeleton.slots, room)
+    reserve(&skeleton.indices, room)
+    reserve(&skeleton.ends, room)
+    reserve(&skeleton.parents, 2 * room)
+    return skeleton
+
+
+cdef Skeleton skeleton_of(Nodes tape):
+    cdef Skeleton skeleton = empty_skeleton(tape.size)
+    cdef int slot = tape.first, at, parent
+    cdef Py_ssize_t position
+    cdef Step* node
+    try:
+        # For the length of this loop, which runs no Python, `earlier` is a node's position.
+        while slot:
+            node = step_at(slot)
+            node.earlier = skeleton.slots.size
+            skeleton.begin_node(tape, slot, node)
+            for at in range(parent_count(node)):
+                parent = parent_of(node, at)
+                push(&skeleton.parents, step_at(parent).earlier if parent else -1)
+            push(&skeleton.ends, skeleton.parents.size)
+            slot = node.later
+    finally:
+        slot = 0
+        for position in range(skeleton.slots.size):
+            step_at(skeleton.slots.items[position]).earlier = slot
+            slot = skeleton.slots.items[position]
+    return skeleton
+
+
+cdef Skeleton skeleton_behind(Nodes tape, list targets):
+    """Of the nodes that the targets depend on, unless those are much of the tape."""
+    cdef Skeleton skeleton = empty_skeleton(0)
+    cdef Slots roots = slots_of(targets)
+    cdef Vector found = Vector(NULL, 0, 0)
+    cdef Py_ssize_t at
+    cdef int position, parent
+    cdef Step* node
+    try:
+        if not find_ancestors(tape, roots.items, len(targets), &found, tape.size // 4):
+            return skeleton_of(tape)
+        qsort(found.items, found.size, sizeof(int), compare_nodes)
+        for at in range(found.size):
+            node = step_at(found.items[at])
+            skeleton.begin_node(tape, found.items[at], node)
+            for position in range(parent_count(node)):
+                parent = parent_of(node, position)
+                push(&skeleton.parents, skeleton.position_of(step_at(parent).index) if parent else -1)
+            push(&skeleton.ends, skeleton.parents.size)
+    finally:
+        free_vector(&found)
+    return skeleton
+
+
+cdef bint find_ancestors(Nodes tape, int* roots, int count, Vector* found, Py_ssize_t limit) noexcept:
+    """False if there are more than `limit`. Meanwhile, a negative `later` marks a node as found."""
+    cdef Py_ssize_t at, visited = 0
+    cdef Step* node
+    for at in range(count):
+        find_node(node_in(roots[at], tape.number), found)
+    while visited < found.size <= limit:
+        node = step_at(found.items[visited])
+        visited += 1
+        for at in range(parent_count(node)):
+            find_node(parent_of(node, at), found)
+    for at in range(found.size):
+        step_at(found.items[at]).later = ~step_at(found.items[at]).later
+    return found.size <= limit
+
+
+cdef inline void find_node(int slot, Vector* found) noexcept:
+    if slot and step_at(slot).later >= 0:
+        step_at(slot).later = ~step_at(slot).later
+        push(found, slot)
+
+
+cdef int compare_nodes(const void* a, const void* b) noexcept nogil:
+    cdef int first = step_at((<int*>a)[0]).index, second = step_at((<int*>b)[0]).index
+    return (first > second) - (first < second)
