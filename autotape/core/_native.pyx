@@ -13,6 +13,7 @@ from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc, PyMem_RawRealloc
 from cpython.object cimport Py_EQ, Py_GE, Py_GT, Py_LE, Py_LT, Py_NE, PyObject, PyObject_RichCompare
+from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
 from cpython.ref cimport Py_DECREF, Py_INCREF, Py_XDECREF, Py_XINCREF
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from cpython.weakref cimport PyWeakref_NewRef
@@ -43,6 +44,7 @@ as_function bind_array_operators bind_operator find_call has_kernel hooks interp
 new_tensor remembering saving step_count sweep update_variable
 """.split()
 
+include "native/memory.pxi"
 include "native/plumbing.pxi"
 include "native/calls.pxi"
 include "native/steps.pxi"
@@ -66,6 +68,7 @@ include "native/views.pxi"
 include "native/inner_loops.pxi"
 include "native/formulas.pxi"
 include "native/products.pxi"
+include "native/factorizations.pxi"
 include "native/moves.pxi"
 include "native/shortcuts.pxi"
 

@@ -61,7 +61,8 @@ class Settings:
         stack = contextlib.ExitStack()
         yield stack.close
         for flag, value in zip(FLAGS, self.values, strict=True):
-            stack.enter_context(flag(value))
+            if flag.value != value:
+                stack.enter_context(flag(value))
 
 
 @memoized("settings", UNBOUNDED)

@@ -4,10 +4,12 @@
 cdef enum Kind:
     ELEMENTWISE, REDUCTION, PRODUCT, SAME, RESHAPE, TRANSPOSE, BROADCAST, FILL
     CONCAT, STACK, SLICE, SLICE_ADD, SLICE_SET, GATHER, SCATTER_ADD
+    SOLUTION, MATRIX_INVERSE, DETERMINANT, COFACTORS
 
 KINDS = """
 elementwise reduction product same reshape transpose broadcast fill
 concat stack slice slice_add slice_set gather scatter_add
+solution inverse determinant cofactors
 """.split()
 
 cdef enum Action:
@@ -99,7 +101,8 @@ cdef int read_axes(Kernel kernel, dict attrs) except -1:
     if kernel.kind == CONCAT or kernel.kind == STACK:
         kernel.axis = axes
     elif kernel.kind == TRANSPOSE or kernel.kind == REDUCTION:
-        kernel.axis_count, kernel.keeps_axes = len(axes), attrs.get("keepdims", False)
+        kernel.axis_count = len(axes)
+        kernel.keeps_axes = kernel.model.outputs[0].ndim == kernel.model.inputs[0].ndim
         for at in range(kernel.axis_count):
             kernel.axes[at] = axes[at]
     return 0
@@ -149,6 +152,8 @@ cdef Loop loop_for(action, subject, dtypes) except *:
     cdef int entry, at
     if action == "cast":
         loop = cast_loop(dtypes[0], dtypes[1])
+    elif action == "routine":
+        loop.function = <LoopFunction>PyCapsule_GetPointer(subject, PyCapsule_GetName(subject))
     elif action == "where":
         loop = where_loop(dtypes[1].itemsize)
     else:
@@ -177,6 +182,8 @@ cdef inline bint run_kernel(CallFields call, int* operands, Result* result) exce
         return run_formula(call, operands, result)
     if kind == PRODUCT:
         return multiply_matrices(call, operands, result)
+    if kind >= SOLUTION:
+        return run_factorization(call, operands, result)
     return run_move(call, operands, result)
 
 
@@ -184,7 +191,7 @@ cdef double kernel_saving(CallFields call) noexcept:
     """The microseconds that XLA would save, by fusing passes over memory that no cache holds."""
     cdef int kind = call.kernel.kind, passes = 1
     cdef SpecFields moved = <SpecFields>call.outputs[0], first
-    if kind == SAME or kind == RESHAPE or kind == TRANSPOSE or kind == BROADCAST:
+    if kind == SAME or kind == RESHAPE or kind == TRANSPOSE or kind == BROADCAST or kind >= SOLUTION:
         return 0
     if kind == PRODUCT:
         first = <SpecFields>call.inputs[0]

@@ -59,6 +59,7 @@ cdef bint grow(Vector* vector, Py_ssize_t room) noexcept:
     cdef void* items = PyMem_RawRealloc(vector.items, capacity * sizeof(int))
     if items == NULL:
         return False
+    ask_for_huge_pages(items, capacity * sizeof(int))
     vector.items, vector.capacity = <int*>items, capacity
     return True
 
@@ -80,13 +81,6 @@ cdef inline void push(Vector* vector, int item) noexcept:
 cdef void free_vector(Vector* vector) noexcept:
     PyMem_RawFree(vector.items)
     vector.items, vector.size, vector.capacity = NULL, 0, 0
-
-
-cdef void* allocate_zeros(Py_ssize_t size) except NULL:
-    cdef void* memory = PyMem_RawMalloc(size + 1)
-    if memory == NULL:
-        raise MemoryError
-    return memset(memory, 0, size)
 
 
 # A step names its stream and its tape by a number, which is half the size of a pointer.

@@ -18,6 +18,10 @@ cdef SpecFields result_spec(Kernel kernel, tuple specs, Sizes* sizes):
         is_valid = product_shape(&shape, first, specs[1])
     elif kind == SAME:
         is_valid = broadcast_with(&shape, first, 0)
+    elif kind >= SOLUTION:
+        is_valid = first.dims[0] == first.dims[1] == (<SpecFields>specs[kind == SOLUTION]).dims[0]
+        if kind != DETERMINANT:
+            broadcast_with(&shape, specs[kind == SOLUTION], 0)
     elif kind == TRANSPOSE:
         shape.ndim, is_valid = first.ndim, True
         for axis in range(first.ndim):

@@ -112,7 +112,7 @@ cdef inline int new_step(int* operands, int arity) except 0:
     if first_free == 0:
         add_chunk()
     if arity > 2:
-        many = <int*>allocate_zeros((arity + 1) * sizeof(int))
+        many = <int*>new_block((arity + 1) * sizeof(int))
         many[0] = arity
         memcpy(many + 1, operands, arity * sizeof(int))
     cdef int slot = first_free
@@ -129,6 +129,10 @@ cdef inline int new_step(int* operands, int arity) except 0:
     return slot
 
 
+cdef inline Py_ssize_t chunk_bytes() noexcept:
+    return class_bytes[size_class(CHUNK_STEPS * sizeof(Step))]
+
+
 cdef int add_chunk() except -1:
     global chunk_end, chunk_count
     cdef int number = 0 if chunk_count < chunk_end else chunk_end
@@ -136,7 +140,7 @@ cdef int add_chunk() except -1:
         number += 1
     if number == MAX_CHUNKS:
         raise MemoryError("autotape cannot hold more than 2**31 steps.")
-    chunks[number] = <Step*>allocate_zeros(CHUNK_STEPS * sizeof(Step))
+    chunks[number] = <Step*>memset(from_system(chunk_bytes()), 0, CHUNK_STEPS * sizeof(Step))
     chunk_end, chunk_count = max(chunk_end, number + 1), chunk_count + 1
     list_free_slots(number)
     return 0
@@ -167,7 +171,7 @@ cdef void return_empty_chunks() noexcept:
         while at < CHUNK_STEPS and chunks[number][at].state == FREE:
             at += 1
         if at == CHUNK_STEPS and number >= KEPT_CHUNKS:
-            PyMem_RawFree(chunks[number])
+            to_system(<char*>chunks[number], chunk_bytes())
             chunks[number] = NULL
             chunk_count -= 1
         else:
@@ -177,7 +181,7 @@ cdef void return_empty_chunks() noexcept:
 cdef inline void free_slot(int slot, Step* step) noexcept:
     global first_free, live_steps, freed_steps
     if step.arity > 2:
-        PyMem_RawFree(step.operands.many)
+        free_block(<char*>step.operands.many, (step.operands.many[0] + 1) * sizeof(int))
     discard(step.what)
     step.state, step.next, first_free = FREE, first_free, slot
     live_steps -= 1

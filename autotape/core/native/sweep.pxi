@@ -454,9 +454,7 @@ cdef Sweep new_sweep(Nodes tape, Skeleton skeleton, Flags flags):
     work.tape, work.skeleton, work.of_outputs = tape, skeleton, {}
     work.state, work.flags = thread_state(), flags
     work.totals = <int*>allocate_zeros(skeleton.slots.size * sizeof(int))
-    work.sums = <double*>PyMem_RawMalloc(skeleton.slots.size * sizeof(double) + 1)
-    if work.sums == NULL:
-        raise MemoryError
+    work.sums = <double*>allocate(skeleton.slots.size * sizeof(double))
     work.double_spec = spec_on_host((), element_info(FLOAT64, False))
     work.marks = <char*>allocate_zeros(skeleton.slots.size)
     return work

@@ -16,8 +16,8 @@ from autotape.ir.call import Call
 class Instruction(NamedTuple):
     """One NumPy call. Its result is the next register; the first ones are the call's inputs."""
 
-    action: str  # "map", "reduce", "cast", "where", "constant", or "count" of the reduced elements
-    subject: Any  # The ufunc, or the constant as an array with no axes
+    action: str  # "map", "reduce", "cast", "where", "constant", "count" or "routine"
+    subject: Any  # The ufunc, the capsule of a LAPACK routine, or the constant as an array with no axes
     dtypes: tuple[np.dtype, ...]  # Of its inner loop, with the result's last
     operands: tuple[int, ...] = ()
     axes: tuple[int, ...] = ()

@@ -10,11 +10,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas, cython_lapack, lapack
 
 from autotape.ir.call import Call
 from autotape.ir.forms import rules
-from autotape.ir.forms.rules import require
+from autotape.ir.forms.recipes import Instruction, Native, Recipe
+from autotape.ir.forms.rules import FLOAT64, require
 from autotape.ir.op import Form, ShapeRule
 from autotape.ir.spec import Spec, make_spec
 
@@ -33,7 +34,7 @@ def _succeeding(name: str, a: Any, *arguments: Any, **options: Any) -> list[Any]
     return results
 
 
-def _for_each_matrix(shape_rule: ShapeRule, function: Callable[..., Any]) -> Form:
+def _for_each_matrix(shape_rule: ShapeRule, function: Callable[..., Any], native: Native | None = None) -> Form:
     """`function` takes the part of each operand that belongs to one of the first's matrices."""
 
     def covered(a: Spec, *others: Spec, **attrs: Any) -> Any:
@@ -56,7 +57,19 @@ def _for_each_matrix(shape_rule: ShapeRule, function: Callable[..., Any]) -> For
 
         return looped
 
-    return Form(covered, numpy, passes=4, batched=lambda attrs, _: attrs)
+    return Form(covered, numpy, passes=4, batched=lambda attrs, _: attrs, native=native)
+
+
+def _by_factors(kind: str, inputs: int = 1) -> Native:
+    """For the compiled core, which takes one float64 matrix at a time."""
+
+    def recipe(call: Call) -> Recipe | None:
+        if [(spec.dtype, spec.ndim) for spec in call.inputs] != [(FLOAT64, 2)] * inputs:
+            return None
+        routines = [cython_lapack.__pyx_capi__[name] for name in ("dgetrf", "dgetrs")]
+        return Recipe(kind, [Instruction("routine", each, (FLOAT64,)) for each in routines])
+
+    return recipe
 
 
 def _square(a: Spec) -> Spec:
@@ -77,14 +90,15 @@ def _lu(a: Any) -> tuple[Any, Any]:
     return tuple(_succeeding("getrf", a))
 
 
-def _lu_solved(a: Any, b: Any, lu: Any, pivots: Any, *, transposed: bool) -> Any:
+def _lu_solved(a: Any, b: Any, *factors: Any, transposed: bool) -> Any:
+    lu, pivots = factors or _lu(a)
     require(lu.diagonal().all())
     # SciPy changes the pivots while it runs.
     return _succeeding("getrs", lu, pivots.copy(), b, trans=int(transposed))[0]
 
 
 def _inverse(a: Any) -> Any:
-    return _lu_solved(a, np.eye(len(a), dtype=a.dtype), *_lu(a), transposed=False)
+    return _lu_solved(a, np.eye(len(a), dtype=a.dtype), transposed=False)
 
 
 def _triangle_solved(a: Any, b: Any, *, lower: bool, transposed: bool, unit: bool) -> Any:
@@ -141,13 +155,13 @@ def _qr(a: Any) -> tuple[Any, Any]:
 
 
 LU = _for_each_matrix(lambda a: (_square(a), make_spec(a.shape[:-1], _INT32)), _lu)
-SOLVE = _for_each_matrix(_solution, _lu_solved)
-INVERSE = _for_each_matrix(_square, _inverse)
+SOLVE = _for_each_matrix(_solution, _lu_solved, _by_factors("solution", 2))
+INVERSE = _for_each_matrix(_square, _inverse, _by_factors("inverse"))
 SOLVE_TRIANGULAR = _for_each_matrix(_solution, _triangle_solved)
 CHOLESKY = _for_each_matrix(_square, lambda a: _succeeding("potrf", (a + a.T) / 2, lower=True)[0])
-DET = _for_each_matrix(_per_matrix, _det)
+DET = _for_each_matrix(_per_matrix, _det, _by_factors("determinant"))
 SLOGDET = _for_each_matrix(lambda a: (_per_matrix(a),) * 2, _slogdet)
-COFACTORS = _for_each_matrix(_square, _cofactors)
+COFACTORS = _for_each_matrix(_square, _cofactors, _by_factors("cofactors"))
 EIGH = _for_each_matrix(
     lambda a: _thin_factors(_square(a))[1:], lambda a: _succeeding("syevd", (a + a.T) / 2, lower=1)
 )

@@ -1,16 +1,22 @@
 """Norms of vectors and of matrices, and condition numbers. At a kink the gradient is 0."""
 
+import functools
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import with_kept_axes
 from autotape.gradients.declare import op
+from autotape.ir.call import Call
 from autotape.ir.forms import families
 from autotape.ir.forms.families import namespace
+from autotape.ir.forms.recipes import Recipe, Symbol, traced
+from autotape.ir.op import Form, ShapeRule
 from autotape.ops.arguments import several_axes
 from autotape.ops.elementwise.arithmetic import abs, sign
 from autotape.ops.elementwise.casts import floating, like, widened
@@ -35,9 +41,25 @@ def _scale_kernel(x: Any, *, axis: Axes, p: float) -> Any:
     return xp.maximum(xp.min(xp.abs(x), axis, keepdims=True, initial=1 / tiny), tiny)
 
 
-norm_scale = op("NormScale", form=families.custom(families.kept, batched=families.shifted_axis))(
-    _scale_kernel
-)
+def _scale_formula(x: Symbol, axis: Axes) -> Any:
+    tiny = float(np.finfo(x.dtype).tiny)
+    return np.clip(np.abs(x).reduce(np.maximum, axis, keepdims=True), tiny, 1 / tiny)
+
+
+def _euclidean_formula(x: Symbol, axis: Axes) -> Any:
+    scale = _scale_formula(x, axis)
+    return np.sqrt(np.square(x / scale).sum(axis, keepdims=True)) * scale
+
+
+def _form(shape_rule: ShapeRule, euclidean: Callable[[Symbol, Axes], Any]) -> Form:
+    def native(call: Call) -> Recipe | None:
+        formula = functools.partial(euclidean, axis=call.attrs["axis"])
+        return traced(call, formula, "reduction") if call.attrs["p"] == 2 else None
+
+    return families.custom(shape_rule, batched=families.shifted_axis, native=native)
+
+
+norm_scale = op("NormScale", form=_form(families.kept, _scale_formula))(_scale_kernel)
 
 
 def _p_norm_gradient(g: Tensor, x: Tensor, axis: Axes, p: float) -> Tensor:
@@ -57,7 +79,7 @@ def _p_norm_gradient(g: Tensor, x: Tensor, axis: Axes, p: float) -> Tensor:
     _p_norm_gradient,
     holomorphic=False,
     mixes="axis",
-    form=families.custom(families.reduced, batched=families.shifted_axis),
+    form=_form(families.reduced, _euclidean_formula),
 )
 def _p_norm(x: Any, *, axis: Axes, p: float) -> Any:
     xp = namespace(x)

@@ -21,6 +21,8 @@ from autotape.ops.shaping.shapes import moveaxis
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 
+_SMALL_ORDER = 8  # A derivative factorises such a matrix again, which is quicker than saving.
+
 
 def linear_system(name: str, a: Any, b: Any, square: bool = True) -> tuple[Tensor, Tensor]:
     """The two sides in one float or complex dtype. `b` is a vector only if it has one axis."""
@@ -59,26 +61,26 @@ def _lu_factor(a: Any) -> Any:
 def _solve_gradient(
     g: Tensor,
     a: Tensor,
-    lu: Tensor,
-    pivots: Tensor,
+    factors: Sequence[Tensor],
     out: Tensor,
     transposed: bool,
     wanted: Sequence[bool],
 ) -> list[Any]:
-    b_gradient = _solve(a, g, lu, pivots, transposed=not transposed)
+    b_gradient = _solve(a, g, *factors, transposed=not transposed)
     a_gradient = _matrix_gradient(b_gradient, out, transposed) if wanted[0] else None
-    return [a_gradient, b_gradient, None, None]
+    return [a_gradient, b_gradient, *[None] * len(factors)]
 
 
 @op("Solve", joint=_solve_gradient, form=lapack_forms.SOLVE, mixes="columns")
-def _solve(a: Any, b: Any, lu: Any, pivots: Any, *, transposed: bool = False) -> Any:
-    """`a` only receives the gradient; its factors do the work, and serve every derivative too."""
+def _solve(a: Any, b: Any, *factors: Any, transposed: bool = False) -> Any:
+    """If its LU factors and pivots are given, they do the work, and `a` only takes the gradient."""
 
     def solve_one(lu: Any, pivots: Any, b: Any) -> Any:
         return jax.scipy.linalg.lu_solve((lu, pivots), b, trans=int(transposed))
 
     if not b.size:
         return _with_common_batch(a, b)[1]
+    lu, pivots = factors or jax.lax.linalg.lu(a)[:2]
     return jnp.vectorize(solve_one, signature="(n,n),(n),(n,k)->(n,k)")(lu, pivots, b)
 
 
@@ -92,7 +94,12 @@ def solve(a: Any, b: Any, /) -> Tensor:
     >>> at.linalg.solve([[2.0, 0.0], [1.0, 1.0]], [2.0, 3.0])
     Tensor([1., 2.], shape=(2,), dtype=float32)
     """
-    return solved_by(lambda a, b: _solve(a, b, *_lu_factor(a)), "solve", a, b)
+    return solved_by(_solution, "solve", a, b)
+
+
+def _solution(a: Tensor, b: Tensor) -> Tensor:
+    is_worth_keeping = a.ndim > 2 or a.shape[-1] > _SMALL_ORDER
+    return _solve(a, b, *_lu_factor(a)) if is_worth_keeping else _solve(a, b)
 
 
 @op("Inv", lambda g, out: -product(out.mT, g, out.mT), form=lapack_forms.INVERSE, mixes="matrices")

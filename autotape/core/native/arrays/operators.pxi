@@ -97,13 +97,20 @@ cdef bint update_array(int number, ArrayFields array, y, ThreadFields state) exc
         let_all_go(&slot, 1)
 
 
+cdef dict general_getitem = {}
+
+
+def getitem(x, index):
+    return array_item(x, index)
+
+
 cdef object array_item(x, index):
     cdef ThreadFields state = thread_state()
     array = unproxied(x)
     if type(array) is lent.array_type and is_outside_transforms(state):
         if (result := get_item(<ArrayFields>array, index, state)) is not DECLINED:
             return result if array is x else proxied(result)
-    return type(x).__getitem__(x, index)
+    return general_getitem[type(x)](x, index)
 
 
 cdef int set_array_item(x, index, PyObject* value) except -1:
@@ -230,6 +237,9 @@ def bind_array_operators(mirrors):
     strong_double = spec_on_host((), double_element)
     weak_double = spec_on_host((), element_info(FLOAT64, True))
     operator_mirrors[:] = [<Mirror?>mirrors[name] for name in ARRAY_OPERATORS]
+    for kind in (lent.array_type, lent.proxy_type):
+        # CPython would skip the slot, and call a `__getitem__` that is a Python function.
+        general_getitem[kind], kind.__getitem__ = kind.__getitem__, getitem
     for kind in (lent.array_type, lent.scalar_type, lent.proxy_type):
         take_slots(<TypeSlots*>kind, kind is not lent.scalar_type)
         (<TypeSlots*>kind).tp_dealloc = <void*>free_proxy if kind is lent.proxy_type else <void*>free_array
