@@ -8,8 +8,10 @@ in the order in which to read them.
 
 cimport cython
 cimport numpy as cnp
+from cpython.bytes cimport PyBytes_AS_STRING
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.list cimport PyList_GET_ITEM, PyList_GET_SIZE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc, PyMem_RawRealloc
 from cpython.object cimport Py_EQ, Py_GE, Py_GT, Py_LE, Py_LT, Py_NE, PyObject, PyObject_RichCompare
@@ -79,6 +81,7 @@ include "native/arrays/numbers.pxi"
 include "native/arrays/operands.pxi"
 include "native/arrays/windows.pxi"
 include "native/arrays/items.pxi"
+include "native/arrays/masks.pxi"
 include "native/arrays/traced_functions.pxi"
 include "native/arrays/mirrors.pxi"
 include "native/arrays/operators.pxi"

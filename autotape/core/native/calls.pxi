@@ -17,6 +17,7 @@ cdef class SpecFields:
     cdef Py_ssize_t byte_count  # `nbytes`, but no more than MAX_PLAIN_BYTES
     # A plain spec is of a non-empty NumPy array on the host. Only then are these fields set.
     cdef bint is_plain
+    cdef bint is_empty  # It would be plain, if it had elements.
     cdef Py_ssize_t count
     cdef npy_intp dims[MAX_RANK]
     cdef npy_intp strides[MAX_RANK]
@@ -94,6 +95,7 @@ cdef SpecFields new_spec(tuple shape, ElementInfo element, device, tuple axes, b
         spec.is_plain, spec.size, spec.nbytes = True, spec.count, spec.byte_count
         return spec
     spec.size = math.prod(shape)
+    spec.is_empty = device is None and not axes and element.is_numpys and type(spec.size) is int and not spec.size
     spec.nbytes = spec.size * element.itemsize * math.prod([axis.size for axis in axes])
     if type(spec.nbytes) is int:  # JAX's symbolic sizes are not.
         spec.byte_count = max(0, min(spec.nbytes, <object>MAX_PLAIN_BYTES))

@@ -187,14 +187,24 @@ cdef inline int record(
     ThreadFields state, CallFields call, int* operands, int arity, int slot
 ) except -1:
     """Tells the recorders of a call with one output, which has just been logged."""
-    cdef int at, number
-    cdef tuple recorders = state.recorders
-    cdef PlanFields plan
+    cdef int at
     for at in range(arity):
         if has_nodes(step_at(operands[at])):
             break
     else:
         return 0
+    if state.has_only_tapes and PyTuple_GET_SIZE(state.recorders) == 1:
+        if (<Nodes>PyTuple_GET_ITEM(state.recorders, 0)).attach_as_before(slot, call, operands, arity):
+            return 0
+    return tell_recorders(state, call, operands, arity, slot)
+
+
+cdef int tell_recorders(
+    ThreadFields state, CallFields call, int* operands, int arity, int slot
+) except -1:
+    cdef tuple recorders = state.recorders
+    cdef PlanFields plan
+    cdef int number
     for number in range(len(recorders)):
         recorder = recorders[number]
         if state.has_only_tapes or is_native_tape(recorder):

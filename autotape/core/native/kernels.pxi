@@ -3,12 +3,12 @@
 
 cdef enum Kind:
     ELEMENTWISE, REDUCTION, PRODUCT, SAME, RESHAPE, TRANSPOSE, BROADCAST, FILL
-    CONCAT, STACK, SLICE, SLICE_ADD, SLICE_SET, GATHER, SCATTER_ADD
+    CONCAT, STACK, SLICE, SLICE_ADD, SLICE_SET, GATHER, SCATTER_ADD, SCATTER_SET
     SOLUTION, MATRIX_INVERSE, DETERMINANT, COFACTORS
 
 KINDS = """
 elementwise reduction product same reshape transpose broadcast fill
-concat stack slice slice_add slice_set gather scatter_add
+concat stack slice slice_add slice_set gather scatter_add scatter_set
 solution inverse determinant cofactors
 """.split()
 
@@ -187,6 +187,10 @@ cdef inline bint run_kernel(CallFields call, int* operands, Result* result) exce
     return run_move(call, operands, result)
 
 
+cdef inline bint writes_in_place(int kind) noexcept:
+    return kind == SLICE_ADD or kind == SLICE_SET or kind == SCATTER_ADD or kind == SCATTER_SET
+
+
 cdef double kernel_saving(CallFields call) noexcept:
     """The microseconds that XLA would save, by fusing passes over memory that no cache holds."""
     cdef int kind = call.kernel.kind, passes = 1
@@ -196,7 +200,7 @@ cdef double kernel_saving(CallFields call) noexcept:
     if kind == PRODUCT:
         first = <SpecFields>call.inputs[0]
         return -lent.loss_per_product * moved.count * first.dims[first.ndim - 1]
-    if kind == SLICE_ADD or kind == SLICE_SET or kind == SCATTER_ADD:
+    if writes_in_place(kind):
         passes = -1  # The loop writes in place, and XLA may copy the whole array.
     elif kind == REDUCTION:
         moved = <SpecFields>call.inputs[0]

@@ -91,7 +91,12 @@ cdef inline int run_step(Step* step) except -1:
         complete(step, &result)
         return 0
     cdef CallFields call = <CallFields>step.what
+    if call.kernel is None and not call.multiple and call.is_inert and (<SpecFields>spec_in(step)).is_empty:
+        steps_run += 1
+        return complete_with(step, np.empty(call.outputs[0].shape, call.outputs[0].dtype))
     if call.kernel is not None and not step.flags & OVERWRITING:
+        if call.kernel.kind == PRODUCT and add_outer_product(step):
+            return 0
         result.prefers_columns = call.kernel.kind == PRODUCT and is_transposed_next(step)
         try:
             has_run = run_kernel(call, operands_of(step), &result)
@@ -113,14 +118,21 @@ cdef inline int run_step(Step* step) except -1:
 
 cdef bint is_transposed_next(Step* step) noexcept:
     """As is the gradient of `w` in `x @ w.T`. Adding up transposed terms would be slow."""
+    cdef Step* later = next_native_step(step)
+    if later == NULL or (<CallFields>later.what).kernel.kind != TRANSPOSE:
+        return False
+    return step_at(operands_of(later)[0]) == step
+
+
+cdef inline Step* next_native_step(Step* step) noexcept:
+    """The step after the one that is running, if it has a kernel; or else NULL."""
     cdef PyObject* log = owners[step.value.place.stream]
     if (<Stream>log).done + 1 >= (<Stream>log).order.size:
-        return False
+        return NULL
     cdef Step* later = step_at((<Stream>log).order.items[(<Stream>log).done + 1])
-    if later.state != PENDING or not later.flags & HAS_CALL or later.arity != 1:
-        return False
-    cdef Kernel kernel = (<CallFields>later.what).kernel
-    return kernel is not None and kernel.kind == TRANSPOSE and step_at(operands_of(later)[0]) == step
+    if later.state != PENDING or not later.flags & HAS_CALL or later.flags & OVERWRITING:
+        return NULL
+    return NULL if (<CallFields>later.what).kernel is None else later
 
 
 cdef int run_in_python(Step* step, CallFields call) except -1:

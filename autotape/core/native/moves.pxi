@@ -20,7 +20,7 @@ cdef bint run_move(CallFields call, int* operands, Result* result) except -1:
         join(call, operands, result)
     elif kind == SLICE or kind == SLICE_ADD or kind == SLICE_SET:
         run_slice(call, operands, result)
-    elif kind == GATHER or kind == SCATTER_ADD:
+    elif GATHER <= kind <= SCATTER_SET:
         return run_indexed(call, operands, result)
     else:
         rearrange(call.kernel, operands[0], spec, result)
@@ -201,6 +201,13 @@ cdef inline npy_intp row_at(View* indices, int count, npy_intp* dims, npy_intp p
     return row
 
 
+cdef inline void copy_row(char* target, char* source, npy_intp size) noexcept:
+    if size == 8:  # With a constant size it is one instruction, and no call.
+        memcpy(target, source, 8)
+    else:
+        memcpy(target, source, size)
+
+
 cdef bint run_indexed(CallFields call, int* operands, Result* result) except -1:
     """`views` are the array that is read, and then the indices."""
     cdef SpecFields x = <SpecFields>call.inputs[0], spec = <SpecFields>call.outputs[0]
@@ -223,7 +230,11 @@ cdef bint run_indexed(CallFields call, int* operands, Result* result) except -1:
             if gathers:
                 if row < 0:
                     return False  # The NumPy form knows what such an index reads.
-                memcpy(out + position * row_bytes, views[0].data + row * row_bytes, row_bytes)
+                copy_row(out + position * row_bytes, views[0].data + row * row_bytes, row_bytes)
+            elif row >= 0 and call.kernel.kind == SCATTER_SET:
+                copy_row(out + row * row_bytes, views[0].data + position * row_bytes, row_bytes)
+            elif row >= 0 and row_size == 1 and x.element.type_number == cnp.NPY_DOUBLE:
+                (<double*>out)[row] += (<double*>views[0].data)[position]
             elif row >= 0:
                 data[0] = data[2] = out + row * row_bytes
                 data[1] = views[0].data + position * row_bytes

@@ -32,7 +32,7 @@ cdef class Hooks:
     cdef public object to_tensor, on_mutables, apply_call, notify, plan_for, add, ones, leaf, tick
     cdef public object run_form, to_host, lost_value, saving_of, user_site, jax_trace, export
     cdef public object in_64_bits, array_type, scalar_type, proxy_type, buffer_type
-    cdef public object of_numpy, adopted, trace_function, box_type
+    cdef public object of_numpy, adopted, trace_function, box_type, ufunc_for
     cdef public dict array_ops
     cdef public double saving_per_byte, loss_per_product, saving_per_log, saving_per_step
     cdef public Py_ssize_t cached_bytes, runs_before_tracing
@@ -76,6 +76,15 @@ cdef inline void push(Vector* vector, int item) noexcept:
         Py_FatalError("autotape ran out of memory while it was freeing steps")
     vector.items[vector.size] = item
     vector.size += 1
+
+
+cdef bytes packed(items):
+    """Python's ints as C's, for loops that run at every op. `unpacked` reads them."""
+    return np.array(items, np.intc).tobytes()
+
+
+cdef inline int* unpacked(bytes items) noexcept:
+    return <int*>PyBytes_AS_STRING(items)
 
 
 cdef void free_vector(Vector* vector) noexcept:

@@ -114,3 +114,83 @@ cdef void multiply_batches(Loop loop, View* x, View* y, View* out) noexcept nogi
                 if own >= 0 and views[at].dims[own] != 1:
                     data[at] += place * views[at].strides[own]
         loop.function(data, dims, steps, loop.data)
+
+
+cdef enum:
+    MIN_FUSED_BYTES = 1 << 15
+
+
+cdef bint add_outer_product(Step* product) except -1:
+    """Runs an outer product with the next step, if that adds it to an array that it may overwrite.
+
+    A matrix that multiplies vectors gets its gradient so. Made whole, each term would be written to
+    memory and read back. It keeps the GIL, so no other code sees the two steps half done.
+    """
+    global steps_run
+    cdef CallFields call = <CallFields>product.what
+    cdef SpecFields spec = <SpecFields>call.outputs[0], left = <SpecFields>call.inputs[0]
+    if spec.byte_count < MIN_FUSED_BYTES or spec.ndim != 2 or left.ndim != 2 or left.dims[1] != 1:
+        return False
+    if (<SpecFields>call.inputs[1]).ndim != 2:
+        return False
+    cdef Step* addition = next_native_step(product)
+    if addition == NULL or product.uses != 2 or arity_of(addition) < 2:  # The loop has one use.
+        return False
+    cdef CallFields adding = <CallFields>addition.what
+    cdef int* operands = operands_of(addition)
+    cdef Step* total = step_at(operands[0])
+    if adding.op is not lent.add and adding.kernel.kind != SLICE_ADD or step_at(operands[1]) != product:
+        return False
+    if total.what != <PyObject*>adding.outputs[0] or (<SpecFields>total.what).element is not spec.element:
+        return False
+    cdef int at
+    for at in range(2, arity_of(addition)):
+        if not holds_an_int(step_at(operands[at])):
+            return False
+    if not (is_at_hand(operands_of(product)[0], left) and is_at_hand(operands_of(product)[1], call.inputs[1])):
+        return False
+    if not can_be_overwritten(total) or not is_at_hand(operands[0], <SpecFields>total.what):
+        return False
+    cdef View whole, region
+    cdef Result result
+    lay_over(&whole, <SpecFields>total.what, NULL)
+    borrow(&region, &whole)
+    if adding.kernel.kind == SLICE_ADD:
+        narrow_to_box(&region, &whole, adding.spans, operands + 2)
+    if region.size != spec.count or not take_shape(&region, spec):
+        return False
+    cdef View factors[2]
+    cdef char* row = new_block(spec.strides[0])
+    open_views(factors, operands_of(product), 2)
+    result.flags = 0
+    region.data = take_over(total, &result) + <uintptr_t>region.data
+    add_rows(call.kernel.instructions[1].loop, adding.kernel.instructions.loop, factors, row, &region)
+    close_views(factors, 2)
+    free_block(row, spec.strides[0])
+    complete(addition, &result)
+    result.state = EMPTY
+    complete(product, &result)
+    steps_run += 2
+    return True
+
+
+cdef inline bint is_at_hand(int slot, SpecFields spec) noexcept:
+    """Whether a view of it can be opened with no Python."""
+    cdef Step* step = step_at(slot)
+    if step.what != <PyObject*>spec:
+        return False
+    return step.state == BLOCK or step.state == INLINE or step.state == OBJECT and fits(step.value.object, spec)
+
+
+cdef void add_rows(Loop multiply, Loop add, View* factors, char* row, View* total) noexcept:
+    cdef char* data[3]
+    cdef npy_intp steps[3]
+    cdef npy_intp at
+    for at in range(total.dims[0]):
+        data[0], data[1], data[2] = factors[0].data + at * factors[0].strides[0], factors[1].data, row
+        steps[0], steps[1], steps[2] = 0, factors[1].strides[1], total.itemsize
+        multiply.function(data, total.dims + 1, steps, multiply.data)
+        data[0], data[1] = total.data + at * total.strides[0], row
+        data[2] = data[0]
+        steps[0], steps[1], steps[2] = total.strides[1], total.itemsize, total.strides[1]
+        add.function(data, total.dims + 1, steps, add.data)

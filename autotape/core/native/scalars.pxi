@@ -58,6 +58,9 @@ cdef inline bint read_word(ThreadFields state, int slot, Word8* word) except -1:
 cdef bint read_word_slowly(ThreadFields state, int slot, Word8* word) except -1:
     cdef Step* step = step_at(slot)
     cdef View view
+    if holds_an_int(step) and (<SpecFields>step.what).element.itemsize == 8:
+        word.whole = <object>step.value.object
+        return True
     if step.state == PENDING and step.value.place.stream == state.log.number:
         state.log.run_if_small()
     if step.state != INLINE and step.state != OBJECT or step.flags & ON_DEVICE:
@@ -204,7 +207,7 @@ cdef class ScalarProgram:
         return instruction.result
 
 
-cdef ScalarProgram scalar_program(Template template):
+cdef ScalarProgram scalar_program(Template template, tuple numbers):
     """None if it cannot be one. It borrows from the template's calls, which must outlive it."""
     cdef ScalarProgram program
     cdef CallFields call
@@ -232,6 +235,8 @@ cdef ScalarProgram scalar_program(Template template):
         else:
             array, program.array_spec = at, spec
     program.array_input = array
+    for at in range(len(numbers)):  # The last inputs
+        program.words[template.input_count - len(numbers) + at].whole = numbers[at]
     cdef list word_of = list(range(template.input_count))
     cdef int* wanted = template.operands.items
     for call in template.calls:

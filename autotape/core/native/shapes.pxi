@@ -28,8 +28,8 @@ cdef SpecFields result_spec(Kernel kernel, tuple specs, Sizes* sizes):
             shape.dims[axis] = first.dims[kernel.axes[axis]]
     elif kind == CONCAT or kind == STACK:
         is_valid = joined_shape(&shape, kernel, specs)
-    elif kind == GATHER or kind == SCATTER_ADD:
-        is_valid = gathered_shape(&shape, first, specs[1 + (kind == SCATTER_ADD) :])
+    elif GATHER <= kind <= SCATTER_SET:
+        is_valid = gathered_shape(&shape, first, specs[1 + (kind != GATHER) :])
     elif kind == SLICE or kind == SLICE_ADD or kind == SLICE_SET:
         shape = sizes.shape
         is_valid = box_fits(sizes, first, len(specs) - 1 - (kind != SLICE))
@@ -41,7 +41,7 @@ cdef SpecFields result_spec(Kernel kernel, tuple specs, Sizes* sizes):
             is_valid = broadcast_with(&shape, first, 0) and are_same_shapes(&shape, &sizes.shape)
     if not is_valid:
         return None
-    if kind == SLICE_ADD or kind == SLICE_SET or kind == SCATTER_ADD:
+    if writes_in_place(kind):
         if not has_shape(specs[1], &shape):
             return None
         shape = shape_of(first.dims, first.ndim)

@@ -101,7 +101,7 @@ cdef inline int* operands_of(Step* step) noexcept:
 
 cdef inline PyObject* spec_in(Step* step) noexcept:
     if step.flags & HAS_CALL:
-        return <PyObject*>(<CallFields>step.what).outputs[0]
+        return PyTuple_GET_ITEM((<CallFields>step.what).outputs, 0)
     return step.what
 
 
@@ -192,8 +192,12 @@ cdef inline void discard(PyObject* reference) noexcept:
     """Drops a reference, but leaves it to `settle` if that would free the object."""
     if reference != NULL:
         if reference_count(reference) == 1:
-            trash.append(<object>reference)
+            put_in_trash(reference)
         Py_XDECREF(reference)
+
+
+cdef void put_in_trash(PyObject* reference) noexcept:
+    trash.append(<object>reference)
 
 
 cdef inline void hold_ref(int slot) noexcept:
@@ -232,11 +236,18 @@ cdef inline void let_go(int slot) noexcept:
 
 
 cdef inline void settle() noexcept:
-    if dying.size or len(trash):
+    if dying.size or PyList_GET_SIZE(trash):
         free_the_dying()
 
 
 cdef void free_the_dying() noexcept:
+    free_dying_steps()
+    while len(trash):
+        trash.pop()
+
+
+cdef void free_dying_steps() noexcept:
+    """It runs no Python. What would is left in `trash`."""
     cdef int slot
     cdef Step* step
     while dying.size:
@@ -251,8 +262,6 @@ cdef void free_the_dying() noexcept:
             drop_value(step)
             if step.refs == 0 and not step.flags & IN_STREAM:
                 free_slot(slot, step)
-    while len(trash):
-        trash.pop()
 
 
 cdef void drop_nodes(int slot, Step* step) noexcept:

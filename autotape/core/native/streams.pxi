@@ -184,26 +184,8 @@ cdef class LogSteps(Stream):
         return failure
 
     cpdef bint gains_little(self) except -1:
-        cdef double saving = -lent.saving_per_log
-        cdef Py_ssize_t at = self.done
+        """Scalar code may ask at every op, so each step is weighed once, even if it dies later."""
         cdef Step* step
-        while at < self.order.size:
-            step = step_at(self.order.items[at])
-            if step.state == PENDING and step.flags & HAS_CALL:
-                saving += call_saving(<CallFields>step.what) - lent.saving_per_step
-            at += 1
-        return saving <= 0
-
-    @cython.final
-    cdef inline bint is_small(self) except -1:
-        return self.interprets and not self.reads_device and self.gains_little()
-
-    @cython.final
-    cdef int run_if_small(self) except -1:
-        """For scalar code, which may ask at every op. So each step is weighed only once."""
-        cdef Step* step
-        if self.is_running or not self.interprets or self.reads_device:
-            return 0
         if self.weighed_generation != self.generation:
             self.weighed_generation, self.weighed, self.weighed_saving = self.generation, 0, 0
         self.weighed = max(self.weighed, self.done)
@@ -212,8 +194,19 @@ cdef class LogSteps(Stream):
             self.weighed += 1
             if step.state == PENDING and step.flags & HAS_CALL:
                 self.weighed_saving += call_saving(<CallFields>step.what) - lent.saving_per_step
-        if self.waiting and self.weighed_saving <= lent.saving_per_log:
+        return self.weighed_saving <= lent.saving_per_log
+
+    @cython.final
+    cdef inline bint is_small(self) except -1:
+        return self.interprets and not self.reads_device and self.gains_little()
+
+    @cython.final
+    cdef int run_if_small(self) except -1:
+        """For scalar code, which computes at once where it can."""
+        cdef bint holds_derivative = self.holds_derivative
+        if self.waiting and not self.is_running and self.is_small():
             self.flush()
+            self.holds_derivative = holds_derivative  # The pass may not be over.
         return 0
 
     def run(self):

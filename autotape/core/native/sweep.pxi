@@ -24,6 +24,7 @@ cdef class TracedRule:
     cdef tuple positions  # The input that each output is a term for
     cdef tuple numbers  # Its last inputs
     cdef bint adds_in_place  # Whether its term for the first input includes the total so far
+    cdef bytes packed_positions
     cdef ScalarProgram program  # The template again, if it is one of scalars
     cdef Resizable resizable  # The template for other sizes, if it can have them
 
@@ -45,7 +46,7 @@ cdef class TracedRule:
             if term.shape != (<SpecFields>known[self.positions[number]]).shape:
                 return None
         traced.positions, traced.numbers = self.positions, self.numbers
-        traced.adds_in_place = self.adds_in_place
+        traced.adds_in_place, traced.packed_positions = self.adds_in_place, self.packed_positions
         hide_from_gc(traced)
         return traced
 
@@ -99,7 +100,7 @@ cdef class Sweep:
         cdef Py_ssize_t position, at
         cdef int parent
         for position in range(skeleton.slots.size):
-            if (<PlanFields>skeleton.plans[position]).role != CUT:
+            if (<PlanFields>PyList_GET_ITEM(skeleton.plans, position)).role != CUT:
                 for at in range(skeleton.first_parent(position), skeleton.ends.items[position]):
                     parent = skeleton.parents.items[at]
                     if parent >= 0 and self.marks[parent]:
@@ -114,11 +115,17 @@ cdef class Sweep:
         cdef PlanFields plan
         for position in range(skeleton.slots.size - 1, -1, -1):
             slot, index = skeleton.slots.items[position], skeleton.indices.items[position]
-            plan = <PlanFields>skeleton.plans[position]
             if position % 256 == 255:
                 PyErr_CheckSignals()
             if not self.tape.has_node(slot, index):  # A rule has changed the tape.
                 continue
+            if self.marks[position] == IS_NEEDED and self.pass_on_as_before(position, slot):
+                self.take_total(position, 0)
+                if consume and self.tape.has_node(slot, index):
+                    drop_saved(slot)
+                settle()
+                continue
+            plan = <PlanFields>skeleton.plans[position]
             if self.totals[position]:
                 if self.totals[position] != IN_SUMS:
                     self.finish_total(position, slot, watches)
@@ -142,6 +149,39 @@ cdef class Sweep:
                     drop_saved(slot)
                     settle()
         return 0
+
+    cdef inline bint pass_on_as_before(self, Py_ssize_t position, int slot) except -1:
+        """`pass_on`, if the scalar program that the plan got last serves again."""
+        cdef PyObject* plan = PyList_GET_ITEM(self.skeleton.plans, position)
+        if (<PlanFields>plan).templates is None or self.totals[position] == 0:
+            return False
+        cdef PyObject* traced = PyList_GET_ITEM((<PlanFields>plan).templates, 0)
+        if (<TracedRule>traced).program is None or step_at(slot).flags & (SAVING | HAS_EXTRAS) != SAVING:
+            return False
+        cdef int* parents = self.skeleton.parents.items + self.skeleton.first_parent(position)
+        cdef uint64_t wanted = self.wanted_parents(position)
+        if not self.suits(<TracedRule>traced, position, parents, wanted):
+            return False
+        return self.compute(<TracedRule>traced, <PlanFields>plan, position, parents)
+
+    cdef inline uint64_t wanted_parents(self, Py_ssize_t position) noexcept:
+        """As bits, the last of which stands for all further ones."""
+        cdef int at, parent, first = self.skeleton.first_parent(position)
+        cdef uint64_t wanted = 0
+        for at in range(self.skeleton.ends.items[position] - first):
+            parent = self.skeleton.parents.items[first + at]
+            if parent >= 0 and self.marks[parent]:
+                wanted |= (<uint64_t>1) << min(at, MAX_TEMPLATE_INPUTS - 1)
+        return wanted
+
+    cdef inline bint suits(
+        self, TracedRule traced, Py_ssize_t position, int* parents, uint64_t wanted
+    ) noexcept:
+        if traced.wanted != wanted or traced.context is not self.context:
+            return False
+        if traced.adds_in_place and traced.total_spec != self.total_spec(parents[0]):
+            return False
+        return traced.gradient_spec == self.total_spec(position)
 
     cdef inline int finish_total(self, Py_ssize_t position, int slot, bint watches) except -1:
         """Every later node has added its term by now."""
@@ -231,11 +271,8 @@ cdef class Sweep:
         cdef int* parents = self.skeleton.parents.items + self.skeleton.first_parent(position)
         cdef int arity = self.skeleton.ends.items[position] - self.skeleton.first_parent(position)
         cdef int at, slot = self.skeleton.slots.items[position]
-        cdef uint64_t wanted = 0
+        cdef uint64_t wanted = self.wanted_parents(position)
         cdef TracedRule traced
-        for at in range(arity):
-            if parents[at] >= 0 and self.marks[parents[at]]:
-                wanted |= (<uint64_t>1) << min(at, MAX_TEMPLATE_INPUTS - 1)
         if wanted == 0 and given is None:
             return 0
         if given is None and plan.role == BUILT_IN and self.context is not None:
@@ -300,16 +337,15 @@ cdef class Sweep:
     cdef inline TracedRule traced_rule(
         self, PlanFields plan, Py_ssize_t position, int* parents, int arity, uint64_t wanted
     ):
+        cdef TracedRule traced
+        cdef Py_ssize_t at
+        for at in range(0 if plan.templates is None else len(plan.templates)):
+            traced = <TracedRule>plan.templates[at]
+            if self.suits(traced, position, parents, wanted):
+                plan.templates[0], plan.templates[at] = traced, plan.templates[0]
+                return None if traced.template is None else traced
         cdef PyObject* gradient_spec = self.total_spec(position)
         cdef PyObject* total_spec = self.total_spec(parents[0]) if wanted & 1 else <PyObject*>None
-        cdef TracedRule traced
-        if plan.templates is not None:
-            for each in plan.templates:
-                traced = <TracedRule>each
-                if traced.gradient_spec == gradient_spec and traced.wanted == wanted:
-                    if traced.context is self.context:
-                        if not traced.adds_in_place or traced.total_spec == total_spec:
-                            return None if traced.template is None else traced
         specs = <object>gradient_spec, <object>total_spec
         if (traced := self.new_rule(plan, specs, arity, wanted)) is None:
             return None
@@ -321,7 +357,7 @@ cdef class Sweep:
         if (<SpecFields>gradient_spec).element.type_number == cnp.NPY_DOUBLE:
             if traced.template.specs[len(plan.saves)] is None:  # It only passes the gradient on.
                 traced.template.specs[len(plan.saves)] = specs[0]
-            traced.program = scalar_program(traced.template)
+            traced.program = scalar_program(traced.template, traced.numbers)
         return traced
 
     cdef TracedRule new_rule(self, PlanFields plan, tuple specs, int arity, uint64_t wanted):
@@ -355,6 +391,7 @@ cdef class Sweep:
         found = self.python_rules().template(plan, specs[0], specs[1], mask)
         if found is not None:
             traced.template, traced.positions, traced.numbers, traced.adds_in_place = found
+            traced.packed_positions = packed(traced.positions)
         if key is not None and type(known) is int:
             if found is not None and has_ambiguous_size(&sizes, all_specs):
                 kernel.resizable_rules[key] = 0
@@ -373,7 +410,7 @@ cdef class Sweep:
         """`replay`, by the rule's scalar program. False if a value is not at hand."""
         cdef ScalarProgram program = traced.program
         cdef int slot = self.skeleton.slots.items[position], index = step_at(slot).index
-        cdef int at, saves = len(plan.saves), count = saves + 1, array = 0, parent
+        cdef int at, saves = plan.save_count, count = saves + 1, array = 0, parent
         cdef char* elements = NULL
         cdef Word8 words[MAX_TEMPLATE_INPUTS]
         if self.state.recorders or not computes_at_once(self.state):
@@ -384,7 +421,7 @@ cdef class Sweep:
             array = self.totals[position if program.array_input == saves else parents[0]]
         for at in range(saves):
             if program.inputs_used >> at & 1:
-                if not read_word(self.state, saved_slot(slot, <Py_ssize_t>plan.saves[at]), words + at):
+                if not read_word(self.state, saved_slot(slot, plan.saved_at[at]), words + at):
                     return False
                 if not (self.tape.has_node(slot, index) and step_at(slot).flags & SAVING):
                     return False  # Running the log has run a finalizer.
@@ -396,17 +433,15 @@ cdef class Sweep:
         if traced.adds_in_place and self.totals[parents[0]]:
             if program.array_input != count:
                 return False
-            count += 1
         if array and (elements := elements_of(self.state, array, program.writes)) == NULL:
             return False
-        memcpy(program.words, words, (saves + 1) * sizeof(Word8))
-        for at in range(len(traced.numbers)):
-            program.words[count + at].whole = traced.numbers[at]
+        for at in range(saves + 1):
+            program.words[at] = words[at]
         program.run(elements)
         for at in range(program.results.size):
             words[at] = program.words[max(0, program.results.items[at])]
         for at in range(program.results.size):
-            parent = parents[<int>traced.positions[at]]
+            parent = parents[unpacked(traced.packed_positions)[at]]
             if program.results.items[at] >= 0:
                 self.add_double(parent, words[at].real)
             elif program.array_input == saves:
@@ -419,11 +454,11 @@ cdef class Sweep:
         """The inputs are the saved values, the gradient, the total if it is taken, and numbers."""
         cdef Template template = traced.template
         cdef int at, count = 0, result, position
-        reserve(&self.registers, template.register_count + template.widest + len(plan.saves) + 2)
+        reserve(&self.registers, template.register_count + template.widest + plan.save_count + 2)
         cdef int* registers = self.registers.items
         memset(registers, 0, template.register_count * sizeof(int))
-        for saved in plan.saves:
-            registers[count] = saved_slot(slot, <Py_ssize_t>saved)
+        for at in range(plan.save_count):
+            registers[count] = saved_slot(slot, plan.saved_at[at])
             count += 1
         registers[count] = gradient
         count += 1
@@ -438,7 +473,8 @@ cdef class Sweep:
                 count += 1
             template.splice(self.state, None, registers)
             for at in range(template.outputs.size):
-                result, position = registers[template.outputs.items[at]], traced.positions[at]
+                result = registers[template.outputs.items[at]]
+                position = unpacked(traced.packed_positions)[at]
                 if position == 0 and traced.adds_in_place:
                     hold(result)
                     self.take_total(parents[0], result)

@@ -23,6 +23,11 @@ cdef class PlanFields:
     cdef object __weakref__
     cdef bytes holds  # For each input. With None, those that the tape tracked are held.
     cdef bint saves_outputs
+    cdef bytes packed_saves
+    # What the two above hold, for the loops that run at every op
+    cdef char* hold_flags
+    cdef int* saved_at
+    cdef int save_count
     cdef Py_ssize_t stamp  # Of the table that it was found in
     cdef int pattern  # Which inputs are tracked, as bits
     cdef int direct_runs  # Of its rule, in Python
@@ -43,7 +48,13 @@ cdef class PlanFields:
                 holds[position] |= IS_SAVED
             else:
                 self.saves_outputs = True
-        self.holds = bytes(holds)
+        self.holds, self.packed_saves = bytes(holds), packed(self.saves)
+        self.unpack()
+
+    @cython.final
+    cdef inline void unpack(self) noexcept:
+        self.hold_flags, self.saved_at = PyBytes_AS_STRING(self.holds), unpacked(self.packed_saves)
+        self.save_count = PyTuple_GET_SIZE(self.saves)
 
 
 cdef inline int home_of(int slot) noexcept:
@@ -66,9 +77,9 @@ cdef inline int parent_of(Step* node, int position) noexcept:
     """The node that an operand had when this one was recorded, or 0."""
     cdef int slot = operands_of(node)[position], found = 0
     cdef Step* step
-    if (<PlanFields>node.plan).holds is not None:
-        if not (<char*>(<PlanFields>node.plan).holds)[position] & IS_TRACKED:
-            return 0
+    cdef char* holds = (<PlanFields>node.plan).hold_flags
+    if holds != NULL and not holds[position] & IS_TRACKED:
+        return 0
     while slot:
         step = step_at(slot)
         if step.tape == node.tape and step.index < node.index:
@@ -95,21 +106,22 @@ cdef inline int saved_slot(int slot, Py_ssize_t position) noexcept:
 
 cdef inline void drop_saved(int slot) noexcept:
     cdef Step* node = step_at(slot)
+    cdef int at
     if node.flags & SAVING:
         node.flags &= ~SAVING
-        for position in (<PlanFields>node.plan).saves:
-            lose_use(saved_slot(slot, <Py_ssize_t>position))
+        for at in range((<PlanFields>node.plan).save_count):
+            lose_use(saved_slot(slot, (<PlanFields>node.plan).saved_at[at]))
 
 
 cdef inline void count_refs(Step* node, bint is_new) noexcept:
     """Takes or drops a node's refs. An outer tape may track a value that this one only saves."""
     cdef int at
     cdef int* operands = operands_of(node)
-    cdef bint holds_all = (<PlanFields>node.plan).holds is None
+    cdef char* holds = (<PlanFields>node.plan).hold_flags
     if node.flags & IN_GROUP:
         return
     for at in range(parent_count(node)):
-        if operands[at] if holds_all else (<char*>(<PlanFields>node.plan).holds)[at]:
+        if operands[at] if holds == NULL else holds[at]:
             if is_new:
                 hold_ref(operands[at])
             else:
@@ -194,8 +206,21 @@ cdef class Nodes:
     cdef void drop_all(self) noexcept:
         while self.last:
             drop_node(self.last)
+            if dying.size:  # While the steps are in the processor's cache
+                free_dying_steps()
         settle()
         return_empty_chunks()
+
+    @cython.final
+    cdef inline void write_node(self, int slot, PyObject* plan, int flags) noexcept:
+        cdef Step* node = step_at(slot)
+        cdef int at
+        node.plan = plan
+        node.flags |= flags | SAVING
+        count_refs(node, True)
+        for at in range((<PlanFields>plan).save_count):
+            step_at(saved_slot(slot, (<PlanFields>plan).saved_at[at])).uses += 1
+        self.link(slot, node)
 
     @cython.final
     cdef inline void link(self, int slot, Step* node) noexcept:
@@ -231,18 +256,33 @@ cdef class Nodes:
             step_at(slot).next, node.next = node.next, slot
             node = step_at(slot)
             node.flags, node.value.home = CHAINED, home
-        node.plan = <PyObject*>plan
-        node.flags |= flags | SAVING
-        count_refs(node, True)
-        for position in plan.saves:
-            step_at(saved_slot(slot, <Py_ssize_t>position)).uses += 1
-        self.link(slot, node)
+        self.write_node(slot, <PyObject*>plan, flags)
         if extras is None:
             Py_INCREF(plan)
         else:
             node.flags |= HAS_EXTRAS
             self.extras[slot] = extras
         return slot
+
+    @cython.final
+    cdef inline bint attach_as_before(self, int slot, CallFields call, int* operands, int arity) noexcept:
+        """`attach`, for the usual op: a new step, whose built-in plan this tape's last op could have had."""
+        cdef int at, pattern = 0
+        cdef Step* node = step_at(slot)
+        if arity > 30 or node.plan != NULL or call.settings is not self.last_settings:
+            return False
+        for at in range(arity):
+            pattern |= (node_in(operands[at], self.number) != 0) << at
+        cdef PyObject* plan = call.plans[pattern & 3]
+        if plan == NULL or (<PlanFields>plan).pattern != pattern or (<PlanFields>plan).role != BUILT_IN:
+            return False
+        if (<PlanFields>plan).stamp != self.plans.stamp or not call.is_inert:
+            return False
+        if self.count == LAST_INDEX or self.is_finalized:
+            return False
+        Py_XINCREF(plan)
+        self.write_node(slot, plan, 0)
+        return True
 
     @cython.final
     cdef inline PlanFields plan_of(self, CallFields call, int* operands, int arity):
@@ -284,6 +324,8 @@ cdef class Nodes:
         setattr(plan, "__dict__", vars(model))
         plan.role, plan.holds, plan.formulas = model.role, model.holds, model.formulas
         plan.saves, plan.saves_outputs = model.saves, model.saves_outputs
+        plan.packed_saves = model.packed_saves
+        plan.unpack()
         plan.call, plan.inputs, plan.outputs = call, call.inputs, call.outputs
         hide_from_gc(plan)
         hide_from_gc(key)

@@ -64,6 +64,7 @@ class Hooks:
     array_ops: dict[str, Any]  # The ops that read, write and make arrays
     of_numpy: Callable[..., Any]  # (values): a new array, which takes them over
     adopted: Callable[..., Any]  # (result, operands): likewise, but views of operands stay views
+    ufunc_for: Callable[..., Any]  # (NumPy's ufunc): its `Mirror`
     trace_function: Callable[..., Any]  # See `numpy/_arrays/templates.py`.
 
 

@@ -27,12 +27,26 @@ def _edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> An
     return np.linspace(asarray(low - widening), high + widening, bins + 1, dtype=dtype)
 
 
+def _bin_numbers(column: Any, edges: Any) -> Any:
+    """The bin of each value, or the nearest one. Most edges are evenly spaced, and need no search."""
+    last = len(edges) - 2
+    if not (can_be_read(column) and can_be_read(edges)):
+        return np.clip(np.searchsorted(edges, column, "right") - 1, 0, last)
+    column, edges = values_of((column, edges))
+    with np.errstate(all="ignore"):
+        guess = (column - edges[0]) * ((last + 1) / (edges[-1] - edges[0]))
+        numbers = np.clip(guess.astype(np.intp), 0, last)
+    wrong = np.flatnonzero((column < edges[numbers]) | (column >= edges[1:][numbers]))
+    numbers[wrong] = np.clip(np.searchsorted(edges, column[wrong], "right") - 1, 0, last)
+    return of_numpy(numbers)
+
+
 def _counts(columns: list[Any], edges: list[Any], weights: Any, density: Any) -> Any:
     shape = tuple(len(each) - 1 for each in edges)
     cell = 0
     inside: Any = True
     for column, each, count in zip(columns, edges, shape, strict=True):
-        cell = cell * count + np.clip(np.searchsorted(each, column, "right") - 1, 0, count - 1)
+        cell = cell * count + _bin_numbers(column, each)
         inside = inside & (column >= each[0]) & (column <= each[-1])
     amounts = (
         inside.astype(int) if weights is None else np.where(inside, asarray(weights).ravel(), 0)
@@ -54,6 +68,8 @@ def _histogram(
     if weights is not None and asarray(weights).shape != asarray(a).shape:
         raise ValueError("weights should have the same shape as a.")
     edges = _edges(a, bins, range)
+    if weights is None and not density and can_be_read(asarray(a)) and can_be_read(edges):
+        return of_numpy(np.histogram(*values_of((a, bins, range)))[0]), edges
     return _counts([asarray(a).ravel()], [edges], weights, density), edges
 
 

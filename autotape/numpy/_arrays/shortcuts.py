@@ -8,7 +8,7 @@ import numpy as np
 
 from autotape import core
 from autotape.gradients import core_ops
-from autotape.numpy._arrays import operators, proxies  # noqa: F401  They bind the general methods.
+from autotape.numpy._arrays import operators, protocols, proxies  # noqa: F401  They bind methods.
 from autotape.numpy._arrays.array import Array, Proxy, ndarray, of_numpy, scalar
 from autotape.numpy._arrays.buffer import Buffer
 from autotape.numpy._arrays.functions import routes
@@ -26,7 +26,7 @@ _OPS: dict[str, Any] = {
     "gather": gather.gather, "reshape": core_ops._reshape, "broadcast": core_ops._broadcast_to,
     "transpose": shapes._transpose, "cast": core_ops._cast, "zeros": core_ops.zeros,
     "identity": casts.identity, "negative": arithmetic.negative,
-    "integer_pow": arithmetic._integer_pow,
+    "integer_pow": arithmetic._integer_pow, "scatter_set": gather._scatter_distinct,
 }  # fmt: skip
 _VIEWS = "broadcast_to diagonal expand_dims flip fliplr flipud moveaxis ravel reshape squeeze swapaxes transpose"
 _VIEW_METHODS = "diagonal ravel reshape squeeze swapaxes transpose"
@@ -37,7 +37,7 @@ std sum take trace var
 
 hooks = core.hooks
 hooks.array_type, hooks.scalar_type, hooks.proxy_type = ndarray, scalar, Proxy
-hooks.buffer_type, hooks.box_type = Buffer, Box
+hooks.buffer_type, hooks.box_type, hooks.ufunc_for = Buffer, Box, ufunc_for
 hooks.array_ops = {name: function.op for name, function in _OPS.items()} | {"stack": STACK}
 hooks.of_numpy, hooks.adopted, hooks.trace_function = of_numpy, adopted, trace_function
 

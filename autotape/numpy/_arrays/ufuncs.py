@@ -213,7 +213,8 @@ class ufunc(core.Mirror):
                 f"{self.__name__}.at, into an array that is not autotape.numpy's,", operands
             )
             return self._real.at(a, *values_of((indices, *operands)))
-        if self.__name__ in _UPDATES and a.dtype.kind in "fc":
+        counts = self._real is np.add and a.dtype.kind == "i" == asarray(operands[0]).dtype.kind
+        if counts or (self.__name__ in _UPDATES and a.dtype.kind in "fc"):
             return in_64_bits(self._update, a, indices, *operands)
         positions = of_numpy(np.arange(a.size).reshape(a.shape))[indices]
         columns = [np.broadcast_to(asarray(x), np.shape(positions)).ravel() for x in operands]

@@ -1,4 +1,4 @@
-"""The shape rules and NumPy versions of the factorisations, for real matrices.
+"""The shape rules and NumPy versions of the factorisations, mostly for real matrices.
 
 They call the LAPACK routines that JAX's kernels call, so that signs and pivots agree. On a matrix
 that is not finite, or that a routine refuses, they raise, and the kernel gives the result.
@@ -21,11 +21,12 @@ from autotape.ir.spec import Spec, make_spec
 
 _MAX_MATRICES = 4096  # Each costs a Python call, so a larger batch is quicker compiled.
 _ONE_THREAD = 1023  # OpenBLAS solves for this many elements without waking its threads.
+_PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
 _INT32 = np.dtype(np.int32)
 
 
 def _routine(library: Any, name: str, a: Any) -> Any:
-    return getattr(library, ("s" if a.dtype == np.float32 else "d") + name)
+    return getattr(library, _PREFIXES[a.dtype.char] + name)
 
 
 def _succeeding(name: str, a: Any, *arguments: Any, **options: Any) -> list[Any]:
@@ -38,7 +39,8 @@ def _for_each_matrix(shape_rule: ShapeRule, function: Callable[..., Any], native
     """`function` takes the part of each operand that belongs to one of the first's matrices."""
 
     def covered(a: Spec, *others: Spec, **attrs: Any) -> Any:
-        batch = rules.real(a).shape[:-2]
+        batch = a.shape[:-2]
+        require(a.dtype.char in _PREFIXES and a.size and not a.weak)
         require(a.ndim >= 2 and math.prod(batch) <= _MAX_MATRICES)
         require(all([other.shape[: len(batch)] == batch for other in others]))
         return shape_rule(a, *others, **attrs)
@@ -77,6 +79,14 @@ def _square(a: Spec) -> Spec:
     return rules.real(a)
 
 
+def _system(a: Spec, *others: Spec, **attrs: Any) -> Spec:
+    """For `solve` and `inv`, which take complex matrices too, and their factors if those are given."""
+    result = others[0] if others else a
+    require(a.shape[-1] == a.shape[-2] and a.shape[:-1] == result.shape[:-1] and result.size)
+    require(all([other.dtype == a.dtype for other in others[:2]]))
+    return rules.strong(result)
+
+
 def _solution(a: Spec, b: Spec, *factors: Spec, **attrs: Any) -> Spec:
     require(_square(a).shape[:-1] == b.shape[:-1])
     return rules.real(b, a, *factors[:1])
@@ -91,7 +101,9 @@ def _lu(a: Any) -> tuple[Any, Any]:
 
 
 def _lu_solved(a: Any, b: Any, *factors: Any, transposed: bool) -> Any:
-    lu, pivots = factors or _lu(a)
+    if not factors:  # NumPy's LAPACK, unlike SciPy's, shares its threads with the products around it.
+        return np.linalg.solve(a.T if transposed else a, b)
+    lu, pivots = factors
     require(lu.diagonal().all())
     # SciPy changes the pivots while it runs.
     return _succeeding("getrs", lu, pivots.copy(), b, trans=int(transposed))[0]
@@ -154,9 +166,9 @@ def _qr(a: Any) -> tuple[Any, Any]:
     return q, np.triu(packed[: len(scales)])
 
 
-LU = _for_each_matrix(lambda a: (_square(a), make_spec(a.shape[:-1], _INT32)), _lu)
-SOLVE = _for_each_matrix(_solution, _lu_solved, _by_factors("solution", 2))
-INVERSE = _for_each_matrix(_square, _inverse, _by_factors("inverse"))
+LU = _for_each_matrix(lambda a: (_system(a), make_spec(a.shape[:-1], _INT32)), _lu)
+SOLVE = _for_each_matrix(_system, _lu_solved, _by_factors("solution", 2))
+INVERSE = _for_each_matrix(_system, _inverse, _by_factors("inverse"))
 SOLVE_TRIANGULAR = _for_each_matrix(_solution, _triangle_solved)
 CHOLESKY = _for_each_matrix(_square, lambda a: _succeeding("potrf", (a + a.T) / 2, lower=True)[0])
 DET = _for_each_matrix(_per_matrix, _det, _by_factors("determinant"))

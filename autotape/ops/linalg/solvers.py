@@ -21,7 +21,7 @@ from autotape.ops.shaping.shapes import moveaxis
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
 
-_SMALL_ORDER = 8  # A derivative factorises such a matrix again, which is quicker than saving.
+_SMALL_ORDER = 64  # A derivative factorises such a matrix again, which is quicker than saving.
 
 
 def linear_system(name: str, a: Any, b: Any, square: bool = True) -> tuple[Tensor, Tensor]:

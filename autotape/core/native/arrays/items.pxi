@@ -62,6 +62,8 @@ cdef inline bint find_element(
     """Turns an index of the array into one of its storage's tensor."""
     cdef cnp.ndarray view
     cdef int axis
+    if not frame.is_plain:
+        return False
     if array.view is None:
         if array.storage is not None and array.storage.shape is not frame.shape:
             if array.storage.shape != frame.shape:
@@ -107,7 +109,7 @@ cdef object get_item(ArrayFields array, index, ThreadFields state):
     cdef double* element
     values = plain_values(array, state)
     if kind == ADVANCED:
-        if (index := for_numpy(index, state, None, 1)) is DECLINED:
+        if (index := index_for_numpy(index, state)) is DECLINED:
             return DECLINED
         return gather_rows(array, index, state) if values is DECLINED else of_numpy(values[index])
     if values is not DECLINED:
@@ -153,38 +155,6 @@ cdef inline object read_element(ArrayFields array, Shape* index, ThreadFields st
         let_all_go(operands, count)
 
 
-cdef object gather_rows(ArrayFields array, index, ThreadFields state):
-    """For an index of the first axis by one array, of NumPy's integers or booleans."""
-    cdef Flags flags = recording_flags(state)
-    cdef int operands[2]
-    cdef npy_intp at, rows
-    cdef int64_t* chosen
-    if flags is None or type(index) is not cnp.ndarray or (<cnp.ndarray>index).ndim == 0:
-        return DECLINED
-    shape = array.shape
-    if index.dtype.kind == "b" and index.shape == shape[:1]:
-        (index,) = cnp.PyArray_Nonzero(<cnp.ndarray>index)
-    if index.dtype.kind not in "iu" or index.dtype == np.uint64 or not shape:
-        return DECLINED
-    index, rows = np.array(index, np.int64, order="C"), shape[0]
-    chosen = <int64_t*>cnp.PyArray_DATA(<cnp.ndarray>index)
-    for at in range(cnp.PyArray_SIZE(<cnp.ndarray>index)):
-        if not -rows <= chosen[at] < rows:
-            return DECLINED
-    if (spec := spec_of_array(<cnp.ndarray>index)) is None:
-        return DECLINED
-    operands[0], operands[1] = 0, step_with(spec, index)
-    step_at(operands[1]).flags |= GIVEN
-    try:
-        operands[0] = array_slot(array, state, flags)
-        if operands[0] == 0:
-            return DECLINED
-        call = call_on(lent.array_ops["gather"], operands, 2, None, flags)
-        return array_of_slot(applied(state, call, operands, 2), False)
-    finally:
-        let_all_go(operands, 2)
-
-
 cdef bint set_item(ArrayFields array, index, value, ThreadFields state) except -1:
     cdef Shape integers
     cdef IndexKind kind = read_index(index, &integers)
@@ -199,12 +169,14 @@ cdef bint set_item(ArrayFields array, index, value, ThreadFields state) except -
                 element[0] = number.value
                 return True
         if (values := for_numpy(value, state, None, 1)) is not DECLINED:
-            if kind == ADVANCED and (index := for_numpy(index, state, None, 1)) is DECLINED:
+            if kind == ADVANCED and (index := index_for_numpy(index, state)) is DECLINED:
                 return False
             (<object>for_numpy_to_write(array))[index] = values
             return True
-    if kind == ADVANCED or not state.recorders or not computes_at_once(state):
+    if not state.recorders or not computes_at_once(state):
         return False
+    if kind == ADVANCED:
+        return set_masked(array, index, value, state)
     if kind == INTEGERS and write_element(array, &integers, value, state):
         return True
     view = layout_of(array)[index]

@@ -4,7 +4,8 @@ cdef enum:
     RECENT_INTS = 1024
     RECENT_COPIES = 64
 
-cdef int recent_ints[RECENT_INTS]
+cdef int recent_ints[RECENT_INTS]  # Held slots
+cdef npy_intp recent_int_values[RECENT_INTS]
 cdef list recent_copies = [None] * RECENT_COPIES  # Weak references, by the original's address
 
 
@@ -35,20 +36,26 @@ cdef int replace_by(ThreadFields state, str name, int* slot, dict attrs, Flags f
 
 
 cdef inline int int_slot(npy_intp value, Flags flags) except 0:
-    cdef int* place = recent_ints + (value & (RECENT_INTS - 1))
-    cdef int slot
-    if place[0] == 0 or <npy_intp><object>step_at(place[0]).value.object != value:
-        slot = step_with(flags.int_spec, value)
-        step_at(slot).flags |= GIVEN
-        if place[0]:
-            let_go(place[0])
-        place[0] = slot
-    hold(place[0])
-    return place[0]
+    cdef int place = value & (RECENT_INTS - 1)
+    if recent_ints[place] == 0 or recent_int_values[place] != value:
+        remember_int(place, value, flags)
+    hold(recent_ints[place])
+    return recent_ints[place]
+
+
+cdef int remember_int(int place, npy_intp value, Flags flags) except -1:
+    cdef int slot = step_with(flags.int_spec, value)
+    step_at(slot).flags |= GIVEN
+    if recent_ints[place]:
+        let_go(recent_ints[place])
+    recent_ints[place], recent_int_values[place] = slot, value
+    return 0
 
 
 cdef inline int held_if_plain(int slot) noexcept:
-    if not (<SpecFields>spec_in(step_at(slot))).is_plain or step_at(slot).flags & TRACER:
+    """An empty array will do too."""
+    cdef PyObject* spec = spec_in(step_at(slot))
+    if not ((<SpecFields>spec).is_plain or (<SpecFields>spec).is_empty) or step_at(slot).flags & TRACER:
         return 0
     if step_at(slot).state == PENDING and (<Stream>owners[step_at(slot).value.place.stream]).is_a_trace:
         return 0
@@ -99,7 +106,7 @@ cdef int whole_slot(ArrayFields array, ThreadFields state, Flags flags) except -
     """`Buffer.whole`."""
     cdef int slot = tensor_slot(array)
     if slot:
-        return held_if_plain(slot)
+        return held_if_plain(slot) if (<SpecFields>spec_in(step_at(slot))).is_plain else 0
     cdef StorageFields storage = storage_of(array)
     if type(storage._memory) is not cnp.ndarray or spec_of_array(storage._memory) is None:
         return 0
@@ -115,6 +122,8 @@ cdef int whole_slot(ArrayFields array, ThreadFields state, Flags flags) except -
 
 cdef int new_copy_slot(cnp.ndarray array) except -1:
     cdef SpecFields spec = spec_of_array(array)
+    if spec is None and cnp.PyArray_SIZE(array) == 0 and is_tensor_dtype(array):
+        spec = spec_on_host((<object>array).shape, element_of(array.descr))
     if spec is None:
         return 0
     cdef int slot = step_with(spec, cnp.PyArray_NewCopy(array, cnp.NPY_CORDER))

@@ -168,6 +168,24 @@ cdef object array_as_float(x):
     return type(x).__float__(x)
 
 
+cdef dict mirrored_ufuncs = {}
+
+
+def array_ufunc(self, ufunc, method, *inputs, **options):
+    """NumPy's scalars and arrays come this way when they are an operator's left operand."""
+    cdef ThreadFields state = thread_state()
+    if method == "__call__" and not options and 0 < len(inputs) <= 2 and is_outside_transforms(state):
+        x, y = inputs[0], inputs[len(inputs) - 1]
+        has_array = is_array(x) or is_array(y)
+        if is_number_or_array(unproxied(x)) and is_number_or_array(unproxied(y)) and (has_array or state.recorders):
+            if (mirror := mirrored_ufuncs.get(ufunc)) is None:
+                mirror = mirrored_ufuncs[ufunc] = lent.ufunc_for(ufunc)
+            if (result := take_route(<Mirror?>mirror, inputs, None, state)) is not DECLINED:
+                if has_array or type(result) is not tuple:
+                    return result if has_array else proxied(result)
+    return lent.operand_type.__array_ufunc__(self, ufunc, method, *inputs, **options)
+
+
 cdef object array_add(x, y): return operate_on_arrays(SUM, x, y)
 cdef object array_subtract(x, y): return operate_on_arrays(DIFFERENCE, x, y)
 cdef object array_multiply(x, y): return operate_on_arrays(PRODUCT_OF, x, y)
@@ -241,5 +259,6 @@ def bind_array_operators(mirrors):
         # CPython would skip the slot, and call a `__getitem__` that is a Python function.
         general_getitem[kind], kind.__getitem__ = kind.__getitem__, getitem
     for kind in (lent.array_type, lent.scalar_type, lent.proxy_type):
+        kind.__array_ufunc__ = array_ufunc
         take_slots(<TypeSlots*>kind, kind is not lent.scalar_type)
         (<TypeSlots*>kind).tp_dealloc = <void*>free_proxy if kind is lent.proxy_type else <void*>free_array

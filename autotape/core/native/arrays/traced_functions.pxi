@@ -130,9 +130,10 @@ cdef object new_traced_function(Mirror mirror, list key, list specs, tuple call,
     cdef SizeList sizes
     cdef SpecFields spec
     cdef TracedFunction traced
-    if not list_sizes(&sizes, specs):
-        return None
-    family = (*key, pattern_of(&sizes), *[(spec.element, spec.ndim, spec.host_scalar) for spec in specs])
+    cdef bint has_sizes = list_sizes(&sizes, specs)
+    family = (*key, *specs)
+    if has_sizes:
+        family = (*key, pattern_of(&sizes), *[(spec.element, spec.ndim, spec.host_scalar) for spec in specs])
     known = mirror.families.get(family, 0)
     if known is None:
         return None
@@ -154,6 +155,8 @@ cdef object new_traced_function(Mirror mirror, list key, list specs, tuple call,
     # Python that calls several ops may have chosen them by a size, as for the order of a product.
     cdef bint is_elementwise = mirror.route == UFUNC and mirror.subject.signature is None
     cdef list calls_made = traced.template.calls
+    if not has_sizes:
+        return traced
     if is_elementwise or len(calls_made) == 1 and (<CallFields>calls_made[0]).kernel is not None and not (
         (<CallFields>calls_made[0]).kernel.takes_shape
     ):

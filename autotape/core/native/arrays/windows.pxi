@@ -117,12 +117,32 @@ cdef int reshape_to(ThreadFields state, int* slot, Shape* shape, Flags flags) ex
     return 0
 
 
+cdef int read_nothing(ArrayFields array, cnp.ndarray view, ThreadFields state, Flags flags) except -1:
+    """It is an op all the same, so that what depends on it has a gradient of zeros, and not None."""
+    if tensor_slot(array) == 0:
+        return new_copy_slot(view)
+    cdef int slot = whole_slot(array, state, flags)
+    cdef SpecFields frame = <SpecFields>spec_in(step_at(slot)) if slot else None
+    try:
+        if frame is None or frame.ndim == 0 or frame.dtype is not view.descr:
+            let_all_go(&slot, 1)
+        else:
+            parts = (0,) * frame.ndim, (0,) * frame.ndim, (1,) * frame.ndim, (<object>view).shape
+            replace_by(state, "slice", &slot, {BOX: new_tuple(lent.box_type, parts)}, flags)
+    except BaseException:
+        let_all_go(&slot, 1)
+        raise
+    return slot
+
+
 cdef int read_view(ArrayFields array, ThreadFields state, Flags flags) except -1:
     """`Buffer.read`: a held slot, or 0."""
     cdef StorageFields storage = array.storage
     cdef cnp.ndarray view = view_of(array)
     cdef Window window
     cdef int at, whole
+    if cnp.PyArray_SIZE(view) == 0:
+        return read_nothing(array, view, state, flags)
     if storage.tensor is None and not storage.is_zero:
         # Small views are copied until one tensor of everything, which all share, is cheaper.
         storage._bytes_read += cnp.PyArray_NBYTES(view)
@@ -157,6 +177,8 @@ cdef bint store(
     cdef int held[2]  # The storage's tensor, and the values
     cdef int at, result
     cdef SpecFields frame, given = <SpecFields>spec_in(step_at(values))
+    if given.is_empty:
+        return view is not None and given.shape == (<object>view).shape
     held[0], held[1] = whole_slot(array, state, flags), values
     hold(values)
     try:
