@@ -14,6 +14,9 @@ class BuildCore(build_ext):
     def build_extension(self, extension: Extension) -> None:
         if self.compiler.compiler_type == "unix":  # -O3 takes twice as long, and is no quicker.
             extension.extra_compile_args += ["-O2", "-ftree-vectorize", "-fno-strict-aliasing"]
+            # Cython's error paths make small functions look too large to inline.
+            limits = "max-inline-insns-single=600 inline-unit-growth=150 large-function-growth=300"
+            extension.extra_compile_args += [f"--param={limit}" for limit in limits.split()]
             extension.extra_compile_args += [] if self.debug else ["-g0"]
         super().build_extension(extension)
 

@@ -31,7 +31,7 @@ def _masked_spec(value: Spec, product: Spec, incoming: Spec) -> Spec:
 @op(
     "MaskUnreached",
     lambda g, product, incoming: _mask(g, product, incoming),
-    form=families.custom(_masked_spec, batched=families.same_attrs),
+    form=families.custom(_masked_spec, batched=families.same_attrs, is_formula=True),
 )
 def _mask(value: Any, product: Any, incoming: Any) -> Any:
     """`value`, but 0 where an incoming gradient of 0 gave a product that is not finite."""
@@ -49,7 +49,7 @@ def _replaced_spec(value: Spec, other: Spec, product: Spec, incoming: Spec) -> S
     "ReplaceUnreached",
     lambda g, product, incoming: _mask(g, product, incoming),
     lambda g, product, incoming: _replace(zeros(shape=(), dtype=g.dtype), g, product, incoming),
-    form=families.custom(_replaced_spec, batched=families.same_attrs),
+    form=families.custom(_replaced_spec, batched=families.same_attrs, is_formula=True),
 )
 def _replace(value: Any, other: Any, product: Any, incoming: Any) -> Any:
     """`_mask`, with `other` in place of 0."""

@@ -128,7 +128,8 @@ cdef object apply_op(op, tuple operands, dict attrs):
             elif type(x) is int and -flags.int_bound <= x < flags.int_bound:
                 x = tensor_with(flags.int_spec, x, True)
             elif isinstance(x, lent.mutable_type):
-                return lent.on_mutables(op, operands, attrs or {})
+                result = apply_to_arrays(op, operands, attrs, state)
+                return lent.on_mutables(op, operands, attrs or {}) if result is DECLINED else result
             else:
                 op.check_arguments(arity, attrs or {})
                 x = <TensorFields?>lent.to_tensor(x)

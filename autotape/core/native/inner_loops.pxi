@@ -28,6 +28,9 @@ cdef void copy_elements(char** data, npy_intp* size, npy_intp* steps, void* widt
         convert(<int32_t*>data[0], <int32_t*>data[1], size[0], steps)
     elif itemsize == 8:
         convert(<int64_t*>data[0], <int64_t*>data[1], size[0], steps)
+    elif itemsize == 16:
+        for at in range(size[0]):
+            memcpy(data[1] + at * steps[1], data[0] + at * steps[0], 16)
     else:
         for at in range(size[0]):
             memcpy(data[1] + at * steps[1], data[0] + at * steps[0], itemsize)

@@ -91,9 +91,8 @@ cdef inline int run_step(Step* step) except -1:
         complete(step, &result)
         return 0
     cdef CallFields call = <CallFields>step.what
-    if call.kernel is None and not call.multiple and call.is_inert and (<SpecFields>spec_in(step)).is_empty:
-        steps_run += 1
-        return complete_with(step, np.empty(call.outputs[0].shape, call.outputs[0].dtype))
+    if call.kernel is None and does_nothing(step, call):
+        return 0
     if call.kernel is not None and not step.flags & OVERWRITING:
         if call.kernel.kind == PRODUCT and add_outer_product(step):
             return 0
@@ -114,6 +113,27 @@ cdef inline int run_step(Step* step) except -1:
     steps_run += 1
     complete(step, &result)
     return 0
+
+
+cdef bint does_nothing(Step* step, CallFields call) except -1:
+    """Completes a step that makes an empty array or writes one, as the ends of many loops do."""
+    global steps_run
+    cdef Result result
+    cdef SpecFields spec = <SpecFields>spec_in(step)
+    if call.multiple or not call.is_inert:
+        return False
+    if spec.is_empty:
+        complete_with(step, np.empty(spec.shape, spec.dtype))
+    elif len(call.inputs) > 1 and (<SpecFields>call.inputs[1]).is_empty and call.op.form.in_place:
+        if step_at(operands_of(step)[0]).what != <PyObject*>spec or step.flags & OVERWRITING:
+            return False
+        result.flags = 0
+        share(step_at(operands_of(step)[0]), spec, &result)
+        complete(step, &result)
+    else:
+        return False
+    steps_run += 1
+    return True
 
 
 cdef bint is_transposed_next(Step* step) noexcept:

@@ -204,6 +204,10 @@ cdef inline npy_intp row_at(View* indices, int count, npy_intp* dims, npy_intp p
 cdef inline void copy_row(char* target, char* source, npy_intp size) noexcept:
     if size == 8:  # With a constant size it is one instruction, and no call.
         memcpy(target, source, 8)
+    elif size == 16:
+        memcpy(target, source, 16)
+    elif size == 4:
+        memcpy(target, source, 4)
     else:
         memcpy(target, source, size)
 
@@ -219,6 +223,9 @@ cdef bint run_indexed(CallFields call, int* operands, Result* result) except -1:
     cdef npy_intp steps[3]
     cdef char* data[3]
     cdef char* out
+    cdef int doubles = 0  # In a row, if they are so few that a call of the loop would take longer
+    if row_bytes <= 32 and x.element.type_number in (cnp.NPY_DOUBLE, cnp.NPY_CDOUBLE):
+        doubles = row_bytes // 8
     open_views(views, operands + (not gathers), count + 1)
     try:
         for at in range(count + 1):
@@ -233,8 +240,9 @@ cdef bint run_indexed(CallFields call, int* operands, Result* result) except -1:
                 copy_row(out + position * row_bytes, views[0].data + row * row_bytes, row_bytes)
             elif row >= 0 and call.kernel.kind == SCATTER_SET:
                 copy_row(out + row * row_bytes, views[0].data + position * row_bytes, row_bytes)
-            elif row >= 0 and row_size == 1 and x.element.type_number == cnp.NPY_DOUBLE:
-                (<double*>out)[row] += (<double*>views[0].data)[position]
+            elif row >= 0 and doubles:
+                for at in range(doubles):
+                    (<double*>out)[row * doubles + at] += (<double*>views[0].data)[position * doubles + at]
             elif row >= 0:
                 data[0] = data[2] = out + row * row_bytes
                 data[1] = views[0].data + position * row_bytes

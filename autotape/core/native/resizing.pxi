@@ -100,6 +100,7 @@ cdef class Resizable:
             specs.append(call.outputs[0])
             wanted += arity
         template.specs = specs
+        hide_from_gc(specs)
         return template
 
 

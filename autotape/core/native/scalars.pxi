@@ -8,7 +8,7 @@ cdef union Word8:
 
 cdef enum Opcode:
     # The first few are done in C, which rounds them as NumPy does.
-    PLUS, MINUS, TIMES, OVER, NEGATED, IN_LOOP, READ_ELEMENT, ADD_TO_ELEMENT, SET_ELEMENT
+    PLUS, MINUS, TIMES, OVER, NEGATED, LITERAL, IN_LOOP, READ_ELEMENT, ADD_TO_ELEMENT, SET_ELEMENT
 
 cdef dict OPCODES = {
     np.add: PLUS, np.subtract: MINUS, np.multiply: TIMES, np.divide: OVER, np.negative: NEGATED
@@ -23,6 +23,7 @@ cdef struct WordInstruction:
     int operands[MAX_RANK + 1]  # For an element, the value to write and then the offsets
     Loop loop
     Span* spans
+    Word8 literal
 
 
 cdef inline bint is_double(PyObject* spec) noexcept:
@@ -47,20 +48,25 @@ cdef inline bint computes_at_once(ThreadFields state) noexcept:
     )
 
 
+cdef inline bint peek_word(Step* step, Word8* word) noexcept:
+    """The value of a scalar's step, if it is in the step or is an index."""
+    if step.state == INLINE:
+        memcpy(word, step.value.bytes, 8)
+        return True
+    if holds_an_int(step) and (<SpecFields>step.what).element.itemsize == 8:
+        word.whole = <Py_ssize_t><object>step.value.object
+        return True
+    return False
+
+
 cdef inline bint read_word(ThreadFields state, int slot, Word8* word) except -1:
-    """The value of a scalar's step. False if it cannot be had cheaply."""
-    if step_at(slot).state != INLINE:
-        return read_word_slowly(state, slot, word)
-    memcpy(word, step_at(slot).value.bytes, 8)
-    return True
+    """The value of any scalar's step. False if it cannot be had cheaply."""
+    return peek_word(step_at(slot), word) or read_word_slowly(state, slot, word)
 
 
 cdef bint read_word_slowly(ThreadFields state, int slot, Word8* word) except -1:
     cdef Step* step = step_at(slot)
     cdef View view
-    if holds_an_int(step) and (<SpecFields>step.what).element.itemsize == 8:
-        word.whole = <object>step.value.object
-        return True
     if step.state == PENDING and step.value.place.stream == state.log.number:
         state.log.run_if_small()
     if step.state != INLINE and step.state != OBJECT or step.flags & ON_DEVICE:
@@ -107,14 +113,14 @@ cdef inline void run_loop_once(Loop loop, char** data) noexcept:
 
 
 @cython.final
+@cython.no_gc
 cdef class ScalarProgram:
     """A template whose values are scalars, but for one float64 array whose elements it uses."""
 
     cdef WordInstruction* instructions
     cdef int length, word_count
-    cdef Word8 words[MAX_WORDS]  # The template's inputs come first. Constants are set once.
     cdef Vector results  # The word for each output of the template, or -1 for the array
-    cdef uint64_t inputs_used
+    cdef Vector saved_inputs  # The inputs that it reads which are saved scalars
     cdef int array_input  # Or -1
     cdef SpecFields array_spec
     cdef bint writes
@@ -122,10 +128,10 @@ cdef class ScalarProgram:
     def __dealloc__(self):
         PyMem_RawFree(self.instructions)
         free_vector(&self.results)
+        free_vector(&self.saved_inputs)
 
-    cdef inline void run(self, char* array) noexcept:
-        """It calls no Python, so one set of words serves all threads."""
-        cdef Word8* words = self.words
+    cdef inline void run(self, Word8* words, char* array) noexcept:
+        """`words` begin with the template's inputs."""
         cdef WordInstruction* instruction
         cdef char* data[4]
         cdef int number, at
@@ -143,25 +149,27 @@ cdef class ScalarProgram:
                 words[instruction.result].real = x / words[instruction.operands[1]].real
             elif instruction.opcode == NEGATED:
                 words[instruction.result].real = -x
+            elif instruction.opcode == LITERAL:
+                words[instruction.result] = instruction.literal
             elif instruction.opcode == IN_LOOP:
                 for at in range(instruction.arity):
                     data[at] = words[instruction.operands[at]].bytes
                 data[instruction.arity] = words[instruction.result].bytes
                 run_loop_once(instruction.loop, data)
             elif instruction.opcode == READ_ELEMENT:
-                words[instruction.result].real = self.element(instruction, array)[0]
+                words[instruction.result].real = self.element(instruction, words, array)[0]
             elif instruction.opcode == ADD_TO_ELEMENT:
-                self.element(instruction, array)[0] += x
+                self.element(instruction, words, array)[0] += x
             else:
-                self.element(instruction, array)[0] = x
+                self.element(instruction, words, array)[0] = x
 
-    cdef inline double* element(self, WordInstruction* instruction, char* array) noexcept:
+    cdef inline double* element(self, WordInstruction* instruction, Word8* words, char* array) noexcept:
         cdef int axis, offset = 1
         cdef npy_intp index
         for axis in range(self.array_spec.ndim):
             index = instruction.spans[axis].corner
             if index == MOVING:
-                index = self.words[instruction.operands[offset]].whole
+                index = words[instruction.operands[offset]].whole
                 offset += 1
             array += max(0, min(index, self.array_spec.dims[axis] - 1)) * self.array_spec.strides[axis]
         return <double*>array
@@ -184,8 +192,7 @@ cdef class ScalarProgram:
                 return -1
             words.append(self.word_count)
             if source.action == CONSTANT:
-                memcpy(self.words + self.word_count, source.constant, source.itemsize)
-                self.word_count += 1
+                memcpy(&self.add_instruction(LITERAL).literal, source.constant, source.itemsize)
                 continue
             instruction = self.add_instruction(source.opcode)
             instruction.loop, instruction.arity = source.loop, source.arity
@@ -207,8 +214,8 @@ cdef class ScalarProgram:
         return instruction.result
 
 
-cdef ScalarProgram scalar_program(Template template, tuple numbers):
-    """None if it cannot be one. It borrows from the template's calls, which must outlive it."""
+cdef ScalarProgram scalar_program(Template template, int saves, tuple numbers):
+    """For a rule's template, or None. It borrows from the template's calls, which must outlive it."""
     cdef ScalarProgram program
     cdef CallFields call
     cdef SpecFields spec
@@ -218,7 +225,7 @@ cdef ScalarProgram scalar_program(Template template, tuple numbers):
         if call.kernel is None or (<SpecFields>call.outputs[0]).ndim and not call.kernel.takes_box:
             return None
         room += max(1, call.kernel.length)
-    if room > MAX_WORDS or template.input_count > 64:
+    if room > MAX_WORDS:
         return None
     program = ScalarProgram.__new__(ScalarProgram)
     program.instructions = <WordInstruction*>allocate_zeros(room * sizeof(WordInstruction))
@@ -229,14 +236,19 @@ cdef ScalarProgram scalar_program(Template template, tuple numbers):
         if not spec.is_plain or spec.element.itemsize > 8:
             return None
         if spec.ndim == 0:
-            program.inputs_used |= (<uint64_t>1) << at
-        elif array >= 0 or spec.element.type_number != cnp.NPY_DOUBLE:
+            if at < saves:
+                push(&program.saved_inputs, at)
+            elif saves < at < template.input_count - len(numbers):  # The total so far is a scalar.
+                return None
+        elif array >= 0 or at < saves or spec.element.type_number != cnp.NPY_DOUBLE:
             return None
         else:
             array, program.array_spec = at, spec
     program.array_input = array
     for at in range(len(numbers)):  # The last inputs
-        program.words[template.input_count - len(numbers) + at].whole = numbers[at]
+        program.instructions[at].opcode, program.instructions[at].literal.whole = LITERAL, numbers[at]
+        program.instructions[at].result = template.input_count - len(numbers) + at
+    program.length = len(numbers)
     cdef list word_of = list(range(template.input_count))
     cdef int* wanted = template.operands.items
     for call in template.calls:

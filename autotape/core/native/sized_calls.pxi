@@ -86,6 +86,7 @@ cdef CallFields new_sized_call(Kernel kernel, tuple specs, Sizes* sizes):
         memcpy(call.spans, sizes.spans, ndim * sizeof(Span))
         call.attrs = {BOX: new_box(type(model.attrs[BOX]), sizes, ndim, boxed_spec(call).shape)}
     hide_from_gc(call)
+    hide_from_gc(call.attrs)
     hide_from_gc(call.outputs)
     if specs:
         hide_from_gc(specs)
@@ -100,6 +101,9 @@ cdef object new_box(box_type, Sizes* sizes, int ndim, tuple shape):
     corner = [None if spans[at].corner == MOVING else <object>spans[at].corner for at in range(ndim)]
     counts, steps = [spans[at].count for at in range(ndim)], [spans[at].step for at in range(ndim)]
     box = new_tuple(box_type, (tuple(corner), tuple(counts), tuple(steps), shape))
+    for part in box:
+        if part:
+            hide_from_gc(part)
     hide_from_gc(box)
     return box
 

@@ -18,11 +18,32 @@ cdef class Skeleton:
         free_vector(&self.ends)
         free_vector(&self.parents)
 
-    cdef inline int begin_node(self, Nodes tape, int slot, Step* node) except -1:
-        """Lists all of it but its parents."""
-        push(&self.slots, slot)
-        push(&self.indices, node.index)
-        reserve(&self.parents, parent_count(node))
+    cdef int make_room(self, Py_ssize_t nodes) except -1:
+        reserve(&self.slots, nodes)
+        reserve(&self.indices, nodes)
+        reserve(&self.ends, nodes)
+        return reserve(&self.parents, 2 * nodes)
+
+    cdef inline int add_node(self, Nodes tape, int slot, Step* node, bint is_numbered) except -1:
+        """There is room for it. With `is_numbered`, each parent's `earlier` is its position."""
+        cdef Py_ssize_t position = self.slots.size
+        cdef int at, parent, count = parent_count(node)
+        reserve(&self.parents, count)
+        cdef int* parents = self.parents.items + self.parents.size
+        for at in range(count):
+            parent = parent_of(node, at)
+            if parent == 0:
+                parents[at] = -1
+            elif is_numbered:
+                parents[at] = step_at(parent).earlier
+            else:
+                parents[at] = self.position_of(step_at(parent).index)
+        self.parents.size += count
+        self.slots.items[position], self.indices.items[position] = slot, node.index
+        self.ends.items[position] = self.parents.size
+        self.slots.size = self.indices.size = self.ends.size = position + 1
+        if is_numbered:
+            node.earlier = position
         self.plans.append(<object>node.plan)
         if node.flags & HAS_EXTRAS and tape.extras[slot][KEPT_LABEL] is not None:
             self.labels_by_index[node.index] = tape.extras[slot][KEPT_LABEL]
@@ -83,32 +104,22 @@ cdef class Skeleton:
         return None
 
 
-cdef Skeleton empty_skeleton(Py_ssize_t room):
+cdef Skeleton empty_skeleton():
     cdef Skeleton skeleton = Skeleton.__new__(Skeleton)
     skeleton.plans, skeleton.tensors, skeleton.labels_by_index = [], [], {}
-    reserve(&skeleton.slots, room)
-    reserve(&skeleton.indices, room)
-    reserve(&skeleton.ends, room)
-    reserve(&skeleton.parents, 2 * room)
     return skeleton
 
 
 cdef Skeleton skeleton_of(Nodes tape):
-    cdef Skeleton skeleton = empty_skeleton(tape.size)
-    cdef int slot = tape.first, at, parent
+    cdef Skeleton skeleton = empty_skeleton()
+    skeleton.make_room(tape.size)
+    cdef int slot = tape.first
     cdef Py_ssize_t position
-    cdef Step* node
     try:
         # For the length of this loop, which runs no Python, `earlier` is a node's position.
         while slot:
-            node = step_at(slot)
-            node.earlier = skeleton.slots.size
-            skeleton.begin_node(tape, slot, node)
-            for at in range(parent_count(node)):
-                parent = parent_of(node, at)
-                push(&skeleton.parents, step_at(parent).earlier if parent else -1)
-            push(&skeleton.ends, skeleton.parents.size)
-            slot = node.later
+            skeleton.add_node(tape, slot, step_at(slot), True)
+            slot = step_at(slot).later
     finally:
         slot = 0
         for position in range(skeleton.slots.size):
@@ -119,23 +130,17 @@ cdef Skeleton skeleton_of(Nodes tape):
 
 cdef Skeleton skeleton_behind(Nodes tape, list targets):
     """Of the nodes that the targets depend on, unless those are much of the tape."""
-    cdef Skeleton skeleton = empty_skeleton(0)
+    cdef Skeleton skeleton = empty_skeleton()
     cdef Slots roots = slots_of(targets)
     cdef Vector found = Vector(NULL, 0, 0)
     cdef Py_ssize_t at
-    cdef int position, parent
-    cdef Step* node
     try:
         if not find_ancestors(tape, roots.items, len(targets), &found, tape.size // 4):
             return skeleton_of(tape)
         qsort(found.items, found.size, sizeof(int), compare_nodes)
+        skeleton.make_room(found.size)
         for at in range(found.size):
-            node = step_at(found.items[at])
-            skeleton.begin_node(tape, found.items[at], node)
-            for position in range(parent_count(node)):
-                parent = parent_of(node, position)
-                push(&skeleton.parents, skeleton.position_of(step_at(parent).index) if parent else -1)
-            push(&skeleton.ends, skeleton.parents.size)
+            skeleton.add_node(tape, found.items[at], step_at(found.items[at]), False)
     finally:
         free_vector(&found)
     return skeleton

@@ -77,6 +77,7 @@ cdef enum:
 
 # Steps lie in chunks that never move, so a pointer to a live step stays valid. Slot 0 means none.
 cdef Step* chunks[MAX_CHUNKS]
+cdef uintptr_t chunk_origins[MAX_CHUNKS]  # Where slot 0 would be, if each chunk reached back to it
 cdef int chunk_end = 0, chunk_count = 0, first_free = 0
 cdef Py_ssize_t live_steps = 0, freed_steps = 0
 cdef Vector dying
@@ -88,7 +89,7 @@ def step_count():
 
 
 cdef inline Step* step_at(int slot) noexcept nogil:
-    return chunks[slot >> CHUNK_BITS] + (slot & (CHUNK_STEPS - 1))
+    return <Step*>(chunk_origins[<size_t>slot >> CHUNK_BITS] + <size_t>slot * sizeof(Step))
 
 
 cdef inline int arity_of(Step* step) noexcept:
@@ -114,7 +115,9 @@ cdef inline int new_step(int* operands, int arity) except 0:
     if arity > 2:
         many = <int*>new_block((arity + 1) * sizeof(int))
         many[0] = arity
-        memcpy(many + 1, operands, arity * sizeof(int))
+        many[1], many[2], many[3] = operands[0], operands[1], operands[2]
+        if arity > 3:
+            memcpy(many + 4, operands + 3, (arity - 3) * sizeof(int))
     cdef int slot = first_free
     cdef Step* step = step_at(slot)
     first_free = step.next
@@ -141,6 +144,7 @@ cdef int add_chunk() except -1:
     if number == MAX_CHUNKS:
         raise MemoryError("autotape cannot hold more than 2**31 steps.")
     chunks[number] = <Step*>memset(from_system(chunk_bytes()), 0, CHUNK_STEPS * sizeof(Step))
+    chunk_origins[number] = <uintptr_t>chunks[number] - <size_t>number * CHUNK_STEPS * sizeof(Step)
     chunk_end, chunk_count = max(chunk_end, number + 1), chunk_count + 1
     list_free_slots(number)
     return 0

@@ -48,6 +48,7 @@ cdef class TracedRule:
         traced.positions, traced.numbers = self.positions, self.numbers
         traced.adds_in_place, traced.packed_positions = self.adds_in_place, self.packed_positions
         hide_from_gc(traced)
+        hide_from_gc(specs)
         return traced
 
 
@@ -62,6 +63,7 @@ cdef class Sweep:
     cdef Skeleton skeleton
     cdef object rules, context
     cdef object owner  # The tape that makes `rules`, if they were not given
+    cdef bint computes  # Whether scalar programs may run
     cdef bint is_plain  # Whether a built-in rule's formulas need nothing done around them
     cdef ThreadFields state
     cdef Flags flags
@@ -113,16 +115,17 @@ cdef class Sweep:
         cdef Py_ssize_t position
         cdef int slot, index, parent
         cdef PlanFields plan
+        self.computes = self.context is not None and not self.state.recorders and computes_at_once(self.state)
         for position in range(skeleton.slots.size - 1, -1, -1):
             slot, index = skeleton.slots.items[position], skeleton.indices.items[position]
             if position % 256 == 255:
                 PyErr_CheckSignals()
             if not self.tape.has_node(slot, index):  # A rule has changed the tape.
                 continue
-            if self.marks[position] == IS_NEEDED and self.pass_on_as_before(position, slot):
+            if self.computes and self.marks[position] == IS_NEEDED and self.pass_on_as_before(position, slot):
                 self.take_total(position, 0)
                 if consume and self.tape.has_node(slot, index):
-                    drop_saved(slot)
+                    drop_saved(slot, step_at(slot))
                 settle()
                 continue
             plan = <PlanFields>skeleton.plans[position]
@@ -146,7 +149,7 @@ cdef class Sweep:
                 if step_at(slot).flags & HAS_EXTRAS:
                     self.tape.set_extra(slot, index, KEPT_VALUE, ())
                 else:
-                    drop_saved(slot)
+                    drop_saved(slot, step_at(slot))
                     settle()
         return 0
 
@@ -281,7 +284,7 @@ cdef class Sweep:
                 if not self.tape.has_node(slot, self.skeleton.indices.items[position]):
                     return 0
                 if traced is not None and step_at(slot).flags & SAVING:
-                    if traced.program is not None and self.compute(traced, plan, position, parents):
+                    if self.computes and traced.program is not None and self.compute(traced, plan, position, parents):
                         return 0
                     if self.tape.has_node(slot, self.skeleton.indices.items[position]):
                         return self.replay(traced, plan, slot, self.total(position), parents)
@@ -352,12 +355,14 @@ cdef class Sweep:
         traced.context, traced.wanted, traced.specs = self.context, wanted, specs
         traced.gradient_spec, traced.total_spec = gradient_spec, total_spec
         plan.templates = [traced, *(plan.templates or [])[: MAX_TEMPLATES - 1]]
+        hide_from_gc(plan.templates)
+        hide_from_gc(specs)
         if traced.template is None:
             return None
         if (<SpecFields>gradient_spec).element.type_number == cnp.NPY_DOUBLE:
             if traced.template.specs[len(plan.saves)] is None:  # It only passes the gradient on.
                 traced.template.specs[len(plan.saves)] = specs[0]
-            traced.program = scalar_program(traced.template, traced.numbers)
+            traced.program = scalar_program(traced.template, plan.save_count, traced.numbers)
         return traced
 
     cdef TracedRule new_rule(self, PlanFields plan, tuple specs, int arity, uint64_t wanted):
@@ -408,44 +413,38 @@ cdef class Sweep:
         self, TracedRule traced, PlanFields plan, Py_ssize_t position, int* parents
     ) except -1:
         """`replay`, by the rule's scalar program. False if a value is not at hand."""
-        cdef ScalarProgram program = traced.program
-        cdef int slot = self.skeleton.slots.items[position], index = step_at(slot).index
-        cdef int at, saves = plan.save_count, count = saves + 1, array = 0, parent
+        cdef PyObject* program = <PyObject*>traced.program
+        cdef int slot = self.skeleton.slots.items[position], gradient = plan.save_count, array = 0
+        cdef int at, saved, array_input = (<ScalarProgram>program).array_input
+        cdef Step* node = step_at(slot)
+        cdef Vector* inputs = &(<ScalarProgram>program).saved_inputs
+        cdef Vector* results = &(<ScalarProgram>program).results
         cdef char* elements = NULL
-        cdef Word8 words[MAX_TEMPLATE_INPUTS]
-        if self.state.recorders or not computes_at_once(self.state):
-            return False
-        if program.array_input >= 0:
-            if program.array_input < saves:
-                return False
-            array = self.totals[position if program.array_input == saves else parents[0]]
-        for at in range(saves):
-            if program.inputs_used >> at & 1:
-                if not read_word(self.state, saved_slot(slot, plan.saved_at[at]), words + at):
+        cdef Word8 words[MAX_WORDS]
+        for at in range(inputs.size):
+            saved = saved_slot(slot, node, plan.saved_at[inputs.items[at]])
+            if not peek_word(step_at(saved), words + inputs.items[at]):
+                if not read_word_slowly(self.state, saved, words + inputs.items[at]):
                     return False
-                if not (self.tape.has_node(slot, index) and step_at(slot).flags & SAVING):
+                if not self.tape.has_node(slot, self.skeleton.indices.items[position]):
                     return False  # Running the log has run a finalizer.
+                if not node.flags & SAVING:
+                    return False
         if self.totals[position] == IN_SUMS:
-            words[saves].real = self.sums[position]
-        elif program.array_input != saves:
-            if not read_word(self.state, self.totals[position], words + saves):
-                return False
-        if traced.adds_in_place and self.totals[parents[0]]:
-            if program.array_input != count:
-                return False
-        if array and (elements := elements_of(self.state, array, program.writes)) == NULL:
+            words[gradient].real = self.sums[position]
+        elif array_input != gradient and not read_word(self.state, self.totals[position], words + gradient):
             return False
-        for at in range(saves + 1):
-            program.words[at] = words[at]
-        program.run(elements)
-        for at in range(program.results.size):
-            words[at] = program.words[max(0, program.results.items[at])]
-        for at in range(program.results.size):
-            parent = parents[unpacked(traced.packed_positions)[at]]
-            if program.results.items[at] >= 0:
-                self.add_double(parent, words[at].real)
-            elif program.array_input == saves:
-                self.add_term(parent, array)
+        if array_input >= 0:
+            array = self.totals[position if array_input == gradient else parents[0]]
+            if (elements := elements_of(self.state, array, (<ScalarProgram>program).writes)) == NULL:
+                return False
+        (<ScalarProgram>program).run(words, elements)
+        cdef int* positions = unpacked(traced.packed_positions)
+        for at in range(results.size):
+            if results.items[at] >= 0:
+                self.add_double(parents[positions[at]], words[results.items[at]].real)
+            elif array_input == gradient:
+                self.add_term(parents[positions[at]], array)
         return True
 
     cdef inline int replay(
@@ -458,7 +457,7 @@ cdef class Sweep:
         cdef int* registers = self.registers.items
         memset(registers, 0, template.register_count * sizeof(int))
         for at in range(plan.save_count):
-            registers[count] = saved_slot(slot, plan.saved_at[at])
+            registers[count] = saved_slot(slot, step_at(slot), plan.saved_at[at])
             count += 1
         registers[count] = gradient
         count += 1

@@ -75,16 +75,19 @@ cdef inline int node_in(int slot, int tape) noexcept:
 
 cdef inline int parent_of(Step* node, int position) noexcept:
     """The node that an operand had when this one was recorded, or 0."""
-    cdef int slot = operands_of(node)[position], found = 0
-    cdef Step* step
     cdef char* holds = (<PlanFields>node.plan).hold_flags
     if holds != NULL and not holds[position] & IS_TRACKED:
         return 0
+    return node_before(node, operands_of(node)[position])
+
+
+cdef inline int node_before(Step* node, int slot) noexcept:
+    cdef int found = 0, index = -1
+    cdef Step* step
     while slot:
         step = step_at(slot)
-        if step.tape == node.tape and step.index < node.index:
-            if found == 0 or step.index > step_at(found).index:
-                found = slot
+        if step.tape == node.tape and index < step.index < node.index:
+            found, index = slot, step.index
         slot = step.next
     return found
 
@@ -93,24 +96,24 @@ cdef inline int parent_count(Step* node) noexcept:
     return 0 if (<PlanFields>node.plan).role == LEAF else arity_of(node)
 
 
-cdef inline int saved_slot(int slot, Py_ssize_t position) noexcept:
+cdef inline int saved_slot(int slot, Step* node, int position) noexcept:
     """The step at a position among a node's inputs followed by its outputs."""
-    cdef Step* node = step_at(slot)
-    if position < arity_of(node):
+    cdef int arity = arity_of(node)
+    if position < arity:
         return operands_of(node)[position]
     cdef int home = home_of(slot)
     if step_at(home).flags & GROUP:
-        return operands_of(step_at(home))[position - arity_of(node)]
+        return operands_of(step_at(home))[position - arity]
     return home
 
 
-cdef inline void drop_saved(int slot) noexcept:
-    cdef Step* node = step_at(slot)
+cdef inline void drop_saved(int slot, Step* node) noexcept:
     cdef int at
+    cdef int* saved_at = (<PlanFields>node.plan).saved_at
     if node.flags & SAVING:
         node.flags &= ~SAVING
         for at in range((<PlanFields>node.plan).save_count):
-            lose_use(saved_slot(slot, (<PlanFields>node.plan).saved_at[at]))
+            lose_use(saved_slot(slot, node, saved_at[at]))
 
 
 cdef inline void count_refs(Step* node, bint is_new) noexcept:
@@ -133,11 +136,11 @@ cdef inline bint is_held_by_step(PlanFields plan) noexcept:
     return plan.role == LEAF or plan.role == OUTPUT or plan.role == BUILT_IN and plan.call.is_inert
 
 
-cdef void drop_node(int slot) noexcept:
+cdef inline void drop_node(int slot) noexcept:
     cdef Step* node = step_at(slot)
     cdef Step* link
     cdef PyObject* tape = owners[node.tape]
-    drop_saved(slot)
+    drop_saved(slot, node)
     count_refs(node, False)
     unlink_node(tape, node)
     if is_held_by_step(<PlanFields>node.plan):
@@ -219,7 +222,7 @@ cdef class Nodes:
         node.flags |= flags | SAVING
         count_refs(node, True)
         for at in range((<PlanFields>plan).save_count):
-            step_at(saved_slot(slot, (<PlanFields>plan).saved_at[at])).uses += 1
+            step_at(saved_slot(slot, node, (<PlanFields>plan).saved_at[at])).uses += 1
         self.link(slot, node)
 
     @cython.final
@@ -449,9 +452,9 @@ cdef class Nodes:
             if not (self.has_node(slot, index) and step_at(slot).flags & SAVING):
                 return ()
             if position < arity_of(step_at(slot)):
-                saved.append(handle_of(saved_slot(slot, position)))
+                saved.append(handle_of(saved_slot(slot, step_at(slot), position)))
             else:
-                saved.append(handle_of_value(saved_slot(slot, position)))
+                saved.append(handle_of_value(saved_slot(slot, step_at(slot), position)))
         return tuple(saved)
 
     @cython.final
@@ -468,7 +471,7 @@ cdef class Nodes:
         if self.has_node(slot, index):
             step_at(slot).flags |= HAS_EXTRAS
             if field == KEPT_VALUE:
-                drop_saved(slot)
+                drop_saved(slot, step_at(slot))
             self.extras.setdefault(slot, fresh)[field] = value
             settle()
         return 0

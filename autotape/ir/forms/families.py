@@ -193,6 +193,16 @@ def arithmetic(function: Function | None = None, kinds: str = "iufc", *, passes:
     return _elementwise(function, kinds, dtypes, passes)
 
 
+def magnitude(function: Function) -> Form:
+    """Like `arithmetic`, but a complex operand gives a real result."""
+
+    def dtypes(specs: Types) -> tuple[np.dtype, np.dtype, bool]:
+        dtype, weak = promoted(specs)
+        return dtype, np.finfo(dtype).dtype if dtype.kind == "c" else dtype, weak
+
+    return _elementwise(function, "iufc", dtypes, 0)
+
+
 def floating(
     function: Function | None = None, kinds: str = "biuf", *, weak: bool = True, passes: int = 0
 ) -> Form:

@@ -304,7 +304,7 @@ def polyval(p: Any, x: Any) -> Tensor:
     "Abs",
     lambda g, x: g * sign(x),
     holomorphic=False,
-    form=families.arithmetic(operator.abs, "iuf"),
+    form=families.magnitude(operator.abs),
 )
 def abs(x: Any, /) -> Any:
     """The elementwise magnitude. Its gradient at 0 is 0.

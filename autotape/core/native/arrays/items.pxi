@@ -68,6 +68,7 @@ cdef inline bint find_element(
         if array.storage is not None and array.storage.shape is not frame.shape:
             if array.storage.shape != frame.shape:
                 return False
+            array.storage.shape = frame.shape
         return element_offset(index, frame.ndim, frame.dims, frame.strides, offset)
     view = view_of(array)
     if view.descr is not frame.dtype or frame.ndim == 0:

@@ -154,6 +154,27 @@ cdef object record_ufunc(Mirror mirror, x, y, bint is_operator, ThreadFields sta
     return call_traced(mirror, (x, y)[: mirror.arity], None, is_operator, state, flags)
 
 
+cdef object apply_to_arrays(op, tuple operands, dict attrs, ThreadFields state):
+    """`on_mutables`, for one of autotape's own ops on nothing but arrays."""
+    cdef int slots[MAX_OPERANDS]
+    cdef int count = 0
+    cdef Flags flags = recording_flags(state)
+    if flags is None or len(operands) > MAX_OPERANDS or not all([is_array(x) for x in operands]):
+        return DECLINED
+    try:
+        for x in operands:
+            slots[count] = array_slot(<ArrayFields>x, state, flags)
+            count += 1
+            if slots[count - 1] == 0:
+                return DECLINED
+        call = call_on(op, slots, count, attrs, flags)
+        if call.multiple or not call.is_loggable or call.is_placed or (<SpecFields>call.outputs[0]).weak:
+            return DECLINED
+        return array_of_slot(applied(state, call, slots, count), True)
+    finally:
+        let_all_go(slots, count)
+
+
 cdef object view_by(Mirror mirror, array, tuple rest, dict kwargs, ThreadFields state):
     """`views.viewing`, if the result is a view."""
     if type(array) is not lent.array_type or (rest := for_numpy_in_tuple(rest, state)) is None:

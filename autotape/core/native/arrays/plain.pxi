@@ -77,7 +77,7 @@ cdef inline object of_numpy(values):
     if type(values) is FLOAT64_SCALAR:
         return scalar_of(double_in(values))
     if type(values) is not cnp.ndarray:
-        return values if type(values) is INT64_SCALAR else lent.of_numpy(values)
+        return values if isinstance(values, cnp.integer) else lent.of_numpy(values)
     if cnp.PyArray_BASE(<cnp.ndarray>values) != NULL or not is_tensor_dtype(<cnp.ndarray>values):
         return lent.of_numpy(values)
     if cnp.PyArray_ISCARRAY(<cnp.ndarray>values):

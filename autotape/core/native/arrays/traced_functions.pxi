@@ -21,6 +21,7 @@ cdef class TracedFunction:
         traced.template = self.resizable.resized(specs, sizes, None)
         traced.numbers, traced.are_scalars, traced.container = self.numbers, self.are_scalars, self.container
         traced.must_be_finite = self.must_be_finite
+        hide_from_gc(traced)
         return None if traced.template is None else traced
 
     cdef object replay(self, Inputs* inputs, ThreadFields state, Flags flags):
@@ -120,6 +121,7 @@ cdef object call_traced(
             if len(mirror.templates) >= MAX_FUNCTION_TEMPLATES:
                 mirror.templates.clear()
             mirror.templates[exact] = traced
+            hide_from_gc(exact)
         return DECLINED if traced is None else (<TracedFunction>traced).replay(&inputs, state, flags)
     finally:
         let_all_go(inputs.slots, inputs.count)
