@@ -56,6 +56,16 @@ class Settings:
     def applied(self) -> contextlib.AbstractContextManager:
         return _UNCHANGED if current_settings() is self else self._switched()
 
+    def run(self, function: Callable[..., Any], *args: Any) -> Any:
+        """`function(*args)` under these settings. It is quicker than `applied` if they only add x64."""
+        current = current_settings()
+        if current is self:
+            return function(*args)
+        if self.x64 and current.values[1:] == self.values[1:]:
+            return in_64_bits(function, *args)
+        with self._switched():
+            return function(*args)
+
     @context
     def _switched(self) -> Iterator[Any]:
         stack = contextlib.ExitStack()

@@ -108,8 +108,7 @@ def _run_form(call: Call, arguments: list[Any], may_overwrite: bool) -> Any:
     """The call's result, a sequence of them if it has several, or a `Failure`."""
     if type(call) is Composite:
         return code_of(call)(arguments)
-    with call.settings.applied():
-        return _QUIET.copy().run(_run_instruction, call, arguments, may_overwrite)
+    return call.settings.run(_QUIET.copy().run, _run_instruction, call, arguments, may_overwrite)
 
 
 def _run_instruction(call: Call, arguments: list[Any], may_overwrite: bool) -> Any:

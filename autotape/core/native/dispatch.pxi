@@ -212,7 +212,7 @@ cdef int tell_recorders(
             plan = (<Nodes>recorder).plan_of(call, operands, arity)
             if plan is None:
                 continue
-            if plan.role == BUILT_IN:
+            if plan.role == BUILT_IN or plan.role == CUT:
                 (<Nodes>recorder).attach(slot, plan, operands, arity, True, 0)
                 continue
             if plan.role == NO_GRADIENT:

@@ -304,7 +304,7 @@ cdef class Nodes:
         plan = self.find_plan(
             call, tuple([node_in(operands[at], self.number) != 0 for at in range(arity)])
         )
-        if plan.role == BUILT_IN or plan.role == NO_GRADIENT:
+        if plan.role == BUILT_IN or plan.role == CUT or plan.role == NO_GRADIENT:
             plan.stamp, plan.pattern = self.plans.stamp, pattern
             call.plans[pattern & 3] = <PyObject*>plan
         return plan

@@ -69,6 +69,7 @@ class Mirror:
     |---|---|
     | "ufunc" | Calls `op`, if no operand needs a cast. Otherwise as "function" |
     | "function", "method" | Copies a template from `hooks.trace_function(subject, ...)` |
+    | "plain_method" | Declines |
     | "view" | Calls `in_numpy` on the layout, if that gives a view |
     | "layout" | Calls `in_numpy` on the layout. If `subject` is `numpy.zeros`, the result is zeros |
     | "zeros" | Declines. A plain result is zeros |

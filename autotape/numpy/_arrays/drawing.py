@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from autotape import core
 from autotape.numpy._arrays.array import Array
 from autotape.numpy._arrays.conversion import asarray
 from autotape.numpy._arrays.host import (
@@ -76,7 +77,6 @@ def drawing(method: Any) -> Callable[..., Any]:
     if name in _NOT_DRAWS:
         return method
 
-    @functools.wraps(method, updated=())
     def draw(*args: Any, **kwargs: Any) -> Any:
         args, kwargs = without_proxies(args, kwargs)
         if current_trace() is not None:
@@ -94,21 +94,27 @@ def drawing(method: Any) -> Callable[..., Any]:
             require_unrecorded(f"random.{name}", (args, kwargs))
         return run_numpy(method, args, kwargs)
 
-    return draw
+    if name != "shuffle":
+        positional = 1 if name.startswith("standard_") or name == "random" else 3  # Before any `out`
+        draw = core.Mirror(draw, "function", method, None, positional).as_function()
+    return functools.update_wrapper(draw, method, updated=())
 
 
 def _giving_arrays(real: type) -> Any:
     """A subclass, so that SciPy takes it for NumPy's."""
 
     def member(name: str) -> Callable[..., Any]:
+        key = f"_{name}_drawing"
+
         @functools.wraps(getattr(real, name), updated=())
         def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-            own = getattr(real, name).__get__(self)
             if self._is_drawing:
-                return own(*args, **kwargs)
+                return getattr(real, name)(self, *args, **kwargs)
+            if (draw := vars(self).get(key)) is None:
+                draw = vars(self)[key] = drawing(getattr(real, name).__get__(self))
             self._is_drawing = True  # NumPy's methods call each other.
             try:
-                return drawing(own)(*args, **kwargs)
+                return draw(*args, **kwargs)
             finally:
                 self._is_drawing = False
 

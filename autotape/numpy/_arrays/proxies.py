@@ -5,6 +5,7 @@ if the other operand is an array, a Tensor if it is a Tensor or a Variable, and 
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,7 +32,10 @@ _OF_SCALARS: dict[str, Function] = {
 def proxied(result: Any, operands: Sequence[Any] = ()) -> Any:
     """`result` with a proxy for each array. The array of one of `operands` gives that proxy."""
     if isinstance(result, Array):
-        return next((x for x in operands if unproxied(x) is result), Proxy(result))
+        for x in operands:
+            if unproxied(x) is result:
+                return x
+        return Proxy(result)
     if isinstance(result, list | tuple):
         return jax.tree.map(lambda x: proxied(x, operands) if isinstance(x, Array) else x, result)
     return result
@@ -59,8 +63,9 @@ def _computing(name: str) -> Function:
 
 def _forwarded(name: str) -> Function:
     def method(self: Proxy, *args: Any, **kwargs: Any) -> Any:
-        positional, named = without_proxies(args, kwargs)
-        return proxied(getattr(self._array, name)(*positional, **named), [self])
+        if args or kwargs:
+            args, kwargs = without_proxies(args, kwargs)
+        return proxied(getattr(self._array, name)(*args, **kwargs), [self])
 
     return method
 
@@ -96,6 +101,8 @@ _MEMBERS: dict[str, Any] = {
     },
     **{f"__r{name}__": _computing(f"__r{name}__") for name in [*_ARITHMETIC, "divmod"]},
     **{name: _computing(name) for name in ("clip", "dot")},
+    **{name: property(operator.attrgetter(f"_array.{name}")) for name in ("dtype", "ndim", "size")},
+    "shape": _attribute("shape").getter(operator.attrgetter("_array.shape")),
     "at": vars(Array)["at"],
 }
 

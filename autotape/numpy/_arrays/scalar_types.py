@@ -2,9 +2,16 @@
 
 from typing import Any
 
+import numpy as np
+
 from autotape.ir.caches import UNBOUNDED, memoized
 from autotape.numpy._arrays.array import scalar, unproxied
 from autotape.numpy._arrays.conversion import array, unwrapped
+from autotape.numpy._arrays.ufuncs import ufunc_for
+
+
+def _is_double(value: Any) -> bool:
+    return type(value) is float or (type(value) is scalar and value.dtype == np.float64)
 
 
 class _ScalarType(type):
@@ -12,6 +19,8 @@ class _ScalarType(type):
 
     def __call__(cls, value: Any = 0, /, *imaginary: Any) -> Any:
         real = cls.__base__
+        if real is np.float64 and not imaginary and _is_double(value):
+            return ufunc_for(np.positive)(value)  # The compiled core does this by itself.
         if imaginary:
             value = value + 1j * imaginary[0]
         made = array(value, real) if not isinstance(value, str) else array(real(value))  # type: ignore[misc]

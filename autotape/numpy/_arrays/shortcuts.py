@@ -63,5 +63,7 @@ for _name in _METHODS.split():
 for _name in _VIEW_METHODS.split():
     _speed_up(_name, "view")
 _speed_up("copy", "copy")
+for _name in ("astype", "flatten", "item", "tolist"):
+    _speed_up(_name, "plain_method")
 Array.T = property(_mirrored(vars(Array)["T"].fget, "view", operator.attrgetter("T")))  # type: ignore[attr-defined]
 core.bind_array_operators({name: ufunc_for(real) for name, real in operators.UFUNCS.items()})

@@ -68,8 +68,8 @@ def _function(real: Any, is_operator: bool) -> Callable[..., Any] | None:
 
 def _with_inputs(x: Any, placeholders: Any, inputs: list[Array]) -> Any:
     x = unproxied(x)
-    if isinstance(x, Array | np.ndarray | np.inexact):
-        inputs.append(of_tensor(next(placeholders), isinstance(x, scalar | np.inexact)))
+    if isinstance(x, Array | np.ndarray | np.inexact | np.bool_):
+        inputs.append(of_tensor(next(placeholders), isinstance(x, scalar | np.generic)))
         return inputs[-1]
     if isinstance(x, list | tuple):
         return type(x)(_with_inputs(item, placeholders, inputs) for item in x)

@@ -112,6 +112,8 @@ cdef object get_item(ArrayFields array, index, ThreadFields state):
     if kind == ADVANCED:
         if (index := index_for_numpy(index, state)) is DECLINED:
             return DECLINED
+        if read_index(index, &integers) != ADVANCED:  # It held an integer scalar of ours.
+            return DECLINED
         return gather_rows(array, index, state) if values is DECLINED else of_numpy(values[index])
     if values is not DECLINED:
         if kind == INTEGERS and (element := plain_element(<cnp.ndarray>values, &integers)) != NULL:

@@ -1,4 +1,4 @@
-# Indexing a recorded array by one array: of integers along its first axis, or a mask of all of it.
+# Indexing a recorded array by arrays: along its first axis, by a mask, or in any way if it is small.
 
 
 cdef object index_for_numpy(index, ThreadFields state):
@@ -40,16 +40,26 @@ cdef int flatten(ThreadFields state, int* slot, Flags flags) except -1:
     return reshape_to(state, slot, &flat, flags)
 
 
+# Indexing these as a small array is indexed tells which of its elements any index picks.
+cdef object NUMBERS = np.arange(4096, dtype=np.int64)
+
+
 cdef object gather_rows(ArrayFields array, index, ThreadFields state):
     cdef Flags flags = recording_flags(state)
     cdef int operands[2]
     cdef tuple shape = array.shape
-    if flags is None or type(index) is not cnp.ndarray or not index.ndim or not shape or 0 in shape:
+    if flags is None or not shape or 0 in shape:
         return DECLINED
-    cdef bint is_mask = index.dtype.kind == "b"
-    if is_mask:
+    cdef bint is_flat = True
+    if type(index) is not cnp.ndarray or not index.ndim:
+        size = array.size
+        positions = NUMBERS[:size].reshape(shape)[index] if size <= len(NUMBERS) else None
+        positions = np.array(positions, order="C") if type(positions) is cnp.ndarray else None
+    elif index.dtype.kind == "b":
+        is_flat = index.ndim > 1
         positions = np.flatnonzero(index) if index.shape == shape or index.shape == shape[:1] else None
     else:
+        is_flat = False
         positions = checked_positions(index, shape[0]) if index.dtype.kind in "iu" and index.dtype != np.uint64 else None
     if positions is None:
         return DECLINED
@@ -58,7 +68,7 @@ cdef object gather_rows(ArrayFields array, index, ThreadFields state):
         operands[0] = array_slot(array, state, flags)
         if operands[0] == 0:
             return DECLINED
-        if is_mask and index.ndim > 1:
+        if is_flat:
             flatten(state, operands, flags)
         call = call_on(lent.array_ops["gather"], operands, 2, None, flags)
         return array_of_slot(applied(state, call, operands, 2), False)

@@ -1,9 +1,9 @@
 # The functions and methods of `autotape.numpy`. `reference/arrays.py` lists the routes.
 
 cdef enum Route:
-    UFUNC, FUNCTION, METHOD, VIEW, LAYOUT, ZEROS, ARRAY, ASARRAY, COPY
+    UFUNC, FUNCTION, METHOD, PLAIN_METHOD, VIEW, LAYOUT, ZEROS, ARRAY, ASARRAY, COPY
 
-ROUTES = "ufunc function method view layout zeros array asarray copy".split()
+ROUTES = "ufunc function method plain_method view layout zeros array asarray copy".split()
 cdef dict COMPARISONS = {
     np.less: Py_LT, np.less_equal: Py_LE, np.equal: Py_EQ, np.not_equal: Py_NE, np.greater: Py_GT,
     np.greater_equal: Py_GE,
@@ -76,8 +76,14 @@ cdef class Mirror:
 
 cdef inline object call_mirror(Mirror mirror, tuple args, dict kwargs):
     cdef ThreadFields state = thread_state()
-    if is_outside_transforms(state) and 0 < len(args) <= mirror.max_args:
-        if not kwargs:
+    if is_outside_transforms(state) and len(args) <= mirror.max_args:
+        if not args:
+            is_call = mirror.route == FUNCTION and "out" not in kwargs and "overwrite_input" not in kwargs
+            result = run_numpy(mirror.in_numpy, args, kwargs, state) if is_call else DECLINED
+        elif mirror.route == UFUNC and len(args) + len(kwargs) == mirror.arity + 1:
+            out = args[mirror.arity] if len(args) > mirror.arity else kwargs.get("out")
+            result = ufunc_into(mirror, args[: mirror.arity], out, state)
+        elif not kwargs:
             result = take_route(mirror, args, None, state)
         elif "out" in kwargs or "overwrite_input" in kwargs or "like" in kwargs:
             result = DECLINED
@@ -114,7 +120,37 @@ cdef object take_route(Mirror mirror, tuple args, dict kwargs, ThreadFields stat
         return record_ufunc(mirror, first, second, False, state, flags)
     if route == COPY:
         return DECLINED if len(args) > 1 or kwargs else copy_of(<ArrayFields>first, state, flags)
+    if route == PLAIN_METHOD:
+        return DECLINED
     return call_traced(mirror, args, kwargs, False, state, flags)
+
+
+cdef object ufunc_into(Mirror mirror, tuple args, out, ThreadFields state):
+    if type(out) is not lent.array_type or not is_writable(<ArrayFields>out) or len(args) != mirror.arity:
+        return DECLINED
+    if mirror.in_numpy.nout != 1 or mirror.arity > 2:
+        return DECLINED
+    values = for_numpy(args, state, None, 0)
+    if values is not DECLINED and plain_values(<ArrayFields>out, state) is not DECLINED:
+        mirror.in_numpy(*values, for_numpy_to_write(<ArrayFields>out))
+        return out
+    cdef Flags flags = recording_flags(state)
+    if flags is None or values is not DECLINED:
+        return DECLINED
+    result = record_ufunc(mirror, unproxied(args[0]), unproxied(args[len(args) - 1]), False, state, flags)
+    return out if store_result(<ArrayFields>out, result, state, flags) else DECLINED
+
+
+cdef bint store_result(ArrayFields array, result, ThreadFields state, Flags flags) except -1:
+    """Writes what `record_ufunc` has just given over all of an array, if it fits as it is."""
+    if type(result) is not lent.array_type or result.shape != array.shape or result.dtype != array.dtype:
+        return False
+    cdef int slot = (<ArrayFields>result).slot
+    if array.view is not None:
+        return store(array, view_of(array), slot, False, state, flags)
+    (<ArrayFields>result).slot = 0
+    replace_values(array, slot)
+    return True
 
 
 cdef object record_ufunc(Mirror mirror, x, y, bint is_operator, ThreadFields state, Flags flags):

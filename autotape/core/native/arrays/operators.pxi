@@ -85,14 +85,7 @@ cdef bint update_array(int number, ArrayFields array, y, ThreadFields state) exc
                 replace_by(state, "negative", &slot, None, flags)
             return store(array, view_of(array), slot, True, state, flags)
         result = record_ufunc(<Mirror>operator_mirrors[number], array, y, True, state, flags)
-        if result is DECLINED or result.shape != array.shape or result.dtype != array.dtype:
-            return False
-        if array.view is not None:
-            return store(array, view_of(array), (<ArrayFields>result).slot, False, state, flags)
-        slot, (<ArrayFields>result).slot = (<ArrayFields>result).slot, 0
-        kept, slot = slot, 0
-        replace_values(array, kept)
-        return True
+        return store_result(array, result, state, flags)
     finally:
         let_all_go(&slot, 1)
 
@@ -168,6 +161,19 @@ cdef object array_as_float(x):
     return type(x).__float__(x)
 
 
+cdef object array_as_int(x):
+    cdef ThreadFields state = thread_state()
+    cdef Number number
+    if is_outside_transforms(state) and read_number(unproxied(x), &number):
+        if number.slot == 0:
+            return int(<object>number.value)
+        if computes_at_once(state) and fetch_number(state, &number):
+            for tape in state.recorders:
+                note_exit_of(<Nodes>tape, lent.export, &number.slot, 1, "")
+            return int(<object>number.value)
+    return type(x).__int__(x)
+
+
 cdef dict mirrored_ufuncs = {}
 
 
@@ -216,7 +222,7 @@ cdef extern from *:
         Slot nb_add, nb_subtract, nb_multiply, nb_true_divide, nb_matrix_multiply, nb_power
         Slot nb_floor_divide, nb_remainder, nb_and, nb_or, nb_negative, nb_absolute, nb_invert
         Slot nb_inplace_add, nb_inplace_subtract, nb_inplace_multiply, nb_inplace_true_divide
-        Slot nb_bool, nb_float
+        Slot nb_bool, nb_float, nb_int
     ctypedef struct PyMappingMethods:
         Slot mp_length, mp_subscript, mp_ass_subscript
     ctypedef struct PySequenceMethods:
@@ -237,6 +243,7 @@ cdef void take_slots(TypeSlots* kind, bint is_writable) noexcept:
     number.nb_and, number.nb_or, number.nb_invert = <void*>array_and, <void*>array_or, <void*>array_invert
     number.nb_negative, number.nb_absolute = <void*>array_negative, <void*>array_absolute
     number.nb_bool, number.nb_float = <void*>is_array_true, <void*>array_as_float
+    number.nb_int = <void*>array_as_int
     kind.tp_richcompare = <void*>array_compare
     if is_writable:
         number.nb_inplace_add = <void*>array_add_in_place

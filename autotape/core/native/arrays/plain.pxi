@@ -78,8 +78,10 @@ cdef inline object of_numpy(values):
         return scalar_of(double_in(values))
     if type(values) is not cnp.ndarray:
         return values if isinstance(values, cnp.integer) else lent.of_numpy(values)
-    if cnp.PyArray_BASE(<cnp.ndarray>values) != NULL or not is_tensor_dtype(<cnp.ndarray>values):
+    if not is_tensor_dtype(<cnp.ndarray>values):
         return lent.of_numpy(values)
+    if cnp.PyArray_BASE(<cnp.ndarray>values) != NULL:
+        values = cnp.PyArray_NewCopy(<cnp.ndarray>values, cnp.NPY_KEEPORDER)
     if cnp.PyArray_ISCARRAY(<cnp.ndarray>values):
         array = <ArrayFields>blank(&blank_arrays, lent.array_type)
         array.memory = values

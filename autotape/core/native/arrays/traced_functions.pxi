@@ -71,7 +71,7 @@ cdef bint describe(x, list key, Inputs* inputs, ThreadFields state, Flags flags,
     """Adds an argument's arrays to `inputs`, and all else about it to `key`."""
     cdef int slot
     x = unproxied(x)
-    if is_array(x) or type(x) is cnp.ndarray or isinstance(x, cnp.inexact):
+    if is_array(x) or type(x) is cnp.ndarray or isinstance(x, cnp.inexact) or x is NUMPY_TRUE or x is NUMPY_FALSE:
         if inputs.count == MAX_FUNCTION_INPUTS or (slot := operand_slot(x, state, flags)) == 0:
             return False
         inputs.slots[inputs.count] = slot
