@@ -125,6 +125,8 @@ def recording_epoch() -> object:
 
 def lowered(nest: Any) -> Any:
     """The nest with a tensor of the same dtype in place of each mutable array."""
+    if isinstance(nest, Mutable):
+        return nest._array._read_as_operand()
     return jax.tree.map(
         lambda x: x._array._read_as_operand() if isinstance(x, Mutable) else x, nest
     )

@@ -10,7 +10,7 @@ import scipy.special
 
 from autotape.ir.forms.contraction import contraction
 from autotape.ir.forms.conversion import Function, caster
-from autotape.ir.forms.rules import FLOAT32, FLOAT64, HALF_PRECISION, kind_of
+from autotape.ir.forms.rules import FLOAT32, FLOAT64, HALF_PRECISION, kind_of, require
 
 
 class Unsupported(Exception):
@@ -19,6 +19,24 @@ class Unsupported(Exception):
 
 def _sign(x: Any) -> Any:
     return np.where(x == 0, x, np.sign(x))
+
+
+def _on_usual_values(ufunc: np.ufunc, has_cut: bool = False) -> Function:
+    """XLA and NumPy differ on complex infinities and on a cut, so there the kernel must decide."""
+
+    def function(x: Any, *others: Any) -> Any:
+        result = ufunc(x, *others)
+        require(all([np.isfinite(each).all() for each in (result, x, *others)]))
+        require(not has_cut or ((x.imag != 0) | (x.real > 0)).all())
+        return result
+
+    return function
+
+
+def _complex(real: Any, imag: Any) -> Any:
+    result = np.empty(np.broadcast(real, imag).shape, np.result_type(real, 1j))
+    result.real, result.imag = real, imag
+    return result
 
 
 # By the kinds of operand on which NumPy gives what XLA does
@@ -43,9 +61,14 @@ _ELEMENTWISE: dict[str, dict[str, Any]] = {
         "tanh": np.tanh, "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan,
         "atan2": np.arctan2, "asinh": np.arcsinh, "acosh": np.arccosh, "atanh": np.arctanh,
         "floor": np.floor, "ceil": np.ceil, "is_finite": np.isfinite, "erf": scipy.special.erf,
-        "erfc": scipy.special.erfc, "erf_inv": scipy.special.erfinv,
+        "erfc": scipy.special.erfc, "erf_inv": scipy.special.erfinv, "complex": _complex,
     },
-    "c": {"real": np.real, "imag": np.imag, "conj": np.conj},
+    "c": {
+        "real": np.real, "imag": np.imag, "conj": np.conj, "div": _on_usual_values(np.divide),
+        **{f.__name__: _on_usual_values(f) for f in (np.exp, np.sin, np.cos, np.sinh, np.cosh)},
+        "pow": _on_usual_values(np.power, True), "log": _on_usual_values(np.log, True),
+        "sqrt": _on_usual_values(np.sqrt, True),
+    },
 }  # fmt: skip
 _REDUCTIONS: dict[str, tuple[str, np.ufunc]] = {
     "reduce_sum": ("iufc", np.add),

@@ -138,18 +138,18 @@ cdef bint does_nothing(Step* step, CallFields call) except -1:
 
 cdef bint is_transposed_next(Step* step) noexcept:
     """As is the gradient of `w` in `x @ w.T`. Adding up transposed terms would be slow."""
-    cdef Step* later = next_native_step(step)
+    cdef Step* later = later_native_step(step, 1)
     if later == NULL or (<CallFields>later.what).kernel.kind != TRANSPOSE:
         return False
     return step_at(operands_of(later)[0]) == step
 
 
-cdef inline Step* next_native_step(Step* step) noexcept:
-    """The step after the one that is running, if it has a kernel; or else NULL."""
+cdef inline Step* later_native_step(Step* step, int distance) noexcept:
+    """The step so far after the one that is running, if it has a kernel; or else NULL."""
     cdef PyObject* log = owners[step.value.place.stream]
-    if (<Stream>log).done + 1 >= (<Stream>log).order.size:
+    if (<Stream>log).done + distance >= (<Stream>log).order.size:
         return NULL
-    cdef Step* later = step_at((<Stream>log).order.items[(<Stream>log).done + 1])
+    cdef Step* later = step_at((<Stream>log).order.items[(<Stream>log).done + distance])
     if later.state != PENDING or not later.flags & HAS_CALL or later.flags & OVERWRITING:
         return NULL
     return NULL if (<CallFields>later.what).kernel is None else later

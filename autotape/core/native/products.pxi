@@ -118,10 +118,11 @@ cdef void multiply_batches(Loop loop, View* x, View* y, View* out) noexcept nogi
 
 cdef enum:
     MIN_FUSED_BYTES = 1 << 15
+    MAX_LOOKAHEAD = 12
 
 
 cdef bint add_outer_product(Step* product) except -1:
-    """Runs an outer product with the next step, if that adds it to an array that it may overwrite.
+    """Runs an outer product with a later step, if that adds it to an array that it may overwrite.
 
     A matrix that multiplies vectors gets its gradient so. Made whole, each term would be written to
     memory and read back. It keeps the GIL, so no other code sees the two steps half done.
@@ -133,13 +134,13 @@ cdef bint add_outer_product(Step* product) except -1:
         return False
     if (<SpecFields>call.inputs[1]).ndim != 2:
         return False
-    cdef Step* addition = next_native_step(product)
-    if addition == NULL or product.uses != 2 or arity_of(addition) < 2:  # The loop has one use.
+    cdef Step* addition = term_user(product) if product.uses == 2 else NULL  # The loop has one use.
+    if addition == NULL:
         return False
     cdef CallFields adding = <CallFields>addition.what
     cdef int* operands = operands_of(addition)
     cdef Step* total = step_at(operands[0])
-    if adding.op is not lent.add and adding.kernel.kind != SLICE_ADD or step_at(operands[1]) != product:
+    if adding.op is not lent.add and adding.kernel.kind != SLICE_ADD:
         return False
     if total.what != <PyObject*>adding.outputs[0] or (<SpecFields>total.what).element is not spec.element:
         return False
@@ -172,6 +173,17 @@ cdef bint add_outer_product(Step* product) except -1:
     complete(product, &result)
     steps_run += 2
     return True
+
+
+cdef Step* term_user(Step* product) noexcept:
+    """A step soon after it that has it as its second operand, or NULL."""
+    cdef Step* later
+    cdef int distance
+    for distance in range(1, MAX_LOOKAHEAD):
+        later = later_native_step(product, distance)
+        if later != NULL and arity_of(later) >= 2 and step_at(operands_of(later)[1]) == product:
+            return later
+    return NULL
 
 
 cdef inline bint is_at_hand(int slot, SpecFields spec) noexcept:

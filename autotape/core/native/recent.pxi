@@ -137,9 +137,18 @@ cdef object call_picker(picker, tuple arguments, dict keywords):
     x = first if type(first) is lent.tensor_type else read_variable(first, state)
     recent = <RecentCall>recent_calls[place]
     if recent is not None and recent.subject is picker and recent.call.inputs[0] is x._spec:
-        if are_same(rest, recent.arguments) and are_same(keywords, recent.keywords):
-            if recent.call.settings is exact_flags(state).settings:
-                return apply_to_numbers(state, recent.call, x, recent.numbers)
+        if is_asked_alike(recent, rest, keywords, state):
+            return apply_to_numbers(state, recent.call, x, recent.numbers)
+    # If the op has no attribute that holds sizes, the choice holds for all of that dtype and rank.
+    cdef PyObject* element = <PyObject*>x._spec.element
+    cdef Py_ssize_t family_place = place_of(picker, element, element + x._spec.ndim, rest, keywords)
+    cdef PyObject* spec_pointer = <PyObject*>x._spec
+    recent = <RecentCall>recent_calls[family_place]
+    if recent is not None and recent.subject is picker and serves_any_size(recent):
+        if are_of_one_family(x._spec, recent.call.inputs[0]) and is_asked_alike(recent, rest, keywords, state):
+            if (call := sized_call(recent.call.kernel, &spec_pointer, 1, NULL)) is not None:
+                remember(place, picker, rest, keywords, call, ())
+                return apply_call(state, call, &x.slot, 1)
     cdef LogSteps log = state.log
     cdef Py_ssize_t calls = log.calls
     result = picker(x, *rest) if keywords is None else picker(x, *rest, **keywords)
@@ -148,7 +157,19 @@ cdef object call_picker(picker, tuple arguments, dict keywords):
         if numbers is not None:
             call = <CallFields>step_of(result).what
             remember(place, picker, rest, keywords, call, numbers)
+            remember(family_place, picker, rest, keywords, call, numbers)
     return result
+
+
+cdef inline bint is_asked_alike(RecentCall recent, tuple rest, dict keywords, ThreadFields state) except -1:
+    if not (are_same(rest, recent.arguments) and are_same(keywords, recent.keywords)):
+        return False
+    return recent.call.settings is exact_flags(state).settings
+
+
+cdef inline bint serves_any_size(RecentCall recent) noexcept:
+    cdef Kernel kernel = recent.call.kernel
+    return kernel is not None and not recent.numbers and (kernel.kind == ELEMENTWISE or kernel.kind == REDUCTION)
 
 
 cdef tuple further_numbers(Step* step, TensorFields x):

@@ -17,7 +17,9 @@ class Instruction(NamedTuple):
     """One NumPy call. Its result is the next register; the first ones are the call's inputs."""
 
     action: str  # "map", "reduce", "cast", "where", "constant", "count" or "routine"
-    subject: Any  # The ufunc, the capsule of a LAPACK routine, or the constant as an array with no axes
+    subject: (
+        Any  # The ufunc, the capsule of a LAPACK routine, or the constant as an array with no axes
+    )
     dtypes: tuple[np.dtype, ...]  # Of its inner loop, with the result's last
     operands: tuple[int, ...] = ()
     axes: tuple[int, ...] = ()

@@ -39,6 +39,8 @@ class Array(core.ArrayFields, Mutable):  # type: ignore[misc]
         tensor = self._storage.tensor
         if tensor is None:
             return make_spec(self.shape, self.dtype)
+        if self._view is None and spec_of(tensor).shape == self.shape:
+            return spec_of(tensor)
         return spec_of(tensor).replace(shape=self.shape, dtype=self.dtype)
 
     def _layout(self) -> Any:

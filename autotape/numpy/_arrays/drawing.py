@@ -95,7 +95,9 @@ def drawing(method: Any) -> Callable[..., Any]:
         return run_numpy(method, args, kwargs)
 
     if name != "shuffle":
-        positional = 1 if name.startswith("standard_") or name == "random" else 3  # Before any `out`
+        positional = (
+            1 if name.startswith("standard_") or name == "random" else 3
+        )  # Before any `out`
         draw = core.Mirror(draw, "function", method, None, positional).as_function()
     return functools.update_wrapper(draw, method, updated=())
 

@@ -131,7 +131,9 @@ class _Members:
 
     def view(self: Any, *args: Any, **kwargs: Any) -> Any:
         args = tuple(np.ndarray if x is ndarray else x for x in args)
-        kinds = [x for x in (*args, *kwargs.values()) if isinstance(x, type) and x is not np.ndarray]
+        kinds = [
+            x for x in (*args, *kwargs.values()) if isinstance(x, type) and x is not np.ndarray
+        ]
         if any(issubclass(kind, np.ndarray) for kind in kinds):
             require_unrecorded("A view as a subclass of ndarray", self)
             return self._exposed().view(*args, **kwargs)

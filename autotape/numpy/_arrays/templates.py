@@ -81,7 +81,9 @@ def _are_new(results: Sequence[Any], inputs: Sequence[Array]) -> bool:
     if not all(isinstance(y, Array) and y._view is None for y in results):
         return False
     storages = [x._storage for x in itertools.chain(results, inputs)]
-    if len(set(map(id, storages))) < len(storages) or any(y._storage.tensor is None for y in results):
+    if len(set(map(id, storages))) < len(storages) or any(
+        y._storage.tensor is None for y in results
+    ):
         return False
     return not any(x._storage.was_written for x in inputs)
 

@@ -145,7 +145,7 @@ def stop_gradient(x: Any) -> Any:
     >>> at.grad(lambda x: x * at.stop_gradient(x))(at.asarray(3.0))
     Tensor(3., shape=(), dtype=float32)
     """
-    return _stop_gradient(x) if type(x) is Tensor else jax.tree.map(_stop_leaf, x)
+    return _stop_leaf(x) if isinstance(x, Operand) else jax.tree.map(_stop_leaf, x)
 
 
 def _stop_leaf(x: Any) -> Any:

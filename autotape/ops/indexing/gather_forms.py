@@ -121,7 +121,9 @@ SCATTER_ADD = families.custom(
     in_place=True,
     native=moving("scatter_add", np.add, data=slice(2)),
 )
-SCATTER_SET = families.custom(_scattered, _scatter_set, passes=0, in_place=True, native=moving("scatter_set", data=slice(2)))
+SCATTER_SET = families.custom(
+    _scattered, _scatter_set, passes=0, in_place=True, native=moving("scatter_set", data=slice(2))
+)
 SCATTER_EXTREME = families.custom(_scattered, _scatter_extreme, passes=0, in_place=True)
 LAST_WRITES = families.custom(
     lambda *indices, shape: rules.indices(_index_shape(shape, indices)), _last_writes

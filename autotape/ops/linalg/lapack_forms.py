@@ -35,7 +35,9 @@ def _succeeding(name: str, a: Any, *arguments: Any, **options: Any) -> list[Any]
     return results
 
 
-def _for_each_matrix(shape_rule: ShapeRule, function: Callable[..., Any], native: Native | None = None) -> Form:
+def _for_each_matrix(
+    shape_rule: ShapeRule, function: Callable[..., Any], native: Native | None = None
+) -> Form:
     """`function` takes the part of each operand that belongs to one of the first's matrices."""
 
     def covered(a: Spec, *others: Spec, **attrs: Any) -> Any:
@@ -101,7 +103,9 @@ def _lu(a: Any) -> tuple[Any, Any]:
 
 
 def _lu_solved(a: Any, b: Any, *factors: Any, transposed: bool) -> Any:
-    if not factors:  # NumPy's LAPACK, unlike SciPy's, shares its threads with the products around it.
+    if (
+        not factors
+    ):  # NumPy's LAPACK, unlike SciPy's, shares its threads with the products around it.
         return np.linalg.solve(a.T if transposed else a, b)
     lu, pivots = factors
     require(lu.diagonal().all())

@@ -11,6 +11,7 @@ cdef inline IndexKind read_index(index, Shape* integers) noexcept:
     cdef IndexKind kind = INTEGERS if 0 < count <= MAX_RANK else BASIC
     cdef int overflow = 0
     cdef npy_intp value = 0
+    integers.ndim = count
     for at in range(count):
         if type(<object>items[at]) is int:
             value = PyLong_AsLongLongAndOverflow(<object>items[at], &overflow)
@@ -26,7 +27,6 @@ cdef inline IndexKind read_index(index, Shape* integers) noexcept:
             kind = BASIC
         if kind == INTEGERS:
             integers.dims[at] = value
-    integers.ndim = count
     return kind
 
 

@@ -12,7 +12,7 @@ cdef double MAX_EXACT = 2.0**53
 cdef inline bint read_number(x, Number* number) noexcept:
     """False if it is no such scalar. Where there is a slot, `fetch_number` reads the value."""
     cdef int overflow
-    number.slot, number.is_weak, number.is_float = 0, False, True
+    number.value, number.slot, number.is_weak, number.is_float = 0, 0, False, True
     if type(x) is lent.scalar_type:
         number.slot = tensor_slot(<ArrayFields>x)
         if number.slot:
