@@ -57,7 +57,7 @@ class Settings:
         return _UNCHANGED if current_settings() is self else self._switched()
 
     def run(self, function: Callable[..., Any], *args: Any) -> Any:
-        """`function(*args)` under these settings. It is quicker than `applied` if they only add x64."""
+        """`function(*args)` under these settings, quickly if they only add x64."""
         current = current_settings()
         if current is self:
             return function(*args)

@@ -71,7 +71,7 @@ class Mirror:
     | "function", "method" | Copies a template from `hooks.trace_function(subject, ...)` |
     | "plain_method" | Declines |
     | "view" | Calls `in_numpy` on the layout, if that gives a view |
-    | "layout" | Calls `in_numpy` on the layout. If `subject` is `numpy.zeros`, the result is zeros |
+    | "layout" | Calls `in_numpy` on the layout. With the subject `numpy.zeros` it gives zeros |
     | "zeros" | Declines. A plain result is zeros |
     | "array", "asarray", "copy" | Stacks float64 values, or copies an array |
     """

@@ -28,7 +28,7 @@ def _edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> An
 
 
 def _bin_numbers(column: Any, edges: Any) -> Any:
-    """The bin of each value, or the nearest one. Most edges are evenly spaced, and need no search."""
+    """The bin of each value, or the nearest one. Evenly spaced edges need no search."""
     last = len(edges) - 2
     if not (can_be_read(column) and can_be_read(edges)):
         return np.clip(np.searchsorted(edges, column, "right") - 1, 0, last)

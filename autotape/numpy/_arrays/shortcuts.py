@@ -1,4 +1,4 @@
-"""Tells the compiled core what it needs to work on arrays by itself. The reference ignores it all."""
+"""Tells the compiled core what it needs to work on arrays by itself."""
 
 import functools
 import operator
@@ -28,8 +28,8 @@ _OPS: dict[str, Any] = {
     "identity": casts.identity, "negative": arithmetic.negative,
     "integer_pow": arithmetic._integer_pow, "scatter_set": gather._scatter_distinct,
 }  # fmt: skip
-_VIEWS = "broadcast_to diagonal expand_dims flip fliplr flipud moveaxis ravel reshape squeeze swapaxes transpose"
 _VIEW_METHODS = "diagonal ravel reshape squeeze swapaxes transpose"
+_VIEWS = f"{_VIEW_METHODS} broadcast_to expand_dims flip fliplr flipud moveaxis"
 _METHODS = """
 all any argmax argmin argsort cumprod cumsum dot max mean min nonzero prod repeat round searchsorted
 std sum take trace var
@@ -43,9 +43,9 @@ hooks.of_numpy, hooks.adopted, hooks.trace_function = of_numpy, adopted, trace_f
 
 routes.update({getattr(np, name): ("view", getattr(np, name)) for name in _VIEWS.split()})
 routes.update({real: ("layout", real) for real in (np.ndim, np.shape, np.size, np.ones_like)})
-routes.update(dict.fromkeys([np.zeros, np.empty], ("zeros", np.zeros)))
-routes.update(dict.fromkeys([np.zeros_like, np.empty_like], ("layout", np.zeros_like, np.zeros)))
-routes.update(dict.fromkeys([np.asarray, np.asanyarray], ("asarray", np.array)))
+routes[np.zeros] = routes[np.empty] = ("zeros", np.zeros)
+routes[np.zeros_like] = routes[np.empty_like] = ("layout", np.zeros_like, np.zeros)
+routes[np.asarray] = routes[np.asanyarray] = ("asarray", np.array)
 routes[np.array] = ("array", np.array)
 routes[np.copy] = ("array", np.array, None, 1)
 

@@ -82,7 +82,7 @@ def _square(a: Spec) -> Spec:
 
 
 def _system(a: Spec, *others: Spec, **attrs: Any) -> Spec:
-    """For `solve` and `inv`, which take complex matrices too, and their factors if those are given."""
+    """For `solve` and `inv`, which take complex matrices too, and maybe their factors."""
     result = others[0] if others else a
     require(a.shape[-1] == a.shape[-2] and a.shape[:-1] == result.shape[:-1] and result.size)
     require(all([other.dtype == a.dtype for other in others[:2]]))

@@ -15,7 +15,7 @@ from autotape.gradients.declare import op
 from autotape.ir.call import Call
 from autotape.ir.forms import families
 from autotape.ir.forms.families import namespace
-from autotape.ir.forms.recipes import Recipe, Symbol, traced
+from autotape.ir.forms.recipes import Recipe, traced
 from autotape.ir.op import Form, ShapeRule
 from autotape.ops.arguments import several_axes
 from autotape.ops.elementwise.arithmetic import abs, sign
@@ -41,17 +41,17 @@ def _scale_kernel(x: Any, *, axis: Axes, p: float) -> Any:
     return xp.maximum(xp.min(xp.abs(x), axis, keepdims=True, initial=1 / tiny), tiny)
 
 
-def _scale_formula(x: Symbol, axis: Axes) -> Any:
+def _scale_formula(x: Any, axis: Axes) -> Any:
     tiny = float(np.finfo(x.dtype).tiny)
     return np.clip(np.abs(x).reduce(np.maximum, axis, keepdims=True), tiny, 1 / tiny)
 
 
-def _euclidean_formula(x: Symbol, axis: Axes) -> Any:
+def _euclidean_formula(x: Any, axis: Axes) -> Any:
     scale = _scale_formula(x, axis)
     return np.sqrt(np.square(x / scale).sum(axis, keepdims=True)) * scale
 
 
-def _form(shape_rule: ShapeRule, euclidean: Callable[[Symbol, Axes], Any]) -> Form:
+def _form(shape_rule: ShapeRule, euclidean: Callable[..., Any]) -> Form:
     def native(call: Call) -> Recipe | None:
         formula = functools.partial(euclidean, axis=call.attrs["axis"])
         return traced(call, formula, "reduction") if call.attrs["p"] == 2 else None
