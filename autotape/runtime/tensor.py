@@ -130,6 +130,8 @@ def specs_of(operands: Iterable[Operand]) -> tuple[Spec, ...]:
 
 def host_value(tensor: Tensor) -> Any:
     """The NumPy array or the Python number that it was made from, or else None."""
+    if (log := tensor._log) is not None and log.is_trace:
+        log.note_host_lookup()
     if not (tensor._is_given or tensor._spec.host_scalar):
         return None
     value = tensor._value

@@ -37,6 +37,9 @@ class Trace(core.TraceSteps):
     def note_identity(self, tensor: Tensor) -> None:
         """Notes that the traced code depends on which tensor this is."""
 
+    def note_host_lookup(self) -> None:
+        """Notes that the traced code would have checked a value, had it been NumPy's data."""
+
     def note_write(self, storage: Any) -> None:
         """Notes that a mutable array from outside is about to change."""
         raise NotImplementedError

@@ -298,6 +298,30 @@ def test_gathers_and_scatters(natively, dtype):
         attrs = {"zero_fill": natively.pick([False, True])}
         natively.check("Gather", [x, *indices], attrs, None if beyond else lambda x, *at: x[at])
         natively.check("ScatterAdd", [x, values, *indices], {}, None if beyond else scattered)
+        natively.check("ScatterSet", [x, values, *indices])
+
+
+def test_small_matrices(natively):
+    for order, columns in itertools.product([1, 2, 3, 7, 32, 33], [1, 4]):
+        a = natively.array((order, order), "float64", special=False) + 20 * np.eye(order)[::-1]
+        a = natively.pick([a, a.T])
+        b = natively.array((order, columns), "float64", special=False)
+        natively.check("Solve", [a, b], {"transposed": False}, np.linalg.solve)
+        natively.check("Solve", [a, b], {"transposed": True}, lambda a, b: np.linalg.solve(a.T, b))
+        natively.check("Inv", [a], {}, np.linalg.inv)
+        natively.check("Det", [a], {}, np.linalg.det)
+        natively.check("Cofactors", [a], {}, lambda a: np.linalg.det(a) * np.linalg.inv(a).T)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_norms_and_masks_of_gradients(natively, dtype):
+    for rank in [1, 2, 3] * 3:
+        x, y, z, w = (natively.array(shape, dtype) for shape in [natively.shape(rank)] * 4)
+        attrs = {"axis": (natively.integer(0, rank - 1),), "p": 2.0}
+        natively.check("NormScale", [x], attrs)
+        natively.check("PNorm", [x], attrs)
+        natively.check("MaskUnreached", [x, y, z])
+        natively.check("ReplaceUnreached", [x, y, z, w])
 
 
 def box(corner, count, step=1, shape=None):
@@ -335,6 +359,7 @@ def test_every_op_that_has_a_kernel_is_tried():
     tried = """
     Where Cast Softmax LogSoftmax SoftmaxOrZero SoftmaxBalance MatMul PreciseMatMul Transpose
     Reshape BroadcastTo Zeros Ones Stack Concat Slice SliceSet SliceAdd Gather ScatterAdd
+    ScatterSet Solve Inv Det Cofactors PNorm NormScale MaskUnreached ReplaceUnreached
     """.split()
     # CheckNumerics shares Identity's form.
     assert NATIVE.keys() - {*ELEMENTWISE, *REDUCTIONS, *tried} <= {"CheckNumerics"}

@@ -95,7 +95,13 @@ cdef SpecFields new_spec(tuple shape, ElementInfo element, device, tuple axes, b
         spec.is_plain, spec.size, spec.nbytes = True, spec.count, spec.byte_count
         return spec
     spec.size = math.prod(shape)
-    spec.is_empty = device is None and not axes and element.is_numpys and type(spec.size) is int and not spec.size
+    spec.is_empty = (
+        device is None
+        and not axes
+        and element.is_numpys
+        and type(spec.size) is int
+        and not spec.size
+    )
     spec.nbytes = spec.size * element.itemsize * math.prod([axis.size for axis in axes])
     if type(spec.nbytes) is int:  # JAX's symbolic sizes are not.
         spec.byte_count = max(0, min(spec.nbytes, <object>MAX_PLAIN_BYTES))

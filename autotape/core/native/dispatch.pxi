@@ -52,7 +52,10 @@ cdef inline Flags quick_flags(ThreadFields state):
     """JAX's settings, but those that most ops ignore may have changed from their defaults."""
     cdef Flags flags = state.flags
     if flags is not None and flags.is_usual:
-        if (<tuple>lent.flags)[0].value is flags.x64 and (<tuple>lent.flags)[1].value is flags.device:
+        if (
+            (<tuple>lent.flags)[0].value is flags.x64
+            and (<tuple>lent.flags)[1].value is flags.device
+        ):
             return flags
     return read_flags(state)
 
@@ -189,13 +192,15 @@ cdef inline int record(
 ) except -1:
     """Tells the recorders of a call with one output, which has just been logged."""
     cdef int at
+    cdef PyObject* tape
     for at in range(arity):
         if has_nodes(step_at(operands[at])):
             break
     else:
         return 0
     if state.has_only_tapes and PyTuple_GET_SIZE(state.recorders) == 1:
-        if (<Nodes>PyTuple_GET_ITEM(state.recorders, 0)).attach_as_before(slot, call, operands, arity):
+        tape = PyTuple_GET_ITEM(state.recorders, 0)
+        if (<Nodes>tape).attach_as_before(slot, call, operands, arity):
             return 0
     return tell_recorders(state, call, operands, arity, slot)
 
@@ -212,7 +217,8 @@ cdef int tell_recorders(
             plan = (<Nodes>recorder).plan_of(call, operands, arity)
             if plan is None:
                 continue
-            if plan.role == BUILT_IN or plan.role == CUT:
+            # A tape that explains its gradients has Python note the line of each cut.
+            if plan.role == BUILT_IN or plan.role == CUT and (<Nodes>recorder).exits is None:
                 (<Nodes>recorder).attach(slot, plan, operands, arity, True, 0)
                 continue
             if plan.role == NO_GRADIENT:

@@ -19,7 +19,10 @@ cdef bint run_factorization(CallFields call, int* operands, Result* result) exce
     cdef SpecFields spec = <SpecFields>call.outputs[0]
     cdef Factors factors
     cdef double determinant = 1
-    if (<SpecFields>call.inputs[0]).dims[0] > MAX_ORDER or not factorize(kernel, operands[0], &factors):
+    if (
+        (<SpecFields>call.inputs[0]).dims[0] > MAX_ORDER
+        or not factorize(kernel, operands[0], &factors)
+    ):
         return False
     if kernel.kind == DETERMINANT or kernel.kind == COFACTORS:
         determinant = determinant_of(&factors)
@@ -84,5 +87,7 @@ cdef double determinant_of(Factors* factors) noexcept:
     cdef double product = 1
     cdef int at
     for at in range(factors.order):
-        product *= factors.lu[at * (factors.order + 1)] * (1 if factors.pivots[at] == at + 1 else -1)
+        product *= factors.lu[at * (factors.order + 1)]
+        if factors.pivots[at] != at + 1:
+            product = -product
     return product

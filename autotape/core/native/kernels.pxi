@@ -195,7 +195,13 @@ cdef double kernel_saving(CallFields call) noexcept:
     """The microseconds that XLA would save, by fusing passes over memory that no cache holds."""
     cdef int kind = call.kernel.kind, passes = 1
     cdef SpecFields moved = <SpecFields>call.outputs[0], first
-    if kind == SAME or kind == RESHAPE or kind == TRANSPOSE or kind == BROADCAST or kind >= SOLUTION:
+    if (
+        kind == SAME
+        or kind == RESHAPE
+        or kind == TRANSPOSE
+        or kind == BROADCAST
+        or kind >= SOLUTION
+    ):
         return 0
     if kind == PRODUCT:
         first = <SpecFields>call.inputs[0]

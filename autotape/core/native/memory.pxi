@@ -15,11 +15,12 @@ cdef enum:
     HUGE_PAGE = 1 << 21
     MIN_SLAB_BLOCK = 1 << 12
     MAX_SLAB_BLOCK = 1 << 22
+    TRACEMALLOC_DOMAIN = 389047  # NumPy's. It is told of a slab's blocks, not of the slab.
 
 cdef struct Slab:
     Slab* previous  # Among those of its class that have room
     Slab* next
-    char* free  # As in the pool
+    char* freed  # As in the pool
     char* unused
     char* end
     int live
@@ -32,13 +33,16 @@ cdef extern from *:
     #ifdef __linux__
     #include <sys/mman.h>
     static void ask_for_huge_pages(void* start, Py_ssize_t size) {
-        if (size >= 1 << 21) madvise((void*)((uintptr_t)start & ~4095), size + (uintptr_t)start % 4096, MADV_HUGEPAGE);
+        uintptr_t excess = (uintptr_t)start % 4096;
+        if (size >= 1 << 21) madvise((char*)start - excess, size + excess, MADV_HUGEPAGE);
     }
     #else
     #define ask_for_huge_pages(start, size)
     #endif
     """
     void ask_for_huge_pages(void* start, Py_ssize_t size)
+    int PyTraceMalloc_Track(unsigned int, uintptr_t, size_t)
+    int PyTraceMalloc_Untrack(unsigned int, uintptr_t)
 
 cdef char* pool[SIZE_CLASSES]  # Each block begins with a pointer to the next of its class.
 cdef Py_ssize_t class_bytes[SIZE_CLASSES]
@@ -125,33 +129,35 @@ cdef char* from_slab(Py_ssize_t size) except NULL:
     if slabs_with_room[number] == NULL:
         add_slab(number, size)
     cdef Slab* slab = slabs_with_room[number]
-    cdef char* block = slab.free
+    cdef char* block = slab.freed
     if block != NULL:
-        slab.free = (<char**>block)[0]
+        slab.freed = (<char**>block)[0]
     else:
         block = slab.unused + ALIGNMENT
         slab.unused = block + size
         (<Slab**>block - 1)[0] = slab
     slab.live += 1
+    PyTraceMalloc_Track(TRACEMALLOC_DOMAIN, <uintptr_t>block, size)
     if not has_room(slab, size):
         unlink_slab(slab, number)
     return block
 
 
 cdef inline bint has_room(Slab* slab, Py_ssize_t size) noexcept:
-    return slab.free != NULL or slab.end - slab.unused >= size + ALIGNMENT
+    return slab.freed != NULL or slab.end - slab.unused >= size + ALIGNMENT
 
 
 cdef int add_slab(int number, Py_ssize_t size) except -1:
     """A class's first slab is small, so that a program with few such blocks wastes no huge page."""
     cdef Py_ssize_t alignment = HUGE_PAGE if slab_counts[number] else ALIGNMENT
-    cdef Py_ssize_t room = (size + ALIGNMENT) * (8 if slab_counts[number] else 1 + (1 << 20) // size)
+    cdef Py_ssize_t blocks = 8 if slab_counts[number] else 1 + HUGE_PAGE // 2 // size
+    cdef Py_ssize_t room = blocks * (size + ALIGNMENT)
     room += -room & (alignment - 1)
-    cdef Slab* slab = <Slab*>PyMem_RawMalloc(sizeof(Slab) + alignment + room)
+    cdef Slab* slab = <Slab*>malloc(sizeof(Slab) + alignment + room)
     if slab == NULL:
         raise MemoryError(f"Unable to allocate {size} bytes.")
     slab.unused = <char*>(slab + 1) + (-<uintptr_t>(slab + 1) & (alignment - 1))
-    slab.end, slab.free, slab.live = slab.unused + room, NULL, 0
+    slab.end, slab.freed, slab.live = slab.unused + room, NULL, 0
     ask_for_huge_pages(slab.unused, room)
     slab_counts[number] += 1
     link_slab(slab, number)
@@ -163,12 +169,13 @@ cdef void to_slab(char* block, Py_ssize_t size) noexcept:
     cdef Slab* slab = (<Slab**>block - 1)[0]
     if not has_room(slab, size):
         link_slab(slab, number)
-    (<char**>block)[0], slab.free = slab.free, block
+    (<char**>block)[0], slab.freed = slab.freed, block
     slab.live -= 1
+    PyTraceMalloc_Untrack(TRACEMALLOC_DOMAIN, <uintptr_t>block)
     if slab.live == 0:
         unlink_slab(slab, number)
         slab_counts[number] -= 1
-        PyMem_RawFree(slab)
+        free(slab)
 
 
 cdef inline void link_slab(Slab* slab, int number) noexcept:

@@ -2,7 +2,7 @@
 
 cdef enum:
     MAX_COPIED_BYTES = 1024  # Copying less than this is quicker than making a NumPy view.
-    MAX_SHARED_RATIO = 4
+    MAX_SHARED_RATIO = 2
 
 
 cdef bint run_move(CallFields call, int* operands, Result* result) except -1:
@@ -146,7 +146,9 @@ cdef inline bint is_better_shared(SpecFields part, View* whole) noexcept:
     return part.byte_count > MAX_COPIED_BYTES and MAX_SHARED_RATIO * part.count >= whole.size
 
 
-cdef int share_region(View* region, View* whole, int slot, SpecFields spec, Result* result) except -1:
+cdef int share_region(
+    View* region, View* whole, int slot, SpecFields spec, Result* result
+) except -1:
     base = <object>whole.array if whole.array != NULL else value_object(step_at(slot))
     return give_object(result, array_over(region.data, spec, region.strides, base, False))
 
@@ -223,6 +225,7 @@ cdef bint run_indexed(CallFields call, int* operands, Result* result) except -1:
     cdef npy_intp steps[3]
     cdef char* data[3]
     cdef char* out
+    cdef double* terms
     cdef int doubles = 0  # In a row, if they are so few that a call of the loop would take longer
     if row_bytes <= 32 and x.element.type_number in (cnp.NPY_DOUBLE, cnp.NPY_CDOUBLE):
         doubles = row_bytes // 8
@@ -241,8 +244,9 @@ cdef bint run_indexed(CallFields call, int* operands, Result* result) except -1:
             elif row >= 0 and call.kernel.kind == SCATTER_SET:
                 copy_row(out + row * row_bytes, views[0].data + position * row_bytes, row_bytes)
             elif row >= 0 and doubles:
+                terms = <double*>views[0].data + position * doubles
                 for at in range(doubles):
-                    (<double*>out)[row * doubles + at] += (<double*>views[0].data)[position * doubles + at]
+                    (<double*>out)[row * doubles + at] += terms[at]
             elif row >= 0:
                 data[0] = data[2] = out + row * row_bytes
                 data[1] = views[0].data + position * row_bytes

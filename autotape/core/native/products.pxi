@@ -142,13 +142,18 @@ cdef bint add_outer_product(Step* product) except -1:
     cdef Step* total = step_at(operands[0])
     if adding.op is not lent.add and adding.kernel.kind != SLICE_ADD:
         return False
-    if total.what != <PyObject*>adding.outputs[0] or (<SpecFields>total.what).element is not spec.element:
+    if (
+        total.what != <PyObject*>adding.outputs[0]
+        or (<SpecFields>total.what).element is not spec.element
+    ):
         return False
     cdef int at
     for at in range(2, arity_of(addition)):
         if not holds_an_int(step_at(operands[at])):
             return False
-    if not (is_at_hand(operands_of(product)[0], left) and is_at_hand(operands_of(product)[1], call.inputs[1])):
+    if not is_at_hand(operands_of(product)[0], left):
+        return False
+    if not is_at_hand(operands_of(product)[1], call.inputs[1]):
         return False
     if not can_be_overwritten(total) or not is_at_hand(operands[0], <SpecFields>total.what):
         return False
@@ -165,7 +170,9 @@ cdef bint add_outer_product(Step* product) except -1:
     open_views(factors, operands_of(product), 2)
     result.flags = 0
     region.data = take_over(total, &result) + <uintptr_t>region.data
-    add_rows(call.kernel.instructions[1].loop, adding.kernel.instructions.loop, factors, row, &region)
+    add_rows(
+        call.kernel.instructions[1].loop, adding.kernel.instructions.loop, factors, row, &region
+    )
     close_views(factors, 2)
     free_block(row, spec.strides[0])
     complete(addition, &result)
@@ -191,7 +198,11 @@ cdef inline bint is_at_hand(int slot, SpecFields spec) noexcept:
     cdef Step* step = step_at(slot)
     if step.what != <PyObject*>spec:
         return False
-    return step.state == BLOCK or step.state == INLINE or step.state == OBJECT and fits(step.value.object, spec)
+    return (
+        step.state == BLOCK
+        or step.state == INLINE
+        or step.state == OBJECT and fits(step.value.object, spec)
+    )
 
 
 cdef void add_rows(Loop multiply, Loop add, View* factors, char* row, View* total) noexcept:
@@ -199,7 +210,8 @@ cdef void add_rows(Loop multiply, Loop add, View* factors, char* row, View* tota
     cdef npy_intp steps[3]
     cdef npy_intp at
     for at in range(total.dims[0]):
-        data[0], data[1], data[2] = factors[0].data + at * factors[0].strides[0], factors[1].data, row
+        data[0] = factors[0].data + at * factors[0].strides[0]
+        data[1], data[2] = factors[1].data, row
         steps[0], steps[1], steps[2] = 0, factors[1].strides[1], total.itemsize
         multiply.function(data, total.dims + 1, steps, multiply.data)
         data[0], data[1] = total.data + at * total.strides[0], row

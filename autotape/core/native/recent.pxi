@@ -145,7 +145,10 @@ cdef object call_picker(picker, tuple arguments, dict keywords):
     cdef PyObject* spec_pointer = <PyObject*>x._spec
     recent = <RecentCall>recent_calls[family_place]
     if recent is not None and recent.subject is picker and serves_any_size(recent):
-        if are_of_one_family(x._spec, recent.call.inputs[0]) and is_asked_alike(recent, rest, keywords, state):
+        if (
+            are_of_one_family(x._spec, recent.call.inputs[0])
+            and is_asked_alike(recent, rest, keywords, state)
+        ):
             if (call := sized_call(recent.call.kernel, &spec_pointer, 1, NULL)) is not None:
                 remember(place, picker, rest, keywords, call, ())
                 return apply_call(state, call, &x.slot, 1)
@@ -161,7 +164,9 @@ cdef object call_picker(picker, tuple arguments, dict keywords):
     return result
 
 
-cdef inline bint is_asked_alike(RecentCall recent, tuple rest, dict keywords, ThreadFields state) except -1:
+cdef inline bint is_asked_alike(
+    RecentCall recent, tuple rest, dict keywords, ThreadFields state
+) except -1:
     if not (are_same(rest, recent.arguments) and are_same(keywords, recent.keywords)):
         return False
     return recent.call.settings is exact_flags(state).settings
@@ -169,7 +174,11 @@ cdef inline bint is_asked_alike(RecentCall recent, tuple rest, dict keywords, Th
 
 cdef inline bint serves_any_size(RecentCall recent) noexcept:
     cdef Kernel kernel = recent.call.kernel
-    return kernel is not None and not recent.numbers and (kernel.kind == ELEMENTWISE or kernel.kind == REDUCTION)
+    return (
+        kernel is not None
+        and not recent.numbers
+        and (kernel.kind == ELEMENTWISE or kernel.kind == REDUCTION)
+    )
 
 
 cdef tuple further_numbers(Step* step, TensorFields x):

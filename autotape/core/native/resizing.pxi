@@ -116,21 +116,22 @@ cdef void fill_shape(Shape* shape, int* places, SizeList* given, PyObject** oper
         shape.dims[axis] = given.items[places[axis]] if places[axis] >= 0 else 1
     for axis in range(shape.ndim):
         if places[axis] == INFERRED:
-            shape.dims[axis] = max(1, (<SpecFields>operands[0]).count // <npy_intp>element_count(shape))
+            others = <npy_intp>element_count(shape)
+            shape.dims[axis] = max(1, (<SpecFields>operands[0]).count // others)
 
 
 cdef Resizable resizable(
-    Template template, tuple numbers, SizeList* sizes, CallFields boxed, bint is_elementwise
+    Template template, tuple numbers, SizeList* sizes, CallFields boxed, bint has_no_size_numbers
 ):
     """None if sizes may have gone into the template in a way that cannot be followed.
 
-    A number other than 0 could be a size, unless the code that was traced is elementwise.
+    A number other than 0 could be a size, unless the caller knows that none is.
     """
     cdef Resizable result = Resizable.__new__(Resizable)
     cdef CallFields call
     cdef SpecFields spec
     cdef int axis, place, inferred
-    if not is_elementwise and any(numbers) or template.widest > MAX_TEMPLATE_INPUTS:
+    if not has_no_size_numbers and any(numbers) or template.widest > MAX_TEMPLATE_INPUTS:
         return None
     for call in template.calls:
         if call.kernel is None:
@@ -146,7 +147,7 @@ cdef Resizable resizable(
                 push(&result.places, place)
             if inferred > (call.kernel.kind == RESHAPE):
                 return None
-        elif call.kernel.kind == FILL and not is_elementwise and call.attrs["value"] != 0:
+        elif call.kernel.kind == FILL and not has_no_size_numbers and call.attrs["value"] != 0:
             return None
     result.model = template
     return result

@@ -123,7 +123,7 @@ cdef class ScalarProgram:
     cdef Vector saved_inputs  # The inputs that it reads which are saved scalars
     cdef int array_input  # Or -1
     cdef SpecFields array_spec
-    cdef bint writes
+    cdef bint uses_elements, writes
 
     def __dealloc__(self):
         PyMem_RawFree(self.instructions)
@@ -163,7 +163,9 @@ cdef class ScalarProgram:
             else:
                 self.element(instruction, words, array)[0] = x
 
-    cdef inline double* element(self, WordInstruction* instruction, Word8* words, char* array) noexcept:
+    cdef inline double* element(
+        self, WordInstruction* instruction, Word8* words, char* array
+    ) noexcept:
         cdef int axis, offset = 1
         cdef npy_intp index
         for axis in range(self.array_spec.ndim):
@@ -171,7 +173,8 @@ cdef class ScalarProgram:
             if index == MOVING:
                 index = words[instruction.operands[offset]].whole
                 offset += 1
-            array += max(0, min(index, self.array_spec.dims[axis] - 1)) * self.array_spec.strides[axis]
+            index = max(0, min(index, self.array_spec.dims[axis] - 1))  # As the kernel does
+            array += index * self.array_spec.strides[axis]
         return <double*>array
 
     cdef WordInstruction* add_instruction(self, int opcode) noexcept:
@@ -210,12 +213,12 @@ cdef class ScalarProgram:
             if (<SpecFields>call.inputs[at]).element.itemsize != 8:
                 return -1
             instruction.operands[1 + at - first_offset] = words[at]
-        self.writes = self.writes or kind != SLICE
+        self.uses_elements, self.writes = True, self.writes or kind != SLICE
         return instruction.result
 
 
 cdef ScalarProgram scalar_program(Template template, int saves, tuple numbers):
-    """For a rule's template, or None. It borrows from the template's calls, which must outlive it."""
+    """For a rule's template, or None. It borrows from the template, which must outlive it."""
     cdef ScalarProgram program
     cdef CallFields call
     cdef SpecFields spec
@@ -246,7 +249,8 @@ cdef ScalarProgram scalar_program(Template template, int saves, tuple numbers):
             array, program.array_spec = at, spec
     program.array_input = array
     for at in range(len(numbers)):  # The last inputs
-        program.instructions[at].opcode, program.instructions[at].literal.whole = LITERAL, numbers[at]
+        program.instructions[at].opcode = LITERAL
+        program.instructions[at].literal.whole = numbers[at]
         program.instructions[at].result = template.input_count - len(numbers) + at
     program.length = len(numbers)
     cdef list word_of = list(range(template.input_count))
@@ -268,6 +272,8 @@ cdef ScalarProgram scalar_program(Template template, int saves, tuple numbers):
             return None
         word_of.append(word)
         wanted += len(call.inputs)
+    if array >= 0 and not program.uses_elements:  # It only passes the array on.
+        return None
     for at in range(template.outputs.size):
         word = template.outputs.items[at]
         spec = template.specs[word]

@@ -38,7 +38,9 @@ cdef CallFields sized_call(Kernel kernel, PyObject** specs, int arity, Sizes* si
             if is_call_on(<CallFields>known, kernel, specs, arity, sizes):
                 return <CallFields>known
         known = (<CallFields>known).next_sized
-    cdef CallFields call = new_sized_call(kernel, tuple([<object>specs[at] for at in range(arity)]), sizes)
+    cdef CallFields call = new_sized_call(
+        kernel, tuple([<object>specs[at] for at in range(arity)]), sizes
+    )
     if call is not None:
         call.sized_hash, call.next_sized = code, bucket_of(code)[0]
         bucket_of(code)[0] = <PyObject*>call
@@ -98,7 +100,9 @@ cdef object new_tuple = tuple.__new__
 
 cdef object new_box(box_type, Sizes* sizes, int ndim, tuple shape):
     cdef Span* spans = sizes.spans
-    corner = [None if spans[at].corner == MOVING else <object>spans[at].corner for at in range(ndim)]
+    corner = [
+        None if spans[at].corner == MOVING else <object>spans[at].corner for at in range(ndim)
+    ]
     counts, steps = [spans[at].count for at in range(ndim)], [spans[at].step for at in range(ndim)]
     box = new_tuple(box_type, (tuple(corner), tuple(counts), tuple(steps), shape))
     for part in box:

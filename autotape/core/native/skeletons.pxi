@@ -146,7 +146,9 @@ cdef Skeleton skeleton_behind(Nodes tape, list targets):
     return skeleton
 
 
-cdef bint find_ancestors(Nodes tape, int* roots, int count, Vector* found, Py_ssize_t limit) noexcept:
+cdef bint find_ancestors(
+    Nodes tape, int* roots, int count, Vector* found, Py_ssize_t limit
+) noexcept:
     """False if there are more than `limit`. Meanwhile, a negative `later` marks a node as found."""
     cdef Py_ssize_t at, visited = 0
     cdef Step* node

@@ -161,7 +161,7 @@ cdef void list_free_slots(int number) noexcept:
 
 
 cdef void return_empty_chunks() noexcept:
-    """Gives memory back after a long tape. The scan is paid for by the steps freed since the last."""
+    """Gives memory back after a long tape. The steps freed since the last scan pay for this."""
     global first_free, chunk_count, freed_steps
     cdef int number, at
     cdef Py_ssize_t capacity = <Py_ssize_t>chunk_count * CHUNK_STEPS

@@ -37,7 +37,9 @@ cdef class Stream:
         return slot
 
     @cython.final
-    cdef inline int add_call(self, CallFields call, int* operands, int arity, int* results) except -1:
+    cdef inline int add_call(
+        self, CallFields call, int* operands, int arity, int* results
+    ) except -1:
         """Writes a held slot for each output. They are parts of one step, if there are several."""
         cdef int slot = self.add_step(<PyObject*>call, operands, arity, HAS_CALL)
         cdef int position

@@ -115,14 +115,20 @@ cdef class Sweep:
         cdef Py_ssize_t position
         cdef int slot, index, parent
         cdef PlanFields plan
-        self.computes = self.context is not None and not self.state.recorders and computes_at_once(self.state)
+        self.computes = (
+            self.context is not None and not self.state.recorders and computes_at_once(self.state)
+        )
         for position in range(skeleton.slots.size - 1, -1, -1):
             slot, index = skeleton.slots.items[position], skeleton.indices.items[position]
             if position % 256 == 255:
                 PyErr_CheckSignals()
             if not self.tape.has_node(slot, index):  # A rule has changed the tape.
                 continue
-            if self.computes and self.marks[position] == IS_NEEDED and self.pass_on_as_before(position, slot):
+            if (
+                self.computes
+                and self.marks[position] == IS_NEEDED
+                and self.pass_on_as_before(position, slot)
+            ):
                 self.take_total(position, 0)
                 if consume and self.tape.has_node(slot, index):
                     drop_saved(slot, step_at(slot))
@@ -159,7 +165,10 @@ cdef class Sweep:
         if (<PlanFields>plan).templates is None or self.totals[position] == 0:
             return False
         cdef PyObject* traced = PyList_GET_ITEM((<PlanFields>plan).templates, 0)
-        if (<TracedRule>traced).program is None or step_at(slot).flags & (SAVING | HAS_EXTRAS) != SAVING:
+        if (
+            (<TracedRule>traced).program is None
+            or step_at(slot).flags & (SAVING | HAS_EXTRAS) != SAVING
+        ):
             return False
         cdef int* parents = self.skeleton.parents.items + self.skeleton.first_parent(position)
         cdef uint64_t wanted = self.wanted_parents(position)
@@ -284,7 +293,11 @@ cdef class Sweep:
                 if not self.tape.has_node(slot, self.skeleton.indices.items[position]):
                     return 0
                 if traced is not None and step_at(slot).flags & SAVING:
-                    if self.computes and traced.program is not None and self.compute(traced, plan, position, parents):
+                    if (
+                        self.computes
+                        and traced.program is not None
+                        and self.compute(traced, plan, position, parents)
+                    ):
                         return 0
                     if self.tape.has_node(slot, self.skeleton.indices.items[position]):
                         return self.replay(traced, plan, slot, self.total(position), parents)
@@ -355,7 +368,8 @@ cdef class Sweep:
         traced.context, traced.wanted, traced.specs = self.context, wanted, specs
         traced.gradient_spec, traced.total_spec = gradient_spec, total_spec
         plan.templates = [traced, *(plan.templates or [])[: MAX_TEMPLATES - 1]]
-        hide_from_gc(plan.templates)
+        if plan.call.kernel is not None:
+            hide_from_gc(plan.templates)
         hide_from_gc(specs)
         if traced.template is None:
             return None
@@ -377,7 +391,11 @@ cdef class Sweep:
         cdef tuple all_specs = plan.call.inputs + plan.call.outputs
         cdef int at, runs = plan.direct_runs
         key = None
-        if kernel is not None and specs[0] is plan.call.outputs[0] and list_sizes(&sizes, all_specs):
+        if (
+            kernel is not None
+            and specs[0] is plan.call.outputs[0]
+            and list_sizes(&sizes, all_specs)
+        ):
             key = plan.stamp, plan.holds, wanted, self.context, specs[1] is None, pattern_of(&sizes)
             known = kernel.resizable_rules.get(key, 0)
             if type(known) is TracedRule:
@@ -432,11 +450,15 @@ cdef class Sweep:
                     return False
         if self.totals[position] == IN_SUMS:
             words[gradient].real = self.sums[position]
-        elif array_input != gradient and not read_word(self.state, self.totals[position], words + gradient):
+        elif (
+            array_input != gradient
+            and not read_word(self.state, self.totals[position], words + gradient)
+        ):
             return False
         if array_input >= 0:
             array = self.totals[position if array_input == gradient else parents[0]]
-            if (elements := elements_of(self.state, array, (<ScalarProgram>program).writes)) == NULL:
+            elements = elements_of(self.state, array, (<ScalarProgram>program).writes)
+            if elements == NULL:
                 return False
         (<ScalarProgram>program).run(words, elements)
         cdef int* positions = unpacked(traced.packed_positions)

@@ -268,8 +268,10 @@ cdef class Nodes:
         return slot
 
     @cython.final
-    cdef inline bint attach_as_before(self, int slot, CallFields call, int* operands, int arity) noexcept:
-        """`attach`, for the usual op: a new step, whose built-in plan this tape's last op could have had."""
+    cdef inline bint attach_as_before(
+        self, int slot, CallFields call, int* operands, int arity
+    ) noexcept:
+        """`attach`, for a new step whose built-in plan is known. Otherwise it gives False."""
         cdef int at, pattern = 0
         cdef Step* node = step_at(slot)
         if arity > 30 or node.plan != NULL or call.settings is not self.last_settings:
@@ -277,7 +279,11 @@ cdef class Nodes:
         for at in range(arity):
             pattern |= (node_in(operands[at], self.number) != 0) << at
         cdef PyObject* plan = call.plans[pattern & 3]
-        if plan == NULL or (<PlanFields>plan).pattern != pattern or (<PlanFields>plan).role != BUILT_IN:
+        if (
+            plan == NULL
+            or (<PlanFields>plan).pattern != pattern
+            or (<PlanFields>plan).role != BUILT_IN
+        ):
             return False
         if (<PlanFields>plan).stamp != self.plans.stamp or not call.is_inert:
             return False

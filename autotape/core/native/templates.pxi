@@ -37,7 +37,8 @@ cdef class Template:
 
     cdef Template with_no_calls(self):
         cdef Template copy = Template.__new__(Template)
-        copy.calls, copy.input_count, copy.register_count = [], self.input_count, self.register_count
+        copy.calls = []
+        copy.input_count, copy.register_count = self.input_count, self.register_count
         copy.operands, copy.outputs, copy.widest = self.operands, self.outputs, self.widest
         copy.lender = self
         hide_from_gc(copy)

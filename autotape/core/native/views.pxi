@@ -51,7 +51,9 @@ cdef inline int open_view(View* view, int slot) except -1:
         view.data = step.value.block
     elif step.state == INLINE:
         memcpy(view.scalar, step.value.bytes, INLINE_BYTES)
-    elif type(<object>step.value.object) is float and type_number == cnp.NPY_FLOAT and not view.ndim:
+    elif (
+        type(<object>step.value.object) is float and type_number == cnp.NPY_FLOAT and not view.ndim
+    ):
         (<float*>view.scalar)[0] = PyFloat_AS_DOUBLE(<object>step.value.object)
     else:
         open_object(view, <object>step.value.object, <SpecFields>step.what)
@@ -195,8 +197,8 @@ cdef void map_strided(Loop loop, View** inputs, int arity, View* out) noexcept n
     if ndim == 0:
         dims[0], ndim = 1, 1
     # A call of the loop costs as much as a dozen elements, so it goes along the longer axis.
-    # But NumPy 2.4's loops for `isnan`, `negative` and others of one operand are wrong if the output
-    # is strided.
+    # But NumPy 2.4's loops for `isnan`, `negative` and others of one operand are wrong if the
+    # output is strided.
     cdef bint takes_strides = arity > 1 or loop.function == copy_elements
     if takes_strides and ndim > 1 and dims[0] < 4 and dims[1] > 4 * dims[0]:
         dims[0], dims[1] = dims[1], dims[0]

@@ -15,6 +15,13 @@ from autotape.numpy._arrays.ufuncs import ufunc_for
 from autotape.runtime.trace import ClosedTrace, NeedsValues
 
 _MAX_CONSTANT_BYTES = 2**14  # A template keeps its constants alive.
+# Their ops depend on ranks, and on which sizes are 1 or equal, so one template serves many sizes.
+# Others may not: `roll(x, 3)` is a copy only if `x` has 3 elements.
+_IGNORE_SIZES = frozenset({
+    np.all, np.amax, np.amin, np.any, np.clip, np.concatenate, np.dot, np.hstack, np.inner,
+    np.linalg.det, np.linalg.inv, np.linalg.norm, np.matmul, np.max, np.mean, np.min, np.outer,
+    np.stack, np.sum, np.vstack, np.where,
+})  # fmt: skip
 
 
 class _ValueFreeTrace(ClosedTrace):
@@ -22,6 +29,9 @@ class _ValueFreeTrace(ClosedTrace):
 
     @property
     def readable(self) -> bool:  # type: ignore[override]
+        raise NeedsValues
+
+    def note_host_lookup(self) -> None:
         raise NeedsValues
 
 
@@ -57,6 +67,7 @@ def trace_function(
         tuple(type(y) is scalar for y in results),
         getattr(type(result), "_make", tuple) if isinstance(result, tuple) else None,
         hasattr(function, "unchecked"),
+        isinstance(real, np.ufunc) and real.signature is None or real in _IGNORE_SIZES,
     )
 
 

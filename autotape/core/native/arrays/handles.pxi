@@ -175,7 +175,9 @@ cdef int follow_memory(ArrayFields array) except -1:
     cdef int flags = cnp.PyArray_FLAGS(view) & cnp.NPY_ARRAY_WRITEABLE
     cdef char* data = cnp.PyArray_BYTES(memory) + (offset if cnp.PyArray_SIZE(view) else 0)
     Py_INCREF(view.descr)
-    view = new_array(cnp.ndarray, view.descr, view.ndim, view.shape, view.strides, data, flags, NULL)
+    view = new_array(
+        cnp.ndarray, view.descr, view.ndim, view.shape, view.strides, data, flags, NULL
+    )
     cnp.set_array_base(view, memory)
     array.view, array.memory = view, memory
     return 0
@@ -232,7 +234,8 @@ cdef extern from *:
         ((PyTypeObject*)base)->tp_dealloc(object);
         if (!(((PyTypeObject*)base)->tp_flags & Py_TPFLAGS_HEAPTYPE)) Py_DECREF(type);
     }
-    #define new_as(base, type, empty) ((PyTypeObject*)(base))->tp_new((PyTypeObject*)(type), empty, NULL)
+    #define new_as(base, type, empty) \\
+        ((PyTypeObject*)(base))->tp_new((PyTypeObject*)(type), empty, NULL)
     #define revived(object, type) PyObject_Init(object, (PyTypeObject*)(type))
     #define release_type(object) Py_DECREF(Py_TYPE(object))
     """
@@ -303,7 +306,9 @@ cdef inline ArrayFields array_of_slot(int slot, bint is_scalar):
     cdef ArrayFields array
     is_scalar = is_scalar and (<SpecFields>spec_in(step_at(slot))).ndim == 0
     try:
-        array = <ArrayFields>blank(&blank_arrays, lent.scalar_type if is_scalar else lent.array_type)
+        array = <ArrayFields>blank(
+            &blank_arrays, lent.scalar_type if is_scalar else lent.array_type
+        )
     except BaseException:
         let_go(slot)
         raise

@@ -17,7 +17,11 @@ cdef inline IndexKind read_index(index, Shape* integers) noexcept:
             value = PyLong_AsLongLongAndOverflow(<object>items[at], &overflow)
         elif type(<object>items[at]) is INT64_SCALAR:
             value = int64_in(<object>items[at])
-        elif type(<object>items[at]) is slice or <object>items[at] is None or <object>items[at] is Ellipsis:
+        elif (
+            type(<object>items[at]) is slice
+            or <object>items[at] is None
+            or <object>items[at] is Ellipsis
+        ):
             kind = BASIC
         elif isinstance(<object>items[at], cnp.integer):
             value = PyNumber_AsSsize_t(<object>items[at], NULL)
@@ -119,7 +123,9 @@ cdef object get_item(ArrayFields array, index, ThreadFields state):
         if kind == INTEGERS and (element := plain_element(<cnp.ndarray>values, &integers)) != NULL:
             return scalar_of(element[0])
         result = values[index]
-        return viewed(array, <cnp.ndarray>result) if type(result) is cnp.ndarray else of_numpy(result)
+        return (
+            viewed(array, <cnp.ndarray>result) if type(result) is cnp.ndarray else of_numpy(result)
+        )
     if not state.recorders:
         return DECLINED
     if kind == INTEGERS and (result := read_element(array, &integers, state)) is not DECLINED:
@@ -142,7 +148,10 @@ cdef inline object read_element(ArrayFields array, Shape* index, ThreadFields st
     try:
         if not find_element(array, frame, index, &offset):
             return DECLINED
-        if frame.element is double_element and (elements := elements_of(state, whole, False)) != NULL:
+        if (
+            frame.element is double_element
+            and (elements := elements_of(state, whole, False)) != NULL
+        ):
             value = (<double*>(elements + offset))[0]
             if not has_nodes(step_at(whole)):
                 return scalar_of(value)
@@ -205,7 +214,9 @@ cdef inline bint is_same_view(cnp.ndarray a, cnp.ndarray b) noexcept:
     return memcmp(a.shape, b.shape, size) == 0 and memcmp(a.strides, b.strides, size) == 0
 
 
-cdef inline bint write_element(ArrayFields array, Shape* index, value, ThreadFields state) except -1:
+cdef inline bint write_element(
+    ArrayFields array, Shape* index, value, ThreadFields state
+) except -1:
     cdef int operands[MAX_RANK + 2]
     cdef int count = 1, result
     cdef npy_intp offset
@@ -224,7 +235,10 @@ cdef inline bint write_element(ArrayFields array, Shape* index, value, ThreadFie
             operands[count] = int_slot(index.dims[count - 2], flags)
             count += 1
         call = element_call(SLICE_SET, operands, count, flags)
-        if frame.element is not double_element or not write_at_once(array, call, operands, offset, state):
+        if (
+            frame.element is not double_element
+            or not write_at_once(array, call, operands, offset, state)
+        ):
             replace_values(array, applied(state, call, operands, count))
     finally:
         let_all_go(operands, count)
@@ -249,7 +263,10 @@ cdef inline bint write_at_once(
         return False
     if old.state == PENDING or old.uses > 2:
         state.log.run_if_small()
-    if tensor_slot(array) != operands[0] or array.storage is not None and not is_only_in(array.storage):
+    if (
+        tensor_slot(array) != operands[0]
+        or array.storage is not None and not is_only_in(array.storage)
+    ):
         return False
     if old.uses != 2 or old.state == PENDING:
         return False

@@ -1,10 +1,14 @@
-# Indexing a recorded array by arrays: along its first axis, by a mask, or in any way if it is small.
+# Advanced indices of a recorded array: along its first axis, by a mask, or any if it is small.
 
 
 cdef object index_for_numpy(index, ThreadFields state):
     """`for_numpy`, which also reads a recorded mask, since no gradient passes through one."""
     index = unproxied(index)
-    if type(index) is not lent.array_type or index.dtype.kind != "b" or (<ArrayFields>index).view is not None:
+    if (
+        type(index) is not lent.array_type
+        or index.dtype.kind != "b"
+        or (<ArrayFields>index).view is not None
+    ):
         return for_numpy(index, state, None, 1)
     cdef int slot = tensor_slot(<ArrayFields>index)
     if slot == 0 or not state.recorders or not computes_at_once(state):
@@ -55,12 +59,12 @@ cdef object gather_rows(ArrayFields array, index, ThreadFields state):
         size = array.size
         positions = NUMBERS[:size].reshape(shape)[index] if size <= len(NUMBERS) else None
         positions = np.array(positions, order="C") if type(positions) is cnp.ndarray else None
-    elif index.dtype.kind == "b":
-        is_flat = index.ndim > 1
-        positions = np.flatnonzero(index) if index.shape == shape or index.shape == shape[:1] else None
+    elif index.dtype.kind == "b" and index.shape in (shape, shape[:1]):
+        is_flat, positions = index.ndim > 1, np.flatnonzero(index)
+    elif index.dtype.kind in "iu" and index.dtype != np.uint64:
+        is_flat, positions = False, checked_positions(index, shape[0])
     else:
-        is_flat = False
-        positions = checked_positions(index, shape[0]) if index.dtype.kind in "iu" and index.dtype != np.uint64 else None
+        return DECLINED
     if positions is None:
         return DECLINED
     operands[0], operands[1] = 0, positions_slot(positions)

@@ -50,7 +50,8 @@ cdef class Mirror:
     cdef inline CallFields scalar_call(self, int* operands, int exponent, Flags flags):
         cdef PyObject* x = spec_in(step_at(operands[0]))
         cdef PyObject* y = spec_in(step_at(operands[1])) if operands[1] else x
-        cdef int place = 3 + exponent if exponent else (<SpecFields>x).weak + 2 * (<SpecFields>y).weak
+        cdef int weak_operands = (<SpecFields>x).weak + 2 * (<SpecFields>y).weak
+        cdef int place = 3 + exponent if exponent else weak_operands
         cdef CallFields call = <CallFields>self.scalar_calls[place]
         if call is not None and call.settings is flags.settings:
             if <PyObject*>call.inputs[0] == x and <PyObject*>call.inputs[len(call.inputs) - 1] == y:
@@ -78,7 +79,9 @@ cdef inline object call_mirror(Mirror mirror, tuple args, dict kwargs):
     cdef ThreadFields state = thread_state()
     if is_outside_transforms(state) and len(args) <= mirror.max_args:
         if not args:
-            is_call = mirror.route == FUNCTION and "out" not in kwargs and "overwrite_input" not in kwargs
+            is_call = (
+                mirror.route == FUNCTION and "out" not in kwargs and "overwrite_input" not in kwargs
+            )
             result = run_numpy(mirror.in_numpy, args, kwargs, state) if is_call else DECLINED
         elif mirror.route == UFUNC and len(args) + len(kwargs) == mirror.arity + 1:
             out = args[mirror.arity] if len(args) > mirror.arity else kwargs.get("out")
@@ -126,7 +129,11 @@ cdef object take_route(Mirror mirror, tuple args, dict kwargs, ThreadFields stat
 
 
 cdef object ufunc_into(Mirror mirror, tuple args, out, ThreadFields state):
-    if type(out) is not lent.array_type or not is_writable(<ArrayFields>out) or len(args) != mirror.arity:
+    if (
+        type(out) is not lent.array_type
+        or not is_writable(<ArrayFields>out)
+        or len(args) != mirror.arity
+    ):
         return DECLINED
     if mirror.in_numpy.nout != 1 or mirror.arity > 2:
         return DECLINED
@@ -137,13 +144,19 @@ cdef object ufunc_into(Mirror mirror, tuple args, out, ThreadFields state):
     cdef Flags flags = recording_flags(state)
     if flags is None or values is not DECLINED:
         return DECLINED
-    result = record_ufunc(mirror, unproxied(args[0]), unproxied(args[len(args) - 1]), False, state, flags)
+    result = record_ufunc(
+        mirror, unproxied(args[0]), unproxied(args[len(args) - 1]), False, state, flags
+    )
     return out if store_result(<ArrayFields>out, result, state, flags) else DECLINED
 
 
 cdef bint store_result(ArrayFields array, result, ThreadFields state, Flags flags) except -1:
     """Writes what `record_ufunc` has just given over all of an array, if it fits as it is."""
-    if type(result) is not lent.array_type or result.shape != array.shape or result.dtype != array.dtype:
+    if (
+        type(result) is not lent.array_type
+        or result.shape != array.shape
+        or result.dtype != array.dtype
+    ):
         return False
     cdef int slot = (<ArrayFields>result).slot
     if array.view is not None:
@@ -181,7 +194,11 @@ cdef object record_ufunc(Mirror mirror, x, y, bint is_operator, ThreadFields sta
                     is_direct = False
                 else:
                     element = own
-        if is_direct and element is not None and mirror.direct_types >> min(element.type_number, 31) & 1:
+        if (
+            is_direct
+            and element is not None
+            and mirror.direct_types >> min(element.type_number, 31) & 1
+        ):
             if element is double_element or not has_weak_step:
                 call = mirror.call_on(operands, exponent, flags)
                 return array_of_slot(applied(state, call, operands, arity), True)
@@ -204,7 +221,12 @@ cdef object apply_to_arrays(op, tuple operands, dict attrs, ThreadFields state):
             if slots[count - 1] == 0:
                 return DECLINED
         call = call_on(op, slots, count, attrs, flags)
-        if call.multiple or not call.is_loggable or call.is_placed or (<SpecFields>call.outputs[0]).weak:
+        if (
+            call.multiple
+            or not call.is_loggable
+            or call.is_placed
+            or (<SpecFields>call.outputs[0]).weak
+        ):
             return DECLINED
         return array_of_slot(applied(state, call, slots, count), True)
     finally:
@@ -227,7 +249,8 @@ cdef object view_by(Mirror mirror, array, tuple rest, dict kwargs, ThreadFields 
         return array
     if type(result) is not cnp.ndarray:
         return DECLINED
-    if 0 <= cnp.PyArray_BYTES(<cnp.ndarray>result) - cnp.PyArray_BYTES(memory) < cnp.PyArray_NBYTES(memory):
+    cdef npy_intp offset = cnp.PyArray_BYTES(<cnp.ndarray>result) - cnp.PyArray_BYTES(memory)
+    if 0 <= offset < cnp.PyArray_NBYTES(memory):
         return viewed(<ArrayFields>array, <cnp.ndarray>result)
     if tensor_slot(<ArrayFields>array) == 0 and cnp.PyArray_SIZE(<cnp.ndarray>result):
         return of_numpy(result)  # NumPy had to copy, and the layout has the values.
@@ -241,7 +264,11 @@ cdef inline tuple for_numpy_in_tuple(tuple items, ThreadFields state):
 
 cdef object on_layout(Mirror mirror, first, tuple rest, dict kwargs, ThreadFields state):
     """For a function that gives a new array or Python's values, and reads no array's elements."""
-    if mirror.route == LAYOUT and type(first) is lent.array_type and tensor_slot(<ArrayFields>first):
+    if (
+        mirror.route == LAYOUT
+        and type(first) is lent.array_type
+        and tensor_slot(<ArrayFields>first)
+    ):
         first = layout_of(<ArrayFields>first)
     result = run_numpy(mirror.in_numpy, (first, *rest), kwargs, state)
     if type(result) is lent.array_type and mirror.subject is np.zeros:
@@ -269,10 +296,15 @@ cdef object numpy_array = np.array
 
 cdef object new_array_of(source, tuple rest, dict kwargs, bint copies, ThreadFields state):
     """`conversion.array`, if at most a dtype is given."""
-    if len(rest) + (0 if kwargs is None else len(kwargs)) > 1 or kwargs is not None and "dtype" not in kwargs:
+    if (
+        len(rest) + (0 if kwargs is None else len(kwargs)) > 1
+        or kwargs is not None and "dtype" not in kwargs
+    ):
         return DECLINED
     dtype = rest[0] if rest else None if kwargs is None else kwargs["dtype"]
-    cdef bint keeps_dtype = type(source) is lent.array_type and (dtype is None or source.dtype == dtype)
+    cdef bint keeps_dtype = (
+        type(source) is lent.array_type and (dtype is None or source.dtype == dtype)
+    )
     if keeps_dtype and not copies:
         return source
     if (values := for_numpy(source, state, None, 1)) is not DECLINED:
@@ -282,7 +314,10 @@ cdef object new_array_of(source, tuple rest, dict kwargs, bint copies, ThreadFie
         return DECLINED
     if keeps_dtype and ((<ArrayFields>source).view is None or (<ArrayFields>source).view.ndim < 2):
         return copy_of(<ArrayFields>source, state, flags)
-    if type(source) is not list and type(source) is not tuple or dtype is not None and FLOAT64 != dtype:
+    if (
+        type(source) is not list and type(source) is not tuple
+        or dtype is not None and FLOAT64 != dtype
+    ):
         return DECLINED
     cdef int slot = stack_slot(tuple(source), state, flags, 0)
     return array_of_slot(slot, False) if slot else DECLINED
@@ -304,7 +339,10 @@ cdef int stack_slot(tuple rows, ThreadFields state, Flags flags, int depth) exce
             if parts.items[at] == 0:
                 return 0
             spec = <SpecFields>spec_in(step_at(parts.items[at]))
-            if spec.shape != (<SpecFields>spec_in(step_at(parts.items[0]))).shape or spec.host_scalar:
+            if (
+                spec.shape != (<SpecFields>spec_in(step_at(parts.items[0]))).shape
+                or spec.host_scalar
+            ):
                 return 0
         call = call_on(lent.array_ops["stack"], parts.items, count, None, flags)
         return applied(state, call, parts.items, count)

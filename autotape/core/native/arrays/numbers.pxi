@@ -63,7 +63,8 @@ cdef inline int constant_slot(double value, bint is_weak) except 0:
     cdef Word8 word
     cdef PyObject* spec = <PyObject*>weak_double if is_weak else <PyObject*>strong_double
     word.real = value
-    cdef int* place = recent_constants + (mixed(word.whole >> 32, word.whole) >> 40) % RECENT_CONSTANTS
+    cdef uint64_t code = mixed(word.whole >> 32, word.whole)
+    cdef int* place = recent_constants + (code >> 40) % RECENT_CONSTANTS
     cdef Step* step = step_at(place[0]) if place[0] else NULL
     cdef int slot
     if step == NULL or step.state != INLINE or step.what != spec or has_nodes(step) or (
@@ -129,13 +130,17 @@ cdef inline object on_numbers(Mirror mirror, x, y, bint is_operator, ThreadField
     cdef bint stays_weak = is_operator and a.is_weak and b.is_weak and len(state.recorders)
     if not is_recorded and not stays_weak:
         return scalar_of(value) if raises_no_flag(mirror, value, a.value, b.value) else DECLINED
-    if mirror.opcode == IN_LOOP and not (isfinite(value) and isfinite(a.value) and isfinite(b.value)):
-        if not mirror.selects:
+    if mirror.opcode == IN_LOOP and not mirror.selects:
+        if not (isfinite(value) and isfinite(a.value) and isfinite(b.value)):
             return DECLINED  # The op's kernel decides.
     return array_of_slot(record_numbers(state, mirror, &a, &b, value, stays_weak), True)
 
 
 cdef object NUMPY_TRUE = np.True_, NUMPY_FALSE = np.False_
+
+
+cdef inline bint is_numpys_bool(x) noexcept:
+    return x is NUMPY_TRUE or x is NUMPY_FALSE
 
 
 cdef inline bint compare(int comparison, double x, double y) noexcept:
@@ -204,7 +209,8 @@ cdef inline int record_numbers(
             operands[1] = slot_of_number(b, stays_weak)
         if not stays_weak and is_weak_step(operands[0]) and is_weak_step(operands[arity - 1]):
             make_strong(state, operands, flags)
-        return record_result(state, mirror.scalar_call(operands, exponent, flags), operands, arity, value)
+        call = mirror.scalar_call(operands, exponent, flags)
+        return record_result(state, call, operands, arity, value)
     finally:
         let_all_go(operands, 2)
 

@@ -55,9 +55,15 @@ cdef int remember_int(int place, npy_intp value, Flags flags) except -1:
 cdef inline int held_if_plain(int slot) noexcept:
     """An empty array will do too."""
     cdef PyObject* spec = spec_in(step_at(slot))
-    if not ((<SpecFields>spec).is_plain or (<SpecFields>spec).is_empty) or step_at(slot).flags & TRACER:
+    if (
+        not ((<SpecFields>spec).is_plain or (<SpecFields>spec).is_empty)
+        or step_at(slot).flags & TRACER
+    ):
         return 0
-    if step_at(slot).state == PENDING and (<Stream>owners[step_at(slot).value.place.stream]).is_a_trace:
+    if (
+        step_at(slot).state == PENDING
+        and (<Stream>owners[step_at(slot).value.place.stream]).is_a_trace
+    ):
         return 0
     hold(slot)
     return slot
@@ -132,8 +138,8 @@ cdef int new_copy_slot(cnp.ndarray array) except -1:
 
 
 cdef int copy_slot(cnp.ndarray array) except -1:
-    """NumPy's own array may change at any time, so it is copied. But a loop would fill the tape with
-    copies of one matrix, so the last copy serves again if it still has the same bytes.
+    """NumPy's own array may change at any time, so it is copied. But a loop would fill the tape
+    with copies of one matrix, so the last copy serves again if it still has the same bytes.
     """
     cdef SpecFields spec = spec_of_array(array)
     if spec is None or spec.byte_count <= MAX_COPIED_BYTES or not cnp.PyArray_ISONESEGMENT(array):

@@ -3,16 +3,18 @@
 
 cdef enum Operator:
     # The six comparisons come first, under Python's own numbers.
-    SUM = 6, DIFFERENCE, PRODUCT_OF, QUOTIENT, MATRIX_PRODUCT, POWER, FLOORED, REMAINDER, BOTH, EITHER
-    NEGATIVE, MAGNITUDE, INVERSE
+    SUM = 6, DIFFERENCE, PRODUCT_OF, QUOTIENT, MATRIX_PRODUCT, POWER, FLOORED, REMAINDER
+    BOTH, EITHER, NEGATIVE, POSITIVE, MAGNITUDE, INVERSE
 
 cdef list ARRAY_OPERATORS = """
-lt le eq ne gt ge add sub mul truediv matmul pow floordiv mod and or neg abs invert
+lt le eq ne gt ge add sub mul truediv matmul pow floordiv mod and or neg pos abs invert
 """.split()
 cdef list operator_mirrors = []
 cdef list in_numpy = [getattr(operator, f"__{name}__") for name in ARRAY_OPERATORS]
 cdef list in_place_in_numpy = [getattr(operator, f"__i{name}__", None) for name in ARRAY_OPERATORS]
-cdef list method_names = [(f"__{name}__", f"__r{name}__", f"__i{name}__") for name in ARRAY_OPERATORS]
+cdef list method_names = [
+    (f"__{name}__", f"__r{name}__", f"__i{name}__") for name in ARRAY_OPERATORS
+]
 
 
 cdef inline bint is_ours(x) noexcept:
@@ -22,9 +24,9 @@ cdef inline bint is_ours(x) noexcept:
 cdef inline bint is_number_or_array(x) noexcept:
     """Whether it leaves an operator to the array beside it."""
     kind = type(x)
-    return is_array(x) or kind is float or kind is int or kind is cnp.ndarray or kind is complex or (
-        kind is bool or isinstance(x, cnp.number) or x is NUMPY_TRUE or x is NUMPY_FALSE
-    )
+    if is_array(x) or kind is float or kind is int or kind is cnp.ndarray:
+        return True
+    return kind is complex or kind is bool or isinstance(x, cnp.number) or is_numpys_bool(x)
 
 
 cdef inline object try_operator(int number, x, y, ThreadFields state):
@@ -180,10 +182,19 @@ cdef dict mirrored_ufuncs = {}
 def array_ufunc(self, ufunc, method, *inputs, **options):
     """NumPy's scalars and arrays come this way when they are an operator's left operand."""
     cdef ThreadFields state = thread_state()
-    if method == "__call__" and not options and 0 < len(inputs) <= 2 and is_outside_transforms(state):
+    if (
+        method == "__call__"
+        and not options
+        and 0 < len(inputs) <= 2
+        and is_outside_transforms(state)
+    ):
         x, y = inputs[0], inputs[len(inputs) - 1]
         has_array = is_array(x) or is_array(y)
-        if is_number_or_array(unproxied(x)) and is_number_or_array(unproxied(y)) and (has_array or state.recorders):
+        if (
+            is_number_or_array(unproxied(x))
+            and is_number_or_array(unproxied(y))
+            and (has_array or state.recorders)
+        ):
             if (mirror := mirrored_ufuncs.get(ufunc)) is None:
                 mirror = mirrored_ufuncs[ufunc] = lent.ufunc_for(ufunc)
             if (result := take_route(<Mirror?>mirror, inputs, None, state)) is not DECLINED:
@@ -202,6 +213,7 @@ cdef object array_remainder(x, y): return operate_on_arrays(REMAINDER, x, y)
 cdef object array_and(x, y): return operate_on_arrays(BOTH, x, y)
 cdef object array_or(x, y): return operate_on_arrays(EITHER, x, y)
 cdef object array_negative(x): return operate_on_arrays(NEGATIVE, x, x)
+cdef object array_positive(x): return operate_on_arrays(POSITIVE, x, x)
 cdef object array_absolute(x): return operate_on_arrays(MAGNITUDE, x, x)
 cdef object array_invert(x): return operate_on_arrays(INVERSE, x, x)
 cdef object array_compare(x, y, int comparison): return operate_on_arrays(comparison, x, y)
@@ -222,7 +234,7 @@ cdef extern from *:
         Slot nb_add, nb_subtract, nb_multiply, nb_true_divide, nb_matrix_multiply, nb_power
         Slot nb_floor_divide, nb_remainder, nb_and, nb_or, nb_negative, nb_absolute, nb_invert
         Slot nb_inplace_add, nb_inplace_subtract, nb_inplace_multiply, nb_inplace_true_divide
-        Slot nb_bool, nb_float, nb_int
+        Slot nb_positive, nb_bool, nb_float, nb_int
     ctypedef struct PyMappingMethods:
         Slot mp_length, mp_subscript, mp_ass_subscript
     ctypedef struct PySequenceMethods:
@@ -240,7 +252,8 @@ cdef void take_slots(TypeSlots* kind, bint is_writable) noexcept:
     number.nb_multiply, number.nb_true_divide = <void*>array_multiply, <void*>array_divide
     number.nb_matrix_multiply, number.nb_power = <void*>array_matmul, <void*>array_power
     number.nb_floor_divide, number.nb_remainder = <void*>array_floor_divide, <void*>array_remainder
-    number.nb_and, number.nb_or, number.nb_invert = <void*>array_and, <void*>array_or, <void*>array_invert
+    number.nb_and, number.nb_or = <void*>array_and, <void*>array_or
+    number.nb_positive, number.nb_invert = <void*>array_positive, <void*>array_invert
     number.nb_negative, number.nb_absolute = <void*>array_negative, <void*>array_absolute
     number.nb_bool, number.nb_float = <void*>is_array_true, <void*>array_as_float
     number.nb_int = <void*>array_as_int
@@ -268,4 +281,5 @@ def bind_array_operators(mirrors):
     for kind in (lent.array_type, lent.scalar_type, lent.proxy_type):
         kind.__array_ufunc__ = array_ufunc
         take_slots(<TypeSlots*>kind, kind is not lent.scalar_type)
-        (<TypeSlots*>kind).tp_dealloc = <void*>free_proxy if kind is lent.proxy_type else <void*>free_array
+        (<TypeSlots*>kind).tp_dealloc = <void*>free_array
+    (<TypeSlots*>lent.proxy_type).tp_dealloc = <void*>free_proxy

@@ -40,7 +40,12 @@ cdef inline bint is_leaf(x) noexcept:
         return True
     if kind is cnp.ndarray:
         return cnp.PyArray_TYPE(<cnp.ndarray>x) != cnp.NPY_OBJECT
-    return x is Ellipsis or kind is complex or kind is range or isinstance(x, (cnp.generic, cnp.dtype, type))
+    return (
+        x is Ellipsis
+        or kind is complex
+        or kind is range
+        or isinstance(x, (cnp.generic, cnp.dtype, type))
+    )
 
 
 cdef object for_numpy(x, ThreadFields state, list pairs, int depth):
@@ -106,7 +111,10 @@ cdef object run_numpy(function, tuple args, dict kwargs, ThreadFields state):
     else:
         result = function(*values, **named)
     if type(result) is cnp.ndarray:
-        if cnp.PyArray_BASE(<cnp.ndarray>result) == NULL and reference_count(<PyObject*>result) == 1:
+        if (
+            cnp.PyArray_BASE(<cnp.ndarray>result) == NULL
+            and reference_count(<PyObject*>result) == 1
+        ):
             return of_numpy(result)
     elif not isinstance(result, (tuple, list, cnp.ndarray)):
         return of_numpy(result)

@@ -19,8 +19,8 @@ cdef class TracedFunction:
         cdef TracedFunction traced = TracedFunction.__new__(TracedFunction)
         specs = specs + self.template.specs[len(specs) : self.template.input_count]
         traced.template = self.resizable.resized(specs, sizes, None)
-        traced.numbers, traced.are_scalars, traced.container = self.numbers, self.are_scalars, self.container
-        traced.must_be_finite = self.must_be_finite
+        traced.numbers, traced.are_scalars = self.numbers, self.are_scalars
+        traced.container, traced.must_be_finite = self.container, self.must_be_finite
         hide_from_gc(traced)
         return None if traced.template is None else traced
 
@@ -62,22 +62,31 @@ cdef bint is_finite(int slot, ThreadFields state) except -1:
     return True
 
 
+cdef tuple STATIC_TYPES = (np.integer, np.dtype, type)
+
 cdef struct Inputs:
     int count
     int slots[MAX_FUNCTION_INPUTS]
 
 
-cdef bint describe(x, list key, Inputs* inputs, ThreadFields state, Flags flags, int depth) except -1:
+cdef bint describe(
+    x, list key, Inputs* inputs, ThreadFields state, Flags flags, int depth
+) except -1:
     """Adds an argument's arrays to `inputs`, and all else about it to `key`."""
     cdef int slot
     x = unproxied(x)
-    if is_array(x) or type(x) is cnp.ndarray or isinstance(x, cnp.inexact) or x is NUMPY_TRUE or x is NUMPY_FALSE:
+    cdef bint has_axes = type(x) is cnp.ndarray or type(x) is lent.array_type
+    if has_axes or type(x) is lent.scalar_type or isinstance(x, cnp.inexact) or is_numpys_bool(x):
         if inputs.count == MAX_FUNCTION_INPUTS or (slot := operand_slot(x, state, flags)) == 0:
             return False
         inputs.slots[inputs.count] = slot
         inputs.count += 1
-        key.append(lent.array_type if type(x) is cnp.ndarray or type(x) is lent.array_type else lent.scalar_type)
-    elif (type(x) is tuple or type(x) is list) and depth < MAX_DEPTH and len(x) <= MAX_FUNCTION_INPUTS:
+        key.append(lent.array_type if has_axes else lent.scalar_type)
+    elif (
+        (type(x) is tuple or type(x) is list)
+        and depth < MAX_DEPTH
+        and len(x) <= MAX_FUNCTION_INPUTS
+    ):
         key.append(type(x))
         key.append(len(x))
         for item in x:
@@ -86,9 +95,7 @@ cdef bint describe(x, list key, Inputs* inputs, ThreadFields state, Flags flags,
     elif type(x) is float:
         key.append(x.hex() if x == 0 else x)
         key.append(float)
-    elif type(x) is int or x is None or type(x) is str or type(x) is bool or type(x) is complex or isinstance(
-        x, (cnp.integer, cnp.dtype, type)
-    ):
+    elif x is None or type(x) in (int, str, bool, complex) or isinstance(x, STATIC_TYPES):
         key.append(x)
         key.append(type(x))
     else:
@@ -115,14 +122,18 @@ cdef object call_traced(
         exact = tuple(key + specs)
         traced = mirror.templates.get(exact, DECLINED)
         if traced is DECLINED:
-            traced = new_traced_function(mirror, key, specs, (args, kwargs or {}, is_operator), flags)
+            traced = new_traced_function(
+                mirror, key, specs, (args, kwargs or {}, is_operator), flags
+            )
             if traced is DECLINED:
                 return DECLINED
             if len(mirror.templates) >= MAX_FUNCTION_TEMPLATES:
                 mirror.templates.clear()
             mirror.templates[exact] = traced
             hide_from_gc(exact)
-        return DECLINED if traced is None else (<TracedFunction>traced).replay(&inputs, state, flags)
+        return (
+            DECLINED if traced is None else (<TracedFunction>traced).replay(&inputs, state, flags)
+        )
     finally:
         let_all_go(inputs.slots, inputs.count)
 
@@ -135,7 +146,8 @@ cdef object new_traced_function(Mirror mirror, list key, list specs, tuple call,
     cdef bint has_sizes = list_sizes(&sizes, specs)
     family = (*key, *specs)
     if has_sizes:
-        family = (*key, pattern_of(&sizes), *[(spec.element, spec.ndim, spec.host_scalar) for spec in specs])
+        kinds = [(spec.element, spec.ndim, spec.host_scalar) for spec in specs]
+        family = (*key, pattern_of(&sizes), *kinds)
     known = mirror.families.get(family, 0)
     if known is None:
         return None
@@ -153,16 +165,10 @@ cdef object new_traced_function(Mirror mirror, list key, list specs, tuple call,
     if found is None:
         return None
     traced = TracedFunction.__new__(TracedFunction)
-    traced.template, traced.numbers, traced.are_scalars, traced.container, traced.must_be_finite = found
-    # Python that calls several ops may have chosen them by a size, as for the order of a product.
-    cdef bint is_elementwise = mirror.route == UFUNC and mirror.subject.signature is None
-    cdef list calls_made = traced.template.calls
-    if not has_sizes:
-        return traced
-    if is_elementwise or len(calls_made) == 1 and (<CallFields>calls_made[0]).kernel is not None and not (
-        (<CallFields>calls_made[0]).kernel.takes_shape
-    ):
-        traced.resizable = resizable(traced.template, traced.numbers, &sizes, None, is_elementwise)
+    traced.template, traced.numbers, traced.are_scalars, traced.container = found[:4]
+    traced.must_be_finite, ignores_sizes = found[4:]
+    if ignores_sizes and has_sizes and not has_ambiguous_size(&sizes, specs):
+        traced.resizable = resizable(traced.template, traced.numbers, &sizes, None, True)
     if traced.resizable is not None:
         mirror.families[family] = traced
     return traced

@@ -2,7 +2,7 @@
 # and also finds the windows that are boxes only of a reshaped tensor, or of none.
 
 cdef enum:
-    MAX_MARGIN = 8  # A box that leaves out no more rows is taken for a stencil's, which never moves.
+    MAX_MARGIN = 8  # A box that leaves out no more rows is taken for a stencil's, and is fixed.
 
 cdef struct Window:
     Sizes sizes  # The shape is the view's, with its axes in `order`.
@@ -12,7 +12,9 @@ cdef struct Window:
     bint is_reordered, is_whole
 
 
-cdef bint find_window(Window* window, SpecFields frame, cnp.ndarray view, cnp.ndarray memory) noexcept:
+cdef bint find_window(
+    Window* window, SpecFields frame, cnp.ndarray view, cnp.ndarray memory
+) noexcept:
     cdef npy_intp low[MAX_RANK]
     cdef int along[MAX_RANK]  # The view's axis for each of the frame's, or -1
     cdef npy_intp offset = cnp.PyArray_BYTES(view) - cnp.PyArray_BYTES(memory), last, stride
@@ -36,7 +38,8 @@ cdef bint find_window(Window* window, SpecFields frame, cnp.ndarray view, cnp.nd
                 last = low[axis] + (view.shape[own] - 1) * (stride // frame.strides[axis])
                 if 0 <= last < frame.dims[axis]:
                     along[axis], low[axis] = own, min(low[axis], last)
-                    spans[axis].count, spans[axis].step = view.shape[own], stride // frame.strides[axis]
+                    spans[axis].count = view.shape[own]
+                    spans[axis].step = stride // frame.strides[axis]
                     break
         else:
             return False
@@ -84,7 +87,10 @@ cdef CallFields box_call(int kind, int* operands, int arity, Sizes* sizes, Flags
         specs[at] = spec_in(step_at(operands[at]))
     cdef SpecFields frame = <SpecFields>specs[0]
     cdef CallFields call
-    family = (((frame.element.number * 16 + frame.ndim) * 16 + sizes.shape.ndim) * 16 + arity) * 32 + kind
+    # The kernel's family, as one int, which is quicker to make and to hash than a tuple
+    family = (
+        frame.element.number << 17 | frame.ndim << 13 | sizes.shape.ndim << 9 | arity << 5 | kind
+    )
     kernel = flags.kernels.get(family)
     if kernel is not None and (call := sized_call(<Kernel>kernel, specs, arity, sizes)) is not None:
         return call
@@ -117,8 +123,10 @@ cdef int reshape_to(ThreadFields state, int* slot, Shape* shape, Flags flags) ex
     return 0
 
 
-cdef int read_nothing(ArrayFields array, cnp.ndarray view, ThreadFields state, Flags flags) except -1:
-    """It is an op all the same, so that what depends on it has a gradient of zeros, and not None."""
+cdef int read_nothing(
+    ArrayFields array, cnp.ndarray view, ThreadFields state, Flags flags
+) except -1:
+    """It is an op all the same, so that what depends on it gets zeros for a gradient, not None."""
     if tensor_slot(array) == 0:
         return new_copy_slot(view)
     cdef int slot = whole_slot(array, state, flags)
@@ -146,7 +154,7 @@ cdef int read_view(ArrayFields array, ThreadFields state, Flags flags) except -1
     if storage.tensor is None and not storage.is_zero:
         # Small views are copied until one tensor of everything, which all share, is cheaper.
         storage._bytes_read += cnp.PyArray_NBYTES(view)
-        if MAX_SHARED_RATIO * storage._bytes_read < cnp.PyArray_NBYTES(<cnp.ndarray?>storage._memory):
+        if MAX_SHARED_RATIO * storage._bytes_read < storage._memory.nbytes:
             return new_copy_slot(view)
     cdef int slot = whole_slot(array, state, flags)
     try:
