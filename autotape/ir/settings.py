@@ -72,6 +72,7 @@ class Settings:
         yield stack.close
         for flag, value in zip(FLAGS, self.values, strict=True):
             if flag.value != value:
+                stack.enter_context(flag(flag.value))  # As in `in_64_bits`
                 stack.enter_context(flag(value))
 
 
@@ -112,7 +113,7 @@ def wide_enough(specs: Iterable[Spec]) -> contextlib.AbstractContextManager:
     if not _x64.value:
         for spec in specs:
             if spec.needs_x64:
-                return jax.enable_x64(True)
+                return current_settings().with_precision(True, _precision.value).applied()
     return _UNCHANGED
 
 
@@ -120,7 +121,8 @@ def in_64_bits(function: Callable[..., Any], *args: Any) -> Any:
     """`function(*args)`, with x64 on."""
     if _x64.value:
         return function(*args)
-    with jax.enable_x64(True):
+    # An interrupt inside the second `__enter__` or `__exit__` would otherwise leave x64 on.
+    with jax.enable_x64(False), jax.enable_x64(True):
         return function(*args)
 
 

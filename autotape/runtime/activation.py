@@ -76,11 +76,14 @@ class Activation:
         def undo() -> None:
             self._pauses -= {pause}
             if not self._pauses and self._resume is not None:
+                state.paused = tuple(r for r in state.paused if r is not self._recorder)
                 self._resume()
                 self._resume = None
 
         yield undo
         self._pauses |= {pause}
+        if self._recorder not in state.paused:
+            state.paused += (self._recorder,)
         state.remove_recorder(self._recorder)
 
     def _resumption(self, state: ThreadState, on_resume: Callable[[], None]) -> Callable[[], None]:

@@ -103,8 +103,37 @@ def from_host(array: np.ndarray) -> Tensor:
     return from_data(array, array.dtype.newbyteorder("=") if array.dtype.kind != "V" else None)
 
 
-# A pickle holds the value alone: no log, device or record of a tape.
-copyreg.pickle(Tensor, lambda tensor: (from_host, (tensor.numpy(),)))
+PICKLING_CUTS = (
+    "A value that is being recorded cannot be pickled, as for another process, since no gradient "
+    "would follow it there. If the cut is meant, pickle x.numpy()."
+)
+
+
+def _reduced(tensor: Tensor) -> tuple:
+    """A pickle holds the value alone: no log, device or record of a tape."""
+    tensor._warn_if_tracked(PICKLING_CUTS)
+    return from_host, (tensor.numpy(),)
+
+
+copyreg.pickle(Tensor, _reduced)
+
+
+def is_more_than_data(value: Any) -> bool:
+    """Whether it has arithmetic of its own, as a masked array, a matrix and a Series have."""
+    kind = type(value)
+    if isinstance(value, np.ndarray):
+        return kind not in (np.ndarray, np.memmap)
+    return hasattr(kind, "__array_ufunc__") and not isinstance(value, Operand | jax.Array)
+
+
+def require_bare_data(value: Any) -> None:
+    """For an operand that meets a recorded value."""
+    if is_more_than_data(value):
+        raise InvalidArgumentError(
+            f"A {type(value).__name__} cannot be an operand while values are being recorded, since "
+            "its mask, labels or own arithmetic would be lost. Pass its bare data, as from "
+            "numpy.asarray(x) or x.filled(value)."
+        )
 
 
 def _has_float(data: Any) -> bool:

@@ -21,7 +21,13 @@ from autotape.ir.forms.joining import STACKING
 from autotape.ir.op import Attrs, Op, Traits
 from autotape.ir.weak_types import typed_as
 from autotape.runtime.checks import listen_to
-from autotape.runtime.convert import from_data, from_jax, from_number, holds_tensors
+from autotape.runtime.convert import (
+    from_data,
+    from_jax,
+    from_number,
+    holds_tensors,
+    require_bare_data,
+)
 from autotape.runtime.mutable import Mutable, on_mutables
 from autotape.runtime.recorder import FollowUp, Recorder
 from autotape.runtime.state import local
@@ -69,6 +75,8 @@ def to_tensor(value: Any) -> Tensor:
         return from_jax(value)
     if isinstance(value, list | tuple) and holds_tensors(value):
         return _stacked(value, 0)
+    if local.state.recorders:
+        require_bare_data(value)
     return from_data(value)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -14,6 +15,7 @@ from autotape.ir.settings import default_device, wide_enough
 from autotape.ir.spec import Spec
 from autotape.ir.weak_types import typed_as
 from autotape.runtime.state import local
+from autotape.support.bytecode import is_in_percent_operator
 from autotape.support.jax_trace import outside_traces
 
 if TYPE_CHECKING:
@@ -21,10 +23,10 @@ if TYPE_CHECKING:
     Method = Callable[..., "Tensor"]
 
 _NUMBER_HAS_NO_GRADIENT = (
-    "A tensor that is being recorded became a Python number, through which no gradient flows. "
-    "float(t), math.exp(t) and `array[i] = t` all do that. Use autotape's ops on it, or "
-    "`import autotape.numpy as np`, whose arrays can be written to. If the cut is intended, call "
-    ".item()."
+    "A value that is being recorded cannot become a Python number, which would cut the gradient. "
+    "float(x), math.exp(x), SciPy's own solvers and `array[i] = x` all ask for one. Use autotape's "
+    "ops, or `import autotape.numpy as np`, whose arrays can be written to. If the cut is meant, "
+    "use x.numpy(), or a Tensor's .item()."
 )
 
 
@@ -139,6 +141,7 @@ class Operand:
             )
 
     def _warn_if_tracked(self, message: str) -> None:
+        """Raises if a gradient would be lost by taking this for a plain value."""
         for recorder in reversed(local.state.recorders):
             if recorder.warn_if_tracked(self, message):
                 break
@@ -147,19 +150,25 @@ class Operand:
         self._refuse_if_tracked("Conversion to a NumPy or JAX array")
         return np.asarray(self.numpy(), dtype, copy=copy)
 
+    def _number(self) -> Any:
+        """The only element as a Python number, whether or not it is being recorded."""
+        return self.item()
+
     def __bool__(self) -> bool:
-        return bool(self.item())
+        return bool(self._number())
 
     def __int__(self) -> int:
-        return int(self.item())
+        return int(self._number())
 
     def __float__(self) -> float:
-        number = float(self.item())
-        self._warn_if_tracked(_NUMBER_HAS_NO_GRADIENT)
+        number = float(self._number())
+        # `"%f" % x` asks in the same way as `math.exp(x)`, and printing must never raise.
+        if local.state.recorders and not is_in_percent_operator(sys._getframe().f_back):
+            self._warn_if_tracked(_NUMBER_HAS_NO_GRADIENT)
         return number
 
     def __complex__(self) -> complex:
-        number = complex(self.item())
+        number = complex(self._number())
         self._warn_if_tracked(_NUMBER_HAS_NO_GRADIENT)
         return number
 
@@ -184,7 +193,7 @@ class Operand:
         )
 
     def __format__(self, format_spec: str) -> str:
-        return format(self.item(), format_spec) if format_spec else str(self)
+        return format(self._number(), format_spec) if format_spec else str(self)
 
     def _describe(self) -> str:
         tensor = self._current()

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autotape.errors import GradientWarning, InvalidArgumentError
+from autotape.errors import InvalidArgumentError
 from autotape.ir.call import Call
 from autotape.runtime.tensor import Operand, Tensor
-from autotape.support.location import warn_user
 
 # Work that runs further ops, and so must wait until every recorder has noted the present one
 FollowUp = Callable[[], None]
@@ -54,7 +53,6 @@ class Recorder:
             raise InvalidArgumentError(message)
 
     def warn_if_tracked(self, operand: Operand, message: str) -> bool:
-        """Likewise, but warns. Gives whether the recorders around it need not be asked."""
-        if tracked := self.tracks(operand):
-            warn_user(message, GradientWarning)
-        return tracked
+        """Likewise, for `float` and its kin. Gives whether outer recorders need not be asked."""
+        self.refuse_if_tracked(operand, message)
+        return False

@@ -36,6 +36,7 @@ class ThreadState(core.ThreadFields):
         self.log = Log()
         self.trace: Any = None
         self.open_axes: tuple[Axis, ...] = ()  # Of the `vmap`s that are running
+        self.paused: tuple[Any, ...] = ()  # The recorders whose `stop_recording` is open
         self.observer: Observer | None = None
         self.earlier_values: dict[int, Any] = {}  # See `variable.read_as`.
         self.general_calls = 0  # Counts the ops that the core did not log by itself.
@@ -84,6 +85,10 @@ local = core.hooks.local = _Local()
 def active_recorders() -> tuple[Any, ...]:
     """From the outermost to the innermost."""
     return local.state.recorders
+
+
+def paused_recorders() -> tuple[Any, ...]:
+    return local.state.paused
 
 
 def current_trace() -> Any:

@@ -1,4 +1,4 @@
-"""The core's shortcuts for `autotape.numpy`. Most begin only after a few calls, so each case repeats.
+"""The core's shortcuts for `autotape.numpy`. Most begin after a few calls, so cases repeat.
 
 Values come from NumPy, and slopes from its central differences.
 """

@@ -61,6 +61,6 @@ def test_a_write_into_numpys_copy_is_refused():
     assert numpy.array(x).flags.writeable
 
 
-def test_pickling_a_recorded_array_warns():
-    with pytest.warns(at.errors.GradientWarning, match="pickled"):
+def test_pickling_a_recorded_array_raises():
+    with pytest.raises(at.errors.InvalidArgumentError, match="pickled"):
         at.grad(lambda x: np.sum(x + pickle.loads(pickle.dumps(x))))(MATRIX)

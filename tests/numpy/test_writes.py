@@ -214,5 +214,5 @@ def test_a_recorded_value_is_refused_by_numpys_own_arrays():
 def test_a_tensor_points_to_these_arrays():
     with pytest.raises(TypeError, match="autotape.numpy"):
         at.zeros(2)[0] = 1
-    with pytest.warns(at.errors.GradientWarning, match="autotape.numpy"):
+    with pytest.raises(at.errors.InvalidArgumentError, match="autotape.numpy"):
         at.grad(lambda x: x * float(x))(at.asarray(1.0))

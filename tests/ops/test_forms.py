@@ -129,7 +129,11 @@ def arguments(call, rng, is_awkward):
     values = [awkward(spec, rng, is_awkward) for spec in call.inputs]
     if call.op.name == "SearchSorted":
         values[0].sort()
-    elif call.op.name == "Solve":  # The last are pivots.
+    elif call.op.name == "Gather" and not is_awkward:  # A native kernel takes only valid indices.
+        values[1:] = [
+            np.asarray(i % n, i.dtype) for i, n in zip(values[1:], values[0].shape, strict=False)
+        ]
+    elif call.op.name == "Solve" and len(values) > 2:  # The last are pivots.
         values[3] = np.broadcast_to(np.arange(values[3].shape[-1], dtype="i4"), values[3].shape)
     elif any(spec.is_complex for spec in call.inputs):
         values = [np.asarray(np.where(abs(x) == np.inf, 9, x), x.dtype) for x in values]

@@ -7,14 +7,14 @@ cdef class ThreadFields:
     cdef public object trace, observer
     cdef public bint defers  # Whether its mode logs ops
     cdef public dict earlier_values
-    cdef public tuple open_axes
+    cdef public tuple open_axes, paused
     cdef readonly tuple recorders
     cdef readonly object epoch
     cdef readonly bint has_only_tapes
     cdef Flags flags  # As they were last read
 
     def __cinit__(self):
-        self.recorders = self.open_axes = ()
+        self.recorders = self.open_axes = self.paused = ()
 
     def __dealloc__(self):
         global last_thread

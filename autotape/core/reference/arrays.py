@@ -14,7 +14,7 @@ class StorageFields:
 
     __slots__ = (
         "tensor", "was_written", "_version", "_trace", "_open_axes", "shape", "dtype", "is_zero",
-        "is_exposed", "_memory", "_is_copied", "_snapshot", "_bytes_read",
+        "is_exposed", "is_foreign", "_memory", "_is_copied", "_snapshot", "_bytes_read",
     )  # fmt: skip
 
     def _lend(self) -> Any:

@@ -1,5 +1,6 @@
 """The mutable array and its scalar, each a view of a buffer. `methods.py` binds their methods."""
 
+import contextlib
 import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -15,15 +16,18 @@ from autotape.gradients.rule import Rule
 from autotape.ir.settings import current_settings, in_64_bits
 from autotape.ir.spec import Spec, make_spec
 from autotape.numpy._arrays.buffer import Buffer, address
+from autotape.numpy._arrays.scalar_protocols import apparent_class, attribute_of
 from autotape.ops.elementwise.casts import identity
 from autotape.runtime.convert import from_data
 from autotape.runtime.mutable import Mutable, recording_epoch
-from autotape.runtime.tensor import Tensor, spec_of
+from autotape.runtime.state import active_recorders, paused_recorders, recording_only
+from autotape.runtime.tensor import Tensor, is_recorded, spec_of
 from autotape.runtime.user_op import define_op
 
 
 class Array(core.ArrayFields, Mutable):  # type: ignore[misc]
     __slots__ = ()
+    _is_scalar = False
     _storage: Buffer
     _base: "Array | None"
     _cache: tuple[int, object, Tensor] | None  # The buffer's version, the epoch, and what was read
@@ -71,6 +75,8 @@ class Array(core.ArrayFields, Mutable):  # type: ignore[misc]
         storage = self._storage
         tensor = storage.tensor
         storage.note_read()
+        if storage.is_foreign:
+            return in_64_bits(from_data, self._layout())
         if self._view is None and tensor is not None and spec_of(tensor).shape == storage.shape:
             return tensor
         cache, epoch = self._cache, recording_epoch()
@@ -91,14 +97,19 @@ class Array(core.ArrayFields, Mutable):  # type: ignore[misc]
 
     def _pin(self, tracks: Callable[[Tensor], bool], track: Callable[[Tensor], None]) -> Tensor:
         storage, tensor = self._storage, self._read_as_operand()
-        if tensor is storage.tensor and tracks(tensor):
+        if tensor is storage.tensor and is_recorded(tensor):  # Other tapes keep their hold on it.
             track(tensor)
             return tensor
         if self._view is not None and self.size > 1 and _repeats_elements(self._view):
             raise ValueError("The elements of this view overlap, so it cannot be watched. Copy it.")
-        tensor, was_written = in_64_bits(identity, tensor), storage.was_written
-        track(tensor)
-        in_64_bits(storage.write, self._view, tensor)
+        was_written = storage.was_written
+        paused = paused_trackers(self)
+        with recording_only((*active_recorders(), *paused)) if paused else contextlib.nullcontext():
+            tensor = in_64_bits(
+                identity, in_64_bits(storage.read, self._view) if paused else tensor
+            )
+            track(tensor)
+            in_64_bits(storage.write, self._view, tensor)
         storage.was_written = was_written
         return tensor
 
@@ -122,6 +133,12 @@ class Array(core.ArrayFields, Mutable):  # type: ignore[misc]
         def __setitem__(self, index: Any, value: Any) -> None: ...
 
         def __getitem__(self, index: Any) -> Any: ...  # type: ignore[override]
+
+
+def paused_trackers(array: Mutable) -> list[Any]:
+    """The paused tapes that track it, and would lose all its elements by missing a write to one."""
+    tensor = array._storage.tensor
+    return [] if tensor is None else [each for each in paused_recorders() if each.tracks(tensor)]
 
 
 def _repeats_elements(view: np.ndarray) -> bool:
@@ -159,6 +176,10 @@ class scalar(Array):
     """An immutable number, as NumPy gives for an element or a sum."""
 
     __slots__ = ()
+    _is_scalar = True
+    __class__: Any = property(apparent_class)
+    __getattribute__ = attribute_of
+    __iter__: Any = None
 
     def _values(self) -> Any:
         values = self._storage.values()
@@ -175,6 +196,9 @@ class Proxy(core.ProxyFields, Mutable):
     _array: Array
     _cache: tuple[Tensor, object, Tensor] | None  # A value, the epoch, and that value narrowed
     _is_proxy = True
+    _is_scalar = property(lambda self: self._array._is_scalar)
+    __class__: Any = property(apparent_class)
+    __getattribute__ = attribute_of
 
     def __init__(self, array: Array) -> None:
         self._array, self._cache = array, None  # type: ignore[misc]
@@ -242,6 +266,17 @@ def of_tensor(tensor: Tensor, is_scalar: bool = True) -> Any:
     array = _new(scalar if is_scalar else ndarray)
     array._storage = Buffer(tensor, None, spec.shape, spec.dtype)
     array._view = array._base = array._cache = None
+    return array
+
+
+def sharing(values: np.ndarray) -> Any:
+    """An array over the memory of one of NumPy's own, or else that array itself."""
+    if values.dtype not in _DTYPES or not (values.flags.c_contiguous and values.flags.writeable):
+        return values
+    array = _new(ndarray)
+    array._storage = Buffer(None, values.view(), values.shape, values.dtype)
+    array._view = array._base = array._cache = None
+    array._storage.is_exposed = array._storage.is_foreign = True
     return array
 
 

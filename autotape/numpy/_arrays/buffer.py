@@ -31,6 +31,7 @@ class Buffer(Storage):
         self._memory = memory  # In C order. None until it is needed, and a scalar for a scalar.
         self.is_zero = self._is_copied = False
         self.is_exposed = False  # Whether other code may write into `memory` at any time
+        self.is_foreign = False  # Whether `memory` is of one of NumPy's own arrays, for good
         self._snapshot: Tensor | None = None
         self._bytes_read = 0
 
@@ -38,6 +39,14 @@ class Buffer(Storage):
         Storage.note_write(self)
         self.is_zero = self._is_copied = False
         self._snapshot, self._bytes_read = None, 0
+
+    def replace(self, tensor: Tensor | None) -> None:
+        if self.is_foreign and tensor is not None:
+            raise TypeError(
+                "This array shares the memory of one of NumPy's own, as np.asarray makes it, so it "
+                "cannot be watched, or take a value that is being recorded. Use np.array(x)."
+            )
+        Storage.replace(self, tensor)
 
     def memory(self) -> Any:
         """For its layout: it may not have the values."""
@@ -96,6 +105,8 @@ class Buffer(Storage):
             return self.tensor
         if self.is_zero:  # As an op, it is no input that each turn of a loop would add.
             return zeros(shape=self.shape, dtype=self.dtype)
+        if self.is_exposed:
+            return from_data(self._memory)
         if self._snapshot is None:
             shared = self._lend() if jax.default_device.value is None else None
             self._snapshot = from_data(self._memory) if shared is None else shared

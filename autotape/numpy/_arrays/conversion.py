@@ -1,6 +1,7 @@
 """Makes arrays and tensors of whatever NumPy takes for an array, with NumPy's dtypes."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,12 +10,21 @@ import numpy as np
 from autotape.gradients.core_ops import broadcast_to, cast, with_shape
 from autotape.ir.forms.rules import Shape
 from autotape.ir.settings import in_64_bits
-from autotape.numpy._arrays.array import Array, ndarray, of_numpy, of_tensor, unproxied
+from autotape.numpy._arrays.array import (
+    Array,
+    ndarray,
+    of_numpy,
+    of_tensor,
+    paused_trackers,
+    sharing,
+    unproxied,
+)
 from autotape.numpy._arrays.host import is_plain, values_of
 from autotape.ops.elementwise.casts import identity
 from autotape.ops.shaping.joining import stack
 from autotape.runtime.convert import check_depth, checked_dtype, from_data
 from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.state import active_recorders, recording_only
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.runtime.variable import Variable
 from autotape.support.location import warn_user
@@ -78,7 +88,17 @@ def store(target: Any, value: Any, adding: bool = False) -> None:
     tensor = fitted(value, target.shape, target.dtype)
     if not adding and target.size == math.prod(target._storage.shape):
         tensor = identity(tensor)  # Or watching one of the two arrays would watch both.
-    target._storage.write(target._view, tensor, adding)
+    writing_into(target, lambda values: target._storage.write(target._view, values, adding), tensor)
+
+
+def writing_into(target: Array, write: Callable[[Any], None], value: Any) -> None:
+    """`write(value)`, with x64 on. To paused tapes, it writes a constant."""
+    paused = [each for each in paused_trackers(target) if each not in active_recorders()]
+    if not paused:
+        return in_64_bits(write, value)
+    constant = in_64_bits(lambda: identity(tensor_of(value)))
+    with recording_only((*active_recorders(), *paused)):
+        in_64_bits(write, constant)
 
 
 def array(
@@ -113,6 +133,13 @@ def _recorded_copy(source: Any, dtype: Any, order: Any, ndmin: int) -> Any:
     result = of_numpy(np.zeros_like(model, tensor.dtype, order, shape=shape))
     store(result, tensor)
     return result
+
+
+def numpys_asarray(a: Any, dtype: Any = None, order: Any = None, **options: Any) -> Any:
+    """`np.asarray`, which shares the memory of NumPy's own arrays. Versions use `asarray`."""
+    if type(a) is np.ndarray and not options.get("copy") and np.asarray(a, dtype, order) is a:
+        return sharing(a)
+    return asarray(a, dtype, order, **options)
 
 
 def asarray(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from autotape.numpy._arrays.array import Array, ndarray, of_numpy, scalar
-from autotape.numpy._arrays.conversion import array, asarray
+from autotape.numpy._arrays.conversion import array, asarray, numpys_asarray
 from autotape.numpy._arrays.functions import as_op, replaces, version_of
 from autotape.numpy._arrays.host import adopted, is_plain, substituted, values_of
 from autotape.runtime.tensor import Operand, spec_of
@@ -15,7 +15,16 @@ from autotape.runtime.tensor import Operand, spec_of
 Function = Callable[..., Any]
 
 replaces(np.array)(array)
-replaces(np.asarray, np.asanyarray)(asarray)
+replaces(np.asarray)(numpys_asarray)
+
+
+@replaces(np.asanyarray)
+def _asanyarray(a: Any, *args: Any, **kwargs: Any) -> Any:
+    is_subclass = issubclass(type(a), np.ndarray) and type(a) is not np.ndarray
+    return np.asanyarray(a, *args, **kwargs) if is_subclass else numpys_asarray(a, *args, **kwargs)
+
+
+replaces(np.iterable)(np.iterable)
 
 
 def layouts_of(nest: Any) -> Any:
@@ -141,6 +150,6 @@ def _meshgrid_of_any(*xi: Any, copy: bool = True, **options: Any) -> tuple:
 def _arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
     start, stop = (0, start) if stop is None else (start, stop)
     values = np.arange(*values_of((start, stop, step)), dtype=dtype)
-    if values.dtype.kind != "f":
+    if values.dtype.kind not in "fc":
         return of_numpy(values)
     return (start + step * of_numpy(np.arange(len(values)))).astype(values.dtype)

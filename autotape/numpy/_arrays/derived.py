@@ -1,5 +1,6 @@
 """NumPy's functions that are no op of autotape's, or that take more than the op does."""
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -20,13 +21,23 @@ def _without_gradient(real: Function) -> None:
 
 # Their results are integers, booleans or text, or are meant to leave the program.
 for _real in (
-    np.array2string, np.array_equiv, np.array_repr, np.array_str, np.ix_, np.lexsort,
+    np.array2string, np.array_equiv, np.array_repr, np.array_str, np.lexsort,
     np.min_scalar_type, np.packbits, np.ravel_multi_index, np.save, np.savetxt, np.savez,
     np.savez_compressed, np.unpackbits, np.unravel_index, np.testing.assert_allclose,
     np.testing.assert_almost_equal, np.testing.assert_array_almost_equal,
     np.testing.assert_array_equal, np.testing.assert_array_less, np.testing.assert_equal,
 ):  # fmt: skip
     _without_gradient(_real)
+
+
+@version_of(np.ix_)
+def _ix(*args: Any) -> tuple:
+    layouts = np.ix_(*values_of(args))
+    vectors = list(map(asarray, args))
+    return tuple(
+        x.reshape(y.shape) if x.dtype == y.dtype else of_numpy(y)
+        for x, y in zip(vectors, layouts, strict=True)
+    )
 
 
 @version_of(np.resize)
@@ -78,14 +89,27 @@ for _set_operation in (np.intersect1d, np.setdiff1d, np.setxor1d, np.union1d):
     _picking(_set_operation)
 
 
-def _with_mean(real: Function, op: Function) -> None:
+def _with_mean(real: Function, total: Function, is_root: bool) -> None:
+    op, signature = as_op(real), inspect.signature(real)
+
     @version_of(real)
     def version(*args: Any, mean: Any = None, **kwargs: Any) -> Any:
-        return op(*args, **kwargs)  # `mean` only spares NumPy from computing it again.
+        if mean is None:
+            return op(*args, **kwargs)
+        given = signature.bind(*args, **kwargs).arguments
+        deviations = asarray(given.pop("a")) - mean
+        squares = (deviations * deviations.conj()).real
+        correction = given.pop("correction", given.pop("ddof", 0))
+        counted = np.ones_like(squares) if total is np.sum else ~np.isnan(squares)
+        variance = total(squares, **given) / np.maximum(np.sum(counted, **given) - correction, 0)
+        variance = variance.astype(given.get("dtype") or squares.dtype)
+        return np.sqrt(variance) if is_root else variance
 
 
 for _spread in (np.var, np.std, np.nanvar, np.nanstd):
-    _with_mean(_spread, as_op(_spread))
+    _with_mean(
+        _spread, np.nansum if "nan" in _spread.__name__ else np.sum, "std" in _spread.__name__
+    )
 
 
 if hasattr(np, "row_stack"):  # NumPy is phasing it out.

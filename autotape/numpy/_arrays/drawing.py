@@ -1,6 +1,7 @@
 """`np.random`: NumPy's own generators and numbers, as mutable arrays."""
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -102,6 +103,13 @@ def drawing(method: Any) -> Callable[..., Any]:
     return functools.update_wrapper(draw, method, updated=())
 
 
+class _ThreadFlags(threading.local):
+    is_drawing = False
+
+
+_thread = _ThreadFlags()
+
+
 def _giving_arrays(real: type) -> Any:
     """A subclass, so that SciPy takes it for NumPy's."""
 
@@ -110,20 +118,20 @@ def _giving_arrays(real: type) -> Any:
 
         @functools.wraps(getattr(real, name), updated=())
         def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-            if self._is_drawing:
+            if _thread.is_drawing:
                 return getattr(real, name)(self, *args, **kwargs)
             if (draw := vars(self).get(key)) is None:
                 draw = vars(self)[key] = drawing(getattr(real, name).__get__(self))
-            self._is_drawing = True  # NumPy's methods call each other.
+            _thread.is_drawing = True  # NumPy's methods call each other.
             try:
                 return draw(*args, **kwargs)
             finally:
-                self._is_drawing = False
+                _thread.is_drawing = False
 
         return method
 
     names = [n for n in dir(real) if n[0] != "_" and n not in _NOT_DRAWS]
-    members = {"_is_drawing": False, "__module__": "autotape.numpy.random", "__doc__": real.__doc__}
+    members = {"__module__": "autotape.numpy.random", "__doc__": real.__doc__}
     return type(real.__name__, (real,), members | {name: member(name) for name in names})
 
 

@@ -31,6 +31,7 @@ from autotape.numpy._arrays.host import (
 )
 from autotape.numpy._arrays.ufuncs import deliver, ufunc_for
 from autotape.ops.elementwise.casts import identity
+from autotape.runtime.convert import require_bare_data
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 
@@ -46,6 +47,10 @@ _PROMOTING = frozenset(
     """append average block clip column_stack concatenate convolve correlate cross diff dot
     dstack einsum gradient hstack inner kron lstsq matmul multi_dot outer polyval select solve stack
     tensordot tensorsolve trapezoid vdot vecdot vstack where""".split()
+)
+_KEEP_NUMBERS_WEAK, _TAKE_OTHER_NUMBERS = (
+    ("clip", "where"),
+    ("gradient", "lstsq", "select", "trapezoid"),
 )
 _ALWAYS_DOUBLE = frozenset({"corrcoef", "cov", "interp"})
 _NAMES_IN_C = {"dot": ["a", "b", "out"], "concatenate": ["arrays", "axis", "out"]}
@@ -120,6 +125,8 @@ def _choosing(real: Any) -> Function:
         kwargs.pop("overwrite_input", None)
         if is_plain(args) and is_plain(kwargs):
             return deliver(run_numpy(in_library, args, kwargs), out)
+        for operand in jax.tree.leaves((args, kwargs)):
+            require_bare_data(operand)
         return deliver(version(*args, **kwargs), out)
 
     return function
@@ -181,6 +188,7 @@ def as_op(real: Any) -> Function:
                     "that are being recorded. Leave it out."
                 )
         if name in _PROMOTING or name in _ALWAYS_DOUBLE:
+            args = _as_numpy_reads(name, args)
             args, kwargs = _promoted((args, kwargs), dtype, name in _ALWAYS_DOUBLE)
         result = op(*args, **kwargs)
         if type(result) is Tensor:
@@ -202,6 +210,14 @@ def _operand(value: Operand) -> Any:
     if (kind in "iu" and can_be_read(value)) or (kind == "b" and is_plain(value)):
         return value_of(value)
     return value._read_as_operand() if isinstance(value, Array) else to_tensor(value)
+
+
+def _as_numpy_reads(name: str, args: Any) -> Any:
+    """Unlike a ufunc, most functions first make arrays of numbers, which then widen float32."""
+    if name in _TAKE_OTHER_NUMBERS:
+        return args
+    kinds = np.integer if name in _KEEP_NUMBERS_WEAK else float | complex
+    return jax.tree.map(lambda x: np.asarray(x) if isinstance(x, kinds) else x, args)
 
 
 def _promoted(arguments: Any, dtype: Any, is_double: bool) -> Any:

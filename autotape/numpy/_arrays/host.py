@@ -8,7 +8,15 @@ import jax
 import numpy as np
 
 from autotape.errors import UnimplementedError
-from autotape.numpy._arrays.array import Array, Proxy, ndarray, of_numpy, scalar, unproxied
+from autotape.numpy._arrays.array import (
+    Array,
+    Proxy,
+    ndarray,
+    of_numpy,
+    paused_trackers,
+    scalar,
+    unproxied,
+)
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.mutable import Mutable, nothing_records
 from autotape.runtime.state import active_recorders, current_trace
@@ -23,7 +31,7 @@ def is_plain(value: Any) -> bool:
     kind = type(value)
     if kind is ndarray or kind is scalar or kind is Proxy:
         tensor = value._storage.tensor
-        return tensor is None or _is_idle(tensor)
+        return tensor is None or (_is_idle(tensor) and not paused_trackers(value))
     if kind in _LEAVES:
         return True
     if isinstance(value, _SEQUENCES):
@@ -37,6 +45,14 @@ def is_plain(value: Any) -> bool:
 
 def _is_idle(tensor: Tensor) -> bool:
     return nothing_records() and spec_of(tensor).device is None and tensor._is_readable()
+
+
+def is_only_scaled(array: Any, others: Sequence[Any]) -> bool:
+    """While nothing records, a scalar of ours leaves an array of NumPy's, or a proxy, what it is.
+
+    SciPy's optimisers scale their steps by such scalars, and their results must stay NumPy's own.
+    """
+    return nothing_records() and array.ndim > 0 and ndarray not in map(type, others)
 
 
 def can_be_read(value: Operand) -> bool:

@@ -1,5 +1,6 @@
 """`a[index]` and `a[index] = values`."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from autotape.ir.settings import in_64_bits
 from autotape.numpy._arrays.array import Array, ndarray, of_numpy, of_tensor, scalar
 from autotape.numpy._arrays.buffer import address
-from autotape.numpy._arrays.conversion import asarray, fitted, store, tensor_of
+from autotape.numpy._arrays.conversion import asarray, fitted, store, tensor_of, writing_into
 from autotape.numpy._arrays.host import can_be_read, is_plain, substituted, value_of, values_of
 from autotape.numpy._arrays.windows import element_box
 from autotape.ops.elementwise.selection import where
@@ -86,7 +87,7 @@ def setitem(array: Array, index: Any, value: Any) -> None:
     if _is_whole_mask(array, index, value) and not (
         is_plain(index) and is_plain(array) and is_plain(value)
     ):
-        return in_64_bits(_set_masked, array, index, value)
+        return writing_into(array, functools.partial(_set_masked, array, index), value)
     items, is_basic = _parsed(index)
     if is_basic and type(value) is ndarray and value._storage is array._storage:
         target, source = _subarray(array, items)._view, value._layout()
@@ -101,7 +102,8 @@ def setitem(array: Array, index: Any, value: Any) -> None:
         values = values_of(value)
         array._for_numpy_to_write()[items] = values
     else:
-        in_64_bits(_set_basic if is_basic else _scatter, array, items, value)
+        write = _set_basic if is_basic else _scatter
+        writing_into(array, functools.partial(write, array, items), value)
 
 
 def _set_basic(array: Array, items: tuple, value: Any) -> None:

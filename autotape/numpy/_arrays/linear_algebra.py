@@ -90,16 +90,22 @@ def _eigh_of_one_triangle(a: Any, UPLO: str = "L") -> Any:
 @version_of(np.linalg.svd)
 def _svd_with_numpys_phases(a: Any, *args: Any, **kwargs: Any) -> Any:
     result = _svd(a, *args, **kwargs)
-    if not isinstance(result, tuple) or result[0].dtype.kind != "c" or not _has_phases(result[0]):
+    if not isinstance(result, tuple) or not _has_phases(result[0]):
         return result
     (u, _, vh), rank = result, result[1].shape[-1]
+    numpys = np.linalg.svd(values_of(a), *args, **kwargs)
     both, theirs = (
         np.concatenate([left[..., :rank], right[..., :rank, :].mT.conj()], -2)
-        for left, _, right in (result, np.linalg.svd(values_of(a), *args, **kwargs))
+        for left, _, right in (result, numpys)
     )
     phases = numpys_phases(both, theirs)
     u[..., :rank] *= phases
     vh[..., :rank, :] *= phases.mT.conj()
+    # The further vectors span a null space, of which any basis would do. This turns to NumPy's.
+    for ours, wanted in [(u, numpys[0]), (vh.mT, numpys[2].mT)]:
+        if ours.shape[-1] > rank:
+            rest = ours[..., rank:]
+            rest[...] = rest @ (values_of(rest).mT.conj() @ wanted[..., rank:])
     return result
 
 

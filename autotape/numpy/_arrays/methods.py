@@ -13,6 +13,7 @@ from autotape.numpy._arrays.conversion import array, asarray, unwrapped
 from autotape.numpy._arrays.functions import function_for
 from autotape.numpy._arrays.host import (
     can_be_read,
+    is_plain,
     require_unrecorded,
     run_numpy,
     value_of,
@@ -20,8 +21,11 @@ from autotape.numpy._arrays.host import (
 )
 from autotape.numpy._arrays.items import flatiter
 from autotape.numpy._arrays.views import viewing
+from autotape.ops.elementwise import complex_parts
 from autotape.ops.indexing.subscripts import Selection
+from autotape.runtime.convert import PICKLING_CUTS
 from autotape.runtime.mutable import on_mutables
+from autotape.runtime.state import active_recorders
 from autotape.runtime.tensor import Operand
 
 Function = Callable[..., Any]
@@ -50,6 +54,12 @@ def _on_values(name: str) -> Function:
         return run_numpy(lambda values: getattr(values, name)(*args, **kwargs), [self], {})
 
     return method
+
+
+def _is_recorded(x: Array) -> bool:
+    if x.dtype.kind not in "fc" or is_plain(x):
+        return False
+    return not can_be_read(x) or any(r.tracks(x._current()) for r in active_recorders())
 
 
 def _packed(arguments: tuple) -> Any:
@@ -176,8 +186,25 @@ class _Members:
         return np.array(value_of(self))
 
     def item(self: Any, *index: Any) -> Any:
-        """An element as a Python number. No gradient flows through it."""
-        return value_of(self).item(*index)
+        """An element as a Python number, or as a scalar if it is being recorded."""
+        if not _is_recorded(self):
+            return value_of(self).item(*index)
+        index = values_of(index)
+        np.broadcast_to(False, self.shape).item(*index)  # It checks the index.
+        place = _packed(index) if index else 0
+        element = self[place] if isinstance(place, tuple) else self.flat[place]
+        return element.astype(np.result_type(element.dtype, np.float64))
+
+    def tolist(self: Any) -> Any:
+        """Nested lists of what `item` gives."""
+        if not _is_recorded(self):
+            return value_of(self).tolist()
+        return [row.tolist() for row in self] if self.ndim else self.item()
+
+    def _number(self: Any) -> Any:
+        if self.size != 1:
+            raise TypeError(f"An array of shape {self.shape} is not one number. Index it.")
+        return value_of(self).item()
 
     def __bool__(self: Any) -> bool:
         return bool(value_of(self))
@@ -190,7 +217,7 @@ class _Members:
     def __index__(self: Any) -> int:
         if self.shape or self.dtype.kind not in "iu":
             raise TypeError("only integer scalar arrays can be converted to a scalar index")
-        return self.item()
+        return self._number()
 
     def __contains__(self: Any, value: Any) -> bool:
         return bool((self == value).any())
@@ -201,10 +228,7 @@ class _Members:
     __deepcopy__ = __copy__
 
     def __reduce__(self: Any) -> tuple:
-        self._warn_if_tracked(
-            "An array that is being recorded was pickled, as for another process, and no gradient "
-            "follows it there. If that is meant, pickle x.numpy()."
-        )
+        self._warn_if_tracked(PICKLING_CUTS)
         maker = self.dtype.name if type(self) is scalar and self.dtype != bool else "array"
         return getattr(sys.modules["autotape.numpy"], maker), (self.numpy(),)
 
@@ -221,28 +245,46 @@ class _Members:
         return format(value_of(self), format_spec) if format_spec else Operand.__format__(self, "")
 
 
+def _part_of_scalar(name: str, op: Function) -> property:
+    """A scalar cannot be written to, so its parts need not be views."""
+
+    def get(self: scalar) -> Any:
+        if is_plain(self):
+            return of_numpy(getattr(self._values(), name))
+        if self.dtype.kind == "c":
+            return op(self)
+        return self if name == "real" else of_numpy(self.dtype.type(0))
+
+    return property(get)
+
+
 class _ScalarMembers:
+    real, imag = (
+        _part_of_scalar("real", complex_parts.real),
+        _part_of_scalar("imag", complex_parts.imag),
+    )
+
     def __hash__(self: Any) -> int:
         self._warn_if_tracked(
-            "A scalar that is being recorded was hashed, as for a cache or a dict, which would "
-            "take an equal number for it and lose its gradient. If that is meant, call .item()."
+            "A scalar that is being recorded cannot be hashed, since a cache or a dict would take "
+            "an equal number for it, and lose its gradient. If that is meant, use x.numpy().item()."
         )
-        return hash(self.item())
+        return hash(self._number())
 
     def __round__(self: Any, ndigits: int | None = None) -> Any:
-        return round(self.item()) if ndigits is None else np.round(self, ndigits)
+        return round(self._number()) if ndigits is None else np.round(self, ndigits)
 
     def __floor__(self: Any) -> int:
-        return math.floor(self.item())
+        return math.floor(self._number())
 
     def __ceil__(self: Any) -> int:
-        return math.ceil(self.item())
+        return math.ceil(self._number())
 
     def __trunc__(self: Any) -> int:
-        return math.trunc(self.item())
+        return math.trunc(self._number())
 
     def is_integer(self: Any) -> bool:
-        return float(self.item()).is_integer()
+        return float(self._number()).is_integer()
 
 
 for _cls, _members in ((Array, _Members), (scalar, _ScalarMembers)):

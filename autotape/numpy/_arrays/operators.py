@@ -12,6 +12,7 @@ from autotape.ir.settings import in_64_bits
 from autotape.numpy._arrays.array import Array, Proxy, ndarray, of_numpy, scalar
 from autotape.numpy._arrays.host import (
     adopted,
+    is_only_scaled,
     is_plain,
     value_of,
     values_of,
@@ -45,14 +46,17 @@ def _binary(name: str, real: Any, is_reflected: bool = False) -> Function:
     def method(self: Array, other: Any) -> Any:
         if type(other) not in _ORDINARY:
             if type(other) is Proxy:
-                return method(self, other._array)
+                result = method(self, other._array)
+                return Proxy(result) if is_only_scaled(other, [self]) else result
             if opts_out(other) or is_foreign(other, answer) or _has_priority(other):
                 return NotImplemented
             if other is None or isinstance(other, str):
                 return adopted(in_numpy(np.zeros(self.shape)[()], other))
         x, y = (other, self) if is_reflected else (self, other)
         if is_plain(self) and is_plain(other):
-            return of_numpy(in_numpy(values_of(x), values_of(y)))
+            result = in_numpy(values_of(x), values_of(y))
+            stays_numpys = type(other) is np.ndarray and is_only_scaled(other, [self])
+            return result if stays_numpys else of_numpy(result)
         return in_64_bits(on_tensors, x, y)
 
     return method

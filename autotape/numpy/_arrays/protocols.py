@@ -14,7 +14,13 @@ from autotape.interface.foreign import is_foreign, opts_out
 from autotape.interface.numpy_dispatch import as_op_call, op_for
 from autotape.numpy._arrays.array import Array, Proxy, ndarray, scalar
 from autotape.numpy._arrays.functions import function_for, is_registered
-from autotape.numpy._arrays.host import can_be_read, is_plain, needs_ops, substituted
+from autotape.numpy._arrays.host import (
+    can_be_read,
+    is_only_scaled,
+    is_plain,
+    needs_ops,
+    substituted,
+)
 from autotape.numpy._arrays.proxies import proxied
 from autotape.runtime.mutable import lowered, nothing_records
 from autotape.runtime.tensor import Operand
@@ -22,6 +28,8 @@ from autotape.runtime.tensor import Operand
 # Libraries convert their inputs with these as they do with `asarray`, and then pass the result to
 # compiled code, which takes only NumPy's own arrays.
 _CONVERSIONS = frozenset({np.atleast_1d, np.atleast_2d})
+# The ops of these names take the mean of both triangles.
+_READ_ONE_TRIANGLE = frozenset({np.linalg.cholesky, np.linalg.eigh, np.linalg.eigvalsh})
 
 
 def _array_ufunc(self: Operand, real: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
@@ -74,13 +82,15 @@ def _dispatch(real: Any, method: str, types: Any, args: tuple, kwargs: dict, wri
     mirrored = getattr(function_for(real), method)
     ours = [kind for kind in types if issubclass(kind, Operand)]
     if any(issubclass(kind, Array) for kind in ours):
-        return mirrored(*args, **kwargs)
+        result = mirrored(*args, **kwargs)
+        is_ufunc = isinstance(real, np.ufunc) and type(result) is ndarray and not kwargs
+        return result.numpy() if is_ufunc and is_only_scaled(result, args) else result
     if ours == [Proxy] or Proxy in map(type, written):
         result = proxied(mirrored(*args, **kwargs), (*args, *written))
         if nothing_records():
             return jax.tree.map(lambda x: _as_numpys_own(x, (args, kwargs)), result)
         return result
-    if (op_call := as_op_call(real, method, args, kwargs)) is not None:
+    if real not in _READ_ONE_TRIANGLE and (op_call := as_op_call(real, method, args, kwargs)):
         return op_call()
     if any(isinstance(x, Operand) for x in written):
         raise TypeError(
@@ -89,7 +99,7 @@ def _dispatch(real: Any, method: str, types: Any, args: tuple, kwargs: dict, wri
     leaves = [x for x in jax.tree.leaves((args, kwargs)) if isinstance(x, Operand)]
     has_version = is_registered(real) or op_for(real) is not None
     writes = any(x is not None for x in written)
-    if has_version and not writes and any(map(needs_ops, leaves)):
+    if has_version and not writes and (real in _READ_ONE_TRIANGLE or any(map(needs_ops, leaves))):
         return lowered(mirrored(*args, **kwargs))
     return _on_values(getattr(real, method), real.__name__, args, kwargs)
 

@@ -13,9 +13,9 @@ import jax
 
 from autotape.numpy._arrays import methods, operators  # noqa: F401  They bind the arrays' members.
 from autotape.numpy._arrays.array import Array, Proxy, ndarray, scalar, unproxied
-from autotape.numpy._arrays.host import without_proxies
+from autotape.numpy._arrays.host import can_be_read, is_only_scaled, without_proxies
 from autotape.runtime.mutable import Mutable, as_operands
-from autotape.runtime.tensor import Operand
+from autotape.runtime.tensor import Operand, spec_of
 
 Function = Callable[..., Any]
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
@@ -51,7 +51,8 @@ def _computing(name: str) -> Function:
     def method(self: Proxy, *args: Any, **kwargs: Any) -> Any:
         operands = (*args, *kwargs.values())
         if any(isinstance(x, Array) for x in operands):
-            return getattr(self._array, name)(*args, **kwargs)
+            result = getattr(self._array, name)(*args, **kwargs)
+            return proxied(result) if is_only_scaled(self._array, operands) else result
         if any(map(_is_tensor, operands)):
             tensor, args, kwargs = as_operands((self, args, kwargs))
             return getattr(tensor, name)(*args, **kwargs)
@@ -59,6 +60,21 @@ def _computing(name: str) -> Function:
 
     forwarded = _forwarded(name)
     return method
+
+
+def _is_pythons(x: Any) -> bool:
+    return type(x) in (int, float) or (type(x) is Proxy and spec_of(x).weak and can_be_read(x))
+
+
+def _comparing(name: str) -> Function:
+    """Python's numbers give Python's booleans, which add up as integers."""
+    compare = _computing(name)
+    return lambda x, y: bool(compare(x, y)) if _is_pythons(x) and _is_pythons(y) else compare(x, y)
+
+
+def _item(self: Proxy, *index: Any) -> Any:
+    """A Python float has no such method, so code that calls it means a Tensor's, which cuts."""
+    return self._array._number() if spec_of(self).weak else proxied(self._array.item(*index))
 
 
 def _forwarded(name: str) -> Function:
@@ -96,13 +112,14 @@ _MEMBERS: dict[str, Any] = {
     **{f"__{name}__": _forwarded(f"__{name}__") for name in _FORWARDED},
     **{f"__{name}__": _of_scalar(function) for name, function in _OF_SCALARS.items()},
     **{f"__i{name}__": _in_place(f"__i{name}__") for name in _ARITHMETIC},
-    **{
-        f"__{name}__": _computing(f"__{name}__") for name in [*_ARITHMETIC, *_COMPARISONS, "divmod"]
-    },
+    **{f"__{name}__": _computing(f"__{name}__") for name in [*_ARITHMETIC, "divmod"]},
     **{f"__r{name}__": _computing(f"__r{name}__") for name in [*_ARITHMETIC, "divmod"]},
     **{name: _computing(name) for name in ("clip", "dot")},
     **{name: property(operator.attrgetter(f"_array.{name}")) for name in ("dtype", "ndim", "size")},
     "shape": _attribute("shape").getter(operator.attrgetter("_array.shape")),
+    **{f"__{name}__": _comparing(f"__{name}__") for name in _COMPARISONS},
+    "item": _item,
+    "_number": _forwarded("_number"),
     "at": vars(Array)["at"],
 }
 

@@ -14,13 +14,22 @@ from autotape.interface import numpy_dispatch
 from autotape.ir.caches import UNBOUNDED, memoized
 from autotape.ir.settings import in_64_bits
 from autotape.numpy._arrays.array import Array, of_numpy, of_tensor, scalar, unproxied
-from autotape.numpy._arrays.conversion import array, asarray, converted, store, tensor_of, unwrapped
+from autotape.numpy._arrays.conversion import (
+    array,
+    asarray,
+    converted,
+    store,
+    tensor_of,
+    unwrapped,
+    writing_into,
+)
 from autotape.numpy._arrays.host import is_plain, require_unrecorded, run_numpy, values_of
 from autotape.numpy._arrays.items import selection
 from autotape.ops.elementwise.arithmetic import _pow
 from autotape.ops.elementwise.casts import identity, stop_gradient
 from autotape.ops.elementwise.float_parts import nextafter
 from autotape.ops.elementwise.selection import where as select
+from autotape.runtime.convert import require_bare_data
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 
@@ -43,6 +52,7 @@ def _prepared(value: Any) -> tuple[Any, Any]:
         value = value._values()
     if isinstance(value, np.generic):
         return value.item(), value.dtype
+    require_bare_data(value)
     tensor = to_tensor(value) if isinstance(value, Operand | jax.Array) else tensor_of(value)
     spec = spec_of(tensor)
     return tensor, _WEAK[spec.dtype.kind] if spec.weak and not spec.ndim else spec.dtype
@@ -163,6 +173,10 @@ class ufunc(core.Mirror):
             fits = getattr(term, "ndim", 0) <= target.ndim
             if dtype == target.dtype and dtype.kind in "fc" and fits:
                 return store(target, term, adding=True)
+        if self._real is np.matmul and np.shape(other)[-2:] != target.shape[-1:] * 2:
+            raise ValueError(
+                "`a @= b` keeps the shape of `a`, so `b` must be square. Use a = a @ b."
+            )
         self._in_full((target, other), (target,))
 
     def _in_full(
@@ -215,7 +229,7 @@ class ufunc(core.Mirror):
             return self._real.at(a, *values_of((indices, *operands)))
         counts = self._real is np.add and a.dtype.kind == "i" == asarray(operands[0]).dtype.kind
         if counts or (self.__name__ in _UPDATES and a.dtype.kind in "fc"):
-            return in_64_bits(self._update, a, indices, *operands)
+            return writing_into(a, functools.partial(self._update, a, indices), *operands)
         positions = of_numpy(np.arange(a.size).reshape(a.shape))[indices]
         columns = [np.broadcast_to(asarray(x), np.shape(positions)).ravel() for x in operands]
         for position, *rest in zip(np.ravel(positions), *columns, strict=True):

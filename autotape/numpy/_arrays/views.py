@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib import stride_tricks
 
 from autotape.numpy._arrays.array import Array, ndarray, of_numpy, scalar
+from autotape.numpy._arrays.buffer import address
 from autotape.numpy._arrays.conversion import array, asarray, unwrapped
 from autotape.numpy._arrays.functions import as_op, function_for, replaces, version_of
 from autotape.numpy._arrays.host import adopted, is_view_of, run_numpy, values_of
@@ -124,14 +125,13 @@ def _broadcast_arrays(*args: Any, subok: bool = False) -> tuple:
 
 
 @version_of(np.trim_zeros)
-def _trim_zeros(filt: Any, trim: str = "fb") -> Any:
+def _trim_zeros(filt: Any, *args: Any, **kwargs: Any) -> Any:
     filt = asarray(filt)
-    kept = np.flatnonzero(values_of(filt))
-    if not kept.size:
-        return filt[:0]
-    return filt[
-        kept[0] if "f" in trim.lower() else 0 : kept[-1] + 1 if "b" in trim.lower() else None
-    ]
+    marks = np.array(values_of(filt) != 0, order="C")
+    kept = np.trim_zeros(marks, *args, **kwargs)
+    offset = (address(kept) - address(marks)) if kept.size else 0
+    corner = np.unravel_index(offset, filt.shape) if filt.size else [0] * filt.ndim
+    return filt[tuple(slice(low, low + n) for low, n in zip(corner, kept.shape, strict=True))]
 
 
 @version_of(np.real_if_close)

@@ -15,7 +15,7 @@ from scipy.linalg import blas, cython_lapack, lapack
 from autotape.ir.call import Call
 from autotape.ir.forms import rules
 from autotape.ir.forms.recipes import Instruction, Native, Recipe
-from autotape.ir.forms.rules import FLOAT64, require
+from autotape.ir.forms.rules import FLOAT64, NotCovered, require
 from autotape.ir.op import Form, ShapeRule
 from autotape.ir.spec import Spec, make_spec
 
@@ -106,7 +106,10 @@ def _lu_solved(a: Any, b: Any, *factors: Any, transposed: bool) -> Any:
     if (
         not factors
     ):  # NumPy's LAPACK, unlike SciPy's, shares its threads with the products around it.
-        return np.linalg.solve(a.T if transposed else a, b)
+        try:
+            return np.linalg.solve(a.T if transposed else a, b)
+        except np.linalg.LinAlgError:
+            raise NotCovered from None
     lu, pivots = factors
     require(lu.diagonal().all())
     # SciPy changes the pivots while it runs.

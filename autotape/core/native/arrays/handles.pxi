@@ -17,7 +17,7 @@ cdef class Lease:
 
 cdef class StorageFields:
     cdef public TensorFields tensor, _snapshot
-    cdef public bint was_written, is_zero, is_exposed, _is_copied
+    cdef public bint was_written, is_zero, is_exposed, is_foreign, _is_copied
     cdef public Py_ssize_t _version, _bytes_read
     cdef public object shape, dtype, _memory, _trace, _open_axes
     cdef Lease lease  # If a tensor may share `_memory`

@@ -200,7 +200,7 @@ cdef bint set_item(ArrayFields array, index, value, ThreadFields state) except -
     cdef Flags flags = recording_flags(state)
     if flags is None or not is_tensor_dtype(<cnp.ndarray>view):
         return False
-    cdef int slot = value_slot(value, element_of((<cnp.ndarray>view).descr), state, flags)
+    cdef int slot = value_slot(value, element_of((<cnp.ndarray>view).descr), True, state, flags)
     try:
         return slot != 0 and store(array, <cnp.ndarray>view, slot, False, state, flags)
     finally:
@@ -228,7 +228,7 @@ cdef inline bint write_element(
     try:
         if not find_element(array, frame, index, &offset):
             return False
-        operands[1], count = value_slot(value, frame.element, state, flags), 2
+        operands[1], count = value_slot(value, frame.element, True, state, flags), 2
         if operands[1] == 0 or (<SpecFields>spec_in(step_at(operands[1]))).ndim:
             return False
         while count < frame.ndim + 2:

@@ -142,7 +142,7 @@ cdef object ufunc_into(Mirror mirror, tuple args, out, ThreadFields state):
         mirror.in_numpy(*values, for_numpy_to_write(<ArrayFields>out))
         return out
     cdef Flags flags = recording_flags(state)
-    if flags is None or values is not DECLINED:
+    if flags is None or values is not DECLINED or is_foreign(<ArrayFields>out):
         return DECLINED
     result = record_ufunc(
         mirror, unproxied(args[0]), unproxied(args[len(args) - 1]), False, state, flags
@@ -307,6 +307,8 @@ cdef object new_array_of(source, tuple rest, dict kwargs, bint copies, ThreadFie
     )
     if keeps_dtype and not copies:
         return source
+    if type(source) is cnp.ndarray and not copies:
+        return DECLINED
     if (values := for_numpy(source, state, None, 1)) is not DECLINED:
         return of_numpy(numpy_array(values) if dtype is None else numpy_array(values, dtype))
     cdef Flags flags = recording_flags(state)
@@ -335,7 +337,7 @@ cdef int stack_slot(tuple rows, ThreadFields state, Flags flags, int depth) exce
             if type(row) is list or type(row) is tuple:
                 parts.items[at] = stack_slot(tuple(row), state, flags, depth + 1)
             else:
-                parts.items[at] = value_slot(row, double_element, state, flags)
+                parts.items[at] = value_slot(row, double_element, False, state, flags)
             if parts.items[at] == 0:
                 return 0
             spec = <SpecFields>spec_in(step_at(parts.items[at]))

@@ -26,6 +26,8 @@ cdef inline bint read_number(x, Number* number) noexcept:
         number.value, number.is_weak = PyFloat_AS_DOUBLE(x), True
     elif type(x) is FLOAT64_SCALAR:
         number.value = double_in(x)
+    elif type(x) is cnp.ndarray and fits(<PyObject*>x, strong_double):  # As NumPy's `<` passes one
+        number.value = (<double*>cnp.PyArray_DATA(<cnp.ndarray>x))[0]
     elif type(x) is int:
         number.value = PyLong_AsLongLongAndOverflow(x, &overflow)
         number.is_weak, number.is_float = True, False
@@ -109,7 +111,7 @@ cdef inline Flags last_flags(ThreadFields state):
 cdef inline object on_numbers(Mirror mirror, x, y, bint is_operator, ThreadFields state):
     """A ufunc of one or two operands."""
     cdef Number a, b
-    cdef bint is_binary = mirror.arity == 2
+    cdef bint is_true, is_binary = mirror.arity == 2
     if not read_number(x, &a):
         return DECLINED
     if not is_binary:
@@ -125,7 +127,10 @@ cdef inline object on_numbers(Mirror mirror, x, y, bint is_operator, ThreadField
     if mirror.comparison >= 0:
         if is_recorded:
             note_comparison(state, mirror, &a, &b)
-        return NUMPY_TRUE if compare(mirror.comparison, a.value, b.value) else NUMPY_FALSE
+        is_true = compare(mirror.comparison, a.value, b.value)
+        if is_operator and a.is_weak and b.is_weak:  # They stand for Python's own numbers.
+            return is_true
+        return NUMPY_TRUE if is_true else NUMPY_FALSE
     cdef double value = compute_double(mirror, a.value, b.value, is_operator)
     cdef bint stays_weak = is_operator and a.is_weak and b.is_weak and len(state.recorders)
     if not is_recorded and not stays_weak:

@@ -80,12 +80,16 @@ cdef int operand_slot(x, ThreadFields state, Flags flags) except -1:
     return copy_slot(<cnp.ndarray>x) if type(x) is cnp.ndarray else 0
 
 
+cdef inline bint is_foreign(ArrayFields array) noexcept:
+    return array.storage is not None and array.storage.is_foreign
+
+
 cdef int array_slot(ArrayFields array, ThreadFields state, Flags flags) except -1:
     """`Array._read_as_operand`."""
     cdef int slot = tensor_slot(array)
     if array.storage is None and slot:
         return held_if_plain(slot)
-    if slot == 0 and type(array) is lent.scalar_type:
+    if slot == 0 and (type(array) is lent.scalar_type or is_foreign(array)):
         return operand_slot(plain_values(array, state), state, flags)
     cdef StorageFields storage = storage_of(array)
     if slot and array.view is None and storage.tensor._spec.shape == storage.shape:
@@ -114,6 +118,8 @@ cdef int whole_slot(ArrayFields array, ThreadFields state, Flags flags) except -
     if slot:
         return held_if_plain(slot) if (<SpecFields>spec_in(step_at(slot))).is_plain else 0
     cdef StorageFields storage = storage_of(array)
+    if storage.is_foreign:
+        return 0
     if type(storage._memory) is not cnp.ndarray or spec_of_array(storage._memory) is None:
         return 0
     if storage.is_zero:
@@ -162,8 +168,8 @@ cdef inline bint is_copy_of(cnp.ndarray copy, cnp.ndarray array, SpecFields spec
     )
 
 
-cdef int value_slot(x, ElementInfo element, ThreadFields state, Flags flags) except -1:
-    """For a value that is to be stored in an array of this dtype, if that takes no cast."""
+cdef int value_slot(x, ElementInfo element, bint casts, ThreadFields state, Flags flags) except -1:
+    """For a value that is to go into an array of this dtype. `casts` lets floats be converted."""
     cdef Number number
     cdef int slot
     if element is double_element and read_number(x, &number):
@@ -175,11 +181,27 @@ cdef int value_slot(x, ElementInfo element, ThreadFields state, Flags flags) exc
                 let_go(slot)
                 raise
         return slot
-    if (type(x) is float or type(x) is int) and element.inexact:
+    if (
+        (type(x) is float or type(x) is int) and element.inexact
+        or type(x) is complex and element.is_complex
+    ):
         x = np.asarray(x, element.dtype)
     slot = operand_slot(x, state, flags)
-    if slot and (<SpecFields>spec_in(step_at(slot))).element is not element:
+    cdef ElementInfo own = (<SpecFields>spec_in(step_at(slot))).element if slot else element
+    try:
+        if (
+            own is not element
+            and casts
+            and own.inexact
+            and element.inexact
+            and element.is_complex >= own.is_complex
+        ):
+            replace_by(state, "cast", &slot, {"dtype": element.dtype}, flags)
+        elif own is not element:
+            let_all_go(&slot, 1)
+    except BaseException:
         let_all_go(&slot, 1)
+        raise
     return slot
 
 

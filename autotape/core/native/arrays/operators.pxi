@@ -29,6 +29,13 @@ cdef inline bint is_number_or_array(x) noexcept:
     return kind is complex or kind is bool or isinstance(x, cnp.number) or is_numpys_bool(x)
 
 
+cdef inline bint is_only_scaled(result, x, y, ThreadFields state) noexcept:
+    """`host.is_only_scaled`."""
+    if type(result) is not cnp.ndarray and type(result) is not lent.array_type or state.recorders:
+        return False
+    return type(x) is not lent.array_type and type(y) is not lent.array_type
+
+
 cdef inline object try_operator(int number, x, y, ThreadFields state):
     """For operands with no proxies. A unary operator gets its operand twice."""
     cdef Mirror mirror = <Mirror>operator_mirrors[number]
@@ -39,7 +46,8 @@ cdef inline object try_operator(int number, x, y, ThreadFields state):
     a = plain_values(<ArrayFields>x, state) if is_array(x) else x
     b = plain_values(<ArrayFields>y, state) if is_array(y) else y
     if a is not DECLINED and b is not DECLINED:
-        return of_numpy(in_numpy[number](a) if number >= NEGATIVE else in_numpy[number](a, b))
+        result = in_numpy[number](a) if number >= NEGATIVE else in_numpy[number](a, b)
+        return result if is_only_scaled(result, x, y, state) else of_numpy(result)
     cdef Flags flags = recording_flags(state)
     return DECLINED if flags is None else record_ufunc(mirror, x, y, True, state, flags)
 
@@ -49,7 +57,10 @@ cdef object operate_on_arrays(int number, x, y):
     if is_outside_transforms(state):
         result = try_operator(number, unproxied(x), unproxied(y), state)
         if result is not DECLINED:
-            return result if is_array(x) or is_array(y) else proxied(result)
+            has_array = is_array(x) or is_array(y)
+            return (
+                result if has_array and not is_only_scaled(result, x, y, state) else proxied(result)
+            )
     result = NotImplemented
     if is_ours(x):
         method = getattr(type(x), method_names[number][0])
@@ -77,11 +88,11 @@ cdef bint update_array(int number, ArrayFields array, y, ThreadFields state) exc
         return True
     cdef Flags flags = recording_flags(state)
     cdef int slot = 0
-    if flags is None or number == MATRIX_PRODUCT:
+    if flags is None or number == MATRIX_PRODUCT or is_foreign(array):
         return False
     try:
         if number <= DIFFERENCE and array.view is not None and cnp.PyArray_ISFLOAT(array.view):
-            slot = value_slot(y, element_of(array.view.descr), state, flags)
+            slot = value_slot(y, element_of(array.view.descr), False, state, flags)
         if slot:  # Adding to a part reads nothing, and its gradient writes nothing.
             if number == DIFFERENCE:
                 replace_by(state, "negative", &slot, None, flags)
@@ -150,10 +161,22 @@ cdef object iterate_array(x):
 
 cdef int is_array_true(x) except -1:
     cdef ThreadFields state = thread_state()
+    cdef Word8 word
+    cdef int slot
     if is_outside_transforms(state):
         if (values := plain_values(<ArrayFields>unproxied(x), state)) is not DECLINED:
             return bool(values)
+        slot = tensor_slot(<ArrayFields>unproxied(x))
+        if slot and is_boolean(slot) and computes_at_once(state) and read_word(state, slot, &word):
+            return word.bytes[0] != 0
     return type(x).__bool__(x)
+
+
+cdef inline bint is_boolean(int slot) noexcept:
+    cdef PyObject* spec = spec_in(step_at(slot))
+    if not (<SpecFields>spec).is_plain or (<SpecFields>spec).ndim:
+        return False
+    return (<SpecFields>spec).element.type_number == cnp.NPY_BOOL
 
 
 cdef object array_as_float(x):
@@ -199,6 +222,10 @@ def array_ufunc(self, ufunc, method, *inputs, **options):
                 mirror = mirrored_ufuncs[ufunc] = lent.ufunc_for(ufunc)
             if (result := take_route(<Mirror?>mirror, inputs, None, state)) is not DECLINED:
                 if has_array or type(result) is not tuple:
+                    if has_array and is_only_scaled(result, x, y, state):
+                        return (
+                            plain_values(<ArrayFields>result, state) if is_array(result) else result
+                        )
                     return result if has_array else proxied(result)
     return lent.operand_type.__array_ufunc__(self, ufunc, method, *inputs, **options)
 

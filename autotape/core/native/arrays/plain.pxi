@@ -2,6 +2,7 @@
 
 cdef object DECLINED = object()  # A shortcut's answer when it leaves a call to Python
 cdef type FLOAT64_SCALAR = np.float64, INT64_SCALAR = np.int64
+cdef type FLOAT32_SCALAR = np.float32, COMPLEX128_SCALAR = np.complex128
 
 cdef extern from "numpy/arrayscalars.h":
     """
@@ -13,8 +14,8 @@ cdef extern from "numpy/arrayscalars.h":
 
 
 cdef inline bint is_outside_transforms(ThreadFields state) noexcept:
-    """In a trace or a batch, Python must hear of each array that is made, read or written."""
-    return state.trace is None and not state.open_axes
+    """In a trace or a batch, or while a tape is paused, Python must hear of what arrays do."""
+    return state.trace is None and not state.open_axes and not state.paused
 
 
 cdef inline object plain_values(ArrayFields array, ThreadFields state):
@@ -81,8 +82,13 @@ cdef inline object of_numpy(values):
     cdef ArrayFields array
     if type(values) is FLOAT64_SCALAR:
         return scalar_of(double_in(values))
+    if type(values) is COMPLEX128_SCALAR or type(values) is FLOAT32_SCALAR:
+        array = <ArrayFields>blank(&blank_arrays, lent.scalar_type)
+        array.memory = values
+        return array
     if type(values) is not cnp.ndarray:
-        return values if isinstance(values, cnp.integer) else lent.of_numpy(values)
+        is_exact = isinstance(values, cnp.integer) or is_numpys_bool(values)
+        return values if is_exact else lent.of_numpy(values)
     if not is_tensor_dtype(<cnp.ndarray>values):
         return lent.of_numpy(values)
     if cnp.PyArray_BASE(<cnp.ndarray>values) != NULL:

@@ -185,6 +185,8 @@ cdef bint store(
     cdef int held[2]  # The storage's tensor, and the values
     cdef int at, result
     cdef SpecFields frame, given = <SpecFields>spec_in(step_at(values))
+    if is_foreign(array):
+        return False
     if given.is_empty:
         return view is not None and given.shape == (<object>view).shape
     held[0], held[1] = whole_slot(array, state, flags), values

@@ -1,0 +1,32 @@
+"""Lets scalars answer `numbers`, `numpy.isscalar`, `iter` and `hasattr` as NumPy's scalars do.
+
+Code branches on those answers. But one class serves scalars of every dtype, and one serves proxies
+of arrays and of scalars alike, so the answers have to depend on the instance.
+"""
+
+import numbers
+from typing import Any
+
+from autotape.ir.caches import UNBOUNDED, memoized
+
+_NUMBERS = {"i": numbers.Integral, "u": numbers.Integral, "f": numbers.Real, "c": numbers.Complex}
+
+
+def attribute_of(x: Any, name: str) -> Any:
+    """For `__getattribute__`."""
+    if (name == "__len__" or name == "__iter__") and x._is_scalar:
+        raise AttributeError(f"A scalar has no attribute {name!r}.")
+    return object.__getattribute__(x, name)
+
+
+@memoized("classes of numbers", UNBOUNDED)
+def _number_class(cls: type, kind: str) -> type:
+    if kind not in _NUMBERS:
+        return cls
+    members = {"__slots__": (), "__module__": cls.__module__}
+    return _NUMBERS[kind].register(type(cls.__name__, (cls,), members))
+
+
+def apparent_class(x: Any) -> type:
+    """For `__class__`, which `isinstance` tries as well as the type."""
+    return _number_class(type(x), x.dtype.kind) if x._is_scalar else type(x)
