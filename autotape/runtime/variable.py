@@ -3,7 +3,8 @@
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape import core
-from autotape.errors import FailedPreconditionError, GradientWarning, InvalidArgumentError
+from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.ir.forms.families import CAST, arithmetic
 from autotape.ir.op import Op
 from autotape.ir.settings import current_settings, wide_enough
@@ -20,10 +21,10 @@ from autotape.runtime.convert import checked_dtype, from_data, holds_tensors
 from autotape.runtime.dispatch import apply, as_function, to_tensor
 from autotape.runtime.mutable import Mutable
 from autotape.runtime.state import local
-from autotape.runtime.tensor import Operand, Tensor, spec_of
+from autotape.runtime.tensor import Operand, Tensor, new_tensor, spec_of
 from autotape.support.clock import tick
 from autotape.support.contexts import context
-from autotape.support.location import warn_user
+from autotape.support.jax_trace import outside_traces
 
 _identities = itertools.count()
 # These run on untracked values only, so they need no rules.
@@ -32,24 +33,25 @@ _add = as_function(Op("AssignAdd", lambda x, y: jnp.add(x, y), arithmetic(operat
 _subtract = as_function(Op("AssignSub", lambda x, y: jnp.subtract(x, y), arithmetic(operator.sub)))
 
 
-def _rebinding(symbol: str, function: Callable[[Any, Any], Any], remedy: str) -> Any:
-    """An augmented assignment. In a model, `h = bias; h += x` is meant, so that does not warn."""
+def _refused(symbol: str, remedy: str) -> Any:
+    """An augmented assignment, which may mean an update (`w -= step`) or not (`h = b; h += x`)."""
 
     def method(variable: "Variable", other: Any) -> Any:
-        result = function(variable, other)
-        if not any(
-            recorder.differentiates and (variable.trainable or recorder.tracks(variable))
-            for recorder in local.state.recorders
-        ):
-            warn_user(
-                f"`v {symbol} x` leaves {variable._label()} as it is, and binds the name to a new "
-                f"tensor. To update the Variable, call v.{remedy}. If a new tensor is meant, write "
-                f"`v = v {symbol[:-1]} x`.",
-                GradientWarning,
-            )
-        return result
+        raise InvalidArgumentError(
+            f"`v {symbol} x` would leave {variable._label()} as it is, and bind the name to a new "
+            f"tensor. To update the Variable, call v.{remedy}. If a new tensor is meant, write "
+            f"`v = v {symbol[:-1]} x`."
+        )
 
     return method
+
+
+def _with_own_buffer(tensor: Tensor) -> Tensor:
+    """The owner of a JAX array may donate it to `jax.jit`, or delete it."""
+    if not isinstance(tensor._value, jax.Array) or tensor._is_tracer or tensor._spec.axes:
+        return tensor
+    with outside_traces(), wide_enough([tensor._spec]):
+        return new_tensor(tensor._spec, jax.device_put(tensor._stored(), may_alias=False))
 
 
 class Variable(core.Operators, Operand):
@@ -70,14 +72,14 @@ class Variable(core.Operators, Operand):
 
     __slots__ = (
         "trainable", "name", "_spec", "_tensor", "_identity", "_destroyed", "_last_read",
-        "_assigned_at", "__weakref__",
+        "_assigned_at", "_lock", "__weakref__",
     )  # fmt: skip
     # The thread's epoch, `trainable`, and the read that ops share while those two stay the same
     _last_read: tuple[object, bool, Tensor] | None
 
     def __init__(self, value: Any, trainable: bool = True, name: str | None = None) -> None:
         given = to_tensor(value)
-        tensor = given._alias()
+        tensor = _with_own_buffer(given)._alias()
         if tensor._spec.weak or tensor._spec.host_scalar:
             tensor = apply(_STRENGTHEN, [tensor], {"dtype": tensor.dtype})
         self._declare(tensor.shape, tensor.dtype, trainable, name)
@@ -102,6 +104,7 @@ class Variable(core.Operators, Operand):
         self._spec = make_spec(shape, dtype)
         self._identity = next(_identities)
         self._destroyed = False
+        self._lock = threading.RLock()  # Held from the read of an update to its write
         self._hold(None)
 
     def read(self) -> Tensor:
@@ -117,35 +120,36 @@ class Variable(core.Operators, Operand):
         return self
 
     def assign_add(self, delta: Any) -> "Variable":
-        """Adds a value of the same shape and dtype."""
+        """Adds a value of the same shape and dtype, atomically."""
         return self._update(_add, delta, "assign_add")
 
     def assign_sub(self, delta: Any) -> "Variable":
-        """Subtracts a value of the same shape and dtype."""
+        """Subtracts a value of the same shape and dtype, atomically."""
         return self._update(_subtract, delta, "assign_sub")
 
     def _update(self, function: Any, delta: Any, method: str) -> "Variable":
-        if core.update_variable(self, function.op, delta):
-            return self
+        with self._lock:
+            if core.update_variable(self, function.op, delta):
+                return self
         delta = self._conforming(delta, method)
         local.state.earlier_values.pop(self._identity, None)
-        with wide_enough([self._spec]):
+        with wide_enough([self._spec]), self._lock:
             self._store(function(self._current()._alias(), delta))
         return self
 
-    __iadd__ = _rebinding("+=", operator.add, "assign_add(x)")
-    __isub__ = _rebinding("-=", operator.sub, "assign_sub(x)")
-    __imul__ = _rebinding("*=", operator.mul, "assign(v * x)")
-    __itruediv__ = _rebinding("/=", operator.truediv, "assign(v / x)")
-    __ifloordiv__ = _rebinding("//=", operator.floordiv, "assign(v // x)")
-    __imod__ = _rebinding("%=", operator.mod, "assign(v % x)")
-    __ipow__ = _rebinding("**=", operator.pow, "assign(v ** x)")
-    __imatmul__ = _rebinding("@=", operator.matmul, "assign(v @ x)")
-    __iand__ = _rebinding("&=", operator.and_, "assign(v & x)")
-    __ior__ = _rebinding("|=", operator.or_, "assign(v | x)")
-    __ixor__ = _rebinding("^=", operator.xor, "assign(v ^ x)")
-    __ilshift__ = _rebinding("<<=", operator.lshift, "assign(v << x)")
-    __irshift__ = _rebinding(">>=", operator.rshift, "assign(v >> x)")
+    __iadd__ = _refused("+=", "assign_add(x)")
+    __isub__ = _refused("-=", "assign_sub(x)")
+    __imul__ = _refused("*=", "assign(v * x)")
+    __itruediv__ = _refused("/=", "assign(v / x)")
+    __ifloordiv__ = _refused("//=", "assign(v // x)")
+    __imod__ = _refused("%=", "assign(v % x)")
+    __ipow__ = _refused("**=", "assign(v ** x)")
+    __imatmul__ = _refused("@=", "assign(v @ x)")
+    __iand__ = _refused("&=", "assign(v & x)")
+    __ior__ = _refused("|=", "assign(v | x)")
+    __ixor__ = _refused("^=", "assign(v ^ x)")
+    __ilshift__ = _refused("<<=", "assign(v << x)")
+    __irshift__ = _refused(">>=", "assign(v >> x)")
 
     def destroy(self) -> None:
         """Frees the value for good. Tensors that were read from it stay valid."""
@@ -226,6 +230,8 @@ class Variable(core.Operators, Operand):
         tensor = to_tensor(value)
         for recorder in local.state.recorders:
             recorder.note_assign(self, tensor)
+        if type(value) is not Tensor and isinstance(value, jax.Array):
+            tensor = _with_own_buffer(tensor)
         tensor = tensor._alias()
         spec, own = tensor._spec, self._spec
         if (untyped or spec.weak) and jnp.result_type(spec.dtype.type(0).item(), own.dtype) == (
@@ -259,7 +265,8 @@ class Variable(core.Operators, Operand):
         local.state.earlier_values.pop(self._identity, None)
         trace = local.state.trace
         if trace is None:
-            self._keep(tensor)
+            with self._lock:
+                self._keep(tensor)
         else:
             trace.assign(self, tensor)
             self._last_read = None

@@ -1,3 +1,8 @@
+import operator
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -33,3 +38,48 @@ def test_assign_initialises_and_destroy_is_final(execution):
         with pytest.raises(errors.FailedPreconditionError, match="destroyed"):
             use()
     assert doubled.tolist() == [2, 4]
+
+
+@pytest.mark.parametrize(
+    "name", "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
+)
+def test_augmented_assignment_is_refused(name):
+    v, update = at.Variable(7.0), getattr(operator, f"i{name}")
+    remedy = f"v.assign_{name}" if name in ("add", "sub") else r"v.assign\("
+    for run in (lambda f: f, at.function, at.grad):
+        with pytest.raises(errors.InvalidArgumentError, match=remedy):
+            run(lambda x: update(v, x))(2.0)
+    assert v == 7
+
+
+@pytest.mark.parametrize("make", [int, at.Variable, lambda n: at.Variable(n).read()])
+def test_updates_from_several_threads_all_count(make):
+    count, interval = at.Variable(0), sys.getswitchinterval()
+
+    def work(_):
+        three, one = make(3), make(1)
+        for _ in range(200):
+            count.assign_add(three).assign_sub(one)
+
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(work, range(4)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert count == 4 * 200 * 2
+
+
+@pytest.mark.parametrize(
+    "make, expected",
+    [
+        (at.Variable, 1),
+        (lambda x: at.Variable(at.asarray(x)), 1),
+        (lambda x: at.Variable([0.0, 0.0]).assign(x), 1),
+        (lambda x: at.Variable([2.0, 2.0]).assign_add(x), 3),
+    ],
+)
+def test_outlives_the_jax_array_that_it_was_given(make, expected):
+    v = make(given := jnp.ones(2))
+    given.delete()
+    assert v.tolist() == [expected] * 2
