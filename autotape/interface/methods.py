@@ -27,6 +27,7 @@ from autotape.ops.sorting import searching, sorts as sorting
 from autotape.runtime.dispatch import remembered
 from autotape.runtime.mutable import taking_mutables
 from autotape.runtime.tensor import Operand, Tensor
+from autotape.runtime.variable import Variable
 from autotape.support.habits import Absent, explaining_keywords
 
 Function = Callable[..., Any]
@@ -159,6 +160,34 @@ for _name, _member in _MEMBERS.items():
     _member = explaining_keywords(_member) if _name in _WITH_AXES else _member
     _is_picker = _name in PICKERS or _name in ("__getitem__", "__pow__", "transpose")
     setattr(Operand, _name, remembered(_member) if _is_picker else _member)
+
+
+def _noting_view(method: Function) -> Function:
+    @functools.wraps(method)
+    def view(self: Variable, *args: Any, **kwargs: Any) -> Tensor:
+        return self._note_view(method(self, *args, **kwargs))
+
+    return view
+
+
+_subscript = Operand.__getitem__
+_BASIC_INDICES = frozenset({int, slice, type(None), type(...)})
+
+
+def _subscript_noting_view(self: Variable, index: Any) -> Tensor:
+    result = _subscript(self, index)
+    is_view = _BASIC_INDICES.issuperset(map(type, index if type(index) is tuple else (index,)))
+    return self._note_view(result) if is_view else result
+
+
+Variable.__getitem__ = functools.wraps(_subscript)(_subscript_noting_view)
+for _name in "T mT diagonal flatten ravel reshape squeeze swapaxes transpose".split():
+    _member = vars(Operand)[_name]
+    if isinstance(_member, property):
+        _member = property(_noting_view(_member.fget), doc=_member.__doc__)  # type: ignore[arg-type]
+    else:
+        _member = _noting_view(_member)
+    setattr(Variable, _name, _member)
 
 for _name, _function in _REFLECTABLE.items():
     if hasattr(_function, "op"):

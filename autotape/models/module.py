@@ -2,17 +2,18 @@
 
 from typing import Any
 
+from autotape.models.contents import Contents
 from autotape.runtime.module import ModuleBase, Parts
 from autotape.runtime.variable import Variable
-from autotape.transforms.holdings import attributes_of, found_in
+from autotape.transforms.holdings import attributes_of
 
 
 class Module(ModuleBase):
     """A base class for models and layers, which finds the Variables in its attributes.
 
-    It looks inside other Modules, nests, generators, plain objects and wrappers, but not closures.
-    Its `__init__` need not be called. As sources, and to `watch` and `Optimizer`, a Module stands
-    for its `trainable_variables()`.
+    It looks inside other Modules, nests, generators, plain objects, wrappers, closures and
+    distributions. Its `__init__` need not be called. As sources, and to `watch` and `Optimizer`, a
+    Module stands for its `trainable_variables()`.
 
     Example:
         >>> class Dense(at.Module):
@@ -38,7 +39,7 @@ class Module(ModuleBase):
             >>> list(model.variables())
             ['layers.0.w', 'layers.1.w']
         """
-        return found_in(self, Variable)
+        return Contents(self, lambda item: isinstance(item, Variable)).found
 
     def trainable_variables(self) -> dict[str, Variable]:
         """Those of `variables()` whose `trainable` is true.

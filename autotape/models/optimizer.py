@@ -1,6 +1,7 @@
 """Applies an optax transformation to Variables."""
 
 import functools
+import operator
 import pickle
 from collections.abc import Callable
 from typing import Any, Self
@@ -16,10 +17,11 @@ from autotape.ir.surroundings import surroundings, users_code
 from autotape.models.objective import traced_objective
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.module import Holder, Parts, with_modules_opened
+from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
 from autotape.runtime.variable import Variable
 
-_DERIVED = ("_step", "_users_code", "_seen")
+_DERIVED = ("_step", "_users_code", "_seen", "_slots")
 
 
 class Optimizer(Holder):
@@ -73,6 +75,7 @@ class Optimizer(Holder):
             initial = lift(start)(jax.tree.map(_value, variables))
         self._key_kinds = kinds[0]
         self._state = jax.tree.map(lambda x: Variable(x, trainable=False), initial)
+        self._slots = jax.tree.flatten(self._state)
 
     @functools.cached_property
     def _users_code(self) -> list[Any]:
@@ -87,14 +90,32 @@ class Optimizer(Holder):
             updates, keyed = transform.update(gradients, keyed, values, **extra)
             new_state = jax.tree.map(_without_key, keyed)
             new = jax.tree.map(lambda x, update: x + update, values, updates), new_state
-            return jax.tree.map(
-                lambda x, old: jax.numpy.asarray(x, old.dtype), new, (values, state)
-            )
+            return jax.tree.map_with_path(_in_dtype_of, new, (values, state))
 
         return lift(step)
 
     def _autotape_parts(self) -> Parts:
+        self._take_replaced_state()
         return [("state", self._state)]
+
+    def _take_replaced_state(self) -> None:
+        """Turns optax's `state.hyperparams[name] = value` into an assignment to that Variable."""
+        (variables, structure), (leaves, now) = self._slots, jax.tree.flatten(self._state)
+        if now == structure and all(map(operator.is_, leaves, variables)):
+            return
+        leaves = mirrored(structure, self._state, "optimizer.state must keep its structure")
+        paths = [path for path, _ in jax.tree.leaves_with_path(structure.unflatten(variables))]
+        for number, (path, value) in enumerate(zip(paths, leaves, strict=True)):
+            if isinstance(value, Variable):
+                variables[number] = value
+                continue
+            if current_trace() is not None:
+                place = f"optimizer.state{jax.tree_util.keystr(path)}"
+                raise InvalidArgumentError(
+                    f"{place} was replaced by a value, which a traced step would keep for good. "
+                    f"Write {place}.assign(value) instead."
+                )
+            _put(self._state, path, variables[number].assign(value))
 
     def _refuse_replaced_variables(self) -> None:
         """The gradient of a Module's new Variable would go to the old one of the same path."""
@@ -108,8 +129,13 @@ class Optimizer(Holder):
                     )
 
     def __getstate__(self) -> dict[str, Any]:
+        self._take_replaced_state()
         state = {name: value for name, value in vars(self).items() if name not in _DERIVED}
         return state | {"_transform": _Closures(self._transform)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._slots = jax.tree.flatten(self._state)
 
     def __copy__(self) -> Self:
         copied = type(self).__new__(type(self))
@@ -123,7 +149,8 @@ class Optimizer(Holder):
 
     @state.setter
     def state(self, values: Any) -> None:
-        variables, structure = jax.tree.flatten(self._state)
+        self._take_replaced_state()
+        variables, structure = self._slots
         leaves = mirrored(structure, values, "The state must be a nest like optimizer.state")
         _assign_all(variables, leaves)
 
@@ -139,6 +166,9 @@ class Optimizer(Holder):
     def _apply(self, gradients: Any, extra: dict[str, Any]) -> None:
         if self._modules is not None:
             self._refuse_replaced_variables()
+        self._take_replaced_state()
+        if (trace := current_trace()) is not None:
+            trace.dependencies.add(_Leaves(self._state))
         leaves = mirrored(self._structure, gradients, "Gradients must be a nest like the Variables")
         paths = self._structure.unflatten(range(len(leaves)))
         for number, (variable, gradient) in enumerate(zip(self._variables, leaves, strict=True)):
@@ -157,7 +187,18 @@ class Optimizer(Holder):
         if any(callable(given) and name != "value_fn" for name, given in extra.items()):
             step = lift(step.__wrapped__)  # type: ignore[attr-defined]  # It may read new data.
         new = step(self._structure.unflatten(leaves), state, values, extra)
-        _assign_all([*self._variables, *jax.tree.leaves(self._state)], jax.tree.leaves(new))
+        _assign_all([*self._variables, *self._slots[0]], jax.tree.leaves(new))
+
+
+class _Leaves:
+    """Makes a traced step stale when a part of the state is replaced."""
+
+    def __init__(self, state: Any) -> None:
+        self._state = state
+
+    @property
+    def _version(self) -> list[int]:
+        return list(map(id, jax.tree.leaves(self._state)))
 
 
 class _Closures:
@@ -186,6 +227,38 @@ def _without_key(x: Any) -> Any:
 
 def _with_key(x: Any, kind: Any) -> Any:
     return x if kind is None else jax.random.wrap_key_data(x, impl=kind)
+
+
+def _in_dtype_of(path: tuple, new: Any, old: Any) -> Any:
+    """A Variable keeps its dtype. That may round a value, but must not drop a part of it."""
+    if _rank(dtype := jax.numpy.result_type(new)) > _rank(old.dtype):
+        is_state, place = path[0].idx, jax.tree_util.keystr(path[1:])
+        raise InvalidArgumentError(
+            f"{'optimizer.state' if is_state else 'variables'}{place} has the dtype {old.dtype}, "
+            f"which cannot hold the {dtype} value that the transformation gives it. Start it in "
+            "that dtype: in `init`, write 0.0 or jnp.zeros_like(params) in place of 0."
+        )
+    return jax.numpy.asarray(new, old.dtype)
+
+
+def _rank(dtype: Any) -> int:
+    """Orders booleans, integers, floats and complex numbers."""
+    kinds = jax.numpy.number, jax.numpy.inexact, jax.numpy.complexfloating
+    return sum(jax.dtypes.issubdtype(dtype, kind) for kind in kinds)
+
+
+def _put(nest: Any, path: tuple, value: Any) -> None:
+    """In place, since the user may keep a part of the nest."""
+    key, *rest = path
+    if isinstance(key, jax.tree_util.GetAttrKey):
+        name, get, put = key.name, getattr, setattr
+    else:
+        name = key.idx if isinstance(key, jax.tree_util.SequenceKey) else key.key
+        get, put = operator.getitem, operator.setitem  # type: ignore[assignment]
+    if rest:
+        _put(get(nest, name), tuple(rest), value)
+    else:
+        put(nest, name, value)
 
 
 def _value(variable: Variable) -> Tensor:

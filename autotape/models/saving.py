@@ -16,26 +16,27 @@ from autotape.backends.xla.meshes import Meshes, is_on_mesh
 from autotape.errors import AutotapeError, FailedPreconditionError, InvalidArgumentError
 from autotape.ir.settings import wide_enough
 from autotape.models import state_file
+from autotape.models.contents import Contents
 from autotape.ops.elementwise.casts import to_device
 from autotape.runtime.convert import from_host, from_jax
 from autotape.runtime.module import Holder
+from autotape.runtime.mutable import Mutable
 from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.runtime.variable import Variable
-from autotape.transforms.holdings import found_in
 
-_STATEFUL = (Variable, np.random.Generator, np.random.RandomState)
+_GENERATORS = (np.random.Generator, np.random.RandomState)
 _LISTED = 5  # Names in one error message
 
 
 def save(path: str | os.PathLike[str], nest: Any) -> None:
-    """Writes every Variable and generator in `nest` to a safetensors file, named by its path.
+    """Writes every Variable, generator and writable array in `nest` to a safetensors file, by path.
 
     If it fails, a file that was at `path` is left whole. It needs the `save` extra.
 
     Args:
         path: The file, in a folder that exists.
-        nest: Modules, Variables, Optimizers, and autotape's or NumPy's generators, in any nest.
+        nest: Modules, Variables, Optimizers, and autotape's or NumPy's generators and arrays.
             An Optimizer stands for its own state, and not for the Variables that it updates.
 
     Example:
@@ -46,14 +47,15 @@ def save(path: str | os.PathLike[str], nest: Any) -> None:
         ...     os.listdir(folder)
         ['run.safetensors']
     """
-    entries = _entries("save", nest)
+    entries = _contents("save", nest)[0]
     state_file.write(Path(path), {name: _value(name, item) for name, item in entries.items()})
 
 
 def restore(path: str | os.PathLike[str], nest: Any, *, allow_extra: bool = False) -> None:
-    """Assigns what `save` wrote to the Variables and generators of a like nest, in place.
+    """Assigns what `save` wrote to the Variables, generators and arrays of a like nest, in place.
 
-    A Variable stays on its device, or keeps its sharding.
+    A Variable stays on its device, or keeps its sharding. A tied one takes the entry of any of its
+    paths.
 
     A damaged file raises `DataLossError`, and one whose names, shapes or dtypes differ raises
     `InvalidArgumentError`. Then nothing has changed.
@@ -72,7 +74,15 @@ def restore(path: str | os.PathLike[str], nest: Any, *, allow_extra: bool = Fals
         >>> w.tolist()
         [1.0, 2.0]
     """
-    entries, arrays = _entries("restore", nest), state_file.read(Path(path))
+    entries, contents = _contents("restore", nest)
+    stored, has_arrays = state_file.read(Path(path))
+    arrays = _by_first_path(path, stored, contents)
+    if not has_arrays:  # What its writer did not look for stays as it is.
+        entries = {
+            name: item
+            for name, item in entries.items()
+            if name in arrays or not (_is_array(item) or name in contents.enclosed)
+        }
     missing, extra = entries.keys() - arrays.keys(), arrays.keys() - entries.keys()
     if missing:
         instead = f", and has {_listed(extra)}, which the nest lacks" if extra else ""
@@ -85,7 +95,44 @@ def restore(path: str | os.PathLike[str], nest: Any, *, allow_extra: bool = Fals
         assign()
 
 
-def _entries(action: str, nest: Any) -> dict[str, Any]:
+def _is_array(item: Any) -> bool:
+    """Whether it is an array of numbers that can be written to. Any other is a constant."""
+    if isinstance(item, np.ndarray | Mutable):
+        is_numeric = item.dtype == bool or jax.dtypes.issubdtype(item.dtype, np.number)
+        return is_numeric and item.dtype.char not in "gGm" and item.flags.writeable
+    return False
+
+
+def _is_pattern(item: Any) -> bool:
+    """Whether it is SciPy's sparse array, in which autotape's keep the places of their values."""
+    return type(item).__module__.startswith("scipy.sparse") and hasattr(item, "tocoo")
+
+
+def _is_state(item: Any) -> bool:
+    return isinstance(item, (Variable, *_GENERATORS)) or _is_array(item)
+
+
+def _by_first_path(path: Any, stored: dict[str, np.ndarray], contents: Contents) -> dict[str, Any]:
+    """The file's entries, under the names that the nest has for them."""
+    names: dict[str, str] = {}
+    for name, array in stored.items():
+        first = contents.first_path(name)
+        other = names.setdefault(first if first in contents.found else name, name)
+        if other != name and not _are_same(stored[other], array):
+            raise _mismatch(
+                path,
+                f"the entries {other!r} and {name!r} differ, but are tied in the nest",
+                "Untie them, or remove one from the file.",
+            )
+    return {first: stored.pop(name) for first, name in names.items()}
+
+
+def _are_same(a: np.ndarray, b: np.ndarray) -> bool:
+    return (a.shape, a.dtype) == (b.shape, b.dtype) and a.tobytes() == b.tobytes()
+
+
+def _contents(action: str, nest: Any) -> tuple[dict[str, Any], Contents]:
+    """The nest's entries, and what they were taken from."""
     if current_trace() is not None:
         raise FailedPreconditionError(
             f"at.{action} is in a traced function, whose Python runs only once. Call it outside."
@@ -94,43 +141,65 @@ def _entries(action: str, nest: Any) -> dict[str, Any]:
         raise InvalidArgumentError(f"The path comes first: write at.{action}(path, nest).")
     for keys, leaf in jax.tree.leaves_with_path(nest):
         # A function, such as an Equinox layer's activation, is not state.
-        if not (isinstance(leaf, Holder) or callable(leaf) or found_in(leaf, _STATEFUL)):
+        if not (isinstance(leaf, Holder) or callable(leaf) or Contents(leaf, _is_state).found):
             name = jax.tree_util.keystr(keys, simple=True, separator=".") or "value"
             raise InvalidArgumentError(
                 f"at.{action}(path, nest) got a {type(leaf).__name__} as the entry {name!r}, which "
                 "cannot be restored in place. Keep it in an at.Variable(value, trainable=False)."
             )
-    entries = found_in(nest, _STATEFUL)
+    contents = Contents(nest, lambda item: _is_state(item) or _is_pattern(item))
+    entries = {
+        name: item
+        for name, item in contents.found.items()
+        if not _is_pattern(item) or name.endswith("_layout")
+    }
     if "__metadata__" in entries:
         raise InvalidArgumentError("safetensors reserves the name '__metadata__'. Use another.")
     if not entries:
         raise InvalidArgumentError(
-            f"at.{action} found no Variable or generator. Pass the objects that hold them."
+            f"at.{action} found no Variable, generator or array. Pass the objects that hold them."
         )
-    return {name or "value": item for name, item in entries.items()}
+    return {name or "value": item for name, item in entries.items()}, contents
 
 
 def _value(name: str, item: Any) -> np.ndarray:
-    if isinstance(item, Variable):
+    if isinstance(item, np.ndarray):
+        if isinstance(item, np.ma.MaskedArray):
+            raise InvalidArgumentError(
+                f"The entry {name!r} is a masked array, whose mask would be lost. Keep its data "
+                "and its mask as two arrays."
+            )
+        return np.asarray(item, item.dtype.newbyteorder("="))
+    if _is_pattern(item):
+        return np.array(item.tocoo().coords, np.int64)
+    if isinstance(item, Variable | Mutable):
         try:
             return item._current()._alias().numpy()  # No tape takes this for a lost gradient.
         except AutotapeError as error:
             raise type(error)(f"The entry {name!r} cannot be saved. {error}") from error
     is_legacy = isinstance(item, np.random.RandomState)
     state = item.get_state(legacy=False) if is_legacy else item.bit_generator.state
+    if not is_legacy and isinstance(seeds := item.bit_generator.seed_seq, np.random.SeedSequence):
+        state["seed_seq"] = seeds.state  # `spawn` makes its children from this.
     return np.frombuffer(json.dumps(state, default=lambda x: x.tolist()).encode(), np.uint8)
 
 
 def _set_state(generator: Any, state: dict[str, Any]) -> None:
     if isinstance(generator, np.random.RandomState):
         generator.set_state(state)
+    elif "seed_seq" in state:  # NumPy has no other way to replace it.
+        generator.bit_generator.__setstate__((state, np.random.SeedSequence(**state["seed_seq"])))
     else:
         generator.bit_generator.state = state
 
 
 def _assignment(path: Any, name: str, item: Any, array: np.ndarray) -> Callable[[], None]:
     """Checks an entry, and gives a function that assigns it."""
-    if not isinstance(item, Variable):
+    if _is_pattern(item):
+        if not _are_same(array, _value(name, item)):
+            raise _mismatch(path, f"the sparse array of {name!r} has its values in other places")
+        return lambda: None
+    if isinstance(item, _GENERATORS):
         try:
             state = json.loads(array.tobytes())
             _set_state(copy.deepcopy(item), state)
@@ -138,12 +207,16 @@ def _assignment(path: Any, name: str, item: Any, array: np.ndarray) -> Callable[
             cause = f"the entry {name!r} is not the state of such a generator ({error})"
             raise _mismatch(path, cause) from None
         return functools.partial(_set_state, item, state)
-    if (array.shape, array.dtype) != (item.shape, item.dtype):
+    is_variable = isinstance(item, Variable)
+    if array.shape != item.shape or array.dtype.name != item.dtype.name:
         raise _mismatch(
             path,
-            f"the entry {name!r} has shape {array.shape} and dtype {array.dtype}, but its Variable "
-            f"has shape {item.shape} and dtype {item.dtype}",
+            f"the entry {name!r} has shape {array.shape} and dtype {array.dtype}, but its "
+            f"{'Variable' if is_variable else 'array'} has shape {item.shape} and dtype "
+            f"{item.dtype}",
         )
+    if not is_variable:
+        return functools.partial(item.__setitem__, ..., array)
     try:
         value = item._conforming(from_host(array), "restore")
         return functools.partial(item._store, _placed_as(item, value))

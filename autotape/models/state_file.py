@@ -8,12 +8,21 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from autotape.errors import DataLossError, UnimplementedError
 
 _VERSION_KEY, _VERSION = "autotape.format", "1"
 _ENTRIES_KEY = "autotape.entries"
+_ARRAYS_KEY = "autotape.arrays"  # Earlier releases saved no arrays, and nothing in a closure.
+_FLOAT8 = {  # safetensors has these, but cannot give them to NumPy.
+    "F8_E4M3": jnp.float8_e4m3fn,
+    "F8_E4M3FNUZ": jnp.float8_e4m3fnuz,
+    "F8_E5M2": jnp.float8_e5m2,
+    "F8_E5M2FNUZ": jnp.float8_e5m2fnuz,
+    "F8_E8M0": jnp.float8_e8m0fnu,
+}
 _NATIVE_FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 
@@ -49,7 +58,7 @@ def write(path: Path, arrays: dict[str, np.ndarray]) -> None:
         name: {"dtype": arrays[name].dtype.name, "crc32": _checksum(array)}
         for name, array in stored.items()
     }
-    metadata = {_VERSION_KEY: _VERSION, _ENTRIES_KEY: json.dumps(entries)}
+    metadata = {_VERSION_KEY: _VERSION, _ENTRIES_KEY: json.dumps(entries), _ARRAYS_KEY: "1"}
     content = _safetensors().numpy.save(stored, metadata)
     path = path.resolve()  # A link keeps pointing to the file.
     if not path.parent.is_dir():
@@ -67,20 +76,23 @@ def write(path: Path, arrays: dict[str, np.ndarray]) -> None:
         temporary.unlink(missing_ok=True)
 
 
-def read(path: Path) -> dict[str, np.ndarray]:
-    """The file's arrays. One from another program has no checksums, and is taken as it is."""
+def read(path: Path) -> tuple[dict[str, np.ndarray], bool]:
+    """The file's entries, and whether its writer saved arrays and searched closures.
+
+    One from another program has no checksums, and is taken as it is.
+    """
     library = _safetensors()
     path.open("rb").close()  # For Python's own error, which names the path
     try:
         with library.safe_open(path, "np") as file:
             metadata = file.metadata() or {}
-            stored = {name: file.get_tensor(name) for name in file.keys()}
+            stored = _entries_of(path, file)
     except library.SafetensorError as error:
         cut = _first_cut_entry(path)
         cause = f"the entry {cut!r} is cut short" if cut else f"it is not safetensors ({error})"
         raise _damaged(path, cause) from None
     if not metadata.keys() & {_VERSION_KEY, _ENTRIES_KEY}:
-        return stored
+        return stored, False
     if (version := metadata.get(_VERSION_KEY)) != _VERSION:
         raise UnimplementedError(
             f"{path} has format version {version}, but this autotape reads version {_VERSION}. "
@@ -95,7 +107,28 @@ def read(path: Path) -> dict[str, np.ndarray]:
         raise _damaged(path, f"its metadata {_ENTRIES_KEY!r} is unreadable") from None
     if strays := sorted(entries.keys() ^ stored.keys()):
         raise _damaged(path, f"it lacks the data or the checksum of the entry {strays[0]!r}")
-    return {name: _as_saved(path, name, stored[name], *entries[name]) for name in stored}
+    arrays = {name: _as_saved(path, name, stored[name], *entries[name]) for name in stored}
+    return arrays, _ARRAYS_KEY in metadata
+
+
+def _entries_of(path: Path, file: Any) -> dict[str, np.ndarray]:
+    codes = {name: file.get_slice(name).get_dtype() for name in file.keys()}
+    stored = {}
+    if _FLOAT8.keys() & codes.values():
+        stored = {
+            name: np.frombuffer(entry["data"], _FLOAT8[codes[name]]).reshape(entry["shape"])
+            for name, entry in _safetensors().deserialize(path.read_bytes())
+            if codes[name] in _FLOAT8
+        }
+    for name in codes.keys() - stored.keys():
+        try:
+            stored[name] = file.get_tensor(name)
+        except (AttributeError, TypeError):
+            raise UnimplementedError(
+                f"{path} has the entry {name!r} in the dtype {codes[name]}, which autotape cannot "
+                "read. Convert it to a wider dtype with the program that wrote it."
+            ) from None
+    return stored
 
 
 def _as_saved(path: Path, name: str, stored: np.ndarray, dtype: np.dtype, crc: int) -> np.ndarray:

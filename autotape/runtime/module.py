@@ -5,9 +5,8 @@ from typing import Any
 
 import jax
 
-from autotape.errors import GradientWarning, InvalidArgumentError
+from autotape.errors import InvalidArgumentError
 from autotape.runtime.variable import Variable
-from autotape.support.location import warn_user
 
 Parts = Iterable[tuple[Any, Any]]
 
@@ -64,9 +63,8 @@ def with_modules_opened(nest: Any) -> Any:
 
     result = jax.tree.unflatten(structure, [opened(x) if is_module(x) else x for x in leaves])
     if not seen and all(map(is_module, leaves)):
-        warn_user(
+        raise InvalidArgumentError(
             f"This {type(leaves[0]).__name__} has no trainable Variable, so nothing gets a "
-            "gradient. Keep its parameters in attributes, as at.Variable(value).",
-            GradientWarning,
+            "gradient. Keep its parameters in attributes, as at.Variable(value)."
         )
     return result

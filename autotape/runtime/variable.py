@@ -4,6 +4,7 @@ import functools
 import itertools
 import operator
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -27,6 +28,7 @@ from autotape.support.contexts import context
 from autotape.support.jax_trace import outside_traces
 
 _identities = itertools.count()
+_MANY_VIEWS = 32
 # These run on untracked values only, so they need no rules.
 _STRENGTHEN = Op("Assign", lambda x, *, dtype: jax.lax.convert_element_type(x, dtype), CAST)
 _add = as_function(Op("AssignAdd", lambda x, y: jnp.add(x, y), arithmetic(operator.add)))
@@ -72,7 +74,7 @@ class Variable(core.Operators, Operand):
 
     __slots__ = (
         "trainable", "name", "_spec", "_tensor", "_identity", "_destroyed", "_last_read",
-        "_assigned_at", "_lock", "__weakref__",
+        "_assigned_at", "_lock", "_views", "__weakref__",
     )  # fmt: skip
     # The thread's epoch, `trainable`, and the read that ops share while those two stay the same
     _last_read: tuple[object, bool, Tensor] | None
@@ -105,6 +107,7 @@ class Variable(core.Operators, Operand):
         self._identity = next(_identities)
         self._destroyed = False
         self._lock = threading.RLock()  # Held from the read of an update to its write
+        self._views: list[weakref.ref] = []
         self._hold(None)
 
     def read(self) -> Tensor:
@@ -209,6 +212,19 @@ class Variable(core.Operators, Operand):
     def _forget_read(self) -> None:
         """Makes the next op read it anew, so that the recorders hear of it."""
         self._last_read = None
+
+    def _note_view(self, view: Tensor) -> Tensor:
+        """In NumPy and PyTorch it would follow the Variable, so a Module refuses to hold it."""
+        views = self._views
+        views.append(weakref.ref(view))
+        if (count := len(views)) >= _MANY_VIEWS and count.bit_count() == 1:
+            # Halving at least keeps the cost for each view constant.
+            if 2 * len(live := [each for each in views if each() is not None]) <= count:
+                self._views = live
+        return view
+
+    def _live_views(self) -> list[Tensor]:
+        return [view for each in self._views if (view := each()) is not None]
 
     def _conforming(self, value: Any, method: str) -> Tensor:
         """`value` as an untracked tensor of this Variable's shape and dtype."""

@@ -7,9 +7,11 @@ import types
 import numpy as np
 import optax
 import pytest
+import scipy.stats
 
 import autotape as at
-from autotape.errors import GradientWarning, InvalidArgumentError
+import autotape.scipy as sp
+from autotape.errors import InvalidArgumentError
 
 
 class Line(at.Module):
@@ -66,11 +68,11 @@ def test_refuses_what_would_lose_a_gradient(make, message):
         at.Tape().watch(model)
 
 
-def test_warns_if_nothing_is_trainable():
+def test_refuses_if_nothing_is_trainable():
     model = at.Module()
     model.w = at.asarray(1.0)
-    with pytest.warns(GradientWarning, match="no trainable Variable"):
-        assert at.Tape().gradient(model.w, model) == {}
+    with pytest.raises(InvalidArgumentError, match="no trainable Variable"):
+        at.Tape().gradient(model.w, model)
 
 
 def test_as_sources_and_watched():
@@ -217,3 +219,38 @@ def test_a_wrapped_layer_keeps_its_variables_and_their_paths(wrap):
     with at.Tape() as tape:
         y = model.block(at.ones(3))
     assert {path: g.item() for path, g in tape.gradient(y, model).items()} == {"block.w": 3}
+
+
+@pytest.mark.parametrize(
+    "hold, path",
+    [
+        (lambda w: lambda x: w * x, "part.w"),
+        (lambda w: lambda x, gain=w: gain * x, "part.gain"),
+        (lambda w: at.function(lambda x: w * x), "part.w"),
+        (lambda w: at.custom_gradient(lambda x: w * x), "part.w"),
+        (lambda w: functools.cache(lambda x: w * x), "part.w"),
+        (lambda w: sp.stats.norm(0.0, scale=w), "part.kwds.scale"),
+        (lambda w: scipy.stats.norm(w), "part.args.0"),
+    ],
+)
+def test_finds_variables_in_closures_and_distributions(hold, path):
+    model, w = at.Module(), at.Variable(2.0)
+    model.part = hold(w)
+    assert list(model.variables()) == [path]
+    model.later, model.loop = w, lambda: model
+    assert list(model.variables()) == ["later"]
+
+
+@pytest.mark.parametrize(
+    "view", [lambda w: w.T, lambda w: w[0, 1:], lambda w: w.reshape(-1), lambda w: w.transpose()]
+)
+def test_refuses_to_hold_a_view_of_its_variable(execution, view):
+    model = at.Module()
+    model.w = at.Variable(at.ones((2, 2)))
+    model.constants = [view(model.w).copy(), model.w.read(), model.w[np.arange(2)]]
+    assert list(model.variables()) == ["w"]
+    model.tied = [view(model.w)]
+    for _ in range(100):
+        view(model.w)
+    with pytest.raises(InvalidArgumentError, match="'tied.0' was made from the Variable 'w'"):
+        at.Tape().watch(model)

@@ -163,3 +163,29 @@ def test_a_schedule_sees_a_rate_that_the_loop_sets():
     for rates["now"] in (1.0, 1.0, 0.25):
         optimizer.apply(1.0)
     assert v.item() == -2.25
+
+
+@pytest.mark.parametrize("start, gain", [(0, 1), (False, 1), (0.0, 1j)])
+def test_state_is_never_truncated(start, gain):
+    total = optax.GradientTransformation(
+        lambda _: {"sum": start}, lambda g, s, _: (g, {"sum": gain * g})
+    )
+    w = at.Variable(1.0)
+    with pytest.raises(errors.InvalidArgumentError, match=r"state\['sum'\] has the dtype"):
+        at.Optimizer(total, w).apply(0.25)
+    assert w == 1
+
+
+def test_a_hyperparameter_is_set_as_in_optax():
+    w = at.Variable(0.0)
+    optimizer = at.Optimizer(optax.inject_hyperparams(optax.sgd)(learning_rate=1.0), w)
+    step, rates = at.function(lambda: optimizer.apply(1.0)), optimizer.state.hyperparams
+    step()
+    for rates["learning_rate"] in (0.5, np.float32(0.25)):
+        optimizer.apply(1.0)
+    step()
+    assert w == -2
+    rates["learning_rate"] = 4.0
+    with pytest.raises(errors.InvalidArgumentError, match=r"learning_rate'\].assign"):
+        step()
+    assert copy.deepcopy(optimizer).state.hyperparams["learning_rate"].item() == 4

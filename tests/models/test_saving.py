@@ -1,3 +1,4 @@
+import json
 import os
 import sys
 
@@ -8,6 +9,8 @@ import pytest
 import safetensors.numpy
 
 import autotape as at
+import autotape.numpy as anp
+import autotape.scipy as sp
 from autotape.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
 
 
@@ -161,3 +164,72 @@ def test_says_what_it_needs(path, action, monkeypatch):
     monkeypatch.setitem(sys.modules, "safetensors.numpy", None)
     with pytest.raises(ImportError, match=r"autotape\[save\]"):
         action(path, nest)
+
+
+def with_hidden_state(value):
+    model, gain = at.Module(), at.Variable(value)
+    model.w, model.scale = at.Variable(value), lambda: gain
+    model.mean, model.counts = anp.full(2, value), np.full(2, int(value))
+    model.links = sp.sparse.csr_array(np.eye(2) * value)
+    model.constants = [anp.float64(value), np.broadcast_to(value, 2), np.array(["a"])]
+    return model
+
+
+def hidden_state(model):
+    return [model.scale().item(), model.mean[1], model.counts[1], model.links[1, 1]]
+
+
+def test_saves_arrays_and_closures(path):
+    at.save(path, with_hidden_state(3.0))
+    at.restore(path, model := with_hidden_state(1.0))
+    assert hidden_state(model) == [3] * 4 and model.constants[0] == model.constants[1][0] == 1
+    model.links = sp.sparse.csr_array(np.eye(2)[::-1])
+    with pytest.raises(InvalidArgumentError, match="other places"):
+        at.restore(path, model)
+    model.mean = np.ma.zeros(2)
+    with pytest.raises(InvalidArgumentError, match="'mean' is a masked array"):
+        at.save(path, model)
+
+
+def test_a_file_from_before_arrays_were_saved_opens(path):
+    at.save(path, {"w": at.Variable(3.0)})
+    model = with_hidden_state(1.0)
+    with pytest.raises(InvalidArgumentError, match="no entry 'counts'"):
+        at.restore(path, model)
+    with safetensors.safe_open(path, "np") as file:
+        metadata = file.metadata()
+    del metadata["autotape.arrays"]
+    safetensors.numpy.save_file({"w": np.array(3, "f")}, path, metadata)
+    at.restore(path, model)
+    assert model.w == 3 and hidden_state(model) == [1] * 4
+
+
+@pytest.mark.parametrize("names", [["a.w"], ["b.w"], ["tied"], ["a.w", "b.w", "tied"]])
+def test_a_tied_variable_restores_under_any_name(path, names):
+    model = at.Module()
+    model.a = model.b = {"w": at.Variable(0.0)}
+    model.tied = model.a["w"]
+    safetensors.numpy.save_file(dict.fromkeys(names, np.array(2, "f")), path)
+    at.restore(path, model)
+    safetensors.numpy.save_file({"b.w": np.array(3, "f"), "tied": np.array(4, "f")}, path)
+    with pytest.raises(InvalidArgumentError, match="differ, but are tied"):
+        at.restore(path, model, allow_extra=True)
+    assert model.tied == 2
+
+
+@pytest.mark.parametrize("module", [np, anp])
+def test_a_restored_generator_spawns_the_next_children(path, module):
+    saved, restored = module.random.default_rng(0), module.random.default_rng(1)
+    saved.spawn(2)
+    at.save(path, saved)
+    at.restore(path, restored)
+    assert restored.random() == saved.random()
+    assert restored.spawn(1)[0].random() == np.random.default_rng(0).spawn(3)[2].random()
+
+
+@pytest.mark.parametrize("code, dtype", [("F8_E4M3", "float8_e4m3fn"), ("F8_E5M2", "float8_e5m2")])
+def test_restores_float8_from_another_program(path, code, dtype):
+    header = json.dumps({"w": {"dtype": code, "shape": [2], "data_offsets": [0, 2]}}).encode()
+    path.write_bytes(len(header).to_bytes(8, "little") + header + np.array([1, 2], dtype).tobytes())
+    at.restore(path, nest := {"w": at.Variable(np.zeros(2, dtype))})
+    assert nest["w"].tolist() == [1, 2]
