@@ -1,5 +1,6 @@
 """Gives a result that SciPy has computed its derivative, or a reason why it has none."""
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 from autotape.errors import FailedPreconditionError, UnimplementedError
 from autotape.gradients.forward import forward_errors_postponed
 from autotape.gradients.plan import FunctionPlan, Mask, PassOptions
+from autotape.gradients.registry import GradientRegistry, default_registry
+from autotape.gradients.tracker import Tracker
 from autotape.ir.settings import in_64_bits
 from autotape.numpy._arrays.array import of_tensor
 from autotape.numpy._arrays.conversion import tensor_of
@@ -15,6 +18,7 @@ from autotape.numpy._arrays.host import values_of
 from autotape.runtime.dispatch import notify_function
 from autotape.runtime.state import active_recorders, recording_only
 from autotape.runtime.tensor import Tensor, specs_of
+from autotape.support.contexts import overriding
 from autotape.support.location import user_location
 
 # From the outputs' gradients, the inputs, the outputs and which inputs are wanted, to the inputs'
@@ -43,10 +47,29 @@ def highest_order() -> int:
     return sum(recorder.differentiates for recorder in active_recorders())
 
 
+def open_registries() -> list[GradientRegistry]:
+    """Those of the open tapes and accumulators, once each."""
+    found = {id(r.registry): r.registry for r in active_recorders() if isinstance(r, Tracker)}
+    return list(found.values()) or [default_registry]
+
+
+class _Running(threading.local):
+    options = PassOptions(default_registry)
+
+
+_running = _Running()
+
+
+def pass_options() -> dict[str, Any]:
+    """Those of the pass that is running a rule, for the tapes that the rule opens."""
+    return {"registry": _running.options.registry, "nan_safe": _running.options.nan_safe}
+
+
 class _Plan(FunctionPlan):
     def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions) -> Any:
         rule, inputs, outputs = saved
-        results = rule(*map(_arrays, (gradients, inputs, outputs)), wanted)
+        with overriding(_running, options=options):
+            results = rule(*map(_arrays, (gradients, inputs, outputs)), wanted)
         return [result if result is None else as_tensor(result) for result in results]
 
 

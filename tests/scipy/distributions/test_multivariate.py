@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.special
 import scipy.stats
 
 import autotape as at
@@ -99,3 +100,8 @@ def test_multinomial():
 def test_raises_where_scipy_does(function, args, error):
     with pytest.raises(error):
         value_and_slopes(function, args)
+
+
+def test_multinomial_has_the_slope_of_the_gamma_formula_by_its_count():
+    slope = at.grad(lambda n: stats.multinomial.logpmf([2, 3], n, [0.3, 0.7]))(5.0)
+    assert slope.item() == pytest.approx(scipy.special.digamma(6.0), rel=1e-5)

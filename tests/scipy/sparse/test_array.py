@@ -35,6 +35,20 @@ def with_diagonal(s, a, x):
     return a
 
 
+def permuted(s, a, x):
+    a = a.tocsr()
+    a.indices = numpy.array([2, 0, 1])[a.indices]
+    a = a.tocoo()
+    a.row = 2 - a.row
+    return a.tocsr()[:2] @ x[:3]
+
+
+def written_out(s, a, x):
+    out = x[:3] * 0
+    assert a.sum(axis=0, dtype=float, out=out) is out
+    return out + a.sum(axis=(0, 1))
+
+
 EXPRESSIONS = {
     "itself": lambda s, a, x: a,
     "formats": lambda s, a, x: a.tocsc().tocoo().tocsr(),
@@ -64,6 +78,14 @@ EXPRESSIONS = {
     "rows": lambda s, a, x: a.tocsr()[[2, 0]][:, 1:],
     "element": lambda s, a, x: a.tocsc()[0, 1] + a.tocsc()[1, 2],
     "assignment": assigned,
+    "assigned indices": permuted,
+    "out": written_out,
+    "keywords": lambda s, a, x: (
+        s.block_diag(mats=[a.astype(float, casting="safe", copy=False).conj(copy=False)])
+        .transpose(copy=True)
+        .power(2, dtype=float)
+        .toarray(order="F")
+    ),
     "setdiag": with_diagonal,
     "diags_array": lambda s, a, x: s.diags_array([x[:2], x[3:], [2.0, 1]], offsets=[-1, 0, 1]),
     "diags of scalars": lambda s, a, x: s.diags([x[0], -2.0], [1, 0], shape=(3, 4)),
@@ -140,9 +162,39 @@ def test_bad_shapes_raise(bad):
         at.vjp(bad, np.ones(2))
 
 
-def test_a_list_of_lists_holds_only_constants():
+@pytest.mark.parametrize(
+    "use",
+    [lambda m: m.sum(0), lambda m: m.todense(), lambda m: m - DENSE, lambda m: m[[0, 1], [1, 1]]],
+)
+def test_a_matrix_gives_numpys_matrix_or_raises(use):
+    got, expected = (use(s.csr_matrix(DENSE)) for s in (sparse, scipy.sparse))
+    assert type(got) is numpy.matrix
+    numpy.testing.assert_array_equal(got, expected, strict=True)
+    with pytest.raises(at.errors.InvalidArgumentError, match=r"np.matrix.*csr_array\(A\)"):
+        at.vjp(lambda x: use(sparse.csr_matrix(x)), np.array(DENSE))
+
+
+def test_keywords_are_honoured():
+    a = sparse.csr_array(DENSE, maxprint=3)
+    assert a.toarray(order="F").flags.f_contiguous and a.sum(dtype="f").dtype == "f"
+    assert a.astype(float, copy=False) is a and sparse.eye_array(2, format="dia").format == "dia"
+    with pytest.raises(TypeError, match="safe"):
+        a.astype(int, casting="safe")
+    with pytest.raises(at.errors.InvalidArgumentError, match="cannot be assigned"):
+        a.shape = (1, 9)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: sparse.lil_array((2, 2)),
+        lambda: sparse.csr_array((2, 2)).tolil(),
+        lambda: sparse.csr_matrix((2, 2)).todok(),
+    ],
+)
+def test_a_list_of_lists_holds_only_constants(make):
     def f(x):
-        matrix = sparse.lil_array((2, 2))
+        matrix = make()
         matrix[0, 1] = x
         return (matrix.tocsr() @ np.ones(2)).sum()
 

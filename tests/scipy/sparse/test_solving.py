@@ -1,3 +1,5 @@
+import gc
+
 import numpy
 import pytest
 import scipy.sparse.linalg
@@ -123,3 +125,19 @@ def test_a_matrix_that_is_not_quite_symmetric_and_a_tiny_seed(name):
         np.ones(2)
     )
     assert np.allclose(gradient * 1e30, numpy.linalg.inv(matrix).sum(axis=0))
+
+
+def test_factors_are_freed_without_the_cycle_collector():
+    def f(k):
+        return sparse.linalg.spsolve(sparse.diags_array(k), np.ones(2)).sum()
+
+    at.grad(f)(np.ones(2))
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        at.grad(f)(np.ones(2))
+        gc.collect()
+        assert "SuperLU" not in [type(x).__name__ for x in gc.get_referents(*gc.garbage)]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()

@@ -126,7 +126,8 @@ def _dirichlet_logpdf(x: Any, alpha: Any, seed: Any = None) -> Any:
 
 def _multinomial(x: Any, n: Any, p: Any, seed: Any = None, *, logged: bool) -> Any:
     rounding = 10 * np.finfo(np.result_type(asarray(p).dtype, np.float32)).eps
-    x, n, p = floats(x), np.trunc(floats(n)), floats(p)
+    x, n, p = floats(x), floats(n), floats(p)
+    n = n - constant(np.where(np.isfinite(n), n - np.trunc(n), 0.0))  # `trunc`, with a slope of 1
     if x.ndim == 0 or x.shape[-1:] != p.shape[-1:]:
         raise ValueError(
             f"multinomial got x of shape {x.shape} and p of shape {p.shape}. Give both a last axis "

@@ -18,7 +18,7 @@ from autotape.runtime.recorder import Recorder
 from autotape.runtime.state import active_recorders, recording_only
 from autotape.runtime.tensor import Operand, Tensor
 from autotape.runtime.variable import Variable, read_as
-from autotape.scipy._scientific.rules import as_tensor, numbers
+from autotape.scipy._scientific.rules import as_tensor, numbers, pass_options
 from autotape.scipy._scientific.solvers.calling import own_copy
 from autotape.support.bytecode import Names
 from autotape.support.contexts import overriding
@@ -63,7 +63,7 @@ class Closure(NamedTuple):
 
     def _recorded(self, t: float, y: np.ndarray, persistent: bool) -> tuple[BareTape, Any, list]:
         sources = [state := as_tensor(y), *self.sources]
-        with BareTape(persistent, watch_accessed_variables=False) as tape:
+        with BareTape(persistent, watch_accessed_variables=False, **pass_options()) as tape:
             tape._watch(sources)
             return tape, as_tensor(asarray(self.f(t, of_tensor(state)), float)), sources
 
@@ -78,13 +78,14 @@ class Closure(NamedTuple):
         blocks = tape._jacobian(value, sources, "zero")
         return np.hstack([packed([block.numpy()]).reshape(len(y), -1) for block in blocks])
 
-    def along(self, directions: Sequence[np.ndarray]) -> "Closure":
+    def along(self, directions: Sequence[np.ndarray], options: dict[str, Any]) -> "Closure":
         """The function of a state followed by its tangent, as the sources move in `directions`."""
         tangents = list(map(as_tensor, directions))
 
         def with_tangent(t: Any, both: Any) -> Any:
             state, tangent = map(as_tensor, np.split(both, 2))
-            with ForwardAccumulator([state, *self.sources], [tangent, *tangents]) as accumulator:
+            primals = [state, *self.sources]
+            with ForwardAccumulator(primals, [tangent, *tangents], **options) as accumulator:
                 value = as_tensor(asarray(self.f(t, of_tensor(state)), float))
             return np.concatenate([of_tensor(value), of_tensor(accumulator.jvp(value, "zero"))])
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from autotape.gradients.registry import GradientRegistry
 from autotape.numpy._arrays.conversion import asarray
 from autotape.runtime.mutable import nothing_records
 from autotape.runtime.state import recording_only
@@ -18,6 +19,7 @@ from autotape.scipy._scientific.rules import (
     highest_order,
     is_recorded,
     numbers,
+    open_registries,
     refusing,
     remainder,
 )
@@ -68,8 +70,12 @@ def implicit(
     try:
         if failure is not None:
             raise _NoDerivative(failure)
+        registry, *others = open_registries()
+        if others:
+            raise _NoDerivative("the open tapes have different registries. Give them the same one.")
         with recording_only(()):
-            factors = _factored_jacobian(flat, start, np.array(numbers(value)), slack, limits)
+            known = np.array(numbers(value))
+            factors = _factored_jacobian(flat, start, known, slack, limits, registry)
     except _NoDerivative as reason:
         return shaped(refusing(name, [value], start, str(reason)))
     order = highest_order() + 1  # One more, for a persistent tape that records its own gradient
@@ -80,7 +86,12 @@ def implicit(
 
 
 def _factored_jacobian(
-    f: Function, root: np.ndarray, value: np.ndarray, slack: float, limits: Sequence[Any]
+    f: Function,
+    root: np.ndarray,
+    value: np.ndarray,
+    slack: float,
+    limits: Sequence[Any],
+    registry: GradientRegistry,
 ) -> SuperLU:
     if np.iscomplexobj(root) or np.iscomplexobj(value):
         raise _NoDerivative("it is complex. Solve for its real and imaginary parts.")
@@ -92,7 +103,8 @@ def _factored_jacobian(
         "the Jacobian or Hessian there is singular or not finite, so the solution is not isolated, "
         "or does not move smoothly. Remove redundant unknowns, or tighten the solver's tolerance."
     )
-    matrix = scipy.sparse.csc_array(numbers(jacobian(f)(own_copy(root))), dtype=float)
+    slopes = jacobian(f, registry=registry)(own_copy(root))
+    matrix = scipy.sparse.csc_array(numbers(slopes), dtype=float)
     if not np.isfinite(matrix.data).all():
         raise singular
     try:
@@ -105,7 +117,7 @@ def _factored_jacobian(
     if is_near and np.any((root - step < limits[0]) | (root - step > limits[1])):
         raise _NoDerivative(ON_A_BOUND)
     if is_near:
-        there, pullback = vjp(f, own_copy(root - step))
+        there, pullback = vjp(f, own_copy(root - step), registry=registry)
         # At a jump, or at a minimum's kink, the next step is no shorter.
         is_near = (
             size < 1e-4 * max(scale, 1e-2) or abs(numbers(factors.solve(there))).max() < 0.9 * size

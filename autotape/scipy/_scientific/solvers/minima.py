@@ -10,7 +10,7 @@ from autotape.numpy._arrays.conversion import asarray
 from autotape.numpy._arrays.host import adopted
 from autotape.numpy._arrays.views import atleast_1d
 from autotape.runtime.mutable import nothing_records
-from autotape.scipy._scientific.rules import is_recorded, numbers, refusing
+from autotape.scipy._scientific.rules import is_recorded, numbers, open_registries, refusing
 from autotape.scipy._scientific.solvers.calling import Arguments, Function, solve, solver_for
 from autotape.scipy._scientific.solvers.implicit import ON_A_BOUND, implicit
 from autotape.scipy._scientific.solvers.roots import adopt_fields, bound, unconverged
@@ -46,7 +46,7 @@ def _minimum(name: str, objective: Function, result: Any, limits: Any) -> Any:
         failure = CUT
     if failure:
         return refusing(name, inputs, result.x, failure)
-    return implicit(name, grad(objective), result.x, limits=ends)
+    return implicit(name, grad(objective, registry=open_registries()[-1]), result.x, limits=ends)
 
 
 def _limits(bounds: Any, is_pairs: bool = False) -> list[Any]:

@@ -15,7 +15,7 @@ from autotape.errors import FailedPreconditionError
 from autotape.gradients.plan import Mask
 from autotape.runtime.state import recording_only
 from autotape.runtime.tensor import Tensor
-from autotape.scipy._scientific.rules import as_tensor, numbers, with_rule
+from autotape.scipy._scientific.rules import as_tensor, numbers, pass_options, with_rule
 from autotape.scipy._scientific.solvers.closure import Closure, packed, unpacked
 from autotape.scipy._scientific.solvers.smoothness import (
     CUT,
@@ -50,11 +50,13 @@ class Problem:
         """The gradients by the starts and the parameters, `packed`. The largest of `g` is 1."""
         raise NotImplementedError
 
-    def along(self, starts: Sequence[Tensor], parameters: Sequence[Tensor]) -> Any:
-        """Extended by its tangent in this direction."""
+    def along(
+        self, starts: Sequence[Tensor], parameters: Sequence[Tensor], options: dict[str, Any]
+    ) -> Any:
+        """Extended by its tangent in this direction, taken with these `pass_options`."""
         return dataclasses.replace(
             self,
-            closure=self.closure.along(numbers(list(parameters))),
+            closure=self.closure.along(numbers(list(parameters)), options),
             starts=[*self.starts, *starts],
             parameters=[*self.parameters, *parameters],
         )
@@ -119,6 +121,7 @@ def _largest(arrays: Sequence[Any]) -> float:
 
 def _gradients(problem: Problem, g: Any) -> list[Any]:
     scale, values = _largest([g]), np.zeros(problem.gradient_size)
+    options = pass_options()  # The pass that differentiates this one may have others.
     with recording_only(()), problem.closure.as_it_was():
         if problem.flaw:
             raise FailedPreconditionError(
@@ -131,7 +134,7 @@ def _gradients(problem: Problem, g: Any) -> list[Any]:
         # Tolerances are set for a direction of size 1.
         scale, count, g = _largest(directions) or 1.0, len(problem.starts), inputs[-1]
         moves = [as_tensor(direction / scale) for direction in directions]
-        extended = problem.along(moves[:count], moves[count:])
+        extended = problem.along(moves[:count], moves[count:], options)
         of_g = scale * solution(extended)[..., g.shape[-1] :] if wanted[-1] else None
         if not any(wanted[:-1]):
             return [*[None] * len(moves), of_g]

@@ -1,5 +1,6 @@
 """Sparse arrays: SciPy keeps the indices, and an `autotape.numpy` array keeps the values."""
 
+import copy
 import functools
 import operator
 from collections.abc import Callable
@@ -8,16 +9,17 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from autotape.errors import UnimplementedError
+from autotape.errors import InvalidArgumentError, UnimplementedError
 from autotape.numpy._arrays.array import of_numpy
 from autotape.numpy._arrays.conversion import asarray, unwrapped
-from autotape.numpy._arrays.host import adopted, is_plain, require_unrecorded, values_of
+from autotape.numpy._arrays.host import adopted, is_plain, needs_ops, require_unrecorded, values_of
 from autotape.runtime.tensor import Operand
-from autotape.scipy._scientific.rules import numbers
+from autotape.scipy._scientific.rules import as_tensor, is_recorded, numbers
 
 Function = Callable[..., Any]
 FORMATS = ("coo", "csr", "csc")
 _OF_LAYOUT = frozenset("shape ndim nnz size format indices indptr row col coords getnnz".split())
+_INDICES = frozenset("indices indptr row col coords".split())
 _IN_PLACE = frozenset("eliminate_zeros prune resize setdiag sort_indices sum_duplicates".split())
 _classes: dict[type, type["Sparse"]] = {}
 
@@ -50,7 +52,15 @@ class Sparse:
     def __init_subclass__(cls) -> None:
         _classes.setdefault(cls._real, cls)
 
-    def __init__(self, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False) -> None:
+    def __init__(
+        self,
+        arg1: Any,
+        shape: Any = None,
+        dtype: Any = None,
+        copy: bool = False,
+        *,
+        maxprint: int | None = None,
+    ) -> None:
         shape = None if shape is None else tuple(map(operator.index, shape))
         if isinstance(arg1, tuple) and len(arg1) in (2, 3) and np.ndim(asarray(arg1[0])):
             data, indices = asarray(arg1[0]), numbers(arg1[1:])
@@ -68,6 +78,19 @@ class Sparse:
         made = made.asformat(self._real.__name__[:3])
         self._layout = self._real(made._layout)
         self.data = asarray(made.data, dtype, copy=copy or None)
+        if maxprint is not None:
+            self.maxprint = maxprint
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "data":
+            value = asarray(value)
+        elif name in _INDICES and hasattr(self._layout, name):
+            name, value = "_layout", _with_indices(self._layout, name, numbers(value))
+        elif name in _OF_LAYOUT:
+            raise InvalidArgumentError(
+                f"The {name} of a {type(self).__name__} cannot be assigned. Build a new array."
+            )
+        super().__setattr__(name, value)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "data":
@@ -153,29 +176,45 @@ class Sparse:
         """Adds up repeated entries, in place."""
         vars(self).update(vars(self._canonical()))
 
-    def toarray(self) -> Any:
+    def toarray(self, order: str | None = None, out: Any = None) -> Any:
         """As a dense array."""
+        if order is not None and out is not None:
+            raise ValueError("toarray takes `order` or `out`, but not both.")
         rows, columns = self._coordinates()
         places = rows.astype(np.int64) * self.shape[1] + columns
-        return _sums(self.data, places, self.shape[0] * self.shape[1]).reshape(self.shape)
+        dense = _sums(self.data, places, self.shape[0] * self.shape[1]).reshape(self.shape)
+        return _written(asarray(dense, order=order), out)
 
-    def todense(self) -> Any:
+    def todense(self, order: str | None = None, out: Any = None) -> Any:
         """`toarray`. For a matrix, it is NumPy's matrix, which cannot be recorded."""
-        return self._in_scipy("todense") if self._is_matrix else self.toarray()
+        return self._dense_result("todense", self.toarray(order, out))
+
+    def _dense_result(self, name: str, dense: Any) -> Any:
+        """SciPy's matrices give `np.matrix`, whose `*` and `**` an array would get wrong."""
+        if not self._is_matrix or isinstance(dense, Sparse) or dense.ndim != 2:
+            return dense
+        if not is_plain(dense) and needs_ops(as_tensor(dense)):
+            raise InvalidArgumentError(
+                f"For a {type(self).__name__}, {name} gives an np.matrix, which has no "
+                f"differentiable version. Convert it first, with {self.format}_array(A)."
+            )
+        return np.array(numbers(dense)).view(np.matrix)
 
     def copy(self) -> "Sparse":
         """With values of its own."""
         return self._like(self.data.copy())
 
-    def astype(self, dtype: Any) -> "Sparse":
-        """A copy, with values of that dtype."""
-        return self._like(self.data.astype(dtype))
+    def astype(self, dtype: Any, casting: Any = "unsafe", copy: bool = True) -> "Sparse":
+        """With values of that dtype."""
+        if not copy and self.dtype == dtype:
+            return self
+        return self._like(self.data.astype(dtype, casting=casting))
 
     # Moving entries
 
-    def transpose(self) -> "Sparse":
-        """The transpose, which shares its values."""
-        return _made(self._layout.T, self.data)
+    def transpose(self, axes: Any = None, copy: bool = False) -> "Sparse":
+        """The transpose, which shares its values unless `copy` is true."""
+        return _made(self._layout.transpose(axes), self.data.copy() if copy else self.data)
 
     T = property(transpose)
 
@@ -184,7 +223,8 @@ class Sparse:
         return rearranged(lambda number: number(self).diagonal(k))
 
     def __getitem__(self, index: Any) -> Any:
-        return rearranged(lambda number: number(self)[numbers(index)])
+        chosen = rearranged(lambda number: number(self)[numbers(index)])
+        return self._dense_result("this indexing", chosen)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         self._change(lambda real, new: real.__setitem__(numbers(index), new), value)
@@ -203,32 +243,40 @@ class Sparse:
 
     # Arithmetic
 
-    def conj(self) -> "Sparse":
+    def conj(self, copy: bool = True) -> "Sparse":
         """The complex conjugate."""
+        if not copy and self.dtype.kind != "c":
+            return self
         return self._like(np.conj(self.data))
 
     conjugate = conj
     real = property(lambda self: self._like(self.data.real))
     imag = property(lambda self: self._like(self.data.imag))
 
-    def sum(self, axis: int | None = None) -> Any:
+    def sum(self, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
         """The sum of all elements, or a dense array of the sums along an axis."""
-        if axis is None:
-            return self.data.sum()
-        kept = 1 - np.lib.array_utils.normalize_axis_index(axis, 2)
-        sums = _sums(self.data * 1, self._coordinates()[kept], self.shape[kept])
-        return np.expand_dims(sums, axis) if self._is_matrix else sums
+        axes = np.lib.array_utils.normalize_axis_tuple((0, 1) if axis is None else axis, 2)
+        if is_plain(self.data) and dtype is not None:  # Where it casts depends on the version.
+            return _written(self._in_scipy("sum", axis, dtype), out)
+        data = self.data if dtype is None else self.data.astype(dtype)
+        if len(axes) == 2:
+            return _written(data.sum(dtype=dtype), out)
+        (axis,) = axes
+        sums = _sums(data * 1, self._coordinates()[1 - axis], self.shape[1 - axis])
+        if self._is_matrix:
+            sums = self._dense_result("a sum along an axis", np.expand_dims(sums, axis))
+        return _written(sums, out)
 
     def trace(self, offset: int = 0) -> Any:
         """The sum of a diagonal."""
         return self.diagonal(offset).sum()
 
-    def power(self, n: Any) -> "Sparse":
+    def power(self, n: Any, dtype: Any = None) -> "Sparse":
         """The `n`th power of each element."""
         if np.any(numbers(n) == 0):
             raise NotImplementedError("The power 0 of a sparse array is dense. Use toarray().")
         canonical = self._canonical()
-        return canonical._like(canonical.data**n)
+        return canonical._like(asarray(canonical.data, dtype) ** n)
 
     def __pow__(self, n: Any) -> Any:
         if self._is_matrix and n > 0:
@@ -247,7 +295,7 @@ class Sparse:
         other = operand(other)
         if not isinstance(other, Sparse):
             if other.ndim:
-                return self.toarray() + other
+                return self._dense_result("adding a dense array", self.toarray() + other)
             if is_plain(other) and other == 0:  # As in Python's `sum`
                 return self.copy()
             raise NotImplementedError("A sparse array plus a scalar is dense. Use toarray().")
@@ -380,18 +428,71 @@ def _public_class(name: str) -> Any:
 CLASSES = {name: _public_class(name) for f in FORMATS for name in (f"{f}_array", f"{f}_matrix")}
 
 
+def _for_constants(real: Any) -> type:
+    """SciPy would take a recorded element for a Python float."""
+
+    def __setitem__(self: Any, index: Any, value: Any) -> None:
+        if not is_plain(data := value.data if isinstance(value, Sparse) else value) and is_recorded(
+            data
+        ):
+            raise InvalidArgumentError(
+                f"A {real.__name__} cannot hold a value that is being recorded. Collect "
+                "the entries in lists, and build coo_array((values, (rows, columns)))."
+            )
+        real.__setitem__(self, index, exported(value))
+
+    members = {"__setitem__": __setitem__, "__module__": "autotape.scipy.sparse"}
+    return type(real.__name__, (real,), members)
+
+
+FOR_CONSTANTS = {
+    real: _for_constants(real)
+    for real in (
+        getattr(scipy.sparse, f + kind) for f in ("dok", "lil") for kind in ("_array", "_matrix")
+    )
+}
+
+
 def _made(layout: Any, data: Any) -> Sparse:
     made = object.__new__(_classes[type(layout)])
-    made._layout, made.data = layout, data
+    vars(made).update(_layout=layout, data=data)
     return made
 
 
 def _read_only(member: Any) -> Any:
     """Arrays share their layouts."""
+    if isinstance(member, tuple):
+        return tuple(map(_read_only, member))
     if isinstance(member, np.ndarray):
         member = member.view()
         member.setflags(write=False)
     return member
+
+
+def _with_indices(layout: Any, name: str, indices: Any) -> Any:
+    """As in SciPy, the parts of an array need not agree until all of them are assigned."""
+    layout, indices = copy.copy(layout), np.array(indices)
+    if indices.size and indices.dtype.kind not in "iu":
+        raise InvalidArgumentError(f"The {name} must be integers, not {indices.dtype}. Cast them.")
+    indices = indices.astype(np.int32 if indices.dtype == np.int32 else np.int64)
+    setattr(layout, name, tuple(indices) if name == "coords" else indices)
+    if name != "indptr":
+        layout.data = np.zeros(indices.shape[-1], bool)
+    # What SciPy remembers of the old indices
+    vars(layout).pop("_has_sorted_indices", None)
+    vars(layout).pop("_has_canonical_format", None)
+    if layout.format == "coo":
+        layout.has_canonical_format = False
+    return layout
+
+
+def _written(result: Any, out: Any) -> Any:
+    if out is None:
+        return result
+    if out.shape != result.shape:
+        raise ValueError(f"`out` has the shape {out.shape}, but must have {result.shape}.")
+    out[...] = result
+    return out
 
 
 def _sums(values: Any, places: np.ndarray, count: int) -> Any:
@@ -429,6 +530,8 @@ def from_scipy(result: Any) -> Any:
     """Takes over what SciPy returned. Formats that are not differentiable stay SciPy's."""
     if type(result) in _classes and result.ndim == 2:
         return _made(result, of_numpy(result.data.copy()))
+    if type(result) in FOR_CONSTANTS:
+        result.__class__ = FOR_CONSTANTS[type(result)]
     return tuple(map(from_scipy, result)) if type(result) is tuple else adopted(result)
 
 

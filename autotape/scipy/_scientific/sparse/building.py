@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from autotape.errors import InvalidArgumentError
-from autotape.numpy._arrays.host import is_plain, require_unrecorded
+from autotape.numpy._arrays.host import require_unrecorded
 from autotape.numpy._arrays.views import atleast_2d
-from autotape.scipy._scientific.rules import is_recorded
 from autotape.scipy._scientific.sparse.array import (
     CLASSES,
+    FOR_CONSTANTS,
     Sparse,
     exported,
     from_scipy,
@@ -51,7 +50,8 @@ def _constant(real: Function) -> Function:
     @functools.wraps(real, updated=())
     def build(*args: Any, **kwargs: Any) -> Any:
         result = real(*args, **kwargs)
-        return from_scipy(result.tocsr() if result.format == "dia" else result)
+        is_asked = any(isinstance(x, str) and x == "dia" for x in (*args, *kwargs.values()))
+        return from_scipy(result.tocsr() if result.format == "dia" and not is_asked else result)
 
     return build
 
@@ -87,6 +87,11 @@ def _from_blocks(real: Function, depth: int) -> Function:
     return build
 
 
+@functools.wraps(scipy.sparse.block_diag, updated=())
+def block_diag(mats: Any, format: Any = None, dtype: Any = None) -> Any:
+    return _from_blocks(scipy.sparse.block_diag, 1)(mats, format, dtype)
+
+
 def _triangle(real: Function) -> Function:
     @functools.wraps(real, updated=())
     def build(A: Any, k: int = 0, format: Any = None) -> Any:
@@ -117,30 +122,16 @@ def issparse(x: Any) -> bool:
     return is_sparse(x)
 
 
-def _for_constants(real: Any) -> type:
-    """SciPy would take a recorded element for a Python float."""
-
-    def __setitem__(self: Any, index: Any, value: Any) -> None:
-        if not is_plain(data := _data_in(value)) and is_recorded(data):
-            raise InvalidArgumentError(
-                f"A {real.__name__} cannot hold a value that is being recorded. Collect "
-                "the entries in lists, and build coo_array((values, (rows, columns)))."
-            )
-        real.__setitem__(self, index, exported(value))
-
-    members = {"__setitem__": __setitem__, "__module__": "autotape.scipy.sparse"}
-    return type(real.__name__, (real,), members)
-
-
 _real = vars(scipy.sparse)
 VERSIONS: dict[str, Any] = {
     **CLASSES,
     **{name: _constant(_real[name]) for name in ("eye", "eye_array", "identity")},
     **{name: _from_diagonals(_real[name]) for name in ("diags", "diags_array")},
-    **{name: _from_blocks(_real[name], 1) for name in ("block_diag", "hstack", "vstack")},
+    **{name: _from_blocks(_real[name], 1) for name in ("hstack", "vstack")},
     **{name: _from_blocks(_real[name], 2) for name in ("block_array", "bmat")},
     **{name: _triangle(_real[name]) for name in ("tril", "triu")},
-    **{n: _for_constants(_real[n]) for n in ("dok_array", "dok_matrix", "lil_array", "lil_matrix")},
+    **{real.__name__: guarded for real, guarded in FOR_CONSTANTS.items()},
+    "block_diag": block_diag,
     "issparse": issparse,
     "kron": kron,
 }

@@ -69,9 +69,12 @@ class _System:
 
 def _by_factors(factors: Any, dtype: np.dtype) -> Solver:
     def solve(b: np.ndarray, adjoint: bool) -> np.ndarray:
+        trans = "H" if adjoint else "N"
         if b.dtype.kind == "c" and dtype.kind != "c":
-            return solve(b.real, adjoint) + 1j * solve(b.imag, adjoint)
-        return factors.solve(b.astype(dtype, copy=False), "H" if adjoint else "N")
+            # A function that called itself would keep the factors in a reference cycle.
+            re, im = (factors.solve(part.astype(dtype), trans) for part in (b.real, b.imag))
+            return re + 1j * im
+        return factors.solve(b.astype(dtype, copy=False), trans)
 
     return solve
 
@@ -136,9 +139,17 @@ class SuperLU:
         return factor._like(refusing("splu", [self._data], factor.data, reason))
 
 
-def splu(A: Any, permc_spec: str | None = None, **options: Any) -> SuperLU:
+def splu(
+    A: Any,
+    permc_spec: str | None = None,
+    diag_pivot_thresh: float | None = None,
+    relax: int | None = None,
+    panel_size: int | None = None,
+    options: dict[str, Any] | None = None,
+) -> SuperLU:
     """SciPy's `splu`. A singular matrix raises its RuntimeError."""
-    return SuperLU(_square("splu", A), {"permc_spec": permc_spec, **options})
+    given = {"permc_spec": permc_spec, "diag_pivot_thresh": diag_pivot_thresh, "relax": relax}
+    return SuperLU(_square("splu", A), given | {"panel_size": panel_size, "options": options or {}})
 
 
 def factorized(A: Any) -> Callable[[Any], Any]:
