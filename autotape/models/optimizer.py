@@ -42,6 +42,7 @@ class Optimizer(Holder):
     """
 
     _structure: Any
+    _slots: tuple[list[Variable], Any]  # The state, flattened, before the user replaced any of it
     _modules: Any = None  # The nest as it was given, if it had Modules
     _key_kinds: Any  # A tensor cannot hold a JAX random key, so the state keeps its data.
     _seen: Any = None  # The surroundings of the user's functions in it, when `_step` was traced
@@ -168,7 +169,7 @@ class Optimizer(Holder):
             self._refuse_replaced_variables()
         self._take_replaced_state()
         if (trace := current_trace()) is not None:
-            trace.dependencies.add(_Leaves(self._state))
+            trace.dependencies.add(_Settings(self._state, self._users_code))
         leaves = mirrored(self._structure, gradients, "Gradients must be a nest like the Variables")
         paths = self._structure.unflatten(range(len(leaves)))
         for number, (variable, gradient) in enumerate(zip(self._variables, leaves, strict=True)):
@@ -190,15 +191,15 @@ class Optimizer(Holder):
         _assign_all([*self._variables, *self._slots[0]], jax.tree.leaves(new))
 
 
-class _Leaves:
-    """Makes a traced step stale when a part of the state is replaced."""
+class _Settings:
+    """Makes a traced step stale when a part of the state, or what a schedule reads, is replaced."""
 
-    def __init__(self, state: Any) -> None:
-        self._state = state
+    def __init__(self, state: Any, code: list[Any]) -> None:
+        self._state, self._code = state, code
 
     @property
-    def _version(self) -> list[int]:
-        return list(map(id, jax.tree.leaves(self._state)))
+    def _version(self) -> Any:
+        return list(map(id, jax.tree.leaves(self._state))), self._code and surroundings(self._code)
 
 
 class _Closures:

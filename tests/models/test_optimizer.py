@@ -157,11 +157,13 @@ def test_function_among_the_extra_arguments_is_read_afresh():
     assert w == -11
 
 
-def test_a_schedule_sees_a_rate_that_the_loop_sets():
+@pytest.mark.parametrize("wrap", [lambda f: f, at.function], ids=["untraced", "traced"])
+def test_a_schedule_sees_a_rate_that_the_loop_sets(wrap):
     v, rates = at.Variable(0.0), {"now": 1.0}
     optimizer = at.Optimizer(optax.sgd(lambda step: rates["now"]), v)
+    step = wrap(lambda: optimizer.apply(1.0))
     for rates["now"] in (1.0, 1.0, 0.25):
-        optimizer.apply(1.0)
+        step()
     assert v.item() == -2.25
 
 
