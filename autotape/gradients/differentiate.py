@@ -10,6 +10,8 @@ from autotape.gradients.linearity import run_if_linear
 from autotape.gradients.nan_safe import nan_safe_terms
 from autotape.gradients.plan import Mask, PassOptions, Plan
 from autotape.gradients.rule import Patch
+from autotape.gradients.value_reads import refusing_to_differentiate_reads
+from autotape.runtime.state import active_recorders
 from autotape.runtime.tensor import Tensor
 
 Given = dict[int, Tensor]  # The gradients of an op's outputs, by position
@@ -40,6 +42,15 @@ def run_rule(
 
 
 def _terms(
+    plan: Plan, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions
+) -> Terms:
+    if plan.is_users_rule and active_recorders():
+        run = functools.partial(_rule_terms, plan, saved, gradients, wanted, options)
+        return refusing_to_differentiate_reads(plan, options, run)
+    return _rule_terms(plan, saved, gradients, wanted, options)
+
+
+def _rule_terms(
     plan: Plan, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions
 ) -> Terms:
     if options.must_be_linear and plan.runs_user_code:

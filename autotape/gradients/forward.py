@@ -30,7 +30,7 @@ from autotape.runtime.mutable import Mutable, like
 from autotape.runtime.recorder import FollowUp
 from autotape.runtime.state import active_recorders, note_derivative, ops_are_unseen, recording_only
 from autotape.runtime.tensor import Operand, Tensor, spec_of, specs_of
-from autotape.runtime.trace_cache import Replay, TraceCache
+from autotape.runtime.trace_cache import Replay
 from autotape.runtime.variable import Variable
 from autotape.support.contexts import Guarded, context
 
@@ -147,9 +147,6 @@ def _transposed_rule(plan: Plan, saved: Any, tangents: Tangents, options: PassOp
     return list(map(dict(zip(smooth, pushed, strict=True)).get, range(len(plan.outputs))))
 
 
-_replays: TraceCache[Replay] = TraceCache("tangents", 4096)
-
-
 def _output_tangents(plan: Plan, saved: Any, tangents: Tangents, options: PassOptions) -> Tangents:
     """`_transposed_rule`, as one cached call where nothing needs to see its ops."""
     if not (plan.pure and ops_are_unseen()):
@@ -159,7 +156,7 @@ def _output_tangents(plan: Plan, saved: Any, tangents: Tangents, options: PassOp
     def transposed(arguments: list[Any]) -> Tangents:
         return _transposed_rule(plan, arguments[: len(saved)], arguments[len(saved) :], options)
 
-    replay = _replays.get(
+    replay = options.registry._tangents.get(
         (plan, options, *specs),
         lambda: Replay.of("Tangent", transposed, [*specs_of(saved), *specs]),
     )

@@ -2,7 +2,8 @@
 
 import functools
 import operator
-from collections.abc import Callable, Hashable, Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -14,18 +15,20 @@ from autotape.gradients.registry import EVERY_INDEX
 from autotape.ir.attributes import freeze_any
 from autotape.ir.caches import Cache
 from autotape.ir.settings import current_settings
-from autotape.ir.surroundings import surroundings
-from autotape.runtime.convert import ARRAY_TYPES, DATA_TYPES
+from autotape.ir.surroundings import Fingerprint, Guard
+from autotape.runtime.convert import ARRAY_TYPES
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.mutable import Mutable, on_mutables
 from autotape.runtime.state import active_recorders, in_kernel
 from autotape.runtime.tensor import Operand, Tensor, spec_of
-from autotape.runtime.user_op import ClosureWatcher
+from autotape.runtime.user_op import ClosureWatcher, is_data
 from autotape.runtime.variable import Variable
 from autotape.support.jax_trace import jaxpr_as_fun, trace_now
 from autotape.support.portable import transformation
 
-_RUN_TIME = (Operand, *DATA_TYPES)
+
+def _is_run_time(leaf: Any) -> bool:
+    return isinstance(leaf, Operand) or is_data(leaf)
 
 
 class FlatFunction:
@@ -86,29 +89,29 @@ class _Signature:
 
     _jaxpr: Any = None  # The value and every derivative come from this one trace.
 
-    def __init__(self, structure: Any, leaves: list[Any]) -> None:
-        run_time = [isinstance(leaf, _RUN_TIME) for leaf in leaves]
-        static = _merged([None] * len(leaves), leaves, run_time)
-
-        def flat(*arrays: Any) -> tuple:
-            args, kwargs = jax.tree.unflatten(structure, _merged(arrays, static, run_time))
-            with in_kernel(ClosureWatcher(self._note_constant)):
-                results, self._structure = jax.tree.flatten(operator.call(*args, **kwargs))
-            if any(isinstance(result, Operand) for result in results):
-                raise InvalidArgumentError(_CLOSED_OVER)
-            self._is_array = [isinstance(result, ARRAY_TYPES) for result in results]
-            self._static = _merged([None] * len(results), results, self._is_array)
-            arrays = tuple(map(jnp.asarray, _chosen(results, self._is_array)))
-            return arrays or (jnp.asarray(False),)  # An op needs an output.
-
-        def traced_once(*arrays: Any) -> tuple:
-            if self._jaxpr is None:
-                self._jaxpr, _ = trace_now(flat, *arrays)
-            return tuple(map(jnp.asarray, jaxpr_as_fun(self._jaxpr)(*arrays)))
-
+    def __init__(self, structure: Any, leaves: list[Any], run_time: list[bool]) -> None:
+        # Dropped once it is traced: caches keep `flat`, and must not keep the user's function.
+        self._call: Any = structure, _merged([None] * len(leaves), leaves, run_time), run_time
         self._constants: dict[int, Tensor] = {}
-        self.flat = FlatFunction(traced_once)
-        self.surroundings: Hashable = None  # The function's, after it was traced
+        self.flat = FlatFunction(self._traced_once)
+
+    def _traced_once(self, *arrays: Any) -> tuple:
+        if self._jaxpr is None:
+            self._jaxpr, _ = trace_now(self._run, *arrays)
+            self._call = None
+        return tuple(map(jnp.asarray, jaxpr_as_fun(self._jaxpr)(*arrays)))
+
+    def _run(self, *arrays: Any) -> tuple:
+        structure, static, run_time = self._call
+        args, kwargs = jax.tree.unflatten(structure, _merged(arrays, static, run_time))
+        with in_kernel(ClosureWatcher(self._note_constant)):
+            results, self._structure = jax.tree.flatten(operator.call(*args, **kwargs))
+        if any(isinstance(result, Operand) for result in results):
+            raise InvalidArgumentError(_CLOSED_OVER)
+        self._is_array = [isinstance(result, ARRAY_TYPES) for result in results]
+        self._static = _merged([None] * len(results), results, self._is_array)
+        arrays = tuple(map(jnp.asarray, _chosen(results, self._is_array)))
+        return arrays or (jnp.asarray(False),)  # An op needs an output.
 
     def _note_constant(self, operand: Tensor | Variable) -> None:
         if isinstance(operand, Variable):
@@ -125,7 +128,20 @@ class _Signature:
         return jax.tree.unflatten(self._structure, _merged(tensors, self._static, self._is_array))
 
 
-_signatures: Cache[_Signature] = Cache("lifted functions", 512)
+class _Shared:
+    """A signature for any `lift` of the same function, until something that it read is freed."""
+
+    def __init__(self, signature: _Signature, fingerprint: Fingerprint) -> None:
+        self.signature: _Signature | None = signature
+        alive = (item for each in fingerprint.references if (item := each()) is not None)
+        self._watches = [weakref.ref(item, self._forget) for item in alive]
+
+    def _forget(self, _: Any) -> None:
+        self.signature, self._watches = None, []
+
+
+# Lifting one function on every step must not trace it on every step.
+_signatures: Cache[_Shared] = Cache("lifted functions", 512)
 
 
 @transformation
@@ -133,8 +149,8 @@ def lift(jax_function: Callable[..., Any]) -> Callable[..., Any]:
     """Makes a pure JAX function of nests into one op, differentiated by JAX.
 
     Tensors, Variables, arrays and Python floats among the arguments are run-time values, and
-    everything else is static. The function is traced once for each signature, as by `jax.jit`.
-    To have it see a change in what it closes over, lift it again.
+    everything else is static. The function is traced once for each signature, and again after a
+    change in a global, a closure variable or an attribute that it reads.
 
     Args:
         jax_function: It gets JAX arrays in place of the run-time values.
@@ -146,7 +162,7 @@ def lift(jax_function: Callable[..., Any]) -> Callable[..., Any]:
     if not callable(jax_function):
         raise InvalidArgumentError(f"lift needs a function, but got {jax_function!r}.")
 
-    used: Cache[_Signature] = Cache("signatures of one lifted function", 512)
+    used: Cache[tuple[_Signature, Guard]] = Cache("signatures of one lifted function", 512)
 
     @functools.wraps(jax_function, updated=())
     def lifted(*args: Any, **kwargs: Any) -> Any:
@@ -156,24 +172,27 @@ def lift(jax_function: Callable[..., Any]) -> Callable[..., Any]:
             return on_mutables(
                 lambda f, *rest, **named: lift(f)(*rest, **named), (jax_function, *args), kwargs
             )
-        inputs = [to_tensor(leaf) for leaf in leaves if isinstance(leaf, _RUN_TIME)]
-        key = (
+        run_time = list(map(_is_run_time, leaves))
+        inputs = list(map(to_tensor, _chosen(leaves, run_time)))
+        static = [leaf for leaf, is_input in zip(leaves, run_time, strict=True) if not is_input]
+        layout = (
             structure,
             current_settings(),
-            *(None if isinstance(leaf, _RUN_TIME) else freeze_any(leaf) for leaf in leaves),
+            *run_time,
             *((spec_of(x).shape, spec_of(x).dtype, spec_of(x).weak) for x in inputs),
         )
-        if (signature := used.get(key)) is not None:
-            return signature.results(_lifted(*inputs, flat=signature.flat))
-        # Lifting one function on every step must not trace it on every step.
-        code = [leaf for leaf in leaves if not isinstance(leaf, _RUN_TIME)]
-        signature = _signatures.get(key)
-        if signature is None or signature.surroundings != surroundings(code):
-            signature = _Signature(structure, leaves)
+        key = layout, *map(freeze_any, static)
+        if (known := used.get(key)) is not None and known[1].holds():
+            return known[0].results(_lifted(*inputs, flat=known[0].flat))
+        guard = Guard((*static, type(jax_function)))
+        shared = _signatures.get((layout, guard.fingerprint))
+        earlier = None if shared is None else shared.signature
+        signature = earlier or _Signature(structure, leaves, run_time)
         outputs = _lifted(*inputs, flat=signature.flat)
-        if signature.surroundings is None:
-            signature.surroundings = surroundings(code)
-            _signatures.put(key, signature)
-        return used.put(key, signature).results(outputs)
+        if earlier or guard.survived_tracing():
+            used.put(key, (signature, guard))
+            if not earlier:
+                _signatures.put((layout, guard.fingerprint), _Shared(signature, guard.fingerprint))
+        return signature.results(outputs)
 
     return lifted

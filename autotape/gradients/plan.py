@@ -41,6 +41,7 @@ class Plan(core.PlanFields):
 
     pure = False  # Whether its rule may be replayed from a cache instead of being run
     runs_user_code = False
+    is_users_rule = False  # Unlike a solver's, which sees to its own higher derivatives
     none_indices: frozenset[int] = frozenset()
     elementwise = False
     is_read = False  # Whether it only stands for a Variable's read, in traced code
@@ -160,7 +161,7 @@ running_factory = _RunningFactory()
 class FactoryPlan(CallPlan):
     """A user's rule. Once its factory has run, the node holds only the gradient function."""
 
-    runs_user_code = True
+    runs_user_code = is_users_rule = True
 
     def __init__(self, call: Call, entry: Entry, tracked: Sequence[bool]) -> None:
         super().__init__(call, entry, tracked)

@@ -12,6 +12,7 @@ from autotape.errors import AlreadyExistsError, InvalidArgumentError, NotFoundEr
 from autotape.ir.caches import IdentityTable
 from autotape.ir.op import Op
 from autotape.ir.settings import MAX_CALLS
+from autotape.runtime.trace_cache import Replay, TraceCache
 from autotape.support.clock import tick
 from autotape.support.location import user_location
 
@@ -94,6 +95,8 @@ class GradientRegistry:
         self._children: weakref.WeakSet[GradientRegistry] = weakref.WeakSet()
         # By call and tracked inputs. About half of all calls are a backward pass's, and need none.
         self._plans = IdentityTable[Any]("plans", MAX_CALLS // 2)
+        # Kept here, since a cache of all registries' tangents would keep each registry alive
+        self._tangents: TraceCache[Replay] = TraceCache("tangents", 4096)
         self._version = 0  # Traces that ran its rules are stale once this changes.
         if parent is not None:
             parent._children.add(self)

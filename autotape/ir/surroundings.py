@@ -1,8 +1,8 @@
 """What a function can see besides its arguments: its closure, its globals, and what those hold.
 
 `Walk` is the only code that looks into a user's function, and it never writes to what it finds.
-`surroundings` makes a guard of it, for callers that trace again after a change. Those that call
-the function again later use `transforms/snapshot.py`.
+A `Guard` keeps flat lists of what a walk found, for callers that trace again after a change. Those
+that call the function again later use `transforms/snapshot.py`.
 """
 
 import argparse
@@ -11,19 +11,23 @@ import collections
 import collections.abc
 import contextlib
 import gc
+import io
 import itertools
+import operator
+import random
 import sys
 import sysconfig
 import types
-from collections.abc import Callable, Hashable, Iterator
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from autotape.ir.attributes import ByIdentity, freeze
+from autotape.ir.attributes import freeze
 from autotape.ir.caches import memoized
-from autotape.support.bytecode import Names, names_in
+from autotape.support.bytecode import GLOBAL_DRAW, UNSEEDED, Names, names_in
 from autotape.support.portable import Portable
 
 # What an object refers to directly. A key is the `name` of a global or a closure variable, an
@@ -31,7 +35,6 @@ from autotape.support.portable import Portable
 Parts = dict[Any, Any]
 HIDDEN = -1  # The key of a function that a library's wrapper holds in some unknown place
 
-MAX_OBJECTS = 20_000
 _LEAF: Parts = {}  # The parts of what cannot change, or is not looked into
 _NEAR_OBJECTS = 2_000
 # Their objects hold caches and locks, and none of a user's data.
@@ -44,6 +47,7 @@ SEQUENCES = (tuple, list, set, frozenset, collections.deque)
 WRAPPERS = (
     types.MethodType, partial, property, staticmethod, classmethod, cached_property, Portable,
 )  # fmt: skip
+_GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 # A guard compares these by their parts, and everything else also by identity.
 _CONTAINERS = (tuple, list, dict, set, types.SimpleNamespace, types.MethodType)
 _UNNAMED = frozenset({*SEQUENCES, *BUFFERS, dict})  # They have no attributes.
@@ -55,30 +59,8 @@ _CONSTRUCTORS = frozenset({"__new__", "__init__", "__post_init__"})
 _BOILERPLATE = _CONSTRUCTORS | {"__repr__", "__eq__", "__hash__", "__getstate__", "__setstate__"}
 
 
-def surroundings(f: Any) -> Hashable:
-    """A value that changes with `f`'s closure, globals and attributes, and with what those hold.
-
-    It leaves out libraries' globals. Past `MAX_OBJECTS` objects, it equals no other value.
-    """
-    found: list[Any] = []
-    numbers: dict[int, int] = {}  # By id, in order of appearance
-    for item, parts in Walk(f):
-        if len(found) + len(parts) > MAX_OBJECTS:
-            return object()
-        if isinstance(item, BUFFERS):
-            values = np.asarray(item)
-            found.append((values.dtype, values.shape, hash(values.tobytes())))
-        else:
-            found.append(type(item) if type(item) in _CONTAINERS else ByIdentity(item))
-        for key, part in parts.items():
-            is_value = isinstance(part, _VALUES)
-            value = freeze(part) if is_value else numbers.setdefault(id(part), len(numbers))
-            found.append((key if type(key) is str else None, value))
-    return tuple(found)
-
-
 def reachable(f: Any) -> Iterator[Any]:
-    """The nearest of the objects that `surroundings` looks at."""
+    """The nearest of the objects that it can reach."""
     return (item for item, _ in itertools.islice(Walk(f), _NEAR_OBJECTS))
 
 
@@ -139,6 +121,13 @@ class Walk:
 
     def follows(self, attribute: str) -> bool:
         return (names := self._attribute_names()) is None or attribute in names
+
+    def follows_every_attribute(self) -> bool:
+        return self._attribute_names() is None
+
+    def is_of_a_library(self, item: Any) -> bool:
+        """Whether its methods are not followed, though it may hold a user's data."""
+        return _package_of(item) not in _OPAQUE and not self._is_own(_module_of(item))
 
     def _attribute_names(self) -> set[str] | None:
         """None stands for all."""
@@ -236,7 +225,7 @@ class Walk:
 
 
 def _is_data(item: Any) -> bool:
-    return isinstance(item, (*_VALUES, *BUFFERS)) or _is_operand(item)
+    return isinstance(item, (*_VALUES, *BUFFERS, *_GENERATORS)) or _is_operand(item)
 
 
 def _is_operand(item: Any) -> bool:
@@ -342,3 +331,290 @@ def _package_of(item: Any) -> str:
 def _is_library(module: str) -> bool:
     file = getattr(sys.modules.get(module), "__file__", None) or ""
     return module.partition(".")[0] in _OPAQUE or file.startswith(_INSTALLED)
+
+
+def _observed(names: Names) -> frozenset[str]:
+    return names.observed
+
+
+class _Reads(Walk):
+    """Follows what can bear on the function's results, which a counter or a log cannot."""
+
+    def __init__(self, root: Any) -> None:
+        super().__init__(root, _observed)
+
+    def _of_instance(self, item: Any) -> Parts:
+        kind, parts = type(item), super()._of_instance(item)
+        if hasattr(kind, "_users_code"):  # An Optimizer runs a user's schedule.
+            return {0: item._users_code, 1: item.state}
+        if hasattr(kind, "trainable_variables"):  # A Module finds these without naming them.
+            held = attributes_of(item).items()
+            return parts | {f".{name}": x for name, x in held if _has_variables(type(x))}
+        if callable(item) and self.is_of_a_library(item):  # Such as a layer, with its sublayers
+            return parts | {f".{name}": x for name, x in attributes_of(item).items()}
+        return parts
+
+
+def _has_variables(kind: type) -> bool:
+    return hasattr(kind, "assign_sub") or hasattr(kind, "trainable_variables")
+
+
+class Fingerprint:
+    """Equal for surroundings that are interchangeable. It does not keep their objects alive."""
+
+    def __init__(self, objects: list[Any], values: list[Any]) -> None:
+        self._ids, self._values = tuple(map(id, objects)), tuple(values)
+        self.references: list[weakref.ref] = []
+        self._kept = []  # So that their addresses are not reused
+        for item in objects:
+            try:
+                self.references.append(weakref.ref(item))
+            except TypeError:
+                self._kept.append(item)
+
+    def has_the_objects_of(self, other: "Fingerprint") -> bool:
+        references = itertools.chain(self.references, other.references)
+        return self._ids == other._ids and all(each() is not None for each in references)
+
+    def __hash__(self) -> int:
+        return hash((self._ids, self._values))
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Fingerprint)
+            and self.has_the_objects_of(other)
+            and self._values == other._values
+        )
+
+
+class Guard:
+    """What `root`, a function or a tuple of functions and their static arguments, can read now.
+
+    If `holds()` fails, a new guard's `fingerprint` says whether the change was real. A name may
+    have been bound to an equal number, or an attribute added that no code reads.
+    """
+
+    def __init__(self, root: Any) -> None:
+        self._root, self._walk = root, _Reads(root)
+        seen = [item for item, _ in self._walk]
+        self._draws = HostDraws(seen)
+        # What these give cannot be compared, so code that may use them is traced on every call.
+        self._is_volatile = UNSEEDED in self._walk.names or (
+            "next" in self._walk.names and any(map(_is_iterator, seen))
+        )
+        # Each of these has three columns: where to look, for what, and the object that was there.
+        self._items: tuple[list, list, list] = [], [], []
+        self._attributes: tuple[list, list, list] = [], [], []
+        self._sized: list[Any] = []
+        self._iterated: list[Any] = []
+        self._others: list[Callable[[], bool]] = []
+        self._written_only = self._names_written_only(seen)
+        self.fingerprint = self._watch_all()
+        self._sizes = list(map(len, self._sized))
+        self._members = list(itertools.chain.from_iterable(self._iterated))
+        self._walk.found = {}
+
+    def holds(self) -> bool:
+        """Whether every name, attribute and item is the very object that it was."""
+        (homes, keys, items), (owners, names, attributes) = self._items, self._attributes
+        members = itertools.chain.from_iterable(self._iterated)
+        try:
+            return (
+                list(map(len, self._sized)) == self._sizes
+                and all(map(operator.is_, map(operator.getitem, homes, keys), items))
+                and all(map(operator.is_, map(getattr, owners, names), attributes))
+                and all(map(operator.is_, members, self._members))
+                and all(map(operator.call, self._others))
+            )
+        except (KeyError, ValueError, RuntimeError):  # Something was, or is being, deleted.
+            return False
+
+    def survived_tracing(self) -> bool:
+        """Asked after the function ran: whether a second run would be the same as that one."""
+        if self._is_volatile or self._draws.happened():
+            return False
+        return self.holds() or Guard(self._root).fingerprint == self.fingerprint
+
+    def _names_written_only(self, seen: list[Any]) -> set[str]:
+        """The walk follows these only if some code uses `getattr`, which may read anything."""
+        written: set[str] = set()
+        for f in seen:
+            if type(f) is types.FunctionType and f.__name__ not in ("__init__", "__post_init__"):
+                names = names_of(f.__code__, None)
+                written |= names.assigned | names.updated
+        return written - self._walk.names
+
+    def _watch_all(self) -> Fingerprint:
+        objects: list[Any] = []
+        values: list[Any] = []
+        numbers: dict[Any, int] = {}  # In order of appearance
+        queue: list[tuple[Any, tuple[str, ...] | None]] = [(self._root, None)]
+        for item, keys in queue:
+            if keys is not None:
+                parts: Parts = {(key,): item[key] for key in keys if key in item}
+                self._watch_items(item, {key: part for (key,), part in parts.items()})
+                self._sized += [item] if len(parts) < len(keys) else []
+            elif id(item) in self._walk.found:
+                found = self._walk.found[id(item)][1]
+                parts = {key: x for key, x in found.items() if key not in self._written_only}
+                self._watch(item, parts)
+            else:
+                parts = {}
+            if isinstance(item, BUFFERS):
+                values.append(self._watch_buffer(item))
+            else:
+                objects.append(type(item) if type(item) in _CONTAINERS else item)
+            values.append(len(parts))
+            for key, part in parts.items():
+                label = key if type(key) is str or keys else None
+                if isinstance(part, _VALUES):
+                    values.append((label, freeze(part)))
+                    continue
+                used = self._keys_used(key) if type(part) is dict else None
+                if (id(part), used) not in numbers:
+                    numbers[id(part), used] = len(numbers)
+                    queue.append((part, used))
+                values.append((label, numbers[id(part), used]))
+        return Fingerprint(objects, values)
+
+    def _keys_used(self, name: Any) -> tuple[str, ...] | None:
+        """Those of a dict that is only ever read as `name["key"]`. Its others may change freely."""
+        names = self._walk.names
+        if type(name) is not str or f"{name}[" in names:
+            return None
+        if name[0] == "." and self._walk.follows_every_attribute():
+            return None
+        prefix = f"{name}:"
+        return tuple(sorted(n[len(prefix) :] for n in names if n.startswith(prefix))) or None
+
+    def _watch(self, item: Any, parts: Parts) -> None:
+        kind = type(item)
+        named = {key[1:]: x for key, x in parts.items() if type(key) is str and key[0] == "."}
+        if kind in (tuple, frozenset) or isinstance(item, (*WRAPPERS, *BUFFERS)):
+            return
+        if kind in (list, set, collections.deque, dict):
+            self._sized.append(item)
+            self._iterated += [item, item.values()] if kind is dict else [item]
+        elif kind is types.FunctionType:
+            self._watch_function(item, parts)
+            self._watch_items(vars(item), named)
+        elif is_storage(item):
+            self._others.append(lambda: item._version == parts[0])
+        elif isinstance(item, type | types.ModuleType):
+            self._watch_items(vars(item), named)
+            self._sized.append(vars(item))
+        elif _has_hidden_parts(item, parts, named):
+            then = list(self._walk.parts(item).values())
+            self._others.append(lambda: _are_same(self._walk.parts(item).values(), then))
+        elif (held := _dict_of(item)) is not None:
+            self._watch_items(held, named)
+            self._sized.append(held)
+
+    def _watch_function(self, f: types.FunctionType, parts: Parts) -> None:
+        for name, value in parts.items():
+            if type(name) is str and name[0] != ".":
+                if isinstance(home := home_of(f, name), dict):
+                    self._watch_items(home, {name: value})
+                else:
+                    _add_row(self._attributes, home, "cell_contents", value)
+        if 0 in parts:
+            _add_row(self._attributes, f, "__defaults__", parts[0])
+
+    def _watch_items(self, home: Any, items: dict[str, Any]) -> None:
+        for key, value in items.items():
+            _add_row(self._items, home, key, value)
+
+    def _watch_buffer(self, item: Any) -> tuple:
+        """Gives its part of the fingerprint."""
+        array = np.asarray(item)
+        dtype, shape = array.dtype, array.shape
+        if isinstance(item, np.memmap) and item.mode == "r":  # It may be larger than the memory.
+            return item.filename, item.ctypes.data, dtype, shape, item.strides
+        then = array.tobytes()
+        mask = np.ma.getmaskarray(item).tobytes() if isinstance(item, np.ma.MaskedArray) else None
+
+        def is_unchanged() -> bool:
+            now = np.asarray(item)
+            if mask is not None and np.ma.getmaskarray(item).tobytes() != mask:
+                return False
+            data: Any = now if now.flags.c_contiguous else now.tobytes()
+            # Unlike `==`, `startswith` compares with an array's memory, and copies nothing.
+            return now.shape == shape and now.dtype == dtype and then.startswith(data)
+
+        self._others.append(is_unchanged)
+        return type(item), dtype, shape, hash(then), hash(mask)
+
+
+def surroundings(f: Any) -> Fingerprint:
+    """A value that changes with the globals, closure variables and attributes that `f` reads."""
+    return Guard(f).fingerprint
+
+
+def _add_row(columns: tuple[list, list, list], *row: Any) -> None:
+    for column, value in zip(columns, row, strict=True):
+        column.append(value)
+
+
+def _dict_of(item: Any) -> dict[str, Any] | None:
+    try:
+        return object.__getattribute__(item, "__dict__")
+    except AttributeError:
+        return None
+
+
+def _has_hidden_parts(item: Any, parts: Parts, named: dict[str, Any]) -> bool:
+    """Whether it can change other than in its `__dict__`, as slots and a list's subclass can."""
+    if not named.keys() <= (_dict_of(item) or {}).keys():
+        return True
+    if isinstance(item, tuple) or type in parts and not isinstance(item, (dict, *SEQUENCES)):
+        return False
+    return isinstance(item, collections.abc.Collection) or hasattr(type(item), "_storage")
+
+
+def _are_same(now: Any, then: list[Any]) -> bool:
+    return len(now) == len(then) and all(map(operator.is_, now, then))
+
+
+def _is_iterator(item: Any) -> bool:
+    return hasattr(type(item), "__next__") and not isinstance(item, io.IOBase)
+
+
+class HostDraws:
+    """Notices draws from NumPy's and Python's generators: the global ones, and those in `items`."""
+
+    def __init__(self, items: Iterable[Any], with_global: bool = True) -> None:
+        found = [np.random.mtrand._rand, random.random.__self__] if with_global else []  # type: ignore[attr-defined]
+        for item in items:
+            if type(item).__name__ in ("builtin_function_or_method", "method"):
+                item = item.__self__
+            if isinstance(item, _GENERATORS):
+                found.append(item)
+        self._generators = list({id(each): each for each in found}.values())
+        self._states = list(map(_state, self._generators))
+
+    @classmethod
+    def near(cls, f: Any) -> "HostDraws":
+        """For a caller that raises, and so must not blame `f` for another thread's draws."""
+        walk = _Nearby(f, _observed)
+        items = [item for item, _ in itertools.islice(walk, _NEAR_OBJECTS)]
+        has_module = any(item is random or item is np.random for item in items)
+        return cls(items, has_module or GLOBAL_DRAW in walk.names)
+
+    def happened(self) -> bool:
+        return list(map(_state, self._generators)) != self._states
+
+
+class _Nearby(Walk):
+    def parts(self, item: Any) -> Parts:
+        is_data = type(item) in (list, tuple, dict, set) and len(item) > _NEAR_OBJECTS
+        return {} if is_data else super().parts(item)
+
+
+def _state(generator: Any) -> Any:
+    if isinstance(generator, random.SystemRandom):
+        return None
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    if isinstance(generator, np.random.RandomState):
+        return freeze(generator.get_state(legacy=False))
+    return freeze(getattr(generator, "bit_generator", generator).state)

@@ -59,6 +59,10 @@ class TraceCache(Generic[Result]):
                 self._known.put(key, lasting, lasting.weight)
         return traced
 
+    def last(self, key: Hashable) -> Result | None:
+        """What is cached for the key in this context, even if it is stale."""
+        return self._known.get((key, context_key()))
+
 
 class Replay(Traced):
     """A pure function of the engine's own, from tensors to tensors or Nones, as one call."""

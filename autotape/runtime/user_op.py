@@ -6,11 +6,13 @@ from typing import Any
 
 from autotape.errors import InvalidArgumentError
 from autotape.ir.op import Op, Traits
+from autotape.ir.surroundings import Guard
+from autotape.runtime.convert import DATA_TYPES
 from autotape.runtime.dispatch import as_function
 from autotape.runtime.mutable import taking_mutables
 from autotape.runtime.recorder import Recorder
 from autotape.runtime.state import in_kernel
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.tensor import Operand, Tensor
 
 
 def define_op(name: str, kernel: Callable[..., Any] | None = None) -> Any:
@@ -19,7 +21,8 @@ def define_op(name: str, kernel: Callable[..., Any] | None = None) -> Any:
     Args:
         name: The name under which a `GradientRegistry` looks for the op's rule.
         kernel: Its positional arguments are tensors and its keyword-only arguments are static
-            attributes; a tuple is several outputs. It is traced and cached, so it must be pure.
+            attributes; a tuple is several outputs. It is traced and cached, and traced again
+            after a change in what it reads from outside.
 
     >>> triple = at.define_op("Triple", lambda x: 3 * x)
     >>> registry = at.GradientRegistry(parent=at.default_registry)
@@ -30,8 +33,45 @@ def define_op(name: str, kernel: Callable[..., Any] | None = None) -> Any:
     check_definition(name, define_op if kernel is None else kernel)
     if kernel is None:
         return functools.partial(define_op, name)
-    op = Op(name, _without_closures(name, kernel), traits=Traits(traced_once=True))
-    return taking_mutables(as_function(op))
+    current = _Version(name, kernel, Guard((kernel,)))
+
+    @functools.wraps(current.function, updated=())
+    def function(*operands: Any, **attrs: Any) -> Any:
+        nonlocal current
+        if current.is_spent or not current.guard.holds():
+            guard = Guard((kernel,))
+            if current.is_spent or guard.fingerprint != current.guard.fingerprint:
+                current = _Version(name, kernel, guard)
+            current.guard = guard
+        return current.function(*operands, **attrs)
+
+    vars(function).update(op=current.function.op, __wrapped__=kernel)  # type: ignore[attr-defined]
+    return taking_mutables(function)
+
+
+class _Version:
+    """A kernel as an op, for as long as what it reads stays the same. Calls are cached by op."""
+
+    is_spent = False  # Whether the kernel drew from NumPy's generators, or changed what it reads
+
+    def __init__(self, name: str, kernel: Callable[..., Any], guard: Guard) -> None:
+        self.guard, watched = guard, _without_closures(name, kernel)
+
+        @functools.wraps(kernel, updated=())
+        def traced(*arrays: Any, **attrs: Any) -> Any:
+            before = Guard((kernel,))
+            results = watched(*arrays, **attrs)
+            self.is_spent |= not before.survived_tracing()
+            return results
+
+        self.function = as_function(Op(name, traced, traits=Traits(traced_once=True)))
+
+
+def is_data(argument: Any) -> bool:
+    """Whether an argument that is no Tensor or Variable is a run-time value, like any array."""
+    if isinstance(argument, DATA_TYPES):
+        return True
+    return hasattr(type(argument), "__array__") and not isinstance(argument, Operand)
 
 
 def check_definition(name: Any, kernel: Any) -> None:

@@ -6,6 +6,9 @@ import types
 from typing import NamedTuple
 
 _LIST_UPDATES = frozenset({".append", ".appendleft", ".extend", ".pop", ".popleft"})
+UNSEEDED = "default_rng()"  # Among the observed names of code that seeds a generator anew
+GLOBAL_DRAW = "random.*"  # Likewise for a call such as `np.random.normal`
+_NO_DRAWS = frozenset({".default_rng", ".Generator", ".RandomState", ".SeedSequence"})
 
 
 class Names(NamedTuple):
@@ -17,6 +20,9 @@ class Names(NamedTuple):
     mentioned: frozenset[str]  # All of those
     called: frozenset[str]  # With local variables
     shared_locals: frozenset[str]  # Local variables that inner functions close over
+    # Those whose values it uses, which `count += 1` does not, and `name.pop()` does. Each comes
+    # with `name:key` for a use as `name["key"]`, and with `name[` for any other.
+    observed: frozenset[str]
 
 
 def names_in(code: types.CodeType, without: types.CodeType | None = None) -> Names:
@@ -36,7 +42,7 @@ def names_in(code: types.CodeType, without: types.CodeType | None = None) -> Nam
         else:
             read.add(name)
 
-    called = _called(instructions)
+    called, observed = _called(instructions), read & {"__class__"} | _observed(instructions)
     if without is not None and _stored_name(instructions, without) in called:
         without = None
     local_names = frozenset(code.co_cellvars)
@@ -50,6 +56,7 @@ def names_in(code: types.CodeType, without: types.CodeType | None = None) -> Nam
             assigned |= names.assigned
             updated |= names.updated
             called |= names.called
+            observed |= names.observed
             shared_locals |= names.shared_locals
     return Names(
         frozenset(read - local_names),
@@ -58,6 +65,41 @@ def names_in(code: types.CodeType, without: types.CodeType | None = None) -> Nam
         frozenset((read | assigned | updated) - local_names),
         frozenset(called),
         frozenset(shared_locals),
+        frozenset(observed - local_names),
+    )
+
+
+def _observed(instructions: list[dis.Instruction]) -> set[str]:
+    observed = set()
+    for position, instruction in enumerate(instructions):
+        name, following = _name_of(instruction), instructions[position + 1 : position + 5]
+        if name is None or not instruction.opname.startswith("LOAD") or _is_count(name, following):
+            continue
+        if _is_update(following[:2]) and _name_of(following[0]) not in (".pop", ".popleft"):
+            continue
+        first, *rest = [each for each in following if each.opname != "PUSH_NULL"] or [instruction]
+        is_subscript = bool(rest) and (rest[0].opname == "BINARY_SUBSCR" or rest[0].argrepr == "[]")
+        has_key = is_subscript and first.opname == "LOAD_CONST" and type(first.argval) is str
+        observed |= {name, f"{name}:{first.argval}" if has_key else f"{name}["}
+        member = _name_of(first) or ""
+        if name == ".rvs" or (name == ".random" and member[:1] == "." and member not in _NO_DRAWS):
+            observed.add(GLOBAL_DRAW)
+        if name.lstrip(".") in ("default_rng", "RandomState"):
+            if first.opname in ("PRECALL", "CALL") and first.arg == 0:
+                observed.add(UNSEEDED)
+    return observed
+
+
+def _is_count(name: str, following: list[dis.Instruction]) -> bool:
+    """Whether the value that was just loaded only goes back to its name, as in `name += 1`."""
+    steps = [each for each in following if each.opname != "SWAP"]
+    return (
+        len(steps) >= 3
+        and steps[0].opname in ("LOAD_CONST", "LOAD_SMALL_INT")
+        and steps[1].opname == "BINARY_OP"
+        and steps[1].argrepr.endswith("=")
+        and steps[2].opname.startswith("STORE")
+        and _name_of(steps[2]) == name
     )
 
 

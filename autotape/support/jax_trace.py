@@ -34,6 +34,11 @@ def is_jax_tracing() -> bool:
     return get_opaque_trace_state() != _NO_TRACE
 
 
+def is_jax_staging() -> bool:
+    """Whether Python runs once for many runs of its ops, as under `jax.jit` and not `jax.grad`."""
+    return is_jax_tracing() and isinstance(jax.lax.iota("int32", 1), jax.core.Tracer)
+
+
 def outside_traces() -> Any:
     """A context in which JAX computes values, even if the caller is inside `jax.jit`."""
     return jax.core.eval_context() if is_jax_tracing() else _NO_CHANGE

@@ -11,6 +11,7 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.arguments import mirrored
 from autotape.gradients.batching import BatchAxis, open_batch
 from autotape.ir.settings import in_64_bits, wide_enough
+from autotape.ir.surroundings import HostDraws
 from autotape.ops.arguments import integer, one_axis
 from autotape.ops.elementwise.casts import asarray
 from autotape.ops.random.batched_keys import as_chunk
@@ -33,7 +34,7 @@ def vmap(
     in_axes: Any = 0,
     out_axes: Any = 0,
     *,
-    randomness: str | None = None,
+    randomness: str = "different",
     chunk_size: int | None = None,
 ) -> Callable[..., Any]:
     """Maps `f` over an axis of its arguments, with one batched op for each op that it calls.
@@ -45,15 +46,15 @@ def vmap(
         in_axes: An axis, None for "not mapped", or a nest of those that is a prefix of the
             arguments. Keyword arguments are mapped over axis 0.
         out_axes: Likewise for the result.
-        randomness: Whether the elements get "different" random draws or the "same". By default
-            they get the same, with a warning.
+        randomness: Whether the elements get "different" random draws or the "same". A draw
+            from NumPy's generators cannot differ, so it needs "same".
         chunk_size: How many elements to compute at a time, to bound the memory.
 
     >>> at.vmap(at.dot, in_axes=(0, None))(at.eye(2), at.asarray([3.0, 4.0]))
     Tensor([3., 4.], shape=(2,), dtype=float32)
     """
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
-    if randomness not in (None, "different", "same"):
+    if randomness not in ("different", "same"):
         raise InvalidArgumentError(f'randomness is {randomness!r}; use "different" or "same".')
     if chunk_size is not None and integer("vmap", chunk_size) < 1:
         raise InvalidArgumentError(f"chunk_size is {chunk_size}; use at least 1, or None.")
@@ -92,10 +93,17 @@ def vmap(
                 batched = [_result(y, a, axis) for y, a in pairs]
                 return jax.tree.unflatten(of_result, batched), written
 
+        shared = [x for x, axis in zip(given, axes, strict=True) if axis is None]
+        draws = None if randomness == "same" else HostDraws.near((f, *shared))
         if chunk_size is None or chunk_size >= sizes[0]:
             result, written = on_batches(batches)
         else:
             result, written = _in_chunks(on_batches, batches, int(chunk_size), (out_axes, 0))
+        if draws is not None and draws.happened():
+            raise InvalidArgumentError(
+                "A function under vmap drew from NumPy's or Python's generators, so the whole "
+                'batch would share one draw. Draw from at.random, or pass randomness="same".'
+            )
         for place, value in written.items():
             if any(
                 i != place and np.may_share_memory(given[place], x)

@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 
 import autotape as at
-from autotape.ir.surroundings import MAX_OBJECTS, surroundings
+from autotape.ir.surroundings import surroundings
 
 
 @dataclasses.dataclass(slots=True)
@@ -39,14 +39,17 @@ SEQUENCES = {
     "user dict": lambda: collections.UserDict({0: 2.0}),
     "chain map": lambda: collections.ChainMap({0: 2.0}),
     "array": lambda: array.array("d", [2.0]),
-    "too many to look at": lambda: collections.deque([2.0] * (MAX_OBJECTS + 1)),
+    "long": lambda: collections.deque([2.0] * 20_001),
 }
 
 
 def before_and_after(f, change):
-    first = at.grad(at.lift(f))(1.0).item()
+    """The slopes, on which a lifted function, a traced one and a new lift must agree."""
+    kept = at.lift(f), at.function(f)
+    (first,) = {at.grad(each)(1.0).item() for each in (*kept, at.lift(f))}
     change()
-    return first, at.grad(at.lift(f))(1.0).item()
+    (second,) = {at.grad(each)(1.0).item() for each in (*kept, at.lift(f))}
+    return first, second
 
 
 @pytest.mark.parametrize("kind", HOLDERS)
@@ -75,7 +78,7 @@ def test_lifting_again_sees_bases_properties_and_sparse_matrices(monkeypatch):
         assert before_and_after(f, change) == (2, 3)
 
 
-@pytest.mark.parametrize("make", [*HOLDERS.values(), *list(SEQUENCES.values())[:-1], Derived])
+@pytest.mark.parametrize("make", [*HOLDERS.values(), *SEQUENCES.values(), Derived])
 def test_nothing_changed(make):
     holder = make()
     f = lambda: holder  # noqa: E731

@@ -232,3 +232,11 @@ def test_threads_share_a_device(device):
     for thread in threads:
         thread.join(30)
     assert totals == {1: {36}, 2: {72}, 3: {108}}
+
+
+def test_draws_for_a_parallel_operand_differ(pair):
+    rng, ones = at.random.default_rng(0), pair.replicate(at.ones(64))
+    for drawn in (at.nn.dropout(ones, 0.5, rng), rng.normal(ones), rng.gamma(2.0, scale=ones)):
+        first, second = pair.unpack(drawn)
+        assert first.tolist() != second.tolist()
+    assert rng.random(2).numpy().shape == (2,)  # The generator stays plain.

@@ -76,9 +76,15 @@ def noise(randomness, wrap=lambda f: f, **options):
 def test_randomness(execution, wrap):
     same, different = noise("same", wrap)[0], noise("different", wrap)[0]
     assert np.unique(same).size == 3 and np.unique(different).size == 15
-    with pytest.warns(at.errors.GradientWarning, match="randomness=") as seen:
-        assert np.array_equal(noise(None, wrap)[0], same)
-    assert seen[0].filename == __file__
+    rng = at.random.default_rng(0)
+    assert np.array_equal(at.vmap(wrap(lambda x: x + rng.random(3)))(at.zeros(5)), different)
+
+
+@pytest.mark.parametrize("rng", [np.random.default_rng(0), np.random])
+def test_numpys_draws_cannot_differ(rng):
+    with pytest.raises(at.errors.InvalidArgumentError, match='randomness="same"'):
+        at.vmap(lambda x: x + rng.normal())(at.zeros(3))
+    assert np.unique(at.vmap(lambda x: x + rng.normal(), randomness="same")(at.zeros(3))).size == 1
 
 
 @pytest.mark.parametrize("outer, rows", [("different", 40), ("same", 1)])

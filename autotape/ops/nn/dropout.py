@@ -7,9 +7,12 @@ from autotape.errors import InvalidArgumentError
 from autotape.ops.elementwise.casts import floating, like, real_floats, widened
 from autotape.ops.elementwise.selection import where
 from autotape.ops.nn.softmax import check_fits
-from autotape.runtime.tensor import Tensor
+from autotape.ops.random.batched_keys import per_device
+from autotape.ops.random.generator import Generator
+from autotape.runtime.tensor import Tensor, spec_of
 
 
+@per_device
 def dropout(x: Any, rate: Any, rng: Any) -> Tensor:
     """Zeroes each element with probability `rate`, and divides the others by `1 - rate`.
 
@@ -21,7 +24,9 @@ def dropout(x: Any, rate: Any, rng: Any) -> Tensor:
     [0.0, 2.0]
     """
     x = floating(x)
-    if not callable(getattr(rng, "random", None)):
+    # NumPy's generator would give every device the same mask.
+    is_shared = spec_of(x).across is not None and not isinstance(rng, Generator)
+    if is_shared or not callable(getattr(rng, "random", None)):
         raise InvalidArgumentError(f"dropout got rng={rng!r}. Pass at.random.default_rng(seed).")
     if isinstance(rate, numbers.Real):
         rate = float(rate)

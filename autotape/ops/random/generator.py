@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from autotape.errors import InvalidArgumentError, UnimplementedError
+from autotape.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from autotape.ir.forms.rules import Shape
 from autotape.ops.arguments import integer, on_host, one_axis, shape_of
 from autotape.ops.axes import on_axis
@@ -26,7 +26,7 @@ from autotape.ops.exports import methods_taking_mutables
 from autotape.ops.linalg.cholesky import cholesky
 from autotape.ops.nn.softmax import softmax
 from autotape.ops.random import sampling, sampling_checks
-from autotape.ops.random.batched_keys import key_per_element
+from autotape.ops.random.batched_keys import key_per_element, per_device
 from autotape.ops.random.sampling_checks import Between, Weights
 from autotape.ops.reductions import basic as reductions
 from autotape.ops.shaping.shapes import ravel, reshape
@@ -36,7 +36,9 @@ from autotape.runtime.module import Holder, Parts
 from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Tensor, host_value, spec_of
 from autotape.runtime.variable import Variable
+from autotape.support.jax_trace import is_jax_staging
 
+STATE_NAME = "random state"
 _CHANCE_OF_SUCCESS = Between("p", 0, 1, includes_low=False)
 
 
@@ -52,7 +54,15 @@ def default_rng(seed: Any = None) -> "Generator":
     return seed if isinstance(seed, Generator) else Generator(seed)
 
 
+def _drawing_per_device(cls: Any) -> Any:
+    for name, method in list(vars(cls).items()):
+        if name[0] != "_" and callable(method):
+            setattr(cls, name, per_device(method))
+    return cls
+
+
 @methods_taking_mutables
+@_drawing_per_device
 class Generator(Holder):
     """A stream of random draws, whose whole state is the Variable `state`.
 
@@ -68,7 +78,11 @@ class Generator(Holder):
     Tensor(1., shape=(), dtype=float32)
     """
 
+    _is_staged = False  # Whether it was made under `jax.jit`, where each run would make it anew
+
     def __init__(self, seed: Any = None) -> None:
+        if seed is not None and is_jax_staging():
+            self._is_staged = True
         try:
             if not isinstance(seed, np.random.SeedSequence):
                 seed = np.random.SeedSequence(np.asarray(seed).tolist())
@@ -76,7 +90,7 @@ class Generator(Holder):
             raise InvalidArgumentError(
                 f"A seed cannot be {seed!r}. Use a non-negative integer, a list of them, or None."
             ) from None
-        self.state = Variable(seed.generate_state(2), trainable=False, name="random state")
+        self.state = Variable(seed.generate_state(2), trainable=False, name=STATE_NAME)
 
     def _autotape_parts(self) -> Parts:
         return [("state", self.state)]
@@ -85,8 +99,14 @@ class Generator(Holder):
         return key_per_element(self._split())
 
     def _split(self) -> Tensor:
-        state, key = sampling.split_key(self.state)
-        self.state.assign(state)
+        with self.state._lock:
+            state, key = sampling.split_key(self.state)
+            if current_trace() is None and is_jax_staging() and not self._is_staged:
+                raise FailedPreconditionError(
+                    "A generator was drawn from under jax.jit or a JAX loop, which would repeat "
+                    "that draw on every run. Use at.function, or pass the draws as an argument."
+                )
+            self.state.assign(state)
         return key
 
     def _noise(self, distribution: str, size: Any, *parameters: Any, dtype: Any = None) -> Tensor:

@@ -5,13 +5,14 @@ from typing import Any
 
 import jax
 
-from autotape.errors import InvalidArgumentError
+from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.gradients.core_ops import cast
 from autotape.gradients.precision import needs_precise_gradient
 from autotape.ir.call import Call, interned_call
 from autotape.ir.op import Op, Traits
 from autotape.ir.settings import current_settings, widest
 from autotape.ir.spec import Axis, Spec
+from autotape.ir.surroundings import HostDraws
 from autotape.ops.elementwise.casts import asarray
 from autotape.ops.elementwise.selection import where
 from autotape.parallel.collectives import all_sum
@@ -40,6 +41,19 @@ def in_python(tensors: Sequence[Tensor]) -> bool:
     """Whether control flow on these tensors can run as plain Python."""
     trace = current_trace()
     return not any(map(is_traced_by_jax, tensors)) and (trace is None or trace.readable)
+
+
+def watch_host_draws(*bodies: Callable[..., Any]) -> HostDraws | None:
+    """None if a loop's body runs as Python on every step, and so draws anew."""
+    return None if in_python(()) else HostDraws.near(bodies)
+
+
+def refuse_host_draws(name: str, draws: HostDraws | None) -> None:
+    if draws is not None and draws.happened():
+        raise FailedPreconditionError(
+            f"The body of a traced {name} drew from NumPy's or Python's generators, so every step "
+            "would get the same numbers. Draw from at.random, or draw before the loop."
+        )
 
 
 def strong(x: Tensor) -> Tensor:

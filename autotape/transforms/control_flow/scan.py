@@ -1,5 +1,6 @@
 """A loop over the first axis of some tensors, which carries values and stacks outputs."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from autotape.ops.arguments import shape_of
 from autotape.ops.elementwise.casts import widened
 from autotape.ops.shaping.joining import stack
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
+from autotape.support.machine import memory_bytes
 from autotape.transforms.array_calls import Bridge, Kind
 from autotape.transforms.control_flow.common import (
     check_alike,
@@ -22,10 +24,15 @@ from autotape.transforms.control_flow.common import (
     flatten,
     fresh,
     in_python,
+    refuse_host_draws,
     strong,
+    watch_host_draws,
 )
 from autotape.transforms.control_flow.loop_body import Carry, LoopBody, Step
 from autotape.transforms.tracing.composite import Gradients, run_composite
+
+_MANY_STEPS = 2**16
+_MAX_KEPT_STEPS = 10**8
 
 
 def scan(
@@ -50,7 +57,10 @@ def scan(
     """
     bridge = Bridge((init, xs))
     may_narrow = bridge.kind is Kind.PROXY
-    return bridge.run(_scan, bridge.body(f, writable=1), init, xs, length, reverse, may_narrow)
+    draws = watch_host_draws(f)
+    result = bridge.run(_scan, bridge.body(f, writable=1), init, xs, length, reverse, may_narrow)
+    refuse_host_draws("scan", draws)
+    return result
 
 
 def _scan(
@@ -94,12 +104,18 @@ def _python_scan(
 
 
 def traced_scan(
-    step: Step, carry: Sequence[Tensor], xs: Sequence[Tensor], length: int, reverse: bool
+    step: Step,
+    carry: Sequence[Tensor],
+    xs: Sequence[Tensor],
+    length: int,
+    reverse: bool,
+    is_while: bool = False,
 ) -> tuple[Sequence[Tensor], list[Tensor]]:
+    """With `is_while`, a step changes nothing once the first carried value is false."""
     xs = [strong(x) for x in xs]
     loop = LoopBody("scan", step, list(carry), [spec_of(x).replace(shape=x.shape[1:]) for x in xs])
     body, count = loop.subgraph, len(carry)
-    op = _Scan(loop, range(count, count + len(xs)), length, reverse)
+    op = _Scan(loop, range(count, count + len(xs)), length, reverse, is_while)
     results = body.commit(op.run([*loop.initial, *xs, *body.implicit_inputs()]))
     return results[:count], results[count:]
 
@@ -108,18 +124,32 @@ def _stored_first_axis(spec: Spec) -> int:
     return sum(not axis.across_devices for axis in spec.axes)
 
 
+def _while_any(step: Callable[[Any], Any], carry: dict[int, Any], length: int) -> dict[int, Any]:
+    return jax.lax.while_loop(
+        lambda state: (state[0] > 0) & state[1][0].any(),
+        lambda state: (state[0] - 1, step(state[1])),
+        (jnp.uint32(min(length, 2**32 - 1)), carry),
+    )[1]
+
+
 class _Scan:
     """Its inputs and outputs are the body's, with a first axis on the `sliced` and stacked ones."""
 
-    def __init__(self, loop: LoopBody, sliced: range, length: int, reverse: bool) -> None:
+    def __init__(
+        self, loop: LoopBody, sliced: range, length: int, reverse: bool, is_while: bool
+    ) -> None:
         self._body, self._carried, self._sliced = loop.subgraph, loop.carried, sliced
-        self._length, self._reverse = length, reverse
+        self._length, self._reverse, self._is_while = length, reverse, is_while
         outputs = range(len(self._body.call.outputs))
         self._stacked = [i for i in outputs if i not in self._carried.values()]
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         body, carried, sliced, stacked = self._body.call, self._carried, self._sliced, self._stacked
         length, reverse = self._length, self._reverse
+        # JAX cannot differentiate a loop that stops early, so only a long one does.
+        stops_early = (
+            self._is_while and length > _MANY_STEPS and body.across is None and not stacked
+        )
 
         def kernel(*arrays: Any) -> list[Any]:
             def step(carry: dict[int, Any], x: dict[int, Any]) -> Any:
@@ -127,7 +157,11 @@ class _Scan:
                 return {i: outputs[o] for i, o in carried.items()}, [outputs[o] for o in stacked]
 
             xs = {i: jnp.moveaxis(arrays[i], _stored_first_axis(body.inputs[i]), 0) for i in sliced}
-            last, ys = jax.lax.scan(step, {i: arrays[i] for i in carried}, xs, length, reverse)
+            first = {i: arrays[i] for i in carried}
+            if stops_early:
+                last, ys = _while_any(lambda carry: step(carry, {})[0], first, length), []
+            else:
+                last, ys = jax.lax.scan(step, first, xs, length, reverse)
             results = {o: last[i] for i, o in carried.items()}
             for o, y in zip(stacked, ys, strict=True):
                 results[o] = jnp.moveaxis(y, 0, _stored_first_axis(body.outputs[o]))
@@ -137,7 +171,7 @@ class _Scan:
             spec.replace(shape=(length, *spec.shape)) if o in stacked else spec
             for o, spec in enumerate(body.outputs)
         ]
-        key = (tuple(carried.items()), sliced, length, reverse)
+        key = (tuple(carried.items()), sliced, length, reverse, stops_early)
         call = control_call("Scan", key, [self._body], kernel, inputs, specs)
         return run_composite(call, inputs, self._pullback)
 
@@ -150,6 +184,24 @@ class _Scan:
 
         carry, xs = ([inputs[i] for i in part] for part in (self._carried, self._sliced))
         return traced_scan(step, carry, xs, self._length, self._reverse)[1]
+
+    def _require_room_for_history(self) -> None:
+        specs = [self._body.call.inputs[i] for i in self._carried]
+        sizes = (s.size * math.prod(axis.size for axis in s.axes) * s.dtype.itemsize for s in specs)
+        needed = self._length * sum(sizes)
+        # A while_loop's bound is often a guess, so it is not given the benefit of the doubt.
+        is_excessive = self._is_while and self._length > _MAX_KEPT_STEPS
+        if is_excessive or (needed > 2**28 and needed > memory_bytes()):
+            name, remedy = (
+                ("while_loop", "Lower max_steps to what the loop needs")
+                if self._is_while
+                else ("scan", "Nest two shorter scans")
+            )
+            raise InvalidArgumentError(
+                f"The derivative of a traced {name} keeps the carried values of all its "
+                f"{self._length:,} steps, which would take {needed / 2**30:,.1f} GiB of memory. "
+                f"{remedy}."
+            )
 
     def _step_inputs(
         self, inputs: Sequence[Tensor], carry: Sequence[Tensor], x: Sequence[Tensor]
@@ -185,6 +237,7 @@ class _Scan:
     ) -> Gradients:
         if not self._length:
             return [*gradients[: self._sliced.start], *[None] * (len(inputs) - self._sliced.start)]
+        self._require_room_for_history()
         matters, seed_specs, connected = self._reach(gradients, wanted, options)
         state = [i for i in range(self._sliced.start) if connected[i] or seed_specs[i]]
         shared = [i for i in range(self._sliced.stop, len(inputs)) if connected[i]]

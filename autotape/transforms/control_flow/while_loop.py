@@ -1,12 +1,14 @@
 """A loop that runs while a condition holds."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 
-from autotape.errors import UnimplementedError
+from autotape.errors import FailedPreconditionError, UnimplementedError
 from autotape.ops.arguments import shape_of
+from autotape.runtime.checks import Check, Value, run_check
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.transforms.array_calls import Bridge, Kind
 from autotape.transforms.control_flow.common import (
@@ -15,6 +17,8 @@ from autotape.transforms.control_flow.common import (
     fresh,
     in_python,
     predicate,
+    refuse_host_draws,
+    watch_host_draws,
 )
 from autotape.transforms.control_flow.cond import traced_cond
 from autotape.transforms.control_flow.loop_body import Carry, LoopBody
@@ -28,25 +32,50 @@ def while_loop(
     init_val: Any,
     *,
     max_steps: int | None = None,
+    throw: bool = True,
 ) -> Any:
     """Repeats `value = body_fun(value)` while `cond_fun(value)` holds, also when traced.
 
     Args:
         cond_fun, body_fun: Functions of the value, which give a scalar and the next value.
         init_val: The first value: a nest that keeps its shapes and dtypes.
-        max_steps: It stops after this many at the latest. A traced loop needs the bound to be
+        max_steps: The most steps that it may take. A traced loop needs the bound to be
             differentiated, and then costs memory for that many carried values.
+        throw: Whether it is an error if `cond_fun` still holds after `max_steps`. If False, the
+            result is the value at that point.
 
     >>> at.while_loop(lambda x: x < 10, lambda x: 2 * x, 3.0).item()
     12.0
     """
     bridge = Bridge(init_val)
     bodies = bridge.body(cond_fun, gives_results=False), bridge.body(body_fun, writable=1)
-    return bridge.run(_while_loop, *bodies, init_val, max_steps, bridge.kind is Kind.PROXY)
+    draws = watch_host_draws(cond_fun, body_fun)
+    result = bridge.run(_while_loop, *bodies, init_val, max_steps, throw, bridge.kind is Kind.PROXY)
+    refuse_host_draws("while_loop", draws)
+    return result
+
+
+@dataclasses.dataclass(frozen=True)
+class _Finished(Check):
+    max_steps: int
+
+    def may_fail(self, xp: Any, arrays: Sequence[Any]) -> Any:
+        return xp.any(arrays[0])
+
+    def error(self, values: Sequence[Value]) -> Exception:
+        return FailedPreconditionError(
+            f"while_loop reached max_steps={self.max_steps} while its condition still held. Raise "
+            "max_steps, or pass throw=False to accept the unfinished value."
+        )
 
 
 def _while_loop(
-    cond_fun: Callable, body_fun: Callable, init_val: Any, max_steps: Any, may_narrow: bool
+    cond_fun: Callable,
+    body_fun: Callable,
+    init_val: Any,
+    max_steps: Any,
+    throw: bool,
+    may_narrow: bool,
 ) -> Any:
     carry = Carry("while_loop", init_val, may_narrow)
     bound = None if max_steps is None else shape_of("while_loop", max_steps)[0]
@@ -62,6 +91,8 @@ def _while_loop(
     state, steps = [test(carry.initial), *carry.initial], 0
     while in_python(state[:1]) and _any(state[0])._is_readable():
         if steps == bound or not _any(state[0]):
+            if throw and steps == bound:
+                run_check(_Finished(steps), state[:1])
             return carry.structure.unflatten(fresh(state[1:]))
         state = _guarded(advance, state) if spec_of(state[0]).axes else advance(fresh(state[1:]))
         steps += 1
@@ -72,9 +103,11 @@ def _while_loop(
         state = _unbounded(advance, state)
     else:
         last, _ = traced_scan(
-            lambda old, _: (_guarded(advance, old), []), state, [], bound - steps, False
+            lambda old, _: (_guarded(advance, old), []), state, [], bound - steps, False, True
         )
         state = list(last)
+        if throw:
+            run_check(_Finished(bound), state[:1])
     return carry.structure.unflatten(state[1:])
 
 

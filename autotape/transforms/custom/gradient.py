@@ -12,8 +12,9 @@ from autotape.gradients.forward import forward_errors_postponed
 from autotape.gradients.plan import FunctionPlan, Mask, PassOptions
 from autotape.ops.elementwise.casts import asarray
 from autotape.runtime.dispatch import notify_function
-from autotape.runtime.state import active_recorders, open_axes, recording_only
+from autotape.runtime.state import active_recorders, current_trace, open_axes, recording_only
 from autotape.runtime.tensor import Operand, Tensor, spec_of
+from autotape.support.jax_trace import is_jax_tracing
 from autotape.support.portable import transformation
 from autotape.transforms.array_calls import Bridge
 from autotape.transforms.custom.backward import Backward
@@ -24,6 +25,7 @@ from autotape.transforms.custom.body import (
     captured_variables,
 )
 from autotape.transforms.custom.closure import with_forward_values
+from autotape.transforms.custom.under_jax import closed_to_jax
 
 
 @transformation
@@ -56,6 +58,8 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
         return bridge.run(lambda *tensors: on_tensors(body, tensors, kwargs), *args)
 
     def on_tensors(run: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> Any:
+        if current_trace() is not None or is_jax_tracing():
+            args = jax.tree.map(lambda x: closed_to_jax(x) if type(x) is Tensor else x, args)
         recorders = active_recorders()
         if not recorders:
             return jax.tree.map(lambda y: asarray(y)._alias(), _pair(name, run(*args, **kwargs))[0])
@@ -122,6 +126,8 @@ def _lost_gradient(name: str) -> Exception:
 
 
 class _CustomPlan(FunctionPlan):
+    is_users_rule = True
+
     def __init__(
         self,
         name: str,

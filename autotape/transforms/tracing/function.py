@@ -1,5 +1,6 @@
 """Traces a Python function once for each signature, and runs it as one compiled program."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Sequence
@@ -10,13 +11,15 @@ import numpy as np
 from autotape.backends.policy import gains_much
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.ir.attributes import freeze_any
-from autotape.runtime.convert import DATA_TYPES
+from autotape.ir.surroundings import Guard
+from autotape.ops.random.generator import STATE_NAME
 from autotape.runtime.dispatch import Now, to_tensor
 from autotape.runtime.module import ModuleBase
 from autotape.runtime.mutable import Mutable, lowered
 from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.runtime.trace_cache import TraceCache, Traced
+from autotape.runtime.user_op import is_data
 from autotape.runtime.variable import Variable
 from autotape.support.portable import Portable
 from autotape.transforms.array_calls import HOST_DATA, OuterWrites, as_argument, write_back
@@ -29,6 +32,7 @@ from autotape.transforms.tracing.retracing import Retracing
 from autotape.transforms.tracing.subgraph import Subgraph
 
 MAX_TRACES = 64
+MAX_VARIANTS = 4  # Traces of one signature, for a flag such as `training` that goes back and forth
 _ARRAYS = (Mutable, *HOST_DATA)
 
 
@@ -44,6 +48,7 @@ class _Traced(Traced):
 
     successor: "_Traced | None" = None  # For later calls, if this one created Variables
     changed_arguments = False  # If so, the key that was made of them no longer describes them.
+    variants: "tuple[_Traced, ...]" = ()  # Earlier traces, for other values in the same objects
 
     def __init__(
         self,
@@ -53,6 +58,7 @@ class _Traced(Traced):
         structure: Any,
         arguments: Sequence[Tensor],
         arrays: dict[int, Mutable],
+        guard: Guard,
     ) -> None:
         """`arguments` become parameters; any other tensor among the leaves is captured.
 
@@ -76,7 +82,10 @@ class _Traced(Traced):
         self._body = Subgraph(
             "Function", trace, given, lambda _: self._outer_writes.results_of(results), Now.AS_A_LOG
         )
+        self.guard, self._is_repeatable = guard, guard.survived_tracing()
         self._run = KeepingResiduals(self._body)
+        assigned = sorted((use.variable for use in self._body.assigned), key=lambda v: v._identity)
+        self._locks = [variable._lock for variable in assigned if variable.name == STATE_NAME]
         self._closed_over = set(trace.dependencies)
         self.captured = frozenset(map(id, self._body.captures))
         self.created_variables = trace.created_variables
@@ -98,11 +107,13 @@ class _Traced(Traced):
         for variable, spec, trainable in self._variables:
             if spec_of(variable) is not spec or variable.trainable != trainable:
                 return False
-        return super().is_current()
+        return super().is_current() and self.guard.holds()
 
     def for_later_calls(self) -> "_Traced | None":
-        is_spent = self.changed_arguments or self._outer_writes.happened
-        return None if is_spent else self.successor or self
+        if self.changed_arguments or self._outer_writes.happened:
+            return None
+        lasting = self.successor or self
+        return lasting if lasting._is_repeatable else None
 
     def misses_overlap(self, arrays: dict[int, Any]) -> bool:
         """Whether it writes into one of two arrays that it took to be apart, and that are not."""
@@ -119,11 +130,20 @@ class _Traced(Traced):
             )
         return overlaps
 
+    def _run_atomically(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """Two threads must not start from one state of a generator, or they would draw the same."""
+        if not self._locks:
+            return self._run(tensors)
+        with contextlib.ExitStack() as held:
+            for lock in self._locks:
+                held.enter_context(lock)
+            return self._run(tensors)
+
     def __call__(
         self, tensors: Sequence[Tensor], given: dict[int, Any], arrays: dict[int, Any]
     ) -> Any:
         """`given` are the caller's arrays, and `arrays` the same with a proxy for NumPy's own."""
-        outputs = self._outer_writes.commit(self._run(tensors))
+        outputs = self._outer_writes.commit(self._run_atomically(tensors))
         returnable = [given[i] if i in self._written else x for i, x in arrays.items()]
         result = self._template.fill(outputs, [*tensors, *returnable])
         if not self._written:
@@ -204,7 +224,7 @@ class Function(Portable):
             leaves[position] = None if is_nested else array._array._read_as_operand()
         tensors, signature = [], []
         for position, leaf in enumerate(leaves):
-            if type(leaf) is not Tensor and isinstance(leaf, DATA_TYPES):
+            if type(leaf) is not Tensor and is_data(leaf):
                 leaf = leaves[position] = to_tensor(leaf)
             if type(leaf) is Tensor:
                 tensors.append(leaf)
@@ -226,7 +246,7 @@ class Function(Portable):
             tensors = list(first.values())
         while True:
             trace = functools.partial(
-                self._new_trace, signature, leaves, structure, tensors, arrays
+                self._for_new_surroundings, key, signature, leaves, structure, tensors, arrays
             )
             traced = self._traces.get(key, trace)
             captured = traced.captured
@@ -238,8 +258,34 @@ class Function(Portable):
             tensors = [x for x in tensors if id(x) not in captured]
             identities -= captured
 
+    def _for_new_surroundings(
+        self, key: Any, signature: list[Any], leaves: list[Any], *rest: Any
+    ) -> _Traced:
+        """An earlier trace, if what the function reads is as it was then, or else a new one."""
+        guard, last = self._guard(leaves), self._traces.last(key)
+        now = guard.fingerprint
+        earlier = [] if last is None else [last, *last.variants]
+        # A trace keeps its objects alive, so that of a sweep's previous model is dropped.
+        earlier = [each for each in earlier if each.guard.fingerprint.has_the_objects_of(now)]
+        traced = next((each for each in earlier if each.guard.fingerprint == now), None)
+        if traced is not None:
+            earlier.remove(traced)
+            traced.guard = guard
+        if traced is None or not traced.is_current():
+            traced = self._new_trace(guard, signature, leaves, *rest)
+        if (lasting := traced.for_later_calls()) is not None:
+            for each in earlier:
+                each.variants = ()
+            lasting.variants = tuple(earlier[: MAX_VARIANTS - 1])
+        return traced
+
+    def _guard(self, leaves: list[Any]) -> Guard:
+        static = [x.value if type(x) is _Static else x for x in leaves if type(x) is not Tensor]
+        return Guard((self._f, *static))
+
     def _new_trace(
         self,
+        guard: Guard,
         signature: list[Any],
         leaves: list[Any],
         structure: Any,
@@ -247,9 +293,10 @@ class Function(Portable):
         arrays: dict[int, Any],
     ) -> _Traced:
         self._retracing.note(structure.tree.unflatten(range(len(leaves))), signature)
-        traced = _Traced(self._f, self._name, leaves, structure, arguments, arrays)
+        call = self._f, self._name, leaves, structure, arguments, arrays
+        traced = _Traced(*call, guard)
         if traced.created_variables:  # The first call may create them, and it alone.
-            traced.successor = _Traced(self._f, self._name, leaves, structure, arguments, arrays)
+            traced.successor = _Traced(*call, self._guard(leaves))
             if traced.successor.created_variables:
                 raise FailedPreconditionError(
                     f"{self._name} creates a Variable or a random generator on every call, but a "
@@ -270,7 +317,7 @@ class Function(Portable):
         leaves, structure = self._flatten(self._bound + args, kwargs)
         arrays = {i: as_argument(leaf) for i, leaf in _arrays_among(leaves).items()}
         leaves = [lowered(arrays[i]) if i in arrays else x for i, x in enumerate(leaves)]
-        leaves = [to_tensor(x) if isinstance(x, DATA_TYPES) else x for x in leaves]
+        leaves = [to_tensor(x) if is_data(x) else x for x in leaves]
 
         def call(xs: list[Any]) -> Any:
             xs = [arrays[i]._like(x) if i in arrays else x for i, x in enumerate(xs)]
@@ -309,7 +356,8 @@ def function(f: Callable[..., Any] | None = None, *, static_argnames: Iterable[s
     """Decorates `f`: its Python code runs once for each signature, and its ops as one program.
 
     Tensors, arrays and Python floats are run-time values; everything else, and the arguments in
-    `static_argnames`, is static. Variables are read and assigned afresh on every call.
+    `static_argnames`, is static. Variables are read and assigned afresh on every call. It
+    traces again after a change in a global, a closure variable or an attribute that it reads.
 
     Args:
         f: The function or method. Without it, the result is a decorator.

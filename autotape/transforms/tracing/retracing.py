@@ -40,7 +40,9 @@ class Retracing:
                 f"the argument {', '.join(map(repr, changed))} changed its shape, dtype or static "
                 "value. Pass numbers that change as arrays or floats, and pad to a few shapes"
                 if changed
-                else "a rule, a Variable, an array that it closes over or a setting changed"
+                else "a rule, a setting, or a global, attribute or array that it reads changed, or "
+                "it draws from NumPy's generators. Pass what changes as an argument, and draw "
+                "from at.random"
             )
             warn_user(
                 f"{self._name} was traced {self._trace_count} times, last because {cause}.",
@@ -60,4 +62,4 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> str:
             pairs = [(a, b) for a, b in zip(before, after, strict=False) if str(a) != str(b)]
             how = "from {} to {}".format(*pairs[0]) if pairs else "its static value or its layout"
             changes.append(f"the argument {name!r} changed {how}")
-    return "; ".join(changes) or "a rule, a Variable, a setting or anomaly detection changed"
+    return "; ".join(changes) or "a rule, a setting or something that it reads changed"

@@ -155,3 +155,18 @@ def test_each_result_of_a_loop_is_a_tensor_of_its_own(run):
         return tape.gradient(y, [x, last, unchanged])
 
     assert run(model, 2.0) == [12 + 16 + 4, 1, 2]
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, at.function, lambda f: at.function(at.grad(f))])
+def test_an_unfinished_while_loop_is_an_error(wrap):
+    f = wrap(lambda x: at.while_loop(lambda v: v < 10, lambda v: 2 * v, x, max_steps=4))
+    assert f(1.0) == 16  # It ends on the last step.
+    with pytest.raises(errors.FailedPreconditionError, match="throw=False"):
+        f(0.125).item()
+
+
+def test_a_huge_bound_costs_nothing_unless_it_is_differentiated():
+    f = at.function(lambda x: at.while_loop(lambda v: v < 9, lambda v: 2 * v, x, max_steps=10**9))
+    assert f(1.0) == 16
+    with pytest.raises(errors.InvalidArgumentError, match="Lower max_steps"):
+        at.grad(f)(1.0)

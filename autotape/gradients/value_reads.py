@@ -1,0 +1,67 @@
+"""What a user's rule computes from `numpy()` is a constant, so its derivative must be an error."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from autotape.errors import UnimplementedError
+from autotape.gradients.plan import FunctionPlan, Mask, PassOptions, Plan
+from autotape.runtime.dispatch import notify_function, to_tensor
+from autotape.runtime.recorder import Recorder
+from autotape.runtime.state import active_recorders, recording_only
+from autotape.runtime.tensor import Operand, Tensor, specs_of
+
+
+class _Reads(Recorder):
+    """Collects the values that leave for the host while another recorder tracks them."""
+
+    def __init__(self, others: Sequence[Recorder]) -> None:
+        self._others = others
+        self.tracked: list[Operand] = []
+
+    def record(self, *_: Any) -> None:
+        return None
+
+    record_function = record
+
+    def note_export(self, operand: Operand) -> None:
+        if any(other.differentiates and other.tracks(operand) for other in self._others):
+            self.tracked.append(operand)
+
+
+def refusing_to_differentiate_reads(
+    plan: Plan, options: PassOptions, run: Callable[[], list[tuple[int, Any]]]
+) -> list[tuple[int, Any]]:
+    """Runs a rule under recorders. They may never ask for its derivative, so the error waits."""
+    recorders = active_recorders()
+    reads = _Reads(recorders)
+    with recording_only((*recorders, reads)):
+        terms = run()
+    if not reads.tracked or not terms:
+        return terms
+    if options.must_be_linear:  # Its transpose is computed at once.
+        raise _no_derivative(plan)
+    results = [term if type(term) is Tensor else term.dense() for _, term in terms]
+    inputs, outputs = [*results, *map(to_tensor, reads.tracked)], [y._alias() for y in results]
+    notify_function(_ComputedFromReads(plan, inputs, outputs), inputs, outputs, ())
+    return [(position, y) for (position, _), y in zip(terms, outputs, strict=True)]
+
+
+class _ComputedFromReads(FunctionPlan):
+    """Its inputs are a rule's results, which it passes on, and then what the rule read."""
+
+    def __init__(self, rule: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        super().__init__(rule.name, specs_of(inputs), specs_of(outputs), "")
+        self.origin = rule.origin
+
+    def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions) -> Any:
+        if any(wanted[len(gradients) :]):
+            raise _no_derivative(self)
+        return [*gradients, *[None] * (len(wanted) - len(gradients))]
+
+
+def _no_derivative(rule: Plan) -> Exception:
+    return UnimplementedError(
+        f"The rule of {rule.name} ({rule.origin}) reads a value with numpy(), item() or jax(), so "
+        "it cannot be differentiated again. Write it with autotape's ops, or read "
+        "at.stop_gradient(x) if a constant is meant."
+    )
