@@ -21,7 +21,9 @@ from autotape.ir.attributes import snapshot
 from autotape.ir.caches import UNBOUNDED, memoized
 from autotape.ir.call import Call
 from autotape.ir.spec import Axis, Spec, sorted_axes
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.recorder import Recorder
+from autotape.runtime.state import active_recorders, recording_only
+from autotape.runtime.tensor import Operand, Tensor
 from autotape.support.contexts import overriding
 
 Mask = Sequence[bool]
@@ -158,6 +160,32 @@ class _RunningFactory(threading.local):
 running_factory = _RunningFactory()
 
 
+class HostReads(Recorder):
+    """Collects the values that a user's rule reads, as with `numpy()`."""
+
+    def __init__(self) -> None:
+        self.operands: list[Operand] = []
+
+    def record(self, *_: Any) -> None:
+        return None
+
+    record_function = record
+
+    def note_export(self, operand: Operand) -> None:
+        self.operands.append(operand)
+
+    def repeated_by(self, function: GradientFunction) -> GradientFunction:
+        """A gradient function that counts as reading what its factory read."""
+
+        def reading(*gradients: Any) -> Any:
+            for recorder in active_recorders():
+                if isinstance(recorder, HostReads):
+                    recorder.operands += self.operands
+            return function(*gradients)
+
+        return reading if self.operands else function
+
+
 class FactoryPlan(CallPlan):
     """A user's rule. Once its factory has run, the node holds only the gradient function."""
 
@@ -176,15 +204,16 @@ class FactoryPlan(CallPlan):
         count = len(self.inputs)
         skipped = tuple(index for index, tracked in enumerate(self.tracked) if not tracked)
         attrs = snapshot(self.call.attrs)
-        function = self._factory(
-            ForwardOperation(self.name, tuple(saved[:count]), tuple(saved[count:]), attrs, skipped)
-        )
+        op = ForwardOperation(self.name, tuple(saved[:count]), tuple(saved[count:]), attrs, skipped)
+        reads = HostReads()
+        with recording_only((*active_recorders(), reads)):
+            function = self._factory(op)
         if not callable(function):
             raise InvalidArgumentError(
                 f"The factory for {self.name} ({self.origin}) returned {type(function).__name__}. "
                 "It must return a function from the outputs' gradients to the inputs'."
             )
-        return function
+        return reads.repeated_by(function)
 
     def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions) -> Any:
         return (saved if callable(saved) else self.build(saved))(*gradients)

@@ -4,28 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autotape.errors import UnimplementedError
-from autotape.gradients.plan import FunctionPlan, Mask, PassOptions, Plan
+from autotape.gradients.plan import FunctionPlan, HostReads, Mask, PassOptions, Plan
 from autotape.runtime.dispatch import notify_function, to_tensor
-from autotape.runtime.recorder import Recorder
 from autotape.runtime.state import active_recorders, recording_only
-from autotape.runtime.tensor import Operand, Tensor, specs_of
-
-
-class _Reads(Recorder):
-    """Collects the values that leave for the host while another recorder tracks them."""
-
-    def __init__(self, others: Sequence[Recorder]) -> None:
-        self._others = others
-        self.tracked: list[Operand] = []
-
-    def record(self, *_: Any) -> None:
-        return None
-
-    record_function = record
-
-    def note_export(self, operand: Operand) -> None:
-        if any(other.differentiates and other.tracks(operand) for other in self._others):
-            self.tracked.append(operand)
+from autotape.runtime.tensor import Tensor, specs_of
 
 
 def refusing_to_differentiate_reads(
@@ -33,15 +15,17 @@ def refusing_to_differentiate_reads(
 ) -> list[tuple[int, Any]]:
     """Runs a rule under recorders. They may never ask for its derivative, so the error waits."""
     recorders = active_recorders()
-    reads = _Reads(recorders)
+    reads = HostReads()
     with recording_only((*recorders, reads)):
         terms = run()
-    if not reads.tracked or not terms:
+    outer = [recorder for recorder in recorders if recorder.differentiates]
+    tracked = [x for x in reads.operands if any(recorder.tracks(x) for recorder in outer)]
+    if not tracked or not terms:
         return terms
     if options.must_be_linear:  # Its transpose is computed at once.
         raise _no_derivative(plan)
     results = [term if type(term) is Tensor else term.dense() for _, term in terms]
-    inputs, outputs = [*results, *map(to_tensor, reads.tracked)], [y._alias() for y in results]
+    inputs, outputs = [*results, *map(to_tensor, tracked)], [y._alias() for y in results]
     notify_function(_ComputedFromReads(plan, inputs, outputs), inputs, outputs, ())
     return [(position, y) for (position, _), y in zip(terms, outputs, strict=True)]
 

@@ -178,9 +178,10 @@ def _selected(pred: Tensor, functions: Sequence[Callable[[], Gradients]]) -> Gra
                 [x if x is taken else _borrowed(x, taken) for x in branch.inputs]
             )
 
-        if thread_observer() is None or spec_of(pred).across is not None:
+        is_checked = thread_observer() is not None or branch.body.call.effects.has_checks
+        if not is_checked or spec_of(pred).across is not None:
             return gated()
-        # With no element to borrow from, a discarded NaN would be reported as an anomaly.
+        # With no element to borrow from, a discarded value could be reported or fail a check.
         skipped = [None] * len(branch.results)
         return traced_cond(any_along(taken, spec_of(taken).axes), [gated, lambda: skipped])
 

@@ -61,7 +61,7 @@ def test_carried_value_is_not_the_tensor_that_it_started_as(run):
             return tape.gradient(y, carry)
 
         scanned = at.scan(lambda c, _: (slope(c), None), x, length=1)[0]
-        return scanned, at.while_loop(lambda c: c > 0, slope, x, max_steps=1)
+        return scanned, at.while_loop(lambda c: c > 0, slope, x, max_steps=1, throw=False)
 
     assert run(model, 3.0) == (3, 3)
 
@@ -113,7 +113,13 @@ def test_loop_lengths(run):
 
     def model(x, xs):
         empty = at.grad(lambda x: at.scan(lambda c, y: (c * y, y), x, xs[:0])[0])(x)
-        return doubled(x), doubled(x, max_steps=2), doubled(20 * x), empty, at.vmap(doubled)(xs)
+        return (
+            doubled(x),
+            doubled(x, max_steps=2, throw=False),
+            doubled(20 * x),
+            empty,
+            at.vmap(doubled)(xs),
+        )
 
     np.testing.assert_equal(run(model, 1.0, X), (16, 4, 20, 1, [16, 16, 12]))
 
@@ -163,6 +169,15 @@ def test_an_unfinished_while_loop_is_an_error(wrap):
     assert f(1.0) == 16  # It ends on the last step.
     with pytest.raises(errors.FailedPreconditionError, match="throw=False"):
         f(0.125).item()
+
+
+def test_a_loop_in_a_branch_that_no_element_takes_need_not_finish():
+    def f(x):
+        grow = lambda: at.while_loop(lambda v: v < 4, lambda v: 2 * v, x, max_steps=3)  # noqa: E731
+        return at.cond(x > 0, grow, lambda: x)
+
+    f = at.function(at.vmap(f))
+    assert [f(at.asarray([x, -2.0])).tolist() for x in (1.0, -1.0)] == [[4, -2], [-1, -2]]
 
 
 def test_a_huge_bound_costs_nothing_unless_it_is_differentiated():

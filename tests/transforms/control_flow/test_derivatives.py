@@ -13,7 +13,7 @@ import autotape as at
 X, W = np.array([0.5, -1.0, 1.5], np.float32), np.float32(0.7)
 
 
-def bounded_while(test, body, value, max_steps):
+def bounded_while(test, body, value, max_steps, throw=True):
     def step(value, _):
         return jax.lax.cond(test(value), body, lambda value: value, value), None
 
@@ -49,7 +49,9 @@ def growth(m, x, w):
 
 def nested(m, x, w):
     def step(carry, x):
-        grown = m.while_loop(lambda v: v < 1, lambda v: v + w * w, carry * x, max_steps=3)
+        grown = m.while_loop(
+            lambda v: v < 1, lambda v: v + w * w, carry * x, max_steps=3, throw=False
+        )
         return m.cond(x > 0, lambda: m.sin(grown), lambda: grown * w), None
 
     return m.scan(step, w, x)[0]

@@ -21,6 +21,20 @@ def test_a_rule_that_reads_values_has_no_derivative(outer, inner):
         outer(inner(cube))(at.asarray(2.0))
 
 
+def test_nor_has_one_whose_factory_reads_them():
+    registry = at.GradientRegistry(parent=at.default_registry)
+
+    @registry.register("Square")
+    def square_gradient(op):
+        x = op.inputs[0].numpy()
+        return lambda g: 2 * x * g
+
+    first = at.grad(at.square, registry=registry)
+    assert first(3.0) == 6
+    with pytest.raises(errors.UnimplementedError, match="differentiated again"):
+        at.grad(first)(3.0)
+
+
 def test_a_tape_that_does_not_ask_for_it_is_unaffected():
     x = at.Variable(2.0)
     with at.Tape() as tape:
