@@ -21,7 +21,7 @@ from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.mutable import Mutable, on_mutables
 from autotape.runtime.state import active_recorders, in_kernel
 from autotape.runtime.tensor import Operand, Tensor, spec_of
-from autotape.runtime.user_op import ClosureWatcher, is_data
+from autotape.runtime.user_op import ClosureWatcher, classes_in, is_data
 from autotape.runtime.variable import Variable
 from autotape.support.jax_trace import jaxpr_as_fun, trace_now
 from autotape.support.portable import transformation
@@ -184,7 +184,7 @@ def lift(jax_function: Callable[..., Any]) -> Callable[..., Any]:
         key = layout, *map(freeze_any, static)
         if (known := used.get(key)) is not None and known[1].holds():
             return known[0].results(_lifted(*inputs, flat=known[0].flat))
-        guard = Guard((*static, type(jax_function)))
+        guard = Guard((*static, *classes_in(structure)))
         shared = _signatures.get((layout, guard.fingerprint))
         earlier = None if shared is None else shared.signature
         signature = earlier or _Signature(structure, leaves, run_time)

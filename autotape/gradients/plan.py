@@ -164,15 +164,16 @@ class HostReads(Recorder):
     """Collects the values that a user's rule reads, as with `numpy()`."""
 
     def __init__(self) -> None:
-        self.operands: list[Operand] = []
+        self.values_read: list[Operand] = []
 
-    def record(self, *_: Any) -> None:
+    def record(self, call: Call, inputs: Any, outputs: Any) -> None:
         return None
 
-    record_function = record
+    def record_function(self, plan: Any, inputs: Any, outputs: Any, saved: Any) -> None:
+        return None
 
     def note_export(self, operand: Operand) -> None:
-        self.operands.append(operand)
+        self.values_read.append(operand)
 
     def repeated_by(self, function: GradientFunction) -> GradientFunction:
         """A gradient function that counts as reading what its factory read."""
@@ -180,10 +181,10 @@ class HostReads(Recorder):
         def reading(*gradients: Any) -> Any:
             for recorder in active_recorders():
                 if isinstance(recorder, HostReads):
-                    recorder.operands += self.operands
+                    recorder.values_read += self.values_read
             return function(*gradients)
 
-        return reading if self.operands else function
+        return reading if self.values_read else function
 
 
 class FactoryPlan(CallPlan):

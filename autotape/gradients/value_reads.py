@@ -19,7 +19,7 @@ def refusing_to_differentiate_reads(
     with recording_only((*recorders, reads)):
         terms = run()
     outer = [recorder for recorder in recorders if recorder.differentiates]
-    tracked = [x for x in reads.operands if any(recorder.tracks(x) for recorder in outer)]
+    tracked = [x for x in reads.values_read if any(recorder.tracks(x) for recorder in outer)]
     if not tracked or not terms:
         return terms
     if options.must_be_linear:  # Its transpose is computed at once.

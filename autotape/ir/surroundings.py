@@ -15,6 +15,7 @@ import io
 import itertools
 import operator
 import random
+import re
 import sys
 import sysconfig
 import types
@@ -312,7 +313,8 @@ def _selected(code: types.CodeType, without: types.CodeType | None, select: Any)
     if select is None:
         return names.mentioned
     if code.co_name in _BOILERPLATE:
-        return select(names) & (_variables(code, without) | {".__init__"}) - _REFLECTION
+        kept = (_variables(code, without) | {".__init__"}) - _REFLECTION
+        return frozenset(name for name in select(names) if re.split(r"[:\[]", name)[0] in kept)
     return select(names)
 
 

@@ -67,6 +67,13 @@ class _Version:
         self.function = as_function(Op(name, traced, traits=Traits(traced_once=True)))
 
 
+def classes_in(structure: Any) -> list[type]:
+    """Those of a nest's nodes, whose methods may read globals."""
+    if (node := structure.node_data()) is None:
+        return []
+    return [node[0], *(cls for child in structure.children() for cls in classes_in(child))]
+
+
 def is_data(argument: Any) -> bool:
     """Whether an argument that is no Tensor or Variable is a run-time value, like any array."""
     if isinstance(argument, DATA_TYPES):

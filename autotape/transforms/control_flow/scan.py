@@ -159,9 +159,9 @@ class _Scan:
             xs = {i: jnp.moveaxis(arrays[i], _stored_first_axis(body.inputs[i]), 0) for i in sliced}
             first = {i: arrays[i] for i in carried}
             if stops_early:
-                last, ys = _while_any(lambda carry: step(carry, {})[0], first, length), []
-            else:
-                last, ys = jax.lax.scan(step, first, xs, length, reverse)
+                last = _while_any(lambda carry: step(carry, {})[0], first, length)
+                return [last[i] for i in sorted(carried, key=carried.__getitem__)]
+            last, ys = jax.lax.scan(step, first, xs, length, reverse)
             results = {o: last[i] for i, o in carried.items()}
             for o, y in zip(stacked, ys, strict=True):
                 results[o] = jnp.moveaxis(y, 0, _stored_first_axis(body.outputs[o]))

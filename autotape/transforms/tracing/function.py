@@ -19,7 +19,7 @@ from autotape.runtime.mutable import Mutable, lowered
 from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.runtime.trace_cache import TraceCache, Traced
-from autotape.runtime.user_op import is_data
+from autotape.runtime.user_op import classes_in, is_data
 from autotape.runtime.variable import Variable
 from autotape.support.portable import Portable
 from autotape.transforms.array_calls import HOST_DATA, OuterWrites, as_argument, write_back
@@ -259,10 +259,10 @@ class Function(Portable):
             identities -= captured
 
     def _for_new_surroundings(
-        self, key: Any, signature: list[Any], leaves: list[Any], *rest: Any
+        self, key: Any, signature: list[Any], leaves: list[Any], structure: Any, *rest: Any
     ) -> _Traced:
         """An earlier trace, if what the function reads is as it was then, or else a new one."""
-        guard, last = self._guard(leaves), self._traces.last(key)
+        guard, last = self._guard(leaves, structure), self._traces.last(key)
         now = guard.fingerprint
         earlier = [] if last is None else [last, *last.variants]
         # A trace keeps its objects alive, so that of a sweep's previous model is dropped.
@@ -272,16 +272,16 @@ class Function(Portable):
             earlier.remove(traced)
             traced.guard = guard
         if traced is None or not traced.is_current():
-            traced = self._new_trace(guard, signature, leaves, *rest)
+            traced = self._new_trace(guard, signature, leaves, structure, *rest)
         if (lasting := traced.for_later_calls()) is not None:
             for each in earlier:
                 each.variants = ()
             lasting.variants = tuple(earlier[: MAX_VARIANTS - 1])
         return traced
 
-    def _guard(self, leaves: list[Any]) -> Guard:
+    def _guard(self, leaves: list[Any], structure: Any) -> Guard:
         static = [x.value if type(x) is _Static else x for x in leaves if type(x) is not Tensor]
-        return Guard((self._f, *static))
+        return Guard((self._f, *static, *classes_in(structure.tree)))
 
     def _new_trace(
         self,
@@ -296,7 +296,7 @@ class Function(Portable):
         call = self._f, self._name, leaves, structure, arguments, arrays
         traced = _Traced(*call, guard)
         if traced.created_variables:  # The first call may create them, and it alone.
-            traced.successor = _Traced(*call, self._guard(leaves))
+            traced.successor = _Traced(*call, self._guard(leaves, structure))
             if traced.successor.created_variables:
                 raise FailedPreconditionError(
                     f"{self._name} creates a Variable or a random generator on every call, but a "

@@ -3,6 +3,7 @@
 import gc
 import random
 import threading
+import typing
 import weakref
 
 import jax
@@ -130,6 +131,20 @@ def test_attributes_of_arguments_and_arguments_like_arrays(wrap):
     assert f(batch, options) == 2
     options.rate, batch.data = 2.0, batch.data * 3
     assert f(batch, options) == 12
+
+
+@pytest.mark.parametrize("wrap", [at.function, at.lift])
+def test_globals_that_the_methods_of_a_nest_read(wrap, monkeypatch):
+    class Weights(typing.NamedTuple):
+        w: float
+
+        def scaled(self):
+            return self.w * RATE
+
+    f = wrap(lambda weights: weights.scaled())
+    assert f(Weights(3.0)) == 3
+    monkeypatch.setitem(globals(), "RATE", 2.0)
+    assert f(Weights(3.0)) == 6
 
 
 def test_dropped_lifted_functions_and_registries_are_freed():
