@@ -3,8 +3,10 @@
 Each run adds the time that a program would have saved to a fund, and the graph compiles once the
 fund covers the price. That costs at most about twice the best choice. Times are estimated from
 counts and never measured, so a rerun of a script makes the same choices, and gives the same bits.
+At the switch both tiers run once, and a graph whose results would change stays interpreted.
 """
 
+import dataclasses
 import functools
 import math
 from collections.abc import Hashable, Sequence
@@ -12,6 +14,7 @@ from typing import Any
 
 from autotape import core
 from autotape.backends import compile_log, costs, in_flight
+from autotape.backends.agreement import disagreement
 from autotape.backends.failure import Failure
 from autotape.backends.forking import Process
 from autotape.backends.interface import Runner, counts
@@ -39,7 +42,7 @@ _MIN_WEIGHT, _PROGRAM_WEIGHT = 100, 2000  # Of an account, in steps
 _accounts: Cache["_Account"] = Cache("accounts of graphs", 256 * _PROGRAM_WEIGHT)
 _sightings = Sightings("graphs seen once")
 # By the graph with its loops rolled, so that logs which differ in their loops' lengths pay together
-_funds: Cache[list[float]] = Cache("funds for programs", 256 * _PROGRAM_WEIGHT)
+_funds: Cache["_Fund"] = Cache("funds for programs", 256 * _PROGRAM_WEIGHT)
 _graphs_with_kernel: Cache[int] = Cache("uses of new kernels", 8192)
 
 
@@ -134,6 +137,14 @@ class _Stepwise:
             self.steps, self.kernels = len(calls), set(calls)
             self.saving = costs.KERNEL_CALL * (len(calls) - 1)
 
+    def can_be_compared(self) -> bool:
+        """Whether it interprets, and one more run would neither compile nor be noticed."""
+        return type(self.run) is Code and all(
+            call in kernel_by_kernel.kernels
+            and not (call.effects.calls_host or getattr(call.jaxpr, "effects", None))
+            for call in self.kernels
+        )
+
     def cost_of_new_kernels(self) -> float:
         new = 0.0
         for call in self.kernels:
@@ -142,6 +153,12 @@ class _Stepwise:
                 _graphs_with_kernel.put(call, graphs + 1)
                 new += costs.COMPILING_A_KERNEL + costs.PER_COMPILED_STEP * (call.weight - 1)
         return new
+
+
+@dataclasses.dataclass
+class _Fund:
+    saved: float = 0.0
+    agrees: bool | None = None  # Whether its program gave the interpreter's results, once compared
 
 
 class _Offer:
@@ -155,10 +172,10 @@ class _Offer:
         if is_too_wide(self.graph) and platform_of().interprets:
             self.price = float("inf")
         self.fund = _funds.get(self.graph) or _funds.put(
-            self.graph, [0.0], _MIN_WEIGHT + len(self.graph.steps)
+            self.graph, _Fund(), _MIN_WEIGHT + len(self.graph.steps)
         )
         if self.graph in whole_graph.programs:
-            self.fund[0] = self.price
+            self.fund.saved = self.price
 
     def accept(self) -> Runner:
         if starts := piece_starts(self.graph):
@@ -205,13 +222,45 @@ class _Account:
         if self._never_compiles:
             mode = "interpreted"
         if mode == "interpreted" or not (mode == "compiled" or self._is_paid or self._pay()):
-            run = self._step_by_step().run
-            return (interpret or run)(inputs) if type(run) is Code else run(inputs)
-        program = self._program
+            return self._run_stepwise(inputs, interpret)
+        program, stepwise, offer = self._program, self._stepwise, self._offer
         if program is None:
-            program = self._program = (self._offer or _Offer(self._graph)).accept()
-            self._stepwise = None
+            program = self._program = (offer or _Offer(self._graph)).accept()
             self.keep(_PROGRAM_WEIGHT)
+        self._stepwise = None
+        if mode != "compiled" and stepwise and offer and offer.fund.agrees is None:
+            if stepwise.can_be_compared():
+                return self._switch(stepwise, program, offer.fund, inputs, interpret)
+        return self._run_program(program, inputs, handover)
+
+    def _switch(
+        self,
+        stepwise: _Stepwise,
+        program: Runner,
+        fund: _Fund,
+        inputs: Sequence[Any],
+        interpret: Runner | None,
+    ) -> list[Any]:
+        """Runs both tiers. XLA flushes subnormal numbers, and may have rewrites yet unknown."""
+        expected, results = stepwise.run(inputs), self._run_program(program, inputs, None)
+        if Failure in map(type, [*expected, *results]):
+            return results
+        difference = disagreement(expected, results)
+        fund.agrees = difference is None
+        if fund.agrees:
+            return results
+        if compile_log.is_on():
+            compile_log.report("Staying interpreted", f"the program gave other {difference}")
+        self._is_paid, self._stepwise = False, stepwise
+        return self._run_stepwise(inputs, interpret)
+
+    def _run_stepwise(self, inputs: Sequence[Any], interpret: Runner | None) -> list[Any]:
+        run = self._step_by_step().run
+        return (interpret or run)(inputs) if type(run) is Code else run(inputs)
+
+    def _run_program(
+        self, program: Runner, inputs: Sequence[Any], handover: Handover | None
+    ) -> list[Any]:
         try:
             return program(inputs, handover)
         except Exception as error:
@@ -237,8 +286,9 @@ class _Account:
             if self._forgone + new_kernels < threshold:
                 return False
             offer = self._offer = _Offer(self._graph)
-            offer.fund[0] += self._forgone
+            offer.fund.saved += self._forgone
         elif stepwise.saving > 0:
-            offer.fund[0] += stepwise.saving
-        self._is_paid = offer.fund[0] + new_kernels >= offer.price
+            offer.fund.saved += stepwise.saving
+        self._is_paid = offer.fund.saved + new_kernels >= offer.price
+        self._is_paid &= offer.fund.agrees is not False
         return self._is_paid

@@ -14,6 +14,7 @@ from autotape.backends.platforms import platform_of
 from autotape.backends.reuse import Handover
 from autotape.backends.xla import placement
 from autotape.backends.xla.cpu_tuning import jit_for_cpu
+from autotape.backends.xla.faithful import faithful
 from autotape.backends.xla.host_arrays import as_argument
 from autotape.backends.xla.meshes import Meshes, MeshProgram, is_on_mesh
 from autotape.backends.xla.numbers import Numbers, PackedNumbers
@@ -65,6 +66,8 @@ class Program:
         self._platform = platform_of(self._device)
         self._numbers = (PackedNumbers if self._platform.packs_numbers else Numbers)(specs)
         self._function = _as_function(computed, self._arrays, self._numbers)
+        if (self._device or default_device()).platform == "cpu":
+            self._function = faithful(self._function)
         self._compiled = self._compile(self._function, computed)
         self._graph = computed
         self._on_mesh: MeshProgram | None = None
