@@ -87,7 +87,7 @@ class Tape(BareTape):
     def batch_jacobian(self, target: Any, source: Any, unconnected_gradients: str = "none") -> Any:
         """The Jacobian of each `target[i]` by `source[i]`: `(batch, *target rest, *source rest)`.
 
-        `target[i]` must not depend on any other row of the source. That is not checked.
+        `target[i]` must not depend on any other row of the source. If it does, this raises.
         """
         return self._jacobian(target, source, unconnected_gradients, shared_axes=1)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autotape.backends.compile_log import listed
+from autotape.backends.xla.callbacks import claim_host_error
 from autotape.errors import AutotapeError, InternalError, ResourceExhaustedError
 from autotape.ir.call import Call
 from autotape.ir.graph import Graph
@@ -20,7 +21,9 @@ class Failure:
     def __init__(self, call: Call, cause: Exception) -> None:
         self.is_reported = False
         self._call = call
-        self._is_users_own = call.op.run_on_host is not None
+        of_host = claim_host_error(cause)
+        self._is_users_own = call.op.run_on_host is not None or of_host is not None
+        cause = cause if of_host is None else of_host
         self.cause = cause if self._is_users_own else cause.with_traceback(None)
 
     def error(self) -> Exception:
@@ -64,4 +67,12 @@ def results_or_failures(
     try:
         return run(values)
     except Exception as error:
-        return [Failure(call, error)] * len(call.outputs)
+        failure = Failure(call, error)
+    return [passed_on(call, failure)] * len(call.outputs)
+
+
+def passed_on(call: Call, failure: Failure) -> Failure:
+    """Raises for a user's host op: its result may be unused, and later ones must not run."""
+    if call.effects.acts:
+        raise failure.error()
+    return failure

@@ -1,6 +1,7 @@
 """A forked process lacks XLA's threads, so if its parent had started them, compiling would hang."""
 
 import os
+import sys
 
 from autotape import core
 from autotape.backends.interface import counts
@@ -12,7 +13,9 @@ class Process:
 
 
 def _in_child() -> None:
-    Process.can_compile = not (any(counts.values()) or core.interpreted_ops())
+    # Any use of JAX starts them, and JAX has no public way to ask that does not start them too.
+    has_started = getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None)
+    Process.can_compile = not (has_started or any(counts.values()) or core.interpreted_ops())
 
 
 def refuse_if_forked() -> None:

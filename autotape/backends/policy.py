@@ -24,7 +24,7 @@ from autotape.backends.platforms import can_interpret, platform_of
 from autotape.backends.recurring import note_compilation
 from autotape.backends.reuse import Handover
 from autotape.backends.xla import kernel_by_kernel, whole_graph
-from autotape.backends.xla.callbacks import can_call_back
+from autotape.backends.xla.callbacks import HostCalls, can_call_back, claim_host_error
 from autotape.backends.xla.loops.rolling import roll
 from autotape.backends.xla.meshes import Meshes, reads_mesh
 from autotape.ir.caches import Cache, Sightings
@@ -157,7 +157,7 @@ class _Stepwise:
 
 @dataclasses.dataclass
 class _Fund:
-    saved: float = 0.0
+    total: float = 0.0
     agrees: bool | None = None  # Whether its program gave the interpreter's results, once compared
 
 
@@ -175,7 +175,7 @@ class _Offer:
             self.graph, _Fund(), _MIN_WEIGHT + len(self.graph.steps)
         )
         if self.graph in whole_graph.programs:
-            self.fund.saved = self.price
+            self.fund.total = self.price
 
     def accept(self) -> Runner:
         if starts := piece_starts(self.graph):
@@ -261,9 +261,16 @@ class _Account:
     def _run_program(
         self, program: Runner, inputs: Sequence[Any], handover: Handover | None
     ) -> list[Any]:
+        made = HostCalls.made
         try:
             return program(inputs, handover)
         except Exception as error:
+            if HostCalls.made != made and any(c.effects.acts for c in self._graph.calls()):
+                # A second run would repeat what the host ops did.
+                of_host = claim_host_error(error)
+                if of_host is None:
+                    raise
+                raise of_host from of_host.__cause__
             if compile_log.is_on():
                 compile_log.report("Running op by op", f"the program failed with {error!r}")
             # This finds the op at fault, and saves every value that does not depend on it.
@@ -286,9 +293,9 @@ class _Account:
             if self._forgone + new_kernels < threshold:
                 return False
             offer = self._offer = _Offer(self._graph)
-            offer.fund.saved += self._forgone
+            offer.fund.total += self._forgone
         elif stepwise.saving > 0:
-            offer.fund.saved += stepwise.saving
-        self._is_paid = offer.fund.saved + new_kernels >= offer.price
+            offer.fund.total += stepwise.saving
+        self._is_paid = offer.fund.total + new_kernels >= offer.price
         self._is_paid &= offer.fund.agrees is not False
         return self._is_paid

@@ -1,12 +1,15 @@
 """Jacobians from a tape's records: one backward pass for a whole batch of basis vectors."""
 
+import dataclasses
 import math
+import os
 from collections.abc import Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
-from autotape.errors import AutotapeError, InvalidArgumentError
+from autotape.errors import AutotapeError, InvalidArgumentError, ResourceExhaustedError
 from autotape.gradients.backward import gradients_of
 from autotape.gradients.batching import open_batch
 from autotape.gradients.conform import with_dtype_of
@@ -17,8 +20,10 @@ from autotape.gradients.recording import Recording
 from autotape.gradients.transpose import Transposed
 from autotape.ir.forms import families, rules
 from autotape.ir.forms.families import namespace
+from autotape.ir.settings import default_device
 from autotape.ir.spec import Spec
-from autotape.runtime.dispatch import apply
+from autotape.runtime.checks import Check, Value, run_check
+from autotape.runtime.dispatch import apply, to_tensor
 from autotape.runtime.state import run_pending
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 
@@ -58,6 +63,54 @@ def check_jacobian_arguments(
                 )
 
 
+def _check_size(targets: Sequence[Tensor], sources: Sequence[Any], shared_axes: int) -> None:
+    """Its chunks are small, so one that cannot fit would run until the system ends the process."""
+    rows = sum(math.prod(y.shape[shared_axes:]) for y in targets)
+    needed = rows * sum(spec_of(x).nbytes for x in sources)
+    if needed > MAX_CHUNK_BYTES and needed > _memory():
+        raise ResourceExhaustedError(
+            f"A dense Jacobian or Hessian of {rows:,} by {sum(x.size for x in sources):,} needs "
+            f"{needed / 2**30:,.0f} GiB, and there are {_memory() / 2**30:,.0f}. Use "
+            "at.sparse_jacobian or at.sparse_hessian, or products: at.jvp, at.vjp or at.hvp."
+        )
+
+
+def _memory() -> int:
+    """The host's or the device's, whichever is larger."""
+    host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if os.name == "posix" else 2**40
+    return max(host, (default_device().memory_stats() or {}).get("bytes_limit", 0))
+
+
+@dataclasses.dataclass(frozen=True)
+class _RowsAreSeparate(Check):
+    """Of gradients with shape (probes, batch, rest), and of which rows each probe seeded."""
+
+    def may_fail(self, xp: Any, arrays: Sequence[Any]) -> Any:
+        gradients, seeded = arrays
+        sizes = xp.where(xp.isfinite(gradients), xp.abs(gradients), 0)
+        # Rows may meet and cancel, as where the whole batch's maximum is subtracted in a softmax.
+        rounding = min(64 * float(jnp.finfo(gradients.dtype).eps), 0.02)
+        return xp.any(xp.where(seeded, 0, sizes) > rounding * sizes.max())
+
+    def error(self, values: Sequence[Value]) -> Exception:
+        return InvalidArgumentError(
+            "batch_jacobian needs each row of the target to depend on that row of the source "
+            "alone, but the rows mix, as in a mean over the batch. Use jacobian, or put "
+            "at.stop_gradient around what the rows share."
+        )
+
+
+def _subsets(size: int) -> np.ndarray:
+    """About log2(size) masks. For any two rows, one mask has the first and lacks the second."""
+    count = 2
+    while math.comb(count, count // 2) < size:
+        count += 1
+    # Of two numbers with equally many bits set, each has a bit that the other lacks.
+    numbers = np.arange(2**count)
+    chosen = numbers[np.bitwise_count(numbers) == count // 2][:size]
+    return np.stack([chosen >> bit & 1 == 1 for bit in range(count)])
+
+
 def reverse_jacobian(
     recording: Recording,
     target: Tensor,
@@ -66,11 +119,15 @@ def reverse_jacobian(
     shared_axes: int,
 ) -> list[Tensor | None]:
     """One block, or None, for each source. The first `shared_axes` axes are a batch in both."""
+    _check_size([target], sources, shared_axes)
     if recording.node_of(target) is None:
         return [None] * len(sources)
-    blocks = _Rows(recording, target, sources, options, shared_axes).all(1)
+    rows = _Rows(recording, target, sources, options, shared_axes)
+    if shared_axes and target.size and len(target) > 1:
+        rows.check_separate()
+    blocks = rows.all(1)
     if spec_of(target).is_complex:
-        imaginary = _Rows(recording, target, sources, options, shared_axes).all(1j)
+        imaginary = rows.all(1j)
         pairs = zip(blocks, imaginary, strict=True)
         blocks = [None if re is None or im is None else re + 1j * im for re, im in pairs]
     return [
@@ -87,6 +144,7 @@ def forward_jacobian(
     recording: Recording, targets: Sequence[Tensor], sources: Sequence[Tensor], options: PassOptions
 ) -> list[list[Tensor]]:
     """For each real target, its block for each real source, from the whole tape's transpose."""
+    _check_size(targets, sources, 0)
     transposed = Transposed(
         lambda seeds, linear: gradients_of(recording, targets, seeds, sources, linear),
         [spec_of(y) for y in targets],
@@ -138,6 +196,21 @@ class _Rows:
             seeds = _basis(first, count=count, shape=self._shape, dtype=dtype)
             chunks += self._rows(seeds if unit == 1 else seeds * unit)
         return [_joined(parts) for parts in zip(*chunks, strict=True)]
+
+    def check_separate(self) -> None:
+        """Raises if a gradient for some rows of the target reaches other rows of a source."""
+        shape, dtype = self._target.shape, gradient_dtype(self._target)
+        # Unequal weights, since equal ones would cancel in a softmax over the batch
+        real, imaginary = np.random.default_rng(0).uniform(1, 2, (2, *shape))
+        weights = (real + 1j * imaginary if self._target.is_complex else real).astype(dtype)
+        subsets, seed = _subsets(shape[0]), to_tensor(weights)
+        for first in range(0, len(subsets), self._chunk):
+            seeded = to_tensor(subsets[first : first + self._chunk, :, None])
+            masks = with_shape(seeded, (len(seeded), shape[0]) + (1,) * len(self._shape))
+            for parts in zip(*self._rows(masks * seed), strict=True):
+                if (found := _joined(parts)) is not None and found.size:
+                    flat = with_shape(found, (*found.shape[:2], math.prod(found.shape[2:])))
+                    run_check(_RowsAreSeparate(), [flat, seeded])
 
     def _rows(self, seeds: Tensor) -> list[list[Tensor | None]]:
         if self._batchable:

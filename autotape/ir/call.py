@@ -1,5 +1,6 @@
 """A call: an op together with the specs and attributes that it is applied to."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from autotape import core
+from autotape.errors import ResourceExhaustedError
 from autotape.ir.caches import Cache
 from autotape.ir.op import Attrs, Op
 from autotape.ir.settings import Settings
@@ -20,21 +22,30 @@ class Effects(NamedTuple):
 
     calls_host: bool = False
     has_checks: bool = False  # It may raise on bad values, so it is never logged or pruned.
+    # It calls a user's host op, and so runs once, at the call, even if nothing uses its results.
+    acts: bool = False
     mixes_devices: bool = False  # One component of a parallel tensor may reach another.
     # The calls in it that communicate between processes. A call with any is never logged, because
     # a log runs at different times in different processes.
     collectives: tuple[Any, ...] = ()
 
+    @property
+    def must_run(self) -> bool:
+        return self.has_checks or self.acts
+
     def __or__(self, other: "Effects") -> "Effects":
         return Effects(
             self.calls_host or other.calls_host,
             self.has_checks or other.has_checks,
+            self.acts or other.acts,
             self.mixes_devices or other.mixes_devices,
             self.collectives + other.collectives,
         )
 
 
 NO_EFFECTS = Effects()
+# XLA aborts the process on a size that overflows. This leaves room for a kernel's wider copies.
+_MAX_BYTES = 2**59
 
 
 class Call(core.CallFields):
@@ -59,6 +70,9 @@ class Call(core.CallFields):
         jaxpr: Any = None,
     ) -> None:
         """`inner` are the calls that the kernel runs. Their effects become this call's too."""
+        for spec in outputs:
+            if not 0 < spec.nbytes <= _MAX_BYTES:
+                _refuse_if_oversized(op, spec)
         self.op = op
         self.attrs = attrs
         self.inputs = inputs
@@ -87,6 +101,7 @@ class Call(core.CallFields):
             spans = traits.collective and self.across is not None and self.across.spans_processes
             effects |= Effects(
                 calls_host=op.run_on_host is not None,
+                acts=traits.acts,
                 mixes_devices=traits.collective or traits.runs_alone,
                 collectives=(self,) if spans else (),
             )
@@ -97,7 +112,7 @@ class Call(core.CallFields):
                 effects |= call.effects
         self.effects = effects
         self.is_loggable = not (
-            effects.has_checks or effects.collectives or traits.runs_alone or op.run_on_host
+            effects.must_run or effects.collectives or traits.runs_alone or op.run_on_host
         )
         # Whether matmul precision or strict promotion could bear on it
         self.reads_every_flag = not traits.elementwise
@@ -133,6 +148,15 @@ class Call(core.CallFields):
 
 
 core.hooks.call_type = Call
+
+
+def _refuse_if_oversized(op: Op, spec: Spec) -> None:
+    """An empty array's strides can overflow too."""
+    if math.prod(filter(None, spec.stored_shape)) * spec.dtype.itemsize > _MAX_BYTES:
+        raise ResourceExhaustedError(
+            f"{op.name} would make {spec.dtype.name} of shape {spec.stored_shape}, which is more "
+            "than any machine can address. Check the sizes, and how the operands broadcast."
+        )
 
 
 def describe(name: str, specs: Sequence[Spec]) -> str:

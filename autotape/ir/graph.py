@@ -85,14 +85,14 @@ class Graph(NamedTuple):
         return [moved.get(slot, slot) for slot in self.outputs]
 
     def pruned(self, checks_from: int = 0) -> "Graph":
-        """Without the steps that no output, and no check from that position on, depends on."""
+        """Without the steps that no output, and no check or host op from there on, depends on."""
         needed: set[Any] = set(self.outputs)
         kept: list[int] = []
         for at, step in zip(reversed(range(len(self.steps))), reversed(self.steps), strict=True):
             if step is None:
                 if at in needed:
                     needed.add(at - 1)
-            elif at in needed or (step[0].effects.has_checks and at >= checks_from):
+            elif at in needed or (step[0].effects.must_run and at >= checks_from):
                 needed.update(step)
                 kept += range(at + len(step[0].padding), at - 1, -1)
         if len(kept) == len(self.steps):

@@ -35,6 +35,7 @@ class Traits(NamedTuple):
     collective: bool = False  # It communicates between the devices of a parallel device.
     runs_alone: bool = False  # It only hands buffers over, so it goes between programs.
     checks_gradient: bool = False  # Its rule reads the gradient, and replaying that would compile.
+    acts: bool = False  # It may have side effects, or give another result on the same inputs.
     traced_once: bool = False  # It is a user's Python, which might not do the same again.
 
 

@@ -9,23 +9,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autotape.backends.xla.callbacks import require_callbacks
+from autotape.backends.xla.callbacks import HostCalls, call_back, require_callbacks
 from autotape.errors import InvalidArgumentError
 from autotape.ir.call import Call
-from autotape.ir.op import Attrs, Form, Op
+from autotape.ir.op import Attrs, Form, Op, Traits
 from autotape.ir.spec import Spec, make_spec
 from autotape.runtime.dispatch import as_function
 from autotape.runtime.mutable import taking_mutables
 from autotape.runtime.tensor_spec import TensorSpec
 from autotape.runtime.user_op import check_definition
 
-# Takes the place of `jax.pure_callback` while a parallel program is traced.
+# Takes the place of `call_back` while a parallel program is traced.
 callback_guard: contextvars.ContextVar[Any] = contextvars.ContextVar("callback_guard", default=None)
 
 
 class HostKernel:
-    def __init__(self, name: str, kernel: Callable[..., Any], outputs: Callable[..., Any]) -> None:
-        self.name = name
+    def __init__(
+        self, name: str, kernel: Callable[..., Any], outputs: Callable[..., Any], acts: bool = False
+    ) -> None:
+        self.name, self._acts = name, acts
         self._host_kernel = kernel
         self._outputs = outputs
         parameters = inspect.signature(outputs).parameters
@@ -70,12 +72,11 @@ class HostKernel:
             given = map(_from_words, map(np.asarray, words), dtypes)
             return list(map(_to_words, self._checked(specs, attrs, *given)))
 
-        words = (callback_guard.get() or jax.pure_callback)(
-            on_host,
-            [jax.eval_shape(_to_words, spec.abstract()) for spec in specs],
-            *map(_to_words, arrays),
-            vmap_method="sequential",
-        )
+        shapes = [jax.eval_shape(_to_words, spec.abstract()) for spec in specs]
+        if guard := callback_guard.get():
+            words = guard(on_host, shapes, *map(_to_words, arrays), vmap_method="sequential")
+        else:
+            words = call_back(on_host, shapes, *map(_to_words, arrays), acts=self._acts)
         results = [_from_words(x, spec.dtype) for x, spec in zip(words, specs, strict=True)]
         return results if isinstance(declared, tuple) else results[0]
 
@@ -96,6 +97,7 @@ class HostKernel:
         return results
 
     def _checked(self, specs: Sequence[Spec], attrs: Attrs, *arrays: Any) -> list[np.ndarray]:
+        HostCalls.made += self._acts
         # The kernel gets copies, which it may overwrite.
         returned = self._host_kernel(*map(np.array, arrays), **attrs)
         several = len(specs) > 1 or (isinstance(returned, tuple) and len(returned) == 1)
@@ -139,7 +141,7 @@ def _is_safe_kind(dtype: np.dtype, spec: Spec) -> bool:
 def define_host_op(
     name: str, kernel: Callable[..., Any], outputs: Callable[..., Any]
 ) -> Callable[..., Any]:
-    """Makes an op of a function of NumPy arrays.
+    """Makes an op of a function of NumPy arrays, which runs once for each call, in order.
 
     Args:
         name: The name under which a `GradientRegistry` looks for the op's rule.
@@ -155,6 +157,7 @@ def define_host_op(
         raise InvalidArgumentError(
             f"`outputs` of {name} must be a function of the inputs' specs, such as lambda x: x."
         )
-    host = HostKernel(name, kernel, outputs)
-    op = Op(name, host.jax_kernel(), Form(host.infer, is_final=True), run_on_host=host.run)
+    host = HostKernel(name, kernel, outputs, acts=True)
+    form = Form(host.infer, is_final=True)
+    op = Op(name, host.jax_kernel(), form, Traits(acts=True), run_on_host=host.run)
     return taking_mutables(as_function(op))

@@ -81,3 +81,18 @@ def test_interrupted_run_can_be_resumed():
         with mock.patch.object(log, "run_graph", interrupt), pytest.raises(KeyboardInterrupt):
             y.item()
         assert (w.item(), y.item()) == (2, 3)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: at.ones((2**40, 2**40)),
+        lambda: at.zeros((0, 2**40, 2**40)),
+        lambda: at.eye(2**31 - 1),
+        lambda: at.broadcast_to(1.0, (2**32, 1)) + at.broadcast_to(1.0, (2**32,)),
+        lambda: at.tile(at.ones((2, 2)), (2**35, 2**35)),
+    ],
+)
+def test_a_size_that_overflows_raises_at_the_call(make):
+    with at.execution_mode("deferred"), pytest.raises(at.errors.ResourceExhaustedError):
+        make()

@@ -1,10 +1,12 @@
 import multiprocessing
 import os
 
+import jax
 import numpy as np
 import pytest
 
 import autotape as at
+from autotape.backends import forking
 
 pytestmark = [
     pytest.mark.skipif(not hasattr(os, "fork"), reason="This platform cannot fork."),
@@ -39,3 +41,10 @@ def test_a_child_reads_pending_tensors_and_computes(mode):
 def test_a_child_that_must_compile_gets_an_error():
     at.ones(2).numpy()
     assert '"spawn"' in in_a_child(lambda: at.fft.fft(at.ones(1237)).tolist())
+
+
+def test_a_child_gets_that_error_if_only_jax_had_run(monkeypatch):
+    jax.devices()
+    monkeypatch.setattr(forking, "counts", {})
+    monkeypatch.setattr(forking.core, "interpreted_ops", lambda: 0)
+    assert in_a_child(lambda: forking.Process.can_compile) is False

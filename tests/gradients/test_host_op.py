@@ -1,5 +1,6 @@
 import traceback
 
+import jax
 import numpy as np
 import pytest
 import scipy.special
@@ -105,3 +106,52 @@ def test_a_host_op_that_is_not_linear_gives_none(kernel, slope):
     registry.register("Sin", lambda op: inner)
     with pytest.raises(at.errors.UnimplementedError, match="not linear"):
         at.jvp(at.sin, X, X, registry=registry)
+
+
+calls = []
+
+
+def note(x):
+    calls.append(float(x))
+    if x < 0:
+        raise DivergedError("negative")
+    return np.float32(len(calls))
+
+
+noted = at.define_host_op("Noted", note, lambda x: x)
+
+
+@pytest.fixture(params=["eager", "deferred", "compiled"])
+def each_mode(request):
+    with at.execution_mode(request.param):
+        yield
+
+
+def test_traced_calls_run_once_each_and_in_order(each_mode):
+    @at.function
+    def f(x):
+        noted(x + 1)
+        counts = at.scan(lambda c, _: (c, noted(x)), x, None, 3)[1]
+        at.vmap(lambda v: at.scan(lambda c, _: (noted(c), c), v, None, 1))(x + at.arange(2.0))
+        return counts, noted(x + 2), noted(x + 2)
+
+    for _ in range(2):
+        calls.clear()
+        counts, *last = f(5.0)
+        assert calls == [6, 5, 5, 5, 5, 6, 7, 7]
+        assert (counts.tolist(), [y.item() for y in last]) == ([2, 3, 4], [7, 8])
+
+
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_a_traced_call_that_raises_ends_the_function(each_mode, in_a_loop):
+    @at.function
+    def f(x):
+        _ = at.scan(lambda c, _: (noted(c), c), x, None, 1) if in_a_loop else noted(x)
+        return noted(x * x)
+
+    calls.clear()
+    with pytest.raises(DivergedError, match="negative"):
+        f(-1.0)
+    assert f(2.0).item() == 3
+    assert calls == [-1, 2, 4]
+    jax.effects_barrier()

@@ -107,3 +107,39 @@ def test_a_wrong_rule_is_named_with_its_place(execution, method, result, message
     with pytest.raises(InvalidArgumentError, match=pattern):
         with at.ForwardAccumulator(x, X, registry=registry):
             at.sin(x)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: x - at.mean(x, axis=0),
+        lambda x: at.nn.softmax(x, axis=0),
+        lambda x: x.at[5].add(1e-3 * x[2]),
+    ],
+)
+def test_batch_jacobian_refuses_rows_that_mix(f):
+    with pytest.raises(at.errors.InvalidArgumentError, match="rows mix"):
+        taped("batch_jacobian", f, at.linspace(0, 1, 14).reshape(7, 2))
+
+
+def test_batch_jacobian_takes_rows_that_meet_and_cancel():
+    def softmax(x):
+        powers = at.exp(x - at.max(x))
+        return powers / at.sum(powers, 1, keepdims=True)
+
+    x = at.linspace(0, 1, 14).reshape(7, 2)
+    expected = [np.diag(p) - np.outer(p, p) for p in softmax(x).numpy()]
+    np.testing.assert_allclose(taped("batch_jacobian", softmax, x), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "dense",
+    [
+        at.jacobian(at.sin),
+        at.jacobian(lambda x: at.concat([x, x])),
+        at.hessian(lambda x: at.sum(x**3)),
+    ],
+)
+def test_a_dense_jacobian_that_cannot_fit_is_refused(dense):
+    with pytest.raises(at.errors.ResourceExhaustedError, match="sparse_jacobian"):
+        dense(at.ones(2 * 10**6))

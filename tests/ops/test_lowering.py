@@ -155,3 +155,21 @@ def test_accelerators_get_the_native_op(function, shapes, native, count, platfor
     text = trace.lower(lowering_platforms=(platform,)).as_text()
     assert len(re.findall(rf"stablehlo\.{native}\b", text)) == count
     assert "stablehlo.while" not in text and "callback" not in text
+
+
+def for_cuda(function, *arrays):
+    traced = whole(lambda *xs: function(*map(at.asarray, xs)), arrays)
+    return traced.lower(lowering_platforms=("cuda",)).as_text()
+
+
+def test_integers_are_convolved_exactly_and_without_cudnn():
+    a, v = np.int32([2**24 + 1, -3, 5, 7, 2]), np.int32([3, -1, 2, 1])
+    assert "convolution" not in for_cuda(at.convolve, a, v)
+    for mode in ("full", "same", "valid"):
+        assert at.convolve(a, v, mode).tolist() == np.convolve(a, v, mode).tolist()
+
+
+@pytest.mark.parametrize("statistic", [at.cov, at.corrcoef])
+def test_statistics_keep_full_precision(statistic):
+    (product,) = re.findall("dot_general.*", for_cuda(statistic, np.ones((3, 8), np.float32)))
+    assert "HIGHEST" in product

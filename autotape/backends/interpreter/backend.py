@@ -14,7 +14,7 @@ import numpy as np
 
 from autotape import core
 from autotape.backends import costs
-from autotape.backends.failure import Failure, results_or_failures
+from autotape.backends.failure import Failure, passed_on, results_or_failures
 from autotape.backends.interface import counts
 from autotape.backends.interpreter.instructions import instruction_for
 from autotape.backends.reuse import Handover, unshared
@@ -122,7 +122,7 @@ def _run_instruction(call: Call, arguments: list[Any], may_overwrite: bool) -> A
         return result
     except Exception as error:
         if instruction.is_compiled or may_overwrite:
-            return Failure(call, error)
+            return passed_on(call, Failure(call, error))
     # A form may raise on unusual values. The kernel then gives the result, or the error.
     counts["careful_runs"] += 1
     with outside_traces():

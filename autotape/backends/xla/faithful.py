@@ -134,7 +134,8 @@ def _needed_forms(equations: list[Any]) -> Iterator[tuple[Any, Form]]:
                 negated.add(out)
             continue
         makers[out] = equation
-        if not jnp.issubdtype(getattr(out.aval, "dtype", bool), jnp.floating):
+        dtype = getattr(out.aval, "dtype", jnp.dtype(bool))
+        if not jnp.issubdtype(dtype, jnp.floating) or dtype.itemsize == 1:  # Some have no NaN.
             continue
         names = [source and source.primitive.name for source in sources]
         if name in ("add", "add_any", "sub"):

@@ -15,7 +15,7 @@ kernels: Cache[Runner] = Cache("compiled kernels", 1024)
 
 
 def prepare(graph: Graph) -> Runner:
-    """Its runner never raises: what could not be computed is a `Failure`."""
+    """What its runner could not compute is a `Failure`. Only a user's host op makes it raise."""
     return lambda inputs, handover=None: graph.evaluate(inputs, run_kernel)
 
 

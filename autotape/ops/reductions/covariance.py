@@ -12,6 +12,7 @@ from autotape.ir.forms import families
 from autotape.ir.forms.families import namespace
 from autotape.ops.arguments import several_axes
 from autotape.ops.elementwise.casts import astype, floating, like, widened
+from autotape.ops.linalg.matmul import precise_matmul
 from autotape.ops.promotion import result_type
 from autotape.ops.reductions.basic import count, mean, sum
 from autotape.ops.reductions.moments import deviations, std
@@ -94,7 +95,7 @@ def cov(
         shares = weights / sum(weights)
         centred = centred - sum(centred * shares, 1, keepdims=True)
         weighted = centred * (weights / (sum(weights) - ddof * sum(shares * reliabilities)))
-    return like(squeeze(centred @ conj(weighted).T), rows)
+    return like(squeeze(precise_matmul(centred, conj(weighted).T)), rows)
 
 
 @elementwise("WithinUnit", lambda g: g, holomorphic=False, form=families.arithmetic(kinds="fc"))
@@ -112,4 +113,4 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
     """The matrix of Pearson's correlation coefficients; see `cov`."""
     rows = _variables("corrcoef", x, y, rowvar, dtype)
     scores = deviations(rows, (1,)) / std(widened(rows), 1, keepdims=True)
-    return like(within_unit(squeeze(scores @ conj(scores).T / rows.shape[1])), rows)
+    return like(within_unit(squeeze(precise_matmul(scores, conj(scores).T) / rows.shape[1])), rows)

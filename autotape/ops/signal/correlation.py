@@ -27,10 +27,23 @@ def _signal_gradient(g: Tensor, window: Tensor, before: int, after: int) -> Tens
 def _slide(signal: Any, window: Any, *, before: int, after: int) -> Any:
     """The dot product of `window` with each stretch of `signal`, once that is padded by zeros."""
     dtype = jnp.result_type(signal, window)
+    if jnp.issubdtype(dtype, jnp.integer):
+        return _integer_slide(signal.astype(dtype), window.astype(dtype), before, after)
     wide = FLOAT32 if dtype in HALF_PRECISION or dtype == jnp.bool_ else dtype
     lhs, rhs = (x.astype(wide)[None, None] for x in (signal, window))
     result = lax.conv_general_dilated(lhs, rhs, (1,), [(before, after)], precision="highest")
     return result[0, 0].astype(dtype)
+
+
+def _integer_slide(signal: Any, window: Any, before: int, after: int) -> Any:
+    """A GPU has no convolution of integers, and one of floats would round large ones."""
+    padded = jnp.pad(signal, (before, after))
+    size = len(padded) - len(window) + 1
+
+    def add_tap(tap: Any, total: Any) -> Any:
+        return total + window[tap] * lax.dynamic_slice_in_dim(padded, tap, size)
+
+    return lax.fori_loop(0, len(window), add_tap, jnp.zeros(size, signal.dtype))
 
 
 def _vectors(name: str, mode: str, *operands: Any) -> list[Tensor]:

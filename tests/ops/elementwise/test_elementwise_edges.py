@@ -117,3 +117,22 @@ def test_integer_to_a_computed_negative_power_is_truncated():
     bases, exponents = np.int32([1, -1, -1, 2, 3, -3, 3]), np.int32([3, 3, 2, 1, 1, 2, -2])
     expected = np.trunc(bases.astype(float) ** -exponents)
     assert (at.asarray(bases) ** -at.asarray(exponents)).tolist() == expected.tolist()
+
+
+def test_incomplete_gamma_at_large_shapes():
+    a = np.float32([20, 50, 300, 1e4, 1e6, 1e9])[:, None]
+    x = a + np.sqrt(a) * np.float32([-4, -1, 0, 0.5, 3, 8])
+    shapes, points = at.asarray(a + 0 * x), at.asarray(x)
+    by_a, by_x = at.grad(lambda a, x: at.sum(special.gammainc(a, x)), (0, 1))(shapes, points)
+    lower, upper = special.gammainc(shapes, points), special.gammaincc(shapes, points)
+    a, x = a.astype(float), x.astype(float)
+    step = 1e-4 * np.sqrt(a)
+    sides = np.stack([a - step, a + step])
+    # A difference of the smaller tail does not cancel.
+    tails = np.where(x < a, scipy.special.gammainc(sides, x), -scipy.special.gammaincc(sides, x))
+    slope = (tails[1] - tails[0]) / (2 * step)
+    density = np.exp((a - 1) * np.log(x) - x - scipy.special.gammaln(a))
+    np.testing.assert_allclose(lower.numpy(), scipy.special.gammainc(a, x), rtol=5e-5)
+    np.testing.assert_allclose(upper.numpy(), scipy.special.gammaincc(a, x), rtol=5e-5)
+    np.testing.assert_allclose(by_a.numpy(), slope, rtol=1e-4)
+    np.testing.assert_allclose(by_x.numpy(), density, rtol=1e-4)

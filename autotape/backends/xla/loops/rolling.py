@@ -43,7 +43,7 @@ def roll(graph: Graph, has_feeds: bool = True, platform: Platform | None = None)
         return None
     calls = set(graph.calls())
     devices = {call.device for call in calls} - {None}
-    if any(call.across for call in calls) or len(devices) > 1:
+    if any(call.across or call.effects.acts for call in calls) or len(devices) > 1:
         return None
     wiring = Wiring(graph)
     loops = [_Loop(graph, wiring, repeat) for repeat in find_repeats(wiring)]
