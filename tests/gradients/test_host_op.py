@@ -155,3 +155,9 @@ def test_a_traced_call_that_raises_ends_the_function(each_mode, in_a_loop):
     assert f(2.0).item() == 3
     assert calls == [-1, 2, 4]
     jax.effects_barrier()
+
+
+def test_an_unused_call_runs_in_a_function_that_is_interpreted(each_mode):
+    calls.clear()
+    assert at.function(lambda x: (noted(x), x + 1)[1])(3.0).item() == 4
+    assert calls == [3]

@@ -74,11 +74,14 @@ class Code:
 
     @functools.cached_property
     def _template(self) -> core.Template:
-        return core.Template(self.graph.steps, self.graph.outputs, self._inputs)
+        # The core skips what no output needs, and a user's host op must run in any case.
+        steps = self.graph.steps
+        acting = [at for at, step in enumerate(steps) if step and step[0].effects.acts]
+        return core.Template(steps, (*self.graph.outputs, *acting), self._inputs)
 
     def __call__(self, inputs: Sequence[Any], handover: Handover | None = None) -> list[Any]:
         """What could not be computed is a `Failure`."""
-        return self._template.run(inputs)
+        return self._template.run(inputs)[: len(self.graph.outputs)]
 
 
 def prepare(graph: Graph) -> Code:
