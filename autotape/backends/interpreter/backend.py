@@ -14,7 +14,7 @@ import numpy as np
 
 from autotape import core
 from autotape.backends import costs
-from autotape.backends.failure import Failure, results_or_failures
+from autotape.backends.failure import Failure, passed_on, results_or_failures
 from autotape.backends.interface import counts
 from autotape.backends.interpreter.instructions import instruction_for
 from autotape.backends.reuse import Handover, unshared
@@ -74,11 +74,14 @@ class Code:
 
     @functools.cached_property
     def _template(self) -> core.Template:
-        return core.Template(self.graph.steps, self.graph.outputs, self._inputs)
+        # The core skips what no output needs, and a user's host op must run in any case.
+        steps = self.graph.steps
+        acting = [at for at, step in enumerate(steps) if step and step[0].effects.acts]
+        return core.Template(steps, (*self.graph.outputs, *acting), self._inputs)
 
     def __call__(self, inputs: Sequence[Any], handover: Handover | None = None) -> list[Any]:
         """What could not be computed is a `Failure`."""
-        return self._template.run(inputs)
+        return self._template.run(inputs)[: len(self.graph.outputs)]
 
 
 def prepare(graph: Graph) -> Code:
@@ -122,7 +125,7 @@ def _run_instruction(call: Call, arguments: list[Any], may_overwrite: bool) -> A
         return result
     except Exception as error:
         if instruction.is_compiled or may_overwrite:
-            return Failure(call, error)
+            return passed_on(call, Failure(call, error))
     # A form may raise on unusual values. The kernel then gives the result, or the error.
     counts["careful_runs"] += 1
     with outside_traces():
