@@ -147,7 +147,3 @@ class UnauthenticatedError(AutotapeError, PermissionError):
 
 class GradientCheckError(AssertionError):
     """A derivative disagrees with finite differences, or with another mode."""
-
-
-class GradientWarning(UserWarning):
-    """The code runs, but probably loses a gradient or an update."""

@@ -163,7 +163,7 @@ def test_every_lasting_cache_is_in_the_registry():
     assert unregistered == []
 
 
-def test_only_locations_in_messages_come_from_the_call_stack():
+def test_only_locations_and_percent_formatting_come_from_the_call_stack():
     def is_frame(module, node):
         return module != "autotape.support.location" and node.attr in ("_getframe", "currentframe")
 

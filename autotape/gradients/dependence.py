@@ -144,9 +144,9 @@ class Dependence(Tracker):
                 self.on_export(self)
         super().note_export(operand)
 
-    def warn_if_tracked(self, operand: Operand, message: str) -> bool:
+    def refuse_plain_use(self, operand: Operand, message: str) -> bool:
         if self._guards_exports:
-            return super().warn_if_tracked(operand, message)
+            return super().refuse_plain_use(operand, message)
         return self.is_dependent(operand)
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,6 +25,7 @@ from autotape.runtime.checks import Check, Value, run_check
 from autotape.runtime.dispatch import apply, to_tensor
 from autotape.runtime.state import run_pending
 from autotape.runtime.tensor import Operand, Tensor, spec_of
+from autotape.support.machine import memory_bytes
 
 # A chunk of rows is sized so that all its intermediate gradients would fit in this.
 MAX_CHUNK_BYTES = 256 * 2**20
@@ -77,8 +77,7 @@ def _check_size(targets: Sequence[Tensor], sources: Sequence[Any], shared_axes: 
 
 def _memory() -> int:
     """The host's or the device's, whichever is larger."""
-    host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if os.name == "posix" else 2**40
-    return max(host, (default_device().memory_stats() or {}).get("bytes_limit", 0))
+    return max(memory_bytes(), (default_device().memory_stats() or {}).get("bytes_limit", 0))
 
 
 @dataclasses.dataclass(frozen=True)

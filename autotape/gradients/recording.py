@@ -160,11 +160,11 @@ class Recording(Tracker):
         super().note_export(operand)
         self._value_left(Way.EXPORT, [operand])
 
-    def warn_if_tracked(self, operand: Any, message: str) -> bool:
+    def refuse_plain_use(self, operand: Any, message: str) -> bool:
         node = self.node_of(operand) if isinstance(operand, Tensor) else None
         if node is not None and self._is_cut_off(node):
             return False
-        return super().warn_if_tracked(operand, message)
+        return super().refuse_plain_use(operand, message)
 
     def _is_cut_off(self, start: Node) -> bool:
         """Whether its nearest ancestors show that no gradient passes, as after `stop_gradient`."""

@@ -111,7 +111,7 @@ PICKLING_CUTS = (
 
 def _reduced(tensor: Tensor) -> tuple:
     """A pickle holds the value alone: no log, device or record of a tape."""
-    tensor._warn_if_tracked(PICKLING_CUTS)
+    tensor._refuse_plain_use(PICKLING_CUTS)
     return from_host, (tensor.numpy(),)
 
 

@@ -108,9 +108,9 @@ class Mutable(Operand):
         if self._storage.tensor is not None:
             self._current()._refuse_if_tracked(conversion)
 
-    def _warn_if_tracked(self, message: str) -> None:
+    def _refuse_plain_use(self, message: str) -> None:
         if self._storage.tensor is not None:
-            self._current()._warn_if_tracked(message)
+            self._current()._refuse_plain_use(message)
 
 
 def nothing_records() -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -15,8 +14,8 @@ from autotape.ir.settings import default_device, wide_enough
 from autotape.ir.spec import Spec
 from autotape.ir.weak_types import typed_as
 from autotape.runtime.state import local
-from autotape.support.bytecode import is_in_percent_operator
 from autotape.support.jax_trace import outside_traces
+from autotape.support.location import is_called_by_percent
 
 if TYPE_CHECKING:
     Tensor = Any  # A subclass, which this module cannot import
@@ -140,10 +139,10 @@ class Operand:
                 "call .numpy() or .jax().",
             )
 
-    def _warn_if_tracked(self, message: str) -> None:
+    def _refuse_plain_use(self, message: str) -> None:
         """Raises if a gradient would be lost by taking this for a plain value."""
         for recorder in reversed(local.state.recorders):
-            if recorder.warn_if_tracked(self, message):
+            if recorder.refuse_plain_use(self, message):
                 break
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -162,14 +161,13 @@ class Operand:
 
     def __float__(self) -> float:
         number = float(self._number())
-        # `"%f" % x` asks in the same way as `math.exp(x)`, and printing must never raise.
-        if local.state.recorders and not is_in_percent_operator(sys._getframe().f_back):
-            self._warn_if_tracked(_NUMBER_HAS_NO_GRADIENT)
+        if local.state.recorders and not is_called_by_percent():  # Printing never raises.
+            self._refuse_plain_use(_NUMBER_HAS_NO_GRADIENT)
         return number
 
     def __complex__(self) -> complex:
         number = complex(self._number())
-        self._warn_if_tracked(_NUMBER_HAS_NO_GRADIENT)
+        self._refuse_plain_use(_NUMBER_HAS_NO_GRADIENT)
         return number
 
     def __index__(self) -> int:

@@ -52,7 +52,7 @@ class Recorder:
             self.note_export(operand)  # This may raise a more exact error.
             raise InvalidArgumentError(message)
 
-    def warn_if_tracked(self, operand: Operand, message: str) -> bool:
+    def refuse_plain_use(self, operand: Operand, message: str) -> bool:
         """Likewise, for `float` and its kin. Gives whether outer recorders need not be asked."""
         self.refuse_if_tracked(operand, message)
         return False

@@ -1,4 +1,4 @@
-"""What a function's code does: the names that it uses, and the operator that it is running."""
+"""What a function's code does: the names that it uses."""
 
 import dis
 import itertools
@@ -144,15 +144,3 @@ def _is_update(following: list[dis.Instruction]) -> bool:
         return name in _LIST_UPDATES
     is_augmented = last.opname == "COPY" and last.arg == 2
     return is_augmented or last.opname in ("STORE_SUBSCR", "DELETE_SUBSCR")
-
-
-_PERCENT = {
-    (instruction.opcode, instruction.arg)
-    for instruction in dis.get_instructions("x = a % b; a %= b")
-    if instruction.opname == "BINARY_OP"
-}
-
-
-def is_in_percent_operator(frame: types.FrameType | None) -> bool:
-    """Whether the frame is running `%` or `%=`."""
-    return frame is not None and tuple(frame.f_code.co_code[frame.f_lasti :][:2]) in _PERCENT

@@ -1,6 +1,7 @@
-"""Finds the user's line behind a call into autotape."""
+"""Finds the user's line, or operator, behind a call into autotape."""
 
 import contextlib
+import dis
 import os
 import sys
 import warnings
@@ -21,6 +22,22 @@ _LIBRARIES = (
 # The user's code, the offset of its current instruction, and the name of the function it called.
 # Unlike a frame, it keeps no local variable alive.
 Site = tuple[CodeType, int, str]
+
+
+_PERCENT = {
+    (instruction.opcode, instruction.arg)
+    for instruction in dis.get_instructions("x = a % b; a %= b")
+    if instruction.opname == "BINARY_OP"
+}
+
+
+def is_called_by_percent() -> bool:
+    """Whether the `%` operator called the special method that calls this.
+
+    `"%f" % x` asks for `x.__float__()` just as `math.exp(x)` does, and passes no other sign.
+    """
+    frame = sys._getframe(1).f_back
+    return frame is not None and tuple(frame.f_code.co_code[frame.f_lasti :][:2]) in _PERCENT
 
 
 def user_site(called: str = "") -> Site:

@@ -22,7 +22,7 @@ from autotape.runtime.tensor import Operand, spec_of
 from autotape.runtime.variable import Variable
 from autotape.support.portable import transformation
 from autotape.transforms.array_calls import as_argument, as_derivatives, copied, settled
-from autotape.transforms.holdings import found_in
+from autotape.transforms.holdings import walk
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
@@ -35,7 +35,8 @@ def _fresh(primals: Any) -> Any:
     def fresh(leaf: Any) -> Any:
         if is_module(leaf):  # A copy would lose what `f` does to it, and its closures' gradients.
             return leaf
-        if not isinstance(leaf, (Operand, *DATA_TYPES)) and found_in(leaf, Variable):
+        is_data = isinstance(leaf, (Operand, *DATA_TYPES))
+        if not is_data and any(isinstance(part, Variable) for _, part, _ in walk(leaf)):
             raise InvalidArgumentError(
                 f"A {type(leaf).__name__} is not a nest. {PLAIN_OBJECT_REMEDY}"
             )

@@ -10,7 +10,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from autotape.errors import InvalidArgumentError
 from autotape.ir.attributes import ByIdentity, freeze_any
 from autotape.runtime.module import Holder, ModuleBase, Parts
 from autotape.runtime.tensor import Operand
@@ -72,24 +71,6 @@ def walk(root: Any) -> Iterator[tuple[str, Any, bool]]:
             # A wrapper has no name of its own, so wrapping a layer changes no path.
             named = [(".".join(filter(None, (path, str(name)))), part) for name, part in parts]
             stack += reversed(named)
-
-
-def found_in(root: Any, kinds: Any) -> dict[str, Any]:
-    """Each instance of `kinds` in `root`, once, under the first path to it. Sorted by path."""
-    found: dict[str, Any] = {}
-    seen = set()
-    for path, item, _ in walk(root):
-        if isinstance(item, kinds):
-            if id(item) not in seen and found.setdefault(path, item) is not item:
-                raise InvalidArgumentError(
-                    f"Two different things have the path {path!r}. Rename a key or an attribute."
-                )
-            seen.add(id(item))
-        elif type(item) in (set, frozenset) and any(isinstance(x, Holder) for x in item):
-            raise InvalidArgumentError(
-                f"{path!r} is a set, whose members have no names or order. Use a list or a dict."
-            )
-    return {path: found[path] for path in sorted(found)}
 
 
 def module_key(module: ModuleBase) -> Hashable:

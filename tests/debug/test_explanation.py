@@ -162,11 +162,11 @@ def test_leaving_by_a_method(x, name):
     )
 
 
-def test_variable_leaving_by_float():
+def test_variable_leaving_by_item():
     w = at.Variable(2.0)
     with at.Tape() as tape:
-        y = at.sin(float(w))  # leave
-    assert first_finding(tape, y, w).endswith(f"through float() at {line('leave')}.")
+        y = at.sin(w.item())  # leave
+    assert first_finding(tape, y, w).endswith(f"through item() at {line('leave')}.")
 
 
 def test_values_that_are_not_tensors(x):
@@ -207,7 +207,7 @@ def test_variable_rebound_to_a_tensor():
 def test_unused_source_is_not_blamed_on_the_cuts_of_others(x):
     unused, w = at.Variable(1.0), at.Variable(2.0)
     with at.Tape() as tape:
-        y = at.sum(at.stop_gradient(w) * x * float(w * w) * w * (w > 0))
+        y = at.sum(at.stop_gradient(w) * x * (w * w).item() * w * (w > 0))
         y.item()
     assert first_finding(tape, y, unused).endswith("does not depend on the source: it is unused.")
 
@@ -230,7 +230,7 @@ def test_connected_pair_shows_its_path_and_cut_branches(x, consumed):
         tape.watch(x)
         hidden = at.sin(at.sin(x))
         y = at.sum(hidden * at.stop_gradient(x))  # cut
-        float(y)
+        y.item()
     if consumed:
         tape.gradient(y, x)
     report = tape.explain(y, x)

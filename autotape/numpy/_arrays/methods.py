@@ -228,7 +228,7 @@ class _Members:
     __deepcopy__ = __copy__
 
     def __reduce__(self: Any) -> tuple:
-        self._warn_if_tracked(PICKLING_CUTS)
+        self._refuse_plain_use(PICKLING_CUTS)
         maker = self.dtype.name if type(self) is scalar and self.dtype != bool else "array"
         return getattr(sys.modules["autotape.numpy"], maker), (self.numpy(),)
 
@@ -265,7 +265,7 @@ class _ScalarMembers:
     )
 
     def __hash__(self: Any) -> int:
-        self._warn_if_tracked(
+        self._refuse_plain_use(
             "A scalar that is being recorded cannot be hashed, since a cache or a dict would take "
             "an equal number for it, and lose its gradient. If that is meant, use x.numpy().item()."
         )

@@ -84,9 +84,9 @@ class ufunc(core.Mirror):
 
     __module__ = "autotape.numpy"
 
-    def __init__(self, real: np.ufunc) -> None:
+    def __init__(self, real: np.ufunc, op: Any = None) -> None:
         self._real = real
-        self._op: Any = _spacing if real is np.spacing else numpy_dispatch.op_for(real)
+        self._op: Any = op or (_spacing if real is np.spacing else numpy_dispatch.op_for(real))
         self._no_outs = (None,) * real.nout
         self.__name__, self.__doc__ = real.__name__, real.__doc__
         op = _pow if real is np.power else self._op

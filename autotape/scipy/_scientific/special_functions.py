@@ -27,8 +27,7 @@ class _Ufunc(ufunc):
     __module__ = "autotape.scipy.special"
 
     def __init__(self, name: str, op: Function) -> None:
-        super().__init__(getattr(scipy.special, name))
-        self._op = op
+        super().__init__(getattr(scipy.special, name), op)
 
 
 def _bessel(name: str, *operands: Any) -> Tensor:

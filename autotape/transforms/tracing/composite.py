@@ -52,7 +52,7 @@ def run_composite(
 ) -> list[Tensor]:
     """`body` is the `Subgraph` that the call runs, if it does no more than that."""
     if not call.outputs:
-        if call.effects.has_checks:
+        if call.effects.must_run:
             execute(with_an_output(call), inputs)
         return []
     outputs = execute(call, inputs, now)

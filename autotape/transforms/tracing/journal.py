@@ -136,7 +136,7 @@ class Journal(Recorder):
         for origin in self._origins(operand):
             self.frozen[id(origin)] = origin, message
 
-    def warn_if_tracked(self, operand: Operand, message: str) -> bool:
+    def refuse_plain_use(self, operand: Operand, message: str) -> bool:
         for origin in self._origins(operand):
             self.cut[id(origin)] = origin, f"At {user_location()}: {message}"
         return True

@@ -121,7 +121,7 @@ class Subgraph:
             for recorder in active_recorders():
                 recorder.refuse_if_tracked(operand, message)
         for operand, message in self._cut:
-            operand._warn_if_tracked(message)
+            operand._refuse_plain_use(message)
         handles = [use.variable._read_as_operand() for use in self.uses]
         return [*self.captures, *handles, *(value._alias() for value in values)]
 

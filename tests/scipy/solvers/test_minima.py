@@ -77,7 +77,9 @@ def test_least_squares_with_residuals_that_do_not_vanish(loss):
             "on a bound",
         ),
         (
-            lambda p: optimize.minimize_scalar(lambda x: (x - p) ** 2 + x.item() / 999).x,
+            lambda p: (
+                optimize.minimize_scalar(lambda x: (x - p) ** 2 + at.stop_gradient(x) / 999).x
+            ),
             "hides its slope",
         ),
         (lambda p: optimize.minimize(bowl, 3, p).hess_inv, "own estimate"),
