@@ -78,7 +78,7 @@ def test_least_squares_with_residuals_that_do_not_vanish(loss):
         ),
         (
             lambda p: (
-                optimize.minimize_scalar(lambda x: (x - p) ** 2 + at.stop_gradient(x) / 999).x
+                optimize.minimize_scalar(lambda x: (x - p) ** 2 + np.array(x).numpy() / 999).x
             ),
             "hides its slope",
         ),

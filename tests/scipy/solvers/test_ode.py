@@ -279,8 +279,7 @@ def test_a_failed_integration_has_scipys_status_and_no_derivative():
         (lambda t, y, k: k if y[0] < 1.5 else 0.1, "jumps at 0.25"),
         (lambda t, y, k: np.where(t < k / 4, y, 0), "jumps at 0.5"),
         (lambda t, y, k: k * np.floor(y), "jumps at"),
-        (lambda t, y, k: k * math.sin(y[0]), "Python number"),
-        (lambda t, y, k: k * at.stop_gradient(y[0]), "hides its slope"),
+        (lambda t, y, k: k * np.array(y).numpy()[0], "hides its slope"),
     ],
 )
 def test_a_function_whose_derivative_is_not_the_whole_story_is_refused(slope, reason):
@@ -288,8 +287,13 @@ def test_a_function_whose_derivative_is_not_the_whole_story_is_refused(slope, re
         return decayed(lambda t, y: slope(t, y, k))
 
     for derivative in (at.grad(f), lambda k: at.jvp(f, k, k)):
-        with pytest.raises(at.errors.AutotapeError, match=reason):
+        with pytest.raises(at.errors.FailedPreconditionError, match=reason):
             derivative(np.float64(2))
+
+
+def test_the_math_module_is_refused_on_the_state():
+    with pytest.raises(at.errors.InvalidArgumentError, match="Python number"):
+        at.grad(lambda k: decayed(lambda t, y: k * math.sin(y[0])))(np.float64(2))
 
 
 def test_a_state_that_is_unpacked_as_a_list_keeps_its_slope():

@@ -152,7 +152,9 @@ cdef object new_traced_function(Mirror mirror, list key, list specs, tuple call,
     if known is None:
         return None
     if type(known) is TracedFunction:
-        return (<TracedFunction>known).resized(specs, &sizes) or DECLINED
+        if (traced := (<TracedFunction>known).resized(specs, &sizes)) is not None:
+            return traced
+        mirror.families[family] = known = -1
     if len(mirror.families) >= MAX_FUNCTION_TEMPLATES:
         mirror.families.clear()
     # A function that cannot be resized is counted anew for each set of sizes.
