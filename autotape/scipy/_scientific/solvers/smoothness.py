@@ -18,8 +18,8 @@ from autotape.scipy._scientific.solvers.calling import own_copy
 from autotape.transforms.functional import vjp
 
 CUT = (
-    "its function turns its argument into plain numbers, as x.numpy() does, and so hides its slope. "
-    "Use autotape.numpy's functions on the argument itself."
+    "its function turns its argument into plain numbers, as x.numpy() does, and so hides its "
+    "slope. Use autotape.numpy's functions on the argument itself."
 )
 _MAX_SWITCHES = 50
 _HALVINGS = 40
