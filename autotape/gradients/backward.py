@@ -18,6 +18,7 @@ from autotape.gradients.observed import differentiate_observed, differentiating
 from autotape.gradients.plan import Mask, Output, PassOptions, Plan
 from autotape.gradients.recording import Recording
 from autotape.gradients.rule import Patch
+from autotape.gradients.updates import refuse_reads_of_updates
 from autotape.ir.caches import memoized
 from autotape.ir.spec import Spec
 from autotape.runtime.observer import Observer
@@ -49,6 +50,8 @@ def gradients_of(
 
     With `consume`, saved values are freed as the pass goes.
     """
+    if recording.updates:
+        refuse_reads_of_updates(recording, targets)
     # A pass that consumes the tape frees every node's values, needed or not.
     skeleton = recording.skeleton(None if consume else targets)
     observers = recording.all_observers()

@@ -123,7 +123,8 @@ class BareTape(core.PlainTape, _Entering):
                 self._recording.watch(leaf)
 
     def _gradient(self, target: Any, sources: Any, given_seeds: Any, unconnected: str) -> Any:
-        if given_seeds is None and unconnected in UNCONNECTED_OPTIONS and not Meshes.in_use:
+        is_plain = given_seeds is None and not Meshes.in_use and not self._recording.updates
+        if is_plain and unconnected in UNCONNECTED_OPTIONS:
             leaves, structure = jax.tree_util.tree_flatten(sources)
             if (found := self._plain_gradients(target, leaves)) is not None:
                 gradients, is_complete = found

@@ -1,7 +1,7 @@
 """A tape's records: a node for each op on a tensor that it tracks."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from autotape import core
@@ -41,10 +41,12 @@ class Recording(Tracker):
         self.plans = registry._plans  # With these, the core records built-in ops by itself.
         # By the Variable's identity: the Variable, and the indices of its reads
         self.variables: dict[int, tuple[Variable, list[int]]] = {}
+        self.updates: dict[int, int] = {}  # Likewise: `count` when it first got a tracked value
 
     def reset(self) -> None:
         self.release()
         self.variables, self.has_functions, self.last_skeleton = {}, False, None
+        self.updates = {}
 
     def all_observers(self) -> tuple[Observer, ...]:
         observer = thread_observer()
@@ -161,26 +163,39 @@ class Recording(Tracker):
         self._value_left(Way.EXPORT, [operand])
 
     def refuse_plain_use(self, operand: Any, message: str) -> bool:
-        node = self.node_of(operand) if isinstance(operand, Tensor) else None
-        if node is not None and self._is_cut_off(node):
-            return False
-        return super().refuse_plain_use(operand, message)
+        return self._passes_gradient(operand) and super().refuse_plain_use(operand, message)
 
     def _is_cut_off(self, start: Node) -> bool:
         """Whether its nearest ancestors show that no gradient passes, as after `stop_gradient`."""
-        nodes, seen = [start], {start.index}
-        for node in nodes:
-            if node.plan is LEAF or len(nodes) > _ANCESTORS_SEARCHED:
+        for number, node in enumerate(self.ancestors([start])):
+            if node.plan is LEAF or number > _ANCESTORS_SEARCHED:
                 return False
+        return True
+
+    def ancestors(self, starts: Sequence[Node], first: int = 0) -> Iterator[Node]:
+        """These nodes, and those from index `first` on that a gradient could reach from them."""
+        nodes, seen = list(starts), {node.index for node in starts}
+        for node in nodes:
+            yield node
             if type(node.plan) is not NotDifferentiablePlan:
                 for position, index in enumerate(node.parents):
-                    if index not in seen and (parent := node.parent(position)) is not None:
-                        seen.add(index)
-                        nodes.append(parent)
-        return True
+                    if index >= first and index not in seen:
+                        if (parent := node.parent(position)) is not None:
+                            seen.add(index)
+                            nodes.append(parent)
 
     def note_assign(self, variable: Variable, value: Tensor, initial: bool = False) -> None:
         self._value_left(Way.COPY if initial else Way.ASSIGN, [value], variable)
+        if variable.trainable and not initial:
+            self.note_assign_from(variable, [value])
+
+    def note_assign_from(self, variable: Variable, origins: Sequence[Operand]) -> None:
+        if any(map(self._passes_gradient, origins)):
+            self.updates.setdefault(variable._identity, self.count)
+
+    def _passes_gradient(self, operand: Any) -> bool:
+        node = self.node_of(operand) if isinstance(operand, Tensor) else None
+        return self.tracks(operand) if node is None else not self._is_cut_off(node)
 
     def _value_left(self, way: Way | str, operands: Sequence[Any], into: Any = None) -> None:
         if self.observers and (tracked := list(filter(self.tracks, operands))):

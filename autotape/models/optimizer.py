@@ -17,7 +17,7 @@ from autotape.ir.surroundings import surroundings, users_code
 from autotape.models.objective import traced_objective
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.module import Holder, Parts, with_modules_opened
-from autotape.runtime.state import current_trace
+from autotape.runtime.state import active_recorders, current_trace
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
 from autotape.runtime.variable import Variable
 
@@ -176,6 +176,8 @@ class Optimizer(Holder):
             if gradient is None or (gradient := to_tensor(gradient)).shape != variable.shape:
                 path = jax.tree_util.keystr(jax.tree.leaves_with_path(paths)[number][0])
                 raise _bad_gradient(f"{variable._label()} (variables{path})", variable, gradient)
+            for recorder in active_recorders():
+                recorder.note_assign(variable, gradient)
             leaves[number] = gradient._alias()
         values = self._structure.unflatten(map(_value, self._variables))
         state = jax.tree.map(_value, self._state)

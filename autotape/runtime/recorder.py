@@ -39,6 +39,9 @@ class Recorder:
     def note_assign(self, variable: Any, value: Tensor, initial: bool = False) -> None:
         """Notes that `value` is going into `variable`, where no gradient follows it."""
 
+    def note_assign_from(self, variable: Any, origins: Sequence[Operand]) -> None:
+        """Notes that a trainable Variable is getting a value that was computed from these."""
+
     def check_jax_trace(self, operands: Sequence[Operand]) -> None:
         """Raises if these operands are crossing into a JAX transformation that it cannot see."""
 

@@ -76,6 +76,7 @@ class LoopBody:
             initial = fitted
         self.initial = initial
         body = self.subgraph
+        body.will_repeat()
         first_value = len(body.inputs) - len(body.uses)
         self.carried = {i: i for i in range(len(initial))} | {
             first_value + body.uses.index(use): len(body.results) + number

@@ -1,6 +1,7 @@
 """What a tape around traced code would be told, kept to tell a tape later."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -110,7 +111,11 @@ class Journal(Recorder):
         self.uses: dict[int, VariableUse] = {}  # By the Variable's identity
         # What the trace holds as constants, with the error for a tape that tracks one.
         self.frozen: dict[int, tuple[Operand, str]] = {}
-        self.cut: dict[int, tuple[Operand, str]] = {}  # Likewise, with a warning
+        self.cut: dict[int, tuple[Operand, str]] = {}  # Likewise, unless it is cut off there
+        # The values that trainable Variables are assigned, and the Variables that are read
+        self.updates: dict[int, tuple[Variable, list[Any]]] = {}
+        self.read: set[int] = set()
+        self.read_after_update: Variable | None = None
         self.differentiates = any(recorder.differentiates for recorder in active_recorders())
         self.jax_trace = current_jax_trace()
 
@@ -127,6 +132,21 @@ class Journal(Recorder):
     def read_variable(self, variable: Variable, value: Tensor) -> None:
         handle = self._use_of(variable).handle
         self.events.add(_ReadPlan("Read", [spec_of(handle)], [spec_of(value)]), [handle], [value])
+        self.read.add(variable._identity)
+        if variable._identity in self.updates:
+            self.read_after_update = variable
+
+    def note_assign(self, variable: Variable, value: Tensor, initial: bool = False) -> None:
+        if variable.trainable and not initial:
+            self.note_assign_from(variable, [value])
+
+    def note_assign_from(self, variable: Variable, origins: Sequence[Operand]) -> None:
+        self.updates.setdefault(variable._identity, (variable, []))[1].extend(origins)
+
+    @functools.cached_property
+    def origins_of_updates(self) -> list[Operand]:
+        """For all of them together, since each search is of the whole journal."""
+        return self._origins(*[x for _, values in self.updates.values() for x in values])
 
     def note_export(self, operand: Operand) -> None:
         if current_jax_trace() != self.jax_trace:
@@ -141,16 +161,17 @@ class Journal(Recorder):
             self.cut[id(origin)] = origin, f"At {user_location()}: {message}"
         return True
 
-    def _origins(self, operand: Any) -> list[Operand]:
-        """The tensors and Variables from outside whose gradients would pass through `operand`."""
-        if isinstance(operand, Variable) or not self._trace.owns(operand):
-            return [operand]
-        reached = {id(operand): operand}
+    def _origins(self, *operands: Any) -> list[Operand]:
+        """The tensors and Variables from outside whose gradients would pass through these."""
+        reached = {id(x): x for x in operands if isinstance(x, Tensor) and self._trace.owns(x)}
+        outside = [x for x in operands if id(x) not in reached]
+        if not reached:
+            return outside
         for subject, inputs, outputs, *_ in reversed(self.events):
             if any(id(y) in reached and spec_of(y).inexact for y in outputs) and not _cuts(subject):
                 reached.update((id(x), x) for x in inputs)
         variables = [use.variable for use in self.uses.values() if id(use.handle) in reached]
-        return [*variables, *(x for x in reached.values() if not self._trace.owns(x))]
+        return [*outside, *variables, *(x for x in reached.values() if not self._trace.owns(x))]
 
 
 def _cuts(subject: Call | Plan) -> bool:

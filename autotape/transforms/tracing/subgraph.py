@@ -11,6 +11,7 @@ from autotape.gradients.plan import Mask, PassOptions
 from autotape.gradients.precision import as_recorded
 from autotape.gradients.recording import Recording
 from autotape.gradients.registry import GradientRegistry
+from autotape.gradients.updates import through_assignment
 from autotape.ir.call import Call, interned_call
 from autotape.ir.graph import Composite, Graph
 from autotape.ir.settings import Settings
@@ -82,6 +83,7 @@ class Subgraph:
         self.events, self._levels = journal.events, journal.batch_levels
         self._frozen = list(journal.frozen.values())
         self._cut = list(journal.cut.values())
+        self._updating = journal if journal.updates else None
         self.call = _composite(name, self.graph, specs_of(self.inputs), trace.settings)
         self._pullbacks: TraceCache[_Pullback] = TraceCache("gradients of traced code", 32)
         self._outlines: TraceCache[_Outlined] = TraceCache("outlines of traced code", 4)
@@ -123,7 +125,24 @@ class Subgraph:
         for operand, message in self._cut:
             operand._refuse_plain_use(message)
         handles = [use.variable._read_as_operand() for use in self.uses]
+        if self._updating is not None:
+            self._note_updates(self._updating)
         return [*self.captures, *handles, *(value._alias() for value in values)]
+
+    def will_repeat(self) -> None:
+        """Notes that it is a loop's body, which reads what its last step assigned."""
+        if (journal := self._updating) is not None:
+            for identity in journal.read & journal.updates.keys():
+                journal.read_after_update = journal.updates[identity][0]
+
+    def _note_updates(self, journal: Journal) -> None:
+        origins = journal.origins_of_updates
+        if journal.read_after_update is not None:
+            for origin in origins:
+                origin._refuse_plain_use(through_assignment(journal.read_after_update))
+        for recorder in active_recorders():
+            for variable, _ in journal.updates.values():
+                recorder.note_assign_from(variable, origins)
 
     def commit(self, outputs: list[Tensor]) -> list[Tensor]:
         for use, value in zip(self.assigned, outputs[len(self.results) :], strict=True):
