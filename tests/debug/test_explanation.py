@@ -143,7 +143,7 @@ def test_comparison_of_a_value_whose_history_was_freed_may_depend(x):
 def test_assign(x):
     v = at.Variable([0.0, 0.0], trainable=False)
     with at.Tape() as tape:
-        tape.watch(x)
+        tape.watch([x, v])
         v.assign(x * x)  # assign
         y = at.sum(v)
     finding = first_finding(tape, y, x)
