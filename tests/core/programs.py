@@ -109,7 +109,7 @@ class Run:
         lambda run, a, b: a - [1] * run.shape[1],
         lambda run, a, b: a * run.w,
         lambda run, a, b: run.w - b * run.bias,
-        lambda run, a, b: run.w.assign(at.tanh(a)) * b,
+        lambda run, a, b: run.w.assign(at.stop_gradient(at.tanh(a))) * b,
         lambda run, a, b: at.exp(-abs(a)),
         lambda run, a, b: at.nn.sigmoid(a) + at.nn.relu(b),
         lambda run, a, b: at.nn.softmax(a) * b,

@@ -61,7 +61,7 @@ def test_an_argument_that_repeats_numpys_default_is_kept():
     x = np.float32([[2, 0], [1, 2]])
     np.testing.assert_allclose(np.linalg.eigvalsh(at.asarray(x), UPLO="L"), [1, 3])
     np.testing.assert_allclose(np.linalg.eigh(at.asarray(x), "L")[0], [1, 3])
-    np.testing.assert_allclose(np.linalg.eigvalsh(at.asarray(x)), [1.5, 2.5])
+    np.testing.assert_allclose(at.linalg.eigvalsh(at.asarray(x)), [1.5, 2.5])
 
 
 def test_reshape_refuses_not_to_copy_host_data():
