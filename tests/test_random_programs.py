@@ -62,7 +62,8 @@ class Autotape:
     stop = staticmethod(at.stop_gradient)
 
     def __init__(self, variable):
-        self.variable, self.assign = variable.read, variable.assign
+        self.variable = variable.read
+        self.assign = lambda value: variable.assign(at.stop_gradient(value))
 
     def read(self, value):
         value.numpy()

@@ -78,9 +78,9 @@ def traced_objective(
                 f"value_fn reads {use.variable._label()}, which stays as it is during the line "
                 "search. Compute the loss from value_fn's first argument."
             )
-    call = body.call
+    call, body.updates = body.call, None  # Its assignments are dropped.
     code = _Code(call, lambda *arrays: call.emit(*map(typed_as, call.inputs, arrays)))
-    return Objective([x._alias() for x in body.implicit_inputs()], code, tuple(keywords))
+    return Objective([x._alias() for x in body.implicit_inputs(())], code, tuple(keywords))
 
 
 def _in_autotape(value_fn: Callable[..., Any], values: Any, keywords: dict[str, Any]) -> Subgraph:

@@ -135,7 +135,7 @@ def _in_chunks(run: Callable[..., Any], batches: list[Tensor], size: int, out_ax
     body = Subgraph(
         "Chunk", trace, parameters, lambda _: template.extract(run(parts, positions)), Now.AS_A_LOG
     )
-    shared, chunks = body.implicit_inputs(), []
+    shared, chunks = body.implicit_inputs(batches), []
     for start in range(0, total, size):
         # The last chunk repeats some elements, to have the shape that was traced.
         first = min(start, total - size)

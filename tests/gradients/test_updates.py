@@ -59,6 +59,34 @@ def test_a_read_after_an_update_raises_unless_the_cut_is_meant(program, make_upd
     assert gradient(at.stop_gradient) == 1  # Of w**2, at 0.5
 
 
+def by_a_carry(w, x):
+    def step(carry, _):
+        w.assign(carry)
+        return 2 * x, None
+
+    at.scan(step, at.zeros(()), at.zeros(2))
+
+
+BY_ARGUMENTS = {
+    "function": lambda w, x: at.function(lambda x: w.assign(2 * x) is None)(x),
+    "cond": lambda w, x: at.function(at.cond)(x > 0, lambda x: +w.assign(x), lambda x: x, x),
+    "scan": lambda w, x: at.function(lambda: at.scan(lambda c, x: (c, +w.assign(x)), x, x[None]))(),
+    "carry": lambda w, x: at.function(lambda: by_a_carry(w, x))(),
+    "checkpoint": lambda w, x: at.checkpoint(lambda x: x if w.assign(x) is w else x)(x),
+}
+
+
+@pytest.mark.parametrize("update", BY_ARGUMENTS)
+def test_an_update_may_come_from_an_argument(update):
+    w, x = at.Variable(1.0), at.asarray(3.0)
+    with pytest.raises(at.errors.InvalidArgumentError, match="through an assignment"):
+        with at.Tape() as tape:
+            tape.watch(x)
+            BY_ARGUMENTS[update](w, x)
+            y = w * x
+        tape.gradient(y, x)
+
+
 def test_a_read_that_the_target_does_not_depend_on_is_no_obstacle(execution):
     w, mean = at.Variable(3.0), at.Variable(0.0, trainable=False)
     with at.Tape() as tape:

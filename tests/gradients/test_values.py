@@ -30,9 +30,9 @@ def test_reads_before_and_after_an_assignment_both_contribute(execution):
 
 
 def test_no_gradient_flows_through_an_assignment(execution):
-    x, w = at.asarray(2.0), at.Variable(0.0)
+    x, w = at.asarray(2.0), at.Variable(0.0, trainable=False)
     with at.Tape() as tape:
-        tape.watch(x)
+        tape.watch([x, w])
         y = w.assign(x * x).assign_add(x).assign_sub(2.0 * x) * at.Variable(x)
     dx, dw = tape.gradient(y, [x, w])
     assert dx is None and dw.item() == 2

@@ -98,7 +98,7 @@ def under_vmap(oracle, inputs):
     """The sample as the second element of a batch whose first is different."""
     axes = [0 if i in oracle.varied else None for i in range(len(inputs))]
     batch = [x if a is None else at.stack([x * 0.9, x]) for x, a in zip(inputs, axes, strict=True)]
-    return at.vmap(lambda *xs: first_order(oracle, xs), axes)(*batch)
+    return at.vmap(lambda *xs: first_order(oracle, xs), axes, randomness="same")(*batch)
 
 
 def assert_close(actual, expected, tolerance, subject):

@@ -29,7 +29,7 @@ class Branch:
             return [result for result in self.results if result is not None]
 
         self.body = Subgraph("Branch", OpenTrace("a branch of cond"), [], body)
-        self.inputs = self.body.implicit_inputs()
+        self.inputs = self.body.implicit_inputs(())
 
     def run(
         self,

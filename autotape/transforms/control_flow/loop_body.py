@@ -76,7 +76,8 @@ class LoopBody:
             initial = fitted
         self.initial = initial
         body = self.subgraph
-        body.will_repeat()
+        if body.updates is not None:
+            body.updates.will_repeat(body.results[: len(initial)])
         first_value = len(body.inputs) - len(body.uses)
         self.carried = {i: i for i in range(len(initial))} | {
             first_value + body.uses.index(use): len(body.results) + number

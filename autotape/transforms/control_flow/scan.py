@@ -116,7 +116,8 @@ def traced_scan(
     loop = LoopBody("scan", step, list(carry), [spec_of(x).replace(shape=x.shape[1:]) for x in xs])
     body, count = loop.subgraph, len(carry)
     op = _Scan(loop, range(count, count + len(xs)), length, reverse, is_while)
-    results = body.commit(op.run([*loop.initial, *xs, *body.implicit_inputs()]))
+    arguments = [*loop.initial, *xs]
+    results = body.commit(op.run([*arguments, *body.implicit_inputs(arguments)]))
     return results[:count], results[count:]
 
 

@@ -140,7 +140,7 @@ def _unbounded(advance: Advance, state: list[Tensor]) -> list[Tensor]:
         last = jax.lax.while_loop(lambda carry: carry[0], repeat, {i: arrays[i] for i in carried})
         return [last[i] for i in sorted(carried, key=carried.__getitem__)]
 
-    inputs = [*loop.initial, *loop.subgraph.implicit_inputs()]
+    inputs = [*loop.initial, *loop.subgraph.implicit_inputs(loop.initial)]
     call = control_call(
         "While", tuple(carried.items()), [loop.subgraph], kernel, inputs, body.outputs
     )

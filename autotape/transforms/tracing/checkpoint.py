@@ -47,7 +47,7 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
             return writes.results_of(lambda: template.extract(f(*args, **kwargs)))
 
         body = Subgraph("Checkpoint", trace, [], results)
-        outputs = body.apply(body.implicit_inputs(), functools.partial(_recompute, body))
+        outputs = body.apply(body.implicit_inputs(()), functools.partial(_recompute, body))
         return template.fill(writes.commit(body.commit(outputs)))
 
     return checkpointed

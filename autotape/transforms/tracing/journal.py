@@ -1,7 +1,6 @@
 """What a tape around traced code would be told, kept to tell a tape later."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -143,11 +142,6 @@ class Journal(Recorder):
     def note_assign_from(self, variable: Variable, origins: Sequence[Operand]) -> None:
         self.updates.setdefault(variable._identity, (variable, []))[1].extend(origins)
 
-    @functools.cached_property
-    def origins_of_updates(self) -> list[Operand]:
-        """For all of them together, since each search is of the whole journal."""
-        return self._origins(*[x for _, values in self.updates.values() for x in values])
-
     def note_export(self, operand: Operand) -> None:
         if current_jax_trace() != self.jax_trace:
             self.refuse_if_tracked(operand, LOST_IN_JAX)
@@ -161,17 +155,25 @@ class Journal(Recorder):
             self.cut[id(origin)] = origin, f"At {user_location()}: {message}"
         return True
 
-    def _origins(self, *operands: Any) -> list[Operand]:
-        """The tensors and Variables from outside whose gradients would pass through these."""
-        reached = {id(x): x for x in operands if isinstance(x, Tensor) and self._trace.owns(x)}
-        outside = [x for x in operands if id(x) not in reached]
-        if not reached:
-            return outside
-        for subject, inputs, outputs, *_ in reversed(self.events):
-            if any(id(y) in reached and spec_of(y).inexact for y in outputs) and not _cuts(subject):
-                reached.update((id(x), x) for x in inputs)
+    def _origins(self, operand: Any) -> list[Operand]:
+        return self.outside(self.reached_from([operand]))
+
+    def reached_from(self, operands: Sequence[Any]) -> dict[int, Any]:
+        """These, and all that their gradients would reach, by id."""
+        reached = {id(x): x for x in operands}
+        if any(map(self._owns, operands)):
+            for subject, inputs, outputs, *_ in reversed(self.events):
+                if any(id(y) in reached and spec_of(y).inexact for y in outputs):
+                    reached.update(() if _cuts(subject) else [(id(x), x) for x in inputs])
+        return reached
+
+    def outside(self, reached: dict[int, Any]) -> list[Operand]:
+        """Those of them that are tensors or Variables from outside the trace."""
         variables = [use.variable for use in self.uses.values() if id(use.handle) in reached]
-        return [*outside, *variables, *(x for x in reached.values() if not self._trace.owns(x))]
+        return [*variables, *(x for x in reached.values() if not self._owns(x))]
+
+    def _owns(self, operand: Any) -> bool:
+        return not isinstance(operand, Variable) and self._trace.owns(operand)
 
 
 def _cuts(subject: Call | Plan) -> bool:

@@ -60,7 +60,7 @@ class KeepingResiduals:
         tape = recorders[0] if len(recorders) == 1 else None
         if type(tape) is not Recording or thread_observer() or not body.is_plain:
             return body(arguments)
-        inputs = [*arguments, *body.implicit_inputs()]
+        inputs = [*arguments, *body.implicit_inputs(arguments)]
         tracked = tuple([tape.node_of(x) is not None for x in inputs])
         if True not in tracked:
             return body.commit(body.apply(inputs))
@@ -86,7 +86,7 @@ class KeepingResiduals:
         if backward.is_plain:
             slots = saved.slots
             call = self._variants.get((backward, slots), lambda: _Backward(backward, slots)).call
-            inputs = [*values, *backward.implicit_inputs(), *saved.residuals]
+            inputs = [*values, *backward.implicit_inputs(values), *saved.residuals]
             results = iter(backward.commit(execute(call, inputs, _when(backward))))
         else:
             results = iter(backward(values))

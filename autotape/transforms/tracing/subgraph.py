@@ -11,7 +11,6 @@ from autotape.gradients.plan import Mask, PassOptions
 from autotape.gradients.precision import as_recorded
 from autotape.gradients.recording import Recording
 from autotape.gradients.registry import GradientRegistry
-from autotape.gradients.updates import through_assignment
 from autotape.ir.call import Call, interned_call
 from autotape.ir.graph import Composite, Graph
 from autotape.ir.settings import Settings
@@ -24,6 +23,7 @@ from autotape.transforms.tracing.composite import Gradients, run_composite
 from autotape.transforms.tracing.journal import Journal
 from autotape.transforms.tracing.late_rules import refuse_if_changed
 from autotape.transforms.tracing.open_trace import OpenTrace
+from autotape.transforms.tracing.updates import Updates
 
 
 class _Pullback(Traced):
@@ -83,14 +83,14 @@ class Subgraph:
         self.events, self._levels = journal.events, journal.batch_levels
         self._frozen = list(journal.frozen.values())
         self._cut = list(journal.cut.values())
-        self._updating = journal if journal.updates else None
+        self.updates = Updates(journal, parameters) if journal.updates else None
         self.call = _composite(name, self.graph, specs_of(self.inputs), trace.settings)
         self._pullbacks: TraceCache[_Pullback] = TraceCache("gradients of traced code", 32)
         self._outlines: TraceCache[_Outlined] = TraceCache("outlines of traced code", 4)
 
     def __call__(self, arguments: Sequence[Tensor]) -> list[Tensor]:
         """The results. Variables are read before, and assigned after."""
-        return self.commit(self.apply([*arguments, *self.implicit_inputs()]))
+        return self.commit(self.apply([*arguments, *self.implicit_inputs(arguments)]))
 
     @property
     def is_plain(self) -> bool:
@@ -115,7 +115,8 @@ class Subgraph:
         specs = (*self.call.inputs, *map(whole.result_spec, taking))
         return _composite(self._name, graph, specs, trace.settings)
 
-    def implicit_inputs(self) -> list[Tensor]:
+    def implicit_inputs(self, arguments: Sequence[Tensor]) -> list[Tensor]:
+        """The inputs that follow these."""
         values = [use.variable._current() for use in self.uses]
         if not active_recorders():
             return [*self.captures, *values, *values]
@@ -125,24 +126,9 @@ class Subgraph:
         for operand, message in self._cut:
             operand._refuse_plain_use(message)
         handles = [use.variable._read_as_operand() for use in self.uses]
-        if self._updating is not None:
-            self._note_updates(self._updating)
+        if self.updates is not None:
+            self.updates.tell_recorders(arguments)
         return [*self.captures, *handles, *(value._alias() for value in values)]
-
-    def will_repeat(self) -> None:
-        """Notes that it is a loop's body, which reads what its last step assigned."""
-        if (journal := self._updating) is not None:
-            for identity in journal.read & journal.updates.keys():
-                journal.read_after_update = journal.updates[identity][0]
-
-    def _note_updates(self, journal: Journal) -> None:
-        origins = journal.origins_of_updates
-        if journal.read_after_update is not None:
-            for origin in origins:
-                origin._refuse_plain_use(through_assignment(journal.read_after_update))
-        for recorder in active_recorders():
-            for variable, _ in journal.updates.values():
-                recorder.note_assign_from(variable, origins)
 
     def commit(self, outputs: list[Tensor]) -> list[Tensor]:
         for use, value in zip(self.assigned, outputs[len(self.results) :], strict=True):

@@ -94,7 +94,7 @@ def test_reads_before_and_after_an_assignment(wrap):
     @wrap
     def f(x):
         before = v * x
-        v.assign(x * 3.0)
+        v.assign(at.stop_gradient(x * 3.0))
         return before + v * v
 
     x = at.asarray(3.0)
