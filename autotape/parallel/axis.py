@@ -19,6 +19,8 @@ from autotape.runtime.tensor import Tensor, can_be_computed, spec_of
 
 
 class ParallelAxis(DeviceAxis):
+    draws_differ = True  # If not, the devices are replicas of one run.
+
     def __init__(self, device: Any, devices: Sequence[Any]) -> None:
         self.device = device
         self.layout = Layout(devices)

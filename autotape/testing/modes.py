@@ -48,7 +48,9 @@ def _interpreted(model: Model, inputs: Sequence[Any]) -> Any:
 
 @memoized("the device of run_model", 1)
 def _parallel_device() -> ParallelDevice:
-    return ParallelDevice(jax.local_devices()[:2])
+    device = ParallelDevice(jax.local_devices()[:2])
+    device._axis.draws_differ = False
+    return device
 
 
 def _parallel(model: Model, inputs: Sequence[Any]) -> Any:
@@ -85,8 +87,8 @@ def run_model(model: Model, inputs: Sequence[Any], mode: str) -> Any:
     `autotape.numpy`'s arrays reach the model as copies, and other arrays and floats as tensors.
     "deferred" compiles the ops even if they have not been seen before. "parallel" replicates the
     inputs on two devices, or on the only one, and checks that the components of each result agree.
-    A fifth mode, "interpreted", runs the ops as the first steps of a loop on a CPU do, without
-    compiling the log.
+    So there they share their random draws. A fifth mode, "interpreted", runs the ops as the first
+    steps of a loop on a CPU do, without compiling the log.
     """
     if mode not in _RUNNERS:
         raise InvalidArgumentError(f"mode is {mode!r}; use one of {tuple(_RUNNERS)}.")

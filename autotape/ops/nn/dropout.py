@@ -7,9 +7,9 @@ from autotape.errors import InvalidArgumentError
 from autotape.ops.elementwise.casts import floating, like, real_floats, widened
 from autotape.ops.elementwise.selection import where
 from autotape.ops.nn.softmax import check_fits
-from autotape.ops.random.batched_keys import per_device
+from autotape.ops.random.batched_keys import draws_per_device, per_device
 from autotape.ops.random.generator import Generator
-from autotape.runtime.tensor import Tensor, spec_of
+from autotape.runtime.tensor import Tensor
 
 
 @per_device
@@ -25,7 +25,7 @@ def dropout(x: Any, rate: Any, rng: Any) -> Tensor:
     """
     x = floating(x)
     # NumPy's generator would give every device the same mask.
-    is_shared = spec_of(x).across is not None and not isinstance(rng, Generator)
+    is_shared = draws_per_device(x) and not isinstance(rng, Generator)
     if is_shared or not callable(getattr(rng, "random", None)):
         raise InvalidArgumentError(f"dropout got rng={rng!r}. Pass at.random.default_rng(seed).")
     if isinstance(rate, numbers.Real):

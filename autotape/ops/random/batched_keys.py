@@ -29,14 +29,20 @@ def as_chunk(axis: BatchAxis, positions: Tensor | None) -> Context:
     return overriding(_place, positions=_place.positions | {axis: positions})
 
 
+def draws_per_device(x: Any) -> bool:
+    """Whether `x` is a parallel operand whose devices each get their own draws."""
+    across: Any = spec_of(x).across if isinstance(x, Operand) else None
+    return across is not None and across.draws_differ
+
+
 def per_device(draw: Callable[..., Any]) -> Callable[..., Any]:
     """Makes a function's draws differ on each device, if one of its arguments is parallel."""
 
     @functools.wraps(draw)
     def for_operands(*args: Any, **kwargs: Any) -> Any:
         for x in (*args, *kwargs.values()):
-            if isinstance(x, Operand) and (across := spec_of(x).across) is not None:
-                with overriding(_place, across=across):
+            if draws_per_device(x):
+                with overriding(_place, across=spec_of(x).across):
                     return draw(*args, **kwargs)
         return draw(*args, **kwargs)
 
