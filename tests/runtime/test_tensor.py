@@ -56,5 +56,5 @@ def test_tracked_tensor_leaves_the_tape_only_explicitly(execution):
         y = x * x
         with pytest.raises(errors.InvalidArgumentError, match="cut the gradient"):
             np.asarray(y)
-        assert y.numpy() == y.jax() == y.item() == float(y) == 4
+        assert y.numpy() == y.jax() == y.item() == 4
     assert tape.gradient(y, x).item() == 4

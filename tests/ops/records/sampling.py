@@ -5,6 +5,7 @@ import numpy as np
 from scipy import special, stats
 
 import autotape as at
+from autotape.support.jax_trace import is_jax_staging
 from tests.ops.record import Record, Sample, uniform
 
 
@@ -19,6 +20,8 @@ SEEDED = GENERATOR.state.numpy()
 
 def reseeded():
     """One generator for all records, since a traced function cannot create its own."""
+    if is_jax_staging():  # Under `jax.jit`, only one that is made there may be drawn from.
+        return at.random.default_rng(7)
     GENERATOR.state.assign(SEEDED)
     return GENERATOR
 
