@@ -16,20 +16,29 @@ def times_an_array_that_then_changes(xp, a):
     return result
 
 
+def changing_function():
+    scale, array = 0.5, np.zeros(3, np.float32)
+
+    def change(new_scale, values):
+        nonlocal scale
+        scale, array[:] = new_scale, values
+
+    return lambda x: jnp.sin(scale * x + array), change
+
+
+_function, _change = changing_function()
+_lifted = at.lift(_function)  # One function, so one program
+
+
 def lifted_with_a_closure_that_then_changes(xp, a):
-    scale, array = 0.5, np.float32([0.5, -1.0, 0.25])
-
-    def f(x):
-        return jnp.sin(scale * x + array)
-
     if xp is not at:
-        return f(a)
-    result = _lifted.setdefault(f.__code__, at.lift(f))(a)  # One function, so one program
-    scale, array[:] = np.nan, np.nan
+        return jnp.sin(0.5 * a + np.float32([0.5, -1.0, 0.25]))
+    _change(0.5, [0.5, -1.0, 0.25])
+    result = _lifted(a)
+    _change(np.nan, np.nan)
     return result
 
 
-_lifted = {}
 # Smooth and slow to grow, so that rounding stays far below the tolerance.
 OPS = {
     "add": lambda xp, a, b, c: a + b,

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 
 import jax
 import numpy as np
@@ -17,10 +16,10 @@ from autotape.runtime.state import local
 from tests.ops import table
 from tests.ops.oracle import Oracle
 from tests.ops.record import all_records
+from tests.ops.sampling import EXHAUSTIVE, is_compiled_as, tiers
 
-# Compiling takes nearly all the time here. With AUTOTAPE_EXHAUSTIVE=1, "eager" also runs every
-# sample, and kernels get XLA's full optimisation, as they do in every other test.
-EXHAUSTIVE = bool(os.environ.get("AUTOTAPE_EXHAUSTIVE"))
+# With AUTOTAPE_EXHAUSTIVE=1, "eager" also runs every sample, and kernels get XLA's full
+# optimisation, as they do in every other test.
 pytestmark = [] if EXHAUSTIVE else [pytest.mark.usefixtures("quick_compiles")]
 RECORDS = {record.name: record for record in all_records()}
 # Transforms, controls, and questions about shapes and dtypes.
@@ -30,7 +29,6 @@ NOT_OPS = set(
     "detect_anomalies log_compiles cache_compilations save restore "
     "broadcast_shapes can_cast finfo iinfo isdtype ndim result_type shape size".split()
 )
-TIERS = ("deferred", "interpreted")
 NARROW_TOLERANCES = {"float32": 2e-4, "bfloat16": 8e-2}
 
 
@@ -141,7 +139,7 @@ class RecordTest(parameterized.TestCase):
             self.check_mode(oracles(name), "interpreted")
         self.assertContainsSubset(RECORDS[name].ops.split(), {call.op.name for call in calls})
 
-    @parameterized.named_parameters(cases())
+    @parameterized.named_parameters(cases(lambda r: is_compiled_as("eager", r.name)))
     def test_eager(self, name):
         self.check_mode(oracles(name)[: None if EXHAUSTIVE else 1], "eager")
 
@@ -159,7 +157,7 @@ class RecordTest(parameterized.TestCase):
         if not name.startswith("parallel."):
             self.assertEqual(at.stats().compilations, before.compilations)
 
-    @parameterized.named_parameters(cases())
+    @parameterized.named_parameters(cases(lambda r: is_compiled_as("traced", r.name)))
     def test_traced(self, name):
         """The first sample only: the others cost compile time, and "deferred" compiles them."""
         oracle = oracles(name)[0]
@@ -183,7 +181,7 @@ class RecordTest(parameterized.TestCase):
             tangents = [forward_mode(o, xs) for o, xs in zip(checked, inputs, strict=True)]
             return tangents, [under_vmap(oracle, inputs[0]) for oracle in mapped]
 
-        for mode in TIERS:
+        for mode in tiers("forward", name):
             tangents, batches = at.testing.run_model(model, [[o.inputs for o in checked]], mode)
             for oracle, result in zip(checked, tangents, strict=True):
                 assert_close(result, oracle.tangents, 1e-6, f"{mode} tangent")
@@ -194,6 +192,7 @@ class RecordTest(parameterized.TestCase):
     @parameterized.named_parameters(cases(lambda r: r.differentiable and r.narrow_dtypes))
     def test_narrow_dtypes(self, name):
         oracle, dtypes = oracles(name)[0], RECORDS[name].narrow_dtypes
+        modes = tiers("narrow", name)
         narrowed = [
             [x.astype(dtype) if i in oracle.varied else x for i, x in enumerate(oracle.inputs)]
             for dtype in dtypes
@@ -201,12 +200,12 @@ class RecordTest(parameterized.TestCase):
         with jax.enable_x64(False):
             results = [
                 result
-                for mode in TIERS
+                for mode in modes
                 for result in at.testing.run_model(
                     lambda *inputs: [first_order(oracle, xs) for xs in inputs], narrowed, mode
                 )
             ]
-        for dtype, (values, gradients) in zip(dtypes * len(TIERS), results, strict=True):
+        for dtype, (values, gradients) in zip(dtypes * len(modes), results, strict=True):
             self.assertEqual({gradient.dtype.name for gradient in gradients}, {dtype})
             assert_close(values, oracle.values, NARROW_TOLERANCES[dtype], f"{dtype} output")
             assert_close(gradients, oracle.gradients, NARROW_TOLERANCES[dtype], f"{dtype} gradient")

@@ -1,9 +1,10 @@
-"""Runs each op record's first sample to second order on a parallel device."""
+"""Runs op records' first sample to second order on a parallel device."""
 
 import jax
 import pytest
 
 import autotape as at
+from tests.ops.sampling import is_compiled_as
 from tests.ops.test_records import RECORDS, check_second_order, oracles, second_order
 
 # These two kinds place their operands themselves.
@@ -11,6 +12,7 @@ NAMES = [
     name
     for name, record in RECORDS.items()
     if not name.startswith("parallel.") and record.ops != "ToDevice"
+    if is_compiled_as("parallel", name)
 ]
 
 
