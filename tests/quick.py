@@ -16,6 +16,7 @@ STRIDES = {
     "tests/examples/test_digits.py": 1,
     "tests/gradients/test_forward.py": 3,
     "tests/gradients/test_freeing.py::test_long_chain": 0,
+    "tests/gradients/test_nan_safe.py::test_unreached": 4,
     "tests/interface/": 24,
     "tests/models/": 8,
     "tests/models/test_module.py": 1,
