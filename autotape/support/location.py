@@ -26,7 +26,7 @@ Site = tuple[CodeType, int, str]
 
 _PERCENT = {
     (instruction.opcode, instruction.arg)
-    for instruction in dis.get_instructions("x = a % b; a %= b")
+    for instruction in dis.get_instructions(compile("x = a % b; a %= b", "", "exec"))
     if instruction.opname == "BINARY_OP"
 }
 
