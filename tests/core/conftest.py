@@ -2,6 +2,7 @@ import gc
 
 import pytest
 
+from autotape.backends import in_flight
 from autotape.runtime.control import in_mode
 
 
@@ -19,3 +20,9 @@ def quick_collections():
     gc.freeze()
     yield
     gc.unfreeze()
+
+
+@pytest.fixture(autouse=True)
+def nothing_in_flight():
+    """A run that a test of accelerators left unread would keep logs from the core's own loop."""
+    in_flight.unconfirmed.clear()

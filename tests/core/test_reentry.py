@@ -193,7 +193,6 @@ def test_a_write_that_was_interrupted_halfway_is_never_compiled():
         result = run_form(call, arguments, may_overwrite)
         return interrupt() if may_overwrite else result
 
-    at.sync()  # What an earlier test left pending would be interrupted in its place.
     x = (at.zeros(1000) + 1.0).at[np.array([0, 1])].max(5.0)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(core.hooks, "run_form", write_and_interrupt)

@@ -125,7 +125,6 @@ def test_a_long_chain_is_freed_at_once_and_without_recursion(no_gc, by_hand):
 
 
 def test_a_write_that_nothing_else_sees_is_made_in_place():
-    at.sync()  # With what an earlier test left pending, the log might compile.
     x = (at.zeros(2**20) + 1.0).at[0].set(2.0)
     at.sync()
     tracemalloc.start()
