@@ -186,8 +186,7 @@ class Recording(Tracker):
 
     def note_assign(self, variable: Variable, value: Tensor, initial: bool = False) -> None:
         self._value_left(Way.COPY if initial else Way.ASSIGN, [value], variable)
-        if variable.trainable and not initial:
-            self.note_assign_from(variable, [value])
+        super().note_assign(variable, value, initial)
 
     def note_assign_from(self, variable: Variable, origins: Sequence[Operand]) -> None:
         if any(map(self._passes_gradient, origins)):

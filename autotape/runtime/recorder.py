@@ -38,6 +38,8 @@ class Recorder:
 
     def note_assign(self, variable: Any, value: Tensor, initial: bool = False) -> None:
         """Notes that `value` is going into `variable`, where no gradient follows it."""
+        if variable.trainable and not initial:
+            self.note_assign_from(variable, [value])
 
     def note_assign_from(self, variable: Any, origins: Sequence[Operand]) -> None:
         """Notes that a trainable Variable is getting a value that was computed from these."""

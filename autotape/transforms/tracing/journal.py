@@ -135,10 +135,6 @@ class Journal(Recorder):
         if variable._identity in self.updates:
             self.read_after_update = variable
 
-    def note_assign(self, variable: Variable, value: Tensor, initial: bool = False) -> None:
-        if variable.trainable and not initial:
-            self.note_assign_from(variable, [value])
-
     def note_assign_from(self, variable: Variable, origins: Sequence[Operand]) -> None:
         self.updates.setdefault(variable._identity, (variable, []))[1].extend(origins)
 
