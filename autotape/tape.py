@@ -30,7 +30,7 @@ class Tape(BareTape):
         persistent: Allows more than one `gradient` call, by keeping the saved values.
         watch_accessed_variables: Watches each trainable Variable when it is read.
         registry: Where rules are looked up; `default_registry` if None.
-        nan_safe: Keeps a gradient of exactly 0 at 0 against inf or NaN.
+        nan_safe: Keeps any gradient of exactly 0, masked or not, at 0 against inf or NaN.
 
     >>> w = at.Variable(3.0)
     >>> with at.Tape() as tape:

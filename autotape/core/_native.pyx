@@ -40,10 +40,10 @@ cdef extern from *:
 CHECKSUM = SOURCE_CHECKSUM
 
 __all__ = """
-ArrayFields CallFields Exits LogSteps Mirror Node Nodes Operators PlainTape PlanFields ProxyFields
-Role Skeleton SpecFields StorageFields Table Template TensorFields ThreadFields TraceSteps apply
-as_function bind_array_operators bind_operator find_call has_kernel hooks interpreted_ops make_spec
-new_tensor remembering saving step_count sweep update_variable
+ArrayFields CallFields Exits LogSteps Masking Mirror Node Nodes Operators PlainTape PlanFields
+ProxyFields Role Skeleton SpecFields StorageFields Table Template TensorFields ThreadFields
+TraceSteps apply as_function bind_array_operators bind_operator find_call has_kernel hooks
+interpreted_ops make_spec new_tensor remembering saving step_count sweep update_variable
 """.split()
 
 include "native/memory.pxi"

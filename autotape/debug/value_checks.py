@@ -123,9 +123,9 @@ class FiniteGradient(Check):
             return None
         if (bad & unreached).ravel()[np.argmax(bad)]:
             remedy = (
-                "The gradient that reached it there is exactly 0, as behind a mask such as "
-                "at.where, and 0 times a slope that is not finite is NaN. Use "
-                "Tape(nan_safe=True), or mask the op's input as well as its result."
+                "The gradient that reached it there is exactly 0, though nothing masks it, and 0 "
+                "times a slope that is not finite is NaN. Simplify the function, or keep the op's "
+                "input away from that point. If 0 is the right limit, use Tape(nan_safe=True)."
             )
         else:
             remedy = (

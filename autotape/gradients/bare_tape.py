@@ -16,10 +16,10 @@ from autotape.gradients.arguments import (
     identities,
     seeds_for,
 )
-from autotape.gradients.backward import BackwardPass, Gradients, gradients_of
+from autotape.gradients.backward import BackwardPass, Gradients, Pass, gradients_of
 from autotape.gradients.jacobian import check_jacobian_arguments, reverse_jacobian
 from autotape.gradients.pins import Pins
-from autotape.gradients.plan import FunctionPlan, PassOptions
+from autotape.gradients.plan import FunctionPlan, Guards, PassOptions
 from autotape.gradients.precision import as_recorded
 from autotape.gradients.question import Question
 from autotape.gradients.recording import Recording
@@ -27,6 +27,7 @@ from autotape.gradients.registry import GradientRegistry, checked_registry, defa
 from autotape.runtime.activation import Activation, note_identities
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.mutable import Mutable
+from autotape.runtime.nan_check import may_hold_nan
 from autotape.runtime.state import op_clock
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
 from autotape.runtime.variable import Variable
@@ -89,7 +90,16 @@ class BareTape(core.PlainTape, _Entering):
         return Pins(self._recording)
 
     def _rules(self) -> BackwardPass:
-        return BackwardPass(self._recording, self._options)
+        return BackwardPass(self._recording, self._options._replace(guards=Guards.OFF))
+
+    def _repaired(
+        self, skeleton: core.Skeleton, target: Tensor, sources: list[Any], gradients: Gradients
+    ) -> Gradients:
+        """For the compiled core, whose `_plain_gradients` has run a pass without guards."""
+        if not may_hold_nan(gradients, not self._persistent):
+            return gradients
+        work = Pass(self._recording, skeleton, [target], [None], sources, self._options)
+        return work.run_guarded([None])[0]
 
     def __copy__(self) -> Self:
         """A second object would not know when the first was used up."""

@@ -4,13 +4,18 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import jax.numpy as jnp
+
+from autotape.core import Masking
 from autotape.gradients.conform import as_gradient, fitted, one_per_input
-from autotape.gradients.core_ops import zeros_for
+from autotape.gradients.core_ops import cast, zeros_for
 from autotape.gradients.linearity import run_if_linear
-from autotape.gradients.nan_safe import nan_safe_terms
-from autotape.gradients.plan import Mask, PassOptions, Plan
+from autotape.gradients.nan_safe import guarded_terms, selected
+from autotape.gradients.plan import Guards, Mask, PassOptions, Plan
+from autotape.gradients.reach import reach_terms
 from autotape.gradients.rule import Patch
 from autotape.gradients.value_reads import refusing_to_differentiate_reads
+from autotape.ir.forms.rules import BOOL
 from autotape.runtime.state import active_recorders
 from autotape.runtime.tensor import Tensor
 
@@ -19,9 +24,15 @@ Terms = list[tuple[int, Any]]  # An input's position, and a Tensor or a Patch fo
 
 
 def differentiate(
-    plan: Plan, saved: Any, given: Given, wanted: Mask, options: PassOptions
+    plan: Plan,
+    saved: Any,
+    given: Given,
+    wanted: Mask,
+    options: PassOptions,
+    reaches: Given | None = None,
 ) -> Terms:
-    terms = run_rule(plan, saved, rule_arguments(plan, given), wanted, options)
+    """With the `reaches` of its outputs, the rule is guarded."""
+    terms = run_rule(plan, saved, rule_arguments(plan, given), wanted, options, reaches)
     return fit_terms(plan, terms, options)
 
 
@@ -33,12 +44,43 @@ def rule_arguments(plan: Plan, given: Given) -> list[Any]:
 
 
 def run_rule(
-    plan: Plan, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions
+    plan: Plan,
+    saved: Any,
+    gradients: Sequence[Any],
+    wanted: Mask,
+    options: PassOptions,
+    reaches: Given | None = None,
 ) -> Terms:
+    if reaches and plan.masking & Masking.NESTS:
+        gradients = [_zero_only_if_masked(g, reaches.get(at)) for at, g in enumerate(gradients)]
+        options = options._replace(guards=Guards.ON_WITH_SEEDS)
+    run = functools.partial(_terms, plan, wanted=wanted, options=options)
+    if options.guards is Guards.FIND_REACH:
+        return reach_terms(plan, run, saved, gradients, wanted, options)
     if options.nan_safe:
-        run = functools.partial(_terms, plan, wanted=wanted, options=options)
-        return nan_safe_terms(plan, run, saved, gradients)
-    return _terms(plan, saved, gradients, wanted, options)
+        return guarded_terms(plan, run, saved, gradients, gradients, options)
+    if reaches:
+        witnesses = [_witness(g, reaches.get(at)) for at, g in enumerate(gradients)]
+        return guarded_terms(plan, run, saved, gradients, witnesses, options)
+    if options.must_be_linear and plan.masking & Masking.SCALES:
+        # To the transpose every factor is a constant, so this one's zeros must show as a selection.
+        return [(at, selected(term, saved[0])) for at, term in run(saved, gradients)]
+    return run(saved, gradients)
+
+
+def _witness(gradient: Tensor | None, reach: Tensor | None) -> Tensor | None:
+    """A reach can cancel or underflow, so an element that has a gradient always counts."""
+    if gradient is None or reach is None:
+        return gradient
+    return cast(gradient, BOOL) | cast(reach, BOOL)
+
+
+def _zero_only_if_masked(gradient: Tensor | None, reach: Tensor | None) -> Tensor | None:
+    """A seed for traced code, which gets no reach. Other zeros become the least normal number."""
+    if gradient is None or reach is None:
+        return gradient
+    is_reached_zero = cast(reach, BOOL) & ~cast(gradient, BOOL)
+    return gradient + cast(is_reached_zero, gradient.dtype) * float(jnp.finfo(gradient.dtype).tiny)
 
 
 def _terms(

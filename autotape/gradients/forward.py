@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 
@@ -15,9 +15,10 @@ from autotape.errors import (
 from autotape.gradients.arguments import check_unconnected_option, identities, mirrored
 from autotape.gradients.conform import on_device_of, with_dtype_of
 from autotape.gradients.core_ops import zeros_for
+from autotape.gradients.masks import may_hold_zero
 from autotape.gradients.observed import differentiate_observed, differentiating
 from autotape.gradients.pins import Pins
-from autotape.gradients.plan import NotDifferentiablePlan, PassOptions, Plan, plan_for
+from autotape.gradients.plan import FOREIGN, NotDifferentiablePlan, PassOptions, Plan, plan_for
 from autotape.gradients.registry import GradientRegistry, checked_registry
 from autotape.gradients.rule import Patch
 from autotape.gradients.tracker import Tracker
@@ -37,6 +38,11 @@ from autotape.support.contexts import Guarded, context
 Tangents = Sequence[Tensor | None]
 
 
+class _Tangent(NamedTuple):
+    value: Tensor
+    reach: Tensor | None  # 0 where the value is masked, or None if it is nowhere. See `masks.py`.
+
+
 class _Tangents(Tracker):
     """Keeps each tangent in a node of its tensor, with no edges, so that the two die together."""
 
@@ -45,7 +51,7 @@ class _Tangents(Tracker):
 
     def __init__(self, registry: GradientRegistry, nan_safe: bool) -> None:
         super().__init__(registry)
-        self.of_variables: dict[int, Tensor] = {}
+        self.of_variables: dict[int, _Tangent] = {}
         self.postponing = 0  # See `forward_errors_postponed`.
         self._options = PassOptions(registry, nan_safe, sums_hidden_axes=False, must_be_linear=True)
 
@@ -53,11 +59,13 @@ class _Tangents(Tracker):
         return self.of(operand) is not None
 
     def of(self, operand: Tensor | Variable) -> Any:
-        """The tangent, None, or the error that kept it from being computed."""
+        """A `_Tangent`, None, or the error that kept it from being computed."""
         if isinstance(operand, Variable):
             return self.of_variables.get(operand._identity)
         node = self.node_of(operand)
-        return None if node is None else node.saved
+        if node is None:
+            return None
+        return FOREIGN.error() if node.plan is FOREIGN else node.saved
 
     def set(self, tensor: Tensor, tangent: Any) -> None:
         if tangent is not None and spec_of(tensor).inexact:
@@ -131,7 +139,9 @@ def forward_errors_postponed() -> Iterator[Any]:
     postpone(1)
 
 
-def _transposed_rule(plan: Plan, saved: Any, tangents: Tangents, options: PassOptions) -> Tangents:
+def _transposed_rule(plan: Plan, saved: Any, pairs: Tangents, options: PassOptions) -> Tangents:
+    """It takes the inputs' tangents followed by their reaches, and gives the outputs' likewise."""
+    tangents, reaches = pairs[: len(plan.inputs)], pairs[len(plan.inputs) :]
     wanted = [tangent is not None for tangent in tangents]
     smooth = [position for position, spec in enumerate(plan.outputs) if spec.inexact]
 
@@ -143,15 +153,33 @@ def _transposed_rule(plan: Plan, saved: Any, tangents: Tangents, options: PassOp
         return [result.dense() if type(result) is Patch else result for result in results]
 
     specs = [plan.outputs[position] for position in smooth]
-    pushed = Transposed(pullback, specs, options, plan.axes).push(tangents)
-    return list(map(dict(zip(smooth, pushed, strict=True)).get, range(len(plan.outputs))))
+    transposed = Transposed(pullback, specs, options, plan.axes)
+    if options.nan_safe:
+        found = transposed.push(tangents), [None] * len(smooth)
+    else:
+        found = transposed.push_with_reaches(tangents, reaches)
+    by_position = [dict(zip(smooth, each, strict=True)) for each in found]
+    return [each.get(position) for each in by_position for position in range(len(plan.outputs))]
 
 
-def _output_tangents(plan: Plan, saved: Any, tangents: Tangents, options: PassOptions) -> Tangents:
-    """`_transposed_rule`, as one cached call where nothing needs to see its ops."""
-    if not (plan.pure and ops_are_unseen()):
-        return _transposed_rule(plan, saved, tangents, options)
-    specs = [None if tangent is None else spec_of(tangent) for tangent in tangents]
+def _output_tangents(
+    plan: Plan, saved: Any, tangents: Sequence[_Tangent | None], options: PassOptions
+) -> list[_Tangent | None]:
+    pairs = [
+        None if tangent is None else tangent[field] for field in (0, 1) for tangent in tangents
+    ]
+    if plan.pure and ops_are_unseen():
+        found = _replayed_rule(plan, saved, pairs, options)
+    else:
+        found = _transposed_rule(plan, saved, pairs, options)
+    count = len(plan.outputs)
+    results = zip(found[:count], found[count:], strict=True)
+    return [None if value is None else _Tangent(value, reach) for value, reach in results]
+
+
+def _replayed_rule(plan: Plan, saved: Any, pairs: Tangents, options: PassOptions) -> Tangents:
+    """`_transposed_rule`, as one cached call."""
+    specs = [None if x is None else spec_of(x) for x in pairs]
 
     def transposed(arguments: list[Any]) -> Tangents:
         return _transposed_rule(plan, arguments[: len(saved)], arguments[len(saved) :], options)
@@ -160,7 +188,7 @@ def _output_tangents(plan: Plan, saved: Any, tangents: Tangents, options: PassOp
         (plan, options, *specs),
         lambda: Replay.of("Tangent", transposed, [*specs_of(saved), *specs]),
     )
-    return replay([*saved, *(tangent for tangent in tangents if tangent is not None)])
+    return replay([*saved, *(x for x in pairs if x is not None)])
 
 
 class ForwardAccumulator(Guarded):
@@ -170,7 +198,7 @@ class ForwardAccumulator(Guarded):
         primals: A tensor, a Variable or a nest of them.
         tangents: The direction: a nest like `primals`, with the same shapes.
         registry: Where rules are looked up; `default_registry` if None.
-        nan_safe: Keeps a tangent of exactly 0 at 0 against inf or NaN.
+        nan_safe: Keeps any tangent of exactly 0, masked or not, at 0 against inf or NaN.
 
     >>> x = at.asarray(3.0)
     >>> with at.ForwardAccumulator(x, 1.0) as accumulator:
@@ -197,7 +225,9 @@ class ForwardAccumulator(Guarded):
         directions = mirrored(structure, tangents, "The tangents must be a nest like the primals")
         for primal, direction in zip(leaves, directions, strict=True):
             with wide_enough([spec_of(primal)]):
-                tangent = _fitted_tangent(primal, direction)
+                given = to_tensor(direction)
+                value = _fitted_tangent(primal, given)
+            tangent = _Tangent(value, value._alias() if may_hold_zero(given) else None)
             if isinstance(primal, Variable):
                 self._tangents.of_variables[primal._identity] = tangent
             elif isinstance(primal, Mutable):
@@ -245,17 +275,16 @@ class ForwardAccumulator(Guarded):
             if tangent is None and unconnected_gradients == "zero":
                 with wide_enough([spec_of(operand)]):
                     return on_device_of(spec_of(operand), zeros_for(spec_of(operand)))
-            return tangent
+            return None if tangent is None else tangent.value
 
         return jax.tree.map(lambda leaf: like(leaf, tangent_of(self._pins.target(leaf))), nest)
 
 
-def _fitted_tangent(primal: Operand, direction: Any) -> Tensor:
+def _fitted_tangent(primal: Operand, tangent: Tensor) -> Tensor:
     if not spec_of(primal).inexact:
         raise InvalidArgumentError(
             f"A primal must be float or complex, not {primal.dtype}. Cast it with at.astype."
         )
-    tangent = to_tensor(direction)
     if tangent.shape != primal.shape or spec_of(tangent).is_complex > spec_of(primal).is_complex:
         raise InvalidArgumentError(
             f"A primal is {spec_of(primal)}, but its tangent is {spec_of(tangent)}. Give the "

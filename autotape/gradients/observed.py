@@ -23,15 +23,20 @@ def differentiating(plan: Plan, node: Node | None) -> Scope:
 
 
 def differentiate_observed(
-    plan: Plan, saved: Any, given: Given, wanted: Mask, options: PassOptions
+    plan: Plan,
+    saved: Any,
+    given: Given,
+    wanted: Mask,
+    options: PassOptions,
+    reaches: Given | None = None,
 ) -> Terms:
     """`differentiate`, with the rule shown to this thread's observer, if it has one."""
     observer = thread_observer()
     if observer is None:
-        return differentiate(plan, saved, given, wanted, options)
+        return differentiate(plan, saved, given, wanted, options, reaches)
     gradients = rule_arguments(plan, given)
     with observer.running_rule():
-        terms = run_rule(plan, saved, gradients, wanted, options)
+        terms = run_rule(plan, saved, gradients, wanted, options, reaches)
     for position, term in terms:
         if type(term) is Tensor:
             observer.rule_gave(plan, position, term, gradients, saved)

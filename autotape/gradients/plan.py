@@ -1,12 +1,13 @@
 """What a tape does for one call, given which of its inputs are tracked."""
 
+import enum
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from autotape import core
-from autotape.core import Node, Role
-from autotape.errors import InvalidArgumentError
+from autotape.core import Masking, Node, Role
+from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.gradients.registry import (
     Entry,
     ForwardOperation,
@@ -29,6 +30,16 @@ from autotape.support.contexts import overriding
 Mask = Sequence[bool]
 
 
+class Guards(enum.Enum):
+    """How a pass keeps the zeros of masks from turning into NaN. See `masks.py`."""
+
+    AS_NEEDED = "it decides by itself"
+    OFF = "a pass around it checks the result"
+    ON = "it guards what its own ops mask"
+    ON_WITH_SEEDS = "it also takes a seed's zeros for masks"
+    FIND_REACH = "it computes no gradient, but which elements one reaches"
+
+
 class PassOptions(NamedTuple):
     """How one backward pass treats every op."""
 
@@ -36,6 +47,8 @@ class PassOptions(NamedTuple):
     nan_safe: bool = False
     sums_hidden_axes: bool = True  # Whether an input outside a batch gets the batch's sum
     must_be_linear: bool = False  # The pass is going to be transposed.
+    is_transposed: bool = False  # Its constants are another pass's slopes, and so mask nothing.
+    guards: Guards = Guards.AS_NEEDED
 
 
 class Plan(core.PlanFields):
@@ -78,6 +91,24 @@ class Leaf(Plan):
         self.role = Role.LEAF
 
 
+class Foreign(Plan):
+    """A value that another thread computed from one that is tracked."""
+
+    pure = True
+
+    def __init__(self) -> None:
+        super().__init__("AnotherThread", (), ())
+        self.role = Role.FOREIGN
+
+    def error(self) -> Exception:
+        return FailedPreconditionError(
+            "This derivative needs a value that another thread computed from a recorded tensor or "
+            "a watched Variable, but only the thread that entered a tape or an accumulator is "
+            "recorded. Do that work in this thread, or take each part's gradient in its own "
+            "thread. If a constant is meant, apply at.stop_gradient to the result there."
+        )
+
+
 class Output(Plan):
     """One output of an op that has a node of its own."""
 
@@ -85,10 +116,11 @@ class Output(Plan):
 
     def __init__(self, position: int) -> None:
         super().__init__("Output", (), ())
-        self.role, self.position = Role.OUTPUT, position
+        self.role, self.position, self.masking = Role.OUTPUT, position, 0
 
 
 LEAF = core.hooks.leaf = Leaf()
+FOREIGN = core.hooks.foreign = Foreign()
 
 
 @memoized("plans of outputs", UNBOUNDED)
@@ -140,6 +172,7 @@ class BuiltinPlan(CallPlan):
         saves, self._run, formulas = rule.bind(call.inputs + call.outputs, call.multiple, tracked)
         self.declare(tracked, saves)
         self._rule, self.pure = rule, not call.op.traits.checks_gradient
+        self.masking = _masking(call, tracked, saves)
         if self.has_gradient and self.pure:
             self.role = Role.BUILT_IN
             self.formulas = None if call.axes or call.is_placed else formulas
@@ -151,6 +184,21 @@ class BuiltinPlan(CallPlan):
         call = self.call
         g = tuple(gradients) if call.multiple else gradients[0]
         return self._run(saved, g, wanted, call.inputs + call.outputs, call.attrs)
+
+
+def _masking(call: Call, tracked: tuple[bool, ...], saves: Sequence[int]) -> int:
+    traits, specs = call.op.traits, call.inputs + call.outputs
+    if traits.selects or traits.rectifies:
+        return Masking.HIDES if traits.selects else Masking.HIDES_FINITE
+    # Beside these ops, an integer is an index or a label, and is no factor.
+    factors = [at for at in saves if specs[at].inexact or traits.elementwise or traits.bilinear]
+    if not factors:
+        return 0
+    if any([at >= len(tracked) or tracked[at] for at in factors]):
+        return Masking.SPOILS | (0 if traits.smooth or traits.bilinear else Masking.SINGULAR)
+    if traits.multiplies:
+        return Masking.SPOILS | Masking.HIDES | Masking.SCALES
+    return Masking.SPOILS | (Masking.HIDES_FINITE if traits.bilinear else 0)
 
 
 class _RunningFactory(threading.local):

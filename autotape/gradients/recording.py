@@ -8,6 +8,7 @@ from autotape import core
 from autotape.core import Node
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.plan import (
+    FOREIGN,
     LEAF,
     FactoryPlan,
     NotDifferentiablePlan,
@@ -168,7 +169,7 @@ class Recording(Tracker):
     def _is_cut_off(self, start: Node) -> bool:
         """Whether its nearest ancestors show that no gradient passes, as after `stop_gradient`."""
         for number, node in enumerate(self.ancestors([start])):
-            if node.plan is LEAF or number > _ANCESTORS_SEARCHED:
+            if node.plan in (LEAF, FOREIGN) or number > _ANCESTORS_SEARCHED:
                 return False
         return True
 

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 
 from autotape import core
+from autotape.core import Role
 from autotape.errors import InvalidArgumentError
-from autotape.gradients.plan import LEAF
+from autotape.gradients.plan import FOREIGN, LEAF, plan_for
 from autotape.gradients.registry import GradientRegistry
+from autotape.ir.call import Call
 from autotape.runtime.recorder import Recorder
 from autotape.runtime.state import current_trace
-from autotape.runtime.tensor import Operand, Tensor
-from autotape.support.jax_trace import LOST_IN_JAX, current_jax_trace
+from autotape.runtime.tensor import Operand, Tensor, spec_of
+from autotape.support.jax_trace import LOST_IN_JAX, NO_TRACE, current_jax_trace
 
 
 class Tracker(core.Nodes, Recorder):
@@ -32,6 +34,16 @@ class Tracker(core.Nodes, Recorder):
     def tracks(self, operand: Operand) -> bool:
         return isinstance(operand, Tensor) and self.node_of(operand) is not None
 
+    def note_elsewhere(
+        self, call: Call | None, inputs: Sequence[Operand], outputs: Sequence[Tensor]
+    ) -> None:
+        tracked = tuple(map(self.tracks, inputs))
+        if True not in tracked or call and plan_for(self.registry, call, tracked).role == Role.CUT:
+            return
+        for y in outputs:
+            if spec_of(y).inexact and self.node_of(y) is None:
+                self.add_leaf(FOREIGN, y)
+
     def release(self) -> None:
         """Frees what every node holds, even where tensors outlive the recorder."""
         self.release_nodes()
@@ -46,4 +58,4 @@ class Tracker(core.Nodes, Recorder):
                 raise InvalidArgumentError(LOST_IN_JAX)
 
 
-core.hooks.jax_trace = current_jax_trace
+core.hooks.jax_trace, core.hooks.no_jax_trace = current_jax_trace, NO_TRACE

@@ -24,7 +24,15 @@ class Traits(NamedTuple):
     # It works on each slice alone. A slice lies along the attribute `axis`, along the last axis, or
     # is one matrix of a batch. "columns" is "matrices", with each column of the result on its own.
     mixes: Literal["axis", "last axis", "matrices", "columns"] | None = None
+    # Its result ignores some elements, whatever their values, and its rule only moves the gradient.
+    selects: bool = False
+    rectifies: bool = False  # Likewise, but it never ignores a NaN.
+    smooth: bool = False  # Its slope is finite wherever its inputs are.
+    # For a bilinear op: `(weights of the result, call, position)` gives, cheaply, their sum over
+    # the results that each element of that input goes into, in a shape that broadcasts against it.
+    uses: Callable[..., Any] | None = None
     adds: bool = False  # It is `jnp.add`.
+    multiplies: bool = False  # It is `jnp.multiply`.
     multiplies_matrices: bool = False  # It is `jnp.matmul`.
     broadcasts_input: bool = False  # It is `jnp.broadcast_to`.
     stacks_inputs: bool = False  # It is `jnp.stack`.

@@ -56,6 +56,7 @@ def _declare(
     joint: bool = False,
     collective: bool = True,
     runs_alone: bool = False,
+    selects: bool = False,
 ) -> Callable[[Callable[..., Any]], Any]:
     """An op whose attribute `across` is the axis of the devices that its kernel runs on.
 
@@ -69,6 +70,7 @@ def _declare(
             None if joint else rule,
             joint=rule if joint else None,
             holomorphic=False,
+            selects=selects,
             form=form,
             placement=lambda _: None,
             own_axis="across",
@@ -152,7 +154,7 @@ def _all_max_gradient(g: Tensor, x: Tensor, out: Tensor, across: Any) -> Tensor:
     return where(wins, g / cast(all_sum(wins, across), g.dtype), 0)
 
 
-@_declare("AllMax", _all_max_gradient, "plain")
+@_declare("AllMax", _all_max_gradient, "plain", selects=True)
 def _ALL_MAX(x: Any, *, across: Any) -> Any:
     if jnp.iscomplexobj(x):
         raise TypeError("complex numbers have no order")
@@ -197,6 +199,7 @@ def _SUM_SCATTER(x: Any, *, across: Any, axis: int) -> Any:
     "Permute",
     lambda g, across, pairs: permute(g, across, tuple((to, source) for source, to in pairs)),
     "parallel",
+    selects=True,
 )
 def _PERMUTE(x: Any, *, across: Any, pairs: Pairs) -> Any:
     if not pairs or not x.size:
@@ -230,7 +233,12 @@ def _PACK(*components: Any, across: Any) -> Any:
 
 
 @_declare(
-    "Unpack", lambda g, across: pack(g, across), "components", collective=False, runs_alone=True
+    "Unpack",
+    lambda g, across: pack(g, across),
+    "components",
+    collective=False,
+    runs_alone=True,
+    selects=True,
 )
 def _UNPACK(x: Any, *, across: Any) -> Any:
     gathered = strongly_typed(_gathered(x, across))

@@ -18,6 +18,7 @@ from autotape.backends.policy import run_call
 from autotape.errors import UnimplementedError
 from autotape.ir.call import Call
 from autotape.ir.forms.joining import STACKING
+from autotape.ir.graph import Composite
 from autotape.ir.op import Attrs, Op, Traits
 from autotape.ir.weak_types import typed_as
 from autotape.runtime.checks import listen_to
@@ -113,6 +114,19 @@ def execute(call: Call, inputs: Sequence[Tensor], now: Now | None = None) -> lis
     state.general_calls += 1
     if state.trace is not None:
         return state.trace.append(call, inputs)
+    outputs = _computed(state, call, inputs, now)
+    note_elsewhere(call, inputs, outputs)
+    return outputs
+
+
+def note_elsewhere(call: Call | None, inputs: Sequence[Operand], outputs: Sequence[Tensor]) -> None:
+    """Tells other threads' recorders, which cannot follow a gradient through this thread's ops."""
+    state = local.state
+    for recorder in state.recorders_elsewhere() if state.trace is None else ():
+        recorder.note_elsewhere(None if type(call) is Composite else call, inputs, outputs)
+
+
+def _computed(state: Any, call: Call, inputs: Sequence[Tensor], now: Now | None) -> list[Tensor]:
     effects, mode = call.effects, state.mode
     if effects.has_checks or state.observer is not None or (now and mode == "eager"):
         now = Now.COMPILED
@@ -168,6 +182,7 @@ def notify_function(
 ) -> None:
     """Tells the recorders of an op that brings its own gradient."""
     recorders = local.state.recorders
+    note_elsewhere(None, inputs, outputs)
     _follow_up([(r, r.record_function(plan, inputs, outputs, saved)) for r in recorders])
 
 
@@ -179,4 +194,5 @@ def _follow_up(work: Sequence[tuple[Recorder, FollowUp | None]]) -> None:
 
 
 core.hooks.to_tensor, core.hooks.apply_call, core.hooks.notify = to_tensor, apply_call, _notify
+core.hooks.note_elsewhere = note_elsewhere
 core.hooks.mutable_type, core.hooks.on_mutables = Mutable, _on_mutables

@@ -62,7 +62,8 @@ class Log(core.LogSteps):
         if self.interprets and not (Meshes.in_use or unconfirmed):
             if self.gains_little() or is_new(self.pending_calls()):
                 return self.run()
-        large = self._large_updates()
+        # A step that is left pending may need a Variable's old value.
+        large = [] if self.exports_tensors_only else self._large_updates()
         steps, outputs, inputs, unseen, ticket = self.export(self._dropped() if large else ())
         handover = Handover(unseen) if large else None
         for key in map(id, inputs) if unshared else ():

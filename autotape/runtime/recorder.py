@@ -15,6 +15,7 @@ class Recorder:
     follows_up_early = False  # Whether others' follow-ups may need the result of its own
     sees_outer_tangents = True  # Whether it hears of the ops of accumulators that were there first
     differentiates = False  # Whether it is a tape or an accumulator, or stands for one outside
+    guards_kernel = False  # Whether it watches a user's JAX code for what that must not read
     batch_levels: frozenset[int] = frozenset()  # Of the finished batches that it recorded
     reusable_levels = False  # Whether a later batch may share them while it records
 
@@ -32,6 +33,11 @@ class Recorder:
 
     def read_variable(self, variable: Any, value: Tensor) -> None:
         """Notes that `value`, a new identity, is a read of `variable`."""
+
+    def note_elsewhere(
+        self, call: Call | None, inputs: Sequence[Operand], outputs: Sequence[Tensor]
+    ) -> None:
+        """Notes, from another thread, that an op there has computed `outputs` from `inputs`."""
 
     def note_export(self, operand: Operand) -> None:
         """Notes that a value is leaving for NumPy, JAX or Python."""

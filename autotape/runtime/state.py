@@ -87,6 +87,11 @@ def active_recorders() -> tuple[Any, ...]:
     return local.state.recorders
 
 
+def recorders_elsewhere() -> list[Any]:
+    """Those that are active in other threads."""
+    return local.state.recorders_elsewhere()
+
+
 def paused_recorders() -> tuple[Any, ...]:
     return local.state.paused
 

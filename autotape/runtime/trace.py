@@ -1,5 +1,6 @@
 """Runs Python on tensors that have no values, to get the graph of the ops that it calls."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -75,6 +76,14 @@ class Trace(core.TraceSteps):
 def switched_to(trace: Trace | None) -> Context:
     """A context whose ops go to an outer trace, or to none."""
     return overriding(local.state, trace=trace)
+
+
+@context
+def outside_own_traces() -> Iterator[Any]:
+    """A context whose ops are computed, and which no recorder hears of."""
+    state = local.state
+    yield functools.partial(state.switch_to, state.trace, state.recorders)
+    state.switch_to(None, ())
 
 
 class ClosedTrace(Trace):

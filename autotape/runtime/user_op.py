@@ -93,6 +93,8 @@ def check_definition(name: Any, kernel: Any) -> None:
 class ClosureWatcher(Recorder):
     """Reports each Variable that is read, and each tensor used that JAX is not tracing."""
 
+    guards_kernel = True
+
     def __init__(self, report: Callable[[Any], None]) -> None:
         self._report = report
 

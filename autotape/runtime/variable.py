@@ -19,13 +19,13 @@ from autotape.ir.op import Op
 from autotape.ir.settings import current_settings, wide_enough
 from autotape.ir.spec import make_spec
 from autotape.runtime.convert import checked_dtype, from_data, holds_tensors
-from autotape.runtime.dispatch import apply, as_function, to_tensor
+from autotape.runtime.dispatch import apply, as_function, note_elsewhere, to_tensor
 from autotape.runtime.mutable import Mutable
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Operand, Tensor, new_tensor, spec_of
 from autotape.support.clock import tick
 from autotape.support.contexts import context
-from autotape.support.jax_trace import outside_traces
+from autotape.support.jax_trace import is_jax_staging, outside_traces
 
 _identities = itertools.count()
 _MANY_VIEWS = 32
@@ -115,6 +115,7 @@ class Variable(core.Operators, Operand):
         value = self._current()._alias()
         for recorder in local.state.recorders:
             recorder.read_variable(self, value)
+        note_elsewhere(None, [self], [value])
         return value
 
     def assign(self, value: Any) -> "Variable":
@@ -182,8 +183,13 @@ class Variable(core.Operators, Operand):
             return state.earlier_values[self._identity]
         if state.trace is not None:
             return state.trace.use_of(self).current
-        tensor = self._tensor
-        return self._kept() if tensor is None else tensor
+        if is_jax_staging() and not any([r.guards_kernel for r in state.recorders]):
+            raise FailedPreconditionError(
+                f"{self._label()} was used inside jax.jit or another JAX function that traces its "
+                "Python once, which would keep the present value for good. Pass the value in as an "
+                "argument, or use at.function, which reads and assigns Variables on every call."
+            )
+        return self._kept()
 
     def _held(self) -> Tensor | None:
         return self._tensor
@@ -203,7 +209,7 @@ class Variable(core.Operators, Operand):
     def _read_as_operand(self) -> Tensor:
         state = local.state
         if not state.recorders:
-            return self._current()
+            return self.read() if state.recorders_elsewhere() else self._current()
         last = self._last_read
         if last is None or last[0] is not state.epoch or last[1] is not self.trainable:
             last = self._last_read = (state.epoch, self.trainable, self.read())
@@ -319,7 +325,8 @@ class Variable(core.Operators, Operand):
         if self._tensor is None:
             status = "destroyed" if self._destroyed else "uninitialised"
             return f"Variable(<{status}>, shape={self.shape}, dtype={self.dtype.name}{label})"
-        return f"Variable({self._describe()}{label})"
+        with outside_traces():
+            return f"Variable({self._describe()}{label})"
 
 
 core.hooks.variable_type, core.hooks.tick = Variable, tick

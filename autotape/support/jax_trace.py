@@ -22,7 +22,7 @@ LOST_IN_JAX = (
 _NO_CHANGE = contextlib.nullcontext()
 _NO_MESH = jax.sharding.AbstractMesh((), ())
 with jax.core.eval_context():
-    _NO_TRACE = get_opaque_trace_state()
+    NO_TRACE = get_opaque_trace_state()
 
 
 def current_jax_trace() -> Any:
@@ -31,7 +31,7 @@ def current_jax_trace() -> Any:
 
 
 def is_jax_tracing() -> bool:
-    return get_opaque_trace_state() != _NO_TRACE
+    return get_opaque_trace_state() != NO_TRACE
 
 
 def is_jax_staging() -> bool:

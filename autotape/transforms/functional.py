@@ -263,8 +263,7 @@ def jacobian(
     """A function that gives the Jacobian of `f`: its result's nest, of the arguments' nests.
 
     A block has the result's dimensions, then the argument's. It uses forward mode if the arguments
-    are smaller than the result and every rule has a transpose, and reverse mode otherwise. The two
-    agree, except in which entries an infinite or NaN derivative turns into NaN.
+    are smaller than the result and every rule has a transpose, and reverse mode otherwise.
 
     Args:
         f: Returns a tensor or a nest of them.

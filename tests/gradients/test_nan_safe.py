@@ -24,10 +24,6 @@ def test_where_masks_work(check, wrap):
     check(lambda x: derivative(wrap(masked_root), x), [X], np.array([0, 0, 0.25]))
 
 
-def test_off_by_default(check):
-    check(at.grad(lambda x: at.sum(masked_root(x))), [X], np.array([np.nan, np.nan, 0.25]))
-
-
 def test_applies_to_jacobians(check):
     check(lambda x: derivative(masked_root, x, method="jacobian"), [X], np.diag([0, 0, 0.25]))
 

@@ -2,6 +2,7 @@ import operator
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -83,3 +84,18 @@ def test_outlives_the_jax_array_that_it_was_given(make, expected):
     v = make(given := jnp.ones(2))
     given.delete()
     assert v.tolist() == [expected] * 2
+
+
+def test_state_under_jax_jit_is_an_error():
+    w, rng = at.Variable(1.0), at.random.default_rng(0)
+    uses = [
+        lambda: w * 2,
+        lambda: w,
+        lambda: w.assign_add(at.asarray(1.0)),
+        at.function(lambda: w * 2),
+        lambda: rng.normal(),
+    ]
+    for use in uses:
+        with pytest.raises(at.errors.FailedPreconditionError, match="inside jax.jit"):
+            jax.jit(lambda x, use=use: x * use().jax())(2.0)
+    assert jax.grad(lambda x: (w * at.asarray(x)).jax())(2.0) == 1  # It runs its Python every time.

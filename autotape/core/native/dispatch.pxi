@@ -1,6 +1,8 @@
 # Calling an op: find the call, add its step to the log, and write the tapes' nodes into that step.
 # Whatever needs more, such as a trace or a user's rule, goes to Python at the point where it does.
 
+cdef set recording_threads = set()  # The states that have recorders
+
 
 cdef class ThreadFields:
     cdef public LogSteps log
@@ -27,6 +29,21 @@ cdef class ThreadFields:
             has_only_tapes = has_only_tapes and is_native_tape(recorder)
         epoch = object()
         self.recorders, self.epoch, self.has_only_tapes = recorders, epoch, has_only_tapes
+        if recorders:
+            recording_threads.add(self)
+        else:
+            recording_threads.discard(self)
+
+    cpdef list recorders_elsewhere(self):
+        cdef list found = []
+        for thread in list(recording_threads) if others_record(self) else ():
+            if thread is not self:
+                found += (<ThreadFields>thread).recorders
+        return found
+
+
+cdef inline bint others_record(ThreadFields state) noexcept:
+    return len(recording_threads) > (PyTuple_GET_SIZE(state.recorders) != 0)
 
 
 cdef inline bint is_native_tape(recorder) noexcept:
@@ -153,7 +170,7 @@ cdef inline object apply_call(ThreadFields state, CallFields call, int* slots, i
     cdef int slot
     state.log.add_call(call, slots, arity, &slot)
     result = take_handle(slot)
-    if state.recorders:
+    if recording_threads:
         record(state, call, slots, arity, slot)
     return result
 
@@ -198,11 +215,28 @@ cdef inline int record(
             break
     else:
         return 0
+    if others_record(state):
+        note_elsewhere(state, call, operands, arity, slot)
     if state.has_only_tapes and PyTuple_GET_SIZE(state.recorders) == 1:
         tape = PyTuple_GET_ITEM(state.recorders, 0)
         if (<Nodes>tape).attach_as_before(slot, call, operands, arity):
             return 0
     return tell_recorders(state, call, operands, arity, slot)
+
+
+cdef int note_elsewhere(
+    ThreadFields state, CallFields call, int* operands, int arity, int slot
+) except -1:
+    """`dispatch.note_elsewhere`, without Python for the tapes."""
+    cdef PlanFields plan
+    for recorder in state.recorders_elsewhere():
+        if not is_native_tape(recorder):
+            lent.note_elsewhere(call, handles_of(operands, arity), [handle_of(slot)])
+            break
+        plan = (<Nodes>recorder).plan_of(call, operands, arity)
+        if plan is not None and plan.role != CUT and plan.role != NO_GRADIENT:
+            (<Nodes>recorder).attach(slot, lent.foreign, NULL, 0, False, 0)
+    return 0
 
 
 cdef int tell_recorders(
@@ -235,9 +269,9 @@ cdef inline int emit(
 ) except -1:
     """Applies a call to slots, and writes a held slot for each output. The caller frees them."""
     cdef int at
-    if not (call.multiple and state.recorders) and can_log(state, call, operands, arity):
+    if not (call.multiple and recording_threads) and can_log(state, call, operands, arity):
         state.log.add_call(call, operands, arity, results)
-        if state.recorders:
+        if recording_threads:
             record(state, call, operands, arity, results[0])
         return 0
     outputs = as_wide_as(call.settings, lent.apply_call, (call, handles_of(operands, arity)))

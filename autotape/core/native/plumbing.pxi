@@ -30,6 +30,7 @@ cdef class Hooks:
     cdef public dict device_copies
     cdef public object element_type, freeze, new_call, current_settings, flags, local
     cdef public object to_tensor, on_mutables, apply_call, notify, plan_for, add, ones, leaf, tick
+    cdef public object foreign, note_elsewhere, no_jax_trace
     cdef public object run_form, to_host, lost_value, saving_of, user_site, jax_trace, export
     cdef public object in_64_bits, array_type, scalar_type, proxy_type, buffer_type
     cdef public object of_numpy, adopted, trace_function, box_type, ufunc_for

@@ -36,13 +36,14 @@ cdef inline bint is_double(PyObject* spec) noexcept:
 
 
 cdef inline bint computes_at_once(ThreadFields state) noexcept:
-    """Whether no trace, tool, batch or mode needs scalar ops to go through the log."""
+    """Whether no trace, tool, batch, mode or other thread needs scalar ops to go through the log."""
     return (
         state.defers
         and state.trace is None
         and state.observer is None
         and state.has_only_tapes
         and not state.open_axes
+        and not others_record(state)
         and state.log.interprets
         and state.log.settings is not None
     )

@@ -32,8 +32,9 @@ cdef inline object read_variable(variable, ThreadFields state):
             if (<tuple>last)[1] is variable.trainable:
                 return (<tuple>last)[2]
     if state.trace is None and state.has_only_tapes and not state.earlier_values:
-        if (value := variable._tensor) is not None:
-            return first_read(variable, value, state) if state.recorders else value
+        if (value := variable._tensor) is not None and not others_record(state):
+            if lent.jax_trace() == lent.no_jax_trace:
+                return first_read(variable, value, state) if state.recorders else value
     return variable._read_as_operand()
 
 
@@ -63,6 +64,8 @@ def update_variable(variable, op, delta):
     if (<TensorFields>delta)._spec is not old._spec or step_of(delta).flags & TRACER:
         return False
     if old._spec.needs_x64 and not quick_flags(state).x64:
+        return False
+    if recording_threads or not lent.jax_trace() == lent.no_jax_trace:
         return False
     new = apply_op(op, (old, delta), None)
     cdef Step* step = step_at(new.slot)
@@ -104,7 +107,7 @@ cdef class PlainTape:
         cdef Nodes recording = self._recording
         cdef bint consume = not self._persistent
         activation = self._activation
-        if self._nan_safe or activation._trace is not None:
+        if self._nan_safe or activation._trace is not None or others_record(state):
             return None
         if state.recorders and not (consume and state.recorders == (recording,)):
             return None
@@ -127,7 +130,12 @@ cdef class PlainTape:
             if consume and recording.exits is not None:
                 skeleton.remember_tensors(recording)
                 recording.last_skeleton = skeleton
-            return plain_sweep(self, skeleton, target, sources, consume, flags)
+            reads = [indices_of(recording, source) for source in sources]
+            needs_check = skeleton.may_need_guards([at for each in reads for at in each], ())
+            gradients = plain_sweep(self, skeleton, target, reads, consume > needs_check, flags)
+            if needs_check and not are_free_of_nan(state.log, gradients):
+                gradients = self._repaired(skeleton, target, sources, gradients)
+            return gradients, not any([gradient is None for gradient in gradients])
         finally:
             self._passes.discard(skeleton)
             if consume:
@@ -170,28 +178,73 @@ cdef bint has_plain_plans(Skeleton skeleton, Flags flags) except -1:
     return True
 
 
-cdef tuple plain_sweep(
-    tape, Skeleton skeleton, TensorFields target, list sources, bint consume, Flags flags
+cdef object indices_of(Nodes recording, source):
+    """`Recording.indices_of`."""
+    cdef int node
+    if type(source) is lent.tensor_type:
+        node = node_in((<TensorFields>source).slot, recording.number)
+        return [step_at(node).index] if node else ()
+    known = recording.variables.get(source._identity)
+    return () if known is None else known[1]
+
+
+cdef bint are_free_of_nan(LogSteps log, list gradients) except -1:
+    """`nan_check.has_nan`, negated. It also gives False if it cannot tell at once."""
+    cdef Step* step
+    cdef SpecFields spec
+    cdef View view
+    cdef bint is_free = True
+    if log.waiting:
+        if log.is_running or not log.is_small():
+            return False
+        log.flush()
+        log.ends_before_a_tape = True
+    for gradient in gradients:
+        if gradient is None:
+            continue
+        step, spec = step_of(gradient), (<TensorFields>gradient)._spec
+        if step.state != INLINE and step.state != BLOCK:
+            if step.state != OBJECT or not fits(step.value.object, spec):
+                return False
+        if spec.is_complex:
+            return False
+        open_view(&view, (<TensorFields>gradient).slot)
+        try:
+            make_contiguous(&view)
+            if view.itemsize == sizeof(float):
+                is_free = not has_nan(<float*>view.data, view.size)
+            else:
+                is_free = not has_nan(<double*>view.data, view.size)
+        finally:
+            close_view(&view)
+        if not is_free:
+            break
+    return is_free
+
+
+cdef bint has_nan(cython.floating* values, npy_intp count) noexcept:
+    cdef npy_intp at
+    cdef int found = 0
+    for at in range(count):
+        found |= values[at] != values[at]
+    return found
+
+
+cdef list plain_sweep(
+    tape, Skeleton skeleton, TensorFields target, list reads, bint consume, Flags flags
 ):
     cdef Nodes recording = tape._recording
     cdef Sweep work = new_sweep(recording, skeleton, flags)
     cdef int node
-    cdef bint is_complete = True
-    cdef list reads = [], gradients = []
+    cdef list gradients = []
     cdef dict found = {}
     work.owner, work.context = tape, flags.plain_context
     if work.context is None:
         work.context = flags.plain_context = work.python_rules().context
     work.is_plain = True
     try:
-        for source in sources:
-            if type(source) is lent.tensor_type:
-                node = node_in((<TensorFields>source).slot, recording.number)
-                reads.append([step_at(node).index] if node else ())
-            else:
-                known = recording.variables.get(source._identity)
-                reads.append(() if known is None else known[1])
-            work.mark_sources(reads[len(reads) - 1])
+        for indices in reads:
+            work.mark_sources(indices)
         work.mark_needed()
         if node := node_in(target.slot, recording.number):
             index = step_at(node).index
@@ -206,8 +259,7 @@ cdef tuple plain_sweep(
         for index in indices:
             if (term := found.get(index)) is not None:
                 total = term if total is None else apply_op(lent.add, (total, term), None)
-        is_complete = is_complete and total is not None
         gradients.append(None if total is None else alias_of(total))
     if work.state.log.order.size:
         work.state.log.holds_derivative = work.state.log.ends_before_a_tape = True
-    return gradients, is_complete
+    return gradients

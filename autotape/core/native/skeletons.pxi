@@ -1,5 +1,9 @@
 # A copy of a tape's structure, which stays as it is while rules run and nodes are freed.
 
+cdef enum:
+    ALL_MASKING = 63
+    HAS_A_SOURCE = 128
+
 
 @cython.final
 cdef class Skeleton:
@@ -73,6 +77,72 @@ cdef class Skeleton:
                 key.append(-1 if parent < 0 else self.indices.items[parent])
             keys.append(tuple(key))
         return tuple(keys)
+
+    def masking(self, sources):
+        cdef Slots found = self.masking_from(sources)
+        cdef Py_ssize_t position
+        return {
+            self.indices.items[position]: (
+                found.items[position] & ALL_MASKING, found.items[position] >> 8 & ALL_MASKING
+            )
+            for position in range(self.slots.size)
+            if found.items[position]
+        }
+
+    cdef Slots masking_from(self, sources):
+        """By position: a node's `Masking` in the low byte, and its ancestors' in the next."""
+        cdef Slots found = Slots(self.slots.size)
+        cdef Py_ssize_t position, at
+        cdef int parent, behind, own
+        cdef PyObject* plan
+        for index in sources:
+            if (position := self.position_of(index)) >= 0:
+                found.items[position] = HAS_A_SOURCE
+        for position in range(self.slots.size):
+            behind = 0
+            for at in range(self.first_parent(position), self.ends.items[position]):
+                if (parent := self.parents.items[at]) >= 0:
+                    behind |= found.items[parent]
+            plan = PyList_GET_ITEM(self.plans, position)
+            if behind and (<PlanFields>plan).role != CUT:
+                own = (<PlanFields>plan).masking
+                if own & SCALES and self.saves_an_ordinary_number(position):
+                    own = 0
+                found.items[position] = HAS_A_SOURCE | own | (behind | behind << 8) & 0xFF00
+        return found
+
+    cdef inline bint saves_an_ordinary_number(self, Py_ssize_t position) noexcept:
+        cdef int slot = self.slots.items[position]
+        if chunks[slot >> CHUNK_BITS] == NULL:
+            return False
+        cdef Step* node = step_at(slot)
+        if node.plan != PyList_GET_ITEM(self.plans, position) or not node.flags & SAVING:
+            return False
+        cdef Step* saved = step_at(saved_slot(slot, node, (<PlanFields>node.plan).saved_at[0]))
+        if holds_an_int(saved):
+            return <object>saved.value.object != 0
+        if saved.state != OBJECT or type(<object>saved.value.object) is not float:
+            return False
+        return isnormal(PyFloat_AS_DOUBLE(<object>saved.value.object))
+
+    cpdef bint may_need_guards(self, sources, masked_seeds) except -1:
+        cdef Slots found = self.masking_from(sources)
+        cdef Py_ssize_t position
+        cdef int own, behind
+        for position in range(self.slots.size):
+            own, behind = found.items[position], found.items[position] >> 8
+            if (
+                own & NESTS
+                or own & HIDES and behind & SPOILS
+                or own & HIDES_FINITE and behind & SINGULAR
+                or own & SINGULAR and behind & SCALES
+            ):
+                return True
+        for index in masked_seeds:
+            if (position := self.position_of(index)) >= 0:
+                if (found.items[position] | found.items[position] >> 8) & SPOILS:
+                    return True
+        return False
 
     def distinct_plans(self):
         return set(self.plans)

@@ -106,7 +106,7 @@ cdef class LogSteps(Stream):
     cdef public Py_ssize_t limit  # From this length on, each call asks Python whether to cut.
     cdef public Py_ssize_t held_bytes, max_held_bytes
     cdef public bint interprets  # Whether a log that would gain nothing from XLA may just run
-    cdef public bint holds_derivative, ends_before_a_tape
+    cdef public bint holds_derivative, ends_before_a_tape, exports_tensors_only
     cdef public dict replaced
     cdef readonly object lock
     cdef public Py_ssize_t first_limit
@@ -278,6 +278,8 @@ cdef tuple export_log(LogSteps log, spare_tensors):
             for slot in held
             if step_at(slot).state == PENDING and step_at(slot).uses > 1 + reads.get(slot, 0)
         ]
+        if log.exports_tensors_only:
+            live = [slot for slot in live if step_at(slot).tensor != NULL]
         outputs = sorted({places[slot] for slot in live})
         positions = {place: number for number, place in enumerate(outputs)}
         ticket = log.generation, [(slot, positions[places[slot]]) for slot in live]

@@ -16,8 +16,9 @@ cdef class TracedRule:
     """A rule's template, and the arguments that it was traced for."""
 
     cdef object context
-    cdef PyObject* gradient_spec  # The two are kept alive by `specs`.
+    cdef PyObject* gradient_spec  # The three are kept alive by `specs`.
     cdef PyObject* total_spec
+    cdef PyObject* reach_spec
     cdef tuple specs
     cdef uint64_t wanted
     cdef Template template  # None if the rule cannot be traced
@@ -72,6 +73,8 @@ cdef class Sweep:
     cdef SpecFields double_spec
     cdef char* marks
     cdef Vector registers
+    cdef dict reaches  # None if no rule needs guards
+    cdef TensorFields reach  # Of the node that is being visited, or None
     cdef dict of_outputs  # By an op's position: its outputs' gradients
 
     def __dealloc__(self):
@@ -100,9 +103,12 @@ cdef class Sweep:
         """A node is needed if it is a source, or depends on one through differentiable ops."""
         cdef Skeleton skeleton = self.skeleton
         cdef Py_ssize_t position, at
-        cdef int parent
+        cdef int parent, role
         for position in range(skeleton.slots.size):
-            if (<PlanFields>PyList_GET_ITEM(skeleton.plans, position)).role != CUT:
+            role = (<PlanFields>PyList_GET_ITEM(skeleton.plans, position)).role
+            if role == FOREIGN:
+                self.marks[position] |= IS_NEEDED
+            elif role != CUT:
                 for at in range(skeleton.first_parent(position), skeleton.ends.items[position]):
                     parent = skeleton.parents.items[at]
                     if parent >= 0 and self.marks[parent]:
@@ -116,7 +122,7 @@ cdef class Sweep:
         cdef int slot, index, parent
         cdef PlanFields plan
         self.computes = (
-            self.context is not None and not self.state.recorders and computes_at_once(self.state)
+            self.context is not None and not recording_threads and computes_at_once(self.state)
         )
         for position in range(skeleton.slots.size - 1, -1, -1):
             slot, index = skeleton.slots.items[position], skeleton.indices.items[position]
@@ -124,6 +130,8 @@ cdef class Sweep:
                 PyErr_CheckSignals()
             if not self.tape.has_node(slot, index):  # A rule has changed the tape.
                 continue
+            if self.reaches is not None:
+                self.reach = self.reaches.pop(index, None)
             if (
                 self.computes
                 and self.marks[position] == IS_NEEDED
@@ -136,6 +144,8 @@ cdef class Sweep:
                 continue
             plan = <PlanFields>skeleton.plans[position]
             if self.totals[position]:
+                if plan.role == FOREIGN:
+                    raise (<object>plan).error()
                 if self.totals[position] != IN_SUMS:
                     self.finish_total(position, slot, watches)
                 if self.marks[position] & IS_SOURCE:
@@ -191,6 +201,8 @@ cdef class Sweep:
     ) noexcept:
         if traced.wanted != wanted or traced.context is not self.context:
             return False
+        if traced.reach_spec != self.reach_spec():
+            return False
         if traced.adds_in_place and traced.total_spec != self.total_spec(parents[0]):
             return False
         return traced.gradient_spec == self.total_spec(position)
@@ -233,6 +245,9 @@ cdef class Sweep:
         if self.totals[position] == IN_SUMS:
             return <PyObject*>self.double_spec
         return spec_in(step_at(self.totals[position])) if self.totals[position] else <PyObject*>None
+
+    cdef inline PyObject* reach_spec(self) noexcept:
+        return <PyObject*>None if self.reach is None else <PyObject*>self.reach._spec
 
     cdef inline int add_double(self, Py_ssize_t position, double term) except -1:
         cdef Word8 word
@@ -307,7 +322,7 @@ cdef class Sweep:
         if not node.is_live():  # A finalizer has changed the tape.
             return 0
         mask = [parents[at] >= 0 and self.marks[parents[at]] != 0 for at in range(arity)]
-        if given is None and self.is_plain and plan.formulas is not None:
+        if given is None and self.is_plain and self.reach is None and plan.formulas is not None:
             terms = self.run_formulas(plan, saved, handle_of(self.total(position)), mask)
         else:
             if given is None:
@@ -362,18 +377,19 @@ cdef class Sweep:
                 return None if traced.template is None else traced
         cdef PyObject* gradient_spec = self.total_spec(position)
         cdef PyObject* total_spec = self.total_spec(parents[0]) if wanted & 1 else <PyObject*>None
-        specs = <object>gradient_spec, <object>total_spec
+        specs = <object>gradient_spec, <object>total_spec, <object>self.reach_spec()
         if (traced := self.new_rule(plan, specs, arity, wanted)) is None:
             return None
         traced.context, traced.wanted, traced.specs = self.context, wanted, specs
         traced.gradient_spec, traced.total_spec = gradient_spec, total_spec
+        traced.reach_spec = self.reach_spec()
         plan.templates = [traced, *(plan.templates or [])[: MAX_TEMPLATES - 1]]
         if plan.call.kernel is not None:
             hide_from_gc(plan.templates)
         hide_from_gc(specs)
         if traced.template is None:
             return None
-        if (<SpecFields>gradient_spec).element.type_number == cnp.NPY_DOUBLE:
+        if (<SpecFields>gradient_spec).element.type_number == cnp.NPY_DOUBLE and self.reach is None:
             if traced.template.specs[len(plan.saves)] is None:  # It only passes the gradient on.
                 traced.template.specs[len(plan.saves)] = specs[0]
             traced.program = scalar_program(traced.template, plan.save_count, traced.numbers)
@@ -394,6 +410,7 @@ cdef class Sweep:
         if (
             kernel is not None
             and specs[0] is plan.call.outputs[0]
+            and self.reach is None
             and list_sizes(&sizes, all_specs)
         ):
             key = plan.stamp, plan.holds, wanted, self.context, specs[1] is None, pattern_of(&sizes)
@@ -411,7 +428,7 @@ cdef class Sweep:
             return None
         traced = TracedRule.__new__(TracedRule)
         mask = [wanted >> at & 1 != 0 for at in range(arity)]
-        found = self.python_rules().template(plan, specs[0], specs[1], mask)
+        found = self.python_rules().template(plan, *specs, mask)
         if found is not None:
             traced.template, traced.positions, traced.numbers, traced.adds_in_place = found
             traced.packed_positions = packed(traced.positions)
@@ -472,10 +489,10 @@ cdef class Sweep:
     cdef inline int replay(
         self, TracedRule traced, PlanFields plan, int slot, int gradient, int* parents
     ) except -1:
-        """The inputs are the saved values, the gradient, the total if it is taken, and numbers."""
+        """`reference.reverse.Rules` lists a template's inputs."""
         cdef Template template = traced.template
         cdef int at, count = 0, result, position
-        reserve(&self.registers, template.register_count + template.widest + plan.save_count + 2)
+        reserve(&self.registers, template.register_count + template.widest + plan.save_count + 3)
         cdef int* registers = self.registers.items
         memset(registers, 0, template.register_count * sizeof(int))
         for at in range(plan.save_count):
@@ -485,6 +502,9 @@ cdef class Sweep:
         count += 1
         if traced.adds_in_place and self.totals[parents[0]]:
             registers[count] = self.total(parents[0])
+            count += 1
+        if self.reach is not None:
+            registers[count] = self.reach.slot
             count += 1
         for at in range(count):
             hold(registers[at])
@@ -521,6 +541,7 @@ def sweep(Nodes tape not None, Skeleton skeleton not None, seeds, sources, rules
     cdef Sweep work = new_sweep(tape, skeleton, exact_flags(thread_state()))
     cdef dict found = {}
     work.rules, work.context, work.is_plain = rules, rules.context, rules.is_plain
+    work.reaches = dict(rules.reaches) or None
     try:
         work.mark_sources(sources)
         work.mark_needed()

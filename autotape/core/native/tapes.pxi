@@ -7,6 +7,15 @@ cpdef enum Role:
     BUILT_IN  # Its rule is pure, so it can be traced once and then replayed.
     CUT  # It is declared to pass no gradient.
     NO_GRADIENT  # No output of it is a float, so it gets no node.
+    FOREIGN  # Another thread computed it from a tracked value.
+
+cpdef enum Masking:
+    HIDES = 1
+    HIDES_FINITE = 2
+    SPOILS = 4
+    SINGULAR = 8
+    SCALES = 16
+    NESTS = 32
 
 cdef enum:
     IS_TRACKED = 1
@@ -17,7 +26,7 @@ cdef enum:
 cdef class PlanFields:
     cdef public CallFields call
     cdef public object inputs, outputs
-    cdef public int role, position
+    cdef public int role, position, masking
     cdef readonly tuple saves
     cdef public tuple formulas  # If the core may call them itself; see `rule.BoundRule`
     cdef object __weakref__
@@ -34,7 +43,7 @@ cdef class PlanFields:
     cdef list templates
 
     def __cinit__(self):
-        self.saves = ()
+        self.saves, self.masking = (), SPOILS | SINGULAR
 
     def __dealloc__(self):
         if self.call is not None and self.call.plans[self.pattern & 3] == <PyObject*>self:
@@ -93,7 +102,8 @@ cdef inline int node_before(Step* node, int slot) noexcept:
 
 
 cdef inline int parent_count(Step* node) noexcept:
-    return 0 if (<PlanFields>node.plan).role == LEAF else arity_of(node)
+    cdef int role = (<PlanFields>node.plan).role
+    return 0 if role == LEAF or role == FOREIGN else arity_of(node)
 
 
 cdef inline int saved_slot(int slot, Step* node, int position) noexcept:
@@ -133,7 +143,9 @@ cdef inline void count_refs(Step* node, bint is_new) noexcept:
 
 cdef inline bint is_held_by_step(PlanFields plan) noexcept:
     """Any other plan is held by the tape, where the cycle collector can see what it refers to."""
-    return plan.role == LEAF or plan.role == OUTPUT or plan.role == BUILT_IN and plan.call.is_inert
+    if plan.role == BUILT_IN:
+        return plan.call.is_inert
+    return plan.role == LEAF or plan.role == OUTPUT or plan.role == FOREIGN
 
 
 cdef inline void drop_node(int slot) noexcept:
@@ -333,7 +345,7 @@ cdef class Nodes:
         setattr(plan, "__dict__", vars(model))
         plan.role, plan.holds, plan.formulas = model.role, model.holds, model.formulas
         plan.saves, plan.saves_outputs = model.saves, model.saves_outputs
-        plan.packed_saves = model.packed_saves
+        plan.packed_saves, plan.masking = model.packed_saves, model.masking
         plan.unpack()
         plan.call, plan.inputs, plan.outputs = call, call.inputs, call.outputs
         hide_from_gc(plan)

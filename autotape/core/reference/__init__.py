@@ -59,7 +59,7 @@ from autotape.core.reference.streams import (
     interpreted_ops,
     saving,
 )
-from autotape.core.reference.tapes import Exits, Node, Nodes, PlanFields, Role, Skeleton
+from autotape.core.reference.tapes import Exits, Masking, Node, Nodes, PlanFields, Role, Skeleton
 
 __all__ = [
     "CallFields", "Exits", "LogSteps", "Node", "Nodes", "Operators", "PlainTape", "PlanFields",
@@ -67,5 +67,5 @@ __all__ = [
     "TraceSteps", "apply", "as_function", "bind_operator", "find_call", "has_kernel", "hooks",
     "interpreted_ops", "make_spec", "new_tensor", "saving", "step_count", "sweep",
     "update_variable", "remembering", "ArrayFields", "Mirror", "ProxyFields", "StorageFields",
-    "bind_array_operators",
+    "bind_array_operators", "Masking",
 ]  # fmt: skip

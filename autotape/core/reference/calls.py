@@ -115,6 +115,9 @@ def find_call(op: Any, specs: Sequence[Any], attrs: Mapping[str, Any] | None, se
     return call
 
 
+_recording_threads: set["ThreadFields"] = set()
+
+
 class ThreadFields:
     """What one thread is doing. `runtime.state.ThreadState` sets the other fields."""
 
@@ -126,6 +129,12 @@ class ThreadFields:
     def set_recorders(self, recorders: tuple[Any, ...]) -> None:
         only_tapes = all([getattr(recorder, "plans", None) is not None for recorder in recorders])
         self.recorders, self.epoch, self.has_only_tapes = recorders, object(), only_tapes
+        (_recording_threads.add if recorders else _recording_threads.discard)(self)
+
+    def recorders_elsewhere(self) -> list[Any]:
+        """Those that are active in other threads."""
+        others = [thread for thread in _recording_threads.copy() if thread is not self]
+        return [recorder for thread in others for recorder in thread.recorders]
 
 
 def apply(op: Any, operands: Sequence[Any], attrs: Mapping[str, Any] | None = None) -> Any:

@@ -47,6 +47,9 @@ class Hooks:
     add: Any  # The op that adds two terms of a gradient
     ones: Any  # The op that makes a seed
     leaf: Any  # The plan of a Variable's read
+    foreign: Any  # The plan of a value that another thread computed
+    note_elsewhere: Callable[..., Any]  # (call, inputs, outputs): tells other threads' recorders
+    no_jax_trace: Any  # What `jax_trace` gives outside JAX's transformations
     tick: Callable[[], int]  # Tells when a Variable was assigned
     runs_before_tracing: int  # How often a rule is run before it becomes a template
     jax_trace: Callable[[], Any]  # The JAX transformation that is running

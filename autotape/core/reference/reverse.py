@@ -14,6 +14,9 @@ class Rules(Protocol):
     ) -> Iterable[tuple[int, Any]]:
         """Runs a rule on its outputs' gradients, by position. Gives `(input's position, term)`."""
 
+    # By a node's index, for those whose rules need guards: a tensor that is 0 where it is masked
+    reaches: dict[int, Any]
+
     def add(self, total: Any, term: Any) -> Any:
         """The sum, as a tensor. `total` is None for the first term."""
 
@@ -24,11 +27,12 @@ class Rules(Protocol):
     watches: bool
 
     # The compiled core also replays a BUILT_IN plan's rule, once it has come up often
-    # enough. `template(plan, gradient's spec, spec of the first input's total or None, wanted)`
-    # gives None if the rule cannot be traced. Otherwise it gives a `Template`; the input that each
-    # of its outputs is a term for; some Python ints; and whether its term for the first input
-    # includes that input's total. The template takes the saved values, the gradient, the total if
-    # it is included, and the ints. It is used again only in the same `context`, and never in None.
+    # enough. `template(plan, gradient's spec, spec of the first input's total or None, spec of the
+    # node's reach or None, wanted)` gives None if the rule cannot be traced. Otherwise it gives a
+    # `Template`; the input that each of its outputs is a term for; some Python ints; and whether
+    # its term for the first input includes that input's total. The template takes the saved values,
+    # the gradient, the total if it is included, the reach if there is one, and the ints. It is used
+    # again only in the same `context`, and never in None.
     context: Any
     # If this is true, the compiled core calls a plan's `formulas` itself in place of `terms`, and
     # `fitted(plan, position, result)` makes a term of a result that lacks its input's spec.
@@ -50,7 +54,9 @@ def sweep(
     keys, sources = skeleton.keys(), set(sources)
     needed: set[int] = set()  # The sources, and what depends on them through differentiable ops
     for plan, index, *parents in keys:
-        if index in sources or plan.role != Role.CUT and not needed.isdisjoint(parents):
+        if index in sources or plan.role == Role.FOREIGN:
+            needed.add(index)
+        elif plan.role != Role.CUT and not needed.isdisjoint(parents):
             needed.add(index)
 
     totals: dict[int, Any] = {}  # The sum of the terms that a node has been given so far
@@ -64,6 +70,8 @@ def sweep(
     def visit(node: Node, plan: Any, index: int, *parents: int) -> None:
         wanted = [parent in needed for parent in parents]
         if index in totals:  # Every later node has added its term by now.
+            if plan.role == Role.FOREIGN:
+                raise plan.error()
             gradient = rules.narrowed(totals.pop(index), node._home().spec)
             if rules.watches:
                 gradient = rules.reached(node, gradient)  # type: ignore[attr-defined]

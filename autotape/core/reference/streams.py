@@ -35,6 +35,7 @@ class LogSteps:
     max_held_bytes = 0
     interprets = False  # Whether a log that would gain nothing from XLA may just run
     holds_derivative = ends_before_a_tape = False
+    exports_tensors_only = False  # If so, a value that only a tape holds is left pending.
     # It also defines these. The first calls `run`, or `export` and `deliver`.
     run_by_policy: Callable[..., Any]
     after_failure: Callable[..., None]
@@ -148,6 +149,8 @@ class LogSteps:
         steps = self._steps()
         reads = collections.Counter([id(x) for step in steps for x in step.operands])
         is_needed = [_holders(steps, at) > reads[id(steps[at])] for at in range(len(steps))]
+        if self.exports_tensors_only:
+            is_needed = list(map(_has_tensor, steps))
         spare = _unseen_values(steps, spare_tensors)
         graph, inputs, slots = _as_graph(steps)
         needed = list(itertools.compress(steps, is_needed))
@@ -223,6 +226,11 @@ def _compact(value: Any) -> Any:
     if type(value) is np.ndarray and type(value.base) is np.ndarray:
         return value.copy() if value.base.nbytes > 2 * value.nbytes else value
     return np.asarray(value) if isinstance(value, np.generic) else value
+
+
+def _has_tensor(step: Step) -> bool:
+    identity = step.identity()
+    return identity is not None and identity.tensor() is not None
 
 
 def _holders(items: Sequence[Any], at: int) -> int:

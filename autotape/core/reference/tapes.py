@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import math
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
@@ -19,6 +20,18 @@ class Role(enum.IntEnum):
     BUILT_IN = 3  # Its rule is pure, so the compiled core may trace it once and replay it.
     CUT = 4  # It is declared to pass no gradient.
     NO_GRADIENT = 5  # No output of it is a float, so it gets no node.
+    FOREIGN = 6  # Another thread computed it from a tracked value, so no gradient may get here.
+
+
+class Masking(enum.IntEnum):
+    """The bits that say how a rule bears on the zeros of a gradient. See `gradients/masks.py`."""
+
+    HIDES = 1  # It may give some elements of an input no gradient at all.
+    HIDES_FINITE = 2  # Likewise, but never a NaN, so only a singular slope can be at stake.
+    SPOILS = 4  # It may turn a gradient of 0 into NaN.
+    SINGULAR = 8  # Its slope may be infinite where its inputs are finite.
+    SCALES = 16  # It multiplies by a constant, which is all that it saves.
+    NESTS = 32  # It runs a backward pass of its own, over traced code.
 
 
 class PlanFields:
@@ -28,6 +41,7 @@ class PlanFields:
     inputs: Any = None  # Specs
     outputs: Any = None
     role: int = Role.OTHER
+    masking: int = Masking.SPOILS | Masking.SINGULAR
     position = 0  # Of an OUTPUT
     saves: tuple[int, ...] = ()
     _declared: Sequence[bool] | None = None
@@ -269,6 +283,34 @@ class Skeleton:
     def labels(self) -> dict[int, Any]:
         return self._labels
 
+    def masking(self, sources: Iterable[int]) -> dict[int, tuple[int, int]]:
+        """For each node that depends on a source: its `Masking`, and that of all its ancestors."""
+        found = dict.fromkeys(sources, (0, 0))
+        for node, (plan, index, *parents) in zip(self._nodes, self._keys, strict=True):
+            known = [found[parent] for parent in parents if parent in found]
+            if known and plan.role != Role.CUT:
+                own, behind = plan.masking, 0
+                if own & Masking.SCALES and _saves_an_ordinary_number(node._record()):
+                    own = 0
+                for of_parent, behind_parent in known:
+                    behind |= of_parent | behind_parent
+                found[index] = own, behind
+        return found
+
+    def may_need_guards(self, sources: Iterable[int], masked_seeds: Iterable[int]) -> bool:
+        """False if no zero of a mask can meet inf or NaN, in a pass that has these sources."""
+        found = self.masking(sources)
+        for own, behind in found.values():
+            if (
+                own & Masking.NESTS
+                or (own & Masking.HIDES and behind & Masking.SPOILS)
+                or (own & Masking.HIDES_FINITE and behind & Masking.SINGULAR)
+                or (own & Masking.SINGULAR and behind & Masking.SCALES)
+            ):
+                return True
+        seeded = [found[index] for index in masked_seeds if index in found]
+        return any([(own | behind) & Masking.SPOILS for own, behind in seeded])
+
     def distinct_plans(self) -> set[Any]:
         return {key[0] for key in self._keys}
 
@@ -284,6 +326,12 @@ class Skeleton:
 
     def index_of(self, tensor: Any) -> int | None:
         return next((index for known, index in self._tensors if known() is tensor), None)
+
+
+def _saves_an_ordinary_number(record: Record | None) -> bool:
+    """Whether it is a Python number that is finite and not 0."""
+    value = record.saved[0].value if record and record.saved else None
+    return type(value) in (int, float) and 0 < abs(value) < math.inf  # type: ignore[arg-type]
 
 
 class Exits:

@@ -19,7 +19,7 @@ from autotape.numpy._arrays.array import (
 )
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.mutable import Mutable, nothing_records
-from autotape.runtime.state import active_recorders, current_trace
+from autotape.runtime.state import active_recorders, current_trace, recorders_elsewhere
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 
 _LEAVES = frozenset({int, float, bool, complex, str, slice, type(None), np.ndarray, np.float64})
@@ -44,6 +44,8 @@ def is_plain(value: Any) -> bool:
 
 
 def _is_idle(tensor: Tensor) -> bool:
+    if any([recorder.tracks(tensor) for recorder in recorders_elsewhere()]):
+        return False
     return nothing_records() and spec_of(tensor).device is None and tensor._is_readable()
 
 
@@ -63,7 +65,8 @@ def can_be_read(value: Operand) -> bool:
 
 def needs_ops(operand: Operand) -> bool:
     """Whether computing on its values would lose a gradient, or it has no values yet."""
-    is_tracked = any(recorder.tracks(operand) for recorder in active_recorders())
+    recorders = (*active_recorders(), *recorders_elsewhere())
+    is_tracked = any(recorder.tracks(operand) for recorder in recorders)
     return is_tracked or current_trace() is not None or not can_be_read(operand)
 
 

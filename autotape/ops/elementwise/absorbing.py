@@ -31,6 +31,7 @@ def _numpy_weighted(x: Any, y: Any) -> Any:
     lambda g, y: weighted(g, y),
     lambda g, x: absorbing_product(g, x),
     form=families.floating(_numpy_weighted, "f", passes=2),
+    smooth=True,
 )
 def weighted(x: Any, y: Any, /) -> Any:
     """`x * y`, but 0 wherever the weight `x` is 0."""
@@ -57,6 +58,7 @@ def absorbing_product(x: Any, y: Any, /) -> Any:
     lambda g, y: weighted(g, y),
     lambda g, x: weighted(g, x),
     form=families.floating(np.multiply, "f"),
+    smooth=True,
 )
 def ignorable_product(x: Any, y: Any, /) -> Any:
     """`x * y`. An element that gets a gradient of 0 passes on 0, whatever its factors."""

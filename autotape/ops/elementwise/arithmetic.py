@@ -21,6 +21,7 @@ from autotape.ops.either_library import inverse_root
 from autotape.ops.elementwise.casts import floating, like, widened
 from autotape.ops.elementwise.complex_limits import complex_limits, on_its_side
 from autotape.ops.elementwise.exponential import log
+from autotape.ops.elementwise.kinks import past_kink
 from autotape.ops.elementwise.selection import masked, where
 from autotape.ops.fence import fence
 from autotape.ops.float_kernels import real_kernel
@@ -76,6 +77,8 @@ def _native_product(call: Call) -> Recipe | None:
     lambda g, y: g * y,
     lambda g, x: g * x,
     form=_PRODUCT._replace(numpy=_numpy_product, native=_native_product),
+    smooth=True,
+    multiplies=True,
 )
 def multiply(x: Any, y: Any, /) -> Any:
     """Elementwise `x * y`.
@@ -169,7 +172,7 @@ def lcm(x: Any, y: Any, /) -> Any:
     return jnp.lcm(x, y)
 
 
-@elementwise("Square", lambda g, x: g * x * 2, form=families.arithmetic(np.square))
+@elementwise("Square", lambda g, x: g * x * 2, form=families.arithmetic(np.square), smooth=True)
 def square(x: Any, /) -> Any:
     """Elementwise `x * x`.
 
@@ -254,6 +257,7 @@ def _repeated_product(x: Any, *, n: int) -> Any:
     "IntegerPow",
     lambda g, x, n: g * (n * (x if n == 2 else pow(x, n - 1))),
     form=families.arithmetic(_repeated_product, passes=2),
+    smooth=True,
 )
 def _integer_pow(x: Any, *, n: int) -> Any:
     return jnp.power(x, n)
@@ -302,9 +306,10 @@ def polyval(p: Any, x: Any) -> Tensor:
 
 @elementwise(
     "Abs",
-    lambda g, x: g * sign(x),
+    lambda g, x: past_kink(g * sign(x), g, x, x),
     holomorphic=False,
     form=families.magnitude(operator.abs),
+    smooth=True,
 )
 def abs(x: Any, /) -> Any:
     """The elementwise magnitude. Its gradient at 0 is 0.
@@ -329,7 +334,13 @@ def _sign_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
     return where(x == 0, 0, (g - conj(g) * out * out) / (2 * where(x == 0, 1, abs(x))))
 
 
-@elementwise("Sign", _sign_gradient, holomorphic=False, form=families.arithmetic(np.sign, "iuf"))
+@elementwise(
+    "Sign",
+    _sign_gradient,
+    holomorphic=False,
+    form=families.arithmetic(np.sign, "iuf"),
+    selects=True,
+)
 def sign(x: Any, /) -> Any:
     """Elementwise `x / abs(x)`, and 0 at 0.
 

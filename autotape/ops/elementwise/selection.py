@@ -51,6 +51,7 @@ def _numpy_where(call: Call) -> Callable[..., Any]:
         families.same_attrs,
         native=lambda call: traced(call, _numpy_where(call)),
     ),
+    selects=True,
 )
 def _where(condition: Any, x: Any, y: Any) -> Any:
     return jnp.where(condition, x, y)
@@ -71,6 +72,7 @@ def _share(g: Tensor, wins: Tensor, ties: Tensor) -> Tensor:
     lambda g, x, y: _share(g, (y > x) | (y != y), x == y),
     holomorphic=False,
     form=families.arithmetic(np.maximum, "biuf"),
+    selects=True,
 )
 def maximum(x: Any, y: Any, /) -> Any:
     """The elementwise larger value. A tie splits the gradient equally.
@@ -90,6 +92,7 @@ def maximum(x: Any, y: Any, /) -> Any:
     lambda g, x, y: _share(g, (y < x) | (y != y), x == y),
     holomorphic=False,
     form=families.arithmetic(np.minimum, "biuf"),
+    selects=True,
 )
 def minimum(x: Any, y: Any, /) -> Any:
     """The elementwise smaller value. A tie splits the gradient equally.
@@ -109,6 +112,7 @@ def minimum(x: Any, y: Any, /) -> Any:
     lambda g, x, y: _share(g, (y > x) | ((x != x) & (y == y)), x == y),
     holomorphic=False,
     form=families.arithmetic(np.fmax, "biuf"),
+    selects=True,
 )
 def fmax(x: Any, y: Any, /) -> Any:
     """`maximum`, but a NaN loses to a number."""
@@ -121,6 +125,7 @@ def fmax(x: Any, y: Any, /) -> Any:
     lambda g, x, y: _share(g, (y < x) | ((x != x) & (y == y)), x == y),
     holomorphic=False,
     form=families.arithmetic(np.fmin, "biuf"),
+    selects=True,
 )
 def fmin(x: Any, y: Any, /) -> Any:
     """`minimum`, but a NaN loses to a number."""

@@ -13,12 +13,13 @@ from autotape.ir.forms.families import namespace
 from autotape.ops.either_library import barrier
 from autotape.ops.elementwise.casts import floating
 from autotape.ops.elementwise.complex_limits import complex_limits, on_its_side
+from autotape.ops.elementwise.kinks import past_kink
 from autotape.ops.elementwise.selection import where
 from autotape.ops.float_kernels import inexact_kernel, real_kernel
 from autotape.runtime.tensor import Tensor, spec_of
 
 
-@elementwise("Sin", lambda g, x: g * cos(x), form=families.floating(np.sin))
+@elementwise("Sin", lambda g, x: g * cos(x), form=families.floating(np.sin), smooth=True)
 def sin(x: Any, /) -> Any:
     """The elementwise sine.
 
@@ -31,7 +32,7 @@ def sin(x: Any, /) -> Any:
     return jnp.sin(x)
 
 
-@elementwise("Cos", lambda g, x: -g * sin(x), form=families.floating(np.cos))
+@elementwise("Cos", lambda g, x: -g * sin(x), form=families.floating(np.cos), smooth=True)
 def cos(x: Any, /) -> Any:
     """The elementwise cosine.
 
@@ -55,7 +56,7 @@ def tan(x: Any, /) -> Any:
     return jnp.tan(x)
 
 
-@elementwise("Tanh", lambda g, x: g * _tanh_slope(x), form=families.floating(np.tanh))
+@elementwise("Tanh", lambda g, x: g * _tanh_slope(x), form=families.floating(np.tanh), smooth=True)
 @complex_limits(np.tanh)
 def tanh(x: Any, /) -> Any:
     """The elementwise hyperbolic tangent.
@@ -80,6 +81,7 @@ def _numpy_tanh_slope(x: Any) -> Any:
     "TanhSlope",
     lambda g, x, out: g * out * tanh(x) * -2,
     form=families.floating(_numpy_tanh_slope, "f", passes=5),
+    smooth=True,
 )
 def _tanh_slope(x: Any, /) -> Any:
     # 1 - tanh(x)**2 rounds to 0 in the tails.
@@ -203,8 +205,8 @@ def _over_radius(value: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 @elementwise(
     "Hypot",
-    lambda g, x, y: g * _direction(x, y),
-    lambda g, x, y: g * _direction(y, x),
+    lambda g, x, y, out: past_kink(g * _direction(x, y), g, out, x),
+    lambda g, x, y, out: past_kink(g * _direction(y, x), g, out, y),
     form=families.floating(np.hypot, weak=False),
 )
 @real_kernel

@@ -34,7 +34,7 @@ def _gather_gradient(g: Tensor, x_spec: Spec, indices: Sequence[Tensor]) -> Patc
     return Patch(lambda total: scatter_add(total, g, *indices), lambda: zeros_for(x_spec))
 
 
-@op("Gather", _gather_gradient, holomorphic=False, form=gather_forms.GATHER)
+@op("Gather", _gather_gradient, holomorphic=False, form=gather_forms.GATHER, selects=True)
 def gather(x: Any, *indices: Any, zero_fill: bool = False) -> Any:
     positions = _positions(x.shape, indices)
     fill = 0 if zero_fill else gather_forms.missing(x.dtype)
@@ -76,7 +76,13 @@ def _set_gradient(
     return [of_x, of_values, *[None] * len(indices)]
 
 
-@op("ScatterSet", joint=_set_gradient, holomorphic=False, form=gather_forms.SCATTER_SET)
+@op(
+    "ScatterSet",
+    joint=_set_gradient,
+    holomorphic=False,
+    form=gather_forms.SCATTER_SET,
+    selects=True,
+)
 def _scatter_distinct(x: Any, values: Any, *indices: Any) -> Any:
     target = x.at[_positions(x.shape, indices)]
     return target.set(values.astype(x.dtype), mode="drop") if x.size else x
@@ -101,7 +107,11 @@ def _extreme_gradients(
 
 
 @op(
-    "ScatterExtreme", joint=_extreme_gradients, holomorphic=False, form=gather_forms.SCATTER_EXTREME
+    "ScatterExtreme",
+    joint=_extreme_gradients,
+    holomorphic=False,
+    form=gather_forms.SCATTER_EXTREME,
+    selects=True,
 )
 def scatter_extreme(x: Any, values: Any, *indices: Any, kind: str, seeded: bool = False) -> Any:
     update = getattr(x.at[_positions(x.shape, indices)], kind)

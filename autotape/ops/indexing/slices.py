@@ -20,7 +20,14 @@ def _slice_gradient(g: Tensor, x_spec: Spec, offsets: Sequence[Tensor], box: Box
     return Patch(lambda total: slice_add(total, g, *offsets, box=box), lambda: zeros_for(x_spec))
 
 
-@op("Slice", _slice_gradient, holomorphic=False, ignores_padding=True, form=slice_forms.READ)
+@op(
+    "Slice",
+    _slice_gradient,
+    holomorphic=False,
+    ignores_padding=True,
+    form=slice_forms.READ,
+    selects=True,
+)
 def read_slice(x: Any, *offsets: Any, box: Box) -> Any:
     block = lax.slice(box.read(x, offsets), [0] * x.ndim, box.extents, [*map(abs, box.steps)])
     return box.flipped(block).reshape(box.shape)
@@ -50,7 +57,7 @@ def _set_gradient(
     return [of_x, of_values, *[None] * len(offsets)]
 
 
-@op("SliceSet", joint=_set_gradient, holomorphic=False, form=slice_forms.SET)
+@op("SliceSet", joint=_set_gradient, holomorphic=False, form=slice_forms.SET, selects=True)
 def slice_set(x: Any, values: Any, *offsets: Any, box: Box) -> Any:
     block = box.with_gaps(values.astype(x.dtype))
     if box.has_gaps:

@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from autotape.gradients.core_ops import with_shape
+from autotape.gradients.core_ops import sum_over, with_shape
 from autotape.gradients.declare import op
 from autotape.ir.call import Call
 from autotape.ir.forms import families, rules
@@ -55,6 +55,12 @@ def _right_gradient(g: Tensor, x: Tensor, y_spec: Spec, times: _Product) -> Tens
     return times(matrix_transpose(x if x.ndim > 1 else _rows(x)), g)
 
 
+def _uses(weights: Tensor, call: Call, position: int) -> Tensor:
+    """A row of the left factor goes into a row of the result, and a right column into a column."""
+    weights = _as_matrices(weights, *call.inputs)
+    return sum_over(weights, (weights.ndim - 1 - position,), keepdims=True)
+
+
 def _product_spec(x: Spec, y: Spec) -> Spec:
     dtype, weak = rules.promoted([x, y])
     rules.require(x.shape[-1] == y.shape[-min(y.ndim, 2)] and dtype.kind != "b")
@@ -98,6 +104,7 @@ _FORM = Form(
     bilinear=True,
     multiplies_matrices=True,
     form=_FORM,
+    uses=_uses,
 )
 def matmul(x: Any, y: Any, /) -> Any:
     """The matrix product, with NumPy's rules for vectors and for batches.
@@ -117,6 +124,7 @@ def matmul(x: Any, y: Any, /) -> Any:
     lambda g, x, y_spec: _right_gradient(g, x, y_spec, precise_matmul),
     bilinear=True,
     form=_FORM,
+    uses=_uses,
 )
 def precise_matmul(x: Any, y: Any, /) -> Any:
     """`matmul`, and its derivatives, at full precision whatever JAX's default is."""

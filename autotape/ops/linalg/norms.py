@@ -21,6 +21,7 @@ from autotape.ops.arguments import several_axes
 from autotape.ops.elementwise.arithmetic import abs, sign
 from autotape.ops.elementwise.casts import floating, like, widened
 from autotape.ops.elementwise.comparison import isnan
+from autotape.ops.elementwise.kinks import past_kink
 from autotape.ops.elementwise.selection import where
 from autotape.ops.linalg.degeneracy import negligible
 from autotape.ops.linalg.matrices import as_row, matrices, narrowed
@@ -71,7 +72,8 @@ def _p_norm_gradient(g: Tensor, x: Tensor, axis: Axes, p: float) -> Tensor:
         flat = flat | (x == 0)
     ratio = where(flat, 1, scaled) / where(flat, 1, size)
     slope = ratio if p == 2 else sign(x) * abs(ratio) ** (p - 1)
-    return with_kept_axes(g, x.shape, axis) * where(flat, 0, slope)
+    g = with_kept_axes(g, x.shape, axis)
+    return past_kink(g * where(flat, 0, slope), g, size, x)
 
 
 @op(

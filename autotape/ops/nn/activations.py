@@ -48,6 +48,7 @@ def _between(g: Tensor, x: Tensor, low: float, high: float) -> Tensor:
     "Relu",
     lambda g, out: _where_positive(g, out),
     form=families.arithmetic(lambda x: np.maximum(x, 0), "iuf", passes=1),
+    rectifies=True,
 )
 def relu(x: Any, /) -> Any:
     """Elementwise `max(x, 0)`. Its gradient at 0 is 0.
@@ -70,13 +71,18 @@ _WHERE_POSITIVE = families.custom(
 )
 
 
-@elementwise("WherePositive", lambda g, y: _where_positive(g, y), form=_WHERE_POSITIVE)
+@elementwise(
+    "WherePositive", lambda g, y: _where_positive(g, y), form=_WHERE_POSITIVE, rectifies=True
+)
 def _where_positive(x: Any, y: Any, /) -> Any:
     return jnp.where(y <= 0, 0, x)
 
 
 @elementwise(
-    "Sigmoid", lambda g, x: g * sigmoid_slope(x), form=families.floating(logistic, "f", passes=4)
+    "Sigmoid",
+    lambda g, x: g * sigmoid_slope(x),
+    form=families.floating(logistic, "f", passes=4),
+    smooth=True,
 )
 def sigmoid(x: Any, /) -> Any:
     """Elementwise `1 / (1 + exp(-x))`.
@@ -99,6 +105,7 @@ def _numpy_sigmoid_slope(x: Any) -> Any:
     "SigmoidSlope",
     lambda g, x, out: -g * out * tanh(x * 0.5),
     form=families.floating(_numpy_sigmoid_slope, "f"),
+    smooth=True,
 )
 def sigmoid_slope(x: Any, /) -> Any:
     # s * (1 - s) rounds to 0 in the upper tail.
@@ -106,28 +113,37 @@ def sigmoid_slope(x: Any, /) -> Any:
     return decay / jnp.square(1 + decay)
 
 
-@elementwise("Relu6", lambda g, x: _between(g, x, 0, 6), form=families.floating())
+@elementwise("Relu6", lambda g, x: _between(g, x, 0, 6), form=families.floating(), rectifies=True)
 @real_kernel
 def relu6(x: Any, /) -> Any:
     """`x` limited to `[0, 6]`. Its gradient at both kinks is 0."""
     return namespace(x).clip(x, 0, 6)
 
 
-@elementwise("HardTanh", lambda g, x: _between(g, x, -1, 1), form=families.floating())
+@elementwise(
+    "HardTanh", lambda g, x: _between(g, x, -1, 1), form=families.floating(), rectifies=True
+)
 @real_kernel
 def hard_tanh(x: Any, /) -> Any:
     """`x` limited to `[-1, 1]`. Its gradient at both kinks is 0."""
     return namespace(x).clip(x, -1, 1)
 
 
-@elementwise("HardSigmoid", lambda g, x: _between(g / 6, x, -3, 3), form=families.floating())
+@elementwise(
+    "HardSigmoid", lambda g, x: _between(g / 6, x, -3, 3), form=families.floating(), rectifies=True
+)
 @real_kernel
 def hard_sigmoid(x: Any, /) -> Any:
     """Elementwise `relu6(x + 3) / 6`. Its gradient at both kinks is 0."""
     return namespace(x).clip(x + 3, 0, 6) / 6
 
 
-@elementwise("SparseSigmoid", lambda g, x: _between(g * 0.5, x, -1, 1), form=families.floating())
+@elementwise(
+    "SparseSigmoid",
+    lambda g, x: _between(g * 0.5, x, -1, 1),
+    form=families.floating(),
+    rectifies=True,
+)
 @real_kernel
 def sparse_sigmoid(x: Any, /) -> Any:
     """`(x + 1) / 2` limited to `[0, 1]`. Its gradient at both kinks is 0."""
@@ -146,6 +162,7 @@ def sparse_plus(x: Any, /) -> Any:
     "HardSilu",
     lambda g, x: g * where(x >= 3, 1, where(x <= -3, 0, x / 3 + 0.5)),
     form=families.floating(),
+    smooth=True,
 )
 @real_kernel
 def hard_silu(x: Any, /) -> Any:
@@ -159,6 +176,7 @@ def hard_silu(x: Any, /) -> Any:
     lambda g, x, y: where(x > 0, g, g * y),
     lambda g, x: g * where(x > 0, 0, x),
     form=families.floating(),
+    smooth=True,
 )
 @real_kernel
 def _leaky_relu(x: Any, y: Any, /) -> Any:
@@ -183,6 +201,7 @@ def leaky_relu(x: Any, /, negative_slope: Any = 0.01) -> Tensor:
     lambda g, x, y: where(x > 0, g, g * y * exp(where(x > 0, 0, x))),
     lambda g, x: g * expm1(where(x > 0, 0, x)),
     form=families.floating(),
+    smooth=True,
 )
 @real_kernel
 def _elu(x: Any, y: Any, /) -> Any:
@@ -208,7 +227,7 @@ def celu(x: Any, /, alpha: Any = 1.0) -> Tensor:
     return where(positive, x, where(saturated, -1, curve) * alpha)
 
 
-@elementwise("Softplus", lambda g, x: g * sigmoid(x), form=families.floating())
+@elementwise("Softplus", lambda g, x: g * sigmoid(x), form=families.floating(), smooth=True)
 @real_kernel
 def softplus(x: Any, /) -> Any:
     """Elementwise `log(1 + exp(x))`.
@@ -223,7 +242,10 @@ def softplus(x: Any, /) -> Any:
 
 
 @elementwise(
-    "LogSigmoid", lambda g, x: g * sigmoid(-x), form=families.floating(lambda x: -log1p_exp(-x))
+    "LogSigmoid",
+    lambda g, x: g * sigmoid(-x),
+    form=families.floating(lambda x: -log1p_exp(-x)),
+    smooth=True,
 )
 @real_kernel
 def log_sigmoid(x: Any, /) -> Any:
@@ -236,7 +258,10 @@ def _silu_slope(x: Tensor) -> Tensor:
 
 
 @elementwise(
-    "Silu", lambda g, x: g * _silu_slope(_bounded(x, _EXPONENTIAL_TAIL)), form=families.floating()
+    "Silu",
+    lambda g, x: g * _silu_slope(_bounded(x, _EXPONENTIAL_TAIL)),
+    form=families.floating(),
+    smooth=True,
 )
 @real_kernel
 def silu(x: Any, /) -> Any:
@@ -257,7 +282,10 @@ def _mish_slope(x: Tensor) -> Tensor:
 
 
 @elementwise(
-    "Mish", lambda g, x: g * _mish_slope(_bounded(x, _EXPONENTIAL_TAIL)), form=families.floating()
+    "Mish",
+    lambda g, x: g * _mish_slope(_bounded(x, _EXPONENTIAL_TAIL)),
+    form=families.floating(),
+    smooth=True,
 )
 @real_kernel
 def mish(x: Any, /) -> Any:
@@ -274,13 +302,17 @@ def _normal_cdf(x: Any) -> Any:
     "GeluSlope",
     lambda g, x: g * (exp(x * x * -0.5) * (2 - x * x) * _NORMAL_PEAK),
     form=families.floating(kinds="f"),
+    smooth=True,
 )
 def _gelu_slope(x: Any, /) -> Any:
     return _normal_cdf(x) + x * namespace(x).exp(x * x * -0.5) * _NORMAL_PEAK
 
 
 @elementwise(
-    "Gelu", lambda g, x: g * _gelu_slope(_bounded(x, _GAUSSIAN_TAIL)), form=families.floating()
+    "Gelu",
+    lambda g, x: g * _gelu_slope(_bounded(x, _GAUSSIAN_TAIL)),
+    form=families.floating(),
+    smooth=True,
 )
 @real_kernel
 def _gelu(x: Any, /) -> Any:
@@ -301,6 +333,7 @@ def _approximate_gelu_slope(x: Tensor) -> Tensor:
     "ApproximateGelu",
     lambda g, x: g * _approximate_gelu_slope(_bounded(x, _GAUSSIAN_TAIL)),
     form=families.floating(),
+    smooth=True,
 )
 @real_kernel
 def _approximate_gelu(x: Any, /) -> Any:

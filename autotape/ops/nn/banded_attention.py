@@ -42,6 +42,7 @@ def _attention_spec(q: Spec, k: Spec, v: Spec, *, reach: Reach) -> Spec:
     "BandedAttention",
     joint=lambda g, q, k, v, out, reach: _gradients(g, q, k, v, out, reach=reach),
     form=families.custom(_attention_spec, passes=_PASSES),
+    smooth=True,
 )
 def banded_attention(q: Any, k: Any, v: Any, *, reach: Reach) -> Any:
     """For operands of (batch, tokens, heads, width) and of one dtype, with `q` scaled already."""

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from autotape.errors import InvalidArgumentError
+from autotape.gradients.core_ops import ones, sum_over
 from autotape.gradients.declare import op
+from autotape.ir.call import Call
 from autotape.ops.arguments import integer
 from autotape.ops.elementwise.casts import floating
 from autotape.ops.nn import convolution_kernels as kernels
@@ -23,6 +25,16 @@ from autotape.runtime.tensor import Tensor, spec_of
 Function = TypeVar("Function", bound=Callable[..., Tensor])
 
 
+def _uses(weights: Tensor, call: Call, position: int) -> Tensor:
+    """A pixel's channels go into the same windows, so a convolution of one channel counts them."""
+    last, window = weights.ndim - 1, call.attrs["window"]
+    if position == 1:
+        return sum_over(weights, tuple(range(last)))
+    taps = ones(shape=(*window.shape, 1, 1), dtype=weights.dtype)
+    shape = (*call.inputs[0].shape[:-1], 1)
+    return _transpose(sum_over(weights, (last,), True), taps, shape=shape, window=window, groups=1)
+
+
 @op(
     "Conv",
     lambda g, w, x_spec, window, groups: _transpose(
@@ -32,6 +44,7 @@ Function = TypeVar("Function", bound=Callable[..., Tensor])
         x, g, shape=w_spec.shape, window=window, groups=groups
     ),
     bilinear=True,
+    uses=_uses,
 )
 def _conv(x: Any, w: Any, *, window: Window, groups: int) -> Any:
     return kernels.forward(x, w, window, groups)

@@ -66,6 +66,7 @@ def _sigmoid_residual(x: Any, y: Any, /) -> Any:
     lambda g, x, y: weighted(g, _sigmoid_residual(x, y)),
     lambda g, x: weighted(-g, x),
     form=families.floating(),
+    smooth=True,
 )
 @real_kernel
 def _sigmoid_cross_entropy(x: Any, y: Any, /) -> Any:
@@ -87,7 +88,10 @@ def sigmoid_cross_entropy_with_logits(*, labels: Any, logits: Any) -> Tensor:
 
 
 @elementwise(
-    "SquaredError", lambda g, x: weighted(g, x) * 2, form=families.arithmetic(np.square, "f")
+    "SquaredError",
+    lambda g, x: weighted(g, x) * 2,
+    form=families.arithmetic(np.square, "f"),
+    smooth=True,
 )
 def _squared(x: Any, /) -> Any:
     return jnp.square(x)
@@ -103,7 +107,10 @@ def squared_error(*, labels: Any, predictions: Any) -> Tensor:
 
 
 @elementwise(
-    "AbsoluteError", lambda g, x: weighted(g, sign(x)), form=families.arithmetic(np.abs, "f")
+    "AbsoluteError",
+    lambda g, x: weighted(g, sign(x)),
+    form=families.arithmetic(np.abs, "f"),
+    smooth=True,
 )
 def _absolute(x: Any, /) -> Any:
     return jnp.abs(x)
@@ -125,6 +132,7 @@ def absolute_error(*, labels: Any, predictions: Any) -> Tensor:
     lambda g, x, y: weighted(g, where(x > y, y, where(x < -y, -y, x))),
     lambda g, x, y: weighted(g, relu(_absolute(x) - y)),
     form=families.floating(),
+    smooth=True,
 )
 @real_kernel
 def _huber(x: Any, y: Any, /) -> Any:

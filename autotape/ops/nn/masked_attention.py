@@ -65,6 +65,7 @@ def zeroing_extremes(x: Any) -> Any:
     "FinitePart",
     lambda g, x: where(isfinite(x), g, 0),
     form=families.arithmetic(zeroing_extremes, "f", passes=2),
+    selects=True,
 )
 def finite_part(x: Any, /) -> Any:
     return zeroing_extremes(x)
@@ -75,6 +76,8 @@ def finite_part(x: Any, /) -> Any:
     lambda g, keys: g @ finite_part(keys.mT),
     lambda g, queries: finite_part(queries.mT) @ g,
     form=_product_form(np.matmul),
+    smooth=True,
+    mixes="matrices",
 )
 def scores(queries: Any, keys: Any) -> Any:
     """`queries @ keys`, for `weights_of`.
@@ -100,6 +103,8 @@ def _weights_specs(logits: Spec, seen: Spec) -> tuple[Spec, Spec]:
     joint=lambda g, out: (weights_gradient(g[0], out[0]), None),
     none_indices=[1],
     form=families.custom(_weights_specs, batched=families.same_attrs),
+    smooth=True,
+    mixes="last axis",
 )
 def weights_of(logits: Any, seen: Any) -> Any:
     """The softmax of what is `seen`, and a factor for each row of the result that it leads to.
@@ -162,6 +167,8 @@ def _gradient_of_weights(g: Tensor, values: Tensor, out: Tensor) -> Tensor:
     _gradient_of_weights,
     lambda g, weights, seen: mix(weights.mT, g, seen.mT),
     form=_product_form(_numpy_mix),
+    smooth=True,
+    mixes="matrices",
 )
 def mix(weights: Any, values: Any, seen: Any) -> Any:
     """`weights @ values`, for weights that are finite, not negative, and 0 unless `seen`."""

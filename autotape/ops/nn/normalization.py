@@ -57,6 +57,7 @@ def _batch_norm_specs(x: Spec, scale: Spec, offset: Spec, *, epsilon: float) -> 
     joint=_batch_norm_gradient,
     none_indices=[1, 2, 3, 4],
     form=families.custom(_batch_norm_specs, passes=12),
+    smooth=True,
 )
 def _fused_batch_norm(x: Any, scale: Any, offset: Any, *, epsilon: float = 1e-5) -> Any:
     xp = namespace(x)
@@ -118,6 +119,7 @@ def _normalized_specs(x: Spec, epsilon: Spec, *, axis: Axes, centred: bool) -> t
     none_indices=[1],
     form=families.custom(_normalized_specs, passes=12),
     mixes="axis",
+    smooth=True,
 )
 def _normalize(x: Any, epsilon: Any, *, axis: Axes, centred: bool) -> Any:
     x = deviations_kernel(x, axis) if centred else x

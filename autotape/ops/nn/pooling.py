@@ -49,6 +49,7 @@ def _inner_axes(window: Window) -> Sizes:
     "Windows",
     lambda g, x_spec, window: _add_windows(g, shape=x_spec.shape, window=window),
     holomorphic=False,
+    selects=True,
 )
 def _windows(x: Any, *, window: Window) -> Any:
     return _cut(x, window)
@@ -96,7 +97,7 @@ def _mean_of_chosen(g: Tensor, x: Tensor, pooled: Tensor, window: Window) -> Ten
     return sum_over(shares, _inner_axes(window))
 
 
-@op("MaxPoolGradient", _mean_of_chosen)
+@op("MaxPoolGradient", _mean_of_chosen, rectifies=True)
 def _share_out(y: Any, x: Any, pooled: Any, *, window: Window) -> Any:
     return max_pool_kernels.gradient(y, x, pooled, window)
 
@@ -114,7 +115,7 @@ def _max_pool_gradient(g: Tensor, x: Tensor, out: Tensor, window: Window) -> Ten
     return _add_windows(shares, shape=x.shape, window=window)
 
 
-@op("MaxPool", _max_pool_gradient)
+@op("MaxPool", _max_pool_gradient, rectifies=True)
 def _max_pool(x: Any, *, window: Window) -> Any:
     on_cpu = functools.partial(_max_pool_on_cpu, window=window)
     if 0 in x.shape or 0 in window.counts(x.shape[1:-1]):

@@ -57,6 +57,8 @@ def _balanced_spec(terms: Spec, p: Spec, *, axis: Axes) -> Spec:
     "SoftmaxBalance",
     _balanced_gradient,
     form=families.custom(_balanced_spec, is_formula=True, batched=families.shifted_axis),
+    smooth=True,
+    mixes="axis",
 )
 def balanced(terms: Any, p: Any, *, axis: Axes) -> Any:
     return _rebalance(terms, p, axis)
@@ -67,12 +69,17 @@ def _softmax_gradient(g: Tensor, out: Tensor, axis: Axes) -> Tensor:
     return balanced(weighted(centred, out), out, axis=axis)
 
 
-@op("Softmax", _softmax_gradient, form=_ALONG_AXES, mixes="axis")
+@op("Softmax", _softmax_gradient, form=_ALONG_AXES, mixes="axis", smooth=True)
 def _softmax(x: Any, *, axis: Axes) -> Any:
     return normalized_exp(x, axis)
 
 
-@elementwise("Probabilities", lambda g, out: weighted(g, out), form=families.floating(np.exp, "f"))
+@elementwise(
+    "Probabilities",
+    lambda g, out: weighted(g, out),
+    form=families.floating(np.exp, "f"),
+    smooth=True,
+)
 def _probabilities(x: Any, /) -> Any:
     """`exp`, whose gradient stays 0 in a row that is ignored."""
     return jnp.exp(x)
@@ -83,12 +90,12 @@ def _log_softmax_gradient(g: Tensor, out: Tensor, axis: Axes) -> Tensor:
     return balanced(g - weighted(sum_over(g, axis, True), p), p, axis=axis)
 
 
-@op("LogSoftmax", _log_softmax_gradient, form=_ALONG_AXES, mixes="axis")
+@op("LogSoftmax", _log_softmax_gradient, form=_ALONG_AXES, mixes="axis", smooth=True)
 def _log_softmax(x: Any, *, axis: Axes) -> Any:
     return log_normalized_exp(x, axis)
 
 
-@op("SoftmaxOrZero", _softmax_gradient, form=_ALONG_AXES, mixes="axis")
+@op("SoftmaxOrZero", _softmax_gradient, form=_ALONG_AXES, mixes="axis", smooth=True)
 def _softmax_or_zero(x: Any, *, axis: Axes) -> Any:
     xp = namespace(x)
     largest = x.max(axis, keepdims=True, initial=-np.inf)
@@ -199,6 +206,7 @@ def _dense_specs(logits: Spec, labels: Spec) -> tuple[Spec, Spec]:
     joint=_dense_gradient,
     none_indices=[1],
     form=families.custom(_dense_specs, batched=families.same_attrs),
+    smooth=True,
 )
 def _dense_cross_entropy(logits: Any, labels: Any) -> Any:
     xp = namespace(logits)
@@ -262,6 +270,7 @@ def _numpy_sparse_cross_entropy(logits: Any, labels: Any) -> Any:
     none_indices=[1],
     form=families.custom(_sparse_specs, _numpy_sparse_cross_entropy, passes=12),
     mixes="last axis",
+    smooth=True,
 )
 def _sparse_cross_entropy(logits: Any, labels: Any) -> Any:
     log_p = log_normalized_exp(logits, -1)

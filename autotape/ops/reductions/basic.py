@@ -147,7 +147,13 @@ def _extreme_gradient(g: Tensor, x: Tensor, out: Tensor, axis: Axes) -> Tensor:
     return selection.where(chosen, shares, 0)
 
 
-@op("Max", _extreme_gradient, holomorphic=False, form=families.reduction(np.maximum, "biuf"))
+@op(
+    "Max",
+    _extreme_gradient,
+    holomorphic=False,
+    form=families.reduction(np.maximum, "biuf"),
+    selects=True,
+)
 def _max(x: Any, *, axis: Axes, keepdims: bool) -> Any:
     return jnp.max(x, axis, keepdims=keepdims)
 
@@ -168,7 +174,13 @@ def max(
     return _bounded(_max, "max", x, axis, keepdims, initial, where)
 
 
-@op("Min", _extreme_gradient, holomorphic=False, form=families.reduction(np.minimum, "biuf"))
+@op(
+    "Min",
+    _extreme_gradient,
+    holomorphic=False,
+    form=families.reduction(np.minimum, "biuf"),
+    selects=True,
+)
 def _min(x: Any, *, axis: Axes, keepdims: bool) -> Any:
     return jnp.min(x, axis, keepdims=keepdims)
 

@@ -39,6 +39,7 @@ def _gradient(g: Tensor, x: Tensor, out: Tensor, axis: Axes) -> Tensor:
     _gradient,
     form=families.custom(families.reduced, batched=families.shifted_axis),
     mixes="axis",
+    smooth=True,
 )
 @real_kernel
 def _logsumexp(x: Any, *, axis: Axes, keepdims: bool) -> Any:

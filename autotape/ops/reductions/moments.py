@@ -12,6 +12,7 @@ from autotape.ir.forms import families
 from autotape.ir.forms.families import namespace
 from autotape.ops.elementwise.arithmetic import sqrt
 from autotape.ops.elementwise.casts import astype, floating, like, stop_gradient, widened
+from autotape.ops.elementwise.kinks import past_kink
 from autotape.ops.elementwise.selection import where
 from autotape.ops.float_kernels import at_least_float32
 from autotape.ops.reductions.basic import Axes, count, count_nonzero, mean, reduced_axes
@@ -52,6 +53,7 @@ def _var_gradient(g: Tensor, x: Tensor, axis: Axes, correction: float) -> Tensor
     holomorphic=False,
     form=families.custom(families.reduced, batched=families.shifted_axis),
     mixes="axis",
+    smooth=True,
 )
 def _var(x: Any, *, axis: Axes, correction: float, keepdims: bool) -> Any:
     xp = namespace(x)
@@ -69,7 +71,8 @@ def _std_gradient(g: Tensor, x: Tensor, out: Tensor, axis: Axes, correction: flo
     x = x * where(out > _huge(x), 1 / _huge(x), 1.0)
     spread = _std(x, axis=axis, correction=correction, keepdims=True)
     scores = where(spread == 0, 0, deviations(x, axis) / where(spread == 0, 1, spread))
-    return with_kept_axes(g, x.shape, axis) * (scores / _freedom(x, axis, correction))
+    g = with_kept_axes(g, x.shape, axis)
+    return past_kink(g * (scores / _freedom(x, axis, correction)), g, spread, x)
 
 
 @op(

@@ -111,12 +111,12 @@ def _extreme_gradient(g: Tensor, x: Tensor, out: Tensor, axis: Axes) -> Tensor:
     return selection.where(chosen, widened(with_kept_axes(g, x.shape, axis)) / ties, 0)
 
 
-@op("NanMax", _extreme_gradient, holomorphic=False)
+@op("NanMax", _extreme_gradient, holomorphic=False, selects=True)
 def _nanmax(x: Any, *, axis: Axes, keepdims: bool) -> Any:
     return jnp.nanmax(x, axis, keepdims=keepdims)
 
 
-@op("NanMin", _extreme_gradient, holomorphic=False)
+@op("NanMin", _extreme_gradient, holomorphic=False, selects=True)
 def _nanmin(x: Any, *, axis: Axes, keepdims: bool) -> Any:
     return jnp.nanmin(x, axis, keepdims=keepdims)
 

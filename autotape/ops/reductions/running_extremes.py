@@ -71,6 +71,7 @@ def _scanned(scan: Any, x: Any, axis: int) -> Any:
     _extreme_gradient,
     holomorphic=False,
     form=_form(lambda x, *, axis: np.maximum.accumulate(x, axis), "biuf", 4),
+    selects=True,
 )
 def _cummax(x: Any, *, axis: int) -> Any:
     return _scanned(lax.cummax, x, axis)
@@ -81,6 +82,7 @@ def _cummax(x: Any, *, axis: int) -> Any:
     _extreme_gradient,
     holomorphic=False,
     form=_form(lambda x, *, axis: np.minimum.accumulate(x, axis), "biuf", 4),
+    selects=True,
 )
 def _cummin(x: Any, *, axis: int) -> Any:
     return _scanned(lax.cummin, x, axis)
@@ -100,6 +102,7 @@ def _logcumsumexp_gradient(g: Tensor, x: Tensor, axis: int) -> Tensor:
     _logcumsumexp_gradient,
     holomorphic=False,
     form=_form(lambda x, *, axis: np.logaddexp.accumulate(x, axis, np.float64), "f", 40),
+    mixes="axis",
 )
 def _logcumsumexp(x: Any, *, axis: int) -> Any:
     return _scanned(lax.cumlogsumexp, x, axis)

@@ -33,6 +33,7 @@ def _diagonal_spec(x: Spec, *, offset: int) -> Spec:
     lambda g, x_spec, offset: _embed_diagonal(g, shape=x_spec.shape[-2:], offset=offset),
     holomorphic=False,
     form=families.custom(_diagonal_spec, passes=2),
+    selects=True,
 )
 def _diagonal(x: Any, *, offset: int) -> Any:
     return x[_positions(x.shape, offset)]
@@ -114,6 +115,7 @@ def diagflat(x: Any, /, k: int = 0) -> Tensor:
     lambda g, k, lower: _triangle(g, k=k, lower=lower),
     holomorphic=False,
     form=families.custom(lambda x, **_: rules.strong(x), batched=families.same_attrs),
+    selects=True,
 )
 def _triangle(x: Any, *, k: int, lower: bool) -> Any:
     xp = namespace(x)

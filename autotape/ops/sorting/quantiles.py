@@ -63,7 +63,7 @@ def _ranked_gradient(g: Tensor, rows: Tensor, ranks: Tensor) -> Tensor:
     return gather(totals, of_elements) / gather(sizes, of_elements)
 
 
-@op("OrderStatistics", _ranked_gradient, holomorphic=False)
+@op("OrderStatistics", _ranked_gradient, holomorphic=False, selects=True)
 def _ranked(rows: Any, ranks: Any) -> Any:
     return jnp.take_along_axis(jnp.sort(rows, axis=1), ranks, 1)
 

@@ -24,7 +24,9 @@ _ROOT2 = math.sqrt(2)
 _TAIL = 2.0  # Where the continued fraction takes over
 
 
-@elementwise("Erf", lambda g, x: g * _erf_slope(x), form=families.floating(scipy.special.erf))
+@elementwise(
+    "Erf", lambda g, x: g * _erf_slope(x), form=families.floating(scipy.special.erf), smooth=True
+)
 @real_kernel
 def erf(x: Any, /) -> Any:
     """The error function."""

@@ -16,7 +16,7 @@ from autotape.numpy._arrays.array import of_tensor
 from autotape.numpy._arrays.conversion import tensor_of
 from autotape.numpy._arrays.host import values_of
 from autotape.runtime.dispatch import notify_function
-from autotape.runtime.state import active_recorders, recording_only
+from autotape.runtime.state import active_recorders, recorders_elsewhere, recording_only
 from autotape.runtime.tensor import Tensor, specs_of
 from autotape.support.contexts import overriding
 from autotape.support.location import user_location
@@ -38,7 +38,7 @@ def numbers(value: Any) -> Any:
 
 def is_recorded(*values: Any) -> bool:
     """Whether a derivative may be asked for that passes through one of these arrays or lists."""
-    recorders = active_recorders()
+    recorders = (*active_recorders(), *recorders_elsewhere())
     return any(r.tracks(x) for x in map(as_tensor, values if recorders else ()) for r in recorders)
 
 

@@ -11,7 +11,7 @@ from autotape.gradients.batching import BatchAxis
 from autotape.gradients.forward import forward_errors_postponed
 from autotape.gradients.plan import FunctionPlan, Mask, PassOptions
 from autotape.ops.elementwise.casts import asarray
-from autotape.runtime.dispatch import notify_function
+from autotape.runtime.dispatch import note_elsewhere, notify_function
 from autotape.runtime.state import active_recorders, current_trace, open_axes, recording_only
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.support.jax_trace import is_jax_tracing
@@ -62,7 +62,8 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
             args = jax.tree.map(lambda x: closed_to_jax(x) if type(x) is Tensor else x, args)
         recorders = active_recorders()
         if not recorders:
-            return jax.tree.map(lambda y: asarray(y)._alias(), _pair(name, run(*args, **kwargs))[0])
+            value = _pair(name, run(*args, **kwargs))[0]
+            return jax.tree.map(functools.partial(_unrecorded_result, args), value)
         leaves, structure = jax.tree.flatten(args)
         inputs = [asarray(leaf) for leaf in leaves if isinstance(leaf, Operand)]
         record = body_record(recorders)
@@ -95,6 +96,13 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
         return jax.tree.unflatten(of_value, outputs)
 
     return decorated
+
+
+def _unrecorded_result(args: Any, result: Any) -> Tensor:
+    computed = asarray(result)
+    inputs, output = [x for x in jax.tree.leaves(args) if type(x) is Tensor], computed._alias()
+    note_elsewhere(None, [*inputs, computed], [output])
+    return output
 
 
 def _pair(name: str, returned: Any) -> tuple[Any, Callable[..., Any]]:

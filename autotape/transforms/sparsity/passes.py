@@ -13,13 +13,14 @@ from autotape.gradients import jacobian
 from autotape.gradients.backward import BackwardPass, Gradients, gradients_of
 from autotape.gradients.batching import open_batch
 from autotape.gradients.core_ops import CONCAT, cast, gradient_dtype, with_shape, zeros
-from autotape.gradients.plan import PassOptions, Plan
+from autotape.gradients.plan import Guards, PassOptions, Plan
 from autotape.gradients.recording import Recording
 from autotape.gradients.transpose import Transposed
 from autotape.ir.spec import Spec
 from autotape.ops.shaping.ranges import iota
 from autotape.runtime.convert import from_data
 from autotape.runtime.dispatch import STACK, apply
+from autotape.runtime.nan_check import may_hold_nan
 from autotape.runtime.state import ops_are_unseen
 from autotape.runtime.tensor import Tensor, specs_of
 from autotape.runtime.trace import NeedsValues
@@ -86,12 +87,15 @@ class Passes:
             nodes = recording.nodes_from(0)
             inputs = [colours, *(x for node in nodes for x in node.saved)]
             ends = recording, tracked, sources
-            traced = functools.partial(self._on_placeholders, *ends, options)
+            unguarded = options._replace(guards=Guards.OFF)
+            traced = functools.partial(self._on_placeholders, *ends, unguarded)
             try:
                 replay = self._replays.get(
                     options, lambda: Replay.of("SparseJacobian", traced, specs_of(inputs))
                 )
-                return replay(inputs)[0]  # type: ignore[return-value]
+                result: Any = replay(inputs)[0]
+                if options.nan_safe or not may_hold_nan([result]):
+                    return result
             except NeedsValues:  # A built-in rule read a value, so it must run every time.
                 self._is_traceable = False
         return self._compressed(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from autotape.core import Masking
 from autotape.gradients.plan import Mask, PassOptions, Plan
 from autotape.gradients.registry import EVERY_INDEX
 from autotape.ir.call import Call
@@ -29,6 +30,7 @@ class CompositePlan(Plan):
     ) -> None:
         super().__init__(call.op.name, call.inputs, call.outputs)
         self.call = call
+        self.masking |= Masking.NESTS
         self._pullback = pullback
         self.output_gradients = inner
         self.body = body

@@ -79,6 +79,10 @@ class Events:
 class _ReadPlan(Plan):
     is_read = True
 
+    def __init__(self, handle: Tensor, value: Tensor) -> None:
+        super().__init__("Read", [spec_of(handle)], [spec_of(value)])
+        self.masking = 0
+
     def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions) -> Any:
         return gradients
 
@@ -130,7 +134,7 @@ class Journal(Recorder):
 
     def read_variable(self, variable: Variable, value: Tensor) -> None:
         handle = self._use_of(variable).handle
-        self.events.add(_ReadPlan("Read", [spec_of(handle)], [spec_of(value)]), [handle], [value])
+        self.events.add(_ReadPlan(handle, value), [handle], [value])
         self.read.add(variable._identity)
         if variable._identity in self.updates:
             self.read_after_update = variable

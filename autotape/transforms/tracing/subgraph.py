@@ -16,7 +16,7 @@ from autotape.ir.graph import Composite, Graph
 from autotape.ir.settings import Settings
 from autotape.ir.spec import Spec
 from autotape.runtime.dispatch import Now, execute
-from autotape.runtime.state import active_recorders, current_trace
+from autotape.runtime.state import active_recorders, current_trace, recorders_elsewhere
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
 from autotape.runtime.trace_cache import TraceCache, Traced
 from autotape.transforms.tracing.composite import Gradients, run_composite
@@ -118,7 +118,7 @@ class Subgraph:
     def implicit_inputs(self, arguments: Sequence[Tensor]) -> list[Tensor]:
         """The inputs that follow these."""
         values = [use.variable._current() for use in self.uses]
-        if not active_recorders():
+        if not active_recorders() and not recorders_elsewhere():
             return [*self.captures, *values, *values]
         for operand, message in self._frozen:
             for recorder in active_recorders():

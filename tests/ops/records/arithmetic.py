@@ -11,6 +11,15 @@ def safe_log(x):
     return tape.gradient(y, x)
 
 
+def slope_of_abs(x):
+    return at.grad(lambda x: at.sum(at.abs(x)))(x)
+
+
+def curvature_of_abs(x):
+    slope = at.grad(lambda x: at.sum(at.abs(x) ** 2) / 2)
+    return at.grad(lambda x: at.sum(slope(x)))(x)
+
+
 RECORDS = [
     binary("add", "Add", np.add),
     binary("subtract", "Sub", np.subtract),
@@ -38,6 +47,8 @@ RECORDS = [
     unary("floor", "Floor", np.floor, complex=False, differentiable=False),
     unary("ceil", "Ceil", np.ceil, complex=False, differentiable=False),
     unary("a nan_safe gradient", "MaskUnreached", np.reciprocal, 0.5, 2, False, function=safe_log),
+    unary("the slope of abs", "Kink", np.sign, complex=False, function=slope_of_abs),
+    unary("curvature", "NoCurvature", np.ones_like, complex=False, function=curvature_of_abs),
     binary("divmod", "", np.divmod, low=0.5, complex=False),
     binary("fmod", "Fmod", np.fmod, complex=False),
     binary("float_power", "", np.float_power, low=0.5),

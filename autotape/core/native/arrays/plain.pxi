@@ -25,7 +25,7 @@ cdef inline object plain_values(ArrayFields array, ThreadFields state):
         if array.slot:
             return DECLINED
         return boxed_double(array.number) if array.memory is None else array.memory
-    if storage.tensor is not None and (state.recorders or not storage._is_copied):
+    if storage.tensor is not None and (recording_threads or not storage._is_copied):
         return DECLINED
     if array.view is not None:
         return view_of(array)
