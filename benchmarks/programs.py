@@ -1,5 +1,6 @@
 """Whole programs that change from step to step. Each has one source, and gives its losses."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -146,7 +147,88 @@ def short(lib: Library, scale: float) -> list[float]:
     return [lib.descend(parameters, 0.05, loss) for _ in _times(300, scale)]
 
 
+def _layer(lib: Library, rng: np.random.Generator, inputs: int, outputs: int) -> list[Any]:
+    return [*_weights(lib, rng, (inputs, outputs)), lib.parameter(np.zeros(outputs, np.float32))]
+
+
+def gpt(lib: Library, scale: float) -> list[float]:
+    """4 blocks of width 144, with dropout and exact GELU: 50 steps of 2 batches of 8 x 64 tokens."""
+    rng, width, heads, tokens, words = np.random.default_rng(0), 144, 4, 64, 96
+    shapes = (width, 3 * width), (width, width), (width, 4 * width), (4 * width, width)
+    blocks = [[_layer(lib, rng, *shape) for shape in shapes] for _ in range(4)]
+    norms = [[lib.parameter(np.full(width, n, np.float32)) for n in (1, 0)] for _ in range(9)]
+    embedding, positions = tables = _weights(lib, rng, (words, width), (tokens, width))
+    head = _layer(lib, rng, width, words)
+    parameters = [p for part in [*sum(blocks, []), *norms, tables, head] for p in part]
+    seen = lib.array(np.tri(tokens, dtype=bool))
+
+    def attention(x: Any) -> Any:
+        parts = (x[..., at : at + width] for at in range(0, 3 * width, width))
+        q, k, v = (part.reshape(len(x), tokens, heads, -1).swapaxes(1, 2) for part in parts)
+        scores = lib.where(seen, q @ k.mT * (width // heads) ** -0.5, -np.inf)
+        mixed = lib.dropout(lib.softmax(scores, -1), 0.1) @ v
+        return mixed.swapaxes(1, 2).reshape(len(x), tokens, width)
+
+    def loss(inputs: Any, labels: Any) -> Any:
+        x = lib.dropout(embedding[inputs] + positions, 0.1)
+        for (qkv, mix, up, down), first, second in zip(blocks, norms, norms[4:], strict=False):
+            mixed = attention(lib.linear(lib.layer_norm(x, *first), *qkv))
+            x = x + lib.dropout(lib.linear(mixed, *mix), 0.1)
+            inner = lib.gelu(lib.linear(lib.layer_norm(x, *second), *up))
+            x = x + lib.dropout(lib.linear(inner, *down), 0.1)
+        return lib.cross_entropy(lib.linear(lib.layer_norm(x, *norms[-1]), *head), labels)
+
+    def batch() -> tuple[Any, Any]:
+        text = rng.integers(words, size=(8, tokens + 1))
+        return lib.array(text[:, :-1]), lib.array(text[:, 1:])
+
+    step = lib.adamw(parameters, 3e-4)
+    return [step(loss, batch(), batch()) for _ in _times(50, scale)]
+
+
+def pinn(lib: Library, scale: float) -> list[float]:
+    """Burgers' equation on 2,000 points, by a network of 6 layers of 24: 200 steps."""
+    rng = np.random.default_rng(0)
+    *layers, last = (_layer(lib, rng, *pair) for pair in itertools.pairwise([2, *[24] * 6, 1]))
+    points = rng.uniform(-1, 1, (2000, 2)).astype(np.float32)
+    inside, start = lib.array(points), lib.array(points[:200] * np.float32([1, 0]))
+
+    def solution(x: Any) -> Any:
+        for layer in layers:
+            x = lib.tanh(lib.linear(x, *layer))
+        return lib.linear(x, *last)
+
+    def loss() -> Any:
+        u, first, u_xx = lib.slopes(solution, inside)
+        residual = first[:, 1] + u * first[:, 0] - 0.01 * u_xx
+        misfit = solution(start)[:, 0] + lib.sin(np.pi * start[:, 0])
+        return lib.mean(residual**2) + lib.mean(misfit**2)
+
+    step = lib.adamw([p for layer in [*layers, last] for p in layer], 1e-3)
+    return [step(loss, ()) for _ in _times(200, scale)]
+
+
+def cnn(lib: Library, scale: float) -> list[float]:
+    """3 convolutions with pooling, on batches of 32 images of five sizes: 100 steps."""
+    rng, layers = np.random.default_rng(0), []
+    for inputs, outputs in itertools.pairwise([3, 16, 32, 64]):
+        w = lib.filters(_normal(rng, 3, 3, inputs, outputs) * (9 * inputs) ** -0.5)
+        layers.append([w, lib.parameter(np.zeros(outputs, np.float32))])
+    head = _layer(lib, rng, 64, 10)
+
+    def loss(x: Any, labels: Any) -> Any:
+        for layer in layers:
+            x = lib.max_pool(lib.relu(lib.conv(x, *layer)))
+        return lib.cross_entropy(lib.linear(lib.mean_over_space(x), *head), labels)
+
+    def batch(side: int) -> tuple[Any, Any]:
+        return lib.images(_normal(rng, 32, side, side, 3)), lib.array(rng.integers(10, size=32))
+
+    step = lib.adamw([p for layer in [*layers, head] for p in layer], 1e-3)
+    return [step(loss, batch(24 + 4 * (number % 5))) for number in _times(100, scale)]
+
+
 PROGRAMS: dict[str, Program] = {
     program.__name__: program
-    for program in (tree, graphs, policy, decode, adaptive, notebook, short)
+    for program in (tree, graphs, policy, decode, adaptive, notebook, short, gpt, pinn, cnn)
 }

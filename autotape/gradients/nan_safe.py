@@ -84,7 +84,11 @@ def guarded_terms(
         return run(saved, gradients)
     call, g, witness = plan.call, gradients[0], witnesses[0]
     if plan.elementwise:
-        terms = [(i, t if t is g else _mask(t, t, witness)) for i, t in run(saved, gradients)]
+        # A term of a wrong shape, from a user's rule, is left for `conform.py` to explain.
+        terms = [
+            (i, _mask(t, t, witness) if t is not g and can_broadcast(t.shape, g.shape) else t)
+            for i, t in run(saved, gradients)
+        ]
         if plan.masking & Masking.SCALES and not options.is_transposed:
             return [(i, _mask(t, t, saved[0])) for i, t in terms]
         return terms
@@ -101,6 +105,11 @@ def guarded_terms(
     given = [w for w, spec in zip(witnesses, plan.outputs, strict=True) if spec.inexact]
     given = [w for w in given if w is not None]
     return [(i, _masked_by_slice(call, term, given)) for i, term in run(saved, gradients)]
+
+
+def can_broadcast(first: Shape, second: Shape) -> bool:
+    pairs = zip(reversed(first), reversed(second), strict=False)
+    return all([1 in pair or pair[0] == pair[1] for pair in pairs])
 
 
 def _can_clean_factors(plan: BuiltinPlan, witness: Tensor) -> bool:

@@ -12,6 +12,7 @@ from autotape.gradients.core_ops import broadcast_to, cast, gradient_dtype, ones
 from autotape.gradients.nan_safe import (
     RunRule,
     Terms,
+    can_broadcast,
     count_by_slice,
     count_in_all,
     count_of_uses,
@@ -50,8 +51,10 @@ def reach_terms(
     terms = []
     for at in positions:
         spec = plan.inputs[at]
-        counts = by_slice if by_slice is not None and _fit(by_slice, spec) else count_in_all(given)
-        terms.append((at, _spread(counts, spec)))
+        if by_slice is not None and can_broadcast(by_slice.shape, spec.shape):
+            terms.append((at, _spread(by_slice, spec)))
+        else:
+            terms.append((at, _spread(count_in_all(given), spec)))
     return terms
 
 
@@ -77,11 +80,6 @@ def _of_factors(
 
 def _pattern(x: Tensor, like: Spec) -> Tensor:
     return cast(cast(x, BOOL), gradient_dtype(like))
-
-
-def _fit(counts: Tensor, spec: Spec) -> bool:
-    pairs = zip(reversed(counts.shape), reversed(spec.shape), strict=False)
-    return all([1 in pair or pair[0] == pair[1] for pair in pairs])
 
 
 def _spread(counts: Tensor, spec: Spec) -> Tensor:

@@ -67,18 +67,18 @@ def test_inf_in_a_gradient_names_the_forward_line(mode):
 
 
 @MODES
-def test_mask_suggests_nan_safe_which_cures_it(mode):
+def test_zero_times_inf_suggests_nan_safe_which_cures_it(mode):
     def model(x, nan_safe=False):
         with at.Tape(nan_safe=nan_safe) as tape:
             tape.watch(x)
-            y = at.where(x > 0, at.log(x), 0.0)
+            y = at.sqrt(x) ** 4
         return tape.gradient(y, x)
 
     with anomaly() as message:
-        run(model, mode, [0, 2])
-    assert "gradient of Log" in message[0] and "nan_safe=True" in message[0]
+        run(model, mode, [0, 4])
+    assert "gradient of Sqrt" in message[0] and "nan_safe=True" in message[0]
     with at.detect_anomalies():
-        assert run(lambda x: model(x, True), mode, [0, 2]).tolist() == [0, 0.5]
+        assert run(lambda x: model(x, True), mode, [0, 4]).tolist() == [0, 8]
 
 
 @MODES
