@@ -33,6 +33,7 @@ from autotape.interface.array_api import (
     iinfo as iinfo,
     isdtype as isdtype,
 )
+from autotape.models.functional_call import functional_call as functional_call
 from autotape.models.module import Module as Module
 from autotape.models.optimizer import Optimizer as Optimizer
 from autotape.models.saving import restore as restore, save as save

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import op
+from autotape.gradients.keys import key_kind, with_key, without_key
 from autotape.gradients.registry import EVERY_INDEX
 from autotape.ir.attributes import freeze_any
 from autotape.ir.caches import Cache
@@ -19,7 +20,7 @@ from autotape.ir.surroundings import Fingerprint, Guard
 from autotape.runtime.convert import ARRAY_TYPES
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.mutable import Mutable, on_mutables
-from autotape.runtime.state import active_recorders, in_kernel
+from autotape.runtime.state import active_recorders, current_trace, in_kernel
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.runtime.user_op import ClosureWatcher, classes_in, is_data
 from autotape.runtime.variable import Variable
@@ -92,6 +93,7 @@ class _Signature:
     def __init__(self, structure: Any, leaves: list[Any], run_time: list[bool]) -> None:
         # Dropped once it is traced: caches keep `flat`, and must not keep the user's function.
         self._call: Any = structure, _merged([None] * len(leaves), leaves, run_time), run_time
+        self._key_kinds = list(map(key_kind, _chosen(leaves, run_time)))
         self._constants: dict[int, Tensor] = {}
         self.flat = FlatFunction(self._traced_once)
 
@@ -103,6 +105,7 @@ class _Signature:
 
     def _run(self, *arrays: Any) -> tuple:
         structure, static, run_time = self._call
+        arrays = tuple(map(with_key, arrays, self._key_kinds))
         args, kwargs = jax.tree.unflatten(structure, _merged(arrays, static, run_time))
         with in_kernel(ClosureWatcher(self._note_constant)):
             results, self._structure = jax.tree.flatten(operator.call(*args, **kwargs))
@@ -110,7 +113,9 @@ class _Signature:
             raise InvalidArgumentError(_CLOSED_OVER)
         self._is_array = [isinstance(result, ARRAY_TYPES) for result in results]
         self._static = _merged([None] * len(results), results, self._is_array)
-        arrays = tuple(map(jnp.asarray, _chosen(results, self._is_array)))
+        given = _chosen(results, self._is_array)
+        self._keys = {i: kind for i, kind in enumerate(map(key_kind, given)) if kind is not None}
+        arrays = tuple(jnp.asarray(without_key(x)) for x in given)
         return arrays or (jnp.asarray(False),)  # An op needs an output.
 
     def _note_constant(self, operand: Tensor | Variable) -> None:
@@ -125,7 +130,20 @@ class _Signature:
         for constant in self._constants.values():
             for recorder in active_recorders():
                 recorder.refuse_if_tracked(constant, _CLOSED_OVER)
+        if self._keys:
+            tensors = [
+                _as_key(x, self._keys[i]) if i in self._keys else x for i, x in enumerate(tensors)
+            ]
         return jax.tree.unflatten(self._structure, _merged(tensors, self._static, self._is_array))
+
+
+def _as_key(data: Tensor, kind: Any) -> Any:
+    if not data._is_readable() and (current_trace() is not None or spec_of(data).axes):
+        raise InvalidArgumentError(
+            "A lifted function returns a JAX random key, which cannot be traced or batched. "
+            "Return jax.random.key_data(key), and use jax.random.wrap_key_data on that."
+        )
+    return with_key(data.jax(), kind)
 
 
 class _Shared:
@@ -148,9 +166,9 @@ _signatures: Cache[_Shared] = Cache("lifted functions", 512)
 def lift(jax_function: Callable[..., Any]) -> Callable[..., Any]:
     """Makes a pure JAX function of nests into one op, differentiated by JAX.
 
-    Tensors, Variables, arrays and Python floats among the arguments are run-time values, and
-    everything else is static. The function is traced once for each signature, and again after a
-    change in a global, a closure variable or an attribute that it reads.
+    Tensors, Variables, arrays, random keys and Python floats among the arguments are run-time
+    values, and everything else is static. The function is traced once for each signature, and again
+    after a change in a global, a closure variable or an attribute that it reads.
 
     Args:
         jax_function: It gets JAX arrays in place of the run-time values.
@@ -173,12 +191,15 @@ def lift(jax_function: Callable[..., Any]) -> Callable[..., Any]:
                 lambda f, *rest, **named: lift(f)(*rest, **named), (jax_function, *args), kwargs
             )
         run_time = list(map(_is_run_time, leaves))
-        inputs = list(map(to_tensor, _chosen(leaves, run_time)))
+        data = _chosen(leaves, run_time)
+        keys = {i: key_kind(x) for i, x in enumerate(data) if type(x) is not Tensor}
+        inputs = [x if type(x) is Tensor else to_tensor(without_key(x)) for x in data]
         static = [leaf for leaf, is_input in zip(leaves, run_time, strict=True) if not is_input]
         layout = (
             structure,
             current_settings(),
             *run_time,
+            *((i, kind) for i, kind in keys.items() if kind is not None),
             *((spec_of(x).shape, spec_of(x).dtype, spec_of(x).weak) for x in inputs),
         )
         key = layout, *map(freeze_any, static)

@@ -12,8 +12,10 @@ import numpy as np
 from autotape.errors import InvalidArgumentError
 from autotape.ir.attributes import freeze, freeze_any
 from autotape.ir.weak_types import typed_as
+from autotape.models.functional_call import replacing
 from autotape.runtime.convert import DATA_TYPES
 from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.module import is_module, with_modules_opened
 from autotape.runtime.state import in_kernel, unobserved
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.runtime.user_op import ClosureWatcher
@@ -63,15 +65,25 @@ class Objective:
 
 
 def traced_objective(
-    value_fn: Callable[..., Any], values: Any, extra: dict[str, Any], updated: Sequence[Variable]
+    value_fn: Callable[..., Any],
+    values: Any,
+    extra: dict[str, Any],
+    updated: Sequence[Variable],
+    modules: Any,
 ) -> Objective:
-    """`value_fn` is written in autotape's ops or in JAX's, and gets what it names of `extra`."""
+    """`value_fn` is written in autotape's ops or in JAX's, and gets what it names of `extra`.
+
+    `modules` is the nest for which `values` stands, if that has Modules.
+    """
     _, *names = inspect.signature(value_fn).parameters or [None]
     keywords = {k: extra[k] for k in names if k in extra and k not in ("value", "grad", "value_fn")}
-    try:
-        body = _in_autotape(value_fn, values, keywords)
-    except Exception:  # JAX refuses a tensor in many ways. If this fails too, both errors show.
-        return _in_jax(value_fn, values, keywords)
+    if modules is not None:
+        body = _in_autotape(_on_modules(value_fn, modules), values, keywords)
+    else:
+        try:
+            body = _in_autotape(value_fn, values, keywords)
+        except Exception:  # JAX refuses a tensor in many ways. If this fails too, both errors show.
+            return _in_jax(value_fn, values, keywords)
     for use in body.uses:
         if any(use.variable is variable for variable in updated):
             raise InvalidArgumentError(
@@ -81,6 +93,18 @@ def traced_objective(
     call, body.updates = body.call, None  # Its assignments are dropped.
     code = _Code(call, lambda *arrays: call.emit(*map(typed_as, call.inputs, arrays)))
     return Objective([x._alias() for x in body.implicit_inputs(())], code, tuple(keywords))
+
+
+def _on_modules(value_fn: Callable[..., Any], modules: Any) -> Callable[..., Any]:
+    """A function of the Variables' values, which gives `value_fn` the Modules themselves."""
+    variables = jax.tree.leaves(with_modules_opened(modules))
+
+    def of_values(values: Any, /, **keywords: Any) -> Any:
+        given = jax.tree.map(lambda x, value: x if is_module(x) else value, modules, values)
+        with replacing(zip(variables, jax.tree.leaves(values), strict=True)):
+            return value_fn(given, **keywords)
+
+    return of_values
 
 
 def _in_autotape(value_fn: Callable[..., Any], values: Any, keywords: dict[str, Any]) -> Subgraph:

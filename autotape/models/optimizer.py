@@ -11,9 +11,11 @@ import jax
 from autotape.debug.inspector import why_unconnected
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.arguments import PLAIN_OBJECT_REMEDY, mirrored
+from autotape.gradients.keys import key_kind, with_key, without_key
 from autotape.gradients.lift import lift
 from autotape.ir.settings import wide_enough
 from autotape.ir.surroundings import surroundings, users_code
+from autotape.models.functional_call import kind_rank
 from autotape.models.objective import traced_objective
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.module import Holder, Parts, with_modules_opened
@@ -69,8 +71,8 @@ class Optimizer(Holder):
 
         def start(values: Any) -> Any:
             state = optax_transform.init(values)
-            kinds.append(jax.tree.map(_key_kind, state))
-            return jax.tree.map(_without_key, state)
+            kinds.append(jax.tree.map(key_kind, state))
+            return jax.tree.map(without_key, state)
 
         with wide_enough(specs_of(self._variables)):
             initial = lift(start)(jax.tree.map(_value, variables))
@@ -87,9 +89,9 @@ class Optimizer(Holder):
         transform, key_kinds = self._transform, self._key_kinds
 
         def step(gradients: Any, state: Any, values: Any, extra: dict[str, Any]) -> Any:
-            keyed = jax.tree.map(_with_key, state, key_kinds)
+            keyed = jax.tree.map(with_key, state, key_kinds)
             updates, keyed = transform.update(gradients, keyed, values, **extra)
-            new_state = jax.tree.map(_without_key, keyed)
+            new_state = jax.tree.map(without_key, keyed)
             new = jax.tree.map(lambda x, update: x + update, values, updates), new_state
             return jax.tree.map_with_path(_in_dtype_of, new, (values, state))
 
@@ -159,7 +161,7 @@ class Optimizer(Holder):
         """Takes one step, given a nest of gradients like the Variables.
 
         Keyword arguments go to the transformation's `update`. A line search's `value_fn` may be
-        written in autotape's ops or in JAX's.
+        written in autotape's ops or in JAX's. It gets a Module wherever the Optimizer did.
         """
         with wide_enough(specs_of(self._variables)):
             self._apply(gradients, extra)
@@ -182,7 +184,9 @@ class Optimizer(Holder):
         values = self._structure.unflatten(map(_value, self._variables))
         state = jax.tree.map(_value, self._state)
         if callable(value_fn := extra.get("value_fn")):
-            extra["value_fn"] = traced_objective(value_fn, values, extra, self._variables)
+            extra["value_fn"] = traced_objective(
+                value_fn, values, extra, self._variables, self._modules
+            )
         if self._users_code and (seen := surroundings(self._users_code)) != self._seen:
             self._seen = seen  # A schedule may read a rate that the training loop sets.
             vars(self).pop("_step", None)
@@ -219,22 +223,9 @@ class _Closures:
         return pickle.loads, (cloudpickle.dumps(self._transform),)
 
 
-def _key_kind(x: Any) -> Any:
-    is_key = isinstance(x, jax.Array) and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
-    return jax.random.key_impl(x) if is_key else None
-
-
-def _without_key(x: Any) -> Any:
-    return x if _key_kind(x) is None else jax.random.key_data(x)
-
-
-def _with_key(x: Any, kind: Any) -> Any:
-    return x if kind is None else jax.random.wrap_key_data(x, impl=kind)
-
-
 def _in_dtype_of(path: tuple, new: Any, old: Any) -> Any:
     """A Variable keeps its dtype. That may round a value, but must not drop a part of it."""
-    if _rank(dtype := jax.numpy.result_type(new)) > _rank(old.dtype):
+    if kind_rank(dtype := jax.numpy.result_type(new)) > kind_rank(old.dtype):
         is_state, place = path[0].idx, jax.tree_util.keystr(path[1:])
         raise InvalidArgumentError(
             f"{'optimizer.state' if is_state else 'variables'}{place} has the dtype {old.dtype}, "
@@ -242,12 +233,6 @@ def _in_dtype_of(path: tuple, new: Any, old: Any) -> Any:
             "that dtype: in `init`, write 0.0 or jnp.zeros_like(params) in place of 0."
         )
     return jax.numpy.asarray(new, old.dtype)
-
-
-def _rank(dtype: Any) -> int:
-    """Orders booleans, integers, floats and complex numbers."""
-    kinds = jax.numpy.number, jax.numpy.inexact, jax.numpy.complexfloating
-    return sum(jax.dtypes.issubdtype(dtype, kind) for kind in kinds)
 
 
 def _put(nest: Any, path: tuple, value: Any) -> None:

@@ -21,6 +21,7 @@ from autotape.ir.spec import make_spec
 from autotape.runtime.convert import checked_dtype, from_data, holds_tensors
 from autotape.runtime.dispatch import apply, as_function, to_tensor
 from autotape.runtime.mutable import Mutable
+from autotape.runtime.replacement import Replacement
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Operand, Tensor, new_tensor, spec_of
 from autotape.support.clock import tick
@@ -112,6 +113,8 @@ class Variable(core.Operators, Operand):
 
     def read(self) -> Tensor:
         """The current value, which later assignments do not change."""
+        if (replacement := self._replacement()) is not None:
+            return replacement.read()
         value = self._current()._alias()
         for recorder in local.state.recorders:
             recorder.read_variable(self, value)
@@ -135,7 +138,7 @@ class Variable(core.Operators, Operand):
             if core.update_variable(self, function.op, delta):
                 return self
         delta = self._conforming(delta, method)
-        local.state.earlier_values.pop(self._identity, None)
+        self._end_earlier_value()
         with wide_enough([self._spec]), self._lock:
             self._store(function(self._current()._alias(), delta))
         return self
@@ -179,11 +182,49 @@ class Variable(core.Operators, Operand):
     def _current(self) -> Tensor:
         state = local.state
         if state.earlier_values and self._identity in state.earlier_values:
-            return state.earlier_values[self._identity]
+            earlier = state.earlier_values[self._identity]
+            if type(earlier) is not Replacement:
+                return earlier
+            if earlier.applies():
+                return earlier.value
         if state.trace is not None:
             return state.trace.use_of(self).current
         tensor = self._tensor
         return self._kept() if tensor is None else tensor
+
+    def _replacement(self) -> Replacement | None:
+        earlier = local.state.earlier_values.get(self._identity)
+        return earlier if type(earlier) is Replacement and earlier.applies() else None
+
+    def _pinned(self) -> Tensor | Replacement:
+        """What `read_as` needs for later reads to be like the present ones."""
+        return self._replacement() or self._current()._alias()
+
+    def _end_earlier_value(self) -> None:
+        values = local.state.earlier_values
+        if values and type(values.get(self._identity)) is Replacement:
+            raise FailedPreconditionError(
+                f"{self._label()} is replaced by functional_call, so what is assigned to it would "
+                "be lost. Leave it out of the values, or return its new value."
+            )
+        values.pop(self._identity, None)
+
+    def _as_recorded(self) -> Operand:
+        """What the recorders know it as."""
+        return self.read() if self._replacement() else self
+
+    @property
+    def dtype(self) -> np.dtype:
+        return (r.value if (r := self._replacement()) else self)._spec.dtype
+
+    def _read(self) -> Any:
+        return Operand._read(self._as_recorded())
+
+    def _refuse_if_tracked(self, conversion: str) -> None:
+        Operand._refuse_if_tracked(self._as_recorded(), conversion)
+
+    def _refuse_plain_use(self, message: str) -> None:
+        Operand._refuse_plain_use(self._as_recorded(), message)
 
     def _held(self) -> Tensor | None:
         return self._tensor
@@ -278,7 +319,7 @@ class Variable(core.Operators, Operand):
         return apply(_STRENGTHEN, [tensor._alias()], {"dtype": self.dtype})
 
     def _store(self, tensor: Tensor) -> None:
-        local.state.earlier_values.pop(self._identity, None)
+        self._end_earlier_value()
         trace = local.state.trace
         if trace is None:
             with self._lock:
@@ -326,14 +367,15 @@ core.hooks.variable_type, core.hooks.tick = Variable, tick
 
 
 @context
-def read_as(values: Sequence[tuple[Variable, Tensor]]) -> Iterator[Any]:
+def read_as(values: Sequence[tuple[Variable, Tensor | Replacement]]) -> Iterator[Any]:
     """A context in which this thread reads these values from the Variables, until it assigns."""
     state = local.state
 
-    def use(earlier: dict[int, Tensor]) -> None:
+    def use(earlier: dict[int, Any]) -> None:
         state.earlier_values = earlier
         for variable, _ in values:
             variable._forget_read()
 
     yield functools.partial(use, state.earlier_values)
-    use(state.earlier_values | {variable._identity: value for variable, value in values})
+    given = {v._identity: x.renewed() if type(x) is Replacement else x for v, x in values}
+    use(state.earlier_values | given)

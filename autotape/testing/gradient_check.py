@@ -7,11 +7,14 @@ import jax
 import numpy as np
 
 from autotape.errors import GradientCheckError, InvalidArgumentError, UnimplementedError
+from autotape.gradients.registry import GradientRegistry
+from autotape.models.functional_call import replacing
 from autotape.ops.elementwise.casts import asarray
 from autotape.runtime.convert import DATA_TYPES
-from autotape.runtime.module import has_modules
+from autotape.runtime.module import is_module
 from autotape.runtime.mutable import Mutable
 from autotape.runtime.tensor import Operand, Tensor, spec_of
+from autotape.runtime.variable import Variable
 from autotape.transforms.array_calls import as_argument
 from autotape.transforms.functional import jvp, vjp
 from autotape.transforms.vmap import vmap
@@ -24,7 +27,12 @@ _LONG_STEPS = (1e-3, 2e-2)
 
 
 def check_gradients(
-    f: Callable[..., Any], args: Sequence[Any], order: int = 2, *, forward: bool = True
+    f: Callable[..., Any],
+    args: Sequence[Any],
+    order: int = 2,
+    *,
+    forward: bool = True,
+    registry: GradientRegistry | None = None,
 ) -> None:
     """Raises an `AssertionError` unless the derivatives of `f(*args)` are right up to `order`.
 
@@ -33,9 +41,11 @@ def check_gradients(
 
     Args:
         f: Must be smooth at `args`, and give the same result on every call.
-        args: A list of arguments. Every float or complex leaf is differentiated.
+        args: A list of arguments. Every float or complex leaf is differentiated, and so are the
+            trainable Variables of a Module.
         order: The highest derivative to check.
         forward: False is for a rule that has no transpose.
+        registry: Where the rules come from, as for `Tape`.
 
     >>> at.testing.check_gradients(at.square, [np.array([0.5, 2.0])], order=1)
     """
@@ -48,7 +58,7 @@ def check_gradients(
         function, inputs, names = _flattened(f, tuple(args))
         rng = np.random.default_rng(0)
         for level in range(1, order + 1):
-            check = _Check(function, inputs, names, level, rng)
+            check = _Check(function, inputs, names, level, rng, registry)
             check.reverse()
             if level == 1 and forward:
                 check.forward()
@@ -60,35 +70,45 @@ def check_gradients(
 def _flattened(f: Callable[..., Any], args: tuple) -> tuple[FlatFunction, list, list[str]]:
     with_paths, structure = jax.tree.flatten_with_path(args)
     leaves = [leaf for _, leaf in with_paths]
-    if has_modules(leaves):
-        raise InvalidArgumentError(
-            "A gradient check cannot vary a Module's Variables. Pass the parameters to check as "
-            "tensors, and close over the Module."
-        )
     arrays = {i: x for i, x in enumerate(map(as_argument, leaves)) if isinstance(x, Mutable)}
     inputs, positions = [], []
     for position, leaf in enumerate(leaves):
         if isinstance(leaf, (Operand, *DATA_TYPES)):
             tensor = leaves[position] = asarray(leaf)
             if spec_of(tensor).inexact:
-                inputs.append(
-                    tensor.numpy().astype(complex if spec_of(tensor).is_complex else float)
-                )
+                inputs.append(_widest(tensor))
                 positions.append(position)
+    names = [_name(with_paths[position][0]) for position in positions]
+    variables: dict[int, Variable] = {}
+    for path, leaf in with_paths:
+        for name, variable in leaf.trainable_variables().items() if is_module(leaf) else ():
+            if spec_of(variable).inexact and id(variable) not in variables:
+                variables[id(variable)] = variable
+                inputs.append(_widest(variable))
+                names.append(f"{_name(path)}.{name}")
 
     def function(*tensors: Any) -> list[Tensor]:
         filled = list(leaves)
-        for position, tensor in zip(positions, tensors, strict=True):
+        for position, tensor in zip(positions, tensors, strict=False):
             filled[position] = asarray(tensor)
         for position, array in arrays.items():
             filled[position] = array._like(filled[position])
-        outputs = map(asarray, jax.tree.leaves(f(*jax.tree.unflatten(structure, filled))))
+        values = map(asarray, tensors[len(positions) :])
+        with replacing(zip(variables.values(), values, strict=True)):
+            outputs = list(map(asarray, jax.tree.leaves(f(*jax.tree.unflatten(structure, filled)))))
         return [y for y in outputs if spec_of(y).inexact]
 
     if not inputs or not function(*inputs):
         raise InvalidArgumentError("check_gradients needs a float argument, and a float result.")
-    paths = [with_paths[position][0] for position in positions]
-    return function, inputs, [f"input {p[0].idx}{jax.tree_util.keystr(p[1:])}" for p in paths]
+    return function, inputs, names
+
+
+def _widest(x: Operand) -> np.ndarray:
+    return x.numpy().astype(complex if spec_of(x).is_complex else float)
+
+
+def _name(path: tuple) -> str:
+    return f"input {path[0].idx}{jax.tree_util.keystr(path[1:])}"
 
 
 def _inner(xs: Sequence[Any], ys: Sequence[Any]) -> float:
@@ -99,10 +119,16 @@ class _Check:
     """The first derivatives of `<weights, function(inputs)>`, for fixed random weights."""
 
     def __init__(
-        self, function: FlatFunction, inputs: list, names: list[str], order: int, rng: Any
+        self,
+        function: FlatFunction,
+        inputs: list,
+        names: list[str],
+        order: int,
+        rng: Any,
+        registry: GradientRegistry | None,
     ) -> None:
         self._function, self._inputs, self._names = function, inputs, names
-        self._order, self._rng = order, rng
+        self._order, self._rng, self._registry = order, rng, registry
         values = self._values(inputs)
         self._weights = [self._noise(y) for y in values]
         self._rounding = sum(
@@ -121,7 +147,7 @@ class _Check:
         return [y.numpy() for y in self._function(*inputs)]
 
     def gradient_function(self, *inputs: Any) -> list[Tensor]:
-        return list(vjp(self._function, *inputs)[1](self._weights))
+        return list(vjp(self._function, *inputs, registry=self._registry)[1](self._weights))
 
     def _difference(self, number: int, direction: np.ndarray, step: float) -> float:
         before, x, after = self._inputs[:number], self._inputs[number], self._inputs[number + 1 :]
@@ -175,7 +201,7 @@ class _Check:
             direction, gradient = self._noise(x), self._gradients[number]
             tangents = [direction if y is x else np.zeros_like(y) for y in self._inputs]
             try:
-                _, pushed = jvp(self._function, self._inputs, tangents)
+                _, pushed = jvp(self._function, self._inputs, tangents, registry=self._registry)
             except UnimplementedError as error:
                 raise GradientCheckError(
                     f"{error} If that is meant, pass forward=False."

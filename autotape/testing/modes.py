@@ -19,6 +19,7 @@ from autotape.runtime.tensor import Operand, Tensor
 from autotape.support.contexts import overriding
 from autotape.transforms.array_calls import copied
 from autotape.transforms.tracing.function import function
+from autotape.transforms.tracing.open_trace import single_use
 
 Model = Callable[..., Any]
 
@@ -38,7 +39,8 @@ def _deferred(model: Model, inputs: Sequence[Any]) -> Any:
 
 
 def _traced(model: Model, inputs: Sequence[Any]) -> Any:
-    return _deferred(function(model), inputs)
+    with overriding(single_use, is_on=True):
+        return _deferred(function(model), inputs)
 
 
 def _interpreted(model: Model, inputs: Sequence[Any]) -> Any:

@@ -174,7 +174,8 @@ def _axis_first(leaf: Any, axis: Any) -> Tensor:
     if is_module(leaf):
         raise InvalidArgumentError(
             f"vmap cannot map over a {type(leaf).__name__}, which is a Module. Give None in "
-            "in_axes for it, or close over it. For an ensemble, map over stacked tensors."
+            "in_axes for it, or close over it. For an ensemble, map at.functional_call over "
+            "stacked values."
         )
     tensor = asarray(leaf)
     if tensor.ndim == 0:

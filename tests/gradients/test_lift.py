@@ -97,3 +97,21 @@ def test_kernel_keeps_the_array_that_it_was_traced_with(execution):
     y = at.define_op("TimesData")(lambda x: x * data)(at.ones(2))
     data[:] = 5
     assert y.tolist() == [1, 1]
+
+
+def test_random_keys_go_in_and_out():
+    traces = []
+
+    @at.lift
+    def noisy(x, key):
+        traces.append(1)
+        key, used = jax.random.split(key)
+        return x * jax.random.uniform(used), key
+
+    for key in (jax.random.key(0), jax.random.key(1), jax.random.key(1, impl="rbg")):
+        following, used = jax.random.split(key)
+        slope, returned = at.grad(noisy, has_aux=True)(1.0, key)
+        assert slope == jax.random.uniform(used) and returned == following
+    assert len(traces) == 2
+    with pytest.raises(at.errors.InvalidArgumentError, match="key_data"):
+        at.function(lambda x: noisy(x, key)[0])(1.0)

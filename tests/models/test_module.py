@@ -187,11 +187,6 @@ def test_vmap_shares_a_module_and_never_maps_it():
         at.vmap(gradient)(Line(), xs)
 
 
-def test_a_gradient_check_does_not_skip_a_module():
-    with pytest.raises(InvalidArgumentError, match="cannot vary a Module"):
-        at.testing.check_gradients(lambda m, x: m(x), (Line(), 1.0))
-
-
 @pytest.mark.parametrize(
     "use",
     [

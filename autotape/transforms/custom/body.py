@@ -21,6 +21,9 @@ def body_record(outer: Sequence[Recorder]) -> Dependence:
     def may_need_gradient(operand: Operand) -> bool:
         if not spec_of(operand).inexact or spec_of(operand).host_scalar:
             return False
+        if isinstance(operand, Variable) and (replacement := operand._replacement()):
+            if may_need_gradient(replacement.value):
+                return True
         is_likely = operand.trainable if isinstance(operand, Variable) else in_trace
         return is_likely or any(recorder.tracks(operand) for recorder in outer)
 

@@ -41,7 +41,7 @@ def with_forward_values(
         for key in pinned
         if type(snapshot.items[key]) is not types.FunctionType
     }
-    values = [(variable, variable._current()) for variable in variables]
+    values = [(variable, variable._pinned()) for variable in variables]
 
     def is_exempt(item_id: int, key: Any) -> bool:
         return key in tunable or key in written.get(item_id, ())

@@ -7,6 +7,7 @@ from typing import Any
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.ir.graph import Composite
 from autotape.runtime.dispatch import execute
+from autotape.runtime.replacement import replaced_specs
 from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Tensor, host_value, spec_of, specs_of
 from autotape.runtime.trace import Trace, switched_to
@@ -15,6 +16,13 @@ from autotape.support.contexts import context
 from autotape.support.jax_trace import LOST_IN_JAX, current_jax_trace
 from autotape.transforms.tracing.journal import Journal, VariableUse
 from autotape.transforms.tracing.late_rules import EarlyRead
+
+
+class _SingleUse(threading.local):
+    is_on = False  # Whether traced functions are called only once, and so may create Variables
+
+
+single_use = _SingleUse()
 
 
 class OpenTrace(Trace):
@@ -98,6 +106,7 @@ class OpenTrace(Trace):
         assert self._journal is not None
         use = self._journal.uses.get(variable._identity)
         if use is None:
+            self.dependencies.add(replaced_specs)
             with switched_to(self._outer):
                 actual = variable._current()
             handle, initial = self.parameter(actual), self.parameter(actual)
@@ -115,7 +124,7 @@ class OpenTrace(Trace):
 
     def initial_value(self, tensor: Tensor) -> Tensor:
         """The value for a Variable that is created in this trace, and outlives it."""
-        self.created_variables = True
+        self.created_variables = not single_use.is_on
         value = self._actual_value(tensor) if self.owns(tensor) else tensor
         return value if self._outer is None else self._outer.initial_value(value)
 

@@ -19,6 +19,7 @@ from autotape.runtime.dispatch import Now, execute
 from autotape.runtime.state import active_recorders, current_trace
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
 from autotape.runtime.trace_cache import TraceCache, Traced
+from autotape.runtime.variable import Variable
 from autotape.transforms.tracing.composite import Gradients, run_composite
 from autotape.transforms.tracing.journal import Journal
 from autotape.transforms.tracing.late_rules import refuse_if_changed
@@ -121,6 +122,7 @@ class Subgraph:
         if not active_recorders():
             return [*self.captures, *values, *values]
         for operand, message in self._frozen:
+            operand = operand._as_recorded() if isinstance(operand, Variable) else operand
             for recorder in active_recorders():
                 recorder.refuse_if_tracked(operand, message)
         for operand, message in self._cut:
