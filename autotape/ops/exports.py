@@ -1,10 +1,13 @@
 """Lets the public ops take `autotape.numpy`'s arrays, at no cost to the package's own calls."""
 
+import functools
 import inspect
 from typing import Any
 
 from autotape.runtime.dispatch import remembered
 from autotape.runtime.mutable import taking_mutables
+from autotape.runtime.tensor import Tensor
+from autotape.runtime.variable import Variable
 
 # They give a tensor of anything, or leave each leaf of a nest to an op.
 _UNCHANGED = frozenset({"asarray", "from_dlpack", "stop_gradient", "default_rng"})
@@ -15,6 +18,14 @@ PICKERS = frozenset(
     """
     astype expand_dims log_softmax matrix_transpose max mean min permute_dims pow reshape softmax
     squeeze sum swapaxes
+    """.split()
+)
+# In NumPy they give views.
+_VIEWS = frozenset(
+    """
+    array_split atleast_1d atleast_2d atleast_3d broadcast_to diagonal dsplit
+    expand_dims flip fliplr flipud hsplit matrix_transpose moveaxis permute_dims ravel reshape rot90
+    split squeeze swapaxes unstack vsplit
     """.split()
 )
 _wrappers: dict[Any, Any] = {}  # An op is one object under all its names.
@@ -31,10 +42,26 @@ def admit_mutables(namespace: dict[str, Any]) -> None:
             if value not in _wrappers:
                 wrapper = taking_mutables(value)
                 is_picker = value.__name__ in PICKERS
-                wrapper = _wrappers[value] = remembered(wrapper) if is_picker else wrapper
+                wrapper = remembered(wrapper) if is_picker else wrapper
+                wrapper = _noting_views(wrapper) if value.__name__ in _VIEWS else wrapper
+                _wrappers[value] = wrapper
                 wrapper.__module__, wrapper.__qualname__ = namespace["__name__"], name  # For pickle
             namespace[name] = _wrappers[value]
     namespaces[namespace["__name__"]] = {name: namespace[name] for name in ops}
+
+
+def _noting_views(function: Any) -> Any:
+    """So that a Module can refuse to hold `at.transpose(w)`, as it does `w.T`."""
+
+    def view(*args: Any, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        if args and type(args[0]) is not Tensor and isinstance(args[0], Variable):
+            for each in result if isinstance(result, tuple | list) else (result,):
+                args[0]._note_view(each)
+        return result
+
+    view.__code__ = view.__code__.replace(co_name=function.__name__)  # For tracebacks
+    return functools.wraps(function)(view)
 
 
 def methods_taking_mutables(cls: Any) -> Any:

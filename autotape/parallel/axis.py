@@ -1,12 +1,15 @@
 """A set of devices as a hidden axis: ops are mapped over it, and tapes see one component."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from autotape.backends.interface import Runner
+from autotape.backends.pieces import in_pieces
+from autotape.backends.xla import whole_graph
 from autotape.errors import InvalidArgumentError, UnimplementedError
 from autotape.ir.caches import UNBOUNDED, Cache
 from autotape.ir.graph import Graph
@@ -68,8 +71,28 @@ class ParallelAxis(DeviceAxis):
             return _directly(graph, functools.partial(run_on_host, self.layout, call))
         if not others and (mover := collectives.mover_for(call)):
             return _directly(graph, mover)
+        if others and (starts := _around_host_ops(graph)):
+            return in_pieces(graph, starts, _piece)
         known = self._programs.get(graph)
         return known or self._programs.put(graph, MappedProgram(graph, self.layout))
+
+
+def _around_host_ops(graph: Graph) -> list[int]:
+    """Where to cut so that they run alone, since a `pmap` keeps no order among its callbacks.
+
+    A program that joins processes stays whole, so that the others learn of a host op's failure.
+    """
+    if any(call.effects.collectives for call in graph.calls()):
+        return []
+    acts = [(at, step[0].effects.acts) for at, step in enumerate(graph.steps) if step is not None]
+    return [at for (_, before), (at, own) in itertools.pairwise(acts) if before or own]
+
+
+def _piece(graph: Graph) -> Runner:
+    call, *others = graph.calls()
+    if not others and call.op.run_on_host and call.across is None:
+        return _directly(graph, functools.partial(call.op.run_on_host, call))
+    return whole_graph.prepare(graph)
 
 
 def _directly(graph: Graph, run: Callable[[Sequence[Any]], list[Any]]) -> Runner:

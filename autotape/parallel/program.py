@@ -8,15 +8,18 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import io_callback
 
 from autotape.backends.xla import placement
 from autotape.backends.xla.program import Program
+from autotape.errors import UnimplementedError
 from autotape.ir.call import Call
 from autotape.ir.graph import Graph
 from autotape.ir.weak_types import typed_as
 from autotape.parallel import cluster
 from autotape.parallel.layout import AXIS_NAME, Layout
 from autotape.runtime.host_op import callback_guard
+from autotape.support.jax_trace import current_jax_trace
 
 # Devices that were given two programs in different orders would wait for each other for ever.
 _one_at_a_time = threading.RLock()
@@ -29,6 +32,7 @@ class MappedProgram(Program):
     def __init__(self, graph: Graph, layout: Layout) -> None:
         self._layout = layout
         self._joins_processes = any(call.effects.collectives for call in graph.calls())
+        refuse_plain_host_ops(list(graph.calls()), layout)
         super().__init__(graph)
 
     def _compile(self, function: Any, graph: Graph, on_mesh: bool = False, **_: Any) -> Any:
@@ -38,7 +42,7 @@ class MappedProgram(Program):
         is_parallel = [spec.across is not None for spec in inputs] + [False] * self._numbers.count
 
         def autotape_parallel_program(_: Any, *arguments: Any) -> tuple[Any, ...]:
-            token = callback_guard.set(functools.partial(_guarded_callback, layout))
+            token = callback_guard.set(functools.partial(_guarded_callback, layout, []))
             try:
                 arrays = map(typed_as, inputs, arguments)  # Moving an array loses its weak type.
                 return tuple(function(*arrays, *arguments[len(inputs) :]))
@@ -57,24 +61,40 @@ class MappedProgram(Program):
         signature = _signature(graph) if self._joins_processes else None
         may_fail = any(call.effects.calls_host for call in graph.calls())
 
+        def finished(results: Any) -> Any:
+            jax.block_until_ready(results)
+            if may_fail:
+                jax.effects_barrier()  # No result may depend on a host op.
+                _raise_lowest(_callback_failures)
+            return results
+
         def run(*arguments: Any) -> list[Any]:
             pairs = zip(arguments, is_parallel, strict=True)
             placed = [x if parallel else layout.repeated(x) for x, parallel in pairs]
             with _one_at_a_time:
                 _callback_failures.clear()
                 if signature is None:
-                    results = jax.block_until_ready(mapped(anchor, *placed))
-                    _raise_lowest(_callback_failures)
+                    results = finished(mapped(anchor, *placed))
                 else:
                     with cluster.collective(*signature, confirm=may_fail):
-                        results = jax.block_until_ready(mapped(anchor, *placed))
-                        _raise_lowest(_callback_failures)
+                        results = finished(mapped(anchor, *placed))
             return [
                 result if spec.across else layout.plain(result, spec.device or placement.home())
                 for result, spec in zip(results, outputs, strict=True)
             ]
 
         return run
+
+
+def refuse_plain_host_ops(calls: Sequence[Call], layout: Layout) -> None:
+    """For calls that run as one program on every device."""
+    for call in calls if len(layout.local_devices) > 1 else ():
+        if call.effects.acts and call.across is None:
+            raise UnimplementedError(
+                f"{call.op.name} calls a host op on plain tensors inside a parallel program, where "
+                "every device would repeat the call. Call it outside the traced code, or "
+                "replicate its operands to have one call for each device."
+            )
 
 
 def _signature(graph: Graph) -> tuple[bytes, str]:
@@ -96,19 +116,37 @@ def _signature(graph: Graph) -> tuple[bytes, str]:
 
 
 def _guarded_callback(
-    layout: Layout, function: Callable[..., Any], results: Any, *arrays: Any, **options: Any
+    layout: Layout,
+    latest: list[tuple[Any, Any]],
+    function: Callable[..., Any],
+    results: Any,
+    *arrays: Any,
+    acts: bool,
 ) -> Any:
-    """A callback that raised would leave the other devices waiting at the next collective."""
+    """A callback that raised would leave the other devices waiting at the next collective.
+
+    One that `acts` passes the device's index on, and the next waits for that. `latest` has those
+    indices, each with the JAX trace in which it can be used.
+    """
 
     def guarded(index: Any, *values: Any) -> Any:
         try:
-            return function(*values)
+            if not (acts and any(failure[0] == index for failure in _callback_failures)):
+                return index, function(*values)
         except Exception as error:
             name = layout.names()[layout.local_indices.index(int(index))]
             _callback_failures.append((int(index), name, error))
-            return [np.zeros(result.shape, result.dtype) for result in results]
+        return index, [np.zeros(result.shape, result.dtype) for result in results]
 
-    return jax.pure_callback(guarded, results, layout.component_index(), *arrays, **options)
+    trace, index = current_jax_trace(), layout.component_index()
+    shapes = jax.ShapeDtypeStruct((), np.int32), results
+    if not acts:
+        index = index.astype(np.int32)
+        return jax.pure_callback(guarded, shapes, index, *arrays, vmap_method="sequential")[1]
+    index = next((x for place, x in reversed(latest) if place == trace), index.astype(np.int32))
+    index, values = io_callback(guarded, shapes, index, *arrays)
+    latest.append((trace, index))
+    return values
 
 
 def run_on_host(layout: Layout, call: Call, values: Sequence[Any]) -> list[Any]:

@@ -73,10 +73,8 @@ class HostKernel:
             return list(map(_to_words, self._checked(specs, attrs, *given)))
 
         shapes = [jax.eval_shape(_to_words, spec.abstract()) for spec in specs]
-        if guard := callback_guard.get():
-            words = guard(on_host, shapes, *map(_to_words, arrays), vmap_method="sequential")
-        else:
-            words = call_back(on_host, shapes, *map(_to_words, arrays), acts=self._acts)
+        call = callback_guard.get() or call_back
+        words = call(on_host, shapes, *map(_to_words, arrays), acts=self._acts)
         results = [_from_words(x, spec.dtype) for x, spec in zip(words, specs, strict=True)]
         return results if isinstance(declared, tuple) else results[0]
 

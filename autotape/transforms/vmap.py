@@ -11,7 +11,6 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.arguments import mirrored
 from autotape.gradients.batching import BatchAxis, open_batch
 from autotape.ir.settings import in_64_bits, wide_enough
-from autotape.ir.surroundings import HostDraws
 from autotape.ops.arguments import integer, one_axis
 from autotape.ops.elementwise.casts import asarray
 from autotape.ops.random.batched_keys import as_chunk
@@ -23,7 +22,9 @@ from autotape.runtime.mutable import Mutable, lowered
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.support.portable import transformation
 from autotape.transforms.array_calls import as_argument, of_same_kind, write_back
+from autotape.transforms.host_draws import refusing_host_draws
 from autotape.transforms.nests import Template
+from autotape.transforms.tracing.atomic import atomically
 from autotape.transforms.tracing.open_trace import OpenTrace
 from autotape.transforms.tracing.subgraph import Subgraph
 
@@ -93,17 +94,16 @@ def vmap(
                 batched = [_result(y, a, axis) for y, a in pairs]
                 return jax.tree.unflatten(of_result, batched), written
 
-        shared = [x for x, axis in zip(given, axes, strict=True) if axis is None]
-        draws = None if randomness == "same" else HostDraws.near((f, *shared))
-        if chunk_size is None or chunk_size >= sizes[0]:
-            result, written = on_batches(batches)
+        def run() -> Any:
+            if chunk_size is None or chunk_size >= sizes[0]:
+                return on_batches(batches)
+            return _in_chunks(on_batches, batches, int(chunk_size), (out_axes, 0))
+
+        if randomness == "same":
+            result, written = run()
         else:
-            result, written = _in_chunks(on_batches, batches, int(chunk_size), (out_axes, 0))
-        if draws is not None and draws.happened():
-            raise InvalidArgumentError(
-                "A function under vmap drew from NumPy's or Python's generators, so the whole "
-                'batch would share one draw. Draw from at.random, or pass randomness="same".'
-            )
+            shared = [x for x, axis in zip(given, axes, strict=True) if axis is None]
+            result, written = refusing_host_draws((f, *shared), run, _shared_draw)
         for place, value in written.items():
             if any(
                 i != place and np.may_share_memory(given[place], x)
@@ -118,6 +118,14 @@ def vmap(
         return result
 
     return mapped
+
+
+def _shared_draw() -> Exception:
+    return InvalidArgumentError(
+        "A function under vmap drew from NumPy's or Python's generators, or made one without a "
+        "seed, so the whole batch would share one draw. Draw from at.random, or pass "
+        'randomness="same".'
+    )
 
 
 def _element(model: Any, batch: Tensor, axis: BatchAxis) -> Any:
@@ -135,13 +143,18 @@ def _in_chunks(run: Callable[..., Any], batches: list[Tensor], size: int, out_ax
     body = Subgraph(
         "Chunk", trace, parameters, lambda _: template.extract(run(parts, positions)), Now.AS_A_LOG
     )
-    shared, chunks = body.implicit_inputs(batches), []
-    for start in range(0, total, size):
-        # The last chunk repeats some elements, to have the shape that was traced.
-        first = min(start, total - size)
-        outputs = body.apply([*(_rows(batch, first, size) for batch in batches), *shared])
-        chunks.append(template.fill(outputs[: len(body.results)]))
-    body.commit(outputs)
+    chunks = []
+
+    def run_all() -> None:
+        shared = body.implicit_inputs(batches)
+        for start in range(0, total, size):
+            # The last chunk repeats some elements, to have the shape that was traced.
+            first = min(start, total - size)
+            outputs = body.apply([*(_rows(batch, first, size) for batch in batches), *shared])
+            chunks.append(template.fill(outputs[: len(body.results)]))
+        body.commit(outputs)
+
+    atomically(body, run_all)
 
     def joined(axis: Any, *pieces: Any) -> Any:
         if axis is None:

@@ -237,7 +237,16 @@ def test_finds_variables_in_closures_and_distributions(hold, path):
 
 
 @pytest.mark.parametrize(
-    "view", [lambda w: w.T, lambda w: w[0, 1:], lambda w: w.reshape(-1), lambda w: w.transpose()]
+    "view",
+    [
+        lambda w: w.T,
+        lambda w: w[0, 1:],
+        lambda w: w.reshape(-1),
+        lambda w: w.transpose(),
+        at.transpose,
+        np.transpose,
+        lambda w: at.split(w, 2)[1],
+    ],
 )
 def test_refuses_to_hold_a_view_of_its_variable(execution, view):
     model = at.Module()

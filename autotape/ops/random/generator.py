@@ -1,6 +1,7 @@
 """A stream of random draws: checks each distribution's parameters, and calls `sampling`'s ops."""
 
 import math
+import os
 from typing import Any
 
 import jax.numpy as jnp
@@ -83,6 +84,8 @@ class Generator(Holder):
     def __init__(self, seed: Any = None) -> None:
         if seed is not None and is_jax_staging():
             self._is_staged = True
+        if seed is None:  # Not left to NumPy, whose own fresh seeds `vmap` and traced loops refuse
+            seed = np.frombuffer(os.urandom(16), np.uint32)
         try:
             if not isinstance(seed, np.random.SeedSequence):
                 seed = np.random.SeedSequence(np.asarray(seed).tolist())

@@ -14,6 +14,7 @@ from autotape.runtime.tensor import Tensor, spec_of
 from autotape.support.contexts import context
 from autotape.transforms.control_flow.common import any_along
 from autotape.transforms.tracing.composite import Gradients
+from autotape.transforms.tracing.host_results import NOTHING_KEPT, Kept
 from autotape.transforms.tracing.open_trace import OpenTrace
 from autotape.transforms.tracing.subgraph import Subgraph
 
@@ -68,9 +69,14 @@ class MaskedBranch(Branch):
         return self.run(inputs, {}, self._pullback)
 
     def _pullback(
-        self, inputs: Sequence[Tensor], gradients: Gradients, wanted: Mask, options: PassOptions
+        self,
+        inputs: Sequence[Tensor],
+        gradients: Gradients,
+        wanted: Mask,
+        options: PassOptions,
+        kept: Kept = NOTHING_KEPT,
     ) -> Gradients:
-        pull = functools.partial(self.body.pull, inputs, gradients, wanted)
+        pull = functools.partial(self.body.pull, inputs, gradients, wanted, kept=kept)
         backward = None
         if not self.mixes_devices:
             # The backward pass is such a branch too, which takes care of higher orders.

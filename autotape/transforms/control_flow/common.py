@@ -1,5 +1,6 @@
 """What the three constructs share: predicates, and matching one nest of tensors to another."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,13 +13,14 @@ from autotape.ir.call import Call, interned_call
 from autotape.ir.op import Op, Traits
 from autotape.ir.settings import current_settings, widest
 from autotape.ir.spec import Axis, Spec
-from autotape.ir.surroundings import HostDraws
 from autotape.ops.elementwise.casts import asarray
 from autotape.ops.elementwise.selection import where
 from autotape.parallel.collectives import all_sum
+from autotape.parallel.program import refuse_plain_host_ops
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Tensor, is_traced_by_jax, spec_of, specs_of
+from autotape.transforms.host_draws import refusing_host_draws
 from autotape.transforms.tracing.subgraph import Subgraph
 
 
@@ -43,17 +45,17 @@ def in_python(tensors: Sequence[Tensor]) -> bool:
     return not any(map(is_traced_by_jax, tensors)) and (trace is None or trace.readable)
 
 
-def watch_host_draws(*bodies: Callable[..., Any]) -> HostDraws | None:
-    """None if a loop's body runs as Python on every step, and so draws anew."""
-    return None if in_python(()) else HostDraws.near(bodies)
-
-
-def refuse_host_draws(name: str, draws: HostDraws | None) -> None:
-    if draws is not None and draws.happened():
-        raise FailedPreconditionError(
-            f"The body of a traced {name} drew from NumPy's or Python's generators, so every step "
-            "would get the same numbers. Draw from at.random, or draw before the loop."
-        )
+def run_loop(name: str, bodies: Any, run: Callable[[], Any]) -> Any:
+    """Untraced, a loop's body runs as Python on every step, and so draws anew."""
+    if in_python(()):
+        return run()
+    error = functools.partial(
+        FailedPreconditionError,
+        f"The body of a traced {name} drew from NumPy's or Python's generators, or made one "
+        "without a seed, so every step would get the same numbers. Draw from at.random, or draw "
+        "before the loop.",
+    )
+    return refusing_host_draws(bodies, run, error)
 
 
 def strong(x: Tensor) -> Tensor:
@@ -115,6 +117,9 @@ def control_call(
             )
         traits = Traits(needs_precise_gradient=any(map(needs_precise_gradient, inner)))
         op, weight = Op(name, kernel, traits=traits), sum(len(body.graph.steps) for body in bodies)
-        return Call(op, {}, specs, (*outputs,), True, settings, device, weight=weight, inner=inner)
+        call = Call(op, {}, specs, (*outputs,), True, settings, device, weight=weight, inner=inner)
+        if call.across is not None:
+            refuse_plain_host_ops(inner, call.across.layout)
+        return call
 
     return interned_call((name, key, specs, settings, *(body.call for body in bodies)), new_call)

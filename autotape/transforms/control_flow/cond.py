@@ -6,16 +6,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from autotape.errors import UnimplementedError
 from autotape.gradients.batching import BatchAxis
 from autotape.gradients.core_ops import zeros_for
 from autotape.gradients.plan import Mask, PassOptions
-from autotape.ir.spec import sorted_axes
+from autotape.ir.spec import Spec, sorted_axes
 from autotape.ops.elementwise.casts import stop_gradient
 from autotape.ops.elementwise.selection import where
 from autotape.ops.reductions.basic import argmax
-from autotape.runtime.state import thread_observer
+from autotape.runtime.state import active_recorders, thread_observer
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.transforms.array_calls import Bridge
 from autotape.transforms.control_flow.branch import Branch, MaskedBranch
@@ -29,7 +30,8 @@ from autotape.transforms.control_flow.common import (
     strong,
     with_axes,
 )
-from autotape.transforms.tracing.composite import Gradients, run_composite
+from autotape.transforms.tracing.composite import Gradients
+from autotape.transforms.tracing.host_results import Kept, run_keeping
 from autotape.transforms.tracing.open_trace import OpenTrace
 from autotape.transforms.tracing.subgraph import Subgraph
 
@@ -130,34 +132,49 @@ def traced_cond(pred: Tensor, functions: Sequence[Callable[[], Gradients]]) -> G
 
 
 def _switch(pred: Tensor, first: Subgraph, second: Subgraph, inputs: list[Tensor]) -> list[Tensor]:
-    functions = [body.call.emit for body in (first, second)]
+    """The call's outputs are the results, and then those of each branch's host ops."""
+    bodies, count, is_recorded = (first, second), len(first.call.outputs), bool(active_recorders())
+    slots = [b.acting_slots() if b.call.effects.acts and is_recorded else [] for b in bodies]
+    calls = [b.variant(giving=s) if s else b.call for b, s in zip(bodies, slots, strict=True)]
+    extras = [call.outputs[count:] for call in calls]
+    kept: list[Kept] = []
+
+    def emit(number: int, *arrays: Any) -> list[Any]:
+        outputs = calls[number].emit(*arrays)
+        own, unused = outputs[count:], list(map(_zeros_in_kernel, extras[1 - number]))
+        return [*outputs[:count], *([*unused, *own] if number else [*own, *unused])]
 
     def pullback(
         xs: Sequence[Tensor], gradients: Gradients, wanted: Mask, options: PassOptions
     ) -> Any:
         pulls = [
-            functools.partial(body.pull, xs[1:], gradients, wanted[1:], options)
-            for body in (first, second)
+            functools.partial(body.pull, xs[1:], gradients, wanted[1:], options, kept=own)
+            for body, own in zip(bodies, kept, strict=True)
         ]
         return [None, *traced_cond(xs[0], pulls)]
 
     def inner(xs: Sequence[Tensor], gradients: Gradients, tracked: Mask, *rest: Any) -> Gradients:
         pulls = [
-            functools.partial(body.pull_results, xs[1:], gradients, tracked[1:], *rest)
-            for body in (first, second)
+            functools.partial(body.pull_results, xs[1:], gradients, tracked[1:], *rest, kept=own)
+            for body, own in zip(bodies, kept, strict=True)
         ]
         return traced_cond(xs[0], pulls)
 
-    operands = [pred, *inputs]
-    call = control_call(
-        "Cond",
-        (),
-        [first, second],
-        lambda pred, *arrays: jax.lax.cond(pred, *functions, *arrays),
-        operands,
-        first.call.outputs,
-    )
-    return run_composite(call, operands, pullback, inner=inner)
+    def kernel(pred: Any, *arrays: Any) -> Any:
+        return jax.lax.cond(pred, functools.partial(emit, 0), functools.partial(emit, 1), *arrays)
+
+    def keep(results: Sequence[Tensor]) -> None:
+        supply = iter(results)
+        kept[:] = [{slot: next(supply) for slot in own} for own in slots]
+
+    operands, outputs = [pred, *inputs], (*first.call.outputs, *extras[0], *extras[1])
+    call = control_call("Cond", tuple(calls), bodies, kernel, operands, outputs)
+    return run_keeping(call, count, operands, keep, pullback, inner)
+
+
+def _zeros_in_kernel(spec: Spec) -> Any:
+    batches = (axis.size for axis in spec.axes if not axis.across_devices)
+    return jnp.zeros((*batches, *spec.shape), spec.dtype)
 
 
 def _selected(pred: Tensor, functions: Sequence[Callable[[], Gradients]]) -> Gradients:

@@ -7,14 +7,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from autotape.errors import InvalidArgumentError
+from autotape.errors import InvalidArgumentError, UnimplementedError
 from autotape.gradients.core_ops import zeros_for
 from autotape.gradients.plan import Mask, PassOptions
+from autotape.ir.call import Call
 from autotape.ir.settings import wide_enough
 from autotape.ir.spec import Spec
 from autotape.ops.arguments import shape_of
 from autotape.ops.elementwise.casts import widened
 from autotape.ops.shaping.joining import stack
+from autotape.runtime.state import active_recorders
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
 from autotape.support.machine import memory_bytes
 from autotape.transforms.array_calls import Bridge, Kind
@@ -24,15 +26,16 @@ from autotape.transforms.control_flow.common import (
     flatten,
     fresh,
     in_python,
-    refuse_host_draws,
+    run_loop,
     strong,
-    watch_host_draws,
 )
 from autotape.transforms.control_flow.loop_body import Carry, LoopBody, Step
-from autotape.transforms.tracing.composite import Gradients, run_composite
+from autotape.transforms.tracing.composite import Gradients
+from autotape.transforms.tracing.host_results import Kept, run_keeping
 
 _MANY_STEPS = 2**16
 _MAX_KEPT_STEPS = 10**8
+_MANY_BYTES = 2**28
 
 
 def scan(
@@ -57,10 +60,8 @@ def scan(
     """
     bridge = Bridge((init, xs))
     may_narrow = bridge.kind is Kind.PROXY
-    draws = watch_host_draws(f)
-    result = bridge.run(_scan, bridge.body(f, writable=1), init, xs, length, reverse, may_narrow)
-    refuse_host_draws("scan", draws)
-    return result
+    arguments = bridge.body(f, writable=1), init, xs, length, reverse, may_narrow
+    return run_loop("scan", (f,), lambda: bridge.run(_scan, *arguments))
 
 
 def _scan(
@@ -143,6 +144,8 @@ class _Scan:
         self._length, self._reverse, self._is_while = length, reverse, is_while
         outputs = range(len(self._body.call.outputs))
         self._stacked = [i for i in outputs if i not in self._carried.values()]
+        self._slots: list[int] = []  # Of the body's host ops, whose results are stacked in `_kept`
+        self._kept: Sequence[Tensor] = ()
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         body, carried, sliced, stacked = self._body.call, self._carried, self._sliced, self._stacked
@@ -151,6 +154,11 @@ class _Scan:
         stops_early = (
             self._is_while and length > _MANY_STEPS and body.across is None and not stacked
         )
+
+        count = len(body.outputs)
+        if body.effects.acts and not stops_early:
+            body = self._keeping_host_results()
+            stacked = [*stacked, *range(count, len(body.outputs))]
 
         def kernel(*arrays: Any) -> list[Any]:
             def step(carry: dict[int, Any], x: dict[int, Any]) -> Any:
@@ -172,19 +180,38 @@ class _Scan:
             spec.replace(shape=(length, *spec.shape)) if o in stacked else spec
             for o, spec in enumerate(body.outputs)
         ]
-        key = (tuple(carried.items()), sliced, length, reverse, stops_early)
+        key = (tuple(carried.items()), sliced, length, reverse, stops_early, body)
         call = control_call("Scan", key, [self._body], kernel, inputs, specs)
-        return run_composite(call, inputs, self._pullback)
+        return run_keeping(call, count, inputs, self._keep, self._pullback)
+
+    def _keeping_host_results(self) -> Call:
+        """A tape may come around a trace later, but that chance is not worth much memory."""
+        body, recorders = self._body, active_recorders()
+        slots = body.acting_slots()
+        call = body.variant(giving=slots)
+        needed = self._length * sum(spec.nbytes for spec in call.outputs[len(body.call.outputs) :])
+        if not any(recorder.differentiates or needed <= _MANY_BYTES for recorder in recorders):
+            return body.call
+        self._slots = slots
+        return call
+
+    def _keep(self, stacked: Sequence[Tensor]) -> None:
+        self._kept = stacked
+
+    def _kept_among(self, x: list[Tensor]) -> tuple[Kept, list[Tensor]]:
+        """Splits a step's share of `_kept` from the rest of its inputs, which follow."""
+        return dict(zip(self._slots, x, strict=False)), x[len(self._slots) :]
 
     def _history(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """What each step was given as carried values, from a second run of the loop."""
 
         def step(carry: list[Tensor], x: list[Tensor]) -> Any:
-            outputs = self._body.apply(self._step_inputs(inputs, carry, x))
+            kept, x = self._kept_among(x)
+            outputs = self._body.apply(self._step_inputs(inputs, carry, x), kept=kept)
             return [outputs[o] for o in self._carried.values()], carry
 
         carry, xs = ([inputs[i] for i in part] for part in (self._carried, self._sliced))
-        return traced_scan(step, carry, xs, self._length, self._reverse)[1]
+        return traced_scan(step, carry, [*self._kept, *xs], self._length, self._reverse)[1]
 
     def _require_room_for_history(self) -> None:
         specs = [self._body.call.inputs[i] for i in self._carried]
@@ -192,7 +219,7 @@ class _Scan:
         needed = self._length * sum(sizes)
         # A while_loop's bound is often a guess, so it is not given the benefit of the doubt.
         is_excessive = self._is_while and self._length > _MAX_KEPT_STEPS
-        if is_excessive or (needed > 2**28 and needed > memory_bytes()):
+        if is_excessive or (needed > _MANY_BYTES and needed > memory_bytes()):
             name, remedy = (
                 ("while_loop", "Lower max_steps to what the loop needs")
                 if self._is_while
@@ -239,6 +266,16 @@ class _Scan:
         if not self._length:
             return [*gradients[: self._sliced.start], *[None] * (len(inputs) - self._sliced.start)]
         self._require_room_for_history()
+        if self._body.call.effects.acts and not self._slots:
+            raise UnimplementedError(
+                f"A traced loop of {self._length:,} steps kept no results of its host ops, and "
+                "its derivative would call them again. "
+                + (
+                    f"Lower max_steps to {_MANY_STEPS:,}."
+                    if self._is_while and self._length > _MANY_STEPS
+                    else "Take the derivative inside the traced function."
+                )
+            )
         matters, seed_specs, connected = self._reach(gradients, wanted, options)
         state = [i for i in range(self._sliced.start) if connected[i] or seed_specs[i]]
         shared = [i for i in range(self._sliced.stop, len(inputs)) if connected[i]]
@@ -247,11 +284,12 @@ class _Scan:
         count = len(self._carried)
 
         def step(carry: list[Tensor], x: list[Tensor]) -> Any:
+            kept, x = self._kept_among(x)
             stop = len(x) - len(seeded)
             given = dict(zip([*state, *seeded], [*carry[: len(state)], *x[stop:]], strict=True))
             seeds = [given[o] if spec else None for o, spec in enumerate(seed_specs)]
             values = self._step_inputs(inputs, x[:count], x[count:stop])
-            found: Any = self._body.pull(values, seeds, matters, options)
+            found: Any = self._body.pull(values, seeds, matters, options, kept=kept)
             back = [zeros_for(spec_of(inputs[i])) if found[i] is None else found[i] for i in state]
             totals = [
                 t + widened(found[i]) for t, i in zip(carry[len(state) :], shared, strict=True)
@@ -262,6 +300,7 @@ class _Scan:
         carry = [zeros_for(spec_of(inputs[i])) if given[i] is None else given[i] for i in state]
         carry += [widened(zeros_for(spec_of(inputs[i]))) for i in shared]
         xs = [
+            *self._kept,
             *self._history(inputs),
             *(inputs[i] for i in self._sliced),
             *(given[o] for o in seeded),

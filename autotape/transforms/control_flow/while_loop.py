@@ -17,8 +17,7 @@ from autotape.transforms.control_flow.common import (
     fresh,
     in_python,
     predicate,
-    refuse_host_draws,
-    watch_host_draws,
+    run_loop,
 )
 from autotape.transforms.control_flow.cond import traced_cond
 from autotape.transforms.control_flow.loop_body import Carry, LoopBody
@@ -49,10 +48,8 @@ def while_loop(
     """
     bridge = Bridge(init_val)
     bodies = bridge.body(cond_fun, gives_results=False), bridge.body(body_fun, writable=1)
-    draws = watch_host_draws(cond_fun, body_fun)
-    result = bridge.run(_while_loop, *bodies, init_val, max_steps, throw, bridge.kind is Kind.PROXY)
-    refuse_host_draws("while_loop", draws)
-    return result
+    arguments = *bodies, init_val, max_steps, throw, bridge.kind is Kind.PROXY
+    return run_loop("while_loop", (cond_fun, body_fun), lambda: bridge.run(_while_loop, *arguments))
 
 
 @dataclasses.dataclass(frozen=True)

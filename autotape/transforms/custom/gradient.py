@@ -9,7 +9,8 @@ import jax
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.batching import BatchAxis
 from autotape.gradients.forward import forward_errors_postponed
-from autotape.gradients.plan import FunctionPlan, Mask, PassOptions
+from autotape.gradients.plan import FunctionPlan, HostReads, Mask, PassOptions
+from autotape.gradients.value_reads import may_be_tracked
 from autotape.ops.elementwise.casts import asarray
 from autotape.runtime.dispatch import notify_function
 from autotape.runtime.state import active_recorders, current_trace, open_axes, recording_only
@@ -25,6 +26,7 @@ from autotape.transforms.custom.body import (
     captured_variables,
 )
 from autotape.transforms.custom.closure import with_forward_values
+from autotape.transforms.custom.constants import may_hold_constants
 from autotape.transforms.custom.under_jax import closed_to_jax
 
 
@@ -65,12 +67,14 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
             return jax.tree.map(lambda y: asarray(y)._alias(), _pair(name, run(*args, **kwargs))[0])
         leaves, structure = jax.tree.flatten(args)
         inputs = [asarray(leaf) for leaf in leaves if isinstance(leaf, Operand)]
-        record = body_record(recorders)
+        record, reads = body_record(recorders), HostReads()
         try:
-            supply = (as_argument(record, x) for x in inputs)
+            given = [as_argument(record, x) for x in inputs]
+            supply = iter(given)
             leaves = [next(supply) if isinstance(leaf, Operand) else leaf for leaf in leaves]
             arguments = jax.tree.unflatten(structure, leaves)
-            with recording_only((*recorders, record)), forward_errors_postponed():
+            others = [r for r in recorders if not isinstance(r, HostReads)]
+            with recording_only((*others, record, reads)), forward_errors_postponed():
                 value, backward = _pair(name, run(*arguments, **kwargs))
                 value = jax.tree.map(asarray, value)
             results, of_value = jax.tree.flatten(value)
@@ -79,6 +83,10 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
         finally:
             record.release()
         variables, closed_over = captured_variables(record), captured_tensors(record, recorders)
+        _pass_on(reads, given, recorders)
+        reads.values_read = may_be_tracked(reads.values_read, recorders)
+        if reads.values_read and not may_hold_constants(backward, given):
+            reads.values_read = []
         backward = with_forward_values(
             name, f, (arguments, kwargs), backward, record.variables_read
         )
@@ -91,7 +99,7 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
         inputs += [variable.read() for variable in variables]
         outputs = _batched_alike(results, [*inputs, *closed_over])
         plan = _CustomPlan(name, inputs, closed_over, outputs, location, len(variables))
-        notify_function(plan, [*inputs, *closed_over], outputs, rule)
+        notify_function(plan, [*inputs, *closed_over], outputs, reads.repeated_by(rule))
         return jax.tree.unflatten(of_value, outputs)
 
     return decorated
@@ -103,12 +111,21 @@ def _pair(name: str, returned: Any) -> tuple[Any, Callable[..., Any]]:
     return returned
 
 
+def _pass_on(reads: HostReads, arguments: Sequence[Tensor], recorders: Sequence[Any]) -> None:
+    """To a rule that makes this call. A read of an argument is covered by `backward`."""
+    for recorder in recorders if reads.values_read else ():
+        if isinstance(recorder, HostReads):
+            covered = set(map(id, arguments))
+            recorder.values_read += [x for x in reads.values_read if id(x) not in covered]
+
+
 def _batched_alike(results: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
     """The results under new identities, in every batch that the call is in.
 
     The gradient of a result shared by a batch would be summed before `backward` saw it.
     """
-    outputs = [result._alias() for result in results]
+    trace = current_trace()  # It must own even a constant, or no gradient would enter there.
+    outputs = [y._alias() if trace is None else trace.alias(y) for y in results]
     for axis in open_axes():
         if isinstance(axis, BatchAxis) and any(
             axis in spec_of(x).axes for x in (*inputs, *results)

@@ -16,7 +16,9 @@ from autotape.runtime.tensor import Tensor, spec_of, specs_of
 from autotape.support.portable import transformation
 from autotape.transforms.array_calls import OuterWrites
 from autotape.transforms.nests import Template
+from autotape.transforms.tracing.atomic import atomically
 from autotape.transforms.tracing.composite import Gradients, run_composite
+from autotape.transforms.tracing.host_results import NOTHING_KEPT, Kept
 from autotape.transforms.tracing.open_trace import OpenTrace
 from autotape.transforms.tracing.subgraph import Subgraph
 
@@ -26,7 +28,7 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
     """`f`, with only its inputs saved for the backward pass.
 
     Its Python code runs once for each call. The backward pass repeats the ops that it called, on
-    the same tensors, Variables' values and random draws.
+    the same tensors, Variables' values, random draws and results of host ops.
 
     Args:
         f: Gradients also reach the tensors and Variables that it closes over.
@@ -40,33 +42,40 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
         if not active_recorders():
             return f(*args, **kwargs)
         template = Template()
-        trace = OpenTrace("a checkpointed function", readable=True)
+        trace = OpenTrace("a checkpointed function", readable=True, runs_once=True)
         writes = OuterWrites(trace)
 
         def results(_: Any) -> list[Tensor]:
             return writes.results_of(lambda: template.extract(f(*args, **kwargs)))
 
         body = Subgraph("Checkpoint", trace, [], results)
-        outputs = body.apply(body.implicit_inputs(()), functools.partial(_recompute, body))
-        return template.fill(writes.commit(body.commit(outputs)))
+        pullback = functools.partial(_recompute, body, trace)
+        outputs = atomically(
+            body, lambda: body.commit(body.apply(body.implicit_inputs(()), pullback))
+        )
+        return template.fill(writes.commit(outputs))
 
     return checkpointed
 
 
 def _recompute(
     body: Subgraph,
+    trace: OpenTrace,
     inputs: Sequence[Tensor],
     gradients: Gradients,
     wanted: Mask,
     options: PassOptions,
+    kept: Kept = NOTHING_KEPT,
 ) -> Gradients:
+    if kept and trace.acted is not None:  # A rule may read a value.
+        trace.acted.update(kept)
     values: list[Any] = [*inputs, *gradients]
     arrays = [i for i, x in enumerate(values) if x is not None and not spec_of(x).host_scalar]
     # Forward mode has no backward pass to wait for, and could not transpose the barrier.
     if not (options.must_be_linear or is_checking_a_rule()):
         for position, x in zip(arrays, _barrier([values[i] for i in arrays]), strict=True):
             values[position] = x
-    return body.pull(values[: len(inputs)], values[len(inputs) :], wanted, options)
+    return body.pull(values[: len(inputs)], values[len(inputs) :], wanted, options, kept=kept)
 
 
 def _barrier(tensors: Sequence[Tensor]) -> list[Tensor]:

@@ -1,11 +1,12 @@
 """A trace of users' code, which may close over tensors and use Variables."""
 
+import itertools
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
-from autotape.ir.graph import Composite
+from autotape.ir.graph import Composite, Graph
 from autotape.runtime.dispatch import execute
 from autotape.runtime.replacement import replaced_specs
 from autotape.runtime.state import current_trace
@@ -14,6 +15,7 @@ from autotape.runtime.trace import Trace, switched_to
 from autotape.runtime.variable import Variable
 from autotape.support.contexts import context
 from autotape.support.jax_trace import LOST_IN_JAX, current_jax_trace
+from autotape.transforms.tracing.host_results import Kept, acting_slots, with_slots_given
 from autotape.transforms.tracing.journal import Journal, VariableUse
 from autotape.transforms.tracing.late_rules import EarlyRead
 
@@ -30,9 +32,10 @@ class OpenTrace(Trace):
 
     It can be reopened to add a backward pass, whose rules then see the forward pass's own tensors.
     With `readable`, a value that the code asks for is computed from the actual inputs.
+    If it `runs_once`, the host ops that this takes are not called again when it runs.
     """
 
-    def __init__(self, subject: str, readable: bool = False) -> None:
+    def __init__(self, subject: str, readable: bool = False, runs_once: bool = False) -> None:
         super().__init__()
         outer = current_trace()
         self.subject = subject
@@ -47,6 +50,8 @@ class OpenTrace(Trace):
         self._captured: dict[int, tuple[int, Tensor]] = {}  # By id; the tensor keeps it unique
         self._actual: dict[int, Tensor] = {}  # By input number, while the trace is open
         self._evaluated: dict[int, Any] = {}  # The values that were read, by slot
+        self.acted: dict[int, Tensor] | None = {} if runs_once else None  # Host ops' results
+        self._start = 0  # Of the steps since it was last opened
         self._journal: Journal | None = None
         self._outer: Any = None
 
@@ -64,16 +69,16 @@ class OpenTrace(Trace):
     @context
     def opened(self) -> Iterator[Any]:
         """`active`, with a new journal, which it gives. The caller holds `lock`."""
-        undo, previous = self._undo_of_opening(), (self._journal, self._outer)
+        undo, previous = self._undo_of_opening(), (self._journal, self._outer, self._start)
 
         def close() -> None:
             undo()
-            self._journal, self._outer = previous
+            self._journal, self._outer, self._start = previous
             self._actual, self._evaluated, self.readable = {}, {}, False
 
         journal = Journal(self, self.use_of)
         yield close
-        self._journal, self._outer = journal, current_trace()
+        self._journal, self._outer, self._start = journal, current_trace(), self.length
         self._open((journal,))
         yield journal
 
@@ -150,14 +155,27 @@ class OpenTrace(Trace):
         return self._evaluated[slot]
 
     def _actual_value(self, tensor: Tensor) -> Tensor:
-        graph = self.graph([tensor]).pruned(checks_from=self.length)
+        graph, acted = self.graph([tensor]), self.acted or {}
+        # Every host op so far is called now, to keep them in order.
+        acting = [] if self.acted is None else acting_slots(graph.steps, self._start)
+        new = [slot for slot in acting if slot not in acted]
+        given = dict(zip(acted, itertools.count(self.input_count)))
+        graph = with_slots_given(Graph(graph.steps, (*graph.outputs, *new)), given, self.length)
+        actual = self._actual | {given[slot]: value for slot, value in acted.items()}
         numbers = sorted({*graph.input_specs(), *(~slot for slot in graph.outputs if slot < 0)})
-        if not self._actual.keys() >= set(numbers):
+        if not actual.keys() >= set(numbers):
             raise FailedPreconditionError(
                 f"A Variable inside {self.subject} was initialised from a value that is not known "
                 "yet. Create the Variable outside."
             )
-        inputs = [self._actual[number] for number in numbers]
+        inputs = [actual[number] for number in numbers]
         call = Composite("Value", graph.with_inputs(numbers), specs_of(inputs), self.settings)
         with switched_to(self._outer):
-            return execute(call, inputs)[0]
+            value, *results = execute(call, inputs)
+        if self.acted is not None:
+            self.acted.update(zip(new, results, strict=True))
+        return value
+
+    def host_results(self, span: tuple[int, int]) -> Kept:
+        """Those that were computed among these steps, when the code read a value."""
+        return {slot: x for slot, x in (self.acted or {}).items() if span[0] <= slot < span[1]}

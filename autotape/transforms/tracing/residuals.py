@@ -3,6 +3,7 @@
 Which values are kept only matters for speed: the backward pass computes whatever else it needs.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,9 @@ from autotape.runtime.dispatch import Now, execute, notify_function
 from autotape.runtime.state import active_recorders, current_trace, thread_observer
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.runtime.trace_cache import TraceCache, Traced
+from autotape.transforms.tracing.atomic import atomically
 from autotape.transforms.tracing.composite import CompositePlan, Gradients
+from autotape.transforms.tracing.host_results import NOTHING_KEPT, Kept
 from autotape.transforms.tracing.subgraph import Subgraph
 
 
@@ -38,7 +41,8 @@ class _Forward(Traced):
                 if isinstance(subject, Call):
                     values = [values[at] for at in plan_for(registry, subject, pattern).saves]
                 kept += values
-        self.slots = body.computed_slots(kept)
+        self.acting = body.acting_slots() if body.call.effects.acts else []
+        self.slots = tuple(sorted({*body.computed_slots(kept), *self.acting}))
         self.call = body.variant(giving=self.slots)
 
 
@@ -56,6 +60,9 @@ class KeepingResiduals:
         self._variants: TraceCache[Any] = TraceCache("traced code with residuals", 32)
 
     def __call__(self, arguments: Sequence[Tensor]) -> list[Tensor]:
+        return atomically(self._body, lambda: self._call(arguments))
+
+    def _call(self, arguments: Sequence[Tensor]) -> list[Tensor]:
         body, recorders = self._body, active_recorders()
         tape = recorders[0] if len(recorders) == 1 else None
         if type(tape) is not Recording or thread_observer() or not body.is_plain:
@@ -70,16 +77,26 @@ class KeepingResiduals:
         outputs, count = execute(forward.call, inputs, _when(body)), len(body.call.outputs)
         saved = _Saved(inputs)
         saved.residuals, saved.slots = outputs[count:], forward.slots
-        plan = CompositePlan(body.call, self._pull, body.pull_results, body)
+        pull, pull_results = self._pull, body.pull_results
+        if forward.acting:
+            by_slot = dict(zip(saved.slots, saved.residuals, strict=True))
+            kept = {slot: by_slot[slot] for slot in forward.acting}
+            pull, pull_results = (functools.partial(f, kept=kept) for f in (pull, pull_results))
+        plan = CompositePlan(body.call, pull, pull_results, body)
         notify_function(plan, inputs, outputs[:count], saved)
         return body.commit(outputs[:count])
 
     def _pull(
-        self, saved: Sequence[Tensor], gradients: Gradients, wanted: Mask, options: PassOptions
+        self,
+        saved: Sequence[Tensor],
+        gradients: Gradients,
+        wanted: Mask,
+        options: PassOptions,
+        kept: Kept = NOTHING_KEPT,
     ) -> Gradients:
         # No recorder knows the residuals, so a higher derivative starts again from the inputs.
         if type(saved) is not _Saved or active_recorders() or current_trace() or thread_observer():
-            return self._body.pull(saved, gradients, wanted, options)
+            return self._body.pull(saved, gradients, wanted, options, kept=kept)
         specs = [None if gradient is None else spec_of(gradient) for gradient in gradients]
         values = [*saved, *(g for g in gradients if g is not None)]
         backward, connected = self._body.pullback(specs, wanted, options, values)
@@ -89,7 +106,7 @@ class KeepingResiduals:
             inputs = [*values, *backward.implicit_inputs(values), *saved.residuals]
             results = iter(backward.commit(execute(call, inputs, _when(backward))))
         else:
-            results = iter(backward(values))
+            results = iter(backward(values, kept))
         return [next(results) if is_connected else None for is_connected in connected]
 
 

@@ -21,6 +21,13 @@ from autotape.runtime.tensor import Tensor, spec_of, specs_of
 from autotape.runtime.trace_cache import TraceCache, Traced
 from autotape.runtime.variable import Variable
 from autotape.transforms.tracing.composite import Gradients, run_composite
+from autotape.transforms.tracing.host_results import (
+    NOTHING_KEPT,
+    Kept,
+    acting_slots,
+    apply_keeping,
+    with_slots_given,
+)
 from autotape.transforms.tracing.journal import Journal
 from autotape.transforms.tracing.late_rules import refuse_if_changed
 from autotape.transforms.tracing.open_trace import OpenTrace
@@ -89,9 +96,9 @@ class Subgraph:
         self._pullbacks: TraceCache[_Pullback] = TraceCache("gradients of traced code", 32)
         self._outlines: TraceCache[_Outlined] = TraceCache("outlines of traced code", 4)
 
-    def __call__(self, arguments: Sequence[Tensor]) -> list[Tensor]:
+    def __call__(self, arguments: Sequence[Tensor], kept: Kept = NOTHING_KEPT) -> list[Tensor]:
         """The results. Variables are read before, and assigned after."""
-        return self.commit(self.apply([*arguments, *self.implicit_inputs(arguments)]))
+        return self.commit(self.apply([*arguments, *self.implicit_inputs(arguments)], kept=kept))
 
     @property
     def is_plain(self) -> bool:
@@ -103,16 +110,18 @@ class Subgraph:
         slots = {self._trace.slot_of(x) for x in tensors if self._trace.owns(x)}
         return tuple(sorted(slot for slot in slots if slot >= 0))
 
+    def acting_slots(self) -> list[int]:
+        with self._trace.lock:
+            return acting_slots(self._trace.steps(self._span[1]), self._span[0])
+
     def variant(self, taking: Sequence[int] = (), giving: Sequence[int] = ()) -> Call:
         """Its call, with the values at these slots of the trace as further inputs and outputs."""
         trace, (start, stop) = self._trace, self._span
         with trace.lock:
             whole = Graph(trace.steps(stop), (*self._outputs, *giving))
             numbers = range(trace.input_count, trace.input_count + len(taking))
-        moved = {slot: ~number for slot, number in zip(taking, numbers, strict=True)}.get
-        steps = tuple([step and tuple(map(moved, step, step)) for step in whole.steps])
-        graph = Graph(steps, tuple(map(moved, whole.outputs, whole.outputs)))
-        graph = graph.pruned(start).with_inputs([*self._numbers, *numbers])
+        graph = with_slots_given(whole, dict(zip(taking, numbers, strict=True)), start)
+        graph = graph.with_inputs([*self._numbers, *numbers])
         specs = (*self.call.inputs, *map(whole.result_spec, taking))
         return _composite(self._name, graph, specs, trace.settings)
 
@@ -137,9 +146,14 @@ class Subgraph:
             use.variable._store(value._alias())
         return outputs[: len(self.results)]
 
-    def apply(self, inputs: Sequence[Tensor], pullback: Callable | None = None) -> list[Tensor]:
+    def apply(
+        self, inputs: Sequence[Tensor], pullback: Callable | None = None, kept: Kept = NOTHING_KEPT
+    ) -> list[Tensor]:
         if self._levels:
             hold_levels(self._levels)
+        if self.call.effects.acts or kept:
+            kept = {**kept, **self._trace.host_results(self._span)}
+            return apply_keeping(self, inputs, pullback or self.pull, kept)
         return run_composite(
             self.call, inputs, pullback or self.pull, self.now, self.pull_results, self
         )
@@ -151,12 +165,13 @@ class Subgraph:
         wanted: Mask,
         options: PassOptions,
         of_results: tuple[int, ...] = (),
+        kept: Kept = NOTHING_KEPT,
     ) -> Gradients:
         """The inputs' gradients, from a program that computes the forward values again."""
         specs = [None if gradient is None else spec_of(gradient) for gradient in gradients]
         values = [*inputs, *(g for g in gradients if g is not None)]
         backward, connected = self.pullback(specs, wanted, options, values, of_results)
-        results = iter(backward(values))
+        results = iter(backward(values, kept))
         return [next(results) if is_connected else None for is_connected in connected]
 
     def pull_results(
@@ -166,9 +181,10 @@ class Subgraph:
         tracked: Mask,
         positions: Sequence[int],
         options: PassOptions,
+        kept: Kept = NOTHING_KEPT,
     ) -> Gradients:
         """The whole gradients of some results, since others may be computed from them."""
-        return self.pull(inputs, gradients, tracked, options, tuple(positions))
+        return self.pull(inputs, gradients, tracked, options, tuple(positions), kept)
 
     def pullback(
         self,
