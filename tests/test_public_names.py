@@ -55,7 +55,9 @@ def test_names_and_signatures_are_as_pinned():
 def test_every_function_has_a_docstring_and_named_parameters():
     functions = [(name, f) for name, f in public_objects() if inspect.isroutine(f)]
     assert [name for name, f in functions if not inspect.getdoc(f)] == []
-    assert [name for name, f in functions if "**kwargs" in signature(f)] == []
+    assert [name for name, f in functions if "**kwargs" in signature(f)] == [
+        "at.functional_call"  # It passes them on to the Module.
+    ]
 
 
 if __name__ == "__main__":

@@ -19,8 +19,9 @@ from autotape.transforms.tracing.open_trace import OpenTrace
 from autotape.transforms.tracing.subgraph import Subgraph
 
 # Unknown sizes are all set to each of these in turn; a result's size that varies is unknown.
-# They have many divisors, for reshapes. The large ones are used only if the small ones fail.
-_SIZES = (12, 24, 1, 5040, 10080)
+# They have many divisors, for reshapes. The large ones are used if the small ones fail, or cost no
+# more than those do.
+_SIZES = (12, 24, 1, 5040, 10080, 1_441_440)
 _SMALL_SIZES = 3
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
@@ -40,14 +41,19 @@ class TracedProgram:
 def inspect_function(name: str, f: Callable[[list[Any]], Any], leaves: list[Any]) -> TracedProgram:
     unknown = any(isinstance(leaf, TensorSpec) and None in leaf.shape for leaf in leaves)
     traces: list[tuple[Subgraph, Any]] = []
-    errors = []
+    errors, costs = [], set[tuple[int, int]]()
     for attempt, size in enumerate(_SIZES if unknown else _SIZES[:1]):
-        if attempt >= _SMALL_SIZES and len(traces) > 1:
+        if attempt >= _SMALL_SIZES and len(costs) > 1:
             break
         try:
             traces.append(_traced(name, f, leaves, size))
+            if size != 1 or not costs:  # Ops take shortcuts at size 1.
+                costs.add(_cost(traces[-1][0]))
         except AutotapeError as error:
             errors.append(error)
+        except Exception:  # The code may refuse a large size, which it was never meant for.
+            if attempt < _SMALL_SIZES or len(traces) < 2:
+                raise
     if len(traces) < 1 + unknown:
         if unknown:
             errors[0].add_note(
@@ -81,6 +87,11 @@ def _traced(
     arguments = [argument(leaf) for leaf in leaves]
     parameters = [x for x in arguments if isinstance(x, Tensor)]
     return Subgraph("Function", trace, parameters, body), returned[0]
+
+
+def _cost(body: Subgraph) -> tuple[int, int]:
+    """It varies with the sizes if the code loops over them, or makes NumPy's arrays of them."""
+    return len(body.events), sum(x.size for x in body.captures)
 
 
 def _common_shape(versions: Sequence[Spec]) -> tuple[int | None, ...]:

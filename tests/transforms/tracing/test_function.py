@@ -182,6 +182,14 @@ def test_trace_gives_specs_with_unknown_sizes_and_runs_nothing():
     assert calls.item() == 0
 
 
+@pytest.mark.parametrize("f", [lambda x: x[100:], lambda x: x[::128], lambda x: x[50_000:]])
+def test_a_size_that_varies_only_when_large_is_unknown(f):
+    assert at.function(f).trace(at.TensorSpec((None, 3), at.float32)).output_specs.shape == (
+        None,
+        3,
+    )
+
+
 def test_program_text_has_no_addresses():
     mapped = at.define_op("Mapped", lambda x, *, fs: fs[0](x))
     f = at.function(lambda x: at.vmap(at.lift(jax.numpy.sin))(mapped(x, fs=(lambda x: x,))))
