@@ -153,9 +153,12 @@ def _switch(pred: Tensor, first: Subgraph, second: Subgraph, inputs: list[Tensor
         ]
         return [None, *traced_cond(xs[0], pulls)]
 
-    def inner(xs: Sequence[Tensor], gradients: Gradients, tracked: Mask, *rest: Any) -> Gradients:
+    def inner(xs: Sequence[Tensor], *rest: Any) -> Gradients:
+        gradients, tracked, positions, options = rest
         pulls = [
-            functools.partial(body.pull_results, xs[1:], gradients, tracked[1:], *rest, kept=own)
+            functools.partial(
+                body.pull_results, xs[1:], gradients, tracked[1:], positions, options, own
+            )
             for body, own in zip(bodies, kept, strict=True)
         ]
         return traced_cond(xs[0], pulls)
