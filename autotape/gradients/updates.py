@@ -12,7 +12,8 @@ def through_assignment(variable: Variable) -> str:
     return (
         f"{variable._label()} is read after it was assigned a value that is being recorded, and no "
         "gradient flows through an assignment. To differentiate through an update, make it on "
-        "tensors, and pass those to the model. If the cut is meant, assign at.stop_gradient(value)."
+        "tensors, and give those to the model with at.functional_call. If the cut is meant, assign "
+        "at.stop_gradient(value)."
     )
 
 

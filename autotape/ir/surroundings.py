@@ -28,7 +28,7 @@ import numpy as np
 
 from autotape.ir.attributes import freeze
 from autotape.ir.caches import memoized
-from autotape.support.bytecode import GLOBAL_DRAW, UNSEEDED, Names, names_in
+from autotape.support.bytecode import UNSEEDED, Names, names_in
 from autotape.support.portable import Portable
 
 # What an object refers to directly. A key is the `name` of a global or a closure variable, an
@@ -594,22 +594,8 @@ class HostDraws:
         self._generators = list({id(each): each for each in found}.values())
         self._states = list(map(_state, self._generators))
 
-    @classmethod
-    def near(cls, f: Any) -> "HostDraws":
-        """For a caller that raises, and so must not blame `f` for another thread's draws."""
-        walk = _Nearby(f, _observed)
-        items = [item for item, _ in itertools.islice(walk, _NEAR_OBJECTS)]
-        has_module = any(item is random or item is np.random for item in items)
-        return cls(items, has_module or GLOBAL_DRAW in walk.names)
-
     def happened(self) -> bool:
         return list(map(_state, self._generators)) != self._states
-
-
-class _Nearby(Walk):
-    def parts(self, item: Any) -> Parts:
-        is_data = type(item) in (list, tuple, dict, set) and len(item) > _NEAR_OBJECTS
-        return {} if is_data else super().parts(item)
 
 
 def _state(generator: Any) -> Any:

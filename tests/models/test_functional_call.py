@@ -7,6 +7,7 @@ import pytest
 
 import autotape as at
 from autotape.errors import FailedPreconditionError, GradientCheckError, InvalidArgumentError
+from autotape.scipy.integrate import solve_ivp
 
 
 class Scale(at.Module):
@@ -116,6 +117,13 @@ def test_only_variables_that_are_not_replaced_can_be_assigned(wrap):
     with pytest.raises(FailedPreconditionError, match="replaced by functional_call"):
         at.functional_call(module, {"total": 1.0}, 0)
     assert module.total == 2
+
+
+def test_a_solvers_function_passes_the_gradient_on():
+    module = Scale(lambda self, x: solve_ivp(lambda t, y: self.w * y, (0, 1), [x]).y[0, -1])
+    slope = at.grad(lambda w: at.functional_call(module, {"w": w}, 1.0))
+    w = at.asarray(0.5)
+    np.testing.assert_allclose([slope(w).item(), at.grad(slope)(w).item()], math.exp(0.5), 1e-2)
 
 
 def test_values_are_checked():

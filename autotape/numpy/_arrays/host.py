@@ -21,6 +21,7 @@ from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.mutable import Mutable, nothing_records
 from autotape.runtime.state import active_recorders, current_trace, recorders_elsewhere
 from autotape.runtime.tensor import Operand, Tensor, spec_of
+from autotape.runtime.variable import Variable
 
 _LEAVES = frozenset({int, float, bool, complex, str, slice, type(None), np.ndarray, np.float64})
 _SEQUENCES = (list, tuple, deque)
@@ -66,6 +67,7 @@ def can_be_read(value: Operand) -> bool:
 def needs_ops(operand: Operand) -> bool:
     """Whether computing on its values would lose a gradient, or it has no values yet."""
     recorders = (*active_recorders(), *recorders_elsewhere())
+    operand = operand._as_recorded() if isinstance(operand, Variable) else operand
     is_tracked = any(recorder.tracks(operand) for recorder in recorders)
     return is_tracked or current_trace() is not None or not can_be_read(operand)
 

@@ -1,6 +1,5 @@
 """Traces a Python function once for each signature, and runs it as one compiled program."""
 
-import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Sequence
@@ -12,7 +11,6 @@ from autotape.backends.policy import gains_much
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.ir.attributes import freeze_any
 from autotape.ir.surroundings import Guard
-from autotape.ops.random.generator import STATE_NAME
 from autotape.runtime.dispatch import Now, to_tensor
 from autotape.runtime.module import ModuleBase
 from autotape.runtime.mutable import Mutable, lowered
@@ -84,8 +82,6 @@ class _Traced(Traced):
         )
         self.guard, self._is_repeatable = guard, guard.survived_tracing()
         self._run = KeepingResiduals(self._body)
-        assigned = sorted((use.variable for use in self._body.assigned), key=lambda v: v._identity)
-        self._locks = [variable._lock for variable in assigned if variable.name == STATE_NAME]
         self._closed_over = set(trace.dependencies)
         self.captured = frozenset(map(id, self._body.captures))
         self.created_variables = trace.created_variables
@@ -105,8 +101,12 @@ class _Traced(Traced):
 
     def is_current(self) -> bool:
         for variable, spec, trainable in self._variables:
-            if spec_of(variable) is not spec or variable.trainable != trainable:
+            if variable.trainable != trainable:
                 return False
+            if spec_of(variable) is not spec:
+                replacement = variable._replacement()
+                if replacement is None or spec_of(replacement.value) is not spec:
+                    return False
         return super().is_current() and self.guard.holds()
 
     def for_later_calls(self) -> "_Traced | None":
@@ -130,20 +130,11 @@ class _Traced(Traced):
             )
         return overlaps
 
-    def _run_atomically(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        """Two threads must not start from one state of a generator, or they would draw the same."""
-        if not self._locks:
-            return self._run(tensors)
-        with contextlib.ExitStack() as held:
-            for lock in self._locks:
-                held.enter_context(lock)
-            return self._run(tensors)
-
     def __call__(
         self, tensors: Sequence[Tensor], given: dict[int, Any], arrays: dict[int, Any]
     ) -> Any:
         """`given` are the caller's arrays, and `arrays` the same with a proxy for NumPy's own."""
-        outputs = self._outer_writes.commit(self._run_atomically(tensors))
+        outputs = self._outer_writes.commit(self._run(tensors))
         returnable = [given[i] if i in self._written else x for i, x in arrays.items()]
         result = self._template.fill(outputs, [*tensors, *returnable])
         if not self._written:

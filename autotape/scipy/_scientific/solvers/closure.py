@@ -136,6 +136,9 @@ class Uses:
         outer, all_calls = self._outer, self._all_calls  # The record must not refer to `self`.
 
         def is_tracked(operand: Operand) -> bool:
+            if isinstance(operand, Variable) and (replacement := operand._replacement()):
+                if is_tracked(replacement.value):
+                    return True
             return all_calls.is_dependent(operand) or any(r.tracks(operand) for r in outer)
 
         record = Dependence(captures=is_tracked, guards_exports=True, parent=all_calls)
@@ -172,7 +175,7 @@ class Uses:
         variables, sources = self._variables.values(), list(self._sources.values())
         name, samples, given = self._name, self._samples, function.given
         snapshot = Snapshot(f"The function given to {name}", Walk(given, _read_or_assigned).run())
-        values = [(variable, variable._current()._alias()) for variable in variables]
+        values = [(variable, variable._pinned()) for variable in variables]
         bare = Closure(self._f, sources, contextlib.nullcontext)
 
         @contextlib.contextmanager
