@@ -1,5 +1,6 @@
 """Compiles the core, if there is a C compiler. Everything else is in pyproject.toml."""
 
+import glob
 import runpy
 
 import numpy
@@ -14,6 +15,7 @@ class BuildCore(build_ext):
     def build_extension(self, extension: Extension) -> None:
         if self.compiler.compiler_type == "unix":  # -O3 takes twice as long, and is no quicker.
             extension.extra_compile_args += ["-O2", "-ftree-vectorize", "-fno-strict-aliasing"]
+            extension.extra_compile_args += ["-fvisibility=hidden", "-Wno-psabi"]
             # Cython's error paths make small functions look too large to inline.
             limits = "max-inline-insns-single=600 inline-unit-growth=150 large-function-growth=300"
             extension.extra_compile_args += [f"--param={limit}" for limit in limits.split()]
@@ -23,8 +25,8 @@ class BuildCore(build_ext):
 
 core = Extension(
     "autotape.core._native",
-    ["autotape/core/_native.pyx"],
-    include_dirs=[numpy.get_include()],
+    ["autotape/core/_native.pyx", *sorted(glob.glob("autotape/core/vectors/*.c"))],
+    include_dirs=[numpy.get_include(), "autotape/core/vectors"],
     define_macros=[
         ("SOURCE_CHECKSUM", f"{SOURCES['checksum']()}UL"),
         ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),

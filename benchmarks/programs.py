@@ -152,7 +152,7 @@ def _layer(lib: Library, rng: np.random.Generator, inputs: int, outputs: int) ->
 
 
 def gpt(lib: Library, scale: float) -> list[float]:
-    """4 blocks of width 144, with dropout and exact GELU: 50 steps of 2 batches of 8 x 64 tokens."""
+    """4 blocks of width 144, with dropout and exact GELU: 50 steps of 2 batches of 512 tokens."""
     rng, width, heads, tokens, words = np.random.default_rng(0), 144, 4, 64, 96
     shapes = (width, 3 * width), (width, width), (width, 4 * width), (4 * width, width)
     blocks = [[_layer(lib, rng, *shape) for shape in shapes] for _ in range(4)]

@@ -33,17 +33,18 @@ import weakref
 import numpy as np
 
 cnp.import_array()
+cnp.import_ufunc()
 
-cdef extern from *:
-    unsigned long SOURCE_CHECKSUM  # From setup.py
+include "native/vectors_header.pxi"
 
-CHECKSUM = SOURCE_CHECKSUM
+CHECKSUM = source_checksum()
 
 __all__ = """
 ArrayFields CallFields Exits LogSteps Masking Mirror Node Nodes Operators PlainTape PlanFields
 ProxyFields Role Skeleton SpecFields StorageFields Table Template TensorFields ThreadFields
 TraceSteps apply as_function bind_array_operators bind_operator find_call has_kernel hooks
 interpreted_ops make_spec new_tensor remembering saving step_count sweep update_variable
+set_threads vectors
 """.split()
 
 include "native/memory.pxi"
@@ -68,10 +69,12 @@ include "native/shapes.pxi"
 include "native/sized_calls.pxi"
 include "native/views.pxi"
 include "native/inner_loops.pxi"
+include "native/reductions.pxi"
 include "native/formulas.pxi"
 include "native/products.pxi"
 include "native/factorizations.pxi"
 include "native/moves.pxi"
+include "native/vectors.pxi"
 include "native/shortcuts.pxi"
 
 # `autotape.numpy`'s arrays. These are all shortcuts: each does what Python would, or declines.

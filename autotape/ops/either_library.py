@@ -1,13 +1,23 @@
 """Array functions that NumPy lacks or spells otherwise, for kernels that serve NumPy and JAX."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 import scipy.special
 
+from autotape import core
 from autotape.ir.forms.families import namespace
 from autotape.ops.fence import fence
+
+
+def vectorized(name: str, general: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A NumPy function of one array, with the core's loop of that name in its place for float32."""
+    if core.vectors is None:
+        return general
+    loop = core.vectors.ufunc(name)
+    return lambda x: loop(x) if x.dtype == np.float32 else general(x)
 
 
 def barrier(x: Any) -> Any:
@@ -15,8 +25,11 @@ def barrier(x: Any) -> Any:
     return x if namespace(x) is np else fence(x)
 
 
+_numpy_logistic = vectorized("logistic", lambda x: 1 / (1 + np.exp(-x)))
+
+
 def logistic(x: Any) -> Any:
-    return 1 / (1 + np.exp(-x)) if namespace(x) is np else jax.nn.sigmoid(x)
+    return _numpy_logistic(x) if namespace(x) is np else jax.nn.sigmoid(x)
 
 
 def log1p_exp(x: Any) -> Any:

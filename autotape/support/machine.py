@@ -14,3 +14,10 @@ def memory_bytes() -> int:
         with contextlib.suppress(ValueError, OSError):
             memory = min(memory, int(Path("/sys/fs/cgroup", container_limit).read_text()))
     return memory
+
+
+def thread_count() -> int:
+    """OpenMP's usual setting, or else the number of processors that this process may use."""
+    if (chosen := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+        return int(chosen)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -25,6 +25,7 @@ from autotape.ir.call import Call
 from autotape.ir.graph import Composite, Graph
 from autotape.ir.spec import Spec
 from autotape.support.jax_trace import outside_traces
+from autotape.support.machine import thread_count
 
 _of_composites: Cache["Code"] = Cache("interpreted composite calls", 400_000)  # In steps
 
@@ -149,5 +150,6 @@ def _lost_value(call: Call) -> Failure:
     return Failure(call, cause)
 
 
+core.set_threads(thread_count())
 core.hooks.failure_type, core.hooks.lost_value = Failure, _lost_value
 core.hooks.run_form, core.hooks.to_host, core.hooks.saving_of = _run_form, _to_host, _saving_of

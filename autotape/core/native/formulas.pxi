@@ -42,7 +42,12 @@ cdef inline bint run_formula(CallFields call, int* operands, Result* result) exc
 
 
 cdef inline bint is_long_sum(Kernel kernel, SpecFields x, SpecFields out) noexcept:
-    """NumPy's form adds these in 64 bits, since the loop adds pairwise only along the last axis."""
+    """NumPy's form adds these in 64 bits, since the loop adds pairwise only along the last axis.
+
+    Along the first axes, `reduce_columns` is precise enough.
+    """
+    if kernel.instructions.first_axis == 0:
+        return False
     if kernel.instructions.starts_at_zero and out.inexact and out.count > 1:
         return x.count // out.count > LONG_SUM and kernel.instructions.end_axis < x.ndim
     return False
@@ -50,32 +55,23 @@ cdef inline bint is_long_sum(Kernel kernel, SpecFields x, SpecFields out) noexce
 
 cdef int evaluate(Kernel kernel, View* registers, int arity, View* out) except -1:
     """The last instruction writes to `out`. A reduction's axes stay, with size 1."""
-    cdef int number, at, done = 0
+    cdef int number, done = 0
     cdef Instruction* instruction
     cdef View* target
     cdef View* inputs[3]
-    cdef Shape shape
+    cdef bint is_last
     try:
         for number in range(kernel.length):
             instruction, target = kernel.instructions + number, registers + arity + number
-            target.itemsize, target.array, target.block = instruction.itemsize, NULL, NULL
+            is_last = number == kernel.length - 1
+            lay_out_result(
+                instruction, registers, inputs, target,
+                out if is_last and kernel.kind == ELEMENTWISE else NULL,
+            )
             done += 1
-            shape.ndim = 0
-            for at in range(instruction.arity):
-                inputs[at] = registers + instruction.operands[at]
-                if instruction.action != COUNT:
-                    broadcast_dims(&shape, inputs[at].dims, inputs[at].ndim)
-            if instruction.action == REDUCE:
-                for at in range(instruction.first_axis, instruction.end_axis):
-                    shape.dims[at] = 1
-            elif number == kernel.length - 1 and kernel.kind == ELEMENTWISE:
-                broadcast_dims(&shape, out.dims, out.ndim)
-            lay_out_densely(target, shape.dims, shape.ndim)
-            if number == kernel.length - 1:
+            if is_last:
                 target.data = out.data
-            elif instruction.action == CONSTANT:
-                target.data = <char*>instruction.constant
-            else:
+            elif instruction.action != CONSTANT:
                 give_memory(target)
             if instruction.action == MAP:
                 map_loop(instruction.loop, inputs, instruction.arity, target)
@@ -88,7 +84,27 @@ cdef int evaluate(Kernel kernel, View* registers, int arity, View* out) except -
     return 0
 
 
-cdef void write_count(Instruction* instruction, View* x, View* target) noexcept:
+cdef inline void lay_out_result(
+    Instruction* instruction, View* registers, View** inputs, View* target, View* at_least
+) noexcept nogil:
+    """Also lists the instruction's inputs. Only a constant gets its memory."""
+    cdef Shape shape
+    cdef int at
+    target.itemsize, target.array, target.block = instruction.itemsize, NULL, NULL
+    target.data, shape.ndim = <char*>instruction.constant, 0
+    for at in range(instruction.arity):
+        inputs[at] = registers + instruction.operands[at]
+        if instruction.action != COUNT:
+            broadcast_dims(&shape, inputs[at].dims, inputs[at].ndim)
+    if instruction.action == REDUCE:
+        for at in range(instruction.first_axis, instruction.end_axis):
+            shape.dims[at] = 1
+    elif at_least != NULL:
+        broadcast_dims(&shape, at_least.dims, at_least.ndim)
+    lay_out_densely(target, shape.dims, shape.ndim)
+
+
+cdef void write_count(Instruction* instruction, View* x, View* target) noexcept nogil:
     cdef int axis
     cdef double count = 1
     for axis in range(instruction.first_axis, instruction.end_axis):
@@ -99,91 +115,85 @@ cdef void write_count(Instruction* instruction, View* x, View* target) noexcept:
         (<double*>target.data)[0] = count
 
 
+cdef struct Blocks:
+    Instruction* instructions
+    int length, arity, parts
+    View whole[MAX_OPERANDS + 1]  # The operands, and then the result
+    npy_intp rows, count  # Of the first axis in one block; and how many blocks there are
+    char* scratch
+    npy_intp temporary_bytes
+
+
 cdef int evaluate_in_blocks(Kernel kernel, View* operands, int arity, View* out) except -1:
     """Cuts the first axis, or all the elements if nothing is broadcast or reduced."""
-    cdef View registers[MAX_OPERANDS + MAX_INSTRUCTIONS]
-    cdef View whole[MAX_OPERANDS + 1]
-    cdef View* part
-    cdef View block
-    cdef bint is_flat = kernel.first_reduced_axis == MAX_RANK
-    cdef npy_intp start = 0, rows, length, blocks = 0
-    cdef int at
+    cdef Blocks blocks
+    cdef View* whole = blocks.whole
+    cdef bint reduces = kernel.first_reduced_axis < MAX_RANK, is_flat = not reduces
+    cdef npy_intp length
+    cdef int at, widest = 0
     for at in range(arity):
         if operands[at].size > 1:
             is_flat = is_flat and operands[at].size == out.size and operands[at].is_contiguous
-        if kernel.first_reduced_axis < MAX_RANK and 0 != operands[at].ndim != out.ndim:
+        if reduces and 0 != operands[at].ndim != out.ndim:
             return evaluate(kernel, operands, arity, out)
-    if kernel.first_reduced_axis == 0:
+    # With a short first axis, each thread would need temporaries nearly as large as the result.
+    if kernel.first_reduced_axis == 0 or not is_flat and out.dims[0] < 4:
         return evaluate(kernel, operands, arity, out)
     for at in range(arity + 1):
+        if reduces and at < arity:
+            make_contiguous(operands + at)
         borrow(whole + at, operands + at if at < arity else out)
         if is_flat:
             length = whole[at].size
             lay_out_densely(whole + at, &length, length > 1)
+    for at in range(kernel.length):
+        widest = max(widest, kernel.instructions[at].itemsize)
     length = whole[arity].dims[0]
-    rows = max(1, BLOCK_ELEMENTS // (out.size // length))
-    while start < length:
+    blocks.instructions, blocks.length, blocks.arity = kernel.instructions, kernel.length, arity
+    blocks.rows = max(1, BLOCK_ELEMENTS // (out.size // length))
+    blocks.count = (length + blocks.rows - 1) // blocks.rows
+    blocks.parts = parts_for(blocks.count, <double>out.size * kernel.passes)
+    blocks.temporary_bytes = (blocks.rows * (out.size // length) * widest | 63) + 1
+    cdef Py_ssize_t size = min(blocks.parts, thread_count())
+    size = (1 if size == 1 else thread_count()) * kernel.length * blocks.temporary_bytes
+    blocks.scratch = new_block(size)
+    with nogil:
+        run_parts(evaluate_part, &blocks, blocks.parts)
+    free_block(blocks.scratch, size)
+    return 0
+
+
+cdef void evaluate_part(void* context, int part, int worker) noexcept nogil:
+    cdef Blocks* blocks = <Blocks*>context
+    cdef View registers[MAX_OPERANDS + MAX_INSTRUCTIONS]
+    cdef View out
+    cdef View* view
+    cdef View* inputs[3]
+    cdef Instruction* instruction
+    cdef Reduction reduction
+    cdef int at, arity = blocks.arity, last = blocks.length - 1
+    cdef npy_intp block, start, length = blocks.whole[arity].dims[0]
+    cdef char* scratch = blocks.scratch + worker * blocks.length * blocks.temporary_bytes
+    for block in range(
+        blocks.count * part // blocks.parts, blocks.count * (part + 1) // blocks.parts
+    ):
+        start = block * blocks.rows
         for at in range(arity + 1):
-            part = &registers[at] if at < arity else &block
-            borrow(part, whole + at)
-            if part.ndim == whole[arity].ndim and part.dims[0] > 1:
-                part.data += start * part.strides[0]
-                part.dims[0] = min(rows, length - start)
-                part.size = part.size // length * part.dims[0]
-        evaluate(kernel, registers, arity, &block)
-        start += rows
-        blocks += 1
-        if blocks % 256 == 0:
-            with nogil:  # Lets other threads run.
-                pass
-    return 0
-
-
-cdef int reduce_view(Instruction* instruction, View* source, View* out) except -1:
-    cdef View x
-    cdef npy_intp outer = 1, count = 1, inner = 1
-    cdef int axis
-    borrow(&x, source)
-    make_contiguous(&x)
-    for axis in range(x.ndim):
-        if axis < instruction.first_axis:
-            outer *= x.dims[axis]
-        elif axis < instruction.end_axis:
-            count *= x.dims[axis]
-        else:
-            inner *= x.dims[axis]
-    if x.size < MIN_ELEMENTS_WITHOUT_GIL:
-        reduce_rows(instruction, x.data, out.data, outer, count, inner)
-    else:
-        with nogil:
-            reduce_rows(instruction, x.data, out.data, outer, count, inner)
-    close_view(&x)
-    return 0
-
-
-cdef void reduce_rows(
-    Instruction* instruction, char* x, char* out, npy_intp outer, npy_intp count, npy_intp inner
-) noexcept nogil:
-    """Reduces the middle axis of an array of shape `(outer, count, inner)`."""
-    cdef npy_intp width = instruction.itemsize, row = inner * width, block, at, length
-    cdef npy_intp first = 0 if instruction.starts_at_zero else 1
-    cdef char* data[3]
-    cdef npy_intp steps[3]
-    cdef Loop loop = instruction.loop
-    if first == 0:
-        memset(out, 0, outer * row)
-    for block in range(outer * first):
-        memcpy(out + block * row, x + block * count * row, row)
-    if inner == 1 and count < 8 and outer > count:  # Short rows are combined column by column.
-        steps[0], steps[1], steps[2] = width, count * width, width
-        for at in range(first, count):
-            data[0], data[1], data[2] = out, x + at * width, out
-            loop.function(data, &outer, steps, loop.data)
-        return
-    steps[0] = steps[2] = 0 if inner == 1 else width
-    steps[1], length = width, count - first if inner == 1 else inner
-    for block in range(outer if length else 0):
-        for at in range(first, first + 1 if inner == 1 else count):
-            data[0] = data[2] = out + block * row
-            data[1] = x + (block * count + at) * row
-            loop.function(data, &length, steps, loop.data)
+            view = &registers[at] if at < arity else &out
+            borrow(view, blocks.whole + at)
+            if view.ndim == blocks.whole[arity].ndim and view.dims[0] > 1:
+                view.data += start * view.strides[0]
+                view.dims[0] = min(blocks.rows, length - start)
+                view.size = view.size // length * view.dims[0]
+        for at in range(blocks.length):
+            instruction, view = blocks.instructions + at, registers + arity + at
+            lay_out_result(instruction, registers, inputs, view, &out if at == last else NULL)
+            if instruction.action != CONSTANT:
+                view.data = out.data if at == last else scratch + at * blocks.temporary_bytes
+            if instruction.action == MAP:
+                map_alone(instruction.loop, inputs, instruction.arity, view)
+            elif instruction.action == REDUCE:
+                reduction = reduction_of(instruction, inputs[0], view)
+                reduce_part(&reduction, 0, 0)
+            elif instruction.action == COUNT:
+                write_count(instruction, inputs[0], view)

@@ -1,4 +1,4 @@
-# Matrix products, through the inner loop of `numpy.matmul`.
+# Matrix products, through `vectors/products.c` or the inner loop of `numpy.matmul`.
 
 cdef enum:
     MIN_PRODUCTS_WITHOUT_GIL = 1 << 18
@@ -38,6 +38,8 @@ cdef bint multiply_matrices(CallFields call, int* operands, Result* result) exce
         if x.dims[x.ndim - 1] == 1:
             pair[0], pair[1] = &x, &y
             map_loop(call.kernel.instructions[1].loop, pair, 2, &out)
+        elif spec.element.type_number == cnp.NPY_FLOAT and multiply_floats(&x, &y, &out):
+            pass
         elif out.size * x.dims[x.ndim - 1] < MIN_PRODUCTS_WITHOUT_GIL:
             multiply_batches(call.kernel.instructions.loop, &x, &y, &out)
         else:
@@ -47,6 +49,39 @@ cdef bint multiply_matrices(CallFields call, int* operands, Result* result) exce
         close_views(given, 2)
     if by_columns:
         read_by_columns(result, spec)
+    return True
+
+
+cdef inline Matrix matrix_of(View* view) noexcept:
+    cdef npy_intp* strides = view.strides + view.ndim - 2
+    cdef npy_intp width = sizeof(float)
+    return Matrix(<float*>view.data, NULL, NULL, strides[0] // width, strides[1] // width)
+
+
+cdef bint multiply_floats(View* x, View* y, View* out) except -1:
+    """False if BLAS would be quicker."""
+    cdef int axis, own, at, axes = out.ndim - 2
+    cdef npy_intp m = out.dims[axes], n = out.dims[axes + 1], batch = out.size // (m * n)
+    cdef Product product = Product(
+        matrix_of(x), matrix_of(y), <float*>out.data, m, n, x.dims[x.ndim - 1], batch, NULL, NULL
+    )
+    if not beats_blas(&product):
+        return False
+    cdef npy_intp strides[MAX_RANK]
+    cdef View* view
+    cdef Py_ssize_t size = 2 * batch * sizeof(ptrdiff_t)
+    cdef ptrdiff_t* offsets = <ptrdiff_t*>new_block(size)
+    for at in range(2):
+        view = y if at else x
+        for axis in range(axes):
+            own = axis - out.ndim + view.ndim
+            strides[axis] = view.strides[own] if own >= 0 and view.dims[own] != 1 else 0
+        list_offsets(offsets + at * batch, out.dims, strides, axes)
+    product.a_offsets, product.b_offsets = offsets, offsets + batch
+    try:
+        run_product(&product, False)
+    finally:
+        free_block(<char*>offsets, size)
     return True
 
 

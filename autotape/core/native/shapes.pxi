@@ -135,7 +135,7 @@ cdef inline bint broadcast_with(Shape* shape, SpecFields spec, int left_out) noe
     return broadcast_dims(shape, spec.dims, max(0, spec.ndim - left_out))
 
 
-cdef bint broadcast_dims(Shape* shape, npy_intp* dims, int ndim) noexcept:
+cdef bint broadcast_dims(Shape* shape, npy_intp* dims, int ndim) noexcept nogil:
     cdef int axis, extra = ndim - shape.ndim
     cdef npy_intp* own
     if extra > 0:

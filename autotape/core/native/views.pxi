@@ -2,6 +2,8 @@
 
 cdef enum:
     MIN_ELEMENTS_WITHOUT_GIL = 1 << 15
+    TILE_DOUBLES = 512
+    TILE_BYTES = 8 * TILE_DOUBLES
 
 cdef struct View:
     char* data
@@ -103,7 +105,7 @@ cdef inline int open_views(View* views, int* slots, int count) except -1:
     return 0
 
 
-cdef inline void borrow(View* view, View* of) noexcept:
+cdef inline void borrow(View* view, View* of) noexcept nogil:
     """The same view, owning nothing, with a layout that can be changed."""
     cdef int axis
     view.data, view.ndim, view.itemsize, view.size = of.data, of.ndim, of.itemsize, of.size
@@ -113,7 +115,7 @@ cdef inline void borrow(View* view, View* of) noexcept:
         view.own_dims[axis], view.own_strides[axis] = of.dims[axis], of.strides[axis]
 
 
-cdef inline void lay_out_densely(View* view, npy_intp* dims, int ndim) noexcept:
+cdef inline void lay_out_densely(View* view, npy_intp* dims, int ndim) noexcept nogil:
     cdef int axis
     view.ndim, view.size, view.is_contiguous = ndim, 1, True
     for axis in range(ndim - 1, -1, -1):
@@ -148,10 +150,18 @@ cdef inline void copy_view(View* source, View* target) noexcept:
 
 cdef inline void map_loop(Loop loop, View** inputs, int arity, View* out) noexcept:
     """Runs an elementwise loop over inputs that broadcast to `out`."""
+    if out.size < MIN_ELEMENTS_WITHOUT_GIL:
+        map_alone(loop, inputs, arity, out)
+    else:
+        with nogil:
+            map_strided(loop, inputs, arity, out, True)
+
+
+cdef inline void map_alone(Loop loop, View** inputs, int arity, View* out) noexcept nogil:
     cdef char* data[4]
     cdef npy_intp steps[4]
     cdef npy_intp size = out.size
-    cdef bint is_flat = out.is_contiguous and size < MIN_ELEMENTS_WITHOUT_GIL
+    cdef bint is_flat = out.is_contiguous
     cdef int at
     for at in range(arity):
         data[at], steps[at] = inputs[at].data, inputs[at].itemsize
@@ -161,17 +171,26 @@ cdef inline void map_loop(Loop loop, View** inputs, int arity, View* out) noexce
     data[arity], steps[arity] = out.data, out.itemsize
     if is_flat:
         loop.function(data, &size, steps, loop.data)
-    elif size < MIN_ELEMENTS_WITHOUT_GIL:
-        map_strided(loop, inputs, arity, out)
     else:
-        with nogil:
-            map_strided(loop, inputs, arity, out)
+        map_strided(loop, inputs, arity, out, False)
 
 
-cdef void map_strided(Loop loop, View** inputs, int arity, View* out) noexcept nogil:
-    cdef npy_intp dims[MAX_RANK + 1]
-    cdef npy_intp strides[MAX_RANK + 1][4]
-    cdef char* data[4]
+cdef struct Mapping:
+    Loop loop
+    int count, ndim, parts  # `count` is of the inputs and the output.
+    char* data[4]
+    int itemsizes[4]
+    npy_intp dims[MAX_RANK + 1]  # From the innermost axis on
+    npy_intp strides[MAX_RANK + 1][4]
+
+
+cdef void map_strided(
+    Loop loop, View** inputs, int arity, View* out, bint is_shared
+) noexcept nogil:
+    """With `is_shared`, the threads each take a stretch of the outermost axis."""
+    cdef Mapping mapping
+    cdef npy_intp* dims = mapping.dims
+    cdef npy_intp[4]* strides = mapping.strides
     cdef int ndim = 0, axis, own, at
     cdef bint merges
     cdef View* view
@@ -191,7 +210,8 @@ cdef void map_strided(Loop loop, View** inputs, int arity, View* out) noexcept n
             dims[ndim] = out.dims[axis]
             ndim += 1
     for at in range(arity + 1):
-        data[at] = inputs[at].data if at < arity else out.data
+        view = inputs[at] if at < arity else out
+        mapping.data[at], mapping.itemsizes[at] = view.data, view.itemsize
         if ndim == 0:
             strides[0][at] = out.itemsize
     if ndim == 0:
@@ -204,22 +224,70 @@ cdef void map_strided(Loop loop, View** inputs, int arity, View* out) noexcept n
         dims[0], dims[1] = dims[1], dims[0]
         for at in range(arity + 1):
             strides[0][at], strides[1][at] = strides[1][at], strides[0][at]
-    map_axes(loop, data, arity + 1, dims, strides, ndim - 1)
+    mapping.loop, mapping.count, mapping.ndim = loop, arity + 1, ndim
+    if is_shared:
+        mapping.parts = parts_for(dims[ndim - 1], out.size)
+        run_parts(map_part, &mapping, mapping.parts)
+    else:
+        map_axes(&mapping, mapping.data, ndim - 1, dims[ndim - 1])
 
 
-cdef void map_axes(
-    Loop loop, char** starts, int count, npy_intp* dims, npy_intp[4]* strides, int axis
-) noexcept nogil:
+cdef void map_part(void* context, int part, int worker) noexcept nogil:
+    cdef Mapping* mapping = <Mapping*>context
+    cdef char* data[4]
+    cdef int at, axis = mapping.ndim - 1
+    cdef npy_intp length = mapping.dims[axis], start = length * part // mapping.parts
+    for at in range(mapping.count):
+        data[at] = mapping.data[at] + start * mapping.strides[axis][at]
+    map_axes(mapping, data, axis, length * (part + 1) // mapping.parts - start)
+
+
+cdef void map_axes(Mapping* mapping, char** starts, int axis, npy_intp length) noexcept nogil:
     cdef char* data[4]
     cdef npy_intp row
     cdef int at
+    cdef Loop loop = mapping.loop
     if axis == 0:
-        loop.function(starts, dims, strides[0], loop.data)
+        loop.function(starts, &length, mapping.strides[0], loop.data)
         return
-    for row in range(dims[axis]):
-        for at in range(count):
-            data[at] = starts[at] + row * strides[axis][at]
+    if axis == 1 and length >= 32 and map_repeated_rows(mapping, starts, length):
+        return
+    for row in range(length):
+        for at in range(mapping.count):
+            data[at] = starts[at] + row * mapping.strides[axis][at]
         if axis == 1:
-            loop.function(data, dims, strides[0], loop.data)
+            loop.function(data, mapping.dims, mapping.strides[0], loop.data)
         else:
-            map_axes(loop, data, count, dims, strides, axis - 1)
+            map_axes(mapping, data, axis - 1, mapping.dims[axis - 1])
+
+
+cdef bint map_repeated_rows(Mapping* mapping, char** starts, npy_intp rows) noexcept nogil:
+    """For short rows and one input that is the same for each, as a bias is. Otherwise gives False.
+
+    With that input repeated, one call of the loop serves many rows.
+    """
+    cdef double tile[TILE_DOUBLES]  # Doubles, so that it is aligned for any dtype
+    cdef char* data[4]
+    cdef npy_intp* across = mapping.strides[0]
+    cdef npy_intp* down = mapping.strides[1]
+    cdef npy_intp width = mapping.dims[0], row, size
+    cdef int at, repeated = -1
+    for at in range(mapping.count):
+        if down[at] != across[at] * width:
+            if repeated >= 0 or down[at] or across[at] != mapping.itemsizes[at]:
+                return False
+            repeated = at
+    cdef npy_intp row_bytes = width * across[repeated] if repeated >= 0 else TILE_BYTES
+    cdef npy_intp copies = min(TILE_BYTES // row_bytes, rows // 8)
+    if copies < 4:
+        return False
+    for row in range(copies):
+        memcpy(<char*>tile + row * row_bytes, starts[repeated], row_bytes)
+    row = 0
+    while row < rows:
+        for at in range(mapping.count):
+            data[at] = <char*>tile if at == repeated else starts[at] + row * down[at]
+        size = min(copies, rows - row) * width
+        mapping.loop.function(data, &size, across, mapping.loop.data)
+        row += copies
+    return True

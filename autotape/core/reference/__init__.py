@@ -21,6 +21,7 @@ Read the files in this order:
     tapes.py    plans and nodes
     reverse.py  the reverse sweep
     arrays.py   the fields of mutable arrays
+    vectors.py  the kernels that only the compiled core has
 
 The compiled core keeps all three structures in one C record, with two counts in place of Python's.
 It adds shortcuts that change no result: kernels that run no Python, and templates of rules.
@@ -60,6 +61,7 @@ from autotape.core.reference.streams import (
     saving,
 )
 from autotape.core.reference.tapes import Exits, Masking, Node, Nodes, PlanFields, Role, Skeleton
+from autotape.core.reference.vectors import set_threads, vectors
 
 __all__ = [
     "CallFields", "Exits", "LogSteps", "Node", "Nodes", "Operators", "PlainTape", "PlanFields",
@@ -67,5 +69,5 @@ __all__ = [
     "TraceSteps", "apply", "as_function", "bind_operator", "find_call", "has_kernel", "hooks",
     "interpreted_ops", "make_spec", "new_tensor", "saving", "step_count", "sweep",
     "update_variable", "remembering", "ArrayFields", "Mirror", "ProxyFields", "StorageFields",
-    "bind_array_operators", "Masking",
+    "bind_array_operators", "Masking", "set_threads", "vectors",
 ]  # fmt: skip

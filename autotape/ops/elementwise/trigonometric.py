@@ -10,7 +10,7 @@ import numpy as np
 from autotape.gradients.declare import elementwise
 from autotape.ir.forms import families
 from autotape.ir.forms.families import namespace
-from autotape.ops.either_library import barrier
+from autotape.ops.either_library import barrier, vectorized
 from autotape.ops.elementwise.casts import floating
 from autotape.ops.elementwise.complex_limits import complex_limits, on_its_side
 from autotape.ops.elementwise.kinks import past_kink
@@ -79,14 +79,31 @@ def _numpy_tanh_slope(x: Any) -> Any:
 
 @elementwise(
     "TanhSlope",
-    lambda g, x, out: g * out * tanh(x) * -2,
-    form=families.floating(_numpy_tanh_slope, "f", passes=5),
+    lambda g, x: g * _tanh_curvature(x),
+    form=families.floating(vectorized("tanh_slope", _numpy_tanh_slope), "f", passes=5),
     smooth=True,
 )
 def _tanh_slope(x: Any, /) -> Any:
     # 1 - tanh(x)**2 rounds to 0 in the tails.
     decay = jnp.exp(-2 * jnp.where(x.real < 0, -x, x))
     return 4 * decay / jnp.square(1 + decay)
+
+
+def _third_derivative_of_tanh(x: Tensor) -> Tensor:
+    slope = _tanh_slope(x)
+    return slope * (4 - 6 * slope)
+
+
+@elementwise(
+    "TanhCurvature",
+    lambda g, x: g * _third_derivative_of_tanh(x),
+    form=families.floating(
+        vectorized("tanh_curvature", lambda x: _numpy_tanh_slope(x) * np.tanh(x) * -2), "f"
+    ),
+    smooth=True,
+)
+def _tanh_curvature(x: Any, /) -> Any:
+    return _tanh_slope.op.kernel(x) * tanh.op.kernel(x) * -2  # type: ignore[attr-defined]
 
 
 @elementwise("Sinh", lambda g, x: g * cosh(x), form=families.floating(np.sinh))

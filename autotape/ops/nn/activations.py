@@ -13,7 +13,7 @@ from autotape.ir.forms import families, rules
 from autotape.ir.forms.families import namespace
 from autotape.ops.arguments import one_axis
 from autotape.ops.axes import span
-from autotape.ops.either_library import complementary_erf, log1p_exp, logistic
+from autotape.ops.either_library import complementary_erf, log1p_exp, logistic, vectorized
 from autotape.ops.elementwise.arithmetic import abs, reciprocal
 from autotape.ops.elementwise.casts import floating, real_floats, widened
 from autotape.ops.elementwise.comparison import isinf
@@ -104,7 +104,7 @@ def _numpy_sigmoid_slope(x: Any) -> Any:
 @elementwise(
     "SigmoidSlope",
     lambda g, x, out: -g * out * tanh(x * 0.5),
-    form=families.floating(_numpy_sigmoid_slope, "f"),
+    form=families.floating(vectorized("logistic_slope", _numpy_sigmoid_slope), "f"),
     smooth=True,
 )
 def sigmoid_slope(x: Any, /) -> Any:
@@ -253,14 +253,33 @@ def log_sigmoid(x: Any, /) -> Any:
     return jax.nn.log_sigmoid(x)
 
 
-def _silu_slope(x: Tensor) -> Tensor:
-    return sigmoid(x) * (1 + x * sigmoid(-x))
+def _silu_curvature(x: Tensor) -> Tensor:
+    return sigmoid_slope(x) * (2 - x * tanh(x * 0.5))
+
+
+def _slope_of_silu(x: Any) -> Any:
+    x = namespace(x).clip(x, -_EXPONENTIAL_TAIL, _EXPONENTIAL_TAIL)
+    return logistic(x) * (1 + x * logistic(-x))
+
+
+@elementwise(
+    "SiluSlope",
+    lambda g, x: g * _silu_curvature(_bounded(x, _EXPONENTIAL_TAIL)),
+    form=families.floating(vectorized("silu_slope", _slope_of_silu), "f"),
+    smooth=True,
+)
+def _silu_slope(x: Any, /) -> Any:
+    return _slope_of_silu(x)
+
+
+def _value_of_silu(x: Any) -> Any:
+    return namespace(x).maximum(x, -_EXPONENTIAL_TAIL) * logistic(x)
 
 
 @elementwise(
     "Silu",
-    lambda g, x: g * _silu_slope(_bounded(x, _EXPONENTIAL_TAIL)),
-    form=families.floating(),
+    lambda g, x: g * _silu_slope(widened(x)),
+    form=families.floating(vectorized("silu", _value_of_silu)),
     smooth=True,
 )
 @real_kernel
@@ -273,7 +292,7 @@ def silu(x: Any, /) -> Any:
     >>> at.nn.silu([0.0, 1.0]).tolist()
     [0.0, 0.731...]
     """
-    return namespace(x).maximum(x, -_EXPONENTIAL_TAIL) * logistic(x)
+    return _value_of_silu(x)
 
 
 def _mish_slope(x: Tensor) -> Tensor:
@@ -298,25 +317,38 @@ def _normal_cdf(x: Any) -> Any:
     return complementary_erf(x * -math.sqrt(0.5)) / 2
 
 
-@elementwise(
-    "GeluSlope",
-    lambda g, x: g * (exp(x * x * -0.5) * (2 - x * x) * _NORMAL_PEAK),
-    form=families.floating(kinds="f"),
-    smooth=True,
-)
-def _gelu_slope(x: Any, /) -> Any:
+def _gelu_curvature(x: Tensor) -> Tensor:
+    return exp(x * x * -0.5) * (2 - x * x) * _NORMAL_PEAK
+
+
+def _slope_of_gelu(x: Any) -> Any:
+    x = namespace(x).clip(x, -_GAUSSIAN_TAIL, _GAUSSIAN_TAIL)
     return _normal_cdf(x) + x * namespace(x).exp(x * x * -0.5) * _NORMAL_PEAK
 
 
 @elementwise(
+    "GeluSlope",
+    lambda g, x: g * _gelu_curvature(_bounded(x, _GAUSSIAN_TAIL)),
+    form=families.floating(vectorized("gelu_slope", _slope_of_gelu), "f"),
+    smooth=True,
+)
+def _gelu_slope(x: Any, /) -> Any:
+    return _slope_of_gelu(x)
+
+
+def _value_of_gelu(x: Any) -> Any:
+    return namespace(x).maximum(x, -_GAUSSIAN_TAIL) * _normal_cdf(x)
+
+
+@elementwise(
     "Gelu",
-    lambda g, x: g * _gelu_slope(_bounded(x, _GAUSSIAN_TAIL)),
-    form=families.floating(),
+    lambda g, x: g * _gelu_slope(widened(x)),
+    form=families.floating(vectorized("gelu", _value_of_gelu)),
     smooth=True,
 )
 @real_kernel
 def _gelu(x: Any, /) -> Any:
-    return namespace(x).maximum(x, -_GAUSSIAN_TAIL) * _normal_cdf(x)
+    return _value_of_gelu(x)
 
 
 def _gelu_logit(x: Any) -> Any:
@@ -324,20 +356,45 @@ def _gelu_logit(x: Any) -> Any:
     return x * (_GELU_LINEAR + _GELU_CUBIC * (x * x))
 
 
-def _approximate_gelu_slope(x: Tensor) -> Tensor:
+def _gelu_logit_slope(x: Any) -> Any:
+    return _GELU_LINEAR + 3 * _GELU_CUBIC * (x * x)
+
+
+def _approximate_gelu_curvature(x: Tensor) -> Tensor:
+    logit, slope = _gelu_logit(x), _gelu_logit_slope(x)
+    bend = 2 * slope + 6 * _GELU_CUBIC * (x * x) - x * slope * slope * tanh(logit * 0.5)
+    return sigmoid_slope(logit) * bend
+
+
+def _slope_of_approximate_gelu(x: Any) -> Any:
+    x = namespace(x).clip(x, -_GAUSSIAN_TAIL, _GAUSSIAN_TAIL)
     logit = _gelu_logit(x)
-    return sigmoid(logit) * (1 + x * (_GELU_LINEAR + 3 * _GELU_CUBIC * (x * x)) * sigmoid(-logit))
+    return logistic(logit) * (1 + x * _gelu_logit_slope(x) * logistic(-logit))
+
+
+@elementwise(
+    "ApproximateGeluSlope",
+    lambda g, x: g * _approximate_gelu_curvature(_bounded(x, _GAUSSIAN_TAIL)),
+    form=families.floating(vectorized("approximate_gelu_slope", _slope_of_approximate_gelu), "f"),
+    smooth=True,
+)
+def _approximate_gelu_slope(x: Any, /) -> Any:
+    return _slope_of_approximate_gelu(x)
+
+
+def _value_of_approximate_gelu(x: Any) -> Any:
+    return namespace(x).maximum(x, -_GAUSSIAN_TAIL) * logistic(_gelu_logit(x))
 
 
 @elementwise(
     "ApproximateGelu",
-    lambda g, x: g * _approximate_gelu_slope(_bounded(x, _GAUSSIAN_TAIL)),
-    form=families.floating(),
+    lambda g, x: g * _approximate_gelu_slope(widened(x)),
+    form=families.floating(vectorized("approximate_gelu", _value_of_approximate_gelu)),
     smooth=True,
 )
 @real_kernel
 def _approximate_gelu(x: Any, /) -> Any:
-    return namespace(x).maximum(x, -_GAUSSIAN_TAIL) * logistic(_gelu_logit(x))
+    return _value_of_approximate_gelu(x)
 
 
 def gelu(x: Any, /, approximate: bool = True) -> Tensor:

@@ -10,7 +10,7 @@ from autotape.gradients.declare import op
 from autotape.ir.call import Call
 from autotape.ops.arguments import integer
 from autotape.ops.elementwise.casts import floating
-from autotape.ops.nn import convolution_kernels as kernels
+from autotape.ops.nn import convolution_kernels as kernels, window_forms
 from autotape.ops.nn.window_geometry import (
     Sizes,
     Window,
@@ -45,6 +45,7 @@ def _uses(weights: Tensor, call: Call, position: int) -> Tensor:
     ),
     bilinear=True,
     uses=_uses,
+    form=window_forms.FORWARD,
 )
 def _conv(x: Any, w: Any, *, window: Window, groups: int) -> Any:
     return kernels.forward(x, w, window, groups)
@@ -57,6 +58,7 @@ def _conv(x: Any, w: Any, *, window: Window, groups: int) -> Any:
         g, y, shape=w_spec.shape, window=window, groups=groups
     ),
     bilinear=True,
+    form=window_forms.INPUT_GRADIENT,
 )
 def _transpose(y: Any, w: Any, *, shape: Sizes, window: Window, groups: int) -> Any:
     return kernels.input_gradient(y, w, shape, window, groups)
@@ -69,6 +71,7 @@ def _transpose(y: Any, w: Any, *, shape: Sizes, window: Window, groups: int) -> 
     ),
     lambda g, x, window, groups: _conv(x, g, window=window, groups=groups),
     bilinear=True,
+    form=window_forms.WEIGHT_GRADIENT,
 )
 def _weight_gradient(x: Any, y: Any, *, shape: Sizes, window: Window, groups: int) -> Any:
     return kernels.weight_gradient(x, y, shape, window, groups)

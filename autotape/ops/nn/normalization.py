@@ -1,10 +1,13 @@
 """Normalisation layers, as functions."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
+from autotape import core
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, sum_over, with_shape
 from autotape.gradients.declare import op
@@ -113,11 +116,19 @@ def _normalized_specs(x: Spec, epsilon: Spec, *, axis: Axes, centred: bool) -> t
     return rules.real(x), families.kept(x, axis=axis)
 
 
+def _numpy_normalize(x: Any, epsilon: Any, *, axis: Axes, centred: bool) -> Any:
+    first = x.ndim - len(axis)
+    if not core.vectors or x.dtype != np.float32 or min(axis, default=-1) != first:
+        return _normalize.op.kernel(x, epsilon, axis=axis, centred=centred)  # type: ignore[attr-defined]
+    y, inverses = core.vectors.normalized(x, math.prod(x.shape[first:]), epsilon, centred)
+    return y, inverses.reshape(x.shape[:first] + (1,) * len(axis))
+
+
 @op(
     "Normalize",
     joint=_normalize_gradient,
     none_indices=[1],
-    form=families.custom(_normalized_specs, passes=12),
+    form=families.custom(_normalized_specs, _numpy_normalize, passes=2),
     mixes="axis",
     smooth=True,
 )

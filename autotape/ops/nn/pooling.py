@@ -13,7 +13,7 @@ from autotape.gradients.core_ops import ones, sum_over, with_kept_axes
 from autotape.gradients.declare import op
 from autotape.ops.elementwise.casts import floating, like, stop_gradient, widened
 from autotape.ops.elementwise.selection import where
-from autotape.ops.nn import max_pool_kernels
+from autotape.ops.nn import max_pool_kernels, window_forms
 from autotape.ops.nn.convolution_kernels import transposed
 from autotape.ops.nn.window_geometry import Sizes, Window, per_axis, placed
 from autotape.runtime.dispatch import to_tensor
@@ -97,7 +97,7 @@ def _mean_of_chosen(g: Tensor, x: Tensor, pooled: Tensor, window: Window) -> Ten
     return sum_over(shares, _inner_axes(window))
 
 
-@op("MaxPoolGradient", _mean_of_chosen, rectifies=True)
+@op("MaxPoolGradient", _mean_of_chosen, rectifies=True, form=window_forms.SHARE_OUT)
 def _share_out(y: Any, x: Any, pooled: Any, *, window: Window) -> Any:
     return max_pool_kernels.gradient(y, x, pooled, window)
 
@@ -115,7 +115,7 @@ def _max_pool_gradient(g: Tensor, x: Tensor, out: Tensor, window: Window) -> Ten
     return _add_windows(shares, shape=x.shape, window=window)
 
 
-@op("MaxPool", _max_pool_gradient, rectifies=True)
+@op("MaxPool", _max_pool_gradient, rectifies=True, form=window_forms.LARGEST)
 def _max_pool(x: Any, *, window: Window) -> Any:
     on_cpu = functools.partial(_max_pool_on_cpu, window=window)
     if 0 in x.shape or 0 in window.counts(x.shape[1:-1]):

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import scipy.special
 
+from autotape import core
 from autotape.ir.forms import families, rules
 from autotape.ir.forms.rules import FLOAT32, FLOAT64, Shape, require
 from autotape.ir.spec import Spec
@@ -77,7 +78,7 @@ def _choice(key: Any, p: Any, *, shape: Shape, replace: bool) -> Any:
 
 
 SPLIT = families.custom(lambda key: (_drawn(key, (2,), key.dtype),) * 2, threefry.split, passes=15)
-STANDARD = families.custom(_standard_spec, _standard, passes=_PASSES)
+STANDARD = families.custom(_standard_spec, _standard, passes=2 if core.vectors else _PASSES)
 INTEGERS = families.custom(_integers_spec, _integers, passes=2 * _PASSES)
 PERMUTATION = families.custom(
     lambda key, *, shape, axis: _drawn(key, shape, rules.default_int()), _permutation

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from autotape import core
 from autotape.ir.forms.rules import Shape
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
@@ -66,9 +67,13 @@ def bits(key: Any, shape: Shape, itemsize: int) -> Any:
 
 def uniform(key: Any, shape: Shape, dtype: np.dtype, low: float = 0.0) -> Any:
     """From `low` to 1, on a grid of as many points as a mantissa has values."""
-    digits = 23 if dtype.itemsize == 4 else 52
-    steps = bits(key, shape, dtype.itemsize) >> (8 * dtype.itemsize - digits)
-    fraction, start = steps.astype(dtype) * 2.0**-digits, dtype.type(low)
+    if core.vectors and dtype.itemsize == 4 and 0 not in shape:
+        fraction = core.vectors.fractions(int(key[0]), int(key[1]), shape)
+    else:
+        digits = 23 if dtype.itemsize == 4 else 52
+        steps = bits(key, shape, dtype.itemsize) >> (8 * dtype.itemsize - digits)
+        fraction = steps.astype(dtype) * 2.0**-digits
+    start = dtype.type(low)
     return np.maximum(fraction * (1 - start) + start, start) if low else fraction
 
 

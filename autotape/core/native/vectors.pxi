@@ -1,0 +1,202 @@
+# The kernels of `vectors/`, for the ops' NumPy forms. `reference/vectors.py` says what each does.
+
+cdef char FLOAT_TO_FLOAT[2]
+FLOAT_TO_FLOAT[0] = FLOAT_TO_FLOAT[1] = cnp.NPY_FLOAT
+cdef void* NO_DATA[1]
+
+
+def set_threads(int count):
+    set_thread_count(count)
+
+
+cdef cnp.ndarray pooled_floats(shape):
+    cdef cnp.npy_intp count = math.prod(shape)
+    cdef Memory memory = Memory.__new__(Memory)
+    memory.size = max(1, count) * sizeof(float)
+    memory.block = new_block(memory.size)
+    cdef cnp.ndarray flat = cnp.PyArray_SimpleNewFromData(1, &count, cnp.NPY_FLOAT, memory.block)
+    cnp.set_array_base(flat, memory)
+    return flat.reshape(shape)
+
+
+cdef float* floats_of(cnp.ndarray array) except NULL:
+    if cnp.PyArray_TYPE(array) != cnp.NPY_FLOAT or not cnp.PyArray_ISBEHAVED_RO(array):
+        raise TypeError("This kernel takes aligned float32 arrays.")
+    if not cnp.PyArray_SIZE(array):
+        raise ValueError("This kernel takes arrays that are not empty.")
+    return <float*>cnp.PyArray_DATA(array)
+
+
+cdef int lay_over_floats(View* view, cnp.ndarray array) except -1:
+    if array.ndim > MAX_RANK:
+        raise ValueError("The array has too many axes.")
+    view.data, view.ndim, view.itemsize = <char*>floats_of(array), array.ndim, sizeof(float)
+    view.size, view.dims, view.strides = cnp.PyArray_SIZE(array), array.shape, array.strides
+    view.is_contiguous, view.array, view.block = cnp.PyArray_IS_C_CONTIGUOUS(array), NULL, NULL
+    return 0
+
+
+cdef cnp.ndarray dense_floats(cnp.ndarray array):
+    floats_of(array)
+    if cnp.PyArray_IS_C_CONTIGUOUS(array):
+        return array
+    copy = pooled_floats((<object>array).shape)
+    Vectors.copy(array, copy)
+    return copy
+
+
+@cython.final
+cdef class Windows:
+    """A strided view as a matrix, with a table of offsets for its rows and one for its columns."""
+
+    cdef Product product
+    cdef ptrdiff_t* table
+    cdef Py_ssize_t table_bytes
+    cdef tuple leading_shape
+
+    def __cinit__(self, cnp.ndarray view not None, int leading, bint has_channels):
+        cdef Product* p = &self.product
+        cdef int end = view.ndim - has_channels
+        shape = (<object>view).shape
+        if not 0 < leading <= end:
+            raise ValueError("The view lacks those axes.")
+        if has_channels and shape[end] > 1 and view.strides[end] != sizeof(float):
+            raise ValueError("The channels must be adjacent.")
+        p.a.data, p.batch, self.leading_shape = floats_of(view), 1, shape[:leading]
+        p.m, p.k = math.prod(shape[:leading]), math.prod(shape[leading:end])
+        p.n = shape[end] if has_channels else 0
+        self.table_bytes = (p.m + p.k) * sizeof(ptrdiff_t)
+        self.table = <ptrdiff_t*>new_block(self.table_bytes)
+        list_offsets(self.table, view.shape, view.strides, leading)
+        list_offsets(self.table + p.m, view.shape + leading, view.strides + leading, end - leading)
+        p.a.rows, p.a.columns = self.table, self.table + p.m
+
+    def __dealloc__(self):
+        if self.table != NULL:
+            free_block(<char*>self.table, self.table_bytes)
+
+    cdef cnp.ndarray new_result(self):
+        result = pooled_floats((*self.leading_shape, self.product.n))
+        self.product.c = floats_of(result)
+        return result
+
+    cdef float* rows_of(self, cnp.ndarray dense, ptrdiff_t count) except NULL:
+        if cnp.PyArray_SIZE(dense) != count * self.product.n:
+            raise ValueError("The array does not fit the windows.")
+        return floats_of(dense)
+
+
+cdef void list_offsets(ptrdiff_t* offsets, npy_intp* dims, npy_intp* strides, int ndim) noexcept:
+    """Of each element, in C order, and in floats."""
+    cdef npy_intp known = 1, at, turn, shift
+    cdef int axis
+    offsets[0] = 0
+    for axis in range(ndim - 1, -1, -1):
+        for turn in range(1, dims[axis]):
+            shift = turn * (strides[axis] // <npy_intp>sizeof(float))
+            for at in range(known):
+                offsets[turn * known + at] = offsets[at] + shift
+        known *= dims[axis]
+
+
+cdef int run_product(Product* product, bint by_channel) except -1:
+    cdef Py_ssize_t size = (
+        channels_scratch_bytes(product) if by_channel else product_scratch_bytes(product)
+    )
+    cdef char* scratch = new_block(size)
+    if by_channel:
+        with nogil:
+            multiply_channels(product, scratch)
+    elif <double>product.batch * product.m * product.n * product.k < MIN_PRODUCTS_WITHOUT_GIL:
+        multiply_in_tiles(product, scratch)
+    else:
+        with nogil:
+            multiply_in_tiles(product, scratch)
+    free_block(scratch, size)
+    return 0
+
+
+@cython.final
+cdef class Vectors:
+    @staticmethod
+    def ufunc(str name):
+        cdef Function* function = float_functions
+        while function.name != NULL and function.name.decode() != name:
+            function += 1
+        if function.name == NULL:
+            raise KeyError(name)
+        return cnp.PyUFunc_FromFuncAndData(
+            <cnp.PyUFuncGenericFunction*>&function.loop, NO_DATA, FLOAT_TO_FLOAT, 1, 1, 1,
+            cnp.PyUFunc_None, <char*>function.name, "", 0,
+        )
+
+    @staticmethod
+    def empty(shape):
+        return pooled_floats(shape)
+
+    @staticmethod
+    def copy(cnp.ndarray source not None, cnp.ndarray target not None):
+        cdef View given, out
+        if source.ndim and (<object>source).shape != (<object>target).shape:
+            raise ValueError("The shapes differ.")
+        lay_over_floats(&given, source)
+        lay_over_floats(&out, target)
+        copy_view(&given, &out)
+
+    @staticmethod
+    def multiply_windows(view, int leading, cnp.ndarray weights not None, bint by_channel):
+        cdef Windows windows = Windows(view, leading, by_channel)
+        cdef Product* p = &windows.product
+        weights = dense_floats(weights)
+        if not by_channel:
+            p.n = cnp.PyArray_SIZE(weights) // p.k
+        p.b = Matrix(windows.rows_of(weights, p.k), NULL, NULL, p.n, 1)
+        result = windows.new_result()
+        run_product(p, by_channel)
+        return result
+
+    @staticmethod
+    def largest(view, int leading):
+        cdef Windows windows = Windows(view, leading, True)
+        result = windows.new_result()
+        with nogil:
+            find_largest(&windows.product)
+        return result
+
+    @staticmethod
+    def share_out(view, int leading, largest, shares, cnp.ndarray totals not None):
+        cdef Windows windows = Windows(view, leading, True)
+        cdef Product* p = &windows.product
+        if (view.shape, view.strides) != ((<object>totals).shape, (<object>totals).strides):
+            raise ValueError("The totals must be laid out as the windows are.")
+        largest, shares = dense_floats(largest), dense_floats(shares)
+        p.c, p.b.data = windows.rows_of(largest, p.m), windows.rows_of(shares, p.m)
+        p.batch = len(view)
+        cdef float* to = floats_of(totals)
+        with nogil:
+            share_out(p, to)
+
+    @staticmethod
+    def normalized(x, ptrdiff_t length, float epsilon, bint is_centred):
+        x = dense_floats(x)
+        cdef ptrdiff_t rows = x.size // max(1, length)
+        if rows * length != x.size:
+            raise ValueError("The rows do not have that length.")
+        y, inverses = pooled_floats(x.shape), pooled_floats((rows,))
+        cdef float* data[3]
+        data[0], data[1], data[2] = floats_of(x), floats_of(y), floats_of(inverses)
+        with nogil:
+            normalize_rows(data[0], data[1], data[2], rows, length, epsilon, is_centred)
+        return y, inverses
+
+    @staticmethod
+    def fractions(uint32_t first_word, uint32_t second_word, shape):
+        result = pooled_floats(shape)
+        cdef float* out = floats_of(result)
+        cdef ptrdiff_t count = cnp.PyArray_SIZE(result)
+        with nogil:
+            draw_fractions(first_word, second_word, out, count)
+        return result
+
+
+vectors = Vectors if HAS_VECTORS else None

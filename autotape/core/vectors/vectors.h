@@ -1,0 +1,92 @@
+/* Kernels for large float32 arrays, where NumPy has no loop or only a slow one, and the threads that
+ * share them. They need no GIL and allocate nothing. No result depends on the number of threads.
+ *
+ * They are written with the vector types of GCC and Clang. With another compiler, HAS_VECTORS
+ * is false, none of them is called, and `run_parts` uses the calling thread alone.
+ */
+#ifndef AUTOTAPE_VECTORS_H
+#define AUTOTAPE_VECTORS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__GNUC__) && !defined(_WIN32)
+#define HAS_VECTORS 1
+#else
+#define HAS_VECTORS 0
+#endif
+
+/* threads.c */
+
+enum { MAX_PARTS = 64 };
+/* No two parts that run at the same time have the same `worker`, which is below `thread_count`. */
+typedef void (*Task)(void* context, int part, int worker);
+int thread_count(void);
+void set_thread_count(int count);
+void run_parts(Task task, void* context, int parts);
+/* Into how many parts to cut `items`, if all of them take as long as `work` simple float ops */
+int parts_for(ptrdiff_t items, double work);
+
+/* products.c */
+
+/* Element (i, j) is at `data[rows[i] + columns[j]]`. Without tables, the strides say where. */
+typedef struct {
+    const float* data;
+    const ptrdiff_t *rows, *columns;
+    ptrdiff_t row_stride, column_stride;
+} Matrix;
+
+/* c = a @ b, of sizes (m, k) and (k, n), for each element of a batch. Only `a` may have tables. */
+typedef struct {
+    Matrix a, b;
+    float* c; /* In C order */
+    ptrdiff_t m, n, k, batch;
+    const ptrdiff_t *a_offsets, *b_offsets; /* For each element of the batch; NULL if there is one */
+} Product;
+
+int beats_blas(const Product* product);
+ptrdiff_t product_scratch_bytes(const Product* product);
+void multiply_matrices(const Product* product, char* scratch);
+
+/* windows.c. In these, each element of `a` is the first of `n` adjacent channels. */
+
+/* c[i, channel] = the sum over j of a[i, j, channel] * b[j, channel] */
+ptrdiff_t channels_scratch_bytes(const Product* product);
+void multiply_channels(const Product* product, char* scratch);
+/* c[i, channel] = the largest a[i, :, channel] */
+void find_largest(const Product* product);
+/* Adds each b[i, channel] in equal shares to the places of that largest value c[i, channel] in
+ * `totals`, which is laid out as `a`. Each `batch`th of the rows must have its own places. */
+void share_out(const Product* product, float* totals);
+
+/* functions.c */
+
+typedef void (*InnerLoop)(char** data, const ptrdiff_t* size, const ptrdiff_t* steps, void* unused);
+typedef struct {
+    const char* name;
+    InnerLoop loop;
+} Function;
+
+extern Function float_functions[]; /* Of one operand. It ends with a NULL name. */
+void normalize_rows(const float* x, float* y, float* inverses, ptrdiff_t rows, ptrdiff_t length,
+                    float epsilon, int is_centred);
+/* JAX's uniform draws from [0, 1) for this key */
+void draw_fractions(uint32_t first_word, uint32_t second_word, float* out, ptrdiff_t count);
+
+#if !HAS_VECTORS
+#define float_functions ((Function*)NULL)
+#define beats_blas(...) 0
+#define product_scratch_bytes(...) 0
+#define channels_scratch_bytes(...) 0
+#define multiply_matrices(...)
+#define multiply_channels(...)
+#define find_largest(...)
+#define share_out(...)
+#define normalize_rows(...)
+#define draw_fractions(...)
+#endif
+
+/* What `checksum` in ../sources.py gave when this was built */
+unsigned long source_checksum(void);
+
+#endif
