@@ -2,12 +2,13 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import scipy.special
 
+from autotape.errors import UnimplementedError
 from autotape.ir.caches import memoized
 from autotape.ops.elementwise.casts import asarray
 from autotape.ops.exports import namespaces
@@ -40,6 +41,12 @@ def accepts(function: Any, args: Any, kwargs: dict) -> bool:
     except TypeError:
         return False
     return True
+
+
+def cannot_take(name: str, keywords: Iterable[str]) -> Exception:
+    return UnimplementedError(
+        f"{name} cannot take {sorted(keywords)} for values that are being recorded. Leave it out."
+    )
 
 
 def as_op_call(real: Any, method: str, args: tuple, kwargs: dict) -> Callable[[], Any] | None:

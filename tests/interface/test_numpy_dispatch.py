@@ -139,3 +139,14 @@ def test_a_write_is_refused_and_not_lost(write):
 def test_numpys_save_is_not_taken_for_ours(tmp_path):
     np.save(tmp_path / "x.npy", at.asarray([1.0, 2.0]))
     assert np.load(tmp_path / "x.npy").tolist() == [1, 2]
+
+
+@pytest.mark.skipif(not hasattr(np, "top_k"), reason="This NumPy sorts only in ascending order.")
+def test_numpys_descending_sorts_put_a_tensors_nan_last():
+    values = np.float32([1, np.nan, 3, 2])
+    x = at.asarray(values)
+    with at.Tape() as tape:
+        tape.watch(x)
+        ordered, (top, _) = np.sort(x, descending=True), np.top_k(x, 2)
+    np.testing.assert_array_equal(ordered.numpy(), np.sort(values, descending=True))
+    assert tape.gradient(top, x).tolist() == [0, 0, 1, 1]

@@ -7,7 +7,7 @@ only brought back to the default device is committed there, although its spec na
 from typing import Any
 
 import jax
-from jax.sharding import NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import NamedSharding, PartitionSpec, make_single_device_sharding
 
 from autotape.ir.settings import default_device
 
@@ -23,7 +23,7 @@ def home() -> Any:
 
 def committed(values: list[Any], device: Any) -> list[Any]:
     """On `device`. One that is committed to it already stays the same object."""
-    sharding = SingleDeviceSharding(device)
+    sharding = make_single_device_sharding(device)
     return [
         x if is_committed(x) and x.sharding == sharding else jax.device_put(_whole(x), device)
         for x in values

@@ -76,7 +76,7 @@ class Program:
 
     def _compile(self, function: Any, graph: Graph, on_mesh: bool = False, **options: Any) -> Any:
         if self._device:  # Otherwise one that uses no argument would run on the default device.
-            options["out_shardings"] = jax.sharding.SingleDeviceSharding(self._device)
+            options["out_shardings"] = jax.sharding.make_single_device_sharding(self._device)
         if (self._device or default_device()).platform != "cpu":
             return jax.jit(function, **options)
         may_inline = not (on_mesh or self._platform.runs_ahead)

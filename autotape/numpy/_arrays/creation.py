@@ -9,13 +9,21 @@ import numpy as np
 from autotape.numpy._arrays.array import Array, ndarray, of_numpy, scalar
 from autotape.numpy._arrays.conversion import array, asarray, numpys_asarray
 from autotape.numpy._arrays.functions import as_op, replaces, version_of
-from autotape.numpy._arrays.host import adopted, is_plain, substituted, values_of
+from autotape.numpy._arrays.host import adopted, is_plain, run_numpy, substituted, values_of
 from autotape.runtime.tensor import Operand, spec_of
 
 Function = Callable[..., Any]
 
-replaces(np.array)(array)
 replaces(np.asarray)(numpys_asarray)
+
+
+@replaces(np.array)
+def _array(object: Any, *args: Any, **kwargs: Any) -> Any:
+    if "ndmax" in kwargs:
+        if is_plain(object):
+            return run_numpy(np.array, (object, *args), kwargs)
+        np.array(layouts_of(object), **{"ndmax": kwargs.pop("ndmax")})  # For its error
+    return array(object, *args, **kwargs)
 
 
 @replaces(np.asanyarray)
@@ -115,7 +123,7 @@ def _asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
 def _require(a: Any, dtype: Any = None, requirements: Any = None) -> Any:
     a = asarray(a, dtype)
     needed = np.require(layouts_of(a), None, requirements)
-    return a if needed is layouts_of(a) else array(a, order="F" if np.isfortran(needed) else "C")
+    return a if needed is layouts_of(a) else array(a, order="F" if needed.flags.fnc else "C")
 
 
 @replaces(np.fromiter)
@@ -123,7 +131,7 @@ def _fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
     items = list(itertools.islice(iter, None if count < 0 else count))
     return (
         of_numpy(np.fromiter(values_of(items), dtype, count))
-        if is_plain(items)
+        if is_plain(items) or len(items) < count  # NumPy refuses too few.
         else array(items, dtype)
     )
 

@@ -94,8 +94,9 @@ def _with_mean(real: Function, total: Function, is_root: bool) -> None:
 
     @version_of(real)
     def version(*args: Any, mean: Any = None, **kwargs: Any) -> Any:
-        if mean is None:
-            return op(*args, **kwargs)
+        if mean is None or mean is signature.parameters["mean"].default:
+            result, dtype = op(*args, **kwargs), args[2] if len(args) > 2 else kwargs.get("dtype")
+            return result if dtype is None else result.astype(dtype, copy=False)
         given = signature.bind(*args, **kwargs).arguments
         deviations = asarray(given.pop("a")) - mean
         squares = (deviations * deviations.conj()).real

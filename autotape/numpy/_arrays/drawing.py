@@ -11,6 +11,7 @@ from autotape import core
 from autotape.numpy._arrays.array import Array
 from autotape.numpy._arrays.conversion import asarray
 from autotape.numpy._arrays.host import (
+    can_be_read,
     is_plain,
     require_unrecorded,
     run_numpy,
@@ -26,34 +27,47 @@ _STATE = Storage(None)
 _SHIFTED = ("normal", "laplace", "logistic", "gumbel")
 
 
+def _standard(method: Any, size: Any, *parameters: Any) -> Any:
+    """Draws with the default parameters, as many as NumPy would make for these."""
+    parameters = tuple(map(asarray, parameters))
+    shape = np.broadcast_shapes(*(x.shape for x in parameters))
+    if all(map(can_be_read, parameters)):
+        method(*values_of(parameters), size=(0, *shape))  # It checks them, and draws nothing.
+    if size is None:
+        return method(size=shape)
+    size = tuple(np.atleast_1d(values_of(size)).tolist())
+    if np.broadcast_shapes(shape, size) != size:
+        raise ValueError(f"Parameters of shape {shape} do not fit size={size}. Give a larger size.")
+    return method(size=size)
+
+
 def _shifted(method: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-    loc, scale = asarray(loc), asarray(scale)
-    shape = np.broadcast_shapes(loc.shape, scale.shape) if size is None else size
-    return loc + scale * method(size=shape)
+    return asarray(loc) + asarray(scale) * _standard(method, size, loc, scale)
 
 
 def _uniform(method: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
-    return _shifted(method, low, asarray(high) - low, size)
+    return asarray(low) + (asarray(high) - low) * _standard(method, size, low, high)
 
 
 def _exponential(method: Any, scale: Any = 1.0, size: Any = None) -> Any:
-    return _shifted(method, 0.0, scale, size)
+    return asarray(scale) * _standard(method, size, scale)
 
 
 def _lognormal(method: Any, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
-    return np.exp(_shifted(lambda size: np.log(method(size=size)), mean, sigma, size))
+    return np.exp(asarray(mean) + asarray(sigma) * np.log(_standard(method, size, mean, sigma)))
 
 
-def _permutation(method: Any, x: Any, **axis: int) -> Any:
-    x, along = asarray(x), axis.get("axis", 0)
-    return np.take(x, method(x.shape[along]), along)
+def _permutation(method: Any, x: Any, axis: int = 0) -> Any:
+    x = asarray(x)
+    return np.take(x, method(x.shape[axis]), axis)
 
 
 def _choice(method: Any, a: Any, *args: Any, **kwargs: Any) -> Any:
+    kwargs |= zip(("size", "replace", "p", "axis", "shuffle"), args, strict=False)
     a, along = asarray(a), kwargs.pop("axis", 0)
     if not a.ndim:
-        return run_numpy(method, (a, *args), kwargs)
-    return np.take(a, method(a.shape[along], *values_of(args), **values_of(kwargs)), along)
+        return run_numpy(method, (a,), kwargs)
+    return np.take(a, method(a.shape[along], **values_of(kwargs)), along)
 
 
 _DIFFERENTIABLE: dict[str, Callable[..., Any]] = dict.fromkeys(_SHIFTED, _shifted) | {

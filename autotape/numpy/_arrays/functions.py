@@ -27,6 +27,7 @@ from autotape.numpy._arrays.host import (
     run_numpy,
     substituted,
     value_of,
+    values_of,
     without_proxies,
 )
 from autotape.numpy._arrays.ufuncs import deliver, ufunc_for
@@ -54,6 +55,9 @@ _KEEP_NUMBERS_WEAK, _TAKE_OTHER_NUMBERS = (
 )
 _ALWAYS_DOUBLE = frozenset({"corrcoef", "cov", "interp"})
 _NAMES_IN_C = {"dot": ["a", "b", "out"], "concatenate": ["arrays", "axis", "out"]}
+_DEFAULT_CASTING = {"einsum": "safe"} | dict.fromkeys(
+    ("clip", "concatenate", "hstack", "stack", "vstack"), "same_kind"
+)
 _HINTS = ("assume_unique", "casting", "device", "kind", "like", "order", "sorted", "subok")
 
 
@@ -82,9 +86,15 @@ def function_for(real: Any) -> Any:
     if isinstance(real, np.ufunc):
         return ufunc_for(real)
     body = _replacements.get(real) or _choosing(real)
+    names = _parameter_names(real)
+    has_like, has_device = "like" in names, "device" in names
 
     def function(*args: Any, **kwargs: Any) -> Any:
         args, kwargs = without_proxies(args, kwargs)
+        if has_like:  # It chooses a library, and that has been done.
+            kwargs.pop("like", None)
+        if has_device and "device" in kwargs:
+            np.empty(0, device=kwargs.pop("device"))  # It refuses all but the CPU.
         return body(*args, **kwargs)
 
     if route := _route(real):
@@ -117,17 +127,43 @@ def _choosing(real: Any) -> Function:
     version = _versions.get(real) or as_op(real)
     in_library, names = without_overwriting(real), _parameter_names(real, positional=True)
     out_at = names.index("out") if "out" in names else None
+    has_out = not names or "out" in _parameter_names(real)
+
+    def writing_to(out: Any, *args: Any, **kwargs: Any) -> Any:
+        """NumPy's function decides how it casts to `out`, and which elements it leaves alone."""
+        is_in_place = not isinstance(out, Operand) or (isinstance(out, Array) and is_plain(out))
+        if is_in_place:
+            target = out._for_numpy_to_write() if isinstance(out, Array) else out
+        elif real is np.clip and "where" in kwargs:
+            raise numpy_dispatch.cannot_take("clip", ["where"])
+        else:
+            target = np.zeros(out.shape, out.dtype)
+        if out_at is not None and len(args) > out_at:
+            args = (*args[:out_at], target, *args[out_at + 1 :])
+        else:
+            kwargs["out"] = target
+        result = in_library(*args, **kwargs)
+        return out if result is target and is_in_place else deliver(result, out)
 
     def function(*args: Any, **kwargs: Any) -> Any:
-        out = kwargs.pop("out", None)
+        out = kwargs.pop("out", None) if has_out else None
         if out_at is not None and len(args) > out_at:
             out, args = args[out_at], (*args[:out_at], None, *args[out_at + 1 :])
+        (out,) = out if isinstance(out, tuple) else (out,)
         kwargs.pop("overwrite_input", None)
         if is_plain(args) and is_plain(kwargs):
-            return deliver(run_numpy(in_library, args, kwargs), out)
+            if out is None:
+                return run_numpy(in_library, args, kwargs)
+            return writing_to(out, *values_of(args), **values_of(kwargs))
         for operand in jax.tree.leaves((args, kwargs)):
             require_bare_data(operand)
-        return deliver(version(*args, **kwargs), out)
+        result = version(*args, **kwargs)
+        if out is not None and not np.can_cast(result.dtype, out.dtype, "same_kind"):
+            raise UnimplementedError(
+                f"{real.__name__} cannot put its {result.dtype} result into `out` of {out.dtype} "
+                "for values that are being recorded. Convert the result with astype."
+            )
+        return deliver(result, out)
 
     return function
 
@@ -180,13 +216,12 @@ def as_op(real: Any) -> Function:
         dtype = None
         if kwargs or len(args) != required:
             args, kwargs = numpy_dispatch.translated(real, op, args, kwargs)
+            if name in _DEFAULT_CASTING and kwargs.keys() & {"casting", "dtype"}:
+                _check_casting(name, args, kwargs)
             dtype = None if "dtype" in parameters else kwargs.pop("dtype", None)
             kwargs = {k: v for k, v in kwargs.items() if k in parameters or k not in _HINTS}
             if kwargs.keys() - parameters.keys() and not numpy_dispatch.accepts(op, args, kwargs):
-                raise UnimplementedError(
-                    f"{name} cannot take {sorted(kwargs.keys() - parameters.keys())} for values "
-                    "that are being recorded. Leave it out."
-                )
+                raise numpy_dispatch.cannot_take(name, kwargs.keys() - parameters.keys())
         if name in _PROMOTING or name in _ALWAYS_DOUBLE:
             args = _as_numpy_reads(name, args)
             args, kwargs = _promoted((args, kwargs), dtype, name in _ALWAYS_DOUBLE)
@@ -196,6 +231,22 @@ def as_op(real: Any) -> Function:
         return jax.tree.map(lambda y: _own_array(y, args) if type(y) is Tensor else y, result)
 
     return lambda *args, **kwargs: in_64_bits(on_tensors, args, kwargs)
+
+
+def _check_casting(name: str, args: Any, kwargs: dict[str, Any]) -> None:
+    casting = kwargs.get("casting", _DEFAULT_CASTING[name])
+    dtypes = [
+        x.dtype
+        for x in jax.tree.leaves(args)
+        if isinstance(x, np.ndarray) or (type(x) is Tensor and not spec_of(x).weak)
+    ]
+    for dtype in dtypes:
+        wanted = np.result_type(*dtypes) if kwargs.get("dtype") is None else kwargs["dtype"]
+        if not np.can_cast(dtype, wanted, casting):
+            raise TypeError(
+                f"{name} cannot cast {dtype} to {np.dtype(wanted)} with casting={casting!r}. "
+                "Pass casting='unsafe', or convert the operands with astype."
+            )
 
 
 def _on_values(real: Any, name: str, *args: Any, **kwargs: Any) -> Any:

@@ -6,14 +6,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from autotape.errors import InvalidArgumentError
+from autotape.errors import InvalidArgumentError, UnimplementedError
 from autotape.numpy._arrays.array import of_numpy
 from autotape.numpy._arrays.conversion import asarray
 from autotape.numpy._arrays.functions import as_op, version_of
 from autotape.numpy._arrays.host import can_be_read, values_of
 from autotape.numpy._arrays.views import atleast_1d
+from autotape.ops.linalg.matmul import precise_matmul
+from autotape.runtime.mutable import on_mutables
 
 Function = Callable[..., Any]
+
+
+def precise_product(x: Any, y: Any) -> Any:
+    """`x @ y` of one dtype, at full precision on every device."""
+    return on_mutables(precise_matmul, (asarray(x), asarray(y)), {})
 
 
 def _raising(real: Function) -> Function:
@@ -29,10 +36,13 @@ def _raising(real: Function) -> Function:
         a = asarray(a)
         try:
             result = op(a, *args, **kwargs)
-        except InvalidArgumentError:
-            if can_be_read(a):
-                ask_numpy((a, *args), kwargs)
-            raise
+        except InvalidArgumentError as error:
+            if not can_be_read(a):
+                raise
+            ask_numpy((a, *args), kwargs)
+            raise UnimplementedError(
+                f"NumPy takes this call, but it has no derivative here: {error}"
+            ) from None
         first = jax.tree.leaves(result)[0]
         if can_be_read(first) and not np.isfinite(values_of(first)).all():
             ask_numpy((a, *args), kwargs)
@@ -105,7 +115,7 @@ def _svd_with_numpys_phases(a: Any, *args: Any, **kwargs: Any) -> Any:
     for ours, wanted in [(u, numpys[0]), (vh.mT, numpys[2].mT)]:
         if ours.shape[-1] > rank:
             rest = ours[..., rank:]
-            rest[...] = rest @ (values_of(rest).mT.conj() @ wanted[..., rank:])
+            rest[...] = precise_product(rest, values_of(rest).mT.conj() @ wanted[..., rank:])
     return result
 
 
@@ -114,16 +124,22 @@ def _eigvalsh_of_one_triangle(a: Any, UPLO: str = "L") -> Any:
     return _eigvalsh(a, UPLO=UPLO)
 
 
-def _is_real(a: Any, values: Any) -> bool:
+def is_real(a: Any, values: Any) -> bool:
+    """Whether `a` is real, and its eigenvalues are known to be real too."""
     return (
         not np.iscomplexobj(asarray(a)) and can_be_read(values) and not values_of(values).imag.any()
     )
 
 
+def _gives_real(a: Any, values: Any) -> bool:
+    """Older versions of NumPy give real eigenvalues a real dtype, and newer ones never do."""
+    return np.isrealobj(np.linalg.eigvals([[1.0]])) and is_real(a, values)
+
+
 @version_of(np.linalg.eig)
 def _eig_maybe_real(a: Any) -> Any:
     values, vectors = result = _eig(a)
-    if _is_real(a, values):
+    if _gives_real(a, values):
         values, vectors = values.real.copy(), vectors.real.copy()
     if _has_phases(vectors):
         theirs = np.linalg.eig(values_of(a))[1]
@@ -136,7 +152,7 @@ def _eig_maybe_real(a: Any) -> Any:
 @version_of(np.linalg.eigvals)
 def _eigvals_maybe_real(a: Any) -> Any:
     values = _eigvals(a)
-    return values.real.copy() if _is_real(a, values) else values
+    return values.real.copy() if _gives_real(a, values) else values
 
 
 @version_of(np.linalg.lstsq)

@@ -13,6 +13,7 @@ from autotape.numpy._arrays import (  # noqa: F401  Importing them registers ver
     linear_algebra,
     methods,
     operators,
+    ordering,
     polynomials,
     protocols,
     shortcuts,

@@ -10,14 +10,8 @@ from autotape.numpy._arrays.array import of_numpy
 from autotape.numpy._arrays.conversion import array, asarray
 from autotape.numpy._arrays.functions import version_of
 from autotape.numpy._arrays.host import can_be_read, values_of
+from autotape.numpy._arrays.linear_algebra import is_real, precise_product
 from autotape.numpy._arrays.views import atleast_1d
-from autotape.ops.linalg.matmul import precise_matmul
-from autotape.runtime.mutable import on_mutables
-
-
-def _product(x: Any, y: Any) -> Any:
-    """`x @ y` of one dtype, at full precision: what is computed from it cancels."""
-    return on_mutables(precise_matmul, (asarray(x), asarray(y)), {})
 
 
 def _coefficients(p: Any) -> Any:
@@ -90,14 +84,16 @@ def _poly(seq_of_zeros: Any) -> Any:
     if given.ndim == 2:  # Faddeev and LeVerrier's recurrence is smooth at repeated eigenvalues too.
         terms, power = [given.dtype.type(1)], np.zeros_like(given)
         for k in range(1, len(given) + 1):
-            power = _product(given, power + terms[-1] * np.eye(len(given), dtype=given.dtype))
+            power = precise_product(
+                given, power + terms[-1] * np.eye(len(given), dtype=given.dtype)
+            )
             terms.append(-np.trace(power) / k)
         return array(terms)
     product = of_numpy(np.ones(1, given.dtype))
     for root in given:
         product = np.convolve(product, array([1, -root], given.dtype))
-    is_real = can_be_read(given) and np.isrealobj(np.poly(values_of(given)))
-    return product.real.copy() if is_real else product
+    has_real_terms = can_be_read(given) and np.isrealobj(np.poly(values_of(given)))
+    return product.real.copy() if has_real_terms else product
 
 
 @version_of(np.roots)
@@ -108,7 +104,8 @@ def _roots(p: Any) -> Any:
         return of_numpy(np.zeros(0))
     companion = of_numpy(np.eye(len(p) - 1, k=-1, dtype=np.result_type(p, 0.0)))
     companion[0] = -p[1:] / p[0]
-    return np.linalg.eigvals(companion)
+    roots = np.linalg.eigvals(companion)
+    return roots.real.copy() if is_real(companion, roots) else roots
 
 
 @version_of(np.polyfit)
@@ -128,7 +125,7 @@ def _polyfit(
         return coefficients, residuals, rank, singular_values, rcond
     if not cov:
         return coefficients
-    unscaled = np.linalg.inv(_product(scaled.T, scaled)) / np.outer(scale, scale)
+    unscaled = np.linalg.inv(precise_product(scaled.T, scaled)) / np.outer(scale, scale)
     factor = 1 if cov == "unscaled" else residuals / (len(x) - deg - 1)
     return coefficients, (unscaled if y.ndim == 1 else unscaled[..., None]) * factor
 

@@ -90,7 +90,9 @@ def _dispatch(real: Any, method: str, types: Any, args: tuple, kwargs: dict, wri
         if nothing_records():
             return jax.tree.map(lambda x: _as_numpys_own(x, (args, kwargs)), result)
         return result
-    if real not in _READ_ONE_TRIANGLE and (op_call := as_op_call(real, method, args, kwargs)):
+    # The ops put NaN first in a descending order, and NumPy puts it last.
+    differs = real in _READ_ONE_TRIANGLE or real.__name__ == "top_k" or kwargs.get("descending")
+    if not differs and (op_call := as_op_call(real, method, args, kwargs)):
         return op_call()
     if any(isinstance(x, Operand) for x in written):
         raise TypeError(
@@ -99,7 +101,7 @@ def _dispatch(real: Any, method: str, types: Any, args: tuple, kwargs: dict, wri
     leaves = [x for x in jax.tree.leaves((args, kwargs)) if isinstance(x, Operand)]
     has_version = is_registered(real) or op_for(real) is not None
     writes = any(x is not None for x in written)
-    if has_version and not writes and (real in _READ_ONE_TRIANGLE or any(map(needs_ops, leaves))):
+    if has_version and not writes and (differs or any(map(needs_ops, leaves))):
         return lowered(mirrored(*args, **kwargs))
     return _on_values(getattr(real, method), real.__name__, args, kwargs)
 

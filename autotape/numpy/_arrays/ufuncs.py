@@ -195,6 +195,8 @@ class ufunc(core.Mirror):
         if where is not True:  # What is left out must not reach a gradient as NaN.
             where = tensor_of(where, bool)
             inputs = [select(where, x, x.dtype.type(1)) if type(x) is Tensor else x for x in inputs]
+        if options and not numpy_dispatch.accepts(self._op, inputs, options):
+            raise numpy_dispatch.cannot_take(self.__name__, options)
         results = self._op(*inputs, **options)
         given = []
         for result, own, out in zip(jax.tree.leaves(results), dtypes, outs, strict=True):

@@ -43,7 +43,7 @@ def viewing(real: Function, otherwise: Function | None = None) -> Function:
 
 
 def _reshaped_copy(a: Array, shape: Any = None, order: Any = "C", **options: Any) -> Any:
-    order = ("F" if np.isfortran(a._layout()) else "C") if order == "A" else order or "C"
+    order = ("F" if a._layout().flags.fnc else "C") if order == "A" else order or "C"
     return array(a, order=order).reshape(options.get("newshape", shape), order=order)
 
 

@@ -24,6 +24,7 @@ from autotape.ops.elementwise.rounding import floor
 from autotape.ops.elementwise.selection import where
 from autotape.ops.exports import methods_taking_mutables
 from autotape.ops.linalg.cholesky import cholesky
+from autotape.ops.linalg.precise import product
 from autotape.ops.nn.softmax import softmax
 from autotape.ops.random import sampling, sampling_checks
 from autotape.ops.random.batched_keys import key_per_element, per_device
@@ -178,7 +179,7 @@ class Generator(Holder):
             )
         dtype = _float_dtype(None, mean, cov)
         noise = self.standard_normal((*_shape(size), mean.size), dtype)
-        return mean + noise @ cholesky((cov + cov.T) / 2).T
+        return mean + product(noise, cholesky((cov + cov.T) / 2).T)
 
     def exponential(self, scale: Any = 1.0, size: Any = None) -> Tensor:
         """Exponential draws of mean `scale`."""

@@ -196,14 +196,19 @@ def lstsq(
         raise unsupported("lstsq", 'both lapack_driver="gelsy" and cond')
     (a, b), cutoff, rank = inexact(a, b), -1 if cond is None else cond, None
     if has_values(a, b):
-        rank = from_scipy(scipy.linalg.lstsq, a, b, cond, lapack_driver=lapack_driver)[2]
+        _, theirs, rank, _ = from_scipy(scipy.linalg.lstsq, a, b, cond, lapack_driver=lapack_driver)
         if a.ndim == 2 and 0 < (kept := np.min(rank)) < min(a.shape):
             # SciPy's default cutoff is so low that rounding decides the rank.
             sizes = from_scipy(scipy.linalg.svdvals, a)
             cutoff = float((sizes[kept - 1] + sizes[kept]) / 2 / sizes[0])
     x, residues, own_rank, values = run(least_squares.lstsq, a, b, cutoff)
-    is_deficient = rank is not None and np.any(rank < a.shape[-1])
-    if is_deficient or a.shape[-2] <= a.shape[-1] or lapack_driver == "gelsy":
+    is_empty = a.shape[-2] <= a.shape[-1] or lapack_driver == "gelsy"
+    if rank is not None and not is_empty and np.any(is_deficient := np.less(rank, a.shape[-1])):
+        # Older versions of SciPy then give no residues, and newer ones give NaN.
+        is_empty = not np.size(theirs)
+        if not is_empty:
+            residues = np.where(is_deficient[..., None], np.nan, residues)
+    if is_empty:
         residues = asarray(np.zeros((*residues.shape[:-1], 0), x.dtype))
     elif b.ndim == 1:
         residues = residues[..., 0][()]

@@ -1,5 +1,6 @@
 """`scipy.linalg`'s eigenproblems. Where values can be read, the order and signs are SciPy's."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from autotape.scipy._scientific.versions import (
     run,
     unsupported,
 )
+
+_EIGVALS = inspect.signature(scipy.linalg.eigvals)
 
 
 def _chosen(name: str, values: Any, by_index: Any, by_value: Any) -> slice:
@@ -173,11 +176,6 @@ def eig(
 
 
 @checked_version(scipy.linalg.eigvals, reads_values=False)
-def eigvals(
-    a: Any,
-    b: Any = None,
-    overwrite_a: bool = False,
-    check_finite: bool = True,
-    homogeneous_eigvals: bool = False,
-) -> Any:
-    return eig(a, b, False, False, False, False, check_finite, homogeneous_eigvals)
+def eigvals(*args: Any, **kwargs: Any) -> Any:
+    # The positions of its options depend on SciPy's version.
+    return eig(**_EIGVALS.bind(*args, **kwargs).arguments, right=False)

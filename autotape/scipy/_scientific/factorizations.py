@@ -6,6 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from autotape.numpy._arrays.conversion import asarray
+from autotape.numpy._arrays.host import adopted
 from autotape.numpy._arrays.linear_algebra import numpys_phases
 from autotape.numpy._arrays.views import atleast_2d
 from autotape.ops.linalg.cholesky import cho_factor as factor_of_triangle
@@ -35,8 +36,13 @@ def cho_factor(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
     a = atleast_2d(*inexact(a))
-    unread = np.triu(a, 1) if lower else np.tril(a, -1)  # SciPy leaves it in place.
-    return run(factor_of_triangle, a, lower)[0] + unread, lower
+    factor = run(factor_of_triangle, a, lower)[0]
+    # SciPy's version decides whether the other triangle is cleared, and what form the flag has.
+    example = np.ones((*a.shape[:-2], 2, 2)) + np.eye(2)
+    example, flag = scipy.linalg.cho_factor(example, lower, overwrite_a)
+    if example.all():
+        factor = factor + (np.triu(a, 1) if lower else np.tril(a, -1))
+    return factor, adopted(flag)
 
 
 @checked_version(scipy.linalg.lu_factor)

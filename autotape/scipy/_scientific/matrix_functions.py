@@ -18,6 +18,7 @@ from autotape.scipy._scientific.versions import (
     inexact,
     is_finite,
     run,
+    unsupported,
 )
 
 
@@ -51,12 +52,16 @@ def _real_if_possible(op: Function, a: Any) -> Any:
 
 
 @checked_version(scipy.linalg.sqrtm)
-def sqrtm(A: Any) -> Any:
+def sqrtm(A: Any, disp: bool = True, blocksize: int = 64) -> Any:
+    if not disp:
+        raise unsupported("sqrtm", "disp=False")
     return _real_if_possible(square_root, *_square("sqrtm", A))
 
 
 @checked_version(scipy.linalg.logm)
-def logm(A: Any) -> Any:
+def logm(A: Any, disp: bool = True) -> Any:
+    if not disp:
+        raise unsupported("logm", "disp=False")
     return _real_if_possible(logarithm, *_square("logm", in_double(A)))
 
 

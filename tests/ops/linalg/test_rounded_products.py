@@ -4,12 +4,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.stats
 from jax.extend.core.primitives import dot_general_p
 from jax.interpreters import mlir
 
 import autotape as at
 import autotape.numpy as anp
 import autotape.scipy.linalg
+import autotape.scipy.stats
 from autotape.gradients import precision as backward_precision
 
 pytestmark = [
@@ -102,6 +104,27 @@ SMOOTH = {
 def test_rules_keep_their_digits(rounded, name):
     function = gradient(SMOOTH[name])
     assert error(rounded(function, POSITIVE), function, POSITIVE) < 2e-5
+
+
+def test_multivariate_draws_keep_their_digits(rounded):
+    def draws(cov):
+        return at.random.default_rng(0).multivariate_normal(A[0], cov, 4)
+
+    expected = at.testing.run_model(draws, [POSITIVE], "interpreted")
+    np.testing.assert_allclose(rounded(draws, POSITIVE), expected, 0, 2e-5)
+
+
+def test_a_singular_normal_keeps_its_digits(rounded):
+    root = np.float32([[1, 2], [3, 1], [2, 5]])
+    x, cov = root @ [0.3, 0.7], root @ root.T
+
+    def density(cov):
+        with at.Tape():
+            logpdf = autotape.scipy.stats.multivariate_normal.logpdf
+            return logpdf(x, None, anp.asarray(cov), True)
+
+    expected = scipy.stats.multivariate_normal.logpdf(x, None, cov.astype(float), True)
+    np.testing.assert_allclose(rounded(density, cov), expected, 1e-9)
 
 
 def projector(columns):

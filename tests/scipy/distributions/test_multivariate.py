@@ -76,11 +76,13 @@ def test_dirichlet():
 def test_multinomial():
     counts = np.array([[1, 2, 3], [0, 0, 6]])
     check_both(lambda s, p: s.multinomial.logpmf(counts, 6, p / p.sum()), [P])
-    check_both(lambda s, p: s.multinomial(6, p).pmf(counts), [P * 0.9])
+    check_both(lambda s, p: s.multinomial(6, p / p.sum()).pmf(counts), [P])
+    if not np.isnan(quietly(scipy.stats.multinomial.pmf, counts, 6, P * 0.9)).any():
+        check_both(lambda s, p: s.multinomial(6, p).pmf(counts), [P * 0.9])  # SciPy repairs `p`.
     counts = [[1, 2, 2], [-1, 4, 3], [0.5, 2.5, 3], [0, 3, 3], [1, 5, 0]]
     value, (slope,) = value_and_slopes(lambda p: stats.multinomial.pmf(counts, 6, p), [[0, 1, 0]])
     assert not value.any() and np.allclose(slope, [6, 0, 0])
-    for p in [P, [-0.1, 0.6, 0.5]]:
+    for p in [P, P * 0.9, [-0.1, 0.6, 0.5]]:
         value, _ = value_and_slopes(lambda p: stats.multinomial.logpmf(counts, 6, p), [p])
         np.testing.assert_allclose(value, quietly(scipy.stats.multinomial.logpmf, counts, 6, p))
 

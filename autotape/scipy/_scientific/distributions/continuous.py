@@ -138,7 +138,8 @@ def _von_mises(z: Any, kappa: Any, upper: bool, logged: bool) -> Any:
     width = 2 * np.arcsin(np.sqrt(np.minimum(height + 25 / constant(kappa), 1))) - start
     step = width[..., None] * ((_NODES + 1) / 2)
     drop = 2 * kappa[..., None] * np.sin(step / 2) * np.sin(start[..., None] + step / 2)
-    ratio, log_density = width * (np.exp(-drop) @ (_WEIGHTS / 2)), _von_mises_density(start, kappa)
+    ratio = width * np.sum(np.exp(-drop) * (_WEIGHTS / 2), -1)
+    log_density = _von_mises_density(start, kappa)
     mass = ratio * np.exp(log_density)
     whole = turns + (z > 0)
     part = np.where(z > 0, -mass, mass)

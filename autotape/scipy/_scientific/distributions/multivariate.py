@@ -17,6 +17,7 @@ from autotape.numpy._arrays.conversion import asarray
 from autotape.numpy._arrays.host import can_be_read, values_of
 from autotape.numpy._arrays.views import atleast_2d
 from autotape.ops.linalg.cholesky import cholesky
+from autotape.ops.linalg.precise import product
 from autotape.ops.linalg.solvers import solve_triangular
 from autotape.scipy._scientific.distributions.masks import (
     constant,
@@ -32,6 +33,9 @@ from autotape.scipy._scientific.distributions.masks import (
 Function = Callable[..., Any]
 _LOG_2PI = math.log(2 * math.pi)
 _NEGLIGIBLE = 1e6 * float(np.finfo(float).eps)  # Of the largest eigenvalue, as in SciPy
+# Older versions change the last probability so that the sum is 1. Newer ones give NaN.
+_REPAIRS_PROBABILITIES = np.lib.NumpyVersion(scipy.__version__) < "1.18.0"
+_product = on_arrays(product)
 
 
 class _Normal:
@@ -67,12 +71,13 @@ class _Normal:
         values, vectors = np.linalg.eigh(constant(cov))
         top, identity = np.max(abs(values)), np.eye(self.size)
         is_null = values <= _NEGLIGIBLE * top
-        self.null, self.tolerance = (vectors * is_null) @ vectors.T, 1e3 * _NEGLIGIBLE * top
+        self.null, self.tolerance = _product(vectors * is_null, vectors.T), 1e3 * _NEGLIGIBLE * top
         self.rank, top = self.size - np.sum(is_null), np.where(top > 0, top, 1.0)
         onto = identity - self.null
-        regular = or_nan(onto @ cov @ onto + top * self.null, values[0] >= -_NEGLIGIBLE * top)
-        tilt = np.linalg.solve(regular, onto @ cov @ self.null)
-        metric = identity + tilt @ tilt.T
+        regular = _product(onto, cov, onto) + top * self.null
+        regular = or_nan(regular, values[0] >= -_NEGLIGIBLE * top)
+        tilt = np.linalg.solve(regular, _product(onto, cov, self.null))
+        metric = identity + _product(tilt, tilt.T)
         self.coordinates = np.linalg.solve(metric, onto + tilt)
         self.log_det = np.linalg.slogdet(metric)[1] - (self.size - self.rank) * np.log(top)
         return regular
@@ -82,11 +87,11 @@ class _Normal:
         offset = atleast_2d(x[..., None] if self.size == 1 and x.ndim == 1 else x) - self.mean
         offset = np.broadcast_to(offset, (*offset.shape[:-1], self.size))
         rows = offset.reshape(-1, self.size)
-        columns = self.coordinates @ rows.T if self.is_singular else rows.T
+        columns = _product(self.coordinates, rows.T) if self.is_singular else rows.T
         white = on_arrays(solve_triangular)(self.factor, columns, lower=True)
         out = -0.5 * (np.sum(white * white, 0) + (self.rank * _LOG_2PI + self.log_det))
         if self.is_singular:
-            distance = np.linalg.norm(constant(rows) @ self.null, axis=-1)
+            distance = np.linalg.norm(_product(constant(rows), self.null), axis=-1)
             out = replaced(out, distance >= self.tolerance, -np.inf)
         return np.squeeze(out.reshape(offset.shape[:-1]))
 
@@ -133,16 +138,19 @@ def _multinomial(x: Any, n: Any, p: Any, seed: Any = None, *, logged: bool) -> A
             f"multinomial got x of shape {x.shape} and p of shape {p.shape}. Give both a last axis "
             "with one element for each category."
         )
-    # As in SciPy, the last probability makes up for a sum that is not 1.
     excess, size = np.sum(p, -1, keepdims=True) - 1, p.shape[-1]
-    p = replaced(p, (abs(excess) > rounding) & (np.arange(size) == size - 1), p - excess)
+    is_off, valid = abs(excess) > rounding, n >= 0
+    if _REPAIRS_PROBABILITIES:
+        p = replaced(p, is_off & (np.arange(size) == size - 1), p - excess)
+    else:
+        valid = valid & ~is_off[..., 0]
     outside = np.any((x < 0) | (x != np.floor(x)), -1) | (np.sum(x, -1) != n)
     x = replaced(x, outside[..., None], 0.0)
     powers, zeros = ([(x, p, False)], 1.0) if logged else without_zeros([(x, p, False)])
     terms = log_powers(powers, outside[..., None]) - special.gammaln(x + 1)
     out = replaced(np.sum(terms, -1) + special.gammaln(n + 1), outside, -np.inf)
     out = out if logged else mass_from(out, np.prod(zeros * np.ones(size), -1))
-    return or_nan(out, (n >= 0) & np.all((p >= 0) & (p <= 1), -1))
+    return or_nan(out, valid & np.all((p >= 0) & (p <= 1), -1))
 
 
 def _with_density(logpdf: Function) -> dict[str, Function]:
