@@ -7,23 +7,29 @@ import pytest
 
 import autotape as at
 from autotape.backends import platforms
+from tests import machine_code
 from tests.needs import reason_to_skip
 from tests.quick import is_quick
 
 jax.config.update("jax_num_cpu_devices", 4)
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Processes share a GPU.
-if jax.default_backend() != "cpu":
-    # Tolerances assume float32's digits. The variable is for the tests' child processes.
-    jax.config.update("jax_default_matmul_precision", "highest")
-    os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
 
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="run the quick tier: tests/quick.py")
     parser.addoption("--as-accelerator", action="store_true", help="treat the CPU as one")
+    parser.addoption(
+        "--machine-code", choices=["quick", "optimised"], help="see tests/machine_code.py"
+    )
 
 
 def pytest_configure(config):
+    if config.getoption("--machine-code") == "quick":
+        machine_code.use_quick_flags()
+    if jax.default_backend() != "cpu":
+        # Tolerances assume float32's digits. The variable is for the tests' child processes.
+        jax.config.update("jax_default_matmul_precision", "highest")
+        os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
     if config.getoption("--as-accelerator"):
         platforms.by_name["cpu"] = platforms.ACCELERATOR
 
@@ -31,10 +37,18 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--quick"):
         items[:] = [item for item in items if is_quick(item.nodeid)]
+    if kind := config.getoption("--machine-code"):
+        items[:] = [item for item in items if machine_code.kind_for(item.nodeid) == kind]
     if jax.default_backend() != "cpu":
         for item in items:
             if reason := reason_to_skip(item.nodeid):
                 item.add_marker(pytest.mark.skip(reason))
+
+
+def pytest_collection_finish():
+    """A full collection scans JAX, SciPy and all that is cached, and frees next to nothing."""
+    gc.freeze()
+    gc.set_threshold(*gc.get_threshold()[:2], 200)
 
 
 @pytest.fixture(params=["eager", "deferred"])
