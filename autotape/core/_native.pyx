@@ -9,6 +9,7 @@ in the order in which to read them.
 cimport cython
 cimport numpy as cnp
 from cpython.bytes cimport PyBytes_AS_STRING
+from cpython.contextvars cimport get_value_no_default
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.list cimport PyList_GET_ITEM, PyList_GET_SIZE
@@ -84,4 +85,5 @@ include "native/arrays/items.pxi"
 include "native/arrays/masks.pxi"
 include "native/arrays/traced_functions.pxi"
 include "native/arrays/mirrors.pxi"
+include "native/arrays/orders.pxi"
 include "native/arrays/operators.pxi"

@@ -87,6 +87,15 @@ class Mutable(Operand):
         """`_of`, but a scalar only if this is one."""
         raise NotImplementedError
 
+    @property
+    def _axis_order(self) -> tuple[int, ...] | None:
+        """Its axes, from the outermost in memory to the innermost, or None for C order."""
+        return self._array._axis_order
+
+    def _in_order(self, order: tuple[int, ...] | None) -> Any:
+        """For a new array that nothing else refers to: it, or one like it with this order."""
+        return self if order is None else Mutable._proxy_of(self._array._in_order(order))
+
     def _overwrite(self, tensor: Tensor) -> None:
         raise NotImplementedError
 

@@ -1,5 +1,6 @@
 """What NumPy code sees is the same whether or not it is being differentiated."""
 
+import numbers
 import pickle
 
 import numpy
@@ -9,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import autotape as at
 import autotape.numpy as np
+from tests.numpy.compare import check
 
 MATRIX = numpy.array([[1.0, 2, 0.5], [3, 4, -1], [0.3, 2, -2]])
 TURNED = MATRIX + 1j * MATRIX[::-1] ** 2
@@ -64,3 +66,89 @@ def test_a_write_into_numpys_copy_is_refused():
 def test_pickling_a_recorded_array_raises():
     with pytest.raises(at.errors.InvalidArgumentError, match="pickled"):
         at.grad(lambda x: np.sum(x + pickle.loads(pickle.dumps(x))))(MATRIX)
+
+
+def recorded(f, x):
+    x = np.array(x)
+    with at.Tape() as tape:
+        tape.watch(x)
+        return f(np, x)
+
+
+INF = numpy.inf
+EDGES = numpy.array([-INF, -2.5, -1.0, -0.0, 0.0, 2.0, INF, numpy.nan])
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda xp, x: x[:, None] // x,
+        lambda xp, x: xp.array([[a // b for a in x] for b in x]),
+        lambda xp, x: xp.array(divmod(x[:, None], x)),
+        lambda xp, x: xp.array([xp.modf(x)[0], xp.i0(x), xp.sinc(x * 0.3)]),
+        lambda xp, x: xp.array([xp.linalg.det(xp.diag(x[[i, 5]])) for i in (0, 1, 4, 6, 7)]),
+        lambda xp, x: xp.linalg.det(xp.diag(x[[6, 4]])),
+        lambda xp, x: xp.repeat(x[1], 2, 0),
+    ],
+)
+def test_special_values_are_numpys(f):
+    with numpy.errstate(all="ignore"):
+        expected = f(numpy, EDGES)
+    for _ in range(4):
+        actual = numpy.asarray(recorded(f, EDGES))
+        assert_allclose(actual, expected, 1e-12, strict=True)
+        assert (numpy.signbit(actual) == numpy.signbit(expected))[expected == 0].all()
+
+
+def test_a_root_of_a_negative_python_float_is_complex():
+    for _ in range(4):
+        value, slope = at.value_and_grad(lambda x: (x**0.5).imag)(-4.0)
+        assert_allclose([value, slope], [((-4.0) ** 0.5).imag, -0.25])
+
+
+def test_a_recorded_boolean_is_a_scalar_and_no_number():
+    def answers(xp, x):
+        truth = (x > 0).any()
+        kinds = numbers.Number, numpy.bool_, bool
+        return numpy.isscalar(truth), *(isinstance(truth, kind) for kind in kinds), truth * 2.0
+
+    assert recorded(answers, MATRIX) == answers(numpy, MATRIX)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda xp, x: xp.diff(x, 0),
+        lambda xp, x: xp.linalg.matrix_power(x, 1),
+        lambda xp, x: xp.meshgrid(x[0], x[1], copy=False, sparse=True)[1],
+        lambda xp, x: 2 * x.T,
+        lambda xp, x: x[:, [2, 0]],
+        lambda xp, x: xp.einsum("ij,jk->ki", x, x),
+        lambda xp, x: xp.fft.fft(x.T).real,
+    ],
+)
+def test_writes_reach_what_they_reach_in_numpy(make):
+    def f(xp, x):
+        y = make(xp, x)
+        y.reshape(-1)[1] *= 2
+        y.T.reshape(-1)[2] *= 3
+        return x, y, y.ravel("K"), xp.array([y.flags.c_contiguous, y.flags.f_contiguous])
+
+    check(f, MATRIX)
+
+
+def test_nditer_follows_memory():
+    for view in (lambda x: x[::-1], lambda x: (x.T + 1)[:, ::-1]):
+        assert list(numpy.nditer(view(np.array(MATRIX)))) == list(numpy.nditer(view(MATRIX)))
+
+
+def test_a_result_in_fortran_order_is_one_source_for_all_its_uses():
+    x = np.array(MATRIX)
+    with at.Tape() as tape:
+        tape.watch(x)
+        y = 2 * x.T
+        total = y.sum() + y[0].sum()
+        with tape.stop_recording():
+            y.max()
+        total = total + (y * y).sum()
+    assert_allclose(tape.gradient(total, y), 1 + (numpy.arange(3) == 0)[:, None] + 4 * MATRIX.T)

@@ -33,6 +33,8 @@ cdef class Hooks:
     cdef public object run_form, to_host, lost_value, saving_of, user_site, jax_trace, export
     cdef public object in_64_bits, array_type, scalar_type, proxy_type, buffer_type
     cdef public object of_numpy, adopted, trace_function, box_type, ufunc_for
+    cdef public object error_state, is_strict, in_numpys_order, gathered_in_numpys_order
+    cdef public frozenset giving_c_matrices, keeping_c_order
     cdef public dict array_ops
     cdef public double saving_per_byte, loss_per_product, saving_per_log, saving_per_step
     cdef public Py_ssize_t cached_bytes, runs_before_tracing

@@ -66,6 +66,12 @@ class Hooks:
     adopted: Callable[..., Any]  # (result, operands): likewise, but views of operands stay views
     ufunc_for: Callable[..., Any]  # (NumPy's ufunc): its `Mirror`
     trace_function: Callable[..., Any]  # See `numpy/_arrays/templates.py`.
+    error_state: Any  # See `numpy/_arrays/error_state.py` for these two,
+    is_strict: Callable[[], bool]
+    in_numpys_order: Callable[..., Any]  # and `numpy/_arrays/memory_order.py` for these four.
+    gathered_in_numpys_order: Callable[..., Any]
+    giving_c_matrices: frozenset[Any]
+    keeping_c_order: frozenset[Any]
 
 
 hooks = Hooks()

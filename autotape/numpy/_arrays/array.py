@@ -13,11 +13,13 @@ from autotape import core
 from autotape.gradients.core_ops import cast
 from autotape.gradients.registry import default_registry
 from autotape.gradients.rule import Rule
+from autotape.ir.forms.rules import Shape
 from autotape.ir.settings import current_settings, in_64_bits
 from autotape.ir.spec import Spec, make_spec
 from autotape.numpy._arrays.buffer import Buffer, address
 from autotape.numpy._arrays.scalar_protocols import apparent_class, attribute_of
 from autotape.ops.elementwise.casts import identity
+from autotape.ops.shaping.shapes import permute_dims
 from autotape.runtime.convert import from_data
 from autotape.runtime.mutable import Mutable, recording_epoch
 from autotape.runtime.state import active_recorders, paused_recorders, recording_only
@@ -30,7 +32,8 @@ class Array(core.ArrayFields, Mutable):  # type: ignore[misc]
     _is_scalar = False
     _storage: Buffer
     _base: "Array | None"
-    _cache: tuple[int, object, Tensor] | None  # The buffer's version, the epoch, and what was read
+    # The buffer's version, the epoch, and what was read. With no epoch it holds in all of them.
+    _cache: tuple[int, object, Tensor] | None
 
     def _set_shape(self, shape: Any) -> None:
         view = self._layout().reshape(shape)
@@ -80,7 +83,7 @@ class Array(core.ArrayFields, Mutable):  # type: ignore[misc]
         if self._view is None and tensor is not None and spec_of(tensor).shape == storage.shape:
             return tensor
         cache, epoch = self._cache, recording_epoch()
-        if cache is None or cache[0] != storage._version or cache[1] is not epoch:
+        if cache is None or cache[0] != storage._version or cache[1] not in (epoch, None):
             cache = self._cache = storage._version, epoch, in_64_bits(storage.read, self._view)
         return cache[2]
 
@@ -90,6 +93,13 @@ class Array(core.ArrayFields, Mutable):  # type: ignore[misc]
 
     def _like(self, tensor: Tensor) -> "Array":
         return of_tensor(tensor, isinstance(self, scalar))
+
+    @property
+    def _axis_order(self) -> Shape | None:
+        return None if self._view is None else axis_order(self._view)
+
+    def _in_order(self, order: Shape | None) -> "Array":
+        return in_order(self, order)
 
     def _overwrite(self, tensor: Tensor) -> None:
         self._require_writable()
@@ -266,6 +276,31 @@ def of_tensor(tensor: Tensor, is_scalar: bool = True) -> Any:
     array = _new(scalar if is_scalar else ndarray)
     array._storage = Buffer(tensor, None, spec.shape, spec.dtype)
     array._view = array._base = array._cache = None
+    return array
+
+
+def axis_order(layout: np.ndarray) -> Shape | None:
+    """The axes, from the outermost in memory to the innermost, or None for C order."""
+    if layout.flags.c_contiguous:
+        return None
+    long = [axis for axis, size in enumerate(layout.shape) if size > 1]
+    by_stride = iter(sorted(long, key=lambda axis: -abs(layout.strides[axis])))
+    order = tuple([next(by_stride) if axis in long else axis for axis in range(layout.ndim)])
+    return None if order == tuple(range(layout.ndim)) else order
+
+
+def in_order(array: Any, order: Shape | None) -> Any:
+    """A new array that nothing else refers to, or one like it whose axes have this order."""
+    own = None if array._view is None else axis_order(array._view)
+    if own == order or (order is not None and len(order) != array.ndim):
+        return array
+    tensor = array._read_as_operand()
+    if order is None:
+        return of_tensor(tensor)
+    array = of_tensor(in_64_bits(permute_dims, tensor, order))
+    array._view = array._storage.memory().transpose([*map(order.index, range(len(order)))])
+    # Until it is written to, ops get the tensor that it was made from, and need no transposes.
+    array._cache = array._storage._version, None, tensor
     return array
 
 

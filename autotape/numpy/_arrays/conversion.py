@@ -1,5 +1,6 @@
 """Makes arrays and tensors of whatever NumPy takes for an array, with NumPy's dtypes."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,7 @@ from autotape.numpy._arrays.array import (
     sharing,
     unproxied,
 )
+from autotape.numpy._arrays.error_state import checked, must_check
 from autotape.numpy._arrays.host import is_plain, values_of
 from autotape.ops.elementwise.casts import identity
 from autotape.ops.shaping.joining import stack
@@ -35,7 +37,11 @@ def tensor_of(value: Any, dtype: Any = None, depth: int = 0) -> Tensor:
     if isinstance(value, Operand) or isinstance(value, jax.Array):
         tensor = to_tensor(value)
         own = tensor.dtype
-        return converted(tensor, own if dtype is None or dtype is own else checked_dtype(dtype))
+        dtype = own if dtype is None or dtype is own else checked_dtype(dtype)
+        if dtype is not own and not np.can_cast(own, dtype) and own.kind in "fc" and must_check():
+            cast_it = functools.partial(converted, tensor, dtype)
+            return checked(cast_it, lambda x: np.array(x).astype(dtype), (tensor,), {})
+        return converted(tensor, dtype)
     if is_plain(value):
         return from_data(np.asarray(values_of(value), dtype))
     check_depth(depth)

@@ -143,7 +143,12 @@ _meshgrid = as_op(np.meshgrid)
 
 @version_of(np.meshgrid)
 def _meshgrid_of_any(*xi: Any, copy: bool = True, **options: Any) -> tuple:
-    return tuple(_meshgrid(*(asarray(x).ravel() for x in xi), **options))
+    if copy:
+        return tuple(_meshgrid(*(asarray(x).ravel() for x in xi), **options))
+    vectors = list(map(asarray, xi))
+    lines = np.meshgrid(*layouts_of(vectors), copy=False, **options | {"sparse": True})
+    views = tuple(x.reshape(line.shape) for x, line in zip(vectors, lines, strict=True))
+    return views if options.get("sparse") else np.broadcast_arrays(*views)
 
 
 @version_of(np.arange)

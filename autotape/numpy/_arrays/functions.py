@@ -20,6 +20,7 @@ from autotape.ir.caches import UNBOUNDED, memoized
 from autotape.ir.settings import in_64_bits
 from autotape.numpy._arrays.array import Array, of_tensor
 from autotape.numpy._arrays.conversion import converted
+from autotape.numpy._arrays.fidelity import like_numpy
 from autotape.numpy._arrays.host import (
     can_be_read,
     is_plain,
@@ -127,7 +128,7 @@ def _choosing(real: Any) -> Function:
             return deliver(run_numpy(in_library, args, kwargs), out)
         for operand in jax.tree.leaves((args, kwargs)):
             require_bare_data(operand)
-        return deliver(version(*args, **kwargs), out)
+        return deliver(like_numpy(real, version, args, kwargs), out)
 
     return function
 

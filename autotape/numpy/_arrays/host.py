@@ -94,6 +94,10 @@ def value_of(operand: Operand) -> Any:
 
 def _snapshot(array: Array) -> Any:
     values = array._read_as_operand().numpy()
+    if array._axis_order is not None:
+        ordered = np.empty_like(array._layout())
+        ordered[...] = values
+        return ordered
     return values[()] if type(array) is scalar else values
 
 

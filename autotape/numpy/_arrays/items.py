@@ -10,6 +10,7 @@ from autotape.numpy._arrays.array import Array, ndarray, of_numpy, of_tensor, sc
 from autotape.numpy._arrays.buffer import address
 from autotape.numpy._arrays.conversion import asarray, fitted, store, tensor_of, writing_into
 from autotape.numpy._arrays.host import can_be_read, is_plain, substituted, value_of, values_of
+from autotape.numpy._arrays.memory_order import gathered_in_numpys_order
 from autotape.numpy._arrays.windows import element_box
 from autotape.ops.elementwise.selection import where
 from autotape.ops.indexing import subscripts as indexing
@@ -79,7 +80,8 @@ def _as_index(items: tuple) -> tuple:
 
 def _gathered(array: Array, items: tuple) -> Any:
     result = indexing.getitem(array._read_as_operand(), _as_index(items))
-    return of_tensor(result, is_scalar=not any(item is Ellipsis for item in items))
+    gathered = of_tensor(result, is_scalar=not any(item is Ellipsis for item in items))
+    return gathered_in_numpys_order(gathered, array, items)
 
 
 def setitem(array: Array, index: Any, value: Any) -> None:

@@ -42,12 +42,21 @@ def _raising(real: Function) -> Function:
     return version
 
 
-for _name in "det inv matrix_power pinv qr slogdet solve svdvals tensorinv tensorsolve".split():
+for _name in "det inv pinv qr slogdet solve svdvals tensorinv tensorsolve".split():
     _raising(getattr(np.linalg, _name))
 _cholesky, _eig, _eigvals, _eigh, _eigvalsh, _lstsq, _svd = (
     _raising(getattr(np.linalg, name))
     for name in "cholesky eig eigvals eigh eigvalsh lstsq svd".split()
 )
+
+
+_matrix_power = _raising(np.linalg.matrix_power)
+
+
+@version_of(np.linalg.matrix_power)
+def _matrix_power_or_itself(a: Any, n: Any) -> Any:
+    power = _matrix_power(a, n)
+    return asarray(a) if n == 1 else power
 
 
 @version_of(np.linalg.cholesky)

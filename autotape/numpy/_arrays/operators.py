@@ -1,5 +1,6 @@
 """Binds the operators of arrays and scalars, and their conversion to NumPy's own."""
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from autotape.interface.foreign import is_foreign, opts_out
 from autotape.ir.settings import in_64_bits
 from autotape.numpy._arrays.array import Array, Proxy, ndarray, of_numpy, scalar
+from autotape.numpy._arrays.error_state import checked, must_check
 from autotape.numpy._arrays.host import (
     adopted,
     is_only_scaled,
@@ -18,6 +20,7 @@ from autotape.numpy._arrays.host import (
     values_of,
 )
 from autotape.numpy._arrays.items import getitem, setitem
+from autotape.numpy._arrays.memory_order import in_numpys_order
 from autotape.numpy._arrays.ufuncs import ufunc_for
 from autotape.runtime.tensor import Tensor
 
@@ -35,6 +38,15 @@ _COMPARISONS = {
 }  # fmt: skip
 _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
 UFUNCS: dict[str, Any] = _ARITHMETIC | _COMPARISONS | _UNARY
+
+
+def _operated(real: np.ufunc, in_numpy: Function, on_tensors: Function, *operands: Any) -> Any:
+    if must_check():
+        compute = functools.partial(in_64_bits, on_tensors, *operands)
+        result = checked(compute, in_numpy, operands, {})
+    else:
+        result = in_64_bits(on_tensors, *operands)
+    return in_numpys_order(result, real, operands, {})
 
 
 def _binary(name: str, real: Any, is_reflected: bool = False) -> Function:
@@ -57,7 +69,7 @@ def _binary(name: str, real: Any, is_reflected: bool = False) -> Function:
             result = in_numpy(values_of(x), values_of(y))
             stays_numpys = type(other) is np.ndarray and is_only_scaled(other, [self])
             return result if stays_numpys else of_numpy(result)
-        return in_64_bits(on_tensors, x, y)
+        return _operated(real, in_numpy, on_tensors, x, y)
 
     return method
 
@@ -78,9 +90,9 @@ def _in_place(name: str, real: Any) -> Function:
         if is_plain(self) and is_plain(other):
             values = values_of(other)
             in_numpy(self._for_numpy_to_write(), values)
-        else:
-            in_64_bits(on_tensors, self, other)
-        return self
+            return self
+        compute = functools.partial(in_64_bits, on_tensors, self, other)
+        return checked(compute, in_numpy, (self, other), {}) if must_check() else compute()
 
     return method
 
@@ -88,7 +100,9 @@ def _in_place(name: str, real: Any) -> Function:
 def _unary(real: Any) -> Function:
     on_tensors = ufunc_for(real).operate
     return lambda self: (
-        of_numpy(real(self._values())) if is_plain(self) else in_64_bits(on_tensors, self)
+        of_numpy(real(self._values()))
+        if is_plain(self)
+        else _operated(real, real, on_tensors, self)
     )
 
 
@@ -97,6 +111,9 @@ def _array(self: Array, dtype: Any = None, copy: bool | None = None) -> np.ndarr
         raise ValueError("NumPy's own array of this one is always a copy. Leave out copy=False.")
     self._refuse_if_tracked("Conversion to one of NumPy's own arrays")
     values = np.array(value_of(self), dtype)
+    if copy is None and self._view is not None and min(self._view.strides, default=0) < 0:
+        backwards = [axis for axis, stride in enumerate(self._view.strides) if stride < 0]
+        values = np.flip(np.flip(values, backwards).copy("K"), backwards)  # `nditer` can tell.
     # `asarray` promises the array itself, so its caller would not know that a write was lost.
     if copy is None and values.dtype == self.dtype:
         values.setflags(write=False)

@@ -7,6 +7,8 @@ of arrays and of scalars alike, so the answers have to depend on the instance.
 import numbers
 from typing import Any
 
+import numpy as np
+
 from autotape.ir.caches import UNBOUNDED, memoized
 
 _NUMBERS = {"i": numbers.Integral, "u": numbers.Integral, "f": numbers.Real, "c": numbers.Complex}
@@ -29,4 +31,7 @@ def _number_class(cls: type, kind: str) -> type:
 
 def apparent_class(x: Any) -> type:
     """For `__class__`, which `isinstance` tries as well as the type."""
-    return _number_class(type(x), x.dtype.kind) if x._is_scalar else type(x)
+    if not x._is_scalar:
+        return type(x)
+    # NumPy's boolean is no `numbers.Number`, so `isscalar` knows it only by its class.
+    return np.bool_ if x.dtype.kind == "b" else _number_class(type(x), x.dtype.kind)

@@ -8,7 +8,14 @@ import numpy as np
 
 from autotape import core
 from autotape.gradients import core_ops
-from autotape.numpy._arrays import operators, protocols, proxies  # noqa: F401  They bind methods.
+from autotape.numpy._arrays import (  # noqa: F401  Some only bind methods or register versions.
+    error_state,
+    infinities,
+    memory_order,
+    operators,
+    protocols,
+    proxies,
+)
 from autotape.numpy._arrays.array import Array, Proxy, ndarray, of_numpy, scalar
 from autotape.numpy._arrays.buffer import Buffer
 from autotape.numpy._arrays.functions import routes
@@ -40,6 +47,11 @@ hooks.array_type, hooks.scalar_type, hooks.proxy_type = ndarray, scalar, Proxy
 hooks.buffer_type, hooks.box_type, hooks.ufunc_for = Buffer, Box, ufunc_for
 hooks.array_ops = {name: function.op for name, function in _OPS.items()} | {"stack": STACK}
 hooks.of_numpy, hooks.adopted, hooks.trace_function = of_numpy, adopted, trace_function
+hooks.error_state, hooks.is_strict = error_state.ERROR_STATE, error_state.is_strict
+hooks.in_numpys_order = memory_order.in_numpys_order
+hooks.gathered_in_numpys_order = memory_order.gathered_in_numpys_order
+hooks.giving_c_matrices = memory_order.GIVING_C_MATRICES
+hooks.keeping_c_order = memory_order.KEEPING_C_ORDER
 
 routes.update({getattr(np, name): ("view", getattr(np, name)) for name in _VIEWS.split()})
 routes.update({real: ("layout", real) for real in (np.ndim, np.shape, np.size, np.ones_like)})

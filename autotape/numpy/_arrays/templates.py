@@ -27,6 +27,8 @@ _IGNORE_SIZES = frozenset({
 class _ValueFreeTrace(ClosedTrace):
     """Versions skip their checks where values cannot be read, and a template must skip none."""
 
+    is_template = True  # It serves operands in any memory order, so the core orders its results.
+
     @property
     def readable(self) -> bool:  # type: ignore[override]
         raise NeedsValues

@@ -23,9 +23,18 @@ from autotape.numpy._arrays.conversion import (
     unwrapped,
     writing_into,
 )
-from autotape.numpy._arrays.host import is_plain, require_unrecorded, run_numpy, values_of
+from autotape.numpy._arrays.error_state import checked, must_check
+from autotape.numpy._arrays.fidelity import like_numpy
+from autotape.numpy._arrays.host import (
+    can_be_read,
+    is_plain,
+    require_unrecorded,
+    run_numpy,
+    values_of,
+)
 from autotape.numpy._arrays.items import selection
-from autotape.ops.elementwise.arithmetic import _pow
+from autotape.numpy._arrays.memory_order import in_numpys_order
+from autotape.ops.elementwise.arithmetic import _pow, floor_divide, remainder
 from autotape.ops.elementwise.casts import identity, stop_gradient
 from autotape.ops.elementwise.float_parts import nextafter
 from autotape.ops.elementwise.selection import where as select
@@ -50,7 +59,7 @@ def _prepared(value: Any) -> tuple[Any, Any]:
         return value, kind
     if kind is scalar and value._storage.tensor is None:
         value = value._values()
-    if isinstance(value, np.generic):
+    if issubclass(type(value), np.generic):
         return value.item(), value.dtype
     require_bare_data(value)
     tensor = to_tensor(value) if isinstance(value, Operand | jax.Array) else tensor_of(value)
@@ -79,6 +88,35 @@ def _spacing(x: Tensor) -> Tensor:
     return stop_gradient(nextafter(x, select(x < 0, -np.inf, np.inf)) - x)
 
 
+def _floor_divide(x: Any, y: Any) -> Tensor:
+    """The op follows the array API standard at infinities, and NumPy follows Python."""
+    quotient = floor_divide(x, y)
+    if quotient.dtype.kind != "f":
+        return quotient
+    is_below_zero = (abs(y) == math.inf) & (x * y < 0)
+    is_undefined = (abs(x) == math.inf) & (y != 0)
+    return select(is_undefined, math.nan, select(is_below_zero, -1, quotient))
+
+
+def _has_complex_power(x: Any, y: Any) -> bool:
+    """Whether `x ** y` of Python's own numbers is complex, where NumPy's is NaN."""
+    if type(y) is int or not all(can_be_read(v) for v in (x, y) if type(v) is Tensor):
+        return False
+    base, exponent = values_of((x, y))
+    if complex in (type(base), type(exponent)):
+        return False
+    return -math.inf < base < 0 and math.isfinite(exponent) and exponent % 1 != 0
+
+
+_OWN_OPS: dict[np.ufunc, Any] = {
+    np.spacing: _spacing,
+    np.floor_divide: _floor_divide,
+    np.divmod: lambda x, y: (_floor_divide(x, y), remainder(x, y)),
+}
+# What the compiled core may call on finite floats
+_FLOAT_OPS: dict[np.ufunc, Any] = {np.power: _pow, np.floor_divide: floor_divide}
+
+
 class ufunc(core.Mirror):
     """One of NumPy's ufuncs, differentiable."""
 
@@ -86,10 +124,10 @@ class ufunc(core.Mirror):
 
     def __init__(self, real: np.ufunc, op: Any = None) -> None:
         self._real = real
-        self._op: Any = op or (_spacing if real is np.spacing else numpy_dispatch.op_for(real))
+        self._op: Any = op or _OWN_OPS.get(real) or numpy_dispatch.op_for(real)
         self._no_outs = (None,) * real.nout
         self.__name__, self.__doc__ = real.__name__, real.__doc__
-        op = _pow if real is np.power else self._op
+        op = _FLOAT_OPS.get(real, self._op)
         super().__init__(self._call, "ufunc", real, op=getattr(op, "op", None))
 
     def __getattr__(self, name: str) -> Any:
@@ -115,10 +153,24 @@ class ufunc(core.Mirror):
         if self._op is not None and not (is_plain(args) and is_plain(outs) and is_plain(kwargs)):
             if len(args) != count:
                 raise TypeError(f"{self.__name__} takes {count} operands, but got {len(args)}.")
-            return in_64_bits(functools.partial(self._in_full, args, outs, **kwargs))
+            return self._on_tensors(args, outs, kwargs)
         if outs is self._no_outs:
             return run_numpy(self._real, args, kwargs)
         return self._on_host_into(values_of(args), outs, values_of(kwargs))
+
+    def _on_tensors(self, args: tuple, outs: tuple, kwargs: dict[str, Any]) -> Any:
+        def compute() -> Any:
+            return in_64_bits(functools.partial(self._in_full, args, outs, **kwargs))
+
+        if must_check():
+            # NumPy writes into these, and not into the caller's arrays.
+            spare = tuple(None if y is None else np.empty(y.shape, y.dtype) for y in outs)
+            result = checked(compute, self._real, args, kwargs | {"out": spare})
+        else:
+            result = compute()
+        if any(out is not None for out in outs):
+            return result
+        return in_numpys_order(result, self._real, args, kwargs | {"out": outs} if kwargs else {})
 
     def _on_host_into(self, args: tuple, outs: tuple, kwargs: dict[str, Any]) -> Any:
         targets = [
@@ -164,20 +216,23 @@ class ufunc(core.Mirror):
                 if tensors == 1 or (tensors == 2 and x.dtype is y.dtype):
                     return of_tensor(self._op(x, y))
         inputs, (dtype,), is_weak = self._inputs(operands, (None,))
+        if is_weak and self._real is np.power and _has_complex_power(*inputs):
+            inputs[0] = inputs[0] + 0j
         result = self._op(*inputs)
         return of_tensor(result if is_weak else converted(result, dtype))
 
-    def operate_in_place(self, target: Array, other: Any) -> None:
+    def operate_in_place(self, target: Array, other: Any) -> Array:
         if self._real is np.add and target._view is not None:
             (_, term), (dtype,), _ = self._inputs((target.dtype.type(0), other), (target.dtype,))
             fits = getattr(term, "ndim", 0) <= target.ndim
             if dtype == target.dtype and dtype.kind in "fc" and fits:
-                return store(target, term, adding=True)
+                store(target, term, adding=True)
+                return target
         if self._real is np.matmul and np.shape(other)[-2:] != target.shape[-1:] * 2:
             raise ValueError(
                 "`a @= b` keeps the shape of `a`, so `b` must be square. Use a = a @ b."
             )
-        self._in_full((target, other), (target,))
+        return self._in_full((target, other), (target,))
 
     def _in_full(
         self,
@@ -227,13 +282,22 @@ class ufunc(core.Mirror):
                 f"{self.__name__}.at, into an array that is not autotape.numpy's,", operands
             )
             return self._real.at(a, *values_of((indices, *operands)))
+        compute = functools.partial(self._at, a, indices, operands)
+        if must_check():
+            checked(compute, self._real.at, (a, indices, *operands), {})
+        else:
+            compute()
+
+    def _at(self, a: Array, indices: Any, operands: tuple) -> Array:
         counts = self._real is np.add and a.dtype.kind == "i" == asarray(operands[0]).dtype.kind
         if counts or (self.__name__ in _UPDATES and a.dtype.kind in "fc"):
-            return writing_into(a, functools.partial(self._update, a, indices), *operands)
+            writing_into(a, functools.partial(self._update, a, indices), *operands)
+            return a
         positions = of_numpy(np.arange(a.size).reshape(a.shape))[indices]
         columns = [np.broadcast_to(asarray(x), np.shape(positions)).ravel() for x in operands]
         for position, *rest in zip(np.ravel(positions), *columns, strict=True):
             a.flat[position] = self(a.flat[position], *rest)
+        return a
 
     def _update(self, a: Array, indices: Any, values: Any) -> None:
         update = getattr(selection(a, indices), _UPDATES[self.__name__])
@@ -253,7 +317,8 @@ class ufunc(core.Mirror):
         elif name := numpy_dispatch.REDUCTIONS.get(self.__name__):
             result = getattr(np, name)(asarray(array, dtype), axis, keepdims=keepdims, **options)
         else:
-            result = self._folded(asarray(array, dtype), axis, keepdims, **options)
+            options |= {"axis": axis, "keepdims": keepdims}
+            result = like_numpy(self._real.reduce, self._folded, (asarray(array, dtype),), options)
         return deliver(result, out)
 
     def _folded(
@@ -282,21 +347,29 @@ class ufunc(core.Mirror):
         elif name := numpy_dispatch.ACCUMULATIONS.get(self.__name__):
             result = getattr(np, name)(asarray(array), axis, dtype)
         else:
-            rows = np.moveaxis(asarray(array, dtype), axis, 0)
-            result = np.stack(list(itertools.accumulate(rows, self)), axis) if len(rows) else array
+            args = asarray(array, dtype), axis
+            result = like_numpy(self._real.accumulate, self._accumulated, args, {})
         return deliver(result, out)
+
+    def _accumulated(self, a: Any, axis: int) -> Any:
+        rows = np.moveaxis(a, axis, 0)
+        return np.stack(list(itertools.accumulate(rows, self)), axis) if len(rows) else a.copy()
 
     def reduceat(
         self, array: Any, indices: Any, axis: int = 0, dtype: Any = None, out: Any = None
     ) -> Any:
         if is_plain(array):
             return deliver(run_numpy(self._real.reduceat, (array, indices, axis, dtype), {}), out)
-        rows, starts = np.moveaxis(asarray(array), axis, 0), np.asarray(values_of(indices)).tolist()
+        args = asarray(array), indices, axis, dtype
+        return deliver(like_numpy(self._real.reduceat, self._reduced_at, args, {}), out)
+
+    def _reduced_at(self, a: Any, indices: Any, axis: int, dtype: Any) -> Any:
+        rows, starts = np.moveaxis(a, axis, 0), np.asarray(values_of(indices)).tolist()
         if not all(0 <= start < len(rows) for start in starts):
             raise IndexError(f"reduceat got an index that is out of range for size {len(rows)}.")
         pairs = zip(starts, [*starts[1:], len(rows)], strict=True)
         parts = [self.reduce(rows[i : max(j, i + 1)], 0, dtype) for i, j in pairs]
-        return deliver(np.stack(parts, axis), out)
+        return np.stack(parts, axis)
 
 
 def _write(out: Any, result: Tensor) -> None:

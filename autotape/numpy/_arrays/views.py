@@ -52,7 +52,7 @@ def _ravelled_copy(a: Array, order: Any = "C") -> Any:
 
 
 def _no_imaginary_part(a: Array) -> Any:
-    zeros = of_numpy(np.zeros(a.shape, a.dtype))
+    zeros = of_numpy(np.zeros_like(a._layout(), order="A"))
     zeros.setflags(write=False)
     return zeros
 
@@ -68,13 +68,23 @@ replaces(np.reshape)(viewing(np.reshape, _reshaped_copy))
 replaces(np.ravel)(viewing(np.ravel, _ravelled_copy))
 replaces(np.imag)(viewing(np.imag, _no_imaginary_part))
 _diagonal_of = viewing(np.diag)
-_diagonal_matrix, _einsum = as_op(np.diag), as_op(np.einsum)
+_diagonal_matrix, _diff, _einsum, _repeat = map(as_op, (np.diag, np.diff, np.einsum, np.repeat))
 
 
 @version_of(np.diag)
 def _diag(v: Any, k: int = 0) -> Any:
     v = asarray(v)
     return _diagonal_of(v, k) if v.ndim == 2 else _diagonal_matrix(v, k)
+
+
+@version_of(np.diff)
+def _diff_or_itself(a: Any, n: int = 1, *args: Any, **kwargs: Any) -> Any:
+    return a if n == 0 else _diff(a, n, *args, **kwargs)
+
+
+@version_of(np.repeat)
+def _repeat_of_any(a: Any, repeats: Any, axis: int | None = None) -> Any:
+    return _repeat(atleast_1d(a), repeats, axis)
 
 
 @version_of(np.einsum)

@@ -9,6 +9,7 @@ import numpy as np
 from autotape.numpy._arrays.array import Array
 from autotape.numpy._arrays.conversion import asarray
 from autotape.numpy._arrays.creation import layouts_of
+from autotape.numpy._arrays.fidelity import like_numpy
 from autotape.numpy._arrays.functions import as_op, replaces
 from autotape.numpy._arrays.host import is_plain, require_unrecorded, values_of
 from autotape.runtime.tensor import Operand
@@ -87,7 +88,7 @@ _finite = as_op(np.nan_to_num)
 
 @replaces(np.nan_to_num)
 def _nan_to_num(x: Any, copy: bool = True, *args: Any, **kwargs: Any) -> Any:
-    result = _finite(x, True, *args, **kwargs)
+    result = like_numpy(np.nan_to_num, _finite, (x, True, *args), kwargs)
     if copy or not isinstance(x, Array | np.ndarray) or not x.ndim:
         return result
     x[...] = result

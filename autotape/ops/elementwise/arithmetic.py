@@ -243,6 +243,10 @@ def _pow(x: Any, y: Any, /) -> Any:
     power = jnp.power(x, y)
     if jnp.issubdtype(power.dtype, jnp.signedinteger):  # XLA's negative powers are garbage.
         return jnp.where((y < 0) & (jnp.abs(x) != 1), 0, power)
+    if jnp.issubdtype(power.dtype, jnp.floating) and jnp.ndim(x) > jnp.ndim(y) == 0:
+        # NumPy takes a square root for this exponent, which differs from `pow` at -inf and -0.
+        root = jnp.where(x == 0, x * power, jnp.where(x < 0, math.nan, power))
+        return jnp.where(y == 0.5, root, power)
     return power
 
 

@@ -9,7 +9,9 @@ import numpy as np
 from autotape.gradients.declare import elementwise
 from autotape.ir.forms import families
 from autotape.ops.arguments import integer
+from autotape.ops.elementwise.arithmetic import sign
 from autotape.ops.elementwise.casts import floating
+from autotape.ops.elementwise.comparison import signbit
 from autotape.ops.elementwise.selection import where
 from autotape.ops.float_kernels import inexact_kernel
 from autotape.runtime.dispatch import to_tensor
@@ -95,4 +97,6 @@ def modf(x: Any, /) -> tuple[Tensor, Tensor]:
     x = floating(x)
     whole = trunc(x)
     with unobserved():
-        return where(abs(x) == jnp.inf, 0, x - whole), whole
+        # The fraction has the sign of `x`, also where it is 0.
+        fraction = where(signbit(x), -(whole - x), x - whole)
+        return where(abs(x) == jnp.inf, 0 * sign(x), fraction), whole

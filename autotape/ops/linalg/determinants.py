@@ -50,6 +50,10 @@ def _det_of_factors(lu: Any, pivots: Any) -> Any:
     plain = diagonal.prod(-1)
     scaled = jnp.sign(diagonal).prod(-1) * _products_of_others(jnp.abs(diagonal), 0)
     product = jnp.where(jnp.isfinite(plain) & (plain != 0), plain, scaled)
+    # As in NumPy, a zero pivot gives 0 whatever the others are, and an infinite one gives infinity.
+    unbounded = jnp.sign(diagonal).prod(-1) * jnp.abs(diagonal).sum(-1)
+    product = jnp.where(jnp.isfinite(diagonal).all(-1), product, unbounded)
+    product = jnp.where((diagonal == 0).any(-1), 0, product)
     swaps = (pivots != jnp.arange(lu.shape[-1])).sum(-1)
     return jnp.where((swaps % 2 == 1) & (product != 0), -product, product)
 

@@ -75,9 +75,10 @@ cdef object gather_rows(ArrayFields array, index, ThreadFields state):
         if is_flat:
             flatten(state, operands, flags)
         call = call_on(lent.array_ops["gather"], operands, 2, None, flags)
-        return array_of_slot(applied(state, call, operands, 2), False)
+        result = array_of_slot(applied(state, call, operands, 2), False)
     finally:
         let_all_go(operands, 2)
+    return gathered_in_numpys_order(result, array, index, state, flags)
 
 
 cdef bint set_masked(ArrayFields array, mask, value, ThreadFields state) except -1:

@@ -37,7 +37,7 @@ cdef class Mirror:
         self.op_name, self.is_power = self.op.name, ufunc is np.power
         self.opcode, self.comparison = OPCODES.get(ufunc, IN_LOOP), COMPARISONS.get(ufunc, -1)
         self.selects = ufunc in (np.maximum, np.minimum, np.absolute, np.negative, np.positive)
-        for code in "fdFD":
+        for code in "" if ufunc is np.floor_divide else "fdFD":  # Its op differs at infinities.
             if any([types.startswith(code * self.arity + "->") for types in ufunc.types]):
                 self.direct_types |= 1 << np.dtype(code).num
         if ufunc.signature is None and self.arity <= 2:
@@ -120,12 +120,14 @@ cdef object take_route(Mirror mirror, tuple args, dict kwargs, ThreadFields stat
     if flags is None:
         return DECLINED
     if route == UFUNC:
-        return record_ufunc(mirror, first, second, False, state, flags)
+        result = record_ufunc(mirror, first, second, False, state, flags)
+        return in_numpys_order(mirror, result, args, None, state, flags)
     if route == COPY:
         return DECLINED if len(args) > 1 or kwargs else copy_of(<ArrayFields>first, state, flags)
     if route == PLAIN_METHOD:
         return DECLINED
-    return call_traced(mirror, args, kwargs, False, state, flags)
+    result = call_traced(mirror, args, kwargs, False, state, flags)
+    return in_numpys_order(mirror, result, args, kwargs, state, flags)
 
 
 cdef object ufunc_into(Mirror mirror, tuple args, out, ThreadFields state):
@@ -204,6 +206,8 @@ cdef object record_ufunc(Mirror mirror, x, y, bint is_operator, ThreadFields sta
                 return array_of_slot(applied(state, call, operands, arity), True)
     finally:
         let_all_go(operands, 2)
+    if mirror.is_power and is_operator and is_direct and element is None:
+        return DECLINED  # The power of two Python floats may be complex.
     return call_traced(mirror, (x, y)[: mirror.arity], None, is_operator, state, flags)
 
 

@@ -135,6 +135,8 @@ cdef inline object on_numbers(Mirror mirror, x, y, bint is_operator, ThreadField
     cdef bint stays_weak = is_operator and a.is_weak and b.is_weak and len(state.recorders)
     if not is_recorded and not stays_weak:
         return scalar_of(value) if raises_no_flag(mirror, value, a.value, b.value) else DECLINED
+    if not raises_no_flag(mirror, value, a.value, b.value) and is_strict():
+        return DECLINED
     if mirror.opcode == IN_LOOP and not mirror.selects:
         if not (isfinite(value) and isfinite(a.value) and isfinite(b.value)):
             return DECLINED  # The op's kernel decides.

@@ -9,9 +9,23 @@ cdef npy_intp recent_int_values[RECENT_INTS]
 cdef list recent_copies = [None] * RECENT_COPIES  # Weak references, by the original's address
 
 
+cdef object last_error_state = None
+cdef bint was_strict = False
+
+
+cdef inline bint is_strict() except -1:
+    """`error_state.is_strict`. Python then has NumPy check each op."""
+    global last_error_state, was_strict
+    error_state = get_value_no_default(lent.error_state)
+    if error_state is not last_error_state:
+        was_strict = lent.is_strict()
+        last_error_state = error_state
+    return was_strict
+
+
 cdef inline Flags recording_flags(ThreadFields state):
     """The settings for ops on arrays, or None if the core may not call those by itself."""
-    if not state.recorders or not computes_at_once(state):
+    if not state.recorders or not computes_at_once(state) or is_strict():
         return None
     cdef Flags flags = exact_flags(state)
     return wide_flags(flags) if flags.device is None and flags.is_usual else None
@@ -95,7 +109,9 @@ cdef int array_slot(ArrayFields array, ThreadFields state, Flags flags) except -
     if slot and array.view is None and storage.tensor._spec.shape == storage.shape:
         return held_if_plain(slot)
     cache = array._cache
-    if cache is not None and cache[1] is state.epoch and cache[0] == storage._version:
+    if cache is not None and (cache[1] is state.epoch or cache[1] is None) and (
+        cache[0] == storage._version
+    ):
         return held_if_plain((<TensorFields?>cache[2]).slot)
     if array.view is None:
         slot = 0 if slot else whole_slot(array, state, flags)
@@ -195,6 +211,7 @@ cdef int value_slot(x, ElementInfo element, bint casts, ThreadFields state, Flag
             and own.inexact
             and element.inexact
             and element.is_complex >= own.is_complex
+            and not is_strict()
         ):
             replace_by(state, "cast", &slot, {"dtype": element.dtype}, flags)
         elif own is not element:

@@ -49,7 +49,13 @@ cdef inline object try_operator(int number, x, y, ThreadFields state):
         result = in_numpy[number](a) if number >= NEGATIVE else in_numpy[number](a, b)
         return result if is_only_scaled(result, x, y, state) else of_numpy(result)
     cdef Flags flags = recording_flags(state)
-    return DECLINED if flags is None else record_ufunc(mirror, x, y, True, state, flags)
+    if flags is None:
+        return DECLINED
+    result = record_ufunc(mirror, x, y, True, state, flags)
+    if type(result) is not lent.array_type or rank_of(<ArrayFields>result) < 2:
+        return result
+    operands = (x,) if number >= NEGATIVE else (x, y)
+    return ordered_result(mirror, <ArrayFields>result, operands, None, state, flags)
 
 
 cdef object operate_on_arrays(int number, x, y):
