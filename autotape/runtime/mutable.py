@@ -122,6 +122,16 @@ class Mutable(Operand):
             self._current()._refuse_plain_use(message)
 
 
+def axis_order(layout: np.ndarray) -> tuple[int, ...] | None:
+    """The axes, from the outermost in memory to the innermost, or None for C order."""
+    if layout.flags.c_contiguous:
+        return None
+    long = [axis for axis, size in enumerate(layout.shape) if size > 1]
+    by_stride = iter(sorted(long, key=lambda axis: -abs(layout.strides[axis])))
+    order = tuple([next(by_stride) if axis in long else axis for axis in range(layout.ndim)])
+    return None if order == tuple(range(layout.ndim)) else order
+
+
 def nothing_records() -> bool:
     state = local.state
     return not state.recorders and state.trace is None

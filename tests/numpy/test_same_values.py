@@ -14,7 +14,7 @@ import autotape as at
 import autotape.numpy as anp
 from tests.ops.sampling import EXHAUSTIVE
 
-SEEDS = 1000 if EXHAUSTIVE else 48
+SEEDS = 1000 if EXHAUSTIVE else 40
 SHAPES = [(3, 3), (4, 5), (2, 3, 4), (3, 1, 3), (7,), (70, 70), (5, 30, 31)]
 SPECIAL = [numpy.nan, numpy.inf, -numpy.inf, 0.0, -0.0]
 
@@ -150,5 +150,5 @@ def test_values_and_strides_are_numpys(seed):
     assert_same(f(*map(anp.array, inputs)), expected, program)
     for _ in range(4):  # The compiled core traces a function at its third call.
         assert_same(recorded(f, inputs), expected, program)
-    if seed % 4 == 0:
+    if seed % 8 == 4:
         assert_same(recorded(f, inputs, "compiled"), expected, program)

@@ -21,7 +21,7 @@ from autotape.numpy._arrays.scalar_protocols import apparent_class, attribute_of
 from autotape.ops.elementwise.casts import identity
 from autotape.ops.shaping.shapes import permute_dims
 from autotape.runtime.convert import from_data
-from autotape.runtime.mutable import Mutable, recording_epoch
+from autotape.runtime.mutable import Mutable, axis_order, recording_epoch
 from autotape.runtime.state import active_recorders, paused_recorders, recording_only
 from autotape.runtime.tensor import Tensor, is_recorded, spec_of
 from autotape.runtime.user_op import define_op
@@ -277,16 +277,6 @@ def of_tensor(tensor: Tensor, is_scalar: bool = True) -> Any:
     array._storage = Buffer(tensor, None, spec.shape, spec.dtype)
     array._view = array._base = array._cache = None
     return array
-
-
-def axis_order(layout: np.ndarray) -> Shape | None:
-    """The axes, from the outermost in memory to the innermost, or None for C order."""
-    if layout.flags.c_contiguous:
-        return None
-    long = [axis for axis, size in enumerate(layout.shape) if size > 1]
-    by_stride = iter(sorted(long, key=lambda axis: -abs(layout.strides[axis])))
-    order = tuple([next(by_stride) if axis in long else axis for axis in range(layout.ndim)])
-    return None if order == tuple(range(layout.ndim)) else order
 
 
 def in_order(array: Any, order: Shape | None) -> Any:

@@ -13,8 +13,9 @@ import jax
 import numpy as np
 
 from autotape.ir.caches import Cache
-from autotape.numpy._arrays.array import axis_order, in_order, ndarray, unproxied
+from autotape.numpy._arrays.array import in_order, ndarray, unproxied
 from autotape.numpy._arrays.host import can_be_read, substituted, value_of
+from autotape.runtime.mutable import axis_order
 from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Operand
 
