@@ -146,7 +146,7 @@ def _meshgrid_of_any(*xi: Any, copy: bool = True, **options: Any) -> tuple:
     if copy:
         return tuple(_meshgrid(*(asarray(x).ravel() for x in xi), **options))
     vectors = list(map(asarray, xi))
-    lines = np.meshgrid(*layouts_of(vectors), copy=False, **options | {"sparse": True})
+    lines = np.meshgrid(*layouts_of(vectors), sparse=True, indexing=options.get("indexing", "xy"))
     views = tuple(x.reshape(line.shape) for x, line in zip(vectors, lines, strict=True))
     return views if options.get("sparse") else np.broadcast_arrays(*views)
 

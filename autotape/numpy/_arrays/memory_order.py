@@ -6,7 +6,7 @@ set of layouts. A result that is not in C order becomes a view of its transposed
 """
 
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -87,7 +87,7 @@ def _has_order(result: Any) -> bool:
     return len(shape) - shape.count(1) > 1
 
 
-def _described(value: Any, storages: list[Any]) -> Hashable:
+def _described(value: Any, storages: list[Any]) -> Any:
     """All of an argument that bears on the order. `storages` gets those of its arrays."""
     value = unproxied(value)
     kind = type(value)

@@ -112,7 +112,7 @@ def _array(self: Array, dtype: Any = None, copy: bool | None = None) -> np.ndarr
     self._refuse_if_tracked("Conversion to one of NumPy's own arrays")
     values = np.array(value_of(self), dtype)
     if copy is None and self._view is not None and min(self._view.strides, default=0) < 0:
-        backwards = [axis for axis, stride in enumerate(self._view.strides) if stride < 0]
+        backwards = tuple(axis for axis, stride in enumerate(self._view.strides) if stride < 0)
         values = np.flip(np.flip(values, backwards).copy("K"), backwards)  # `nditer` can tell.
     # `asarray` promises the array itself, so its caller would not know that a write was lost.
     if copy is None and values.dtype == self.dtype:

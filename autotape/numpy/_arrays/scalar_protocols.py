@@ -11,7 +11,13 @@ import numpy as np
 
 from autotape.ir.caches import UNBOUNDED, memoized
 
-_NUMBERS = {"i": numbers.Integral, "u": numbers.Integral, "f": numbers.Real, "c": numbers.Complex}
+_NUMBERS = {
+    "b": numbers.Number,
+    "i": numbers.Integral,
+    "u": numbers.Integral,
+    "f": numbers.Real,
+    "c": numbers.Complex,
+}
 
 
 def attribute_of(x: Any, name: str) -> Any:
@@ -33,5 +39,9 @@ def apparent_class(x: Any) -> type:
     """For `__class__`, which `isinstance` tries as well as the type."""
     if not x._is_scalar:
         return type(x)
-    # NumPy's boolean is no `numbers.Number`, so `isscalar` knows it only by its class.
-    return np.bool_ if x.dtype.kind == "b" else _number_class(type(x), x.dtype.kind)
+    # NumPy's boolean is no `numbers.Number`, so `isscalar` knows it only by its class. Code reads
+    # the value of anything of that class, so one that is traced or batched is a Number instead.
+    kind = x.dtype.kind
+    if kind == "b" and ((tensor := x._storage.tensor) is None or tensor._is_readable()):
+        return np.bool_
+    return _number_class(type(x), kind)
