@@ -87,6 +87,15 @@ class Mutable(Operand):
         """`_of`, but a scalar only if this is one."""
         raise NotImplementedError
 
+    @property
+    def _axis_order(self) -> tuple[int, ...] | None:
+        """Its axes, from the outermost in memory to the innermost, or None for C order."""
+        return self._array._axis_order
+
+    def _in_order(self, order: tuple[int, ...] | None) -> Any:
+        """For a new array that nothing else refers to: it, or one like it with this order."""
+        return self if order is None else Mutable._proxy_of(self._array._in_order(order))
+
     def _overwrite(self, tensor: Tensor) -> None:
         raise NotImplementedError
 
@@ -111,6 +120,16 @@ class Mutable(Operand):
     def _refuse_plain_use(self, message: str) -> None:
         if self._storage.tensor is not None:
             self._current()._refuse_plain_use(message)
+
+
+def axis_order(layout: np.ndarray) -> tuple[int, ...] | None:
+    """The axes, from the outermost in memory to the innermost, or None for C order."""
+    if layout.flags.c_contiguous:
+        return None
+    long = [axis for axis, size in enumerate(layout.shape) if size > 1]
+    by_stride = iter(sorted(long, key=lambda axis: -abs(layout.strides[axis])))
+    order = tuple([next(by_stride) if axis in long else axis for axis in range(layout.ndim)])
+    return None if order == tuple(range(layout.ndim)) else order
 
 
 def nothing_records() -> bool:

@@ -20,6 +20,7 @@ from autotape.ir.caches import UNBOUNDED, memoized
 from autotape.ir.settings import in_64_bits
 from autotape.numpy._arrays.array import Array, of_tensor
 from autotape.numpy._arrays.conversion import converted
+from autotape.numpy._arrays.fidelity import like_numpy
 from autotape.numpy._arrays.host import (
     can_be_read,
     is_plain,
@@ -157,7 +158,7 @@ def _choosing(real: Any) -> Function:
             return writing_to(out, *values_of(args), **values_of(kwargs))
         for operand in jax.tree.leaves((args, kwargs)):
             require_bare_data(operand)
-        result = version(*args, **kwargs)
+        result = like_numpy(real, version, args, kwargs)
         if out is not None and not np.can_cast(result.dtype, out.dtype, "same_kind"):
             raise UnimplementedError(
                 f"{real.__name__} cannot put its {result.dtype} result into `out` of {out.dtype} "

@@ -7,9 +7,17 @@ of arrays and of scalars alike, so the answers have to depend on the instance.
 import numbers
 from typing import Any
 
+import numpy as np
+
 from autotape.ir.caches import UNBOUNDED, memoized
 
-_NUMBERS = {"i": numbers.Integral, "u": numbers.Integral, "f": numbers.Real, "c": numbers.Complex}
+_NUMBERS = {
+    "b": numbers.Number,
+    "i": numbers.Integral,
+    "u": numbers.Integral,
+    "f": numbers.Real,
+    "c": numbers.Complex,
+}
 
 
 def attribute_of(x: Any, name: str) -> Any:
@@ -29,4 +37,11 @@ def _number_class(cls: type, kind: str) -> type:
 
 def apparent_class(x: Any) -> type:
     """For `__class__`, which `isinstance` tries as well as the type."""
-    return _number_class(type(x), x.dtype.kind) if x._is_scalar else type(x)
+    if not x._is_scalar:
+        return type(x)
+    # NumPy's boolean is no `numbers.Number`, so `isscalar` knows it only by its class. Code reads
+    # the value of anything of that class, so one that is traced or batched is a Number instead.
+    kind = x.dtype.kind
+    if kind == "b" and ((tensor := x._storage.tensor) is None or tensor._is_readable()):
+        return np.bool_
+    return _number_class(type(x), kind)
