@@ -15,7 +15,7 @@ import numpy as np
 from autotape.ir.settings import current_settings, in_64_bits
 from autotape.ops.elementwise.casts import asarray, identity
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.mutable import Mutable, as_operands, is_proxy, lowered
+from autotape.runtime.mutable import Mutable, as_operands, axis_order, is_proxy, lowered
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.transforms.tracing.open_trace import OpenTrace
 
@@ -25,9 +25,11 @@ HOST_DATA = (np.ndarray, np.generic, float, complex)
 
 def as_argument(leaf: Any) -> Any:
     """A proxy of NumPy's own data or of a Python float. Anything else stays as it is."""
-    if not isinstance(leaf, HOST_DATA):
+    if isinstance(leaf, Mutable) or not isinstance(leaf, HOST_DATA):
         return leaf
     array = Mutable._of(in_64_bits(to_tensor, leaf), is_scalar=not isinstance(leaf, np.ndarray))
+    if isinstance(leaf, np.ndarray) and leaf.ndim > 1:
+        array = array._in_order(axis_order(leaf))
     return array if _has_wide_integers(leaf) else Mutable._proxy_of(array)
 
 
@@ -47,12 +49,14 @@ def of_same_kind(model: Mutable, tensor: Tensor) -> Any:
 
 def copied(array: Mutable) -> Any:
     """A new array, under a new identity."""
-    return array._like(in_64_bits(identity, lowered(array)))
+    return array._like(in_64_bits(identity, lowered(array)))._in_order(array._axis_order)
 
 
 def settled(leaf: Any) -> Any:
     """A result as a tensor, or as a mutable array that no later write can change."""
-    return leaf._like(lowered(leaf)) if isinstance(leaf, Mutable) else asarray(leaf)
+    if not isinstance(leaf, Mutable):
+        return asarray(leaf)
+    return leaf._like(lowered(leaf))._in_order(leaf._axis_order)
 
 
 class Kind(enum.IntEnum):

@@ -1,5 +1,6 @@
 """Takes a traced function's arguments and results apart, and puts them back as they were."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -45,6 +46,13 @@ def flatten_in_order(nest: Any) -> tuple[list[Any], Structure]:
     return leaves, Structure(tree, tuple(orders))
 
 
+def _remade(model: Any, views_an_argument: bool, tensor: Tensor) -> Any:
+    array = model._like(tensor)._in_order(model._axis_order)
+    if views_an_argument and array.ndim:  # A write would not reach the caller's array.
+        array.setflags(write=False)
+    return array
+
+
 class Template:
     """A nest with the current trace's tensors taken out.
 
@@ -58,6 +66,7 @@ class Template:
         self._arrays: list[int] = []  # Positions of constants that a caller could change
         self._sources: dict[int, int] = {}  # A leaf's position -> its place in arguments + values
         self._mutables: dict[int, Callable[[Tensor], Any]] = {}  # By position: what makes one anew
+        self._repeats: dict[int, int] = {}  # A mutable array's later positions -> its first
 
     def extract(self, nest: Any, parameters: Sequence[Any] = ()) -> list[Tensor]:
         """`parameters` are tensors, or the mutable arrays that stand for arguments."""
@@ -66,15 +75,20 @@ class Template:
             self._structure = self._structure.tree  # Faster, and the same
         self._arrays = [i for i, leaf in enumerate(self._leaves) if isinstance(leaf, np.ndarray)]
         places = {id(x): place for place, x in enumerate(parameters) if not spec_of(x).host_scalar}
+        given = [x._storage for x in parameters if isinstance(x, Mutable)]
         tensors: list[Tensor] = []
-        for position, leaf in enumerate(self._leaves):
+        firsts: dict[int, int] = {}
+        for position, leaf in enumerate(list(self._leaves)):
             if isinstance(leaf, Mutable) and id(leaf) in places:
                 self._sources[position] = places[id(leaf)]
             elif isinstance(leaf, Mutable) and leaf._storage.is_local:
+                if (first := firsts.setdefault(id(leaf), position)) != position:
+                    self._repeats[position] = first
+                    continue
                 if leaf._storage.tensor is None:
                     self._arrays.append(position)
                     continue
-                self._mutables[position] = leaf._like
+                self._mutables[position] = functools.partial(_remade, leaf, leaf._storage in given)
                 leaf = self._leaves[position] = lowered(leaf)
             if type(leaf) is Tensor and current_trace().owns(leaf):
                 if id(leaf) not in places:
@@ -90,7 +104,9 @@ class Template:
         for position, place in self._sources.items():
             leaves[position] = supply[place]
         for position in self._arrays:
-            leaves[position] = leaves[position].copy()
+            leaves[position] = leaves[position].copy("K")
         for position, make in self._mutables.items():
             leaves[position] = make(leaves[position])
+        for position, first in self._repeats.items():
+            leaves[position] = leaves[first]
         return self._structure.unflatten(leaves)

@@ -152,3 +152,25 @@ def test_a_result_in_fortran_order_is_one_source_for_all_its_uses():
             y.max()
         total = total + (y * y).sum()
     assert_allclose(tape.gradient(total, y), 1 + (numpy.arange(3) == 0)[:, None] + 4 * MATRIX.T)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, at.function, at.checkpoint])
+@pytest.mark.parametrize("make", [numpy.array, np.array])
+def test_arguments_and_results_keep_their_memory_order(wrap, make):
+    def loss(f, x):
+        return f(x).ravel("K")[1] + 10 * x.ravel("K")[2]
+
+    def scaled(x):
+        return x * x.ravel("K")[1]
+
+    wrapped = wrap(scaled)
+    for x in (MATRIX, MATRIX.T, MATRIX):
+        value, _ = at.value_and_grad(lambda x: loss(wrapped, x))(make(x))
+        assert_allclose([value, loss(wrapped, make(x))], loss(scaled, x))
+
+
+def test_a_traced_function_loses_no_write_into_its_results():
+    first, second, view = at.function(lambda x: (y := x + 1, y, x[0]))(np.zeros((2, 2)))
+    assert first is second
+    with pytest.raises(ValueError, match="read-only"):
+        view[0] = 1

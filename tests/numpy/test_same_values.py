@@ -43,6 +43,7 @@ x.max(k); x.min(k); x.sum(k); np.nansum(x, k); np.ptp(x, k); np.median(x, k); np
 x.sum(k, keepdims=True) + y; np.maximum.accumulate(x[:4], 0); x @ y.mT
 np.einsum("...i,...i->...", x, y); np.prod(x[:4], 0); np.mean(x, k); np.var(x, k); np.std(x, k)
 np.linalg.norm(x, axis=k); np.cumprod(x[:4], 0); np.tensordot(x, y, (k, k)); np.cumsum(x, k)
+np.gradient(x, axis=k)
 """
 ROUNDED = """
 x / y; 1 / x; x ** y; x ** 0.5; x ** -1; x ** 3; 2 ** x; np.sqrt(x); np.cbrt(x); np.exp(x)

@@ -52,8 +52,9 @@ def in_numpys_order(result: Any, real: Function, args: tuple, kwargs: dict[str, 
     results = result if isinstance(result, tuple | list) else (result,)
     if not any(map(_has_order, results)) or getattr(current_trace(), "is_template", False):
         return result
-    if real in GIVING_C_MATRICES and result.ndim == 2 and result._view is None:
-        return result
+    if real in GIVING_C_MATRICES and "order" not in kwargs:
+        if result.ndim == 2 and result._view is None:
+            return result
     is_ufunc = isinstance(real, np.ufunc)
     if (is_ufunc or real in KEEPING_C_ORDER) and "order" not in kwargs:
         if is_in_c_order((results, args, tuple(kwargs.values()))):

@@ -76,7 +76,10 @@ def _derivative(f: Tensor, spacing: Tensor, edge_order: int) -> Tensor:
     first, last = slopes[..., :1], slopes[..., -1:]
     if edge_order == 2:
         first, last = first - bends[..., :1] * share[0], last + bends[..., -1:] * (1 - share[-1])
-    return concat([first, slopes[..., :-1] + bends * share, last], -1)
+    if spacing.ndim:
+        return concat([first, slopes[..., :-1] + bends * share, last], -1)
+    # With equal steps a point has no weight in its own slope, so a NaN there must stay out of it.
+    return concat([first, (f[..., 2:] - f[..., :-2]) / (2 * spacing), last], -1)
 
 
 def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> Any:

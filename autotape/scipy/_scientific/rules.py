@@ -68,7 +68,7 @@ def pass_options() -> dict[str, Any]:
 class _Plan(FunctionPlan):
     def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions) -> Any:
         rule, inputs, outputs = saved
-        with overriding(_running, options=options):
+        with overriding(_running, options=options), np.errstate(all="ignore"):
             results = rule(*map(_arrays, (gradients, inputs, outputs)), wanted)
         return [result if result is None else as_tensor(result) for result in results]
 

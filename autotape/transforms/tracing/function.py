@@ -70,7 +70,7 @@ class _Traced(Traced):
         self._outer_writes = OuterWrites(trace)
 
         def results() -> list[Tensor]:
-            inner = {i: array._like(leaves[i]) for i, array in arrays.items()}
+            inner = {i: x._like(leaves[i])._in_order(x._axis_order) for i, x in arrays.items()}
             result = _call(f, [inner.get(i, x) for i, x in enumerate(leaves)], structure)
             written = {i: lowered(x) for i, x in inner.items() if x._storage.was_written}
             self._written = list(written)
@@ -226,7 +226,7 @@ class Function(Portable):
             return _inlined(self._f, leaves, structure, given, arrays)
         key = (structure, *signature)
         if arrays:
-            key = (key, *((i, type(x), type(x._array)) for i, x in arrays.items()))
+            key = (key, *((i, type(x), type(x._array), x._axis_order) for i, x in arrays.items()))
 
         # A tape inside tells tensors by identity, so which of them are the same is part of the key.
         identities = set(map(id, tensors))
