@@ -7,7 +7,7 @@ from typing import Any
 
 from autotape.backends.compile_log import listed
 from autotape.backends.xla.callbacks import claim_host_error
-from autotape.errors import AutotapeError, InternalError, ResourceExhaustedError
+from autotape.errors import AutotapeError, InternalError, OutOfRangeError, ResourceExhaustedError
 from autotape.ir.call import Call
 from autotape.ir.graph import Graph
 
@@ -49,7 +49,7 @@ def failure_of_program(graph: Graph, cause: Exception | None) -> Failure:
     """For a program that overwrote its inputs and failed, where no single op can be blamed."""
     names = collections.Counter(call.op.name for call in graph.calls())
     kind = ResourceExhaustedError if _OUT_OF_MEMORY.search(str(cause)) else InternalError
-    error = kind(
+    error = (OutOfRangeError if type(cause) is OutOfRangeError else kind)(
         f"A program of {names.total()} ops ({listed(names)}) failed while it updated Variables in "
         f"place, so their values are lost. Assign to them again. {cause or ''}"
     )

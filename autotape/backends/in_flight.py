@@ -18,7 +18,9 @@ import numpy as np
 from autotape.backends.failure import Failure, failure_of_program
 from autotape.backends.xla import kernel_by_kernel
 from autotape.backends.xla.program import waits
+from autotape.backends.xla.range_flag import is_set, unread_flags
 from autotape.ir.graph import Graph
+from autotape.ir.ranges import error_inside
 from autotape.ir.settings import current_settings
 from autotape.support.jax_trace import outside_traces
 
@@ -50,12 +52,13 @@ def run_ahead(graph: Graph, inputs: Sequence[Any], start: Start) -> list[Any]:
     inputs = [_if_known(x) for x in inputs]
     if Failure in map(type, inputs):
         return run_and_wait(graph, inputs, start)
-    results = contextvars.copy_context().run(_without_waiting, start, inputs)
+    flags: list[Any] = []
+    results = contextvars.copy_context().run(_without_waiting, start, inputs, flags)
     for result in results:
         if type(result) is Failure:  # The kernel that raised may only have met an earlier failure.
             return _repeated(graph, [outcome(x) for x in inputs], result.cause)
     runs = _thread.runs
-    runs.append(_Run(graph, inputs, results))
+    runs.append(_Run(graph, inputs, results, flags))
     while len(runs) > 1 and (
         len(runs) > MAX_RUNS
         or sum(run.kept_bytes for run in runs) - runs[-1].kept_bytes > MAX_KEPT_BYTES
@@ -76,8 +79,9 @@ def run_and_wait(graph: Graph, inputs: Sequence[Any], start: Start) -> list[Any]
     return start(inputs)
 
 
-def _without_waiting(start: Start, inputs: Sequence[Any]) -> list[Any]:
+def _without_waiting(start: Start, inputs: Sequence[Any], flags: list[Any]) -> list[Any]:
     waits.set(False)
+    unread_flags.set(flags)
     return start(inputs)
 
 
@@ -120,7 +124,10 @@ def _settle_all() -> None:
 
 
 class _Run:
-    def __init__(self, graph: Graph, inputs: list[Any], results: list[Any]) -> None:
+    def __init__(
+        self, graph: Graph, inputs: list[Any], results: list[Any], flags: list[Any]
+    ) -> None:
+        self._flags = flags  # Of its programs that check indices
         self.thread = threading.get_ident()
         self.kept_bytes = sum(getattr(x, "nbytes", 0) for x in inputs)
         self.replacements: dict[int, Any] = {}  # For its results by position, once it has failed
@@ -155,7 +162,9 @@ class _Run:
         if inputs is None:
             return
         sound, results = [outcome(x) for x in inputs], self._live_results()
-        error = _error_of(results.values())
+        error = _error_of([*results.values(), *self._flags])
+        if error is None and any(map(is_set, self._flags)):
+            error = error_inside("compiled code")
         if results and (error or any(x is not y for x, y in zip(inputs, sound, strict=True))):
             with self._settings.applied(), outside_traces():
                 repeated = _repeated(self._graph, sound, error)

@@ -43,6 +43,6 @@ def has_only_a_cpu() -> bool:
 
     That is longer than many whole programs run.
     """
-    if chosen := jax.config.values["jax_platforms"]:
+    if chosen := jax.config.jax_platforms:  # type: ignore[attr-defined]
         return chosen == "cpu"
     return not (_HAS_PLUGINS or any(map(os.environ.get, _PLUGIN_VARIABLES)))

@@ -27,6 +27,7 @@ from autotape.backends.xla import kernel_by_kernel, whole_graph
 from autotape.backends.xla.callbacks import HostCalls, can_call_back, claim_host_error
 from autotape.backends.xla.loops.rolling import roll
 from autotape.backends.xla.meshes import Meshes, reads_mesh
+from autotape.errors import OutOfRangeError
 from autotape.ir.caches import Cache, Sightings
 from autotape.ir.call import Call
 from autotape.ir.graph import Composite, Graph, single_step, weight_of
@@ -271,6 +272,10 @@ class _Account:
                 if of_host is None:
                     raise
                 raise of_host from of_host.__cause__
+            if type(error) is OutOfRangeError:
+                if any(call.effects.collectives for call in self._graph.calls()):
+                    raise  # The other processes would not join a second run.
+                return self._step_by_step().run(inputs)
             if compile_log.is_on():
                 compile_log.report("Running op by op", f"the program failed with {error!r}")
             # This finds the op at fault, and saves every value that does not depend on it.

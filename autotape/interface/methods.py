@@ -25,12 +25,27 @@ from autotape.ops.reductions import basic as reductions, cumulative, moments
 from autotape.ops.shaping import diagonals, rearranging, shapes
 from autotape.ops.sorting import searching, sorts as sorting
 from autotape.runtime.dispatch import remembered
-from autotape.runtime.mutable import taking_mutables
+from autotape.runtime.mutable import Mutable, taking_mutables
 from autotape.runtime.tensor import Operand, Tensor
 from autotape.runtime.variable import Variable
+from autotape.runtime.widths import at_own_width, may_be_wide
 from autotape.support.habits import Absent, explaining_keywords
 
 Function = Callable[..., Any]
+
+
+def _keeping_width(function: Function) -> Function:
+    """For a method that may make tensors of its own. A bare op finds its width by itself."""
+
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._spec.needs_x64 and not isinstance(self, Mutable) and may_be_wide([self]):
+            return at_own_width(function, (self, *args), kwargs)
+        return function(self, *args, **kwargs)
+
+    # Tracebacks and explanations name the function that the user called by its code.
+    method.__code__ = method.__code__.replace(co_name=function.__name__)
+    return functools.wraps(function)(method)
+
 
 _REFLECTABLE: dict[str, Function] = {
     "add": arithmetic.add,
@@ -156,7 +171,13 @@ _WITH_AXES = """
 all any argmax argmin argsort cumprod cumsum max mean min prod squeeze std sum swapaxes var
 """.split()
 
+_OF_SEVERAL_OPS = """
+__divmod__ __getitem__ __pow__ __rdivmod__ __rpow__ astype cumprod cumsum diagonal max mean min prod
+repeat round searchsorted std sum take trace var argmax argmin argpartition argsort nonzero
+""".split()
+
 for _name, _member in _MEMBERS.items():
+    _member = _keeping_width(_member) if _name in _OF_SEVERAL_OPS else _member
     _member = explaining_keywords(_member) if _name in _WITH_AXES else _member
     _is_picker = _name in PICKERS or _name in ("__getitem__", "__pow__", "transpose")
     setattr(Operand, _name, remembered(_member) if _is_picker else _member)

@@ -28,10 +28,16 @@ class Effects(NamedTuple):
     # The calls in it that communicate between processes. A call with any is never logged, because
     # a log runs at different times in different processes.
     collectives: tuple[Any, ...] = ()
+    checks_range: bool = False  # It fails on an index that is out of range; see `ranges.py`.
 
     @property
     def must_run(self) -> bool:
         return self.has_checks or self.acts
+
+    @property
+    def are_noticed(self) -> bool:
+        """Whether a second run on the same inputs could be told from the first."""
+        return any(self._replace(checks_range=False))
 
     def __or__(self, other: "Effects") -> "Effects":
         return Effects(
@@ -40,6 +46,7 @@ class Effects(NamedTuple):
             self.acts or other.acts,
             self.mixes_devices or other.mixes_devices,
             self.collectives + other.collectives,
+            self.checks_range or other.checks_range,
         )
 
 

@@ -9,8 +9,9 @@ import numpy as np
 from autotape import core
 from autotape.errors import AutotapeError, InvalidArgumentError, UnimplementedError
 from autotape.ir.attributes import freeze, snapshot
-from autotape.ir.call import Call, describe
+from autotape.ir.call import NO_EFFECTS, Call, Effects, describe
 from autotape.ir.op import Attrs, Op, Outputs
+from autotape.ir.ranges import IN_RANGE
 from autotape.ir.settings import Settings
 from autotape.ir.spec import Spec, make_spec, sorted_axes
 from autotape.support.jax_trace import trace_now
@@ -62,7 +63,12 @@ def _call(
     outputs = found if isinstance(found, tuple) else (found,)
     if device is not None:
         outputs = tuple(spec if spec.device else spec.replace(device=device) for spec in outputs)
-    return Call(op, attrs, specs, outputs, isinstance(found, tuple), settings, device, jaxpr=jaxpr)
+    multiple, effects = isinstance(found, tuple), _effects(op)
+    return Call(op, attrs, specs, outputs, multiple, settings, device, effects=effects, jaxpr=jaxpr)
+
+
+def _effects(op: Op) -> Effects:
+    return Effects(checks_range=True) if op is IN_RANGE else NO_EFFECTS
 
 
 def _mapped_call(op: Op, specs: tuple[Spec, ...], attrs: Attrs, settings: Settings) -> Call | None:
@@ -81,7 +87,16 @@ def _mapped_call(op: Op, specs: tuple[Spec, ...], attrs: Attrs, settings: Settin
     base = resolve(op, unmapped, attrs, settings)
     outputs = tuple(s.replace(axes=sorted_axes(s.axes + mapped)) for s in base.outputs)
     return Call(
-        op, attrs, specs, outputs, base.multiple, settings, base.device, mapped, jaxpr=base.jaxpr
+        op,
+        attrs,
+        specs,
+        outputs,
+        base.multiple,
+        settings,
+        base.device,
+        mapped,
+        effects=_effects(op),
+        jaxpr=base.jaxpr,
     )
 
 

@@ -5,9 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from autotape.errors import AxisError, InvalidArgumentError, OutOfRangeError
+from autotape.errors import AxisError, InvalidArgumentError
+from autotape.ir.ranges import IN_RANGE, require_in_range
+from autotape.ir.settings import current_settings
+from autotape.runtime.dispatch import apply
 from autotape.runtime.state import thread_observer
-from autotape.runtime.tensor import Tensor, host_value
+from autotape.runtime.tensor import Tensor, host_value, spec_of
+from autotape.runtime.widths import values_at_hand
 
 
 def integer(name: str, value: Any) -> int:
@@ -53,28 +57,29 @@ def several_axes(name: str, axis: Any, ndim: int) -> tuple[int, ...]:
     return axes
 
 
-def extremes(values: np.ndarray | int) -> tuple[int, int]:
-    if isinstance(values, int):
-        return values, values
-    # On small arrays this is several times as fast as `min` and `max`.
-    return values.item(values.argmin()), values.item(values.argmax())
+def in_range(indices: Tensor, low: int, high: int, subject: str) -> Tensor:
+    """The indices, which must be in `[low, high)`. Use what this gives in their place.
 
-
-def check_host_range(indices: Tensor, low: int, high: int, subject: str) -> None:
-    """Raises if integers that came from the host are not all in `[low, high)`.
-
-    While anomalies are detected, so do computed ones.
+    Those from the host raise now. Computed ones raise when a result that depends on them is read.
     """
     values = host_value(indices)
-    if isinstance(values, np.ndarray | int) and indices.size:
-        for extreme in extremes(values):
-            if not low <= extreme < high:
-                raise OutOfRangeError(
-                    f"{subject} {extreme} is out of range for size {high}. Use values from {low} "
-                    f"to {high - 1}."
-                )
-    elif (observer := thread_observer()) is not None:
+    if not indices.size:
+        return indices
+    if values is None and spec_of(indices).needs_x64 and not current_settings().x64:
+        values = values_at_hand(indices)
+    if isinstance(values, np.ndarray | int):
+        require_in_range(values, low, high, subject)
+        return indices
+    if (observer := thread_observer()) is not None:
         observer.indices_used(indices, low, high, subject)
+    return apply(IN_RANGE, (indices, low, high), {"subject": subject})
+
+
+def drops(name: str, mode: str) -> bool:
+    """Whether indices that are out of range are to be ignored."""
+    if mode not in ("raise", "drop"):
+        raise InvalidArgumentError(f'{name} got mode={mode!r}. Use "raise" or "drop".')
+    return mode == "drop"
 
 
 def on_host(x: Tensor) -> bool:

@@ -16,8 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.backends.xla.callbacks import require_callbacks
+from autotape.errors import OutOfRangeError
 from autotape.ir.call import Call, Effects, interned_call
 from autotape.ir.op import Op
+from autotape.ir.ranges import error_inside, flagged
 from autotape.ir.settings import current_settings
 from autotape.ir.spec import Spec, make_spec
 from autotape.ir.weak_types import typed_as
@@ -81,11 +83,30 @@ def listen_to(run: Callable[[], list[Any]]) -> list[Any]:
     with _one_listener, overriding(_Listener, failures=failures):
         try:
             results = run()
+        except OutOfRangeError:
+            jax.effects_barrier()
+            # A check may have seen the same index, and knows its line.
+            if not any(type(error) is OutOfRangeError for _, error in failures):
+                raise
         finally:
             jax.effects_barrier()
     if failures:
         raise min(failures, key=lambda failure: failure[0])[1]
     return results
+
+
+def emit_checked(call: Call, *arrays: Any) -> Sequence[Any]:
+    """`call.emit` for a user's own JAX program, whose caller would read no flag."""
+    results, failed = flagged(call, *arrays)
+    if call.effects.checks_range:
+        require_callbacks(_SUBJECT)
+        jax.lax.cond(failed, lambda: jax.debug.callback(_refuse_indices, failed), lambda: None)
+    return results
+
+
+def _refuse_indices(failed: Any) -> None:
+    if failed:  # Under `jax.vmap`, it is asked about good values too.
+        raise error_inside("a JAX transformation")
 
 
 def with_an_output(call: Call) -> Call:

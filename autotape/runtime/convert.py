@@ -1,5 +1,6 @@
 """Turns what users pass into tensors, copying host data at the call."""
 
+import contextvars
 import copyreg
 from typing import Any
 
@@ -20,6 +21,9 @@ _X64_REMEDY = (
 _MAX_DIMENSIONS = 64  # As in NumPy
 _NUMBERS = (bool, int, float, complex)
 _KEPT_DTYPES = frozenset(map(np.dtype, (np.float32, np.int32, bool)))  # With or without x64
+# NumPy keeps its error state in a context variable. This is several times as quick as `errstate`.
+_STRICT = contextvars.Context()
+_STRICT.run(np.seterr, all="ignore", over="raise")
 ARRAY_TYPES = (jax.Array, np.ndarray, np.generic)
 # The leaves that become tensors when a function is traced or tested. Ints and bools stay static.
 DATA_TYPES = (*ARRAY_TYPES, float, complex)
@@ -90,12 +94,25 @@ def from_data(data: Any, dtype: np.dtype | None = None) -> Tensor:
         raise _not_numeric(f"a {type(data).__name__} of dtype {array.dtype}")
     if dtype is None:
         dtype = jax.dtypes.canonicalize_dtype(array.dtype.newbyteorder("="))
+        if dtype.kind in "fc" and dtype.itemsize < array.itemsize:
+            return given_tensor(make_spec(array.shape, dtype), _rounded(array, dtype))
     if dtype.kind in "iu" and array.dtype.kind in "iu" and array.dtype != dtype and array.size:
         bounds = np.iinfo(dtype)
         for extreme in (int(array.min()), int(array.max())):
             if not bounds.min <= extreme <= bounds.max:
                 raise _does_not_fit(extreme, dtype)
     return given_tensor(make_spec(array.shape, dtype), np.array(array, dtype, order="C"))
+
+
+def _rounded(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    try:
+        return _STRICT.copy().run(array.astype, dtype, "C")
+    except FloatingPointError:
+        largest = np.abs(array[np.isfinite(array)]).max(initial=0)
+    raise InvalidArgumentError(
+        f"A number of magnitude {largest:g} does not fit in {dtype}. Scale it, or use inf if that "
+        f"is meant. {_X64_REMEDY}"
+    )
 
 
 def from_host(array: np.ndarray) -> Tensor:

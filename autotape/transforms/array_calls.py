@@ -28,15 +28,7 @@ def as_argument(leaf: Any) -> Any:
     if not isinstance(leaf, HOST_DATA):
         return leaf
     array = Mutable._of(in_64_bits(to_tensor, leaf), is_scalar=not isinstance(leaf, np.ndarray))
-    return array if _has_wide_integers(leaf) else Mutable._proxy_of(array)
-
-
-def _has_wide_integers(leaf: Any) -> bool:
-    """Such data arrives as an array, on which ops keep 64 bits. They would wrap a traced proxy."""
-    if not isinstance(leaf, np.ndarray | np.integer) or leaf.dtype.kind not in "iu":
-        return False
-    narrow = jax.dtypes.canonicalize_dtype(leaf.dtype.newbyteorder("="))
-    return narrow.itemsize < leaf.itemsize and bool((leaf.astype(narrow) != leaf).any())
+    return Mutable._proxy_of(array)
 
 
 def of_same_kind(model: Mutable, tensor: Tensor) -> Any:

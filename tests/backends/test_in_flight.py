@@ -208,3 +208,12 @@ def test_failure_after_an_overwrite_gives_an_error_and_no_value(monkeypatch):
         run_pending()
         with pytest.raises(errors.ResourceExhaustedError, match="AssignAdd.*values are lost"):
             w.numpy()
+
+
+def test_a_bad_index_in_a_run_that_is_not_waited_for(accelerator):
+    x, read = at.asarray([1.0, 2.0, 3.0]), at.function(lambda x, i: x[i] + 17)
+    for mode in "deferred", "compiled":
+        with at.execution_mode(mode):
+            assert read(x, at.asarray([2])).item() == 20
+            with pytest.raises(at.errors.OutOfRangeError, match="Index 3"):
+                (read(x, at.asarray([3])) * 2).item()

@@ -126,12 +126,11 @@ def test_half_precision_gradient_of_a_gather_accumulates_in_float32(check, dtype
     check(gradients(lambda x: x[np.zeros(4096, int)]), [np.ones(1, dtype)], [[4096]])
 
 
-def test_computed_index_out_of_range_reads_a_marker_and_writes_nothing(check):
+def test_a_dropped_write_passes_no_gradient(check):
     def model(x, index):
-        index = index + 1
-        (dx,) = gradients(lambda x: x[index])(x)
-        return x[index], x.astype(at.int32)[index], x.at[index].set(9.0), dx, x[index[1]]
+        def update(values):
+            return at.stop_gradient(x).at[index + 1].set(values, mode="drop")
 
-    lowest = np.iinfo(np.int32).min
-    expected = ([-2, np.nan, np.nan], [-2, lowest, lowest], [1, 9, 3], [0, 1, 0], np.nan)
-    check(model, [X, np.array([0, 2, -5])], expected, rtol=0)
+        return update(9.0), *gradients(update)(x)
+
+    check(model, [X, np.array([0, 2, -5])], ([1, 9, 3], [1, 0, 0]), rtol=0)

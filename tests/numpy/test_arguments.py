@@ -140,8 +140,9 @@ def test_integers_do_not_wrap():
     assert at.vmap(lambda i: at.add(i, 1))(wide).tolist() == [2**32 + 6]
     scaled = at.function(lambda i: i * 2**40)(numpy.arange(2))
     assert scaled.tolist() == [0, 2**40]
+    assert at.sum(scaled) == 2**40
     with pytest.raises(ValueError, match="does not fit"):
-        at.sum(scaled)
+        scaled + at.asarray(1)
 
 
 WRITES = {

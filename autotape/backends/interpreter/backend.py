@@ -19,7 +19,7 @@ from autotape.backends.interface import counts
 from autotape.backends.interpreter.instructions import instruction_for
 from autotape.backends.reuse import Handover, unshared
 from autotape.backends.xla.kernel_by_kernel import run_compiled
-from autotape.errors import InternalError
+from autotape.errors import InternalError, OutOfRangeError
 from autotape.ir.caches import Cache
 from autotape.ir.call import Call
 from autotape.ir.graph import Composite, Graph
@@ -124,7 +124,7 @@ def _run_instruction(call: Call, arguments: list[Any], may_overwrite: bool) -> A
         counts["interpreted_ops"] += not instruction.is_compiled
         return result
     except Exception as error:
-        if instruction.is_compiled or may_overwrite:
+        if instruction.is_compiled or may_overwrite or type(error) is OutOfRangeError:
             return passed_on(call, Failure(call, error))
     # A form may raise on unusual values. The kernel then gives the result, or the error.
     counts["careful_runs"] += 1

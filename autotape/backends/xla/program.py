@@ -12,13 +12,14 @@ from autotape.backends.forking import refuse_if_forked
 from autotape.backends.interface import Runner
 from autotape.backends.platforms import platform_of
 from autotape.backends.reuse import Handover
-from autotape.backends.xla import placement
+from autotape.backends.xla import placement, range_flag
 from autotape.backends.xla.cpu_tuning import jit_for_cpu
 from autotape.backends.xla.faithful import faithful
 from autotape.backends.xla.host_arrays import as_argument
 from autotape.backends.xla.meshes import Meshes, MeshProgram, is_on_mesh
 from autotape.backends.xla.numbers import Numbers, PackedNumbers
 from autotape.ir.graph import Graph
+from autotape.ir.ranges import error_inside
 from autotape.ir.settings import default_device
 
 # Overwriting inputs takes a second compilation, which a short run should not pay for.
@@ -63,6 +64,9 @@ class Program:
             for position, slot in enumerate(computed.outputs)
             if self._device is not None and graph.result_spec(slot).device is None
         ]
+        self._has_flag = range_flag.checks_range(computed)
+        if self._has_flag:
+            computed = range_flag.with_flag(computed)
         self._platform = platform_of(self._device)
         self._numbers = (PackedNumbers if self._platform.packs_numbers else Numbers)(specs)
         self._function = _as_function(computed, self._arrays, self._numbers)
@@ -73,6 +77,7 @@ class Program:
         self._on_mesh: MeshProgram | None = None
         self._runs_with_spares = 0
         self._overwriting: tuple[tuple[int, ...], Any] = ((), None)
+        self._flag_alone: Any = None  # A program for no more than the flag, if this one overwrites
 
     def _compile(self, function: Any, graph: Graph, on_mesh: bool = False, **options: Any) -> Any:
         if self._device:  # Otherwise one that uses no argument would run on the default device.
@@ -107,7 +112,9 @@ class Program:
                 results = self._compiled(*arguments)
             if self._unplaced:
                 self._bring_home(results)
-        if results and waits.get():
+        if self._has_flag:
+            self._heed(results.pop())
+        elif results and waits.get():
             # A failure fails all outputs, and must be known before any is handed out.
             results[0].block_until_ready()
         if self._passes_inputs_on:
@@ -116,6 +123,13 @@ class Program:
         if handover is not None:
             handover.owns_results = True
         return results
+
+    def _heed(self, flag: Any) -> None:
+        if not waits.get():
+            range_flag.unread_flags.get().append(flag)
+        elif range_flag.is_set(flag):
+            names = {c.op.name: None for c in self._graph.calls() if c.effects.checks_range}
+            raise error_inside(f"compiled code ({', '.join(names)})")
 
     def _is_for_a_mesh(self, arguments: list[Any]) -> bool:
         return not (self._device or self._takes_placed_inputs) and any(map(is_on_mesh, arguments))
@@ -142,6 +156,8 @@ class Program:
         positions, overwrite = self._overwriting
         results = None
         if overwrite is not None and spare == positions:
+            if self._has_flag and waits.get():  # The old values must survive a bad index.
+                self._heed(*self._flag_alone(*arguments))
             # No Python runs between the call and the append, so no interrupt loses the results.
             handover.results.extend(itertools.starmap(overwrite, [arguments]))
             results = handover.results[0]
@@ -160,6 +176,12 @@ class Program:
         # A call to the host can fail on any run, and then the old values are needed.
         if "callback" in jax.jit(self._function).lower(*arguments).as_text():
             return None
+        if self._has_flag:
+            numbers = {self._arrays[position] for position in spare}
+            if waits.get() and range_flag.flag_depends_on(self._graph, numbers):
+                return None  # Finding the flag first would repeat much of the program.
+            whole = self._function
+            self._flag_alone = jax.jit(lambda *arguments: whole(*arguments)[-1:])
         function = self._compile(self._function, self._graph, donate_argnums=spare)
         results = function(*(x.copy() if i in spare else x for i, x in enumerate(arguments)))
         results[0].block_until_ready()
@@ -168,9 +190,11 @@ class Program:
 
 
 def _as_function(graph: Graph, arrays: list[int], numbers: Numbers) -> Any:
+    evaluate = range_flag.evaluate_with_flag if range_flag.checks_range(graph) else Graph.evaluate
+
     def autotape_program(*arguments: Any) -> list[Any]:
         inputs: dict[int, Any] = dict(zip(arrays, arguments, strict=False))
         inputs |= numbers.inputs(arguments[len(arrays) :])
-        return graph.evaluate([inputs.get(number) for number in range(max(inputs, default=0) + 1)])
+        return evaluate(graph, [inputs.get(number) for number in range(max(inputs, default=0) + 1)])
 
     return autotape_program

@@ -9,6 +9,8 @@ cdef bint run_move(CallFields call, int* operands, Result* result) except -1:
     cdef int kind = call.kernel.kind
     cdef SpecFields spec = <SpecFields>call.outputs[0]
     cdef View out, constant
+    if kind == SAME and len(call.inputs) == 3 and not is_within_bounds(operands):
+        return False  # The NumPy form raises the error.
     if kind == SAME and not (<SpecFields>step_at(operands[0]).what).host_scalar:
         share(step_at(operands[0]), spec, result)
     elif kind == FILL:
@@ -83,6 +85,23 @@ cdef inline int64_t index_at(View* indices, npy_intp position) noexcept:
     if indices.itemsize == 4:
         return (<int32_t*>indices.data)[position]
     return (<int64_t*>indices.data)[position]
+
+
+cdef bint is_within_bounds(int* operands) except -1:
+    """For `InRange`, whose operands are indices, the lowest that is valid, and the size."""
+    cdef View views[3]
+    cdef npy_intp position
+    cdef int64_t low, high
+    open_views(views, operands, 3)
+    try:
+        make_contiguous(views)
+        low, high = index_at(views + 1, 0), index_at(views + 2, 0)
+        for position in range(views[0].size):
+            if not low <= index_at(views, position) < high:
+                return False
+    finally:
+        close_views(views, 3)
+    return True
 
 
 cdef char* writable_copy(int slot, SpecFields spec, Result* result) except NULL:

@@ -1,6 +1,7 @@
 """Reading and writing at integer arrays of indices, which address a tensor's leading axes.
 
-An index that is out of range reads NaN, or the lowest integer, and writes nothing.
+Here an index that is out of range reads NaN, or the lowest integer, and writes nothing. Users'
+indices go through `arguments.in_range` first.
 """
 
 from collections.abc import Sequence

@@ -7,7 +7,7 @@ import numpy as np
 
 from autotape.errors import BadIndexError, OutOfRangeError
 from autotape.ir.caches import memoized
-from autotape.ops.arguments import check_host_range
+from autotape.ops.arguments import in_range
 from autotape.ops.indexing.box import Box
 from autotape.runtime.convert import from_data
 from autotape.runtime.dispatch import to_tensor
@@ -23,6 +23,12 @@ class Index(NamedTuple):
     arrays: tuple[Tensor, ...] = ()
     array_axes: tuple[int, ...] = ()  # The axes of the box that `arrays` index
     destination: int = 0  # Where the arrays' axes go in the result
+    sizes: tuple[int, ...] = ()  # Of the axes that `arrays` index
+
+    def checked(self) -> "Index":
+        """With arrays that raise if they are out of range, which `parse_index` leaves open."""
+        pairs = zip(self.arrays, self.sizes, strict=True)
+        return self._replace(arrays=tuple([in_range(x, -n, n, "Index") for x, n in pairs]))
 
 
 def parse_index(shape: tuple[int, ...], index: Any) -> Index:
@@ -31,6 +37,15 @@ def parse_index(shape: tuple[int, ...], index: Any) -> Index:
         if type(item) is Tensor:
             return _parse_advanced(shape, items)
     return parse_basic(shape, items)
+
+
+def parse_loosely(shape: tuple[int, ...], index: Any) -> Index:
+    """`parse_index`, where a single integer may be out of range too."""
+    try:
+        return parse_index(shape, index)
+    except OutOfRangeError:
+        items = tuple(map(_item, index)) if isinstance(index, tuple) else (_item(index),)
+        return _parse_advanced(shape, items)
 
 
 def plain_key(index: Any) -> tuple | None:
@@ -142,7 +157,6 @@ def _parse_advanced(shape: tuple[int, ...], items: tuple) -> Index:
         advanced_at.append(position)
         item = to_tensor(item)
         if item.dtype != bool:
-            check_host_range(item, -shape[axis], shape[axis], "Index")
             parts, taken = [item], 1
         else:
             parts, taken = _true_positions(item, shape[axis : axis + item.ndim]), item.ndim
@@ -158,7 +172,8 @@ def _parse_advanced(shape: tuple[int, ...], items: tuple) -> Index:
         ) from None
     adjacent = advanced_at[-1] - advanced_at[0] == len(advanced_at) - 1
     box, offsets, *_ = parse_basic(shape, tuple(basic))
-    return Index(box, offsets, tuple(arrays), tuple(array_axes), array_axes[0] if adjacent else 0)
+    destination, sizes = array_axes[0] if adjacent else 0, [box.shape[at] for at in array_axes]
+    return Index(box, offsets, tuple(arrays), tuple(array_axes), destination, tuple(sizes))
 
 
 def _true_positions(mask: Tensor, sizes: tuple[int, ...]) -> list[Tensor]:

@@ -24,9 +24,9 @@ def multiplied(x: Tensor, values: Tensor, *indices: Tensor) -> Tensor:
     values = with_shape(values, (targets.size, *rest))
     if values.size and x.size:
         # The element itself is a factor of its run, since the others' product may be out of range.
-        own, targets = gather(flat, targets), concat([targets, targets])
+        own, targets = gather(flat, targets, zero_fill=True), concat([targets, targets])
         order = argsort(targets)
-        targets, values = targets[order], concat([own, values])[order]
+        targets, values = gather(targets, order), gather(concat([own, values]), order)
         is_copy = (order < len(own)) & _continues(targets, 1)
         values = _running_products(targets, _where_rows(~is_copy, values))
     return with_shape(scatter_set(flat, values, targets), x.shape)
@@ -34,7 +34,7 @@ def multiplied(x: Tensor, values: Tensor, *indices: Tensor) -> Tensor:
 
 def _continues(targets: Tensor, distance: int) -> Tensor:
     earlier = iota(targets.size) - distance
-    return (earlier >= 0) & (targets[earlier] == targets)
+    return (earlier >= 0) & (gather(targets, earlier) == targets)
 
 
 def _where_rows(kept: Tensor, values: Tensor) -> Tensor:
@@ -47,6 +47,6 @@ def _running_products(targets: Tensor, values: Tensor) -> Tensor:
     if spec_of(values).inexact:
         return moveaxis(running_products(targets, moveaxis(values, 0, -1), last=False), -1, 0)
     for power in range((targets.size - 1).bit_length()):  # The reach doubles at every step.
-        earlier = values[iota(targets.size) - 2**power]
+        earlier = gather(values, iota(targets.size) - 2**power)
         values = values * _where_rows(_continues(targets, 2**power), earlier)
     return values

@@ -10,17 +10,25 @@ import numpy as np
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, with_shape
 from autotape.ir.caches import memoized
-from autotape.ops.arguments import check_host_range
+from autotape.ir.settings import current_settings, wide_enough
+from autotape.ops.arguments import drops, in_range
 from autotape.ops.elementwise.casts import asarray, floating, like
 from autotape.ops.elementwise.selection import maximum, minimum
 from autotape.ops.indexing.box import Box
 from autotape.ops.indexing.gather import gather, scatter_add, scatter_extreme, scatter_set
-from autotape.ops.indexing.index_parsing import Index, parse_basic, parse_index, plain_key
+from autotape.ops.indexing.index_parsing import (
+    Index,
+    parse_basic,
+    parse_index,
+    parse_loosely,
+    plain_key,
+)
 from autotape.ops.indexing.scatter_product import factors, multiplied
 from autotape.ops.indexing.slices import read_slice, slice_add, slice_set
 from autotape.ops.shaping.shapes import moveaxis
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor, spec_of
+from autotape.runtime.widths import is_wide, narrowed
 
 
 def getitem(x: Any, index: Any) -> Tensor:
@@ -28,8 +36,7 @@ def getitem(x: Any, index: Any) -> Tensor:
     if type(index) is int and shape and 0 <= index < shape[0] > 1:
         return read_slice(x, index, box=_row_box(shape))
     if type(index) is Tensor and shape and index.ndim and index.dtype.kind in "iu":
-        check_host_range(index, -shape[0], shape[0], "Index")
-        return gather(x, index)
+        return gather(x, in_range(index, -shape[0], shape[0], "Index"))
     key = plain_key(index)
     if key is not None:
         box, offsets = _parsed(shape, key)
@@ -37,7 +44,7 @@ def getitem(x: Any, index: Any) -> Tensor:
     parsed = parse_index(shape, index)
     if not parsed.arrays:
         return read_slice(x, *parsed.offsets, box=parsed.box)
-    gathered = gather(_indexed_axes_first(to_tensor(x), parsed), *parsed.arrays)
+    gathered = gather(_indexed_axes_first(to_tensor(x), parsed), *parsed.checked().arrays)
     return _moved(gathered, range(_array_ndim(parsed)), _destinations(parsed))
 
 
@@ -87,6 +94,8 @@ def storable(values: Any, x: Tensor) -> Tensor:
             f"Writing {values.dtype} values into a tensor of {own.dtype} would lose part of "
             "them, and their gradient. Cast one of the two first."
         )
+    if own.dtype.kind in "iu" and not own.needs_x64 and is_wide(spec_of(values)):
+        values = values if current_settings().x64 else narrowed(values)
     return like(values, own)
 
 
@@ -101,60 +110,66 @@ class Indexer:
 
 
 class Selection:
-    """Some elements of a tensor. Values are broadcast to them, and cast to the tensor's dtype."""
+    """Some elements of a tensor. Values are broadcast to them, and cast to the tensor's dtype.
+
+    An index that is out of range raises, unless an update is given `mode="drop"`, which skips it.
+    """
 
     def __init__(self, x: Tensor, index: Any) -> None:
         self._x = x
         self._raw_index = index
-        self._index = parse_index(x.shape, index)
+        self._index = parse_loosely(x.shape, index)
 
     def get(self) -> Tensor:
         """`x[index]`."""
-        return getitem(self._x, self._raw_index)
+        return self._x[self._raw_index]
 
-    def set(self, values: Any) -> Tensor:
+    def set(self, values: Any, *, mode: str = "raise") -> Tensor:
         """A copy after `x[index] = values`. Of several writes to one element, the last wins."""
-        return self._updated(values, slice_set, scatter_set)
+        return self._updated(values, slice_set, scatter_set, mode)
 
-    def add(self, values: Any) -> Tensor:
+    def add(self, values: Any, *, mode: str = "raise") -> Tensor:
         """A copy with `values` added. Every write to an element counts, as in `np.add.at`."""
-        return self._updated(values, slice_add, scatter_add)
+        return self._updated(values, slice_add, scatter_add, mode)
 
-    def subtract(self, values: Any) -> Tensor:
+    def subtract(self, values: Any, *, mode: str = "raise") -> Tensor:
         """A copy with `values` subtracted; see `add`."""
-        return self.add(-to_tensor(values))
+        with wide_enough([spec_of(self._x)]):
+            return self.add(-to_tensor(values), mode=mode)
 
-    def multiply(self, values: Any) -> Tensor:
+    def multiply(self, values: Any, *, mode: str = "raise") -> Tensor:
         """A copy multiplied by `values`. Every write counts, as in `np.multiply.at`."""
-        return self._scaled(values, operator.mul, multiplied)
+        return self._combined(values, operator.mul, multiplied, mode)
 
-    def divide(self, values: Any) -> Tensor:
+    def divide(self, values: Any, *, mode: str = "raise") -> Tensor:
         """A copy divided by `values`, in floats; see `multiply`."""
         selection = Selection(floating(self._x), self._raw_index)
-        return selection._scaled(values, operator.truediv, lambda x, *rest: x / factors(x, *rest))
+        return selection._combined(
+            values, operator.truediv, lambda x, *rest: x / factors(x, *rest), mode
+        )
 
-    def _scaled(self, values: Any, scale: Callable, at_indices: Callable) -> Tensor:
-        def in_box(x: Tensor, fitted: Tensor, *offsets: Any, box: Any) -> Tensor:
-            return slice_set(x, scale(self.get(), fitted), *offsets, box=box)
-
-        return self._updated(values, in_box, at_indices)
-
-    def max(self, values: Any) -> Tensor:
+    def max(self, values: Any, *, mode: str = "raise") -> Tensor:
         """A copy with each element raised to the values for it. Ties split the gradient."""
-        return self._extreme(values, maximum, "max")
+        return self._combined(values, maximum, functools.partial(scatter_extreme, kind="max"), mode)
 
-    def min(self, values: Any) -> Tensor:
+    def min(self, values: Any, *, mode: str = "raise") -> Tensor:
         """A copy with each element lowered to the values for it. Ties split the gradient."""
-        return self._extreme(values, minimum, "min")
+        return self._combined(values, minimum, functools.partial(scatter_extreme, kind="min"), mode)
 
-    def _extreme(self, values: Any, pick: Callable, kind: str) -> Tensor:
+    def _combined(self, values: Any, combine: Callable, at_indices: Callable, mode: str) -> Tensor:
         def in_box(x: Tensor, fitted: Tensor, *offsets: Any, box: Any) -> Tensor:
-            return slice_set(x, pick(self.get(), fitted), *offsets, box=box)
+            return slice_set(x, combine(self.get(), fitted), *offsets, box=box)
 
-        return self._updated(values, in_box, functools.partial(scatter_extreme, kind=kind))
+        return self._updated(values, in_box, at_indices, mode)
 
-    def _updated(self, values: Any, in_box: Callable, at_indices: Callable) -> Tensor:
+    def _updated(self, values: Any, in_box: Callable, at_indices: Callable, mode: str) -> Tensor:
+        with wide_enough([spec_of(self._x)]):
+            return self._written(values, in_box, at_indices, mode)
+
+    def _written(self, values: Any, in_box: Callable, at_indices: Callable, mode: str) -> Tensor:
         x, index = self._x, self._index
+        if not drops("x.at[index]", mode) and index.arrays:
+            index = index.checked()
         if not index.arrays:
             return in_box(x, self._fitted(values, index.box.shape), *index.offsets, box=index.box)
         block = _indexed_axes_first(x, index)

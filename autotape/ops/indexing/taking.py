@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from autotape.errors import BadIndexError, InvalidArgumentError
-from autotape.ops.arguments import check_host_range
+from autotape.ops.arguments import in_range
 from autotape.ops.axes import on_axis, with_axis
 from autotape.ops.elementwise.casts import asarray, astype
-from autotape.ops.elementwise.selection import clip, where
+from autotape.ops.elementwise.selection import clip
+from autotape.ops.indexing.gather import gather
+from autotape.ops.indexing.index_parsing import parse_index
 from autotape.ops.shaping.joining import stack, tensors_of
 from autotape.ops.shaping.ranges import along, iota
 from autotape.ops.shaping.shapes import broadcast_arrays
@@ -67,23 +69,22 @@ def take_along_axis(x: Any, /, indices: Any, axis: int | None = -1) -> Tensor:
             f"take_along_axis got indices of shape {indices.shape} for a tensor of shape "
             f"{x.shape}. Give both the same number of axes."
         )
-    return x[
-        tuple(indices if i == axis else iota(*along(i, x.ndim, n)) for i, n in enumerate(x.shape))
-    ]
+    return gather_along_axis(x, in_range(indices, -x.shape[axis], x.shape[axis], "Index"), axis)
 
 
-def without_negatives(indices: Tensor, size: int, subject: str) -> Tensor:
-    """Indices that do not count from the end: a negative one is out of range."""
-    check_host_range(indices, 0, size, subject)
-    return where(indices < 0, size, astype(indices, int))
+def gather_along_axis(x: Any, indices: Tensor, axis: int | None) -> Tensor:
+    """`take_along_axis`, for indices that are known to be in range, as those of a sort are."""
+    x, axis = with_axis("take_along_axis", x, axis)
+    index = [indices if i == axis else iota(*along(i, x.ndim, n)) for i, n in enumerate(x.shape)]
+    return gather(x, *parse_index(x.shape, tuple(index)).arrays)
 
 
 def choose(a: Any, choices: Iterable[Any], *, mode: str = "raise") -> Tensor:
     """Element by element, the entry of `choices` that `a` names. All are broadcast together."""
     indices, parts = index_tensor("choose", a), tensors_of("choose", choices)
     indices = _brought_in_range("choose", indices, len(parts), mode)
-    indices, *options = broadcast_arrays(without_negatives(indices, len(parts), "Choice"), *parts)
-    return take_along_axis(stack(options), indices[None], 0)[0]
+    indices, *options = broadcast_arrays(in_range(indices, 0, len(parts), "Choice"), *parts)
+    return gather_along_axis(stack(options), indices[None], 0)[0]
 
 
 def compress(condition: Any, a: Any, axis: int | None = None) -> Tensor:

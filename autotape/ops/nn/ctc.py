@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from autotape.errors import InvalidArgumentError, OutOfRangeError
-from autotape.ops.arguments import check_host_range, integer, on_host
+from autotape.ops.arguments import in_range, integer, on_host
 from autotape.ops.elementwise.casts import astype, like, real_floats, widened
-from autotape.ops.elementwise.selection import clip, where
-from autotape.ops.indexing.taking import take_along_axis
+from autotape.ops.elementwise.selection import where
+from autotape.ops.indexing.taking import gather_along_axis
 from autotape.ops.nn.softmax import log_softmax
-from autotape.ops.reductions import basic as reductions
 from autotape.ops.reductions.logsumexp import logsumexp
 from autotape.ops.shaping.creation import full
 from autotape.ops.shaping.joining import concat, stack
@@ -33,8 +32,7 @@ def _integers(name: str, values: Any, batch: int, ndim: int) -> Tensor:
 
 def _lengths(name: str, given: Any, batch: int, longest: int) -> Tensor:
     lengths = _integers(name, np.full(batch, longest) if given is None else given, batch, 1)
-    check_host_range(lengths, 0, longest + 1, f"In {name}, the length")
-    return lengths
+    return in_range(lengths, 0, longest + 1, f"In {name}, the length")
 
 
 def _padded(rows: Any) -> tuple[list[list[Any]], list[int]]:
@@ -42,14 +40,22 @@ def _padded(rows: Any) -> tuple[list[list[Any]], list[int]]:
     return [[*row, *[0] * (max(lengths) - len(row))] for row in rows], lengths
 
 
-def _check_host_labels(labels: Tensor, lengths: Tensor, classes: int, blank: int) -> None:
-    if on_host(labels) and on_host(lengths):
+def _check_host_labels(labels: Tensor, lengths: Tensor, classes: int, blank: int) -> bool:
+    """Whether they were on the host, and so could be checked."""
+    if is_known := on_host(labels) and on_host(lengths):
         used = host_value(labels)[np.arange(labels.shape[1]) < host_value(lengths)[:, None]]
         if (bad := used[(used < 0) | (used >= classes) | (used == blank)]).size:
             raise OutOfRangeError(
                 f"ctc_loss got the label {bad[0]}. Use classes from 0 to {classes - 1} other than "
                 f"the blank, {blank}. If it is padding, pass label_lengths."
             )
+    return is_known
+
+
+def _checked_labels(labels: Tensor, is_label: Tensor, classes: int, blank: int) -> Tensor:
+    labels = in_range(where(is_label, labels, blank), 0, classes, "In ctc_loss, the label")
+    blanks = astype(is_label & (labels == blank), labels.dtype)
+    return labels + in_range(blanks, 0, 1, "ctc_loss got the blank as a label: the count")
 
 
 def _log_likelihood(log_p: Tensor, labels: Tensor, lengths: Tensor, blank: int) -> Tensor:
@@ -65,7 +71,7 @@ def _log_likelihood(log_p: Tensor, labels: Tensor, lengths: Tensor, blank: int) 
     barriers, origin_indices = like(where(allowed, 0.0, -math.inf), log_p), to_tensor(origins)
 
     paths = like(where(iota(count) == 0, full((batch, 1), 0.0), -math.inf), log_p)
-    for emitted in take_along_axis(log_p, states[:, None], 2).swapaxes(0, 1):
+    for emitted in gather_along_axis(log_p, states[:, None], 2).swapaxes(0, 1):
         paths = logsumexp(paths[:, origin_indices] + barriers, 1) + emitted
     from_end = 2 * lengths[:, None] - iota(count)
     return logsumexp(where((from_end == 0) | (from_end == 1), paths, -math.inf), 1)
@@ -82,8 +88,7 @@ def ctc_loss(
 ) -> Tensor:
     """Minus the log-probability of each example's labels, summed over their alignments.
 
-    If no alignment is possible, the loss is inf and its gradient is 0. A bad label or length
-    raises if it came from the host, and gives NaN if it was computed.
+    If no alignment is possible, the loss is inf and its gradient is 0.
 
     Args:
         labels: Integers (batch, labels), or a list of sequences of any lengths.
@@ -112,21 +117,17 @@ def ctc_loss(
     labels = _integers("labels", labels, batch, 2)
     label_lengths = _lengths("label_lengths", label_lengths, batch, labels.shape[1])
     logit_lengths = astype(_lengths("logit_lengths", logit_lengths, batch, frames), int)
-    _check_host_labels(labels, label_lengths, classes, blank)
+    is_checked = _check_host_labels(labels, label_lengths, classes, blank)
     labels, label_lengths = astype(labels, int), astype(label_lengths, int)
 
     is_label = iota(labels.shape[1]) < label_lengths[:, None]
-    is_class = (labels >= 0) & (labels < classes) & (labels != blank)
-    is_valid = (
-        reductions.all(is_class | ~is_label, 1)
-        & (label_lengths == clip(label_lengths, 0, labels.shape[1]))
-        & (logit_lengths == clip(logit_lengths, 0, frames))
-    )
+    if not is_checked:
+        labels = _checked_labels(labels, is_label, classes, blank)
     # A frame of padding is a certain blank, which changes no labelling's probability.
     is_frame = (iota(frames) < logit_lengths[:, None])[..., None]
     scores = where(is_frame, widened(logits), where(iota(classes) == blank, 0.0, -math.inf))
-    labels = where(is_label & is_class, labels, blank)
+    labels = where(is_label, labels, blank)
     loss = -_log_likelihood(log_softmax(scores), labels, label_lengths, blank)
     if zero_infinity:
         loss = where(loss == math.inf, 0, loss)
-    return like(loss * where(is_valid, 1.0, math.nan), logits)
+    return like(loss, logits)

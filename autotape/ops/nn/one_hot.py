@@ -9,7 +9,7 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import op
 from autotape.ir.forms import families, rules
 from autotape.ir.spec import Spec
-from autotape.ops.arguments import check_host_range, integer, one_axis
+from autotape.ops.arguments import in_range, integer, one_axis
 from autotape.runtime.convert import checked_dtype
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
@@ -33,7 +33,7 @@ def one_hot(x: Any, /, num_classes: int, *, dtype: Any = None, axis: int = -1) -
     """1 at each label's position along a new `axis`, and 0 elsewhere.
 
     Args:
-        x: Labels. One out of range raises if it came from the host; a computed one gives zeros.
+        x: Labels, from 0 to `num_classes - 1`.
         num_classes, axis: The size and the position of the new axis.
         dtype: The result's; by default JAX's default float.
 
@@ -46,6 +46,6 @@ def one_hot(x: Any, /, num_classes: int, *, dtype: Any = None, axis: int = -1) -
             f"one_hot got {x.dtype} labels and {classes} classes. Pass integer labels, and a "
             "number of classes that is not negative."
         )
-    check_host_range(x, 0, classes, "Class label")
+    x = in_range(x, 0, classes, "Class label")
     dtype = checked_dtype(float if dtype is None else dtype)
     return _one_hot(x, classes=classes, dtype=dtype, axis=one_axis("one_hot", axis, x.ndim + 1))

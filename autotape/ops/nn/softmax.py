@@ -13,7 +13,7 @@ from autotape.gradients.declare import elementwise, op
 from autotape.ir.forms import families, rules
 from autotape.ir.forms.families import namespace
 from autotape.ir.spec import Spec
-from autotape.ops.arguments import check_host_range, integer, on_host
+from autotape.ops.arguments import in_range, integer, on_host
 from autotape.ops.either_library import log_normalized_exp, normalized_exp
 from autotape.ops.elementwise.absorbing import ignorable_product, weighted
 from autotape.ops.elementwise.casts import astype, like, real_floats, widened
@@ -242,17 +242,13 @@ def _order(classes: int) -> Any:
 
 def _numpy_sparse_cross_entropy(logits: Any, labels: Any) -> Any:
     classes, chosen = logits.shape[-1], labels.astype(np.intp).ravel()
-    valid = chosen.view(np.uintp) < classes
     # NumPy reduces along short rows one row at a time, but down columns all at once.
     log_p = log_normalized_exp(np.asarray(logits.reshape(-1, classes).T, order=_order(classes)), 0)
-    elements = chosen * valid, np.arange(len(chosen))
+    elements = chosen, np.arange(len(chosen))
     p = np.exp(log_p)
     loss, residual = -log_p[elements], p.copy("K")
     residual[elements] -= 1
     residual = np.ascontiguousarray(_rebalance(residual, p, (0,)).T).reshape(logits.shape)
-    if not valid.all():
-        loss[~valid] = np.nan
-        residual = np.where(valid.reshape(*labels.shape, 1), residual, np.nan)
     return loss.reshape(labels.shape), residual
 
 
@@ -268,10 +264,9 @@ def _sparse_cross_entropy(logits: Any, labels: Any) -> Any:
     p = jnp.exp(log_p)
     labels = labels.astype(int)
     chosen = labels[..., None] == jnp.arange(logits.shape[-1])
-    valid = (labels >= 0) & (labels < logits.shape[-1])
     loss = -jnp.sum(jnp.where(chosen, log_p, 0), -1)
     residual = _rebalance(p - chosen.astype(p.dtype), p, (-1,))
-    return jnp.where(valid, loss, jnp.nan), jnp.where(valid[..., None], residual, jnp.nan)
+    return loss, residual
 
 
 def _without_ignored(labels: Tensor, index: int) -> tuple[Tensor, Any]:
@@ -309,6 +304,6 @@ def sparse_softmax_cross_entropy_with_logits(
         )
     if ignore_index is not None:
         labels, ignored = _without_ignored(labels, integer("ignore_index", ignore_index))
-    check_host_range(labels, 0, logits.shape[-1], "Class label")
+    labels = in_range(labels, 0, logits.shape[-1], "Class label")
     losses = like(_sparse_cross_entropy(widened(logits), labels)[0], logits)
     return losses if ignore_index is None else where(ignored, 0, losses)

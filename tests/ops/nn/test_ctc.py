@@ -46,13 +46,11 @@ def test_empty_input():
     assert at.nn.ctc_loss(labels=np.zeros((0, 2), int), logits=np.zeros((0, 2, 3))).shape == (0,)
 
 
-def test_bad_computed_labels_and_lengths_give_nan():
-    @at.function
-    def losses(labels, lengths):
-        return at.nn.ctc_loss(labels=labels, logits=LOGITS, label_lengths=lengths)
-
-    result = losses(np.array([[1], [0], [3], [1]]), np.array([1, 1, 1, 2]))
-    assert at.isnan(result).tolist() == [False, True, True, True]
+@pytest.mark.parametrize("label, length", [(0, 1), (3, 1), (1, 2)])
+def test_bad_computed_labels_and_lengths_raise(label, length):
+    labels, lengths = at.asarray([[1]] * 3 + [[label]]) + 0, at.asarray([1, 1, 1, length]) + 0
+    with pytest.raises(at.errors.OutOfRangeError):
+        at.nn.ctc_loss(labels=labels, logits=LOGITS, label_lengths=lengths).numpy()
 
 
 @pytest.mark.parametrize(

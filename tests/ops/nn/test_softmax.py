@@ -83,10 +83,10 @@ def test_labels_out_of_range(label, execution):
     with pytest.raises(at.errors.OutOfRangeError):
         at.nn.one_hot([0, label], 3)
     computed = at.asarray([0, label]) + 0
-    loss, gradient, _ = slopes(sparse(computed), at.zeros((2, 3)))
-    np.testing.assert_allclose(loss.numpy(), [log(3), nan], 1e-6)
-    np.testing.assert_allclose(gradient.numpy(), [[-2 / 3, 1 / 3, 1 / 3], [nan] * 3], 1e-6)
-    np.testing.assert_array_equal(at.nn.one_hot(computed, 3).numpy(), [[1, 0, 0], [0, 0, 0]])
+    with pytest.raises(at.errors.OutOfRangeError):
+        slopes(sparse(computed), at.zeros((2, 3)))[1].numpy()
+    with pytest.raises(at.errors.OutOfRangeError):
+        at.nn.one_hot(computed, 3).numpy()
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ TIGHT = {
     "slices": lambda x: cube(x)[::-1, 1, None, 3:0:-2],
     "gather": lambda x: cube(x)[:, [[0], [2]], [1, -1, 1]],
     "mask": lambda x: x[X > 1],
-    "out of range": lambda x: at.segment_sum(x[:4], at.asarray([0, 1, 1, 3]) * 3, 4),
+    "out of range": lambda x: at.segment_sum(x[:4], at.asarray([0, 1, 1, 3]) * 3, 4, mode="drop"),
     "writes": written,
     "add.at": added_at,
     "loop": looped,

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from autotape.backends.xla.loops.products import TRIPS_PER_PRODUCT, Product, without_products
-from autotape.ir.call import Call, interned_call
+from autotape.backends.xla.range_flag import checks_range
+from autotape.ir.call import NO_EFFECTS, Call, Effects, interned_call
 from autotape.ir.graph import Graph
 from autotape.ir.op import Op
 from autotape.ir.settings import Settings
@@ -176,19 +177,31 @@ def _call(
     outputs: Sequence[Spec],
     settings: Settings,
     steps: int = 1,
+    effects: Effects = NO_EFFECTS,
 ) -> Call:
     device = next((spec.device for spec in outputs if spec.device), None)
 
     def make() -> Call:
         op = Op(name, kernel)
-        return Call(op, {}, tuple(inputs), tuple(outputs), True, settings, device, weight=steps)
+        return Call(
+            op,
+            {},
+            tuple(inputs),
+            tuple(outputs),
+            True,
+            settings,
+            device,
+            weight=steps,
+            effects=effects,
+        )
 
     return interned_call((name, key, *inputs, *outputs, settings), make)
 
 
 def loop_call(loop: Loop, inputs: Sequence[Spec], settings: Settings) -> Call:
     outputs = [*loop.filled, *(spec for spec, _ in loop.picks)]
-    return _call("Loop", loop, loop.run, inputs, outputs, settings, len(loop.body.steps))
+    effects = Effects(checks_range=checks_range(loop.body))
+    return _call("Loop", loop, loop.run, inputs, outputs, settings, len(loop.body.steps), effects)
 
 
 def row_call(table: Spec, index: Spec, row: Spec, settings: Settings) -> Call:
