@@ -59,7 +59,7 @@ void set_thread_count(int count) {
 /* Each worker begins with its own share, so that from op to op it finds that in its cache. */
 static void work(int worker) {
     uint64_t left;
-    while ((left = pool.unclaimed)) {
+    while ((left = pool.unclaimed) && worker < threads) {
         int first = pool.parts * worker / threads;
         int part = left >> first ? first + __builtin_ctzll(left >> first) : 63 - __builtin_clzll(left);
         uint64_t bit = (uint64_t)1 << part;
