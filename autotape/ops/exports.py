@@ -8,9 +8,12 @@ from autotape.runtime.dispatch import remembered
 from autotape.runtime.mutable import taking_mutables
 from autotape.runtime.tensor import Tensor
 from autotape.runtime.variable import Variable
+from autotape.runtime.widths import Widens
 
 # They give a tensor of anything, or leave each leaf of a nest to an op.
 _UNCHANGED = frozenset({"asarray", "from_dlpack", "stop_gradient", "default_rng"})
+# NumPy's data tells them a shape or a label, or they give the default dtype as `asarray` does.
+_OF_DEFAULT_DTYPE = frozenset({"array", "empty", "full", "one_hot", "ones", "zeros"})
 _ROOMS = ("autotape.ops.", "autotape.interface.")
 _OF_OPS = (*_ROOMS, "autotape.gradients.")  # The engine declares a few itself, such as `add`.
 # They choose one op by a tensor's spec and their other arguments, and never by a value.
@@ -40,7 +43,8 @@ def admit_mutables(namespace: dict[str, Any]) -> None:
         is_op = hasattr(type(value), "__code__") and value.__module__.startswith(_ROOMS)
         if is_op and name[0] != "_" and name not in _UNCHANGED and not hasattr(value, "op"):
             if value not in _wrappers:
-                wrapper = taking_mutables(value)
+                widens = Widens.NOTHING if name in _OF_DEFAULT_DTYPE else Widens.DATA
+                wrapper = taking_mutables(value, widens)
                 is_picker = value.__name__ in PICKERS
                 wrapper = remembered(wrapper) if is_picker else wrapper
                 wrapper = _noting_views(wrapper) if value.__name__ in _VIEWS else wrapper
@@ -67,5 +71,5 @@ def _noting_views(function: Any) -> Any:
 def methods_taking_mutables(cls: Any) -> Any:
     for name, value in list(vars(cls).items()):
         if inspect.isfunction(value) and name[0] != "_":
-            setattr(cls, name, taking_mutables(value))
+            setattr(cls, name, taking_mutables(value, Widens.NOTHING))
     return cls

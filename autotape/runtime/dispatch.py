@@ -21,7 +21,7 @@ from autotape.ir.forms.joining import STACKING
 from autotape.ir.graph import Composite
 from autotape.ir.op import Attrs, Op, Traits
 from autotape.ir.weak_types import typed_as
-from autotape.runtime.checks import listen_to
+from autotape.runtime.checks import emit_checked, listen_to
 from autotape.runtime.convert import (
     from_data,
     from_jax,
@@ -33,6 +33,7 @@ from autotape.runtime.mutable import Mutable, on_mutables
 from autotape.runtime.recorder import FollowUp, Recorder
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Operand, Tensor, given_tensor, new_tensor
+from autotape.runtime.widths import Widens, at_own_width
 from autotape.support.jax_trace import outside_traces
 
 # Defined here because a list that holds tensors is an operand, and must stay differentiable.
@@ -58,7 +59,14 @@ def remembered(picker: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _on_mutables(op: Op, operands: tuple, attrs: Attrs) -> Any:
-    return on_mutables(lambda *tensors: apply(op, tensors, attrs), operands, {})
+    return on_mutables(lambda *tensors: apply(op, tensors, attrs), operands, {}, Widens.ANYTHING)
+
+
+def _on_wide(op: Op, operands: tuple, attrs: Attrs) -> Any:
+    def on_tensors(*items: Any) -> Any:
+        return apply(op, tuple(map(to_tensor, items)), attrs)
+
+    return at_own_width(on_tensors, operands, {}, Widens.ANYTHING)
 
 
 def to_tensor(value: Any) -> Tensor:
@@ -168,7 +176,7 @@ def _emit(call: Call, inputs: Sequence[Tensor], values: Sequence[Any]) -> Sequen
         )
     for recorder in local.state.recorders:
         recorder.check_jax_trace(inputs)
-    return call.emit(*map(typed_as, call.inputs, values))
+    return emit_checked(call, *map(typed_as, call.inputs, values))
 
 
 def _notify(
@@ -196,3 +204,4 @@ def _follow_up(work: Sequence[tuple[Recorder, FollowUp | None]]) -> None:
 core.hooks.to_tensor, core.hooks.apply_call, core.hooks.notify = to_tensor, apply_call, _notify
 core.hooks.note_elsewhere = note_elsewhere
 core.hooks.mutable_type, core.hooks.on_mutables = Mutable, _on_mutables
+core.hooks.on_wide = _on_wide

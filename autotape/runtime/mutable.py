@@ -19,6 +19,7 @@ from autotape.errors import InvalidArgumentError
 from autotape.ir.settings import in_64_bits
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Operand, Tensor
+from autotape.runtime.widths import WIDE_DTYPES, Widens, at_own_width, keeps_64_bits, may_be_wide
 from autotape.support.habits import refuse_torch_keywords
 
 Function = Callable[..., Any]
@@ -191,25 +192,24 @@ def holds_mutables(items: Iterable[Any]) -> bool:
     return False
 
 
-def _holds_wide_floats(proxy: Any) -> bool:
-    spec = proxy._spec
-    return spec.needs_x64 and spec.inexact and not spec.weak
-
-
-def on_mutables(function: Function, args: tuple, kwargs: dict[str, Any]) -> Any:
+def on_mutables(
+    function: Function, args: tuple, kwargs: dict[str, Any], widens: Widens = Widens.DATA
+) -> Any:
     """Calls a function of tensors, with 64-bit types, and gives its results as mutable arrays.
 
-    If its only mutable operands are proxies, it gives proxies when one of them holds 64-bit floats
-    and meets no Tensor or Variable. Otherwise it is an ordinary call, which gives tensors.
+    If its only mutable operands are proxies, it is as wide as a call on NumPy's data would be. A
+    wide one gives proxies if they meet no Tensor or Variable. Any other gives tensors.
     """
-    operands = [x for x in jax.tree.leaves((args, kwargs)) if isinstance(x, Operand | jax.Array)]
+    leaves = jax.tree.leaves((args, kwargs))
+    operands = [x for x in leaves if isinstance(x, Operand | jax.Array)]
     if any(map(is_proxy, operands)) and not any(map(is_array, operands)):
-        if all(map(is_proxy, operands)) and any(map(_holds_wide_floats, operands)):
+        is_wide = keeps_64_bits(leaves, widens) and any(x.dtype in WIDE_DTYPES for x in operands)
+        if is_wide and all(map(is_proxy, operands)):
             args, kwargs = jax.tree.map(lambda x: x._array if is_proxy(x) else x, (args, kwargs))
             results = on_mutables(function, args, kwargs)
             return jax.tree.map(lambda y: Mutable._proxy_of(y) if is_array(y) else y, results)
-        args, kwargs = as_operands((args, kwargs))
-        return function(*args, **kwargs)
+        args, kwargs = (lowered if is_wide else as_operands)((args, kwargs))
+        return at_own_width(function, args, kwargs, widens)
 
     def call() -> Any:
         positional, named = lowered((args, kwargs))
@@ -218,15 +218,19 @@ def on_mutables(function: Function, args: tuple, kwargs: dict[str, Any]) -> Any:
     return in_64_bits(call)
 
 
-def taking_mutables(function: Function) -> Function:
-    """`function`, which is called through `on_mutables` if any operand is a mutable array."""
+def taking_mutables(function: Function, widens: Widens = Widens.DATA) -> Function:
+    """`function`, called through `on_mutables` or `at_own_width` if its operands need that."""
 
     def either(*args: Any, **kwargs: Any) -> Any:
         if not kwargs and _ORDINARY.issuperset(map(type, args)):
+            if may_be_wide(args):
+                return at_own_width(function, args, kwargs, widens)
             return function(*args)
         try:
             if holds_mutables(args) or holds_mutables(kwargs.values()):
-                return on_mutables(function, args, kwargs)
+                return on_mutables(function, args, kwargs, widens)
+            if may_be_wide((*args, *kwargs.values())):
+                return at_own_width(function, args, kwargs, widens)
             return function(*args, **kwargs)
         except TypeError:
             refuse_torch_keywords(function, kwargs)

@@ -24,6 +24,7 @@ from autotape.runtime.mutable import Mutable
 from autotape.runtime.replacement import Replacement
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Operand, Tensor, new_tensor, spec_of
+from autotape.runtime.widths import is_wide, narrowed
 from autotape.support.clock import tick
 from autotape.support.contexts import context
 from autotape.support.jax_trace import is_jax_staging, outside_traces
@@ -293,6 +294,8 @@ class Variable(core.Operators, Operand):
         tensor = to_tensor(value)
         for recorder in local.state.recorders:
             recorder.note_assign(self, tensor)
+        if is_wide(tensor._spec) and not current_settings().x64:
+            tensor = narrowed(tensor)
         if type(value) is not Tensor and isinstance(value, jax.Array):
             tensor = _with_own_buffer(tensor)
         tensor = tensor._alias()

@@ -134,6 +134,7 @@ cdef object apply_op(op, tuple operands, dict attrs):
     cdef int few[4]
     cdef int* slots = few
     cdef Slots many
+    cdef bint has_wide = False
     cdef list converted = None  # Keeps alive the tensors that were made of operands
     if arity > 4:
         many = Slots(arity)
@@ -152,16 +153,38 @@ cdef object apply_op(op, tuple operands, dict attrs):
                 return lent.on_mutables(op, operands, attrs or {}) if result is DECLINED else result
             else:
                 op.check_arguments(arity, attrs or {})
+                if not flags.x64 and may_keep_64_bits(operands):
+                    return lent.on_wide(op, operands, attrs or {})
                 x = <TensorFields?>lent.to_tensor(x)
             if converted is None:
                 converted = []
             converted.append(x)
         step_of(<TensorFields>x)
         slots[at] = (<TensorFields>x).slot
+        if (<TensorFields>x)._spec.needs_x64 and not (<TensorFields>x)._spec.weak:
+            has_wide = True
+    if has_wide and not flags.x64:
+        return lent.on_wide(op, operands, attrs or {})
     cdef CallFields call = call_on(op, slots, arity, attrs, flags)
     if call.reads_every_flag and not other_flags_hold(flags):
         call = call_on(op, slots, arity, attrs, read_flags(state))
     return apply_call(state, call, slots, arity)
+
+
+cdef bint may_keep_64_bits(tuple operands) except -1:
+    """Whether there is a 64-bit tensor, or NumPy's data and no tensor that it would give way to."""
+    cdef bint has_tensor = False, has_wide = False, has_data = False
+    cdef SpecFields spec
+    for x in operands:
+        if isinstance(x, lent.mutable_type):
+            return False
+        if isinstance(x, lent.operand_type):
+            spec = x._spec
+            has_tensor = has_tensor or spec.dtype.type_num != cnp.NPY_BOOL
+            has_wide = has_wide or spec.needs_x64 and not spec.weak
+        elif isinstance(x, (cnp.ndarray, cnp.generic)):
+            has_data = True
+    return has_wide if has_tensor else has_data
 
 
 cdef inline object apply_call(ThreadFields state, CallFields call, int* slots, int arity):

@@ -32,7 +32,7 @@ cdef class Hooks:
     cdef public object to_tensor, on_mutables, apply_call, notify, plan_for, add, ones, leaf, tick
     cdef public object foreign, note_elsewhere, no_jax_trace
     cdef public object run_form, to_host, lost_value, saving_of, user_site, jax_trace, export
-    cdef public object in_64_bits, array_type, scalar_type, proxy_type, buffer_type
+    cdef public object in_64_bits, on_wide, array_type, scalar_type, proxy_type, buffer_type
     cdef public object of_numpy, adopted, trace_function, box_type, ufunc_for
     cdef public object error_state, is_strict, in_numpys_order, gathered_in_numpys_order
     cdef public frozenset giving_c_matrices, keeping_c_order

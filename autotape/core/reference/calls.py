@@ -139,15 +139,30 @@ class ThreadFields:
 
 def apply(op: Any, operands: Sequence[Any], attrs: Mapping[str, Any] | None = None) -> Any:
     """Calls an op, giving a tensor or a tuple of tensors."""
-    tensors = []
+    tensors, settings = [], hooks.current_settings()
     for operand in operands:
         if isinstance(operand, hooks.mutable_type):
             return hooks.on_mutables(op, tuple(operands), attrs or {})
+    if not settings.x64 and _may_keep_64_bits(operands):
+        op.check_arguments(len(operands), attrs or {})
+        return hooks.on_wide(op, tuple(operands), attrs or {})
+    for operand in operands:
         if type(operand) not in (hooks.tensor_type, float, int):
             op.check_arguments(len(operands), attrs or {})  # It may be meant as NumPy's `out`.
         tensors.append(hooks.to_tensor(operand))
-    call = find_call(op, [x._spec for x in tensors], attrs, hooks.current_settings())
+    if not settings.x64 and _may_keep_64_bits(tensors):
+        return hooks.on_wide(op, tuple(operands), attrs or {})
+    call = find_call(op, [x._spec for x in tensors], attrs, settings)
     return hooks.apply_call(call, tensors)
+
+
+def _may_keep_64_bits(operands: Sequence[Any]) -> bool:
+    """Whether there is a 64-bit tensor, or NumPy's data and no tensor that it would give way to."""
+    if specs := [
+        x._spec for x in operands if isinstance(x, hooks.operand_type) and x.dtype != bool
+    ]:
+        return any(spec.needs_x64 and not spec.weak for spec in specs)
+    return any(isinstance(x, np.ndarray | np.generic) for x in operands)
 
 
 def as_function(op: Any) -> Callable[..., Any]:

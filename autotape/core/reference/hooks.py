@@ -22,6 +22,7 @@ class Hooks:
 
     to_tensor: Callable[..., Any]  # (operand): it as a tensor. A Variable is read.
     on_mutables: Callable[..., Any]  # (op, operands, attrs): `apply`, if an operand is mutable
+    on_wide: Callable[..., Any]  # Likewise, if one may have 64 bits while x64 is off
     apply_call: Callable[..., Any]  # (call, tensors): logs, traces or runs it, and records it
 
     # (call, arguments, may_overwrite): the result, a sequence of several, or a failure. With

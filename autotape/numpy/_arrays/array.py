@@ -25,6 +25,7 @@ from autotape.runtime.mutable import Mutable, axis_order, recording_epoch
 from autotape.runtime.state import active_recorders, paused_recorders, recording_only
 from autotape.runtime.tensor import Tensor, is_recorded, spec_of
 from autotape.runtime.user_op import define_op
+from autotape.runtime.widths import narrowed
 
 
 class Array(core.ArrayFields, Mutable):  # type: ignore[misc]
@@ -249,8 +250,8 @@ class Proxy(core.ProxyFields, Mutable):
 
 def _narrowed(tensor: Tensor) -> Tensor:
     spec = spec_of(tensor)
-    if not spec.inexact and not spec.weak and tensor._is_readable():
-        return from_data(tensor.numpy())  # This raises if an integer does not fit.
+    if not spec.inexact and not spec.weak:
+        return narrowed(tensor)  # This raises if an integer does not fit.
     narrow = in_64_bits(cast, tensor, jax.dtypes.canonicalize_dtype(spec.dtype))
     return _as_number(narrow) if spec.weak else narrow
 

@@ -77,8 +77,8 @@ class _Indexer:
 
     def __getattr__(self, name: str) -> Function:
         method = getattr(Selection, name)
-        return lambda *values: on_mutables(
-            lambda x, index, *rest: method(Selection(x, index), *rest),
+        return lambda *values, **options: on_mutables(
+            lambda x, index, *rest: method(Selection(x, index), *rest, **options),
             (self._x, self._index, *values),
             {},
         )

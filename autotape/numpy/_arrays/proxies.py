@@ -14,8 +14,9 @@ import jax
 from autotape.numpy._arrays import methods, operators  # noqa: F401  They bind the arrays' members.
 from autotape.numpy._arrays.array import Array, Proxy, ndarray, scalar, unproxied
 from autotape.numpy._arrays.host import can_be_read, is_only_scaled, without_proxies
-from autotape.runtime.mutable import Mutable, as_operands
+from autotape.runtime.mutable import Mutable, as_operands, lowered
 from autotape.runtime.tensor import Operand, spec_of
+from autotape.runtime.widths import keeps_64_bits
 
 Function = Callable[..., Any]
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
@@ -54,7 +55,8 @@ def _computing(name: str) -> Function:
             result = getattr(self._array, name)(*args, **kwargs)
             return proxied(result) if is_only_scaled(self._array, operands) else result
         if any(map(_is_tensor, operands)):
-            tensor, args, kwargs = as_operands((self, args, kwargs))
+            convert = lowered if keeps_64_bits((self, *operands)) else as_operands
+            tensor, args, kwargs = convert((self, args, kwargs))
             return getattr(tensor, name)(*args, **kwargs)
         return forwarded(self, *args, **kwargs)
 

@@ -16,7 +16,7 @@ from autotape.ir.call import Call
 from autotape.ir.forms import families
 from autotape.ir.forms.families import namespace
 from autotape.ir.forms.recipes import Recipe, traced
-from autotape.ops.arguments import extremes
+from autotape.ir.ranges import extremes
 from autotape.ops.either_library import inverse_root
 from autotape.ops.elementwise.casts import floating, like, widened
 from autotape.ops.elementwise.complex_limits import complex_limits, on_its_side

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from autotape.ops.indexing.taking import take_along_axis
+from autotape.ops.indexing.taking import gather_along_axis
 from autotape.ops.linalg.precise import product
 from autotape.ops.linalg.solvers import solve_triangular
 from autotape.ops.on_host import host_op
@@ -51,7 +51,7 @@ def _gradient(g: Sequence[Tensor], out: Sequence[Tensor]) -> list[Tensor]:
     gradient = by_upper(by_lower(inner))
     if rows != columns:
         gradient = concat([gradient, rest], -1 if rows < columns else -2)
-    return [take_along_axis(gradient, row_order(pivots, rows=rows)[..., None], -2)]
+    return [gather_along_axis(gradient, row_order(pivots, rows=rows)[..., None], -2)]
 
 
 def _factors(x: Any) -> tuple[TensorSpec, TensorSpec]:

@@ -9,7 +9,7 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import op
 from autotape.ops.arguments import integer, integers, one_axis
 from autotape.ops.axes import with_axis
-from autotape.ops.indexing.taking import take_along_axis
+from autotape.ops.indexing.taking import gather_along_axis
 from autotape.ops.sorting import sorting_forms
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
@@ -69,7 +69,7 @@ def sort(
     Tensor([3., 2., 1.], shape=(3,), dtype=float32)
     """
     x, axis = with_axis("sort", x, axis)
-    return take_along_axis(x, argsort(x, axis, descending=descending), axis)
+    return gather_along_axis(x, argsort(x, axis, descending=descending), axis)
 
 
 def argpartition(x: Any, /, kth: Any, axis: int | None = -1) -> Tensor:
@@ -84,7 +84,7 @@ def argpartition(x: Any, /, kth: Any, axis: int | None = -1) -> Tensor:
 def partition(x: Any, /, kth: Any, axis: int | None = -1) -> Tensor:
     """`x` with the elements of rank `kth` in their sorted places. It sorts fully."""
     x, axis = with_axis("partition", x, axis)
-    return take_along_axis(x, argpartition(x, kth, axis), axis)
+    return gather_along_axis(x, argpartition(x, kth, axis), axis)
 
 
 @op("ArgTopK", form=sorting_forms.TOP)
@@ -108,4 +108,4 @@ def top_k(x: Any, /, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
     x = to_tensor(x)
     axis = one_axis("top_k", axis, x.ndim)
     indices = _arg_top_k(x, k=integer("top_k", k), axis=axis)
-    return take_along_axis(x, indices, axis), indices
+    return gather_along_axis(x, indices, axis), indices

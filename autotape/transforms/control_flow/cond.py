@@ -198,7 +198,8 @@ def _selected(pred: Tensor, functions: Sequence[Callable[[], Gradients]]) -> Gra
                 [x if x is taken else _borrowed(x, taken) for x in branch.inputs]
             )
 
-        is_checked = thread_observer() is not None or branch.body.call.effects.has_checks
+        effects = branch.body.call.effects
+        is_checked = thread_observer() is not None or effects.has_checks or effects.checks_range
         if not is_checked or spec_of(pred).across is not None:
             return gated()
         # With no element to borrow from, a discarded value could be reported or fail a check.

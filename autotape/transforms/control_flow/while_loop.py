@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from autotape.errors import FailedPreconditionError, UnimplementedError
+from autotape.ir.ranges import flagged, mark
 from autotape.ops.arguments import shape_of
 from autotape.runtime.checks import Check, Value, run_check
 from autotape.runtime.tensor import Tensor, spec_of
@@ -131,8 +132,12 @@ def _unbounded(advance: Advance, state: list[Tensor]) -> list[Tensor]:
 
     def kernel(*arrays: Any) -> list[Any]:
         def repeat(carry: dict[int, Any]) -> dict[int, Any]:
-            outputs = body.emit(*(dict(enumerate(arrays)) | carry).values())
-            return {i: outputs[o] for i, o in carried.items()}
+            outputs, failed = flagged(body, *(dict(enumerate(arrays)) | carry).values())
+            carry = {i: outputs[o] for i, o in carried.items()}
+            if body.effects.checks_range:  # What a bad index reads might keep the loop going.
+                mark(failed)
+                carry[0] &= ~failed
+            return carry
 
         last = jax.lax.while_loop(lambda carry: carry[0], repeat, {i: arrays[i] for i in carried})
         return [last[i] for i in sorted(carried, key=carried.__getitem__)]

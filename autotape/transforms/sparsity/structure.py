@@ -93,7 +93,7 @@ class Structure:
 def _opaque(node: Node, registry: GradientRegistry, values_of: Callable) -> Opaque:
     plan, parents, inside = node.plan, node.parents, None
     # Finding its indices may run it again, which nothing must notice.
-    if plan.body and plan.name.startswith(_TRANSPARENT) and not any(plan.call.effects):
+    if plan.body and plan.name.startswith(_TRANSPARENT) and not plan.call.effects.are_noticed:
         body, recording = plan.body, Recording(registry, watch_accessed_variables=False)
         sources = [x for x, parent in zip(body.inputs, parents, strict=True) if parent >= 0]
         try:
