@@ -56,6 +56,7 @@ def _workload(name: str, engine: str = "autotape") -> Step:
     return functools.partial(ENGINES[engine].make_step(WORKLOADS[name]()), 0)
 
 
+_WORKLOADS = "mlp", "lstm", "wide", "transformer", "convnet"
 PROGRAMS: dict[str, Callable[[], Step]] = {
     "chain of 2**14": functools.partial(_gradient_of, _chain, 2**14),
     "chain of 2**17": functools.partial(_gradient_of, _chain, 2**17),
@@ -64,7 +65,7 @@ PROGRAMS: dict[str, Callable[[], Step]] = {
     "history": functools.partial(_gradient_of, _history, 200, 2000),
     "ode": functools.partial(_workload, "ode"),
     "traced ode": functools.partial(_workload, "ode", "at.function"),
-    **{name: functools.partial(_workload, name) for name in ("mlp", "lstm", "wide", "transformer")},
+    **{name: functools.partial(_workload, name) for name in _WORKLOADS},
 }
 
 
@@ -74,18 +75,23 @@ def _seconds(step: Step) -> float:
     return time.perf_counter() - start
 
 
-def timed(name: str, patience: float) -> tuple[float, float, float, int | None]:
-    """An interpreted run, a compiled run, the compiling, and how many runs precede the switch."""
+def until_the_switch(name: str, patience: float) -> tuple[float, float, int | None]:
+    """An interpreted run, the longest run after the first, and how many precede the switch."""
     step, times, start = PROGRAMS[name](), [], time.perf_counter()
-    while not at.stats().compilations and (
+    while not at.stats().program_runs and (
         len(times) < 3 or time.perf_counter() - start < patience
     ):
         times.append(_seconds(step))
-    switch = len(times) - 1 if at.stats().compilations else None
+    switch = len(times) - 1 if at.stats().program_runs else None
+    return statistics.median(times), max(times[1:], default=times[0]), switch
+
+
+def when_compiled(name: str) -> tuple[float, float]:
+    """A compiled run, and the compiling."""
+    step = PROGRAMS[name]()
     with in_mode("compiled"):
-        first = _seconds(step) if switch is None else times.pop()
-        compiled = statistics.median([_seconds(step) for _ in range(9)])
-    return statistics.median(times), compiled, first - compiled, switch
+        first, *later = [_seconds(step) for _ in range(10)]
+    return statistics.median(later), first - statistics.median(later)
 
 
 def worst_ratio(interpreted: float, compiled: float, compiling: float, switch: int | None) -> float:
@@ -102,13 +108,13 @@ if __name__ == "__main__":
     parser.add_argument("--programs", nargs="+", choices=PROGRAMS, default=list(PROGRAMS))
     parser.add_argument("--patience", type=float, default=10, help="seconds to wait for a switch")
     options = parser.parse_args()
-    columns = "Interpreted (ms)", "Compiled (ms)", "Compiling (s)", "Switches after", "Worst ratio"
-    print(row("Program", *columns))
-    print(row("---", *["---:"] * len(columns)))
+    columns = "Interpreted (ms)", "Compiled (ms)", "Compiling (s)", "Switches after"
+    print(row("Program", *columns, "Longest run (s)", "Worst ratio"))
+    print(row("---", *["---:"] * 6))
     for name in options.programs:
-        interpreted, compiled, compiling, switch = result = in_fresh_process(
-            timed, name, options.patience
-        )
+        interpreted, longest, switch = in_fresh_process(until_the_switch, name, options.patience)
+        compiled, compiling = in_fresh_process(when_compiled, name)
         cells = f"{interpreted * 1e3:.2f}", f"{compiled * 1e3:.2f}", f"{compiling:.2f}"
         runs = "never" if switch is None else str(switch)
-        print(row(name, *cells, runs, f"{worst_ratio(*result):.2f}"), flush=True)
+        ratio = worst_ratio(interpreted, compiled, compiling, switch)
+        print(row(name, *cells, runs, f"{longest:.2f}", f"{ratio:.2f}"), flush=True)

@@ -3,6 +3,7 @@
 Each run adds the time that a program would have saved to a fund, and the graph compiles once the
 fund covers the price. That costs at most about twice the best choice. Times are estimated from
 counts and never measured, so a rerun of a script makes the same choices, and gives the same bits.
+A long compilation runs in the background for a further count of runs, so that no step waits.
 At the switch both tiers run once, and a graph whose results would change stays interpreted.
 """
 
@@ -10,10 +11,13 @@ import dataclasses
 import functools
 import math
 from collections.abc import Hashable, Sequence
+from concurrent.futures import Future
 from typing import Any
 
+import numpy as np
+
 from autotape import core
-from autotape.backends import compile_log, costs, in_flight
+from autotape.backends import background, compile_log, costs, in_flight
 from autotape.backends.agreement import disagreement
 from autotape.backends.failure import Failure
 from autotape.backends.forking import Process
@@ -35,6 +39,8 @@ from autotape.ir.graph import Composite, Graph, single_step, weight_of
 # A graph is searched for loops, which sets its price, once a program would have saved
 # this many times the cost of searching.
 SAVINGS_BEFORE_PRICING = 2
+# A run takes at least twice what a program would save on it, so this covers the time of compiling.
+SAVINGS_WHILE_COMPILING = 0.5
 # Kernels serve every later graph, and a program only its own. So the cost of compiling a kernel
 # argues for a program in this many graphs, and the kernel is then compiled after all.
 GRAPHS_WHILE_NEW = 3
@@ -175,8 +181,9 @@ class _Offer:
         self.fund = _funds.get(self.graph) or _funds.put(
             self.graph, _Fund(), _MIN_WEIGHT + len(self.graph.steps)
         )
+        self.is_slow_to_compile = self.price >= background.MIN_PRICE
         if self.graph in whole_graph.programs:
-            self.fund.total = self.price
+            self.fund.total, self.is_slow_to_compile = self.price, False
 
     def accept(self) -> Runner:
         if starts := piece_starts(self.graph):
@@ -208,6 +215,7 @@ class _Account:
         self._forgone = 0.0  # Until it has an offer, whose fund then takes this over
         self._offer: _Offer | None = None
         self._program: Runner | None = None
+        self._compiling: Future | None = None
         self._is_paid = False  # If not, a program that another mode compiled is left unused.
 
     def keep(self, weight: int = _MIN_WEIGHT) -> None:
@@ -222,7 +230,7 @@ class _Account:
     ) -> list[Any]:
         if self._never_compiles:
             mode = "interpreted"
-        if mode == "interpreted" or not (mode == "compiled" or self._is_paid or self._pay()):
+        if mode == "interpreted" or not (mode == "compiled" or self._is_paid or self._pay(inputs)):
             return self._run_stepwise(inputs, interpret)
         program, stepwise, offer = self._program, self._stepwise, self._offer
         if program is None:
@@ -287,7 +295,7 @@ class _Account:
             stepwise = self._stepwise = _Stepwise(self._graph, self._interprets)
         return stepwise
 
-    def _pay(self) -> bool:
+    def _pay(self, inputs: Sequence[Any]) -> bool:
         """Adds what a program would save on the coming run. Gives whether it is now paid for."""
         stepwise = self._step_by_step()
         new_kernels = stepwise.cost_of_new_kernels() if stepwise.kernels else 0
@@ -303,4 +311,19 @@ class _Account:
             offer.fund.total += stepwise.saving
         self._is_paid = offer.fund.total + new_kernels >= offer.price
         self._is_paid &= offer.fund.agrees is not False
+        if self._is_paid and offer.is_slow_to_compile and not new_kernels:
+            if stepwise.can_be_compared():
+                self._is_paid = self._has_waited(offer, inputs)
         return self._is_paid
+
+    def _has_waited(self, offer: _Offer, inputs: Sequence[Any]) -> bool:
+        """Starts to compile. The switch follows after a count of runs that should cover that."""
+        if self._compiling is None:
+            program = self._program = offer.accept()
+            copies = [np.array(x) if hasattr(x, "shape") else x for x in inputs]
+            self._compiling = background.start(lambda: bool(program(copies)))
+            self.keep(_PROGRAM_WEIGHT)
+        if offer.fund.total < (1 + SAVINGS_WHILE_COMPILING) * offer.price:
+            return False
+        self._compiling.result()
+        return True

@@ -104,6 +104,31 @@ def test_normalisation(scale):
         np.testing.assert_allclose(function(x, epsilon=0.0).numpy(), expected, atol=2e-6)
 
 
+@pytest.mark.parametrize("classes", [1, 10, 700])
+def test_cross_entropy_keeps_the_gradient_of_a_confident_row(classes):
+    logits, labels = normal(60, classes), RNG.integers(classes, size=60)
+    logits[np.arange(20), labels[:20]] += 40
+    value, pull = at.vjp(
+        lambda x: at.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=x),
+        at.asarray(logits),
+    )
+    log_p, chosen = special.log_softmax(logits.astype(float), 1), np.eye(classes)[labels]
+    others = np.exp(log_p) * (1 - chosen)
+    np.testing.assert_allclose(value.numpy(), -(log_p * chosen).sum(1), 1e-6, 1e-7)
+    expected = others - chosen * others.sum(1, keepdims=True)
+    np.testing.assert_allclose(pull(at.ones(60))[0].numpy(), expected, 1e-5)
+
+
+@pytest.mark.parametrize("mask_shape", [(), (21,), (9, 21), (9, 1), (2, 1, 1, 21), (2, 3, 9, 21)])
+def test_masked_attention(mask_shape):
+    q, k, v = normal(2, 9, 3, 40), normal(2, 21, 3, 40), normal(2, 21, 3, 40)
+    mask = RNG.random(mask_shape) < 0.7
+    weights = np.exp(np.einsum("btnh,bsnh->bnts", q, k, dtype=float) / 40**0.5) * mask
+    weights /= weights.sum(-1, keepdims=True).clip(1e-300)
+    found = at.nn.dot_product_attention(q, k, v, mask=mask).numpy()
+    np.testing.assert_allclose(found, np.einsum("bnts,bsnh->btnh", weights, v), atol=1e-5)
+
+
 @pytest.mark.parametrize("size", [1, 33, 70_001])
 def test_draws_are_jaxs(size):
     key = jax.random.key(size)

@@ -1,6 +1,7 @@
 """A graph compiled by XLA."""
 
 import contextvars
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from autotape.backends import background, costs
 from autotape.backends.forking import refuse_if_forked
 from autotape.backends.interface import Runner
 from autotape.backends.platforms import platform_of
@@ -164,11 +166,18 @@ class Program:
         elif spare:
             self._runs_with_spares += 1
             if self._runs_with_spares == RUNS_BEFORE_REUSE:
-                results = self._start_overwriting(spare, arguments)
+                copies = [x.copy() if i in spare else x for i, x in enumerate(arguments)]
+                start = functools.partial(self._start_overwriting, spare, copies, waits.get())
+                if costs.of_compiling(self._graph) < background.MIN_PRICE:
+                    results = start()
+                else:  # Overwriting changes no result, so it may begin at any run.
+                    background.start(lambda: bool(start()))
         return results or self._compiled(*arguments)
 
-    def _start_overwriting(self, spare: tuple[int, ...], arguments: list[Any]) -> list[Any] | None:
-        """The results of a run on copies, or None if this program must never overwrite.
+    def _start_overwriting(
+        self, spare: tuple[int, ...], arguments: list[Any], is_awaited: bool
+    ) -> list[Any] | None:
+        """The results of a run on these copies, or None if this program must never overwrite.
 
         JAX runs Python around a jitted function's first call, and around every call of one that was
         compiled ahead of time. An interrupt there would lose both the old values and the new.
@@ -178,12 +187,12 @@ class Program:
             return None
         if self._has_flag:
             numbers = {self._arrays[position] for position in spare}
-            if waits.get() and range_flag.flag_depends_on(self._graph, numbers):
+            if is_awaited and range_flag.flag_depends_on(self._graph, numbers):
                 return None  # Finding the flag first would repeat much of the program.
             whole = self._function
             self._flag_alone = jax.jit(lambda *arguments: whole(*arguments)[-1:])
         function = self._compile(self._function, self._graph, donate_argnums=spare)
-        results = function(*(x.copy() if i in spare else x for i, x in enumerate(arguments)))
+        results = function(*arguments)
         results[0].block_until_ready()
         self._overwriting = spare, function
         return results

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from autotape.backends import compile_log
+from autotape.backends.background import is_compiler_thread
 from autotape.backends.interface import Runner, counts
 from autotape.backends.reuse import Handover
 from autotape.backends.xla.program import new_program
@@ -19,7 +20,7 @@ def prepare(graph: Graph) -> Runner:
 
     def run(inputs: Sequence[Any], handover: Handover | None = None) -> list[Any]:
         results = program(inputs, handover)
-        counts["program_runs"] += 1
+        counts["program_runs"] += not is_compiler_thread()
         return results
 
     return run

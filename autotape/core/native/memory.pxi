@@ -23,7 +23,7 @@ cdef struct Slab:
     char* freed  # As in the pool
     char* unused
     char* end
-    int live
+    int live, size_class
 
 cdef Slab* slabs_with_room[SIZE_CLASSES]
 cdef int slab_counts[SIZE_CLASSES]
@@ -68,13 +68,28 @@ cdef inline char* new_block(Py_ssize_t size) except NULL:
     global pooled_bytes
     if size > MAX_POOLED_BLOCK:
         return from_system(size)
-    cdef int number = size_class(size)
+    cdef int number = size_class(size), larger
     cdef char* block = pool[number]
     if block == NULL:
-        return from_system(class_bytes[number])
+        if (larger := larger_pooled_class(number)) < 0:
+            return from_system(class_bytes[number])
+        number, block = larger, pool[larger]
     pool[number] = (<char**>block)[0]
     pooled_bytes -= class_bytes[number]
     return block
+
+
+cdef inline bint is_from_slab(Py_ssize_t size) noexcept:
+    return MIN_SLAB_BLOCK <= size <= MAX_SLAB_BLOCK
+
+
+cdef int larger_pooled_class(int number) noexcept:
+    """One of up to twice the size, or -1. Without this, each of many shapes keeps its own blocks."""
+    cdef int larger
+    for larger in range(number + 1, number + 5 if is_from_slab(class_bytes[number]) else 0):
+        if pool[larger] != NULL and is_from_slab(class_bytes[larger]):
+            return larger
+    return -1
 
 
 cdef inline void free_block(char* block, Py_ssize_t size) noexcept:
@@ -83,6 +98,8 @@ cdef inline void free_block(char* block, Py_ssize_t size) noexcept:
         to_system(block, size)
         return
     cdef int number = size_class(size)
+    if is_from_slab(class_bytes[number]):
+        number = (<Slab**>block - 1)[0].size_class
     if pooled_bytes + class_bytes[number] > MAX_POOLED_BYTES:
         to_system(block, class_bytes[number])
         return
@@ -94,7 +111,7 @@ cdef inline void free_block(char* block, Py_ssize_t size) noexcept:
 cdef char* from_system(Py_ssize_t size) except NULL:
     if 2 * pooled_bytes > MAX_POOLED_BYTES:
         evict(size)
-    if MIN_SLAB_BLOCK <= size <= MAX_SLAB_BLOCK:
+    if is_from_slab(size):
         return from_slab(size)
     cdef char* start = <char*>allocate(size + ALIGNMENT * (size >= MIN_ALIGNED_BYTES))
     if size < MIN_ALIGNED_BYTES:
@@ -105,7 +122,7 @@ cdef char* from_system(Py_ssize_t size) except NULL:
 
 
 cdef inline void to_system(char* block, Py_ssize_t size) noexcept:
-    if MIN_SLAB_BLOCK <= size <= MAX_SLAB_BLOCK:
+    if is_from_slab(size):
         to_slab(block, size)
     else:
         PyMem_RawFree(block if size < MIN_ALIGNED_BYTES else (<char**>block - 1)[0])
@@ -158,6 +175,7 @@ cdef int add_slab(int number, Py_ssize_t size) except -1:
         raise MemoryError(f"Unable to allocate {size} bytes.")
     slab.unused = <char*>(slab + 1) + (-<uintptr_t>(slab + 1) & (alignment - 1))
     slab.end, slab.freed, slab.live = slab.unused + room, NULL, 0
+    slab.size_class = number
     ask_for_huge_pages(slab.unused, room)
     slab_counts[number] += 1
     link_slab(slab, number)

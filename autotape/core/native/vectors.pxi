@@ -190,6 +190,36 @@ cdef class Vectors:
         return y, inverses
 
     @staticmethod
+    def softmax(x, cnp.ndarray kept):
+        x = dense_floats(x)
+        cdef ptrdiff_t length = x.shape[x.ndim - 1], rows = x.size // length, kept_rows = 0
+        cdef uint8_t* flags = NULL
+        if kept is not None:
+            if (<object>kept).shape != x.shape[x.ndim - kept.ndim :] or not kept.ndim:
+                raise ValueError("The mask must have the shape of the last axes.")
+            kept = np.ascontiguousarray(kept, bool)
+            flags, kept_rows = <uint8_t*>kept.data, cnp.PyArray_SIZE(kept) // length
+        p, sums = pooled_floats(x.shape), pooled_floats((rows, 2))
+        cdef float* data[3]
+        data[0], data[1], data[2] = floats_of(x), floats_of(p), floats_of(sums)
+        with nogil:
+            softmax_rows(data[0], flags, kept_rows, data[1], data[2], rows, length)
+        return p, sums[:, 0], sums[:, 1]
+
+    @staticmethod
+    def matmul(cnp.ndarray x not None, cnp.ndarray y not None):
+        cdef View views[3]
+        left, right = (<object>x).shape, (<object>y).shape
+        if min(x.ndim, y.ndim) < 2 or left[x.ndim - 1] != right[y.ndim - 2]:
+            raise ValueError("These are not matrices that can be multiplied.")
+        batch = np.broadcast_shapes(left[: x.ndim - 2], right[: y.ndim - 2])
+        result = pooled_floats((*batch, left[x.ndim - 2], right[y.ndim - 1]))
+        lay_over_floats(views, x)
+        lay_over_floats(views + 1, y)
+        lay_over_floats(views + 2, result)
+        return result if multiply_floats(views, views + 1, views + 2) else np.matmul(x, y, result)
+
+    @staticmethod
     def fractions(uint32_t first_word, uint32_t second_word, shape):
         result = pooled_floats(shape)
         cdef float* out = floats_of(result)

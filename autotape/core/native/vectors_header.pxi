@@ -41,4 +41,8 @@ cdef extern from "vectors.h" nogil:
         float* x, float* y, float* inverses, ptrdiff_t rows, ptrdiff_t length, float epsilon,
         bint is_centred,
     )
+    void softmax_rows(
+        float* x, uint8_t* kept, ptrdiff_t kept_rows, float* p, float* sums, ptrdiff_t rows,
+        ptrdiff_t length,
+    )
     void draw_fractions(uint32_t first_word, uint32_t second_word, float* out, ptrdiff_t count)

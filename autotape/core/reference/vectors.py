@@ -42,6 +42,14 @@ class Vectors(Protocol):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each row of that length over its root mean square, and the reciprocals of those."""
 
+    def softmax(
+        self, x: np.ndarray, kept: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Along the last axis, with each row's largest logit and the total that divided it."""
+
+    def matmul(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Of matrices or batches of them."""
+
     def fractions(self, first_word: int, second_word: int, shape: tuple[int, ...]) -> np.ndarray:
         """JAX's uniform draws for this key."""
 

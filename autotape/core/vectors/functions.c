@@ -1,4 +1,4 @@
-/* Activations and their slopes, normalisation and random numbers, each in one pass over memory.
+/* Activations and their slopes, normalisation, softmax and draws, each in one pass over memory.
  *
  * The polynomials are minimax fits. Each function keeps its relative precision in its tails.
  */
@@ -17,13 +17,15 @@ INLINE Floats within(Floats x, float end) { return -at_least(-at_least(x, -end),
 /* exp(x), for x <= 0, as 2**n exp(r) */
 INLINE Floats decay(Floats x) {
     const float rounder = 12582912; /* Adding it leaves the nearest integer in the low bits. */
-    x = at_least(x, -104.5f);
+    /* Below this the result is 0, and computing that would pass through slow subnormal numbers. */
+    const Ints vanishes = x < all(-104);
+    x = choose(vanishes, all(0), x);
     Floats shifted = x * 1.44269504f + rounder, n = shifted - rounder;
     Floats r = x - n * 0.693359375f + n * 2.12194440e-4f;
     Floats p = 0.0416668537f + r * (0.00836316237f + r * 0.00139012903f);
     p = 1 + (r + r * r * (0.499999996f + r * (0.166665772f + r * p)));
     /* In two factors, since 2**n itself may be subnormal */
-    return p * (Floats)(((Words)shifted + 127 + 32) << 23) * 0x1p-32f;
+    return choose(vanishes, all(0), p * (Floats)(((Words)shifted + 127 + 32) << 23) * 0x1p-32f);
 }
 
 INLINE Floats logistic(Floats x) {
@@ -167,6 +169,67 @@ void normalize_rows(const float* x, float* y, float* inverses, ptrdiff_t rows, p
     Rows work = {x, y, inverses, rows, length, epsilon, is_centred};
     work.parts = parts_for(rows, 4.0 * rows * length);
     run_parts(normalize_part, &work, work.parts);
+}
+
+typedef struct {
+    const float* x;
+    const uint8_t* kept;
+    float *p, *sums;
+    ptrdiff_t kept_rows, rows, length;
+    int parts;
+} Logits;
+
+/* Those that are left out, or lie past the row's end, are -inf. */
+INLINE Floats logits_at(const float* x, const uint8_t* kept, ptrdiff_t at, ptrdiff_t length) {
+    const ptrdiff_t count = least(LANES, length - at);
+    Ints counts = (Ints){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)count;
+    if (kept) {
+        uint8_t flags[LANES] = {0};
+        if (count == LANES) memcpy(flags, kept + at, LANES);
+        else memcpy(flags, kept + at, count);
+        Ints wide = {0};
+        for (int lane = 0; lane < LANES; lane++) wide[lane] = flags[lane];
+        counts = wide != 0;
+    }
+    return choose(counts, load(x + at, count), all(-INFINITY));
+}
+
+INLINE void softmax_part_body(void* context, int part, int worker) {
+    enum { STRETCH = 32 * LANES }; /* Of terms that are added in single precision */
+    const Logits r = *(const Logits*)context;
+    for (ptrdiff_t row = r.rows * part / r.parts; row < r.rows * (part + 1) / r.parts; row++) {
+        const float* x = r.x + row * r.length;
+        const uint8_t* kept = r.kept ? r.kept + row % r.kept_rows * r.length : NULL;
+        float *p = r.p + row * r.length, largest = -INFINITY;
+        Floats best = all(-INFINITY);
+        for (ptrdiff_t at = 0; at < r.length; at += LANES) {
+            Floats logits = logits_at(x, kept, at, r.length);
+            best = choose(logits > best, logits, best); /* A NaN shows in the total. */
+        }
+        for (int lane = 0; lane < LANES; lane++) largest = best[lane] > largest ? best[lane] : largest;
+        largest = largest == -INFINITY ? 0 : largest;
+        double total = 0;
+        for (ptrdiff_t start = 0; start < r.length; start += STRETCH) {
+            Floats sum = all(0);
+            for (ptrdiff_t at = start; at < least(r.length, start + STRETCH); at += LANES) {
+                Floats power = decay(logits_at(x, kept, at, r.length) - largest);
+                store(p + at, power, r.length - at);
+                sum += power;
+            }
+            total += ((sum[0] + sum[1]) + (sum[2] + sum[3])) + ((sum[4] + sum[5]) + (sum[6] + sum[7]));
+        }
+        const float share = total == 0 ? 0 : 1 / total;
+        for (ptrdiff_t at = 0; at < r.length; at += LANES)
+            store(p + at, load(p + at, r.length - at) * share, r.length - at);
+        r.sums[2 * row] = largest, r.sums[2 * row + 1] = total;
+    }
+}
+TASK(softmax_part)
+
+void softmax_rows(const float* x, const uint8_t* kept, ptrdiff_t kept_rows, float* p, float* sums,
+                  ptrdiff_t rows, ptrdiff_t length) {
+    Logits work = {x, kept, p, sums, kept_rows, rows, length, parts_for(rows, 6.0 * rows * length)};
+    run_parts(softmax_part, &work, work.parts);
 }
 
 typedef struct {

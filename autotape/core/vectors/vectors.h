@@ -70,6 +70,11 @@ typedef struct {
 extern Function float_functions[]; /* Of one operand. It ends with a NULL name. */
 void normalize_rows(const float* x, float* y, float* inverses, ptrdiff_t rows, ptrdiff_t length,
                     float epsilon, int is_centred);
+/* The softmax of the elements of each row that are `kept`, and 0 for the others. The `kept_rows`
+ * rows of that mask repeat, and NULL keeps all. `sums` gets two numbers for each row: its largest
+ * element, or 0 if that is -inf, and the sum of the exponentials of the differences from that. */
+void softmax_rows(const float* x, const uint8_t* kept, ptrdiff_t kept_rows, float* p, float* sums,
+                  ptrdiff_t rows, ptrdiff_t length);
 /* JAX's uniform draws from [0, 1) for this key */
 void draw_fractions(uint32_t first_word, uint32_t second_word, float* out, ptrdiff_t count);
 
@@ -83,6 +88,7 @@ void draw_fractions(uint32_t first_word, uint32_t second_word, float* out, ptrdi
 #define find_largest(...)
 #define share_out(...)
 #define normalize_rows(...)
+#define softmax_rows(...)
 #define draw_fractions(...)
 #endif
 

@@ -6,6 +6,7 @@ work is on the small operands, not on the matrix of all pairs.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -18,8 +19,10 @@ from autotape.gradients.core_ops import sum_over
 from autotape.gradients.declare import elementwise, op
 from autotape.ir.forms import families, rules
 from autotape.ir.forms.families import namespace
+from autotape.ir.forms.recipes import Symbol, moving
 from autotape.ir.op import Form
 from autotape.ir.spec import Spec
+from autotape.ops.either_library import product, vectors_for
 from autotape.ops.elementwise.absorbing import weighted
 from autotape.ops.elementwise.comparison import isfinite
 from autotape.ops.elementwise.selection import where
@@ -53,6 +56,8 @@ def _product_form(function: Callable[..., Any]) -> Form:
 
 
 def zeroing_extremes(x: Any) -> Any:
+    if isinstance(x, Symbol):
+        return np.where(np.isfinite(x), x, 0)  # type: ignore[call-overload]
     if namespace(x) is np:
         finite = np.isfinite(x)
         return x if finite.all() else np.where(finite, x, 0)
@@ -75,7 +80,7 @@ def finite_part(x: Any, /) -> Any:
     "AttentionScores",
     lambda g, keys: g @ finite_part(keys.mT),
     lambda g, queries: finite_part(queries.mT) @ g,
-    form=_product_form(np.matmul),
+    form=_product_form(np.matmul)._replace(native=moving("product", np.matmul, np.multiply)),
     smooth=True,
     mixes="matrices",
 )
@@ -102,7 +107,7 @@ def _weights_specs(logits: Spec, seen: Spec) -> tuple[Spec, Spec]:
     "AttentionWeights",
     joint=lambda g, out: (weights_gradient(g[0], out[0]), None),
     none_indices=[1],
-    form=families.custom(_weights_specs, batched=families.same_attrs),
+    form=families.custom(_weights_specs, passes=2, batched=families.same_attrs),
     smooth=True,
     mixes="last axis",
 )
@@ -113,6 +118,13 @@ def weights_of(logits: Any, seen: Any) -> Any:
     are stand-ins, which pass on a gradient of 0 or of NaN as it is.
     """
     xp = namespace(logits)
+    if vectors := vectors_for(logits):
+        # The kernel repeats a mask only along the first axes.
+        own = len(list(itertools.dropwhile(lambda size: size == 1, seen.shape))) or 1
+        kept = np.broadcast_to(seen.reshape(seen.shape[-own:]), logits.shape[-own:])
+        weights, _, total = vectors.softmax(logits, kept)
+        if not np.isnan(total.max()):
+            return weights, np.ones((*logits.shape[:-1], 1), logits.dtype)
     logits = xp.where(seen, logits, -np.inf)
     largest = logits.max(-1, keepdims=True, initial=-np.inf)
     powers = xp.exp(logits - xp.where(largest == -np.inf, 0, largest))
@@ -154,7 +166,7 @@ def with_extremes_if_any(mixed: Any, values: Any, seen: Callable[[], Any]) -> An
 
 def _numpy_mix(weights: Any, values: Any, seen: Any) -> Any:
     finite = zeroing_extremes(values)
-    mixed = weights @ finite
+    mixed = product(weights, finite)
     return mixed if finite is values else _with_seen_extremes(mixed, values, seen)
 
 

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 
-from autotape import core
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, sum_over, with_shape
 from autotape.gradients.declare import op
@@ -15,7 +13,7 @@ from autotape.ir.forms import families, rules
 from autotape.ir.forms.families import namespace
 from autotape.ir.spec import Spec
 from autotape.ops.arguments import integer
-from autotape.ops.either_library import barrier, inverse_root
+from autotape.ops.either_library import barrier, inverse_root, vectors_for
 from autotape.ops.elementwise import selection
 from autotape.ops.elementwise.absorbing import ignorable_product
 from autotape.ops.elementwise.arithmetic import abs, rsqrt, sqrt
@@ -116,11 +114,17 @@ def _normalized_specs(x: Spec, epsilon: Spec, *, axis: Axes, centred: bool) -> t
     return rules.real(x), families.kept(x, axis=axis)
 
 
+def _scores(x: Any, epsilon: Any, axis: Axes, centred: bool) -> Any:
+    x = deviations_kernel(x, axis) if centred else x
+    inverse = _inverse_root_mean_square(x, epsilon, axis)
+    return x * inverse, inverse
+
+
 def _numpy_normalize(x: Any, epsilon: Any, *, axis: Axes, centred: bool) -> Any:
-    first = x.ndim - len(axis)
-    if not core.vectors or x.dtype != np.float32 or min(axis, default=-1) != first:
-        return _normalize.op.kernel(x, epsilon, axis=axis, centred=centred)  # type: ignore[attr-defined]
-    y, inverses = core.vectors.normalized(x, math.prod(x.shape[first:]), epsilon, centred)
+    first, vectors = x.ndim - len(axis), vectors_for(x)
+    if not vectors or min(axis, default=-1) != first:
+        return _scores(x, epsilon, axis, centred)
+    y, inverses = vectors.normalized(x, math.prod(x.shape[first:]), epsilon, centred)
     return y, inverses.reshape(x.shape[:first] + (1,) * len(axis))
 
 
@@ -133,9 +137,7 @@ def _numpy_normalize(x: Any, epsilon: Any, *, axis: Axes, centred: bool) -> Any:
     smooth=True,
 )
 def _normalize(x: Any, epsilon: Any, *, axis: Axes, centred: bool) -> Any:
-    x = deviations_kernel(x, axis) if centred else x
-    inverse = _inverse_root_mean_square(x, epsilon, axis)
-    return x * inverse, inverse
+    return _scores(x, epsilon, axis, centred)
 
 
 def _inverse_root_mean_square(x: Any, epsilon: Any, axis: Axes) -> Any:

@@ -14,7 +14,7 @@ from autotape.ir.forms import families, rules
 from autotape.ir.forms.families import namespace
 from autotape.ir.spec import Spec
 from autotape.ops.arguments import in_range, integer, on_host
-from autotape.ops.either_library import log_normalized_exp, normalized_exp
+from autotape.ops.either_library import log_normalized_exp, normalized_exp, vectors_for
 from autotape.ops.elementwise.absorbing import ignorable_product, weighted
 from autotape.ops.elementwise.casts import astype, like, real_floats, widened
 from autotape.ops.elementwise.selection import where
@@ -248,8 +248,23 @@ def _order(classes: int) -> Any:
     return "C" if classes <= _FEW_CLASSES else "K"
 
 
+def _vectorized_cross_entropy(vectors: Any, logits: Any, chosen: Any) -> Any:
+    residual, largest, total = vectors.softmax(logits, None)
+    if not total.min() > 0:  # A row has a NaN or inf, or only -inf.
+        return None
+    elements = np.arange(len(chosen)), chosen
+    p = residual[elements]
+    residual[elements] = 0
+    # As in `_rebalance`, a dominant class gets minus the sum of the others.
+    residual[elements] = np.where(p > _DOMINANT, -np.einsum("ij->i", residual), p - 1)
+    return np.log(total) - (logits[elements] - largest), residual
+
+
 def _numpy_sparse_cross_entropy(logits: Any, labels: Any) -> Any:
     classes, chosen = logits.shape[-1], labels.astype(np.intp).ravel()
+    if vectors := vectors_for(logits):
+        if found := _vectorized_cross_entropy(vectors, logits.reshape(-1, classes), chosen):
+            return found[0].reshape(labels.shape), found[1].reshape(logits.shape)
     # NumPy reduces along short rows one row at a time, but down columns all at once.
     log_p = log_normalized_exp(np.asarray(logits.reshape(-1, classes).T, order=_order(classes)), 0)
     elements = chosen, np.arange(len(chosen))
@@ -264,7 +279,7 @@ def _numpy_sparse_cross_entropy(logits: Any, labels: Any) -> Any:
     "SparseSoftmaxCrossEntropyWithLogits",
     _sparse_gradient,
     none_indices=[1],
-    form=families.custom(_sparse_specs, _numpy_sparse_cross_entropy, passes=12),
+    form=families.custom(_sparse_specs, _numpy_sparse_cross_entropy, passes=4),
     mixes="last axis",
     smooth=True,
 )

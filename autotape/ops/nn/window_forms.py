@@ -15,29 +15,22 @@ from numpy.lib.stride_tricks import as_strided
 from autotape import core
 from autotape.ir.forms import families, rules
 from autotape.ir.spec import Spec
+from autotape.ops.either_library import vectors_for
 from autotape.ops.nn.window_geometry import Padding, Sizes, Window
 
 _MAX_COPIED_ELEMENTS = 2**20
 
 
-def _vectors_for(x: np.ndarray) -> Any:
-    return core.vectors if x.dtype == np.float32 else None
-
-
 def _empty(shape: Sizes, like: np.ndarray) -> np.ndarray:
-    vectors = _vectors_for(like)
+    vectors = vectors_for(like)
     return vectors.empty(shape) if vectors else np.empty(shape, like.dtype)
 
 
 def _copy(source: Any, target: np.ndarray) -> None:
-    if target.size:
-        (vectors.copy if (vectors := _vectors_for(target)) else _assign)(
-            np.asarray(source, target.dtype), target
-        )
-
-
-def _assign(source: np.ndarray, target: np.ndarray) -> None:
-    target[...] = source
+    if vectors := vectors_for(target):
+        vectors.copy(np.asarray(source, target.dtype), target)
+    else:
+        target[...] = source
 
 
 def _inside(shape: Sizes, padding: Padding) -> tuple[slice, ...]:
@@ -85,7 +78,7 @@ def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _convolved(view: np.ndarray, w: np.ndarray, groups: int) -> np.ndarray:
-    leading, vectors = w.ndim - 1, _vectors_for(w)
+    leading, vectors = w.ndim - 1, vectors_for(w)
     if groups > 1 and w.shape[-2:] == (1, groups):
         if vectors:
             return vectors.multiply_windows(view, leading, w, True)
@@ -106,7 +99,7 @@ def forward(x: Any, w: Any, *, window: Window, groups: int) -> Any:
 
 def weight_gradient(x: Any, g: Any, *, shape: Sizes, window: Window, groups: int) -> Any:
     view, positions = _windows(_padded(x, window.padding), window, g.shape[1:-1]), g.ndim - 1
-    summed, taps, vectors = range(positions), range(positions, view.ndim - 1), _vectors_for(g)
+    summed, taps, vectors = range(positions), range(positions, view.ndim - 1), vectors_for(g)
     if groups > 1 and shape[-2:] == (1, groups):
         by_tap = view.transpose(*taps, *summed, -1)
         if vectors:
@@ -172,7 +165,7 @@ def _pooled_windows(x: np.ndarray, window: Window) -> tuple[np.ndarray, np.ndarr
 
 def largest(x: Any, *, window: Window) -> Any:
     _, view = _pooled_windows(x, window)
-    if vectors := _vectors_for(x):
+    if vectors := vectors_for(x):
         return vectors.largest(view, x.ndim - 1)
     return view.max(tuple(range(x.ndim - 1, view.ndim - 1)))
 
@@ -184,7 +177,7 @@ def share_out(g: Any, x: Any, pooled: Any, *, window: Window) -> Any:
     totals = _empty(padded.shape, x)
     _copy(0, totals)
     places = _windows(totals, window, pooled.shape[1:-1])
-    if vectors := _vectors_for(x):
+    if vectors := vectors_for(x):
         vectors.share_out(view, x.ndim - 1, pooled, g, places)
     else:
         taps = [(..., *tap, slice(None)) for tap in np.ndindex(window.shape)]

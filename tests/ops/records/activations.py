@@ -45,12 +45,15 @@ RECORDS = [
     activation("sparse_plus", "SparsePlus", sparse_plus),
     activation("softplus", "Softplus", lambda x: np.logaddexp(x, 0)),
     activation("log_sigmoid", "LogSigmoid", special.log_expit),
-    activation("silu", "Silu", lambda x: x * special.expit(x)),
+    activation("silu", "Silu SiluSlope", lambda x: x * special.expit(x)),
     activation("mish", "Mish", lambda x: x * np.tanh(np.logaddexp(x, 0))),
     activation("soft_sign", "SoftSign", lambda x: x / (1 + np.abs(x))),
     activation("selu", "", lambda x: 1.0507009873554805 * elu(x, 1.6732632423543772)),
     activation(
-        "gelu", "ApproximateGelu Gelu GeluSlope", gelu, Sample(EVERY_PIECE, approximate=False)
+        "gelu",
+        "ApproximateGelu ApproximateGeluSlope Gelu GeluSlope",
+        gelu,
+        Sample(EVERY_PIECE, approximate=False),
     ),
     with_parameter("leaky_relu", "LeakyRelu", lambda x, a=0.01: np.where(x > 0, x, a * x)),
     with_parameter("elu", "Elu", elu),

@@ -6,7 +6,7 @@ RECORDS = [
     unary("sin", "Sin", np.sin),
     unary("cos", "Cos", np.cos),
     unary("tan", "Tan", np.tan, low=-1.0, high=1.0),
-    unary("tanh", "Tanh TanhSlope", np.tanh),
+    unary("tanh", "Tanh TanhSlope TanhCurvature", np.tanh),
     unary("sinh", "Sinh", np.sinh),
     unary("cosh", "Cosh", np.cosh),
     unary("asin", "Asin AsinSlope", np.asin, low=-0.8, high=0.8),
