@@ -3,6 +3,7 @@
 They were fitted on a 2-core x86-64 CPU. `benchmarks/switching.py` holds them against the clock.
 """
 
+import itertools
 from typing import Any
 
 from autotape import core
@@ -19,11 +20,16 @@ PYTHON_STEP = 2.0  # Leaving the core's loop for a step that has no native kerne
 EXPORTING_A_STEP = 0.5  # Writing a log's step into a graph, and finding that graph's program
 _NUMPY_CALL = 1.0
 _PER_BYTE = 8e-5  # What fusing and threads save on one pass over a result
+_PER_NATIVE_BYTE = 3e-5  # Likewise, against a native kernel, which has threads of its own
+_MAX_REUSED_BYTES = (
+    2**25
+)  # malloc returns a larger block to the system after each run of a program.
+_PER_FRESH_BYTE = 3e-4  # Faulting its pages in again
 _CACHED_BYTES = 2**16  # On fewer than this, NumPy's loops are as quick as XLA's.
-_PER_PRODUCT = 2e-6  # What XLA loses to BLAS on each multiplication of a matrix product
+_PER_PRODUCT = 3e-6  # What XLA loses on each multiplication of a matrix product
 
 core.hooks.loss_per_product = _PER_PRODUCT
-core.hooks.saving_per_byte, core.hooks.cached_bytes = _PER_BYTE, _CACHED_BYTES
+core.hooks.saving_per_byte, core.hooks.cached_bytes = _PER_NATIVE_BYTE, _CACHED_BYTES
 core.hooks.saving_per_log = 3 * KERNEL_CALL
 core.hooks.saving_per_step = EXPORTING_A_STEP - NATIVE_STEP
 
@@ -47,6 +53,18 @@ def of_primitive(equation: Any) -> float:
 
 def of_calling_a_program(arrays: int) -> float:
     return KERNEL_CALL + 0.5 * arrays
+
+
+def of_fresh_memory(graph: Graph) -> float:
+    """What a program loses on its temporaries, which the interpreter would take from its pool."""
+    last_use = {slot: at for at, step in enumerate(graph.steps) if step for slot in step[1:]}
+    changes, outputs = [0] * (len(graph.steps) + 1), set(graph.outputs)
+    for slot, end in last_use.items():
+        if slot >= 0 and slot not in outputs:
+            changes[slot] += (size := graph.result_spec(slot).nbytes)
+            changes[end] -= size
+    peak = max(itertools.accumulate(changes))
+    return _PER_FRESH_BYTE * peak if peak > _MAX_REUSED_BYTES else 0
 
 
 def of_finding_loops(steps: int) -> float:

@@ -137,6 +137,8 @@ class _Stepwise:
         if code is not None and not code.is_placed:
             self.run, self.steps, self.kernels = code, code.steps, code.compiled_calls
             self.saving = code.saving_per_run - costs.EXPORTING_A_STEP * len(graph.steps)
+            if self.saving > 0 and not self.kernels:
+                self.saving -= costs.of_fresh_memory(graph.flattened())
         else:
             flat = graph.flattened()
             calls = list(flat.calls())

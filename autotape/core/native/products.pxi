@@ -79,7 +79,7 @@ cdef bint multiply_floats(View* x, View* y, View* out) except -1:
         list_offsets(offsets + at * batch, out.dims, strides, axes)
     product.a_offsets, product.b_offsets = offsets, offsets + batch
     try:
-        run_product(&product, False)
+        run_product(&product)
     finally:
         free_block(<char*>offsets, size)
     return True

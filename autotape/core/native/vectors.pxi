@@ -46,43 +46,28 @@ cdef cnp.ndarray dense_floats(cnp.ndarray array):
 
 
 @cython.final
-cdef class Windows:
-    """A strided view as a matrix, with a table of offsets for its rows and one for its columns."""
+cdef class Images:
+    """Checks the arguments of a kernel of `windows.c`, and keeps them alive."""
 
-    cdef Product product
-    cdef ptrdiff_t* table
-    cdef Py_ssize_t table_bytes
-    cdef tuple leading_shape
+    cdef Taps taps
+    cdef list arrays
 
-    def __cinit__(self, cnp.ndarray view not None, int leading, bint has_channels):
-        cdef Product* p = &self.product
-        cdef int end = view.ndim - has_channels
-        shape = (<object>view).shape
-        if not 0 < leading <= end:
-            raise ValueError("The view lacks those axes.")
-        if has_channels and shape[end] > 1 and view.strides[end] != sizeof(float):
-            raise ValueError("The channels must be adjacent.")
-        p.a.data, p.batch, self.leading_shape = floats_of(view), 1, shape[:leading]
-        p.m, p.k = math.prod(shape[:leading]), math.prod(shape[leading:end])
-        p.n = shape[end] if has_channels else 0
-        self.table_bytes = (p.m + p.k) * sizeof(ptrdiff_t)
-        self.table = <ptrdiff_t*>new_block(self.table_bytes)
-        list_offsets(self.table, view.shape, view.strides, leading)
-        list_offsets(self.table + p.m, view.shape + leading, view.strides + leading, end - leading)
-        p.a.rows, p.a.columns = self.table, self.table + p.m
+    def __cinit__(self, images, places):
+        cdef Taps* t = &self.taps
+        cdef cnp.ndarray table = np.ascontiguousarray(places, np.int32)
+        self.arrays = [table]
+        t.places, (t.positions, t.count) = <int32_t*>table.data, places.shape
+        t.batch, t.channels = len(images), images.shape[images.ndim - 1]
+        t.pixels = math.prod(images.shape[1 : images.ndim - 1])
+        t.images = self.rows(images, t.batch * t.pixels)
+        if table.max() >= t.pixels:
+            raise ValueError("A tap lies outside the image.")
 
-    def __dealloc__(self):
-        if self.table != NULL:
-            free_block(<char*>self.table, self.table_bytes)
-
-    cdef cnp.ndarray new_result(self):
-        result = pooled_floats((*self.leading_shape, self.product.n))
-        self.product.c = floats_of(result)
-        return result
-
-    cdef float* rows_of(self, cnp.ndarray dense, ptrdiff_t count) except NULL:
-        if cnp.PyArray_SIZE(dense) != count * self.product.n:
+    cdef float* rows(self, array, ptrdiff_t count) except NULL:
+        """Of channels."""
+        if array.size != count * self.taps.channels:
             raise ValueError("The array does not fit the windows.")
+        self.arrays.append(dense := dense_floats(array))
         return floats_of(dense)
 
 
@@ -99,15 +84,10 @@ cdef void list_offsets(ptrdiff_t* offsets, npy_intp* dims, npy_intp* strides, in
         known *= dims[axis]
 
 
-cdef int run_product(Product* product, bint by_channel) except -1:
-    cdef Py_ssize_t size = (
-        channels_scratch_bytes(product) if by_channel else product_scratch_bytes(product)
-    )
+cdef int run_product(Product* product) except -1:
+    cdef Py_ssize_t size = product_scratch_bytes(product)
     cdef char* scratch = new_block(size)
-    if by_channel:
-        with nogil:
-            multiply_channels(product, scratch)
-    elif <double>product.batch * product.m * product.n * product.k < MIN_PRODUCTS_WITHOUT_GIL:
+    if <double>product.batch * product.m * product.n * product.k < MIN_PRODUCTS_WITHOUT_GIL:
         multiply_in_tiles(product, scratch)
     else:
         with nogil:
@@ -144,37 +124,69 @@ cdef class Vectors:
         copy_view(&given, &out)
 
     @staticmethod
-    def multiply_windows(view, int leading, cnp.ndarray weights not None, bint by_channel):
-        cdef Windows windows = Windows(view, leading, by_channel)
-        cdef Product* p = &windows.product
-        weights = dense_floats(weights)
-        if not by_channel:
-            p.n = cnp.PyArray_SIZE(weights) // p.k
-        p.b = Matrix(windows.rows_of(weights, p.k), NULL, NULL, p.n, 1)
-        result = windows.new_result()
-        run_product(p, by_channel)
+    def multiply_windows(cnp.ndarray view not None, int leading, weights):
+        if not 0 < leading < view.ndim:
+            raise ValueError("The view lacks those axes.")
+        shape, weights = (<object>view).shape, dense_floats(weights)
+        cdef ptrdiff_t m = math.prod(shape[:leading]), k = math.prod(shape[leading:])
+        cdef Matrix a = Matrix(floats_of(view), NULL, NULL, 0, 0)
+        cdef ptrdiff_t n = weights.reshape(k, -1).shape[1]
+        result = pooled_floats((*shape[:leading], n))
+        cdef Matrix b = Matrix(floats_of(weights), NULL, NULL, n, 1)
+        cdef Product product = Product(a, b, floats_of(result), m, n, k, 1, NULL, NULL)
+        cdef ptrdiff_t* table = <ptrdiff_t*>new_block((m + k) * sizeof(ptrdiff_t))
+        list_offsets(table, view.shape, view.strides, leading)
+        list_offsets(table + m, view.shape + leading, view.strides + leading, view.ndim - leading)
+        product.a.rows, product.a.columns = table, table + m
+        try:
+            run_product(&product)
+        finally:
+            free_block(<char*>table, (m + k) * sizeof(ptrdiff_t))
         return result
 
     @staticmethod
-    def largest(view, int leading):
-        cdef Windows windows = Windows(view, leading, True)
-        result = windows.new_result()
+    def convolve_channels(images, places, weights):
+        cdef Images given = Images(images, places)
+        cdef Taps* t = &given.taps
+        result = pooled_floats((t.batch, t.positions, t.channels))
+        cdef float* factors = given.rows(weights, t.count)
+        cdef float* out = floats_of(result)
         with nogil:
-            find_largest(&windows.product)
+            convolve_channels(t, factors, out)
         return result
 
     @staticmethod
-    def share_out(view, int leading, largest, shares, cnp.ndarray totals not None):
-        cdef Windows windows = Windows(view, leading, True)
-        cdef Product* p = &windows.product
-        if (view.shape, view.strides) != ((<object>totals).shape, (<object>totals).strides):
-            raise ValueError("The totals must be laid out as the windows are.")
-        largest, shares = dense_floats(largest), dense_floats(shares)
-        p.c, p.b.data = windows.rows_of(largest, p.m), windows.rows_of(shares, p.m)
-        p.batch = len(view)
-        cdef float* to = floats_of(totals)
+    def correlate_channels(images, places, gradient):
+        cdef Images given = Images(images, places)
+        cdef Taps* t = &given.taps
+        result = pooled_floats((t.batch, t.count, t.channels))
+        cdef float* factors = given.rows(gradient, t.batch * t.positions)
+        cdef float* out = floats_of(result)
         with nogil:
-            share_out(p, to)
+            correlate_channels(t, factors, out)
+        return result
+
+    @staticmethod
+    def largest(images, places):
+        cdef Images given = Images(images, places)
+        cdef Taps* t = &given.taps
+        result = pooled_floats((t.batch, t.positions, t.channels))
+        cdef float* out = floats_of(result)
+        with nogil:
+            find_largest(t, out)
+        return result
+
+    @staticmethod
+    def share_out(images, places, largest, shares):
+        cdef Images given = Images(images, places)
+        cdef Taps* t = &given.taps
+        result = pooled_floats(images.shape)
+        cdef float* best = given.rows(largest, t.batch * t.positions)
+        cdef float* each = given.rows(shares, t.batch * t.positions)
+        cdef float* out = floats_of(result)
+        with nogil:
+            share_out(t, best, each, out)
+        return result
 
     @staticmethod
     def normalized(x, ptrdiff_t length, float epsilon, bint is_centred):

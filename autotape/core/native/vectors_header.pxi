@@ -27,10 +27,16 @@ cdef extern from "vectors.h" nogil:
     bint beats_blas(Product* product)
     ptrdiff_t product_scratch_bytes(Product* product)
     void multiply_in_tiles "multiply_matrices"(Product* product, char* scratch)
-    ptrdiff_t channels_scratch_bytes(Product* product)
-    void multiply_channels(Product* product, char* scratch)
-    void find_largest(Product* product)
-    void share_out(Product* product, float* totals)
+
+    ctypedef struct Taps:
+        const float* images
+        const int32_t* places
+        ptrdiff_t batch, pixels, channels, positions, count
+
+    void convolve_channels(Taps* taps, float* weights, float* out)
+    void correlate_channels(Taps* taps, float* gradient, float* out)
+    void find_largest(Taps* taps, float* out)
+    void share_out(Taps* taps, float* largest, float* shares, float* out)
 
     ctypedef struct Function:
         const char* name

@@ -1,7 +1,7 @@
 """Kernels for float32 arrays that are not empty, which only the compiled core has.
 
-An op's NumPy form uses them if `vectors` is not None, and otherwise NumPy's own functions. A *view*
-is a strided view of windows: its `leading` axes say which window, and the others where in it.
+An op's NumPy form uses them if `vectors` is not None, and otherwise NumPy's own functions. `places`
+is a matrix of the pixel that each tap of each window meets, with -1 for padding.
 """
 
 from typing import Protocol
@@ -19,23 +19,26 @@ class Vectors(Protocol):
     def copy(self, source: np.ndarray, target: np.ndarray) -> None:
         """`source` has the target's shape, or none."""
 
-    def multiply_windows(
-        self, view: np.ndarray, leading: int, weights: np.ndarray, by_channel: bool
-    ) -> np.ndarray:
-        """Each window times a matrix. With `by_channel`, the view's last axis is not summed."""
+    def multiply_windows(self, view: np.ndarray, leading: int, weights: np.ndarray) -> np.ndarray:
+        """`tensordot` over all but the leading axes of a strided view, which is read in place."""
 
-    def largest(self, view: np.ndarray, leading: int) -> np.ndarray:
-        """Of each window, for each place on the last axis."""
+    def convolve_channels(
+        self, images: np.ndarray, places: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        """Each channel with weights of its own. It gives (batch, windows, channels)."""
+
+    def correlate_channels(
+        self, images: np.ndarray, places: np.ndarray, gradient: np.ndarray
+    ) -> np.ndarray:
+        """Each image's part of the gradient of those weights: (batch, taps, channels)."""
+
+    def largest(self, images: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """Of each window and channel."""
 
     def share_out(
-        self,
-        view: np.ndarray,
-        leading: int,
-        largest: np.ndarray,
-        shares: np.ndarray,
-        totals: np.ndarray,
-    ) -> None:
-        """Adds to `totals`, a like view, each window's share, split among its largest values."""
+        self, images: np.ndarray, places: np.ndarray, largest: np.ndarray, shares: np.ndarray
+    ) -> np.ndarray:
+        """The gradient of the images: each window's share, split among its largest pixels."""
 
     def normalized(
         self, x: np.ndarray, length: int, epsilon: float, is_centred: bool

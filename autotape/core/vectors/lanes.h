@@ -60,15 +60,4 @@ INLINE void store(float* to, Floats x, ptrdiff_t count) {
     for (int at = 0; at < count; at++) to[at] = lanes[at];
 }
 
-/* A sum of many terms with few results is cut into this many sums, whatever the number of threads. */
-INLINE ptrdiff_t split_count(const Product* p) {
-    return p->batch * p->m * p->n <= 1 << 15 && p->k >= 1024 ? least(8, p->k / 1024 * 2) : 1;
-}
-
-/* Adds the later splits' results, which lie one after another, to the first's. */
-INLINE void add_splits(float* first, const float* later, ptrdiff_t size, ptrdiff_t splits) {
-    for (; splits > 1; splits--, later += size)
-        for (ptrdiff_t at = 0; at < size; at++) first[at] += later[at];
-}
-
 #endif

@@ -48,16 +48,23 @@ int beats_blas(const Product* product);
 ptrdiff_t product_scratch_bytes(const Product* product);
 void multiply_matrices(const Product* product, char* scratch);
 
-/* windows.c. In these, each element of `a` is the first of `n` adjacent channels. */
+/* windows.c */
 
-/* c[i, channel] = the sum over j of a[i, j, channel] * b[j, channel] */
-ptrdiff_t channels_scratch_bytes(const Product* product);
-void multiply_channels(const Product* product, char* scratch);
-/* c[i, channel] = the largest a[i, :, channel] */
-void find_largest(const Product* product);
-/* Adds each b[i, channel] in equal shares to the places of that largest value c[i, channel] in
- * `totals`, which is laid out as `a`. Each `batch`th of the rows must have its own places. */
-void share_out(const Product* product, float* totals);
+/* Images of shape (batch, pixels, channels). The window at each of the `positions` has `count` taps,
+ * and `places` has the pixel that each of those meets, or -1 for padding. All are in C order. */
+typedef struct {
+    const float* images;
+    const int32_t* places;
+    ptrdiff_t batch, pixels, channels, positions, count;
+} Taps;
+
+/* From weights of shape (count, channels), a result of shape (batch, positions, channels) */
+void convolve_channels(const Taps* taps, const float* weights, float* out);
+/* From the gradient of that result, each image's part of the weights': (batch, count, channels) */
+void correlate_channels(const Taps* taps, const float* gradient, float* out);
+void find_largest(const Taps* taps, float* out);
+/* Splits each window's share among its largest pixels. The result has the images' shape. */
+void share_out(const Taps* taps, const float* largest, const float* shares, float* out);
 
 /* functions.c */
 
@@ -82,9 +89,9 @@ void draw_fractions(uint32_t first_word, uint32_t second_word, float* out, ptrdi
 #define float_functions ((Function*)NULL)
 #define beats_blas(...) 0
 #define product_scratch_bytes(...) 0
-#define channels_scratch_bytes(...) 0
 #define multiply_matrices(...)
-#define multiply_channels(...)
+#define convolve_channels(...)
+#define correlate_channels(...)
 #define find_largest(...)
 #define share_out(...)
 #define normalize_rows(...)

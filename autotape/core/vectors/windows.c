@@ -3,123 +3,158 @@
 #if HAS_VECTORS
 #include "lanes.h"
 
-enum { TERMS_AT_ONCE = 64 }; /* So that the memory which they cover stays in the first-level cache */
+enum { AT_ONCE = 4, WIDE = AT_ONCE * LANES, POSITIONS_AT_ONCE = 32 };
 
 typedef struct {
-    Product product;
+    Taps taps;
+    const float *first, *second; /* The operands besides the images */
+    float* out;
     int parts;
-    ptrdiff_t splits;
-    float* other; /* The later splits' results, or the totals of `share_out` */
 } Work;
 
-INLINE void add_products(const Product* p, float* c, ptrdiff_t row, ptrdiff_t start, ptrdiff_t end,
-                         int adds) {
-    const float *a = p->a.data + p->a.rows[row], *b = p->b.data;
-    const ptrdiff_t n = p->n, *columns = p->a.columns;
+/* Sums of `count` pairs of rows of channels. A pair is left out if its place is padding. */
+INLINE void add_products(float* out, int adds, const float* image, const int32_t* places,
+                         ptrdiff_t step, const float* factors, ptrdiff_t count, ptrdiff_t channels) {
     ptrdiff_t j = 0;
-    for (c += row * n; j + 4 * LANES <= n; j += 4 * LANES) {
-        Floats* to = (Floats*)(c + j);
-        Floats first = all(0), second = all(0), third = all(0), fourth = all(0);
-        for (ptrdiff_t k = start; k < end; k++) {
-            const Floats *x = (const Floats*)(a + columns[k] + j), *y = (const Floats*)(b + k * n + j);
-            first += x[0] * y[0], second += x[1] * y[1], third += x[2] * y[2], fourth += x[3] * y[3];
+    for (; j + WIDE <= channels; j += WIDE) {
+        Floats* to = (Floats*)(out + j);
+        Floats a = all(0), b = all(0), c = all(0), d = all(0);
+        for (ptrdiff_t k = 0; k < count; k++) {
+            if (places[k * step] < 0) continue;
+            const Floats* x = (const Floats*)(image + places[k * step] * channels + j);
+            const Floats* y = (const Floats*)(factors + k * channels + j);
+            a += x[0] * y[0], b += x[1] * y[1], c += x[2] * y[2], d += x[3] * y[3];
         }
-        if (adds) first += to[0], second += to[1], third += to[2], fourth += to[3];
-        to[0] = first, to[1] = second, to[2] = third, to[3] = fourth;
+        if (adds) a += to[0], b += to[1], c += to[2], d += to[3];
+        to[0] = a, to[1] = b, to[2] = c, to[3] = d;
     }
-    for (; j < n; j += LANES) {
+    for (; j < channels; j += LANES) {
+        const ptrdiff_t lanes = channels - j;
         Floats sum = all(0);
-        for (ptrdiff_t k = start; k < end; k++)
-            sum += load(a + columns[k] + j, n - j) * load(b + k * n + j, n - j);
-        if (adds) sum += load(c + j, n - j);
-        store(c + j, sum, n - j);
+        for (ptrdiff_t k = 0; k < count; k++)
+            if (places[k * step] >= 0)
+                sum += load(image + places[k * step] * channels + j, lanes) *
+                       load(factors + k * channels + j, lanes);
+        if (adds) sum += load(out + j, lanes);
+        store(out + j, sum, lanes);
     }
 }
 
-/* A part is one split of the sums if there are several, and otherwise some of the rows. */
-INLINE void multiply_part_body(void* context, int part, int worker) {
-    const Work* work = context;
-    const Product p = work->product;
-    const ptrdiff_t split = work->splits > 1 ? part : 0, cuts = work->parts / work->splits;
-    const ptrdiff_t top = p.m * (part - split) / cuts, bottom = p.m * (part - split + 1) / cuts;
-    const ptrdiff_t first = p.k * split / work->splits, end = p.k * (split + 1) / work->splits;
-    float* c = split ? work->other + (split - 1) * p.m * p.n : p.c;
-    for (ptrdiff_t start = first; start < end; start += TERMS_AT_ONCE)
-        for (ptrdiff_t row = top; row < bottom; row++)
-            add_products(&p, c, row, start, least(end, start + TERMS_AT_ONCE), start > first);
-}
-TASK(multiply_part)
+/* Runs the statement that follows for each of a part's positions, in all the images. */
+#define FOR_EACH_POSITION(t, parts)                                                        \
+    for (ptrdiff_t row = t.batch * t.positions * part / parts, position = row % t.positions, \
+                   example = row / t.positions, end = t.batch * t.positions * (part + 1) / parts; \
+         row < end; row++, position = position + 1 < t.positions ? position + 1 : (example++, 0))
 
-static double work_of(const Product* p) { return (double)p->m * p->n * p->k; }
-
-ptrdiff_t channels_scratch_bytes(const Product* p) {
-    return split_count(p) > 1 ? split_count(p) * p->m * p->n * sizeof(float) : 1;
+static int parts_of(const Taps* t, ptrdiff_t items) {
+    return parts_for(items, (double)t->batch * t->positions * t->count * t->channels);
 }
 
-void multiply_channels(const Product* p, char* scratch) {
-    Work work = {*p, split_count(p), split_count(p), (float*)scratch};
-    if (work.splits == 1) work.parts = parts_for(p->m, work_of(p));
-    run_parts(multiply_part, &work, work.parts);
-    add_splits(p->c, work.other, p->m * p->n, work.splits);
+INLINE void convolve_part_body(void* context, int part, int worker) {
+    const Work work = *(const Work*)context;
+    const Taps t = work.taps;
+    FOR_EACH_POSITION(t, work.parts)
+        add_products(work.out + row * t.channels, 0, t.images + example * t.pixels * t.channels,
+                     t.places + position * t.count, 1, work.first, t.count, t.channels);
+}
+TASK(convolve_part)
+
+void convolve_channels(const Taps* t, const float* weights, float* out) {
+    Work work = {*t, weights, NULL, out, parts_of(t, t->batch * t->positions)};
+    run_parts(convolve_part, &work, work.parts);
 }
 
-INLINE void largest_of(const Product* p, ptrdiff_t row, ptrdiff_t j, ptrdiff_t lanes) {
-    const float* a = p->a.data + p->a.rows[row] + j;
-    Floats best = load(a + p->a.columns[0], lanes);
-    for (ptrdiff_t k = 1; k < p->k; k++) {
-        Floats x = load(a + p->a.columns[k], lanes);
+INLINE void correlate_part_body(void* context, int part, int worker) {
+    const Work work = *(const Work*)context;
+    const Taps t = work.taps;
+    for (ptrdiff_t i = t.batch * part / work.parts; i < t.batch * (part + 1) / work.parts; i++)
+        /* A few positions at a time, so that each tap finds their pixels in the cache */
+        for (ptrdiff_t start = 0; start < t.positions; start += POSITIONS_AT_ONCE)
+            for (ptrdiff_t tap = 0; tap < t.count; tap++)
+                add_products(work.out + (i * t.count + tap) * t.channels, start > 0,
+                             t.images + i * t.pixels * t.channels, t.places + start * t.count + tap,
+                             t.count, work.first + (i * t.positions + start) * t.channels,
+                             least(POSITIONS_AT_ONCE, t.positions - start), t.channels);
+}
+TASK(correlate_part)
+
+void correlate_channels(const Taps* t, const float* gradient, float* out) {
+    Work work = {*t, gradient, NULL, out, parts_of(t, t->batch)};
+    run_parts(correlate_part, &work, work.parts);
+}
+
+INLINE void largest_of(const Taps* t, const float* image, const int32_t* places, float* out,
+                       ptrdiff_t lanes) {
+    Floats best = all(-__builtin_inff());
+    for (ptrdiff_t k = 0; k < t->count; k++) {
+        if (places[k] < 0) continue;
+        Floats x = load(image + places[k] * t->channels, lanes);
         best = choose((x > best) | (x != x), x, best);
     }
-    store(p->c + row * p->n + j, best, lanes);
+    store(out, best, lanes);
 }
 
 INLINE void largest_part_body(void* context, int part, int worker) {
-    const Work* work = context;
-    const Product p = work->product;
-    const ptrdiff_t end = p.m * (part + 1) / work->parts, whole = p.n / LANES * LANES;
-    for (ptrdiff_t row = p.m * part / work->parts; row < end; row++) {
-        for (ptrdiff_t j = 0; j < whole; j += LANES) largest_of(&p, row, j, LANES);
-        if (whole < p.n) largest_of(&p, row, whole, p.n - whole);
+    const Work work = *(const Work*)context;
+    const Taps t = work.taps;
+    const ptrdiff_t whole = t.channels / LANES * LANES;
+    FOR_EACH_POSITION(t, work.parts) {
+        const float* image = t.images + example * t.pixels * t.channels;
+        const int32_t* places = t.places + position * t.count;
+        float* out = work.out + row * t.channels;
+        for (ptrdiff_t j = 0; j < whole; j += LANES) largest_of(&t, image + j, places, out + j, LANES);
+        if (whole < t.channels) largest_of(&t, image + whole, places, out + whole, t.channels - whole);
     }
 }
 TASK(largest_part)
 
-void find_largest(const Product* p) {
-    Work work = {*p, parts_for(p->m, work_of(p))};
+void find_largest(const Taps* t, float* out) {
+    Work work = {*t, NULL, NULL, out, parts_of(t, t->batch * t->positions)};
     run_parts(largest_part, &work, work.parts);
 }
 
-INLINE void share_of(const Product* p, float* totals, ptrdiff_t row, ptrdiff_t j, ptrdiff_t lanes) {
-    const float* a = p->a.data + p->a.rows[row] + j;
-    const Floats best = load(p->c + row * p->n + j, lanes);
+INLINE void share_of(const Taps* t, const float* image, const int32_t* places, Floats best,
+                     Floats share, float* totals, ptrdiff_t lanes) {
     Ints ties = {0};
-    for (ptrdiff_t k = 0; k < p->k; k++) {
-        Floats x = load(a + p->a.columns[k], lanes);
+    for (ptrdiff_t k = 0; k < t->count; k++) {
+        if (places[k] < 0) continue;
+        Floats x = load(image + places[k] * t->channels, lanes);
         ties -= (x == best) | (x != x);
     }
-    Floats share = load(p->b.data + row * p->n + j, lanes) / __builtin_convertvector(ties, Floats);
-    for (ptrdiff_t k = 0; k < p->k; k++) {
-        Floats x = load(a + p->a.columns[k], lanes);
-        float* to = totals + p->a.rows[row] + j + p->a.columns[k];
-        store(to, load(to, lanes) + choose((x == best) | (x != x), share, all(0)), lanes);
+    share /= __builtin_convertvector(ties, Floats);
+    for (ptrdiff_t k = 0; k < t->count; k++) {
+        if (places[k] < 0) continue;
+        Floats x = load(image + places[k] * t->channels, lanes);
+        float* to = totals + places[k] * t->channels;
+        store(to, load(to, lanes) + (Floats)((Ints)share & ((x == best) | (x != x))), lanes);
     }
 }
 
 INLINE void share_part_body(void* context, int part, int worker) {
-    const Work* work = context;
-    const Product p = work->product;
-    float* totals = work->other;
-    const ptrdiff_t rows = p.m / p.batch, whole = p.n / LANES * LANES;
-    const ptrdiff_t end = p.batch * (part + 1) / work->parts * rows;
-    for (ptrdiff_t row = p.batch * part / work->parts * rows; row < end; row++) {
-        for (ptrdiff_t j = 0; j < whole; j += LANES) share_of(&p, totals, row, j, LANES);
-        if (whole < p.n) share_of(&p, totals, row, whole, p.n - whole);
+    const Work work = *(const Work*)context;
+    const Taps t = work.taps;
+    const ptrdiff_t whole = t.channels / LANES * LANES, rest = t.channels - whole;
+    for (ptrdiff_t i = t.batch * part / work.parts; i < t.batch * (part + 1) / work.parts; i++) {
+        const float* image = t.images + i * t.pixels * t.channels;
+        float* totals = work.out + i * t.pixels * t.channels;
+        memset(totals, 0, t.pixels * t.channels * sizeof(float));
+        for (ptrdiff_t position = 0; position < t.positions; position++) {
+            const int32_t* places = t.places + position * t.count;
+            const float* best = work.first + (i * t.positions + position) * t.channels;
+            const float* share = work.second + (i * t.positions + position) * t.channels;
+            for (ptrdiff_t j = 0; j < whole; j += LANES)
+                share_of(&t, image + j, places, load(best + j, LANES), load(share + j, LANES),
+                         totals + j, LANES);
+            if (rest)
+                share_of(&t, image + whole, places, load(best + whole, rest),
+                         load(share + whole, rest), totals + whole, rest);
+        }
     }
 }
 TASK(share_part)
 
-void share_out(const Product* p, float* totals) {
-    Work work = {*p, parts_for(p->batch, work_of(p)), 1, totals};
+void share_out(const Taps* t, const float* largest, const float* shares, float* out) {
+    Work work = {*t, largest, shares, out, parts_of(t, t->batch)};
     run_parts(share_part, &work, work.parts);
 }
 

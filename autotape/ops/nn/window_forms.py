@@ -1,9 +1,10 @@
 """Convolution and max pooling on NumPy arrays, so that a new shape needs no compilation.
 
-Each works on a strided view of all the windows. For float32 the core's kernels read that in place.
-Otherwise NumPy copies the windows, a few examples at a time.
+A convolution multiplies a strided view of all the windows, which the core's kernel reads in place,
+and NumPy copies a few examples at a time. The ops that keep channels apart use a table of *places*.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -79,37 +80,60 @@ def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
 
 def _convolved(view: np.ndarray, w: np.ndarray, groups: int) -> np.ndarray:
     leading, vectors = w.ndim - 1, vectors_for(w)
-    if groups > 1 and w.shape[-2:] == (1, groups):
-        if vectors:
-            return vectors.multiply_windows(view, leading, w, True)
-        return sum(view[(..., *tap, slice(None))] * w[tap][0] for tap in np.ndindex(w.shape[:-2]))  # type: ignore[return-value]
 
     def of_group(view: np.ndarray, w: np.ndarray) -> np.ndarray:
         if vectors:
-            return vectors.multiply_windows(view, leading, w, False)
+            return vectors.multiply_windows(view, leading, w)
         return np.concatenate([np.tensordot(view[at], w, leading) for at in _few_examples(view)])
 
     return _joined(list(map(of_group, _groups(view, groups), _groups(w, groups))))
 
 
+def _places(shape: Sizes, window: Window) -> np.ndarray:
+    """For images of this shape: the pixel that each tap of each window meets, or -1 for padding."""
+    pixels = np.arange(math.prod(shape[1:-1]), dtype=np.int32).reshape(1, *shape[1:-1], 1)
+    view = _windows(_padded(pixels, window.padding, -1), window, window.counts(shape[1:-1]))
+    return view.reshape(-1, math.prod(window.shape))
+
+
+def _taps(x: np.ndarray, places: np.ndarray, fill: float = 0) -> Iterator[np.ndarray]:
+    """For each tap, what it meets, of shape (batch, windows, channels)."""
+    pixels = x.reshape(len(x), -1, x.shape[-1])
+    return (np.where(column[:, None] < 0, fill, pixels[:, column]) for column in places.T)
+
+
+def _is_depthwise(weights: Sizes, groups: int) -> bool:
+    return groups > 1 and weights[-2:] == (1, groups)
+
+
+def _by_channel(x: np.ndarray, places: np.ndarray, w: np.ndarray) -> Any:
+    if vectors := vectors_for(x):
+        return vectors.convolve_channels(x, places, w)
+    return sum(map(np.multiply, _taps(x, places), w.reshape(-1, w.shape[-1])))
+
+
 def forward(x: Any, w: Any, *, window: Window, groups: int) -> Any:
-    view = _windows(_padded(x, window.padding), window, window.counts(x.shape[1:-1]))
-    return _convolved(view, w, groups)
+    counts = window.counts(x.shape[1:-1])
+    if _is_depthwise(w.shape, groups):
+        return _by_channel(x, _places(x.shape, window), w).reshape(len(x), *counts, -1)
+    return _convolved(_windows(_padded(x, window.padding), window, counts), w, groups)
 
 
 def weight_gradient(x: Any, g: Any, *, shape: Sizes, window: Window, groups: int) -> Any:
-    view, positions = _windows(_padded(x, window.padding), window, g.shape[1:-1]), g.ndim - 1
-    summed, taps, vectors = range(positions), range(positions, view.ndim - 1), vectors_for(g)
-    if groups > 1 and shape[-2:] == (1, groups):
-        by_tap = view.transpose(*taps, *summed, -1)
+    vectors = vectors_for(g)
+    if _is_depthwise(shape, groups):
+        places = _places(x.shape, window)
         if vectors:
-            return vectors.multiply_windows(by_tap, len(taps), g, True).reshape(shape)
-        sums = [(by_tap[tap] * g).sum(tuple(summed)) for tap in np.ndindex(window.shape)]
-        return np.reshape(sums, shape)
+            return vectors.correlate_channels(x, places, g).sum(0, np.float64).reshape(shape)
+        return np.reshape(
+            [(tap * g.reshape(tap.shape)).sum((0, 1)) for tap in _taps(x, places)], shape
+        )
+    view, positions = _windows(_padded(x, window.padding), window, g.shape[1:-1]), g.ndim - 1
+    summed, taps = range(positions), range(positions, view.ndim - 1)
 
     def of_group(view: np.ndarray, g: np.ndarray) -> Any:
         if vectors:
-            return vectors.multiply_windows(view.transpose(*taps, -1, *summed), positions, g, False)
+            return vectors.multiply_windows(view.transpose(*taps, -1, *summed), positions, g)
         return sum(np.tensordot(view[at], g[at], (summed, summed)) for at in _few_examples(view))
 
     return _joined(list(map(of_group, _groups(view, groups), _groups(g, groups))))
@@ -117,6 +141,12 @@ def weight_gradient(x: Any, g: Any, *, shape: Sizes, window: Window, groups: int
 
 def input_gradient(g: Any, w: Any, *, shape: Sizes, window: Window, groups: int) -> Any:
     """The inputs of one *phase* lie a stride apart, and get a convolution with some of the taps."""
+    if _is_depthwise(w.shape, groups):
+        places = _places(shape, window)
+        # The window in which each tap meets each pixel. The last row takes the padding.
+        meetings = np.full((math.prod(shape[1:-1]) + 1, places.shape[1]), -1, np.int32)
+        np.put_along_axis(meetings, places, np.arange(len(places))[:, None], 0)
+        return _by_channel(g, meetings[:-1], w).reshape(shape)
     rank = len(window.shape)
     by_group = w.reshape(*w.shape[:-1], groups, -1)
     swapped = by_group.swapaxes(-3, -1).reshape(*window.shape, -1, shape[-1])
@@ -158,34 +188,26 @@ def _phases(window: Window, axis: int, size: int) -> list[tuple[slice, list[int]
     return phases
 
 
-def _pooled_windows(x: np.ndarray, window: Window) -> tuple[np.ndarray, np.ndarray]:
-    padded = _padded(x, window.padding, -math.inf)
-    return padded, _windows(padded, window, window.counts(x.shape[1:-1]))
-
-
 def largest(x: Any, *, window: Window) -> Any:
-    _, view = _pooled_windows(x, window)
+    places, shape = _places(x.shape, window), (len(x), *window.counts(x.shape[1:-1]), -1)
     if vectors := vectors_for(x):
-        return vectors.largest(view, x.ndim - 1)
-    return view.max(tuple(range(x.ndim - 1, view.ndim - 1)))
+        return vectors.largest(x, places).reshape(shape)
+    return functools.reduce(np.maximum, _taps(x, places, -math.inf)).reshape(shape)
 
 
 def share_out(g: Any, x: Any, pooled: Any, *, window: Window) -> Any:
-    if any(map(any, window.padding)):
-        rules.require(-math.inf not in pooled)  # Or the padding would tie with the largest value.
-    padded, view = _pooled_windows(x, window)
-    totals = _empty(padded.shape, x)
-    _copy(0, totals)
-    places = _windows(totals, window, pooled.shape[1:-1])
+    places = _places(x.shape, window)
     if vectors := vectors_for(x):
-        vectors.share_out(view, x.ndim - 1, pooled, g, places)
-    else:
-        taps = [(..., *tap, slice(None)) for tap in np.ndindex(window.shape)]
-        chosen = [(view[tap] == pooled) | np.isnan(view[tap]) for tap in taps]
-        shares = g / np.sum(chosen, 0, g.dtype)
-        for tap, is_chosen in zip(taps, chosen, strict=True):
-            places[tap] += np.where(is_chosen, shares, 0)
-    return totals[_inside(x.shape, window.padding)]
+        return vectors.share_out(x, places, pooled, g)
+    chosen = [
+        ((tap == pooled.reshape(tap.shape)) | np.isnan(tap)) & (column[:, None] >= 0)
+        for tap, column in zip(_taps(x, places), places.T, strict=True)
+    ]
+    shares = g.reshape(chosen[0].shape) / np.sum(chosen, 0, g.dtype)
+    totals = np.zeros((len(x), math.prod(x.shape[1:-1]) + 1, x.shape[-1]), x.dtype)
+    for column, is_chosen in zip(places.T, chosen, strict=True):
+        totals[:, column] += np.where(is_chosen, shares, 0)  # The last pixel takes the padding.
+    return totals[:, :-1].reshape(x.shape)
 
 
 def _of_windows(x: Spec, *others: Spec, window: Window, groups: int = 0) -> Spec:
@@ -195,6 +217,7 @@ def _of_windows(x: Spec, *others: Spec, window: Window, groups: int = 0) -> Spec
 
 def _of_shape(*specs: Spec, shape: Sizes, **attrs: Any) -> Spec:
     rules.require(0 not in shape and not any([spec.weak for spec in specs]))
+    rules.require(max(math.prod(each[1:-1]) for each in (shape, specs[0].shape)) < 2**31)
     return rules.real(*specs, shape=shape)
 
 
