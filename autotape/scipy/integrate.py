@@ -2,7 +2,7 @@
 
 import scipy.integrate as _real
 
-from autotape.numpy._arrays.namespace import mirror as _mirror
+from autotape.scipy._scientific.modules import mirror as _mirror
 from autotape.scipy._scientific.solvers import (  # noqa: F401  Importing them registers their versions.
     calling as _calling,
     ode as _ode,

@@ -2,7 +2,6 @@
 
 import scipy.linalg as _real
 
-from autotape.numpy._arrays.namespace import mirror as _mirror
 from autotape.scipy._scientific import (  # noqa: F401  Importing them registers their versions.
     dense_solvers as _solvers,
     eigenproblems as _eigenproblems,
@@ -10,5 +9,6 @@ from autotape.scipy._scientific import (  # noqa: F401  Importing them registers
     matrix_functions as _functions,
     special_matrices as _matrices,
 )
+from autotape.scipy._scientific.modules import mirror as _mirror
 
 _mirror(_real, globals())

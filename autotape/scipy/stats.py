@@ -2,8 +2,8 @@
 
 import scipy.stats as _stats
 
-from autotape.numpy._arrays.namespace import mirror as _mirror
 from autotape.scipy._scientific.distributions.stand_ins import distributions as _distributions
+from autotape.scipy._scientific.modules import mirror as _mirror
 
 globals().update(_distributions())
 _mirror(_stats, globals())

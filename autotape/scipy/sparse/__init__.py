@@ -2,7 +2,7 @@
 
 import scipy.sparse as _real
 
-from autotape.numpy._arrays.namespace import mirror as _mirror
+from autotape.scipy._scientific.modules import mirror as _mirror
 from autotape.scipy._scientific.sparse import building as _building
 from autotape.scipy.sparse import linalg as linalg
 from autotape.support.naming import publish as _publish
