@@ -22,6 +22,7 @@ class Hooks:
 
     to_tensor: Callable[..., Any]  # (operand): it as a tensor. A Variable is read.
     on_mutables: Callable[..., Any]  # (op, operands, attrs): `apply`, if an operand is mutable
+    on_wide: Callable[..., Any]  # Likewise, if one may have 64 bits while x64 is off
     apply_call: Callable[..., Any]  # (call, tensors): logs, traces or runs it, and records it
 
     # (call, arguments, may_overwrite): the result, a sequence of several, or a failure. With
@@ -69,6 +70,12 @@ class Hooks:
     adopted: Callable[..., Any]  # (result, operands): likewise, but views of operands stay views
     ufunc_for: Callable[..., Any]  # (NumPy's ufunc): its `Mirror`
     trace_function: Callable[..., Any]  # See `numpy/_arrays/templates.py`.
+    error_state: Any  # See `numpy/_arrays/error_state.py` for these two,
+    is_strict: Callable[[], bool]
+    in_numpys_order: Callable[..., Any]  # and `numpy/_arrays/memory_order.py` for these four.
+    gathered_in_numpys_order: Callable[..., Any]
+    giving_c_matrices: frozenset[Any]
+    keeping_c_order: frozenset[Any]
 
 
 hooks = Hooks()

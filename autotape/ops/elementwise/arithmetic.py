@@ -16,7 +16,7 @@ from autotape.ir.call import Call
 from autotape.ir.forms import families
 from autotape.ir.forms.families import namespace
 from autotape.ir.forms.recipes import Recipe, traced
-from autotape.ops.arguments import extremes
+from autotape.ir.ranges import extremes
 from autotape.ops.either_library import inverse_root
 from autotape.ops.elementwise.casts import floating, like, widened
 from autotape.ops.elementwise.complex_limits import complex_limits, on_its_side
@@ -246,6 +246,10 @@ def _pow(x: Any, y: Any, /) -> Any:
     power = jnp.power(x, y)
     if jnp.issubdtype(power.dtype, jnp.signedinteger):  # XLA's negative powers are garbage.
         return jnp.where((y < 0) & (jnp.abs(x) != 1), 0, power)
+    if jnp.issubdtype(power.dtype, jnp.floating) and jnp.ndim(x) > jnp.ndim(y) == 0:
+        # NumPy takes a square root for this exponent, which differs from `pow` at -inf and -0.
+        root = jnp.where(x == 0, x * power, jnp.where(x < 0, math.nan, power))
+        return jnp.where(y == 0.5, root, power)
     return power
 
 
