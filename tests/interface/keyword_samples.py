@@ -27,6 +27,7 @@ def names(seed):
         "u": rng.uniform(0.2, 1.2, 4), "t": rng.uniform(0.2, 1.2, (3, 3, 3)),
         "gaps": np.where(mask, m, np.nan), "ties": np.array([2.0, np.nan, 1, 2, np.nan, 3]),
         "z": m + 1j * m[::-1], "line": np.array([0.1, 0.5, 0.9, 1.3]),
+        "tck": (np.repeat([0.0, 1.3], 4), np.array([-1, 0.5, -2, 3, 0, 0, 0, 0]), 3),
     }  # fmt: skip
     return arrays | {
         "np": np, "sl": scipy.linalg, "csc": scipy.sparse.csc_array, "given": given,
@@ -260,6 +261,17 @@ CALLS = {
     "scipy.stats.multivariate_normal.entropy": "cov=q | mean=w; cov=r",
     "scipy.stats.multinomial.logpmf": "np.array([1, 2, 3]), 6, np.stack([v / v.sum(), v / 4])",
     "scipy.stats.dirichlet.logpdf": "v / v.sum(), w",
+    # Interpolation
+    "scipy.interpolate.make_interp_spline": "line, u | k=1, 2; t=given([0, 0, 0, 0.6, 2, 2, 2], k=2); bc_type='natural', 'periodic'; axis=given(1, y=m)",
+    "scipy.interpolate.make_lsq_spline": "line, u, np.repeat([0.0, 2], 2), k=1 | k=given(0, t=[0, 0.7, 2]); w=line; axis=given(1, y=m); method='norm-eq'",
+    "scipy.interpolate.pchip_interpolate": "line, u, v | der=1, [0, 2]; axis=given(1, yi=m)",
+    "scipy.interpolate.splrep": "line, u | w=line; xb=0; xe=2; k=2; task=-1; s=0, 0.1; t=given([0.6], k=1); per=1; quiet=1",
+    "scipy.interpolate.splprep": "m, s=0 | w=u; u=line; ub=given(0, u=line); ue=given(2, u=line); k=2; task=-1; s=0.1; t=given([0, 0, 0.5, 1, 1], k=1, task=-1); nest=20; per=1; quiet=1",
+    "scipy.interpolate.splev": "2 * v, tck | der=1, 4; ext=1, 2, 3",
+    "scipy.interpolate.splint": "k, 2, tck",
+    "scipy.interpolate.splder scipy.interpolate.splantider scipy.interpolate.sproot": "tck | n=2, -1; mest=5",
+    "scipy.interpolate.bisplev": "line, k, [tck[0], tck[0], np.outer(u, line).ravel(), 3, 3] | dx=1, 3; dy=2",
+    "scipy.interpolate.interpn": "(line, line), np.outer(u, u), m[:, :2] | method='nearest', 'slinear', 'pchip', 'splinef2d'; bounds_error=given(False, xi=3 * m[:, :2]); fill_value=given(2, xi=3 * m[:, :2], bounds_error=False)",
     # Sparse arrays
     "scipy.sparse.eye scipy.sparse.eye_array scipy.sparse.identity": "3 | n=2",
     "scipy.sparse.diags scipy.sparse.diags_array": "v | offsets=1; shape=(3, 4)",

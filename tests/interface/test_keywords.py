@@ -27,7 +27,7 @@ from autotape.scipy._scientific.sparse import building, solving
 from tests.interface.keyword_samples import CALLS, PASSED_ON, SHARED, given, names
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # `check` compares the deprecations.
-for _module in "integrate linalg optimize signal sparse.linalg special stats".split():
+for _module in "integrate interpolate linalg optimize signal sparse.linalg special stats".split():
     importlib.import_module(f"autotape.scipy.{_module}")
 SAMPLES = {name: text for group, text in CALLS.items() for name in group.split()}
 IGNORE_OUT = ("fft.hfft", "fft.ifft2", "fft.irfft2")  # In some versions of NumPy
@@ -159,6 +159,8 @@ def parts(result):
         return [result.toarray()]
     if hasattr(result, "solve") or inspect.isroutine(result):  # Sparse factors
         return [getattr(result, "solve", result)(np.ones(3))]
+    if hasattr(result, "tck"):
+        return parts(result.tck)
     if hasattr(result, "root"):
         return [result.root, result.converged]
     if isinstance(result, dict):  # Of a solver. The rest of it reports on the work.
