@@ -18,7 +18,7 @@ from autotape.scipy._scientific.interpolation.grids import (
     RegularGridInterpolator as RegularGridInterpolator,
 )
 from autotape.scipy._scientific.interpolation.interpolant import on_constant_splines as _wrap
-from autotape.scipy._scientific.interpolation.piecewise import PPoly as PPoly
+from autotape.scipy._scientific.interpolation.piecewise import BPoly as BPoly, PPoly as PPoly
 from autotape.scipy._scientific.interpolation.surfaces import (
     BivariateSpline as BivariateSpline,
     LSQBivariateSpline as LSQBivariateSpline,

@@ -14,6 +14,7 @@ from autotape.scipy._scientific.interpolation.interpolant import (
     Interpolant,
     if_recorded,
     moving_roots,
+    on_constant_splines,
 )
 from autotape.scipy._scientific.interpolation.points import (
     as_result,
@@ -168,3 +169,12 @@ class PPoly(Interpolant, mirrors=real.PPoly):
     def from_bernstein_basis(cls, bp: Any, extrapolate: Any = None) -> Self:
         """From SciPy's `BPoly`."""
         return cls._of(cls._scipys.from_bernstein_basis(bp, extrapolate))
+
+
+class BPoly(real.BPoly):
+    """SciPy's piecewise polynomial in the Bernstein basis. It has no derivative here."""
+
+    @classmethod
+    def from_power_basis(cls, pp: Any, extrapolate: Any = None) -> Any:
+        """From a `PPoly`."""
+        return on_constant_splines(super().from_power_basis)(pp, extrapolate)
