@@ -8,8 +8,8 @@ import numpy as np
 from autotape.scipy._scientific.interpolation.points import (
     clamped,
     filled,
-    indexable,
     may_hold,
+    picked,
     refuse_if,
     search,
     widened,
@@ -34,8 +34,7 @@ def interval(t: Any, k: int, x: Any) -> Any:
 def basis(t: Any, k: int, x: Any, nu: int = 0, i: Any = None) -> Basis:
     """The `nu`th derivatives of the B-splines at `x`, by de Boor's recurrence."""
     i = interval(t, k, x) if i is None else i
-    t = indexable(t, i)
-    near = [t[i + offset] for offset in range(1 - k, k + 1)]
+    near = [picked(t, i + offset) for offset in range(1 - k, k + 1)]
     weights = [np.full(x.shape, float(nu <= k))[()]]
     is_empty = near[k] == near[k - 1] if k else np.False_
     has_empty = may_hold(is_empty)
@@ -67,7 +66,7 @@ def combined(c: Any, bases: Sequence[Basis]) -> Any:
         ndim = max(map(np.ndim, firsts))
         offsets = np.ix_(*(range(len(weights)) for _, weights in bases))
         index = [first + widened(o, ndim) for first, o in zip(firsts, offsets, strict=True)]
-        block = indexable(c, *index)[tuple(index)]
+        block = picked(c, *index)
     for _, weights in bases:
         terms = [widened(weight, extra) * block[j] for j, weight in enumerate(weights)]
         block = sum(terms[1:], terms[0])

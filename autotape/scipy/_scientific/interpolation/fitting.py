@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from autotape.numpy._arrays.conversion import asarray
+from autotape.numpy._arrays.host import values_of
 from autotape.scipy._scientific.dense_solvers import solve_banded
 from autotape.scipy._scientific.interpolation.basis import Spline, basis, interval
 from autotape.scipy._scientific.interpolation.points import doubles, is_known, operand, refuse_if
@@ -44,7 +45,7 @@ def with_conditions(x: Any, y: Any, k: int, left: Conditions, right: Conditions)
 
 
 def on_knots(x: Any, y: Any, t: Any, k: int, left: Conditions, right: Conditions) -> Spline:
-    return t, _coefficients(x, y, t, k, interval(t, k, x), left, right), k
+    return t, _coefficients(x, y, t, k, values_of(interval(t, k, x)), left, right), k
 
 
 def periodic(x: Any, y: Any, k: int) -> Spline:
@@ -60,7 +61,7 @@ def periodic(x: Any, y: Any, k: int) -> Spline:
 
 def least_squares(x: Any, y: Any, t: Any, k: int, w: Any) -> Spline:
     """The best fit on the knots `t`, by the normal equations, which B-splines keep well posed."""
-    first, weights = basis(t, k, x)
+    first, weights = basis(t, k, x, i=values_of(interval(t, k, x)))
     rows, count = np.stack(weights, axis=-1), len(t) - k - 1
     weighted = rows if w is None else rows * (doubles(w) ** 2)[:, None]
     columns, data = first[:, None] + np.arange(k + 1), y.reshape(len(y), 1, -1)

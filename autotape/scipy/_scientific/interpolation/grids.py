@@ -21,9 +21,9 @@ from autotape.scipy._scientific.interpolation.points import (
     as_result,
     doubles,
     filled,
-    indexable,
     is_known,
     operand,
+    picked,
     refuse_if,
     sampled,
     sampled_knots,
@@ -38,8 +38,7 @@ _DEGREES = {"slinear": 1, "cubic": 3, "quintic": 5}
 def _cell(grid: Any, x: Any) -> tuple[Any, Any, Any]:
     """The interval of each point, and its two ends."""
     i = search(grid, x, 1, len(grid) - 1) - 1
-    grid = indexable(grid, i)
-    return i, grid[i], grid[i + 1]
+    return i, picked(grid, i), picked(grid, i + 1)
 
 
 def _linear(grid: Any, x: Any) -> basis.Basis:
@@ -63,7 +62,7 @@ def _monotone(grids: list[Any], values: Any, points: list[Any]) -> Any:
         grid, x, y = grids[axis], points[axis].ravel(), np.moveaxis(values, axis + 1, 0)
         c = cubics.hermite_coefficients(grid, y, cubics.monotone_slopes(grid, y))
         i, start, _ = _cell(grid, x)
-        values, each = power_series(indexable(c, i)[:, i, each], x - start), np.arange(count)
+        values, each = power_series(picked(c, slice(None), i, each), x - start), np.arange(count)
     return values.reshape(shape + values.shape[1:])
 
 
@@ -154,8 +153,7 @@ class RegularGridInterpolator(Interpolant, mirrors=real.RegularGridInterpolator)
         if method == "linear":
             result = basis.combined(values, list(map(_linear, grids, points)))
         elif method == "nearest":
-            index = tuple(map(_nearest, grids, points))
-            result = indexable(values, *index)[index]
+            result = picked(values, *map(_nearest, grids, points))
         elif method == "pchip":
             result = _monotone(grids, doubles(values), points).astype(values.dtype)
         else:

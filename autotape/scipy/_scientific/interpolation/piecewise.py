@@ -20,9 +20,9 @@ from autotape.scipy._scientific.interpolation.points import (
     as_result,
     doubles,
     filled,
-    indexable,
     may_hold,
     operand,
+    picked,
     placed,
     sampled,
     sampled_knots,
@@ -92,7 +92,7 @@ class PPoly(Interpolant, mirrors=real.PPoly):
         sign = np.sign(end - start) if may_hold(end < start) else None
         rising = (breaks, x) if sign is None else (sign * breaks, sign * x)
         i = search(*rising, 1, len(breaks) - 1) - 1
-        values = power_series(indexable(c, i)[:, i], x - indexable(breaks, i)[i], nu)
+        values = power_series(picked(c, slice(None), i), x - picked(breaks, i), nu)
         if not extrapolate:
             values = filled(
                 (rising[1] < rising[0][0]) | (rising[1] > rising[0][-1]), np.nan, values

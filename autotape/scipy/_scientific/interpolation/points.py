@@ -15,8 +15,10 @@ from autotape.ir.settings import in_64_bits
 from autotape.numpy._arrays.array import ndarray, of_numpy, of_tensor, scalar, unproxied
 from autotape.numpy._arrays.conversion import asarray, numpys_asarray
 from autotape.numpy._arrays.host import can_be_read, is_plain, substituted, value_of, values_of
+from autotape.ops.indexing.subscripts import getitem
+from autotape.ops.sorting.searching import searchsorted
 from autotape.runtime.checks import Check, Value, run_check
-from autotape.runtime.state import current_trace
+from autotape.runtime.state import active_recorders, current_trace
 from autotape.runtime.tensor import Operand
 from autotape.scipy._scientific.rules import as_tensor, numbers
 
@@ -105,11 +107,12 @@ def sampled_knots(x: Any, may_repeat: bool = False) -> Any:
     return np.arange(x.size, dtype=x.dtype).reshape(x.shape)
 
 
-def search(knots: Any, x: Any, low: int, high: int, side: str = "right") -> Any:
-    """`searchsorted`, clipped to `low` and `high`. It is NumPy's own if it is known."""
+def search(knots: Any, x: Any, low: int, high: int, side: Any = "right") -> Any:
+    """`searchsorted`, clipped to `low` and `high`, as an index for `picked`."""
     if not isinstance(x, Operand) and not isinstance(knots, Operand):
         return np.minimum(np.maximum(knots.searchsorted(x, side), low), high)
-    if not x.ndim and is_known(x) and is_known(knots):
+    is_on_host = is_known(x) and is_known(knots) and not _may_be_replayed(x)
+    if is_on_host and not x.ndim:
         while low < high:  # A few comparisons of scalars cost much less than one op on the array.
             middle = (low + high) // 2
             if x < knots[middle] if side == "right" else x <= knots[middle]:
@@ -117,15 +120,25 @@ def search(knots: Any, x: Any, low: int, high: int, side: str = "right") -> Any:
             else:
                 low = middle + 1
         return low
-    found = np.searchsorted(asarray(knots), x, side)  # type: ignore[call-overload]
-    if isinstance(found, Operand) and is_known(found):
-        found = value_of(found)
-    return np.minimum(np.maximum(found, low), high)
+    found = of_tensor(in_64_bits(searchsorted, as_tensor(knots), as_tensor(x), side))
+    return np.minimum(np.maximum(value_of(found) if is_on_host else found, low), high)
 
 
-def indexable(a: Any, *indices: Any) -> Any:
-    """`a`, as an array that takes these indices. NumPy's own takes none that is traced."""
-    return asarray(a) if any(isinstance(i, Operand) for i in indices) else a
+def _may_be_replayed(x: Any) -> bool:
+    """Whether a recorder other than a tape follows it, as a solver's does its time and state.
+
+    The same ops then serve every interval, if Python does not read which one the point lies in.
+    """
+    others = [recorder for recorder in active_recorders() if not recorder.differentiates]
+    return bool(others) and isinstance(x, Operand) and any(r.tracks(as_tensor(x)) for r in others)
+
+
+def picked(a: Any, *index: Any) -> Any:
+    """`a[index]`, without reading an index that an op computed."""
+    if not any([isinstance(i, Operand) for i in index]):
+        return a[index]
+    items = tuple(i if isinstance(i, slice) else as_tensor(i) for i in index)
+    return of_tensor(in_64_bits(getitem, as_tensor(a), items))
 
 
 def widened(x: Any, count: int) -> Any:

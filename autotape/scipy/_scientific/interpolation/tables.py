@@ -13,10 +13,10 @@ from autotape.scipy._scientific.interpolation.bsplines import BSpline, make_inte
 from autotape.scipy._scientific.interpolation.interpolant import Interpolant
 from autotape.scipy._scientific.interpolation.points import (
     filled,
-    indexable,
     is_known,
     may_hold,
     operand,
+    picked,
     placed,
     refuse_if,
     sampled,
@@ -137,7 +137,7 @@ class interp1d(Interpolant, mirrors=real.interp1d):
             i = search(
                 operand(self._edges), x, 0, last, "left" if self._kind == "nearest" else "right"
             )
-        return indexable(y, i)[i]
+        return picked(y, i)
 
     def _linear(self, knots: Any, y: Any, x: Any) -> Any:
         as_interp = y.ndim == 1 and knots.dtype in _FOR_INTERP and y.dtype in _FOR_INTERP
@@ -146,9 +146,8 @@ class interp1d(Interpolant, mirrors=real.interp1d):
         if as_interp and (not last or not is_known(x) or is_plain((knots, y, x))):
             return np.interp(x, knots, y)
         i = search(knots, x, min(1, last), last, "right" if as_interp else "left")
-        knots, y, extra = indexable(knots, i), indexable(y, i), y.ndim - 1
-        start, first = knots[i - 1], y[i - 1]
-        slope = (y[i] - first) / widened(knots[i] - start, extra)
+        start, first, extra = picked(knots, i - 1), picked(y, i - 1), y.ndim - 1
+        slope = (picked(y, i) - first) / widened(picked(knots, i) - start, extra)
         values = slope * widened(x - start, extra) + first
         # `interp` takes many more ops, but keeps a NaN in the data from the knots beside it.
         return np.interp(x, knots, y) if as_interp and may_hold(values != values) else values
