@@ -268,7 +268,7 @@ CALLS = {
     "scipy.interpolate.splrep": "line, u | w=line; xb=0; xe=2; k=2; task=-1; s=0, 0.1; t=given([0.6], k=1); per=1; quiet=1",
     "scipy.interpolate.splprep": "m, s=0 | w=u; u=line; ub=given(0, u=line); ue=given(2, u=line); k=2; task=-1; s=0.1; t=given([0, 0, 0.5, 1, 1], k=1, task=-1); nest=20; per=1; quiet=1",
     "scipy.interpolate.splev": "2 * v, tck | der=1, 4; ext=1, 2, 3",
-    "scipy.interpolate.splint": "k, 2, tck",
+    "scipy.interpolate.splint": "k, 2, tck | full_output=given(True, tck=(tck[0], [tck[1]] * 2, 3))",  # Else part of that output is uninitialised.
     "scipy.interpolate.splder scipy.interpolate.splantider scipy.interpolate.sproot": "tck | n=2, -1; mest=5",
     "scipy.interpolate.bisplev": "line, k, [tck[0], tck[0], np.outer(u, line).ravel(), 3, 3] | dx=1, 3; dy=2",
     "scipy.interpolate.interpn": "(line, line), np.outer(u, u), m[:, :2] | method='nearest', 'slinear', 'pchip', 'splinef2d'; bounds_error=given(False, xi=3 * m[:, :2]); fill_value=given(2, xi=3 * m[:, :2], bounds_error=False)",

@@ -35,7 +35,7 @@ def basis(t: Any, k: int, x: Any, nu: int = 0, i: Any = None) -> Basis:
     """The `nu`th derivatives of the B-splines at `x`, by de Boor's recurrence."""
     i = interval(t, k, x) if i is None else i
     near = [picked(t, i + offset) for offset in range(1 - k, k + 1)]
-    weights = [np.full(x.shape, float(nu <= k))[()]]
+    weights: list[Any] = [np.full(x.shape, float(nu <= k))[()]]
     is_empty = near[k] == near[k - 1] if k else np.False_
     has_empty = may_hold(is_empty)
     for degree in range(1, k + 1):

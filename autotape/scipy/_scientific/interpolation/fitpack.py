@@ -224,6 +224,7 @@ class UnivariateSpline(Interpolant, mirrors=real.UnivariateSpline):
     """SciPy's smoothing spline, differentiable by the point, and with `s=0` by the data."""
 
     _autotape_data = ("_tck", "ext", "_residual")
+    _tck: basis.Spline
 
     def __init__(
         self,

@@ -157,8 +157,8 @@ class RegularGridInterpolator(Interpolant, mirrors=real.RegularGridInterpolator)
         elif method == "pchip":
             result = _monotone(grids, doubles(values), points).astype(values.dtype)
         else:
-            is_fitted = self._spline is not None and self._spline[0] == method
-            _, knots, c = self._spline if is_fitted else self._fitted(method)
+            spline = self._spline
+            _, knots, c = spline if spline and spline[0] == method else self._fitted(method)
             degrees = [len(t) - n - 1 for t, n in zip(knots, c.shape, strict=False)]
             orders = [0] * len(grids) if nu is None else nu
             bases = map(basis.basis, map(operand, knots), degrees, points, orders)
