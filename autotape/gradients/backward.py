@@ -14,6 +14,7 @@ from autotape.gradients.batching import share_levels
 from autotape.gradients.conform import fitted, on_device_of
 from autotape.gradients.core_ops import cast, ones_for
 from autotape.gradients.differentiate import Given, Terms, as_term, differentiate
+from autotape.gradients.linearity import is_checking_a_rule
 from autotape.gradients.masks import find_masks, may_hold_zero
 from autotape.gradients.observed import differentiate_observed, differentiating
 from autotape.gradients.plan import Guards, Mask, Output, PassOptions, Plan
@@ -106,7 +107,8 @@ class Pass:
 
     def reaches_of_seeds(self) -> Gradients:
         """Here and below, a reach of None means that no element is masked."""
-        if self.options.guards not in (Guards.AS_NEEDED, Guards.ON_WITH_SEEDS):
+        has_masks = self.options.guards in (Guards.AS_NEEDED, Guards.ON_WITH_SEEDS)
+        if not has_masks or is_checking_a_rule():  # There the zeros stand in for any gradient.
             return [None] * len(self._seeds)
         return [seed if seed is not None and may_hold_zero(seed) else None for seed in self._seeds]
 
@@ -141,7 +143,7 @@ class Pass:
                 starts += [
                     (index, on_device_of(spec_of(y), reach))
                     for index, y, reach in given
-                    if index in masks.masked
+                    if reach is not None and index in masks.masked
                 ]
                 rules = _ReachPass(recording, options, masks.masked)
                 found = core.sweep(recording, skeleton, starts, wanted, rules, False)

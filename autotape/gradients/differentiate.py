@@ -16,7 +16,7 @@ from autotape.gradients.reach import reach_terms
 from autotape.gradients.rule import Patch
 from autotape.gradients.value_reads import refusing_to_differentiate_reads
 from autotape.ir.forms.rules import BOOL
-from autotape.runtime.state import active_recorders
+from autotape.runtime.state import active_recorders, recording_only
 from autotape.runtime.tensor import Tensor
 
 Given = dict[int, Tensor]  # The gradients of an op's outputs, by position
@@ -72,7 +72,8 @@ def _witness(gradient: Tensor | None, reach: Tensor | None) -> Tensor | None:
     """A reach can cancel or underflow, so an element that has a gradient always counts."""
     if gradient is None or reach is None:
         return gradient
-    return cast(gradient, BOOL) | cast(reach, BOOL)
+    with recording_only(()):
+        return cast(gradient, BOOL) | cast(reach, BOOL)
 
 
 def _zero_only_if_masked(gradient: Tensor | None, reach: Tensor | None) -> Tensor | None:

@@ -154,6 +154,7 @@ def _transposed_rule(plan: Plan, saved: Any, pairs: Tangents, options: PassOptio
 
     specs = [plan.outputs[position] for position in smooth]
     transposed = Transposed(pullback, specs, options, plan.axes)
+    found: tuple[Tangents, Tangents]
     if options.nan_safe:
         found = transposed.push(tangents), [None] * len(smooth)
     else:

@@ -11,6 +11,7 @@ from autotape.errors import NotLinearError
 from autotape.gradients.conform import one_per_input
 from autotape.gradients.core_ops import zeros_for
 from autotape.gradients.dependence import Dependence, Step, Tensors
+from autotape.gradients.nan_safe import is_guard
 from autotape.gradients.plan import (
     BuiltinPlan,
     CallPlan,
@@ -166,7 +167,7 @@ def _is_linear(call: Call, tracked: tuple[bool, ...]) -> bool:
     plan = plan_for(default_registry, call, tracked)
     if isinstance(plan, NotDifferentiablePlan) or not plan.has_gradient:
         return False
-    if _has_constant_slope(call, tracked):
+    if _has_constant_slope(call, tracked) or is_guard(call):  # A guard only replaces inf and NaN.
         return True
     verdict = _verdicts.get((call, tracked))
     return (

@@ -53,7 +53,8 @@ def find_masks(
     nodes = {node.index: node for node in recording.nodes_from(keys[0][1] if keys else 0)}
     live = {index for index, _ in seeds}
     whole = {index for index, is_masked in seeds if not is_masked}
-    with_masked_output, past_a_singularity, guarded = set(), set(), set()
+    with_masked_output: set[int] = set()
+    past_a_singularity, guarded = set(), set()
     pieces: dict[int, list[Node]] = collections.defaultdict(list)
     for plan, index, *parents in reversed(keys):
         if index not in live:

@@ -68,6 +68,10 @@ def _replace(value: Any, other: Any, product: Any, incoming: Any) -> Any:
     return xp.where((incoming == 0) & ~xp.isfinite(product), other, value)
 
 
+def is_guard(call: Call) -> bool:
+    return call.op.name in ("MaskUnreached", "ReplaceUnreached")
+
+
 def guarded_terms(
     plan: Plan,
     run: RunRule,

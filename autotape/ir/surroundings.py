@@ -204,7 +204,9 @@ class Walk:
         if hasattr(kind, "__code__"):  # A compiled function
             return {HIDDEN: getattr(item, "__wrapped__", None)}
         if hasattr(kind, "_autotape_data"):  # One of autotape's objects that holds a user's data
-            return {f".{name}": attributes.get(name) for name in kind._autotape_data}
+            parts = {f".{name}": attributes.get(name) for name in kind._autotape_data}
+            if not self._is_own(module):  # A user's subclass has attributes of its own too.
+                return parts
         if self._is_own(module):
             return parts | _named(attributes, self._attribute_names()) | {type: kind}
         if isinstance(item, _NAMESPACES) or hasattr(kind, "trainable_variables"):  # Or a Module

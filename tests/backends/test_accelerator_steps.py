@@ -71,7 +71,9 @@ def test_a_step_lowers_and_takes_one_array_from_the_host(name, transform, launch
     run(), run()  # Data moves to the device when it comes a second time.
     launches.clear()
     steps = len(run())
-    assert len(launches) == steps
+    # A tape with masks looks for NaN in its gradients, so the update is a program of its own.
+    has_masks = name in ("lstm", "ragged", "transformer") and transform is not at.function
+    assert len(launches) == steps * (1 + has_masks)
     for jitted, arguments in launches:
         assert sum(not isinstance(x, jax.Array) for x in arguments) <= 1
         for platform in ("cuda", "tpu"):

@@ -217,7 +217,7 @@ def large(size):
 @on_cpu
 @pytest.mark.parametrize("wrap", [lambda f: f, at.function])
 def test_step_compiles_once_it_has_lost_the_price_and_not_before(wrap):
-    x, slope = large(wrap is at.function), wrap(at.grad(lambda x: at.sum(chain(x, 30))))
+    x, slope = large(2**15 + (wrap is at.function)), wrap(at.grad(lambda x: at.sum(chain(x, 30))))
     before, runs, results = at.stats(), [], []
     while len(runs) < 1000 and runs[-1:] != [5]:
         results = [*results[:1], slope(x).numpy()]
@@ -307,7 +307,7 @@ def test_modes_do_not_share_a_log():
 RERUN = """
 import hashlib, numpy as np, autotape as at
 w, digest = at.Variable(np.linspace(0, 1, 2**18)), hashlib.sha256()
-for step in range(60):
+for step in range(180):
     with at.Tape() as tape:
         y = w
         for _ in range(17 + step % 3):

@@ -181,3 +181,22 @@ def test_a_trace_has_no_guards_for_slices_that_cover_their_input():
         return at.function(f).trace(X).as_text().count("MaskUnreached")
 
     assert count_guards(3) == 0 < count_guards(2)
+
+
+def test_guards_do_not_make_a_users_rule_nonlinear():
+    @at.custom_gradient
+    def cube(x):
+        return x**3, lambda g: 3 * x * x * g
+
+    x, v = at.asarray([1.0, 2.0]), at.asarray([0.0, 1.0])
+    assert at.jvp(lambda x: at.jvp(cube, x, v)[1], x, v)[1].tolist() == [0, 12]
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, at.function])
+def test_stand_in_for_a_gradient_is_no_mask(wrap):
+    @at.custom_gradient
+    def root(x):
+        return at.sqrt(x), lambda g: at.vjp(at.sqrt, x)[1](g)[0]
+
+    slopes = wrap(lambda x: at.jvp(root, x, at.ones(2))[1])
+    assert slopes(at.asarray([0.0, 4.0])).tolist() == [np.inf, 0.25]

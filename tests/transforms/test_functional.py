@@ -99,7 +99,8 @@ def test_every_transform_takes_nan_safe(execution):
     assert at.grad(last, **safe)(x).tolist() == [0, 0.25]
     assert at.vjp(at.sqrt, x, **safe)[1](v)[0].tolist() == [0, 0.25]
     assert at.jvp(at.sqrt, x, v, **safe)[1].tolist() == [0, 0.25]
-    assert np.isnan(at.jvp(at.sqrt, x, v)[1][0].item())
+    assert np.isnan(at.grad(lambda x: (at.sqrt(x) ** 2).sum())(x)[0].item())
+    assert at.grad(lambda x: (at.sqrt(x) ** 2).sum(), **safe)(x).tolist() == [0, 1]
     assert at.jacobian(at.sqrt, **safe)(x).tolist() == [[np.inf, 0], [0, 0.25]]
     tall = at.jacobian(lambda x: at.tile(at.sqrt(x), 2), **safe)(x)
     assert tall.tolist() == [[np.inf, 0], [0, 0.25]] * 2

@@ -286,7 +286,8 @@ class Skeleton:
     def masking(self, sources: Iterable[int]) -> dict[int, tuple[int, int]]:
         """For each node that depends on a source: its `Masking`, and that of all its ancestors."""
         found = dict.fromkeys(sources, (0, 0))
-        for node, (plan, index, *parents) in zip(self._nodes, self._keys, strict=True):
+        for node, key in zip(self._nodes, self._keys, strict=True):
+            plan, index, parents = key[0], key[1], key[2:]
             known = [found[parent] for parent in parents if parent in found]
             if known and plan.role != Role.CUT:
                 own, behind = plan.masking, 0

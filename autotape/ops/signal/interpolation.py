@@ -12,6 +12,7 @@ from autotape.ops.elementwise.arithmetic import abs
 from autotape.ops.elementwise.casts import floating, widened
 from autotape.ops.elementwise.selection import where
 from autotape.ops.half_precision import narrowed
+from autotape.ops.indexing.gather import gather
 from autotape.ops.shaping.joining import concat
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
@@ -49,12 +50,13 @@ def interp(
         period = abs(period)
         x, xp = x % period, xp % period
         order = _periodic_order(xp)
-        xp, fp = xp[order], fp[order]
+        xp, fp = gather(xp, order), gather(fp, order)
         xp = concat([xp[:1] - period, xp[1:-1], xp[-1:] + period])
     start, end = _knots(x, xp)
-    below, above, width = x < xp[0], x > xp[-1], xp[end] - xp[start]
-    flat = below | above | (width == 0) | (xp[start] == -math.inf)
-    share = where(flat, 1, where(flat, 0, x - xp[start]) / where(flat, 1, width))
-    inside = weighted(1 - share, fp[start]) + weighted(share, fp[end])
+    knot = gather(xp, start)  # These indices need no check of their range.
+    below, above, width = x < xp[0], x > xp[-1], gather(xp, end) - knot
+    flat = below | above | (width == 0) | (knot == -math.inf)
+    share = where(flat, 1, where(flat, 0, x - knot) / where(flat, 1, width))
+    inside = weighted(1 - share, gather(fp, start)) + weighted(share, gather(fp, end))
     outside = where(below, fp[0] if left is None else left, fp[-1] if right is None else right)
     return narrowed(where(below | above, outside, inside), *operands)

@@ -82,10 +82,11 @@ def test_results_are_contiguous_read_only_arrays():
         assert y.numpy().flags.c_contiguous and not y.numpy().flags.writeable
 
 
-def test_computed_index_reads_nan_whether_or_not_it_was_read_first():
+def test_computed_index_raises_whether_or_not_it_was_read_first():
     index = at.asarray([1, 3]) * 2
     index.numpy()
-    np.testing.assert_array_equal(at.asarray(DATA[:, 0])[index], [6, np.nan])
+    with pytest.raises(errors.OutOfRangeError):
+        at.asarray(DATA[:, 0])[index].numpy()
     with pytest.raises(errors.OutOfRangeError):
         at.asarray(DATA[:, 0])[at.asarray([2, 6])]
 

@@ -141,7 +141,7 @@ def test_rules_come_from_the_registry_as_it_is_now(wrap):
 
 
 def test_nan_safe_tape_around(wrap):
-    f = wrap(lambda x: at.where(x > 0, at.sqrt(x), 0.0))
+    f = wrap(lambda x: at.sqrt(x) ** 2)
     assert np.isnan(gradient(f, 0.0)) and gradient(f, 0.0, nan_safe=True) == [0]
 
 

@@ -141,7 +141,7 @@ cdef object ufunc_into(Mirror mirror, tuple args, out, ThreadFields state):
         return DECLINED
     values = for_numpy(args, state, None, 0)
     if values is not DECLINED and plain_values(<ArrayFields>out, state) is not DECLINED:
-        mirror.in_numpy(*values, for_numpy_to_write(<ArrayFields>out))
+        mirror.in_numpy(*values, out=for_numpy_to_write(<ArrayFields>out))
         return out
     cdef Flags flags = recording_flags(state)
     if flags is None or values is not DECLINED or is_foreign(<ArrayFields>out):

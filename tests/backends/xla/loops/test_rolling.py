@@ -143,8 +143,8 @@ def a_list_of_inputs(x, w):
     ],
 )
 def test_a_loop_and_its_backward_pass_are_rolled(model):
-    (graph,) = compare_with_eager(with_gradients(model), [X, W])
-    assert sum(call.op.name == "Loop" for call in graph.calls()) >= 2
+    graphs = compare_with_eager(with_gradients(model), [X, W])  # An inner gradient ends one.
+    assert sum(call.op.name == "Loop" for graph in graphs for call in graph.calls()) >= 2
 
 
 def test_weakly_typed_values_do_not_widen_half_precision():
