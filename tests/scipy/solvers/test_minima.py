@@ -65,16 +65,22 @@ def test_least_squares_with_residuals_that_do_not_vanish(loss):
     ("f", "reason"),
     [
         (lambda p: optimize.minimize(bowl, 3, p, options={"maxiter": 1}).x, "not converge"),
-        (lambda p: optimize.minimize(bowl, 3, p, bounds=[(1, 4)]).x, "on a bound"),
-        (lambda p: optimize.minimize(bowl, 3, 2, bounds=[(p, 4)]).x, "on a bound"),
+        (lambda p: optimize.minimize(lambda x: (x - p) ** 2, 3, bounds=[(2, 4)]).x, "only touches"),
+        (
+            lambda p: (
+                optimize.minimize(
+                    lambda x: np.sum((x - p * np.array([1e3, 0.01])) ** 2 + 0.1 * abs(x)),
+                    [1.0, 1.0],
+                    method="Nelder-Mead",
+                    tol=1e-10,
+                ).x
+            ),
+            "no solution",
+        ),
         (lambda p: optimize.minimize(lambda x: (x.prod() - p) ** 2, [1, 3]).x, "not isolated"),
         (
             lambda p: optimize.minimize_scalar(lambda x: (x - p - 298.5) ** 2 + 2 * abs(x - 300)).x,
             "no solution",
-        ),
-        (
-            lambda p: optimize.least_squares(lambda x: (x - p + 0.999) / 100, 0.5, bounds=(0, 1)).x,
-            "on a bound",
         ),
         (
             lambda p: (
@@ -86,6 +92,75 @@ def test_least_squares_with_residuals_that_do_not_vanish(loss):
         (lambda p: optimize.minimize(bowl, 3, p, constraints=[{}]).x, "constraints"),
     ],
 )
-def test_what_is_no_free_isolated_minimum_has_no_derivative(f, reason):
+def test_what_is_no_isolated_minimum_has_no_derivative(f, reason):
     with pytest.raises(at.errors.AutotapeError, match=reason):
         at.grad(lambda p: f(p).sum())(np.float64(2))
+
+
+def valley(x, p):
+    return [x[0] - p[0], x[1] - x[0] ** 2 * p[1]]
+
+
+BOUNDED = {
+    "least_squares": lambda p: optimize.least_squares(
+        valley, [0.1, 0], bounds=([0, -9], [p[2], 9]), args=(p,), gtol=1e-14, ftol=1e-14
+    ),
+    "minimize": lambda p: optimize.minimize(
+        lambda x: np.square(valley(x, p)).sum(),
+        [0.1, 0],
+        jac="3-point",
+        bounds=[(0, p[2]), (None, 9)],
+        tol=1e-12,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BOUNDED)
+def test_an_unknown_that_a_bound_holds_follows_that_bound(name):
+    def f(p):
+        result = BOUNDED[name](p)
+        return result.x.sum() + np.square(valley(result.x, p)).sum()
+
+    check(f, lambda p: p[2] + p[2] ** 2 * p[1] + (p[2] - p[0]) ** 2, [2.0, 0.5, 1.2])
+
+
+@pytest.mark.parametrize(("p", "slope"), [(2.0, 0), (1.99, 1)])
+def test_a_solver_that_stops_short_of_a_bound(p, slope):
+    def f(p):
+        return optimize.least_squares(lambda x: (x - p + 0.999) / 100, 0.5, bounds=(0, 1)).x[0]
+
+    assert np.isclose(at.grad(f)(np.float64(p)), slope)
+
+
+def test_a_bounded_scalar_minimum():
+    def f(p):
+        return optimize.minimize_scalar(lambda x: p[0] * x, bounds=(p[1], 5)).fun
+
+    assert np.allclose(at.grad(f)(np.array([2.0, 3.0])), [3, 2], 1e-4)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        lambda p: {},
+        lambda p: {"sigma": 1 + p[1] * TIMES, "bounds": (0, [1.0, 5]), "loss": "soft_l1"},
+        lambda p: {"sigma": numpy.eye(7) + p[1] * numpy.outer(TIMES, TIMES), "full_output": True},
+        lambda p: {"nan_policy": "omit", "sigma": 1 + p[1] * TIMES},
+    ],
+)
+def test_curve_fit(options):
+    def fitted(module, xp, p):
+        y = 1.5 + p[0] * TIMES + p[1] * NOISE
+        if "nan_policy" in options(p):
+            y = y + numpy.where(TIMES == 0.5, numpy.nan, 0)
+        tight = dict.fromkeys(["xtol", "ftol", "gtol"], 1e-14)
+        x = TIMES * p[2]
+        return module.curve_fit(lambda x, a, b: a * xp.exp(b * x), x, y, **options(p), **tight)[0][
+            1
+        ]
+
+    p = numpy.array([2.0, 0.25, 1.1])
+    value, actual = at.value_and_grad(lambda p: fitted(optimize, np, p))(np.array(p))
+    assert np.isclose(value, fitted(scipy.optimize, numpy, p))
+    expected = differences(lambda p: fitted(scipy.optimize, numpy, p), p, 1e-2)
+    assert np.allclose(actual, expected, atol=1e-4)

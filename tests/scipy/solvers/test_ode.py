@@ -218,46 +218,40 @@ def first(place):
         through(types.SimpleNamespace, lambda place, x: setattr(place, "k", x), lambda p: p.k),
     ],
 )
-def test_the_function_is_called_again_as_it_was(f):
+def test_the_function_is_differentiated_as_it_was_in_the_solve(f):
     assert np.allclose(at.grad(f)(np.array([1.0, 2.0])), -numpy.exp([-1, -2]))
 
 
-@pytest.mark.parametrize("second", [1.0, 2.0])
-def test_a_change_that_cannot_be_seen_or_copied_is_an_error(second):
-    class Resource:
-        def __del__(self):
-            pass
-
+def test_what_the_function_reads_may_change_once_the_solver_returns():
     hidden = through(lambda: contextvars.ContextVar("k"), lambda p, x: p.set(x), lambda p: p.get())
-    unique = through(Resource, lambda place, x: setattr(place, "k", x), lambda p: p.k)
-    for f, reason in [(hidden, "other values"), (unique, "cannot be copied")]:
-        with pytest.raises(at.errors.FailedPreconditionError, match=reason):
-            at.grad(f)(np.array([1.0, second]))
+    assert np.allclose(at.grad(hidden)(np.array([1.0, 2.0])), -numpy.exp([-1, -2]))
 
 
-def test_the_users_objects_are_never_rolled_back():
-    class Study:
-        def slope(self, t, y):
-            self.log.append(peek())
-            return -self.scale * k * y
+def test_a_function_that_draws_random_numbers_is_refused():
+    rng = numpy.random.default_rng(0)
 
-    study, k, box = Study(), at.Variable(1.0), contextvars.ContextVar("study")
-    study.scale, study.log, peek = 1.0, [], lambda: box.get().scale  # As another thread would
-    box.set(study)
+    def f(k):
+        return solve_ivp(lambda t, y: -k * y * rng.uniform(1, 1.01), (0, 1), [1.0]).y[0, -1]
+
+    with pytest.raises(at.errors.FailedPreconditionError, match="other values"):
+        at.grad(f)(np.float64(1))
+
+
+def test_the_backward_pass_does_not_call_the_function():
+    k, calls = at.Variable(1.0), []
     with at.Tape() as tape:
-        end = decayed(study.slope)
-    study.scale, forward_calls = 5.0, len(study.log)
-    assert np.isclose(tape.gradient(end, k), -math.exp(-1))
-    assert set(study.log[forward_calls:]) == {5.0}
+        end = decayed(lambda t, y: calls.append(t) or -k * y)
+    k.assign(5.0)
+    calls.clear()
+    assert np.isclose(tape.gradient(end, k), -math.exp(-1)) and not calls
 
 
-def test_a_cache_inside_the_function_is_an_error():
+def test_a_value_that_the_function_caches_keeps_its_gradient():
     def f(k):
         cache = {}
         return decayed(lambda t, y: (cache or cache.update(k=-k) or cache)["k"] * y)
 
-    with pytest.raises(at.errors.InvalidArgumentError, match="kept a recorded value"):
-        at.grad(f)(np.float64(1))
+    assert np.isclose(at.grad(f)(np.float64(1)), -math.exp(-1))
 
 
 @pytest.mark.filterwarnings("ignore::scipy.integrate.ODEintWarning")
@@ -276,9 +270,7 @@ def test_a_failed_integration_has_scipys_status_and_no_derivative():
 @pytest.mark.parametrize(
     ("slope", "reason"),
     [
-        (lambda t, y, k: k if y[0] < 1.5 else 0.1, "jumps at 0.25"),
-        (lambda t, y, k: np.where(t < k / 4, y, 0), "jumps at 0.5"),
-        (lambda t, y, k: k * np.floor(y), "jumps at"),
+        (lambda t, y, k: k if y.numpy()[0] < 1.3 else 0.1, "cannot be told"),
         (lambda t, y, k: k * np.array(y).numpy()[0], "hides its slope"),
     ],
 )
@@ -318,3 +310,35 @@ def test_a_kink_and_a_logged_state_are_no_obstacle():
 def test_a_problem_that_is_stiff_only_in_its_derivative():
     gradient = at.grad(lambda u: odeint(lambda y, t: 1e6 * (u - y), 0.0, [0, 1])[1, 0])
     assert np.isclose(gradient(np.float64(0)), 1)
+
+
+@pytest.mark.parametrize(("size", "method"), [(30, "BDF"), (101, "RK45")])
+def test_a_large_state(size, method):
+    wave = numpy.cos(2 * math.pi * numpy.arange(size) / size)
+    rate = 2 * math.cos(2 * math.pi / size) - 2
+
+    def f(k):
+        def slope(t, y):
+            return k * (np.roll(y, 1) - 2 * y + np.roll(y, -1))
+
+        return solve_ivp(slope, (0, 1), k * wave, method, rtol=1e-6).y[0, -1]
+
+    expected = (1 + 2 * rate) * math.exp(2 * rate)
+    assert np.isclose(at.grad(f)(np.float64(2)), expected, 1e-4)
+    assert np.isclose(at.jvp(f, np.float64(2), np.float64(1))[1], expected, 1e-4)
+
+
+def test_a_function_that_reads_the_time_as_a_number():
+    def f(p):
+        def slope(t, y):
+            return p[0] * math.cos(t) + (math.sin(t) > p[1])
+
+        return solve_ivp(slope, (0, p[2]), [0.0], rtol=1e-6).y[0, -1]
+
+    expected = [math.sin(2), -1 / math.sqrt(0.75), 3 * math.cos(2) + 1]
+    assert np.allclose(at.grad(f)(np.array([3.0, 0.5, 2.0])), expected)
+
+
+def test_a_dense_solution_is_differentiable_by_the_time_alone():
+    solution = solve_ivp(lambda t, y: -y, (0, 2), [1.0], dense_output=True, **TIGHT).sol
+    assert np.isclose(at.grad(lambda t: solution(t)[0])(np.float64(1)), -math.exp(-1))

@@ -20,6 +20,22 @@ INTEGRALS = {
         lambda p: (math.pi / p[0]) ** 0.5 * scipy.special.ndtr(p[1] * (2 * p[0]) ** 0.5),
     ),
     "singular": (lambda p: quad(lambda x: x ** -p[0], 0, 1)[0], lambda p: 1 / (1 - p[0])),
+    "singular where floats are coarse": (
+        lambda p: quad(lambda x: (1 - x) ** (-1.5 * p[0]), 0, 1)[0],
+        lambda p: 1 / (1 - 1.5 * p[0]),
+    ),
+    "a square root at a moving limit": (
+        lambda p: quad(lambda x: np.sqrt(p[1] ** 2 - x * x), 0, p[1])[0],
+        lambda p: math.pi * p[1] ** 2 / 4,
+    ),
+    "singular at a moving limit": (
+        lambda p: quad(lambda x: (2 * np.cos(x) - 2 * np.cos(p[1])) ** -0.5, 0, p[1])[0],
+        lambda p: scipy.special.ellipk(math.sin(p[1] / 2) ** 2),
+    ),
+    "a tail that overflows": (
+        lambda p: quad(lambda x: np.exp(-p[0] * np.expm1(p[1] * x)), 0, np.inf)[0],
+        lambda p: math.exp(p[0]) * scipy.special.exp1(p[0]) / p[1],
+    ),
     "zero where its derivative is not": (
         lambda p: quad(lambda x: (p[0] - 0.5) * np.cos(20 * x), 0, 3)[0],
         lambda p: (p[0] - 0.5) * math.sin(60) / 20,
@@ -35,9 +51,23 @@ INTEGRALS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:overflow")
 @pytest.mark.parametrize("name", INTEGRALS)
 def test_derivatives_are_those_of_the_closed_form(name):
     check(*INTEGRALS[name], [0.5, 1.5], second=name in ("limits", "complex"))
+
+
+def test_by_a_parameter_in_large_units():
+    def f(n):
+        return quad(lambda x: 1 / (1e-16 * n + x**2), -1, 1)[0]
+
+    expected = -1e-16 * (math.atan(100) / 1e-6 + 1 / (1e-4 * 1.0001))
+    assert at.grad(f)(np.float64(1e12)).item() == pytest.approx(expected, rel=1e-6, abs=0)
+
+
+def test_a_batch_is_refused():
+    with pytest.raises(at.errors.UnimplementedError, match="batched"):
+        at.grad(lambda k: at.vmap(lambda a: quad(lambda x: a * x, 0, 1)[0])(k).sum())(np.ones(1))
 
 
 def test_nested():
@@ -61,8 +91,8 @@ def test_a_variable_and_a_tiny_seed():
     ("f", "reason"),
     [
         (lambda a: quad(lambda x: a / x, 0, 1), "did not converge"),
-        (lambda a: quad(lambda x: (a - x) ** -0.5, 0, a), "not finite at a limit"),
-        (lambda a: quad(lambda x: x * (x < a), 0, 3, points=[a]), "must be constants"),
+        (lambda a: quad(lambda x: (2 - x) ** -0.5, 0, a), "not finite at a limit"),
+        (lambda a: quad(lambda x: x, 0, 3, weight="cos", wvar=a), "must be constants"),
         (lambda a: quad(lambda x: np.sqrt((a - 2) / x**2 + 1), 0, 1), "integral of a derivative"),
     ],
 )
@@ -74,14 +104,3 @@ def test_refusals(f, reason):
 def test_a_failure_warns_as_in_scipy():
     with pytest.warns(scipy.integrate.IntegrationWarning):
         at.vjp(lambda a: quad(lambda x: a / x, 0, 1)[0], np.float64(2))
-
-
-def test_a_moving_kink_has_a_first_derivative_and_a_moving_jump_has_none():
-    def ramp(a):
-        return quad(lambda x: np.maximum(x - a, 0), 0, 1)[0]
-
-    assert np.isclose(at.grad(ramp)(0.25), -0.75)
-    rectified = at.grad(lambda a: quad(lambda x: at.nn.relu(x - a), 0, 1)[0])
-    for f in (at.grad(ramp), rectified, lambda a: quad(lambda x: x * (x < a), 0, 1)[0]):
-        with pytest.raises(at.errors.FailedPreconditionError, match="jumps at 0.25"):
-            at.grad(f)(np.float64(0.25))

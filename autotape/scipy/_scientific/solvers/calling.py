@@ -8,10 +8,14 @@ from typing import Any
 import numpy as np
 
 from autotape.errors import UnimplementedError
-from autotape.numpy._arrays.array import of_numpy
+from autotape.numpy._arrays.array import of_numpy, scalar
 from autotape.numpy._arrays.functions import function_for, replaces
-from autotape.numpy._arrays.host import adopted, require_unrecorded
-from autotape.runtime.state import current_trace, recording_only
+from autotape.numpy._arrays.host import adopted, require_unrecorded, substituted, value_of
+from autotape.runtime.mutable import Mutable
+from autotape.runtime.state import current_trace, recorders_elsewhere, recording_only
+from autotape.runtime.tensor import Operand, spec_of
+from autotape.scipy._scientific.rules import is_recorded, refusing
+from autotape.scipy._scientific.solvers.runs import as_one_step
 from autotape.scipy._scientific.sparse.array import exported
 
 Function = Callable[..., Any]
@@ -20,7 +24,25 @@ Arguments = dict[str, Any]
 
 def own_copy(x: Any) -> Any:
     """A point that SciPy chose, as an array or a scalar."""
+    if type(x) is float:
+        return of_numpy(np.float64(x))
     return of_numpy(np.array(x) if isinstance(x, np.ndarray) else np.asarray(x)[()])
+
+
+def read(x: Any) -> Any:
+    """The values of a function's result, which are no cut, since the solver adds the derivative."""
+    if type(x) is list or type(x) is tuple:
+        return list(map(read, x))
+    if type(x) is scalar and (storage := x._storage).shape == ():  # The usual case, made quick
+        if (tensor := storage.tensor) is None:
+            return storage.values()[()]
+        if not spec_of(tensor).axes:
+            return tensor._stored()
+    if not isinstance(x, Operand):
+        return x
+    if spec_of(x).axes or (isinstance(x, Mutable) and x._storage.tensor is None):
+        return value_of(x)  # This raises for a batch.
+    return np.asarray(x._current()._stored(), x.dtype)
 
 
 def for_scipy(f: Function, state_at: int = 0) -> Function:
@@ -29,7 +51,8 @@ def for_scipy(f: Function, state_at: int = 0) -> Function:
     def on_values(*args: Any, **kwargs: Any) -> Any:
         given = list(args)
         given[state_at] = own_copy(given[state_at])
-        result = exported(f(*given, **kwargs))
+        with recording_only(()):
+            result = exported(f(*given, **kwargs))
         return result.copy() if isinstance(result, np.ndarray) else result
 
     return on_values
@@ -55,15 +78,25 @@ def solver_for(real: Function) -> Callable[[Callable[[Function, Arguments], Any]
             for name, parameter in signature.parameters.items():
                 if parameter.kind is parameter.VAR_KEYWORD:
                     arguments |= arguments.pop(name, {})
-            return body(real, arguments)
+            with as_one_step():
+                return body(real, arguments)
 
         return function_for(real)
 
     return decorate
 
 
-def solve(real: Function, arguments: Arguments, functions: Container[str], at: int = 0) -> Any:
-    """Runs SciPy's solver with nothing recording. `at` is as for `for_scipy`."""
+def solve(
+    real: Function,
+    arguments: Arguments,
+    functions: Container[str],
+    at: int = 0,
+    keeps_recording: bool = False,
+) -> Any:
+    """Runs SciPy's solver. `at` is as for `for_scipy`.
+
+    With `keeps_recording` the open recorders stay so, and follow any value that a function keeps.
+    """
 
     def given(name: str, value: Any) -> Any:
         if name in functions and callable(value):
@@ -73,27 +106,42 @@ def solve(real: Function, arguments: Arguments, functions: Container[str], at: i
         return value if name in ("args", "kwargs") else exported(value)
 
     with recording_only(()):
-        return real(**{name: given(name, value) for name, value in arguments.items()})
+        plain = {name: given(name, value) for name, value in arguments.items()}
+        if not keeps_recording:
+            return real(**plain)
+    return real(**plain)
 
 
 def on_constant_functions(real: Function) -> Function:
     """SciPy's function. It refuses what is being recorded, also from a function that it calls."""
     name = f"SciPy's {real.__name__}"
 
-    def checked(value: Any) -> Any:
-        if not callable(value) or isinstance(value, type):
-            return exported(value)
-
-        @functools.wraps(value)
-        def function(*args: Any, **kwargs: Any) -> Any:
-            require_unrecorded(name, result := value(*args, **kwargs))
-            return exported(result)
-
-        return function
-
     @functools.wraps(real, updated=())
     def function(*args: Any, **kwargs: Any) -> Any:
-        require_unrecorded(name, (args, kwargs))
-        return adopted(real(*map(checked, args), **{k: checked(v) for k, v in kwargs.items()}))
+        lost: list[Any] = []  # A value that another thread's tape tracks
+
+        def given(value: Any) -> Any:
+            require_unrecorded(name, value)
+            if not lost and recorders_elsewhere():
+                substituted(value, lambda x: lost.append(x) if is_recorded(x) else None)
+            return exported(value)
+
+        def checked(value: Any) -> Any:
+            if not callable(value) or isinstance(value, type):
+                return given(value)
+            return functools.wraps(value)(lambda *args, **kwargs: given(value(*args, **kwargs)))
+
+        result = real(*map(checked, args), **{k: checked(v) for k, v in kwargs.items()})
+        return _refused(name, lost, result) if lost else adopted(result)
 
     return function
+
+
+def _refused(name: str, inputs: list[Any], result: Any) -> Any:
+    if isinstance(result, dict):
+        result.update({key: _refused(name, inputs, value) for key, value in result.items()})
+    elif type(result) in (tuple, list):
+        return type(result)(_refused(name, inputs, item) for item in result)
+    elif isinstance(result, np.ndarray | float | complex) and np.asarray(result).dtype.kind in "fc":
+        return refusing(name, inputs, result, "it has no differentiable version.")
+    return result

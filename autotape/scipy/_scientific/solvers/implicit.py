@@ -5,7 +5,7 @@ of derivative exact. Such steps are recorded like any other code, while the solv
 So they see whatever the function closes over, and the function is never called again later.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,24 +13,24 @@ import scipy.sparse
 
 from autotape.gradients.registry import GradientRegistry
 from autotape.numpy._arrays.conversion import asarray
-from autotape.runtime.mutable import nothing_records
 from autotape.runtime.state import recording_only
 from autotape.scipy._scientific.rules import (
     highest_order,
     is_recorded,
+    is_unwatched,
     numbers,
     open_registries,
     refusing,
     remainder,
 )
 from autotape.scipy._scientific.solvers.calling import own_copy
-from autotape.scipy._scientific.solvers.smoothness import CUT, hides_its_slope, look_at
+from autotape.scipy._scientific.solvers.smoothness import CUT, is_cut, switches_between
 from autotape.scipy._scientific.sparse.array import operand
 from autotape.scipy._scientific.sparse.solving import SuperLU
 from autotape.transforms.functional import jacobian, vjp
 
 Function = Callable[[Any], Any]
-ON_A_BOUND = "it lies on a bound. Substitute an unknown that has none, such as a logarithm."
+MIXED_REGISTRIES = "the open tapes have different registries. Give them the same one."
 _MAX_DRIFT = 0.1  # Of the Jacobian, relatively, between the solver's answer and the true root
 
 
@@ -44,16 +44,14 @@ def implicit(
     root: Any,
     failure: str | None = None,
     slack: float = 1e-2,
-    limits: Sequence[Any] = (-np.inf, np.inf),
 ) -> Any:
     """`root`, as a function of all that `residual` uses.
 
     Args:
         failure: Why it must not be differentiated, if the solver knows of a reason.
         slack: How far from the true root it may lie, besides a hundredth of its size.
-        limits: The solver's lower and upper bounds, between which the true root must lie.
     """
-    if nothing_records():
+    if is_unwatched():
         return own_copy(root)
     shape = np.shape(root)
 
@@ -72,10 +70,10 @@ def implicit(
             raise _NoDerivative(failure)
         registry, *others = open_registries()
         if others:
-            raise _NoDerivative("the open tapes have different registries. Give them the same one.")
+            raise _NoDerivative(MIXED_REGISTRIES)
         with recording_only(()):
             known = np.array(numbers(value))
-            factors = _factored_jacobian(flat, start, known, slack, limits, registry)
+            factors = _factored_jacobian(flat, start, known, slack, registry)
     except _NoDerivative as reason:
         return shaped(refusing(name, [value], start, str(reason)))
     order = highest_order() + 1  # One more, for a persistent tape that records its own gradient
@@ -90,14 +88,13 @@ def _factored_jacobian(
     root: np.ndarray,
     value: np.ndarray,
     slack: float,
-    limits: Sequence[Any],
     registry: GradientRegistry,
 ) -> SuperLU:
     if np.iscomplexobj(root) or np.iscomplexobj(value):
         raise _NoDerivative("it is complex. Solve for its real and imaginary parts.")
     if value.shape != root.shape:
         raise _NoDerivative("there are more equations than unknowns. Use least_squares.")
-    if look_at(f, root).was_cut and hides_its_slope(f, root):
+    if is_cut(f, root):
         raise _NoDerivative(CUT)
     singular = _NoDerivative(
         "the Jacobian or Hessian there is singular or not finite, so the solution is not isolated, "
@@ -114,14 +111,15 @@ def _factored_jacobian(
     step = numbers(factors.solve(value))
     size, scale = abs(step).max(), abs(root).max()
     is_near = size <= slack + 1e-2 * scale
-    if is_near and np.any((root - step < limits[0]) | (root - step > limits[1])):
-        raise _NoDerivative(ON_A_BOUND)
     if is_near:
         there, pullback = vjp(f, own_copy(root - step), registry=registry)
-        # At a jump, or at a minimum's kink, the next step is no shorter.
-        is_near = (
-            size < 1e-4 * max(scale, 1e-2) or abs(numbers(factors.solve(there))).max() < 0.9 * size
-        )
+        # At a jump, or at a minimum's kink, the next step is no shorter. Nor is it once the steps
+        # are only noise, but they are then small for each unknown, and cross no switch.
+        units = np.maximum(abs(root), 1e-2)
+        first, second = abs(step / units).max(), abs(numbers(factors.solve(there)) / units).max()
+        is_near = second < 0.9 * first or first < 1e-12
+        if not is_near and first < 1e-4:
+            is_near = not switches_between(f, root, root - step)
     if not is_near:
         raise _NoDerivative(
             f"a Newton step from it has the size {size:.3g}, so it is no solution. "

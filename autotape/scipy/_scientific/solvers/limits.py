@@ -1,42 +1,33 @@
-"""Derivatives by a limit of integration."""
+"""Derivatives by a time: a limit of integration, an output's time, or that of a switch."""
 
 from typing import Any
 
-import numpy as np
-
-from autotape.scipy._scientific.rules import (
-    highest_order,
-    is_recorded,
-    numbers,
-    refusing,
-    remainder,
-)
-from autotape.scipy._scientific.solvers.closure import Slope
+from autotape.scipy._scientific.rules import highest_order, is_recorded, numbers, remainder
+from autotape.scipy._scientific.solvers.function import Function, Points
 
 
-def carried(name: str, f: Slope, y: Any, start: Any, end: Any) -> Any:
-    """The state at `end`, given that it is `y` at `start`. The two times have one value.
+def change(x: Any) -> Any:
+    """Zeros with the derivatives of `x`."""
+    return x - numbers(x)
 
-    So a Runge-Kutta step changes no value, and its derivatives are exact up to its order.
+
+def advance(function: Function, points: Points, dy: Any, start: Any, end: Any) -> Any:
+    """The integral of the function from `start` to `end`, for each point.
+
+    Those times and `dy` are recorded zeros, and are counted from the point. So a Runge-Kutta step
+    stays on the point's piece and changes no value, and its derivatives are exact up to its order.
     """
-    if not is_recorded(start, end) or np.isinf(t := float(numbers(start))):
-        return y
-    h = end - start
-    try:
-        with np.errstate(all="ignore"):
-            is_finite = np.isfinite(numbers(slope := f(t, y.copy()))).all()
-    except (ZeroDivisionError, OverflowError):
-        is_finite = False
-    if not is_finite:
-        reason = (
-            "the function is not finite at a limit that is being differentiated. Substitute a "
-            "variable whose limits are constant."
-        )
-        return y + refusing(name, [h], np.zeros(()), reason)
-    if highest_order() == 1:  # This spares `f` a time that is being recorded.
-        return y + h * slope + remainder(name, h, 1)
-    slopes = [f(start, y.copy())]
+    h = (end - start)[:, None]
+    if highest_order() <= 1:  # This spares the function a time that is being recorded.
+        return h * points.value + remainder(function.name, h, 1)
+
+    def slope(fraction: float, previous: Any) -> Any:
+        moved = dy + fraction * h * previous if points.y.size else None
+        time = start + fraction * h[:, 0]
+        return function.recorded(points, time if is_recorded(time) else None, moved)
+
+    slopes = [slope(0.0, 0.0)]
     for fraction in (0.5, 0.5, 1.0):
-        slopes.append(f(start + fraction * h, y + fraction * h * slopes[-1]))
+        slopes.append(slope(fraction, slopes[-1]))
     mean = (slopes[0] + 2 * slopes[1] + 2 * slopes[2] + slopes[3]) / 6
-    return y + h * mean + remainder(name, h, 4)
+    return h * mean + remainder(function.name, h, 4)
