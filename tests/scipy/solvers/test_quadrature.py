@@ -10,6 +10,11 @@ import autotape.numpy as np
 from autotape.scipy.integrate import quad
 from tests.scipy.derivatives import check
 
+
+def quarter_period(angle):
+    return quad(lambda x: (2 * np.cos(x) - 2 * np.cos(angle)) ** -0.5, 0, angle)[0]
+
+
 INTEGRALS = {
     "limits": (
         lambda p: quad(lambda x, k: np.exp(k * x), p[0], p[0] * p[1], args=p[1])[0],
@@ -29,7 +34,7 @@ INTEGRALS = {
         lambda p: math.pi * p[1] ** 2 / 4,
     ),
     "singular at a moving limit": (
-        lambda p: quad(lambda x: (2 * np.cos(x) - 2 * np.cos(p[1])) ** -0.5, 0, p[1])[0],
+        lambda p: quarter_period(p[1]),
         lambda p: scipy.special.ellipk(math.sin(p[1] / 2) ** 2),
     ),
     "a tail that overflows": (

@@ -184,7 +184,9 @@ def random_function(rng, xp):
 def random_problem(kind, seed, xp, integrate, p, rtol):
     f = random_function(numpy.random.default_rng(seed), xp)
     if kind == "quad":
-        options = {"epsabs": rtol, "epsrel": rtol, "limit": 500}
+        options = {"epsabs": rtol, "epsrel": rtol, "limit": 1000}
+        if xp is numpy:  # By itself, SciPy may miss a short piece.
+            options["points"] = numpy.linspace(0, 2, 51)[1:-1]
         return integrate.quad(lambda x: f(x, [xp.sin(2 * x), x * x - 1], p), 0, 2, **options)[0]
     calls = iter(range(20_000))
 
@@ -197,8 +199,8 @@ def random_problem(kind, seed, xp, integrate, p, rtol):
 
 
 @pytest.mark.parametrize("kind", ["quad", "ode"])
-def test_random_piecewise_problems_are_right_or_raise(kind, seeds=range(16)):
-    right = 0
+def test_random_piecewise_problems_are_right_or_raise(kind):
+    seeds, right = range(16), 0
     for seed in seeds:
         p, v = numpy.random.default_rng(seed).uniform(0.5, 1.5, (2, 4))
         try:

@@ -5,7 +5,7 @@ inputs give a *margin*, which is constant on the switch.
 """
 
 import difflib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,7 +38,7 @@ class Cause(NamedTuple):
         return asarray(self.margin.formula(*arrays), float)
 
 
-def jumps(around: Sequence[Any], precision: float) -> np.ndarray:
+def jumps(around: Iterable[Any], precision: float) -> np.ndarray:
     """Which elements are not continuous, from values well before, before, after and well after."""
     far, before, after, beyond = (x + 0.0 for x in around)
     with np.errstate(all="ignore"):
@@ -97,7 +97,7 @@ def _of_a_step(steps: Sequence[Step], precision: float) -> Iterator[tuple[Margin
             a, b = ([side[k][i] for k, i in elements] for side in (before, after))
             yield _of_elements(call, elements, a, b), element
     elif not any(each.any() for each in inherited):
-        found = [] if has_gradient(call) and not made[0] else _of_an_order(before, after)
+        found: list[Any] = [] if has_gradient(call) and not made[0] else _of_an_order(before, after)
         yield from ((margin, None) for margin in found or [None])
 
 

@@ -244,7 +244,7 @@ class Function:
                 sources, tapes, value = self._taped(branch, points, index, padded is None, order)
             weights = [self.weights(x) for x in branch.parameters]
             for number, seed in enumerate(seeds):
-                target, found = value, []
+                target, found = value, list[np.ndarray]()
                 g = as_tensor(np.tile(seed, len(index)).reshape(value.shape))
                 for depth in reversed(range(order)):
                     outer = [tape._recording for tape in tapes[:depth]]

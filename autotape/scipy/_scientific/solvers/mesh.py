@@ -48,6 +48,9 @@ class Mesh:
         is_open: Whether the function may be singular at the two limits, and is not called there.
     """
 
+    cells: np.ndarray  # A row of two times for each, in order
+    points: Points
+
     def __init__(
         self,
         function: Function,

@@ -149,12 +149,8 @@ class _Equation:
                 raise self._failure
             dy = np.zeros(values.shape)
             if self._changes is not None and len(t):
-                is_empty = mesh is None
-                dy = (
-                    dy + self._changes
-                    if is_empty
-                    else collocation.interpolated(mesh, self._changes, t)
-                )  # type: ignore[arg-type]
+                changes = self._changes
+                dy = collocation.interpolated(mesh, changes, t) if mesh else dy + changes
             if len(t) and is_recorded(times):
                 if is_later:
                     function.check()

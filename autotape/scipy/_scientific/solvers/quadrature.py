@@ -160,7 +160,12 @@ def _scipys(function: Function, f: Callable[[float], float], options: Arguments)
     sizes: list[float] = []
     options = options | {"full_output": True, "limit": max(options.get("limit", 50), 200)}
     epsrel = options["epsrel"] = max(options.get("epsrel", 1.49e-8), 100 * function.precision)
-    first = scipy.integrate.quad(lambda t: sizes.append(abs(y := f(t))) or y, **options)  # type: ignore[func-returns-value]
+
+    def noted(t: float) -> float:
+        sizes.append(abs(value := f(t)))
+        return value
+
+    first = scipy.integrate.quad(noted, **options)
     scale = max(abs(first[0]), 1e-3 * float(np.median(sizes)), 1e-290)
     integral, error, _, *trouble = scipy.integrate.quad(f, **options | {"epsabs": epsrel * scale})
     if not np.isfinite(integral) or trouble and ("diverg" in trouble[0] or error > 1e-6 * scale):
@@ -198,7 +203,7 @@ def _change(function: Function, options: Arguments, nodes: list[float]) -> Any:
         start, end = (change(asarray(x, float)).reshape(1) for x in given)
         return advance(function, function.at(limits[:1], np.zeros((1, 0))), 0, start, end)[0, 0]
     function.check()
-    mesh = _mesh(function, *limits, nodes, order)  # type: ignore[call-arg]
+    mesh = _mesh(function, limits[0], limits[1], nodes, order)
     if not function.is_needed(*given, options.get("wvar") if is_weighted else 0.0):
         return None
     if is_weighted and is_recorded(*given, options["wvar"]):

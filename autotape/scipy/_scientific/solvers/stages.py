@@ -49,7 +49,7 @@ class _Dense:
 
     def __init__(self, mesh: Mesh) -> None:
         count, n = len(mesh.cells), mesh.function.size
-        slopes = np.empty((count * len(NODES), n, n + COLUMNS))
+        slopes: np.ndarray = np.empty((count * len(NODES), n, n + COLUMNS))
         for rows, i, found in mesh.function.slopes(mesh.points.flat(), np.eye(n)):
             slopes[rows, i] = found
         _require_finite(mesh, slopes)

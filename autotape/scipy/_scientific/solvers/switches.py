@@ -206,7 +206,7 @@ def _shares(
 ) -> list[np.ndarray]:
     """For switches that coincide: the value after each alone, if their jumps simply add up."""
     allowed = 1e-6 * abs(after - before) + 1e-9 * (abs(before) + abs(after))
-    shares = []
+    shares: list[Any] = []
     for group in groups:
         first, last = (switched_alone(sides, side, group) for side in (0, 1))
         if first is None or last is None:
