@@ -2,6 +2,7 @@
 
 import scipy.integrate as _real
 
+from autotape.scipy._scientific import sampled_integrals as _samples  # noqa: F401  For its versions
 from autotape.scipy._scientific.modules import mirror as _mirror
 from autotape.scipy._scientific.solvers import (  # noqa: F401  Importing them registers their versions.
     calling as _calling,
