@@ -159,7 +159,7 @@ def _quadratic(name: str, a: Any, b: Any, options: dict[str, Any], value: np.nda
             pulls = 2 * gradients[0]
         elif is_recorded(a, b) and not value.all():  # A further derivative may meet a kink.
             return _block_gradients(
-                mahalanobis if form.ndim == 2 else euclidean, *gradients, inputs
+                mahalanobis if form.ndim == 2 else euclidean, gradients[0], inputs
             )
         else:
             pulls = gradients[0] / np.where(value == 0, np.inf, outputs[0])
@@ -204,7 +204,7 @@ def _in_blocks(name: str, a: Any, b: Any, options: dict[str, Any], value: np.nda
 def _has_close_pairs(name: str, value: np.ndarray) -> bool:
     """Whether some pair is so close that its difference is lost in the products of matrices."""
     limit = value.max() * (1e-10 if name == "sqeuclidean" else 1e-5)
-    return not np.isfinite(limit) or np.count_nonzero(value <= limit) > np.count_nonzero(value == 0)
+    return not np.isfinite(limit) or bool(np.any((value <= limit) & (value != 0)))
 
 
 def _all_pairs(

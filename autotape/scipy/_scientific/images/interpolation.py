@@ -18,7 +18,7 @@ _MARGIN = 12  # By which SciPy pads for the modes that its prefilter has no exac
 
 @image_formula(ndimage.spline_filter1d)
 def spline_filter1d(x: Any, order: int = 3, axis: int = -1, mode: str = "mirror") -> Any:
-    return x if order in (0, 1) else mapped(Prefilter(order, *chosen_axes(axis, x), mode), x)
+    return x if order in (0, 1) else mapped(Prefilter(order, chosen_axes(axis, x)[0], mode), x)
 
 
 @image_formula(ndimage.spline_filter)
