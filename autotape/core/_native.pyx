@@ -9,6 +9,7 @@ in the order in which to read them.
 cimport cython
 cimport numpy as cnp
 from cpython.bytes cimport PyBytes_AS_STRING
+from cpython.contextvars cimport get_value_no_default
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.list cimport PyList_GET_ITEM, PyList_GET_SIZE
@@ -33,17 +34,18 @@ import weakref
 import numpy as np
 
 cnp.import_array()
+cnp.import_ufunc()
 
-cdef extern from *:
-    unsigned long SOURCE_CHECKSUM  # From setup.py
+include "native/vectors_header.pxi"
 
-CHECKSUM = SOURCE_CHECKSUM
+CHECKSUM = source_checksum()
 
 __all__ = """
 ArrayFields CallFields Exits LogSteps Masking Mirror Node Nodes Operators PlainTape PlanFields
 ProxyFields Role Skeleton SpecFields StorageFields Table Template TensorFields ThreadFields
 TraceSteps apply as_function bind_array_operators bind_operator find_call has_kernel hooks
 interpreted_ops make_spec new_tensor remembering saving step_count sweep update_variable
+set_threads vectors
 """.split()
 
 include "native/memory.pxi"
@@ -68,10 +70,12 @@ include "native/shapes.pxi"
 include "native/sized_calls.pxi"
 include "native/views.pxi"
 include "native/inner_loops.pxi"
+include "native/reductions.pxi"
 include "native/formulas.pxi"
 include "native/products.pxi"
 include "native/factorizations.pxi"
 include "native/moves.pxi"
+include "native/vectors.pxi"
 include "native/shortcuts.pxi"
 
 # `autotape.numpy`'s arrays. These are all shortcuts: each does what Python would, or declines.
@@ -84,4 +88,5 @@ include "native/arrays/items.pxi"
 include "native/arrays/masks.pxi"
 include "native/arrays/traced_functions.pxi"
 include "native/arrays/mirrors.pxi"
+include "native/arrays/orders.pxi"
 include "native/arrays/operators.pxi"

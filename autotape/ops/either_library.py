@@ -1,13 +1,33 @@
 """Array functions that NumPy lacks or spells otherwise, for kernels that serve NumPy and JAX."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 import scipy.special
 
+from autotape import core
 from autotape.ir.forms.families import namespace
 from autotape.ops.fence import fence
+
+
+def vectors_for(x: Any) -> Any:
+    """The core's kernels, if it has them and they can take this array."""
+    return core.vectors if type(x) is np.ndarray and x.dtype == np.float32 and x.size else None
+
+
+def product(x: Any, y: Any) -> Any:
+    """`x @ y`, for matrices of one dtype. BLAS would wake threads that compete with the core's."""
+    return vectors.matmul(x, y) if (vectors := vectors_for(x)) else x @ y
+
+
+def vectorized(name: str, general: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A NumPy function of one array, with the core's loop of that name in its place for float32."""
+    if core.vectors is None:
+        return general
+    loop = core.vectors.ufunc(name)
+    return lambda x: loop(x) if x.dtype == np.float32 else general(x)
 
 
 def barrier(x: Any) -> Any:
@@ -15,8 +35,11 @@ def barrier(x: Any) -> Any:
     return x if namespace(x) is np else fence(x)
 
 
+_numpy_logistic = vectorized("logistic", lambda x: 1 / (1 + np.exp(-x)))
+
+
 def logistic(x: Any) -> Any:
-    return 1 / (1 + np.exp(-x)) if namespace(x) is np else jax.nn.sigmoid(x)
+    return _numpy_logistic(x) if namespace(x) is np else jax.nn.sigmoid(x)
 
 
 def log1p_exp(x: Any) -> Any:

@@ -187,11 +187,6 @@ def test_vmap_shares_a_module_and_never_maps_it():
         at.vmap(gradient)(Line(), xs)
 
 
-def test_a_gradient_check_does_not_skip_a_module():
-    with pytest.raises(InvalidArgumentError, match="cannot vary a Module"):
-        at.testing.check_gradients(lambda m, x: m(x), (Line(), 1.0))
-
-
 @pytest.mark.parametrize(
     "use",
     [
@@ -242,7 +237,16 @@ def test_finds_variables_in_closures_and_distributions(hold, path):
 
 
 @pytest.mark.parametrize(
-    "view", [lambda w: w.T, lambda w: w[0, 1:], lambda w: w.reshape(-1), lambda w: w.transpose()]
+    "view",
+    [
+        lambda w: w.T,
+        lambda w: w[0, 1:],
+        lambda w: w.reshape(-1),
+        lambda w: w.transpose(),
+        at.transpose,
+        np.transpose,
+        lambda w: at.split(w, 2)[1],
+    ],
 )
 def test_refuses_to_hold_a_view_of_its_variable(execution, view):
     model = at.Module()

@@ -19,12 +19,13 @@ from autotape.backends.interface import counts
 from autotape.backends.interpreter.instructions import instruction_for
 from autotape.backends.reuse import Handover, unshared
 from autotape.backends.xla.kernel_by_kernel import run_compiled
-from autotape.errors import InternalError
+from autotape.errors import InternalError, OutOfRangeError
 from autotape.ir.caches import Cache
 from autotape.ir.call import Call
 from autotape.ir.graph import Composite, Graph
 from autotape.ir.spec import Spec
 from autotape.support.jax_trace import outside_traces
+from autotape.support.machine import thread_count
 
 _of_composites: Cache["Code"] = Cache("interpreted composite calls", 400_000)  # In steps
 
@@ -124,7 +125,7 @@ def _run_instruction(call: Call, arguments: list[Any], may_overwrite: bool) -> A
         counts["interpreted_ops"] += not instruction.is_compiled
         return result
     except Exception as error:
-        if instruction.is_compiled or may_overwrite:
+        if instruction.is_compiled or may_overwrite or type(error) is OutOfRangeError:
             return passed_on(call, Failure(call, error))
     # A form may raise on unusual values. The kernel then gives the result, or the error.
     counts["careful_runs"] += 1
@@ -149,5 +150,6 @@ def _lost_value(call: Call) -> Failure:
     return Failure(call, cause)
 
 
+core.set_threads(thread_count())
 core.hooks.failure_type, core.hooks.lost_value = Failure, _lost_value
 core.hooks.run_form, core.hooks.to_host, core.hooks.saving_of = _run_form, _to_host, _saving_of

@@ -1,5 +1,6 @@
 """Normalisation layers, as functions."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from autotape.ir.forms import families, rules
 from autotape.ir.forms.families import namespace
 from autotape.ir.spec import Spec
 from autotape.ops.arguments import integer
-from autotape.ops.either_library import barrier, inverse_root
+from autotape.ops.either_library import barrier, inverse_root, vectors_for
 from autotape.ops.elementwise import selection
 from autotape.ops.elementwise.absorbing import ignorable_product
 from autotape.ops.elementwise.arithmetic import abs, rsqrt, sqrt
@@ -113,18 +114,30 @@ def _normalized_specs(x: Spec, epsilon: Spec, *, axis: Axes, centred: bool) -> t
     return rules.real(x), families.kept(x, axis=axis)
 
 
+def _scores(x: Any, epsilon: Any, axis: Axes, centred: bool) -> Any:
+    x = deviations_kernel(x, axis) if centred else x
+    inverse = _inverse_root_mean_square(x, epsilon, axis)
+    return x * inverse, inverse
+
+
+def _numpy_normalize(x: Any, epsilon: Any, *, axis: Axes, centred: bool) -> Any:
+    first, vectors = x.ndim - len(axis), vectors_for(x)
+    if not vectors or min(axis, default=-1) != first:
+        return _scores(x, epsilon, axis, centred)
+    y, inverses = vectors.normalized(x, math.prod(x.shape[first:]), epsilon, centred)
+    return y, inverses.reshape(x.shape[:first] + (1,) * len(axis))
+
+
 @op(
     "Normalize",
     joint=_normalize_gradient,
     none_indices=[1],
-    form=families.custom(_normalized_specs, passes=12),
+    form=families.custom(_normalized_specs, _numpy_normalize, passes=2),
     mixes="axis",
     smooth=True,
 )
 def _normalize(x: Any, epsilon: Any, *, axis: Axes, centred: bool) -> Any:
-    x = deviations_kernel(x, axis) if centred else x
-    inverse = _inverse_root_mean_square(x, epsilon, axis)
-    return x * inverse, inverse
+    return _scores(x, epsilon, axis, centred)
 
 
 def _inverse_root_mean_square(x: Any, epsilon: Any, axis: Axes) -> Any:

@@ -1,6 +1,7 @@
 """A stream of random draws: checks each distribution's parameters, and calls `sampling`'s ops."""
 
 import math
+import os
 from typing import Any
 
 import jax.numpy as jnp
@@ -24,6 +25,7 @@ from autotape.ops.elementwise.rounding import floor
 from autotape.ops.elementwise.selection import where
 from autotape.ops.exports import methods_taking_mutables
 from autotape.ops.linalg.cholesky import cholesky
+from autotape.ops.linalg.precise import product
 from autotape.ops.nn.softmax import softmax
 from autotape.ops.random import sampling, sampling_checks
 from autotape.ops.random.batched_keys import key_per_element, per_device
@@ -83,6 +85,8 @@ class Generator(Holder):
     def __init__(self, seed: Any = None) -> None:
         if seed is not None and is_jax_staging():
             self._is_staged = True
+        if seed is None:  # Not left to NumPy, whose own fresh seeds `vmap` and traced loops refuse
+            seed = np.frombuffer(os.urandom(16), np.uint32)
         try:
             if not isinstance(seed, np.random.SeedSequence):
                 seed = np.random.SeedSequence(np.asarray(seed).tolist())
@@ -178,7 +182,7 @@ class Generator(Holder):
             )
         dtype = _float_dtype(None, mean, cov)
         noise = self.standard_normal((*_shape(size), mean.size), dtype)
-        return mean + noise @ cholesky((cov + cov.T) / 2).T
+        return mean + product(noise, cholesky((cov + cov.T) / 2).T)
 
     def exponential(self, scale: Any = 1.0, size: Any = None) -> Tensor:
         """Exponential draws of mean `scale`."""
