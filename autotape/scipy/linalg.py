@@ -7,6 +7,7 @@ from autotape.scipy._scientific import (  # noqa: F401  Importing them registers
     eigenproblems as _eigenproblems,
     factorizations as _factorizations,
     matrix_functions as _functions,
+    riccati as _riccati,
     special_matrices as _matrices,
 )
 from autotape.scipy._scientific.modules import mirror as _mirror

@@ -1,4 +1,4 @@
-"""`scipy.stats`, with differentiable densities, distribution functions and quantiles."""
+"""`scipy.stats`, with differentiable densities, quantiles, entropies and draws."""
 
 import scipy.stats as _stats
 

@@ -57,6 +57,13 @@ _QUANTILE = (
 )
 _EIGH = "b=r; eigvals_only=True; type=given(2, b=r), given(3, b=r); subset_by_index=[1, 2]; subset_by_value=[4, 9]; driver='ev'"
 _TRIDIAGONAL = "eigvals_only=True; select=given('i', select_range=[0, 1]); select_range=given([0, 9], select='v'); tol=1e-14; lapack_driver='stev'"
+_FFT = "norm='ortho'; overwrite_x=True; workers=2; plan=None, 1"
+_IMAGE = "output=np.float32, m * 2; order=1; mode='wrap', 'wrong'; cval=given(k, mode='constant'); origin=1"
+
+
+def _in(module, functions):
+    return " ".join(f"scipy.{module}.{name}" for name in functions.split())
+
 
 # Names: "the arguments | keyword=values; keyword=values"
 CALLS = {
@@ -272,6 +279,47 @@ CALLS = {
     "scipy.interpolate.splder scipy.interpolate.splantider scipy.interpolate.sproot": "tck | n=2, -1; mest=5",
     "scipy.interpolate.bisplev": "line, k, [tck[0], tck[0], np.outer(u, line).ravel(), 3, 3] | dx=1, 3; dy=2",
     "scipy.interpolate.interpn": "(line, line), np.outer(u, u), m[:, :2] | method='nearest', 'slinear', 'pchip', 'splinef2d'; bounds_error=given(False, xi=3 * m[:, :2]); fill_value=given(2, xi=3 * m[:, :2], bounds_error=False)",
+    "scipy.stats.entropy": "q | qk=r; base=2; nan_policy='omit', 'raise'",
+    "scipy.stats.lognorm.entropy": "v | loc=w; scale=w",
+    "scipy.stats.gamma.rvs": "v, random_state=1 | loc=w; scale=w; size=(2, 3), 2",
+    "scipy.stats.multivariate_normal.rvs": "v, random_state=1 | mean=w; cov=s, w; size=2, (2, 2); random_state=2",
+    "scipy.stats.dirichlet.rvs": "v, random_state=1 | size=2, (2, 2); random_state=2",
+    "scipy.special.factorial": "v - 0.5 | exact=True; extend='complex'",
+    "scipy.linalg.solve_continuous_are scipy.linalg.solve_discrete_are": "r / 4, q, s, s | e=q; s=r / 8; balanced=False",
+    # Samples, spectra and signals
+    "scipy.integrate.trapezoid scipy.integrate.simpson scipy.integrate.cumulative_trapezoid scipy.integrate.cumulative_simpson": "m | x=line, m.cumsum(1); dx=k; initial=0, k",
+    "scipy.integrate.romb": "q | dx=k; show=False",
+    _in("fft", "fft ifft hfft irfft"): f"z | n=3; {_FFT}",
+    _in("fft", "rfft ihfft"): f"m | n=3; {_FFT}",
+    _in("fft", "fft2 ifft2 fftn ifftn hfft2 hfftn irfft2 irfftn"): f"z | s=(3, 3); axes=(0, 1); {_FFT}",
+    _in("fft", "rfft2 rfftn ihfft2 ihfftn fftshift ifftshift"): f"m | s=(3, 3); axes=(0, 1); {_FFT}",
+    _in("fft", "dct idct dst idst dctn idctn dstn idstn"): f"q | type=3; n=3; s=3; axes=0; orthogonalize=True; {_FFT}",
+    _in("fft", "fftfreq rfftfreq") + " scipy.fftpack.rfftfreq": "4, d=k | d=2 * k; xp=np; device=None, 'elsewhere'",
+    _in("fft", "fht ifht"): "m, 0.3, 0.5 | offset=0.1; bias=0.2",
+    _in("fftpack", "fft ifft rfft irfft fft2 ifft2 fftn ifftn"): f"m | n=3; shape=(3, 3), 3; axes=(0, 1); {_FFT}",
+    _in("fftpack", "dct idct dst idst dctn idctn dstn idstn"): f"q | type=3; n=3; shape=(3, 3); axes=0; {_FFT}",
+    _in("fftpack", "diff hilbert ihilbert"): "u | order=2; period=k; _cache={}",
+    _in("fftpack", "tilbert itilbert shift"): "u, 0.4 | period=k; _cache={}",
+    _in("fftpack", "cs_diff sc_diff ss_diff cc_diff"): "u, 0.4, 0.7 | period=k; _cache={}",
+    "scipy.signal.lfilter": "v, w, q | zi=r[:, :2], r[:1, :2], r",
+    "scipy.signal.savgol_filter": "m, 3, 1 | deriv=1; delta=given(k, deriv=1); mode='wrap'; cval=given(k, mode='constant')",
+    # Images and distances
+    _in("ndimage", "correlate convolve"): f"m, q | axes=(1, 0); {_IMAGE}",
+    _in("ndimage", "correlate1d convolve1d"): f"m, u | {_IMAGE}",
+    _in("ndimage", "gaussian_filter gaussian_filter1d"): f"m, k | truncate=2; radius=1; axes=1; {_IMAGE}",
+    _in("ndimage", "gaussian_laplace gaussian_gradient_magnitude"): "m, k | axes=1; truncate=2; output=np.float32; mode='wrap'; cval=given(k, mode='constant')",
+    _in("ndimage", "laplace sobel prewitt uniform_filter spline_filter spline_filter1d"): f"m | size=2; axes=1; {_IMAGE}",
+    "scipy.ndimage.uniform_filter1d": f"m, 3 | {_IMAGE}",
+    _in("ndimage", "shift zoom"): f"m, k | prefilter=False; grid_mode=True; {_IMAGE}",
+    "scipy.ndimage.map_coordinates": f"m, q[1:] - 1 | prefilter=False; {_IMAGE}",
+    "scipy.ndimage.affine_transform": f"m, m[:2, :2] | offset=k; output_shape=(2, 2); prefilter=False; {_IMAGE}",
+    _in("spatial.distance", "braycurtis canberra chebyshev cityblock correlation cosine euclidean minkowski sqeuclidean"): "v, w | w=v; p=1, 3, np.inf; centered=False",
+    "scipy.spatial.distance.seuclidean": "v, w, v",
+    "scipy.spatial.distance.mahalanobis": "v, w, s",
+    "scipy.spatial.distance.jensenshannon": "q, r | base=2",
+    "scipy.spatial.distance.cdist": "q, r | metric='cos', 'mahalanobis', 'wrong'; w=v; p=given(3, metric='minkowski')",
+    "scipy.spatial.distance.pdist": "m.T | metric='cos', 'seuclidean', 'wrong'; w=v; p=given(3, metric='minkowski')",
+    "scipy.spatial.distance.squareform": "v | force='tomatrix', 'tovector'; checks=False",
     # Sparse arrays
     "scipy.sparse.eye scipy.sparse.eye_array scipy.sparse.identity": "3 | n=2",
     "scipy.sparse.diags scipy.sparse.diags_array": "v | offsets=1; shape=(3, 4)",

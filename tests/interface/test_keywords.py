@@ -27,7 +27,10 @@ from autotape.scipy._scientific.sparse import building, solving
 from tests.interface.keyword_samples import CALLS, PASSED_ON, SHARED, given, names
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # `check` compares the deprecations.
-for _module in "integrate interpolate linalg optimize signal sparse.linalg special stats".split():
+for _module in """
+fft fftpack integrate interpolate linalg ndimage optimize signal sparse.linalg spatial.distance
+special stats
+""".split():
     importlib.import_module(f"autotape.scipy.{_module}")
 SAMPLES = {name: text for group, text in CALLS.items() for name in group.split()}
 IGNORE_OUT = ("fft.hfft", "fft.ifft2", "fft.irfft2")  # In some versions of NumPy

@@ -6,6 +6,7 @@ import autotape as at
 import autotape.numpy as anp
 from autotape.scipy import special
 from tests.ops.record import complex_uniform, uniform
+from tests.scipy import same_call
 from tests.scipy.against_scipy import assert_close, check, recorded
 
 X, P = uniform(2, 3, low=0.5, high=4), uniform(2, 3, low=0.1, high=0.9)
@@ -82,3 +83,11 @@ def test_the_error_functions_take_complex_values(name):
     value, _ = at.vjp(getattr(special, name), Z)
     np.testing.assert_allclose(value.numpy(), getattr(scipy.special, name)(Z))
     at.testing.check_gradients(getattr(special, name), [Z[0]])
+
+
+def test_exponential_integrals_and_factorials():
+    def call(sp, x):
+        special = sp.special
+        return special.exp1(x), special.exp1(x + 1j), special.expi(-x), special.factorial(x - 1)
+
+    same_call.check(call, np.array([0.4, 2.5]))

@@ -17,8 +17,16 @@ from autotape.ops.reductions import logsumexp as reduction
 from autotape.ops.special import error_function, gamma, information, zeta as hurwitz
 from autotape.ops.special.bessel_families import FIXED_ORDERS, bessel, slope
 from autotape.ops.special.complex_error_function import complex_erf
+from autotape.ops.special.exponential_integrals import exponential_integral
 from autotape.runtime.tensor import Tensor
-from autotape.scipy._scientific.versions import checked_version, in_double, inexact, run
+from autotape.scipy._scientific.formulas import formula_of
+from autotape.scipy._scientific.versions import (
+    checked_version,
+    in_double,
+    inexact,
+    run,
+    unsupported,
+)
 
 
 class _Ufunc(ufunc):
@@ -37,6 +45,10 @@ def _bessel(name: str, *operands: Any) -> Tensor:
 
 def _error_function(name: str, z: Tensor) -> Tensor:
     return complex_erf(z, name=name) if z.dtype.kind == "c" else getattr(error_function, name)(z)
+
+
+def _exponential_integral(name: str, x: Tensor) -> Tensor:
+    return exponential_integral(widened(floating(x)), name=name)
 
 
 def _spherical(name: str) -> Function:
@@ -82,6 +94,15 @@ def zeta(x: Any, q: Any = None, out: None = None) -> Any:
     return run(hurwitz.zeta, *(inexact(x) if q is None else inexact(x, q)))
 
 
+@formula_of(scipy.special.factorial)
+def factorial(n: Any, exact: bool = False, extend: str = "zero") -> Any:
+    if exact:
+        raise unsupported("factorial", "exact=True")
+    n = in_double(n)
+    negative = n < 0 if extend == "zero" else False
+    return np.where(negative, 0.0, run(gamma.gamma, asarray(np.where(negative, 0.0, n) + 1)))[()]
+
+
 FUNCTIONS: dict[str, Any] = {
     name: _Ufunc(name, functools.partial(_bessel, name))
     for name in [*FIXED_ORDERS, *"jv yn yv iv ive kn kv kve".split()]
@@ -91,5 +112,8 @@ FUNCTIONS |= {name: _spherical(name) for name in (f"spherical_{kind}n" for kind 
 FUNCTIONS |= {name: _Ufunc(name, getattr(exponential, name)) for name in ("expm1", "log1p")}
 FUNCTIONS |= {
     name: _Ufunc(name, functools.partial(_error_function, name)) for name in ("erf", "erfc")
+}
+FUNCTIONS |= {
+    name: _Ufunc(name, functools.partial(_exponential_integral, name)) for name in ("exp1", "expi")
 }
 FUNCTIONS["sinc"] = function_for(np.sinc)

@@ -6,9 +6,12 @@ import scipy.special
 
 from autotape.ops.linalg import matrix_functions
 from autotape.ops.linalg.banded import banded_solve
+from autotape.ops.linalg.linear_maps import linear_map
 from autotape.ops.linalg.lu import packed_lu
 from autotape.ops.special.bessel_families import bessel
 from autotape.ops.special.complex_error_function import complex_erf
+from autotape.ops.special.exponential_integrals import exponential_integral
+from autotape.scipy._scientific.sliding import Sliding
 from tests.ops.record import Record, Sample as S, complex_uniform, uniform
 
 A, Z = uniform(2, 2) / 2 + np.diag([3, 5]), complex_uniform(2, 2) / 2 + np.diag([3, 5])
@@ -54,6 +57,20 @@ RECORDS = [
         functools.partial(complex_erf, name="erfc"),
         scipy.special.erfc,
         [S(uniform(2)), S(complex_uniform(2))],
+    ),
+    record(
+        "exp1",
+        "ExponentialIntegral",
+        functools.partial(exponential_integral, name="exp1"),
+        scipy.special.exp1,
+        [S(uniform(2, low=0.5))],
+    ),
+    record(
+        "correlate",
+        "LinearMap",
+        functools.partial(linear_map, by=Sliding()),
+        np.correlate,
+        [S(uniform(4), uniform(2))],
     ),
     record("lu_factor", "Lu RowOrder", packed_lu, scipy.linalg.lu_factor, [S(A[::-1].copy())]),
     record(

@@ -34,7 +34,7 @@ def test_scipys_functions_take_these_distributions():
 @pytest.mark.parametrize(
     "call, name",
     [
-        (lambda x: stats.norm.rvs(x), "norm.rvs"),
+        (lambda x: stats.norm.mean(x), "norm.mean"),
         (lambda x: stats.norm.fit([x, 1.0]), "norm.fit"),
         (lambda x: stats.norm(scale=x).std(), "norm.std"),
         (lambda x: stats.poisson.ppf(0.5, mu=x), "poisson.ppf"),

@@ -160,7 +160,7 @@ def _wrapped_cauchy(z: Any, c: Any, **side: bool) -> Any:
     return _from_tail(np.log(angle / np.pi), z > np.pi, **side)
 
 
-_FAMILIES = {
+FAMILIES = {
     "beta": Continuous(
         _beta_density,
         lambda z, a, b, **side: on_arrays(tails.beta_tail)(a, b, z, **side),
@@ -254,4 +254,4 @@ _FAMILIES = {
         valid=lambda c: (c > 0) & (c < 1),
     ),
 }
-VERSIONS = {name: family.versions(name) for name, family in _FAMILIES.items()}
+VERSIONS = {name: family.versions(name) for name, family in FAMILIES.items()}

@@ -57,7 +57,7 @@ def _negative_binomial_factors(k: Any, n: Any, p: Any) -> tuple:
     return n * np.log(p) - np.log(n + k) - special.betaln(n, k + 1), (k, p, True)
 
 
-_FAMILIES = {
+FAMILIES = {
     "bernoulli": Discrete(
         lambda k, p: (0.0, (k, p, False), (1 - k, p, True)),
         lambda k, p, **side: _binomial(k, 1.0, p, **side),
@@ -91,4 +91,4 @@ _FAMILIES = {
         lambda k, mu: (-mu - special.gammaln(k + 1), (k, mu, False)), _poisson, lambda mu: mu >= 0
     ),
 }
-VERSIONS = {name: family.versions(name) for name, family in _FAMILIES.items()}
+VERSIONS = {name: family.versions(name) for name, family in FAMILIES.items()}

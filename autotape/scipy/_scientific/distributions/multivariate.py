@@ -102,7 +102,7 @@ def _normal_logpdf(
     return _Normal(mean, cov, allow_singular).log_density(x)
 
 
-def normal_entropy(
+def _normal_entropy(
     mean: Any = None, cov: Any = 1, allow_singular: bool = True, seed: Any = None
 ) -> Any:
     normal = _Normal(mean, cov, allow_singular)
@@ -163,5 +163,5 @@ VERSIONS: dict[str, dict[str, Function]] = {
         "logpmf": functools.partial(_multinomial, logged=True),
         "pmf": functools.partial(_multinomial, logged=False),
     },
-    "multivariate_normal": _with_density(_normal_logpdf) | {"entropy": normal_entropy},
+    "multivariate_normal": _with_density(_normal_logpdf) | {"entropy": _normal_entropy},
 }

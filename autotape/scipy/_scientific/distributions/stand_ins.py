@@ -1,6 +1,7 @@
 """What stands for one of SciPy's distributions, and for its frozen form."""
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -17,12 +18,35 @@ from autotape.numpy._arrays.host import (
     substituted,
     value_of,
 )
-from autotape.scipy._scientific.distributions import continuous, discrete, multivariate
+from autotape.scipy._scientific.distributions import (
+    continuous,
+    discrete,
+    draws,
+    entropies,
+    multivariate,
+)
+from autotape.scipy._scientific.formulas import require_known
 
 Function = Callable[..., Any]
 _VERSIONS: Mapping[str, Mapping[str, Function]] = (
     continuous.VERSIONS | discrete.VERSIONS | multivariate.VERSIONS
 )
+
+
+_OF_SEVERAL_VARIABLES: Mapping[tuple[str, str], Function] = {
+    ("dirichlet", "entropy"): entropies.dirichlet,
+    ("dirichlet", "rvs"): draws.dirichlet,
+    ("multivariate_normal", "rvs"): draws.multivariate_normal,
+}
+
+
+def _version(name: str, method: str) -> Function | None:
+    is_univariate = isinstance(
+        getattr(scipy.stats, name), scipy.stats.rv_continuous | scipy.stats.rv_discrete
+    )
+    if is_univariate and method in ("entropy", "rvs"):
+        return functools.partial((draws if method == "rvs" else entropies).univariate, name)
+    return _OF_SEVERAL_VARIABLES.get((name, method)) or _VERSIONS.get(name, {}).get(method)
 
 
 def _method(name: str, real: Function, version: Function | None, held: Any = ()) -> Function:
@@ -56,7 +80,7 @@ class Distribution:
             return value
         if name == "freeze":
             return self.__call__
-        method = _method(f"{self._name}.{name}", value, _VERSIONS.get(self._name, {}).get(name))
+        method = _method(f"{self._name}.{name}", value, _version(self._name, name))
         vars(self)[name] = functools.wraps(value, updated=())(method)
         return method
 
@@ -105,8 +129,10 @@ class Frozen:
     def __getattr__(self, name: str) -> Any:
         if name[0] == "_":
             raise AttributeError(name)
+        if name == "random_state":
+            return self._real().random_state
         label, held = f"{self.dist._name}.{name}", (self.args, self.kwds)
-        version = _VERSIONS.get(self.dist._name, {}).get(name)
+        version = _version(self.dist._name, name)
         if version is None:
             require_unrecorded(f"SciPy's {label}", held)
             if not callable(value := getattr(self._real(), name)):
@@ -115,10 +141,22 @@ class Frozen:
         def real(*args: Any, **kwargs: Any) -> Any:
             return getattr(self._real(), name)(*args, **kwargs)
 
-        return _method(label, real, version and functools.partial(self._recorded, version), held)
+        recorded = self._drawn if name == "rvs" else functools.partial(self._recorded, name)
+        return _method(label, real, version and functools.partial(recorded, version), held)
 
-    def _recorded(self, version: Function, *args: Any, **kwargs: Any) -> Any:
-        if len(args) + len(kwargs) != (version is not multivariate.normal_entropy):
+    def _drawn(self, version: Function, *args: Any, **kwargs: Any) -> Any:
+        """From the generator of SciPy's frozen distribution, which has the seed."""
+        require_known(f"{self.dist._name}.rvs", self.args, self.kwds)
+        options = inspect.signature(self._real().rvs).bind(*args, **kwargs).arguments
+        if options.get("random_state") is None:
+            options["random_state"] = self._real().random_state
+        parameters = inspect.signature(self.dist._real.__call__).bind(*self.args, **self.kwds)
+        for name in ("seed", "allow_singular", "maxpts", "abseps", "releps", "kwargs"):
+            parameters.arguments.pop(name, None)
+        return version(*parameters.args, **parameters.kwargs, **options)
+
+    def _recorded(self, name: str, version: Function, *args: Any, **kwargs: Any) -> Any:
+        if len(args) + len(kwargs) != (name != "entropy"):
             raise TypeError(f"{self!r} takes its parameters when it is made, and not in a method.")
         return version(*args, *kwargs.values(), *self.args, **self.kwds)
 
