@@ -46,7 +46,7 @@ def _mask(value: Any, product: Any, incoming: Any) -> Any:
 
 def selected(value: Tensor, keep: Tensor) -> Tensor:
     """`value`, but 0 wherever `keep` is."""
-    return _mask(value, math.nan, keep)
+    return _mask(value, math.nan, keep._alias())  # To recorders, nothing depends on `keep`.
 
 
 def _replaced_spec(value: Spec, other: Spec, product: Spec, incoming: Spec) -> Spec:
@@ -94,7 +94,7 @@ def guarded_terms(
             for i, t in run(saved, gradients)
         ]
         if plan.masking & Masking.SCALES and not options.is_transposed:
-            return [(i, _mask(t, t, saved[0])) for i, t in terms]
+            return [(i, _mask(t, t, saved[0]._alias())) for i, t in terms]
         return terms
     if isinstance(plan, BuiltinPlan):  # A user's rule may use its saved values in any way.
         if call.op.traits.bilinear:

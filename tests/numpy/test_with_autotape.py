@@ -301,3 +301,18 @@ def test_a_library_cannot_lose_a_write_into_an_array():
     with pytest.raises(ValueError, match="read-only"):
         numpy.ma.putmask(numpy.ma.asarray(x), x > 0, 0.0)
     assert x.sum() == 10
+
+
+def test_array_of_numpys_times_a_batched_scalar():
+    scaled = at.vmap(lambda row: numpy.arange(3.0) * row.sum())(np.array([[1.0, 1.0], [2.0, 3.0]]))
+    assert scaled.tolist() == [[0, 2, 4], [0, 5, 10]]
+
+
+def test_rule_that_solves_for_its_gradient_is_linear():
+    a = np.array([[2.0, 0.0], [1.0, 4.0]])
+
+    @at.custom_gradient
+    def solved(b):
+        return np.linalg.solve(a, b), lambda g: np.linalg.solve(a.T, g)
+
+    assert at.jvp(solved, np.ones(2), np.array([2.0, 5.0]))[1].tolist() == [1, 1]

@@ -14,6 +14,7 @@ from autotape.numpy._arrays.host import can_be_read, values_of
 from autotape.numpy._arrays.views import atleast_1d
 from autotape.ops.linalg.matmul import precise_matmul
 from autotape.runtime.mutable import on_mutables
+from autotape.runtime.state import recording_only
 
 Function = Callable[..., Any]
 
@@ -44,8 +45,9 @@ def _raising(real: Function) -> Function:
                 f"NumPy takes this call, but it has no derivative here: {error}"
             ) from None
         first = jax.tree.leaves(result)[0]
-        if can_be_read(first) and not np.isfinite(values_of(first)).all():
-            ask_numpy((a, *args), kwargs)
+        with recording_only(()):  # No result comes of this look, so it cuts no derivative.
+            if can_be_read(first) and not np.isfinite(values_of(first)).all():
+                ask_numpy((a, *args), kwargs)
         return result
 
     version.unchecked = op  # type: ignore[attr-defined]  # For `templates.py`

@@ -16,7 +16,7 @@ from autotape.ir.caches import Cache
 from autotape.numpy._arrays.array import in_order, ndarray, unproxied
 from autotape.numpy._arrays.host import can_be_read, substituted, value_of
 from autotape.runtime.mutable import axis_order
-from autotape.runtime.state import current_trace
+from autotape.runtime.state import current_trace, recording_only
 from autotape.runtime.tensor import Operand
 
 Function = Callable[..., Any]
@@ -62,7 +62,8 @@ def in_numpys_order(result: Any, real: Function, args: tuple, kwargs: dict[str, 
     storages: list[Any] = []
     key = real, _described((args, tuple(kwargs.items())), storages)
     if (orders := _orders.get(key)) is None:
-        _orders.put(key, orders := _orders_in_numpy(real, args, kwargs))
+        with recording_only(()):  # Values that are read there cut no derivative.
+            _orders.put(key, orders := _orders_in_numpy(real, args, kwargs))
     if len(orders) != len(results):
         return result
     ordered = [

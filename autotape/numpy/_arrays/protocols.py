@@ -84,7 +84,8 @@ def _dispatch(real: Any, method: str, types: Any, args: tuple, kwargs: dict, wri
     if any(issubclass(kind, Array) for kind in ours):
         result = mirrored(*args, **kwargs)
         is_ufunc = isinstance(real, np.ufunc) and type(result) is ndarray and not kwargs
-        return result.numpy() if is_ufunc and is_only_scaled(result, args) else result
+        stays_numpys = is_ufunc and is_only_scaled(result, args) and can_be_read(result)
+        return result.numpy() if stays_numpys else result
     if ours == [Proxy] or Proxy in map(type, written):
         result = proxied(mirrored(*args, **kwargs), (*args, *written))
         if nothing_records():
