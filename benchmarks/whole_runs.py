@@ -2,7 +2,6 @@
 
 import argparse
 import importlib.util
-import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -12,33 +11,36 @@ import numpy as np
 from benchmarks.command import in_fresh_process, positive, row
 from benchmarks.libraries import LIBRARIES
 from benchmarks.programs import PROGRAMS
+from benchmarks.resident import peak_mib, resident_mib
 
 TOLERANCE = 1e-2
 
 
-def timed_run(program: str, library: str, scale: float) -> tuple[float, list[float]]:
-    """The seconds that a run takes once its library is imported, and its losses."""
+def timed_run(program: str, library: str, scale: float) -> tuple[float, float, list[float]]:
+    """The seconds and the MiB that a run takes once its library is imported, and its losses."""
     lib = LIBRARIES[library]()
-    start = time.perf_counter()
+    memory, start = resident_mib(), time.perf_counter()
     losses = PROGRAMS[program](lib, scale)
-    return time.perf_counter() - start, losses
+    return time.perf_counter() - start, peak_mib() - memory, losses
 
 
 def table(options: argparse.Namespace, run: Callable[..., Any] = in_fresh_process) -> Iterator[str]:
     libraries = [name for name in LIBRARIES if importlib.util.find_spec(name)]
-    yield row("Program", *(f"{name} (s)" for name in libraries), f"Ratio to {libraries[0]}")
-    yield row("---", *["---:"] * (len(libraries) + 1))
+    seconds, memory = ([f"{name} ({unit})" for name in libraries] for unit in ("s", "MiB"))
+    yield row("Program", *seconds, f"Ratio to {libraries[0]}", *memory)
+    yield row("---", *["---:"] * (2 * len(libraries) + 1))
     for program in options.programs:
-        times: dict[str, list[float]] = {name: [] for name in libraries}
+        rounds = []
         for _ in range(options.rounds):
             results = [run(timed_run, program, name, options.scale) for name in libraries]
-            for name, (seconds, losses) in zip(libraries, results, strict=True):
-                error = np.median(np.abs(np.divide(losses, results[0][1]) - 1))
+            for name, (*_, losses) in zip(libraries, results, strict=True):
+                error = np.median(np.abs(np.divide(losses, results[0][2]) - 1))
                 if not error < TOLERANCE:
                     raise AssertionError(f"{name}: the losses of {program} are off by {error:.2g}")
-                times[name].append(seconds)
-        medians = list(map(statistics.median, times.values()))
-        yield row(program, *(f"{t:.3f}" for t in medians), f"{medians[-1] / medians[0]:.2f}")
+            rounds.append([result[:2] for result in results])
+        times, peaks = np.median(rounds, axis=0).T
+        ratio = f"{times[-1] / times[0]:.2f}"
+        yield row(program, *(f"{t:.3f}" for t in times), ratio, *(f"{m:.0f}" for m in peaks))
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:

@@ -77,6 +77,8 @@ def of_compiling(graph: Graph) -> float:
 
 
 def _of_compiling_a_step(call: Call) -> float:
+    if call.op.traits.traced_once:
+        return PER_COMPILED_STEP + _PER_FUSED_STEP * len(call.jaxpr.eqns)
     if call.op.traits.elementwise:
         return _PER_FUSED_STEP
     return _PER_WRITE if call.op.form.in_place else PER_COMPILED_STEP * call.weight

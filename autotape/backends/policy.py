@@ -1,7 +1,7 @@
 """Picks the backend for a graph: it is run step by step until compiling it would have paid.
 
 Each run adds the time that a program would have saved to a fund, and the graph compiles once the
-fund covers the price. That costs at most about twice the best choice. Times are estimated from
+fund covers the price. That costs 2 to 3 times the best choice at most. Times are estimated from
 counts and never measured, so a rerun of a script makes the same choices, and gives the same bits.
 A long compilation runs in the background for a further count of runs, so that no step waits.
 At the switch both tiers run once, and a graph whose results would change stays interpreted.

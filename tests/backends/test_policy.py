@@ -4,6 +4,7 @@ import itertools
 import pathlib
 import subprocess
 import sys
+import threading
 
 import jax
 import numpy as np
@@ -11,8 +12,9 @@ import optax
 import pytest
 
 import autotape as at
-from autotape.backends import costs, pieces
+from autotape.backends import background, costs, pieces
 from autotape.backends.interface import counts
+from autotape.backends.xla.program import Program
 from autotape.runtime import log
 
 DATA = np.random.default_rng(0).normal(size=(128, 3)).astype(np.float32)
@@ -226,6 +228,27 @@ def test_step_compiles_once_it_has_lost_the_price_and_not_before(wrap):
     assert 20 < first < 900 and runs[first:] == [1, 2, 3, 4, 5]
     assert at.stats().compilations == before.compilations + 1
     np.testing.assert_allclose(results[0], results[-1], rtol=1e-3, atol=1e-12)
+
+
+@on_cpu
+def test_long_compilation_runs_on_another_thread(cheap_compiles, monkeypatch):
+    threads, compile = [], Program._compile
+
+    def noting(*arguments, **options):
+        jitted = compile(*arguments, **options)
+        return lambda *values: threads.append(threading.current_thread()) or jitted(*values)
+
+    monkeypatch.setattr(Program, "_compile", noting)
+    monkeypatch.setattr(background, "MIN_PRICE", 0)
+    x, before = large(2**16), at.stats().program_runs
+    expected = x.numpy()
+    for _ in range(30):
+        expected = np.sin(expected) * 0.5 + expected
+    for _ in range(1000):
+        np.testing.assert_allclose(chain(x, 30).numpy(), expected, rtol=1e-4)
+        if at.stats().program_runs > before + 1:
+            break
+    assert threads[0] is not threading.main_thread() and threads[1] is threading.main_thread()
 
 
 @on_cpu
