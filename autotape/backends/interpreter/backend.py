@@ -16,6 +16,7 @@ from autotape import core
 from autotape.backends import costs
 from autotape.backends.failure import Failure, passed_on, results_or_failures
 from autotape.backends.interface import counts
+from autotape.backends.interpreter.fusion import NUMPY_OPS
 from autotape.backends.interpreter.instructions import instruction_for
 from autotape.backends.reuse import Handover, unshared
 from autotape.backends.xla.kernel_by_kernel import run_compiled
@@ -112,6 +113,11 @@ def _run_form(call: Call, arguments: list[Any], may_overwrite: bool) -> Any:
     """The call's result, a sequence of them if it has several, or a `Failure`."""
     if type(call) is Composite:
         return code_of(call)(arguments)
+    if call.op in NUMPY_OPS:  # A part of an instruction, which has seen to the settings
+        try:
+            return call.op.kernel(*arguments, **call.attrs)
+        except Exception as error:
+            return Failure(call, error)
     return call.settings.run(_QUIET.copy().run, _run_instruction, call, arguments, may_overwrite)
 
 

@@ -1,15 +1,29 @@
 """Runs an op that has no NumPy form, such as a user's, by interpreting the jaxpr of its kernel."""
 
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from autotape import core
 from autotape.backends import costs
-from autotape.backends.interpreter.primitives import Unsupported, numpy_function
+from autotape.backends.failure import Failure
+from autotape.backends.interpreter.control_flow import CONTROL_FLOW, Allowance
+from autotape.backends.interpreter.fusion import Node, Value, fused
+from autotape.backends.interpreter.primitives import (
+    Unsupported,
+    elementwise_action,
+    elementwise_function,
+    numpy_dtype,
+    numpy_function,
+    saving_on,
+)
 from autotape.ir.call import Call
-from autotape.ir.spec import Spec
+from autotape.ir.forms.rules import Shape, broadcast_shape
+from autotape.ir.settings import Settings
+from autotape.ir.spec import Spec, make_spec
 from autotape.support.jax_trace import Literal
 
 # Primitives that only call another jaxpr, with the parameter that holds it
@@ -24,6 +38,7 @@ _CALLS = {
     "checkpoint": "jaxpr",
 }
 _IDENTITIES = frozenset({"optimization_barrier", "autotape_fence", "copy", "stop_gradient", "name"})
+_PER_COMPILED_EQUATION = 4_000.0  # In microseconds, as in `costs.py`
 
 
 def translated(call: Call) -> tuple[Callable[..., Any], float] | None:
@@ -33,11 +48,23 @@ def translated(call: Call) -> tuple[Callable[..., Any], float] | None:
     jaxpr = call.jaxpr
     if jaxpr is None or any(spec.axes for spec in call.inputs):
         jaxpr = jax.make_jaxpr(call.emit)(*map(_stored, call.inputs))
+    allowance = Allowance()
+    allowance.left = costs.COMPILING_A_KERNEL
     try:
-        code = _Code(jaxpr, call.multiple)
+        code = _Code(jaxpr, call.settings, allowance)
     except Unsupported:
         return None
-    return code.run, code.saving
+    spent = max(0, code.saving) if code.has_control_flow else 0
+    if spent > allowance.left:
+        return None
+    dtypes, multiple = [aval.dtype for aval in jaxpr.in_avals], call.multiple
+
+    def function(*arguments: Any) -> Any:
+        allowance.spend(spent)
+        results = code.run(list(map(np.asarray, arguments, dtypes)))
+        return results if multiple else results[0]
+
+    return function, code.saving - spent
 
 
 def _stored(spec: Spec) -> jax.ShapeDtypeStruct:
@@ -45,59 +72,137 @@ def _stored(spec: Spec) -> jax.ShapeDtypeStruct:
 
 
 class _Code:
-    """A jaxpr with its inner calls spliced in. Each value has a position in one list."""
+    """A jaxpr as a template of the core's."""
 
-    def __init__(self, closed: Any, multiple: bool) -> None:
-        self._multiple = multiple
-        self._dtypes = [aval.dtype for aval in closed.in_avals]
-        self._start: list[Any] = [None] * len(self._dtypes)
-        self._steps: list[tuple[Callable[..., Any], list[int], int, list[int]]] = []
-        self.saving = 0.0
-        self._outputs = self._splice(closed, range(len(self._dtypes)))
-        needed = set(self._outputs)
-        for _, operands, _, last_uses in reversed(self._steps):
-            last_uses += set(operands) - needed
-            needed.update(operands)
+    def __init__(self, closed: Any, settings: Settings, allowance: Allowance) -> None:
+        inputs = list(map(_new_value, closed.in_avals))
+        listing = _Listing(settings, allowance)
+        outputs = list(map(listing.in_full, listing.splice(closed, list(map(_whole, inputs)))))
+        self._count, outputs = len(outputs), outputs + listing.checks
+        graph, self._constants, self.saving = fused(listing.nodes, inputs, outputs, settings)
+        self.has_control_flow = listing.has_control_flow
+        count = len(inputs) + len(self._constants)
+        self._template = core.Template(graph.steps, graph.outputs, count)
 
-    def _new_position(self, value: Any = None) -> int:
-        self._start.append(value)
-        return len(self._start) - 1
+    def run(self, arguments: Sequence[Any]) -> list[Any]:
+        results = self._template.run([*arguments, *self._constants])
+        if Failure in map(type, results):
+            raise next(x.cause for x in results if type(x) is Failure)
+        if any(map(np.any, results[self._count :])):
+            raise Unsupported  # The compiled kernel knows what a failed check means.
+        return results[: self._count]
 
-    def _constant(self, value: Any, aval: Any) -> int:
-        if not isinstance(aval.dtype, np.dtype) or isinstance(value, jax.core.Tracer):
-            raise Unsupported
-        return self._new_position(np.asarray(value, aval.dtype))
 
-    def _splice(self, closed: Any, arguments: Sequence[int]) -> list[int]:
+class _Spread(NamedTuple):
+    """A value that stands for its broadcast to `shape`, which elementwise primitives never need."""
+
+    value: Value
+    shape: Shape
+
+
+def _new_value(aval: Any) -> Value:
+    dtype = numpy_dtype(aval)  # First, since a token has no shape either
+    return Value(make_spec(aval.shape, dtype))
+
+
+def _whole(value: Value) -> _Spread:
+    return _Spread(value, value.spec.shape)
+
+
+def _constant(given: Any, aval: Any) -> Value:
+    dtype = numpy_dtype(aval)
+    if isinstance(given, jax.core.Tracer):
+        raise Unsupported
+    array = np.asarray(given, dtype) if dtype == aval.dtype else np.zeros(aval.shape, dtype)
+    return Value(make_spec(array.shape, dtype), array)
+
+
+class _Listing:
+    """The primitives of a jaxpr, with its inner calls spliced in."""
+
+    def __init__(self, settings: Settings, allowance: Allowance) -> None:
+        self._settings, self._allowance = settings, allowance
+        self._broadcasts: dict[_Spread, Value] = {}
+        self.nodes: list[Node] = []
+        self.checks: list[Value] = []  # Each is true where a check has failed.
+        self.has_control_flow = False
+
+    def splice(self, closed: Any, arguments: Sequence[_Spread]) -> list[_Spread]:
         jaxpr = getattr(closed, "jaxpr", closed)
-        positions = dict(zip(jaxpr.invars, arguments, strict=True))
-        for variable, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
-            positions[variable] = self._constant(value, variable.aval)
+        known = dict(zip(jaxpr.invars, arguments, strict=True))
+        for variable, given in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
+            known[variable] = _whole(_constant(given, variable.aval))
 
-        def position_of(x: Any) -> int:
-            return self._constant(x.val, x.aval) if isinstance(x, Literal) else positions[x]
+        def read(x: Any) -> _Spread:
+            return _whole(_constant(x.val, x.aval)) if isinstance(x, Literal) else known[x]
 
         for equation in jaxpr.eqns:
-            name, results = equation.primitive.name, list(map(position_of, equation.invars))
-            if name in _CALLS:
-                results = self._splice(equation.params[_CALLS[name]], results)
-            elif name not in _IDENTITIES:
-                function, operands, results = (
-                    numpy_function(equation),
-                    results,
-                    [self._new_position()],
-                )
-                self._steps.append((function, operands, results[0], []))
-                self.saving += costs.of_primitive(equation)
-            positions.update(zip(equation.outvars, results, strict=True))
-        return list(map(position_of, jaxpr.outvars))
+            results = self._results(equation, list(map(read, equation.invars)))
+            known.update(zip(equation.outvars, results, strict=True))
+        return list(map(read, jaxpr.outvars))
 
-    def run(self, *arguments: Any) -> Any:
-        values = self._start.copy()
-        values[: len(arguments)] = map(np.asarray, arguments, self._dtypes)
-        for function, operands, result, last_uses in self._steps:
-            values[result] = function(*[values[position] for position in operands])
-            for position in last_uses:
-                values[position] = None
-        results = [values[position] for position in self._outputs]
-        return results if self._multiple else results[0]
+    def _results(self, equation: Any, operands: list[_Spread]) -> list[_Spread]:
+        name = equation.primitive.name
+        if name in _CALLS:
+            return self.splice(equation.params[_CALLS[name]], operands)
+        if name in _IDENTITIES:
+            return operands
+        if name == "check" and equation.params["debug"]:
+            self.checks += [x.value for x in operands if x.value.spec.dtype == bool]
+            return []
+        self._allowance.left += _PER_COMPILED_EQUATION
+        if name == "broadcast_in_dim":
+            return [self._broadcast(equation, operands[0].value)]
+        if action := elementwise_action(equation):
+            value = self._elementwise(action, [x.value for x in operands], equation)
+            return [_Spread(value, equation.outvars[0].aval.shape)]
+        results = [_new_value(y.aval) for y in equation.outvars]
+        if name in CONTROL_FLOW:
+            function, saving = CONTROL_FLOW[name](equation, self._inner, self._allowance)
+            self.has_control_flow = True
+        else:
+            function, saving = numpy_function(equation), saving_on(equation)
+        values = list(map(self.in_full, operands))
+        self.nodes.append(
+            Node(function, values, results, saving, equation.primitive.multiple_results)
+        )
+        return list(map(_whole, results))
+
+    def _inner(self, closed: Any) -> _Code:
+        return _Code(closed, self._settings, self._allowance)
+
+    def _elementwise(self, action: tuple, operands: list[Value], equation: Any) -> Value:
+        dtype = equation.outvars[0].aval.dtype
+        if action[0] == "convert_element_type" and operands[0].spec.dtype == dtype:
+            return operands[0]
+        if all([x.is_number for x in operands]):
+            with np.errstate(all="ignore"):
+                number = elementwise_function(*action)(*[x.constant for x in operands])
+            return _constant(number, equation.outvars[0].aval)
+        result = Value(make_spec(broadcast_shape(*[x.spec.shape for x in operands]), dtype))
+        self.nodes.append(Node(action, operands, [result], saving_on(equation)))
+        return result
+
+    def _broadcast(self, equation: Any, x: Value) -> _Spread:
+        shape, axes = equation.outvars[0].aval.shape, equation.params["broadcast_dimensions"]
+        if list(axes) != sorted(axes):
+            raise Unsupported
+        if x.spec.ndim not in (0, len(shape)):
+            sizes = dict(zip(axes, x.spec.shape, strict=True))
+            aligned = tuple([sizes.get(axis, 1) for axis in range(len(shape))])
+            x = self._moved(operator.methodcaller("reshape", aligned), x, aligned)
+        return _Spread(x, shape)
+
+    def in_full(self, spread: _Spread) -> Value:
+        x, shape = spread
+        if x.spec.shape == shape:
+            return x
+        if spread not in self._broadcasts:
+            dtype = x.spec.dtype
+            self._broadcasts[spread] = self._moved(lambda x: np.full(shape, x, dtype), x, shape)
+        return self._broadcasts[spread]
+
+    def _moved(self, function: Callable[..., Any], x: Value, shape: Shape) -> Value:
+        result = Value(make_spec(shape, x.spec.dtype))
+        self.nodes.append(Node(function, [x], [result], 0.0))
+        return result

@@ -7,10 +7,14 @@ from typing import Any
 
 import numpy as np
 import scipy.special
+from jax.dtypes import float0
 
+from autotape.backends import costs
+from autotape.backends.interpreter import indexing
+from autotape.ir.caches import memoized
 from autotape.ir.forms.contraction import contraction
 from autotape.ir.forms.conversion import Function, caster
-from autotape.ir.forms.rules import FLOAT32, FLOAT64, HALF_PRECISION, kind_of, require
+from autotape.ir.forms.rules import BOOL, FLOAT32, FLOAT64, HALF_PRECISION, kind_of, require
 
 
 class Unsupported(Exception):
@@ -39,6 +43,11 @@ def _complex(real: Any, imag: Any) -> Any:
     return result
 
 
+def _quotient(x: Any, y: Any) -> Any:
+    """Of integers. XLA rounds towards 0, and sets every bit where the divisor is 0."""
+    return np.where(y == 0, ~y, (x - np.fmod(x, y)) // y)
+
+
 # By the kinds of operand on which NumPy gives what XLA does
 _ELEMENTWISE: dict[str, dict[str, Any]] = {
     "biufc": {"eq": np.equal, "ne": np.not_equal},
@@ -52,6 +61,7 @@ _ELEMENTWISE: dict[str, dict[str, Any]] = {
         "clamp": lambda low, x, high: np.minimum(np.maximum(x, low), high),
     },
     "iuf": {"sign": _sign},
+    "iu": {"div": _quotient, "rem": lambda x, y: np.where(y == 0, x, np.fmod(x, y))},
     "biu": {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert},
     "f": {
         "div": operator.truediv, "rem": np.fmod, "pow": np.power, "sqrt": np.sqrt, "cbrt": np.cbrt,
@@ -67,7 +77,7 @@ _ELEMENTWISE: dict[str, dict[str, Any]] = {
         "real": np.real, "imag": np.imag, "conj": np.conj, "div": _on_usual_values(np.divide),
         **{f.__name__: _on_usual_values(f) for f in (np.exp, np.sin, np.cos, np.sinh, np.cosh)},
         "pow": _on_usual_values(np.power, True), "log": _on_usual_values(np.log, True),
-        "sqrt": _on_usual_values(np.sqrt, True),
+        "sqrt": _on_usual_values(np.sqrt, True), "sign": _on_usual_values(np.sign),
     },
 }  # fmt: skip
 _REDUCTIONS: dict[str, tuple[str, np.ufunc]] = {
@@ -80,15 +90,84 @@ _REDUCTIONS: dict[str, tuple[str, np.ufunc]] = {
 }
 
 
-def numpy_function(equation: Any) -> Function:
-    """It gives the one result of the equation, in its dtype."""
-    avals = [x.aval for x in (*equation.invars, *equation.outvars)]
-    dtypes = [getattr(aval, "dtype", None) for aval in avals]
-    if len(equation.outvars) != 1 or not all(
-        isinstance(dtype, np.dtype) and kind_of(dtype) != "V" for dtype in dtypes
-    ):
+def _integer_power(x: Any, exponent: int) -> Any:
+    """By squaring, as XLA does. `np.power` takes many times as long."""
+    if exponent < 0:
+        return 1 / _integer_power(x, -exponent)
+    if exponent < 2:
+        return x if exponent else (x == x) | (x != x)
+    root = _integer_power(x, exponent // 2)
+    return root * root * x if exponent % 2 else root * root
+
+
+def numpy_dtype(aval: Any) -> np.dtype:
+    dtype = getattr(aval, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype == float0:  # An integer's tangent, which is never read
+        return BOOL
+    if not isinstance(dtype, np.dtype) or kind_of(dtype) == "V":
         raise Unsupported
-    name, params, out = equation.primitive.name, equation.params, avals[-1]
+    return dtype
+
+
+def _elementwise(name: str, kind: str) -> Any:
+    tables = (table for kinds, table in _ELEMENTWISE.items() if kind in kinds and name in table)
+    return next(tables, {}).get(name)
+
+
+def elementwise_action(equation: Any) -> tuple | None:
+    """The arguments of `elementwise_function`, if the equation can be part of a formula."""
+    dtypes = [numpy_dtype(x.aval) for x in (*equation.invars, *equation.outvars)]
+    if any([x.aval.dtype == float0 for x in (*equation.invars, *equation.outvars)]):
+        return None
+    if not equation.invars or len(equation.outvars) != 1:
+        return None
+    if any([dtype.kind == "c" or dtype in HALF_PRECISION for dtype in dtypes]):
+        return None
+    name, first, detail = equation.primitive.name, dtypes[0], 0
+    if name == "select_n":
+        fits = first.kind == "b" and len(dtypes) == 4
+    elif name == "integer_pow":
+        detail = int(equation.params["y"])
+        fits = first.kind == "f" or detail >= 0
+    else:
+        is_alike = name == "pow" or len(set(dtypes[:-1])) == 1
+        is_alike &= name != "mul" or dtypes[-1] == first
+        fits = name == "convert_element_type" or is_alike and _elementwise(name, first.kind)
+    return (name, detail, first.str, dtypes[-1].str) if fits else None
+
+
+@memoized("elementwise primitives", 4096)
+def elementwise_function(name: str, exponent: int, source: str, target: str) -> Function:
+    """For arrays and a recipe's symbols. The dtypes are the first operand's and the result's."""
+    dtype = np.dtype(target)
+    if name == "convert_element_type":
+        return caster(np.dtype(source), dtype)
+    if name == "select_n":
+        return _selected
+    if name == "integer_pow":
+        function = functools.partial(_integer_power, exponent=exponent)
+    else:
+        function = _elementwise(name, np.dtype(source).kind)
+    return lambda *xs: function(*xs).astype(dtype, copy=False)
+
+
+def numpy_function(equation: Any) -> Function:
+    """It gives the equation's result in its dtype, or a list if the primitive may have several."""
+    avals = [x.aval for x in (*equation.invars, *equation.outvars)]
+    dtypes = list(map(numpy_dtype, avals))
+    name, params = equation.primitive.name, equation.params
+    if any([aval.dtype == float0 for aval in avals]):
+        raise Unsupported
+    if name == "split":
+        cuts = np.cumsum(params["sizes"][:-1], dtype=int)
+        return lambda x: np.split(x, cuts, params["axis"])
+    if name == "unstack":
+        return lambda x: list(np.moveaxis(x, params["axis"], 0))
+    if equation.primitive.multiple_results:
+        raise Unsupported
+    out = avals[-1]
+    if name in _INDEXING and _can_index(name, avals, params):
+        return _INDEXING[name](avals[:-1], out, **params)
     if name in _MOVES:
         return _MOVES[name](avals[:-1], out, **params)
     kind = kind_of(avals[0].dtype)
@@ -106,9 +185,8 @@ def _arithmetic(name: str, kind: str, inputs: list[Any], out: Any, params: dict)
         raise Unsupported
     if name in ("mul", "dot_general") and out.dtype != inputs[0].dtype and kind != "f":
         raise Unsupported  # It multiplies in a wider dtype.
-    for kinds, functions in _ELEMENTWISE.items():
-        if name in functions and kind in kinds:
-            return functions[name]
+    if function := _elementwise(name, kind):
+        return function
     if name in _REDUCTIONS and kind in _REDUCTIONS[name][0] and inputs[0].size:
         ufunc = _REDUCTIONS[name][1]
         dtype = FLOAT64 if ufunc is np.add and kind == "f" else None
@@ -121,6 +199,12 @@ def _arithmetic(name: str, kind: str, inputs: list[Any], out: Any, params: dict)
         axis, step = params["axis"], -1 if params["reverse"] else 1
         order = (*[slice(None)] * axis, slice(None, None, step))
         return lambda x: np.cumsum(x[order], axis)[order]
+    if name == "fft" and inputs[0].size and params["fft_lengths"]:
+        transform, lengths = (
+            getattr(scipy.fft, f"{params['fft_type'].name.lower()}n"),
+            params["fft_lengths"],
+        )
+        return lambda x: transform(x, lengths)
     if name == "dot_general" and kind in "iufc":
         return _dot_general(inputs[0], inputs[1], params["dimension_numbers"])
     raise Unsupported
@@ -134,14 +218,6 @@ def _dot_general(x: Any, y: Any, numbers: Any) -> Function:
     return contraction(x.shape, y.shape, left, right, (*x_batch, *free))
 
 
-def _broadcast(inputs: list[Any], out: Any, *, broadcast_dimensions: Any, **_: Any) -> Function:
-    sizes = dict(zip(broadcast_dimensions, inputs[0].shape, strict=True))
-    aligned = [sizes.get(axis, 1) for axis in range(out.ndim)]
-    if inputs[0].size == out.size > 0:
-        return lambda x: x.reshape(aligned)
-    return lambda x: np.full(out.shape, x.reshape(aligned), out.dtype)
-
-
 def _reshape(inputs: list[Any], out: Any, *, dimensions: Any, **_: Any) -> Function:
     if dimensions is not None:
         return lambda x: x.transpose(dimensions).reshape(out.shape)
@@ -151,7 +227,11 @@ def _reshape(inputs: list[Any], out: Any, *, dimensions: Any, **_: Any) -> Funct
 def _select(inputs: list[Any], out: Any) -> Function:
     if inputs[0].dtype != bool or len(inputs) != 3:
         raise Unsupported
-    return lambda which, otherwise, chosen: np.where(which, chosen, otherwise)
+    return _selected
+
+
+def _selected(which: Any, otherwise: Any, chosen: Any) -> Any:
+    return np.where(which, chosen, otherwise)
 
 
 def _slice(inputs: list[Any], out: Any, **params: Any) -> Function:
@@ -196,7 +276,6 @@ def _iota(inputs: list[Any], out: Any, *, dimension: int, **_: Any) -> Function:
 
 # Primitives that do no arithmetic. Each makes a function from the avals and the parameters.
 _MOVES: dict[str, Callable[..., Function]] = {
-    "broadcast_in_dim": _broadcast,
     "concatenate": lambda _, out, dimension: lambda *parts: np.concatenate(parts, dimension),
     "convert_element_type": lambda inputs, out, **_: caster(inputs[0].dtype, out.dtype),
     "dynamic_slice": lambda _, out, **params: lambda x, *at: x[_box(x.shape, at, out.shape)],
@@ -211,3 +290,23 @@ _MOVES: dict[str, Callable[..., Function]] = {
     "stack": lambda _, out, axis: lambda *parts: np.stack(parts, axis),
     "transpose": lambda _, out, permutation: lambda x: x.transpose(permutation),
 }
+
+
+_INDEXING: dict[str, Callable[..., Function]] = {
+    "gather": indexing.gather,
+    "scatter": functools.partial(indexing.scatter, None),
+    "scatter-add": functools.partial(indexing.scatter, np.add),
+}
+
+
+def saving_on(equation: Any) -> float:
+    is_indexing = equation.primitive.name in _INDEXING
+    return costs.of_primitive(equation) + (indexing.saving(equation) if is_indexing else 0)
+
+
+def _can_index(name: str, avals: list[Any], params: dict) -> bool:
+    if not all(aval.size for aval in avals) or not avals[0].ndim or avals[1].dtype == np.uint64:
+        return False
+    if name == "scatter-add":
+        return avals[0].dtype.kind != "b" and avals[0].dtype not in HALF_PRECISION
+    return params.get("update_jaxpr") is None  # As in `x.at[i].apply(f)`
