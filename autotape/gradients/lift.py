@@ -1,6 +1,8 @@
 """Brings a JAX function under a tape, with JAX's own derivative as its rule."""
 
+import contextlib
 import functools
+import itertools
 import operator
 import weakref
 from collections.abc import Callable, Sequence
@@ -10,26 +12,28 @@ import jax
 import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError
-from autotape.gradients.declare import op
+from autotape.gradients.declare import builtin_ops, op
 from autotape.gradients.keys import key_kind, with_key, without_key
+from autotape.gradients.recording import Recording
 from autotape.gradients.registry import EVERY_INDEX
 from autotape.ir.attributes import freeze_any
 from autotape.ir.caches import Cache
+from autotape.ir.resolve import resolve
 from autotape.ir.settings import current_settings
 from autotape.ir.surroundings import Fingerprint, Guard
 from autotape.runtime.convert import ARRAY_TYPES
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.mutable import Mutable, on_mutables
-from autotape.runtime.state import active_recorders, current_trace, in_kernel
-from autotape.runtime.tensor import Operand, Tensor, spec_of
+from autotape.runtime.state import active_recorders, current_trace, in_kernel, thread_observer
+from autotape.runtime.tensor import Operand, Tensor, spec_of, specs_of
 from autotape.runtime.user_op import ClosureWatcher, classes_in, is_data
 from autotape.runtime.variable import Variable
-from autotape.support.jax_trace import jaxpr_as_fun, trace_now
+from autotape.support.jax_trace import jaxpr_as_fun
 from autotape.support.portable import transformation
 
-
-def _is_run_time(leaf: Any) -> bool:
-    return isinstance(leaf, Operand) or is_data(leaf)
+_shape_and_type = operator.attrgetter("shape", "type")
+Mask = Sequence[bool]
+Gradients = Sequence[Tensor | None]
 
 
 class FlatFunction:
@@ -37,7 +41,46 @@ class FlatFunction:
 
     def __init__(self, function: Callable[..., tuple]) -> None:
         self.function = function
-        self._pullbacks: Cache[FlatFunction] = Cache("gradients of lifted functions", 64)
+        self._derived: Cache[FlatFunction] = Cache("gradients of lifted functions", 64)
+
+    def trace(self, inputs: Sequence[Tensor]) -> None:
+        """From now on, the value and every derivative come from this one trace.
+
+        It also drops the Python function, which the caches that keep this one must not keep.
+        """
+        jaxpr = resolve(
+            builtin_ops["Lift"], specs_of(inputs), {"flat": self}, current_settings()
+        ).jaxpr
+        self.function = lambda *arrays: tuple(map(jnp.asarray, jaxpr_as_fun(jaxpr)(*arrays)))
+
+    def __call__(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        """The outputs, which under a tape may be followed by residuals."""
+        tapes = [recorder for recorder in active_recorders() if isinstance(recorder, Recording)]
+        # An observer would take residuals for results, and a batch would copy shared ones.
+        if not tapes or thread_observer() or any([spec_of(x).axes for x in inputs]):
+            return _lifted(*inputs, flat=self)
+        tracked = tuple(
+            [spec_of(x).inexact and any([tape.tracks(x) for tape in tapes]) for x in inputs]
+        )
+        flat = self._derived.get(tracked) or self._derived.put(
+            tracked, self._keeping_residuals(inputs, tracked)
+        )
+        return _lifted(*inputs, flat=flat)
+
+    def _keeping_residuals(self, inputs: Sequence[Tensor], tracked: Mask) -> "FlatFunction":
+        # If JAX cannot differentiate it, that is an error only once a gradient is asked for.
+        with contextlib.suppress(Exception):
+            if any(tracked):
+                (forward := _Forward(self, tracked)).trace(inputs)
+                return forward
+        return self
+
+    def gradients(self, g: Gradients, inputs: Sequence[Tensor], out: Any, wanted: Mask) -> list:
+        given = tuple(gradient is not None for gradient in g)
+        if not (any(given) and any(wanted)):
+            return [None] * len(wanted)
+        gradients = _lifted(*inputs, *_chosen(g, given), flat=self.pullback(tuple(wanted), given))
+        return _merged(gradients, [None] * len(wanted), wanted)
 
     def pullback(self, wanted: tuple[bool, ...], given: tuple[bool, ...]) -> "FlatFunction":
         """From the inputs and the given outputs' gradients to the wanted inputs' gradients."""
@@ -48,33 +91,112 @@ class FlatFunction:
             def restricted(*varied: Any) -> list[Any]:
                 return _chosen(self.function(*_merged(varied, inputs, wanted)), given)
 
-            # JAX's gradients are the conjugates of the steepest-ascent ones.
             outputs, pull = jax.vjp(restricted, *_chosen(inputs, wanted))
-            conjugates = [jnp.conj(g).astype(y.dtype) for g, y in zip(seeds, outputs, strict=True)]
-            return tuple(map(jnp.conj, pull(conjugates)))
+            return _pulled(pull, seeds, outputs)
 
         key = wanted, given
-        return self._pullbacks.get(key) or self._pullbacks.put(key, FlatFunction(pullback))
+        return self._derived.get(key) or self._derived.put(key, FlatFunction(pullback))
 
 
-def _chosen(items: Sequence[Any], mask: Sequence[bool]) -> list[Any]:
-    return [item for item, keep in zip(items, mask, strict=True) if keep]
+def _pulled(pull: Callable[..., Any], seeds: Sequence[Any], outputs: Sequence[Any]) -> tuple:
+    """JAX's gradients are the conjugates of the steepest-ascent ones."""
+    conjugates = [jnp.conj(g).astype(y.dtype) for g, y in zip(seeds, outputs, strict=True)]
+    return tuple(map(jnp.conj, pull(conjugates)))
 
 
-def _merged(chosen: Sequence[Any], others: Sequence[Any], mask: Sequence[bool]) -> list[Any]:
+class _Forward(FlatFunction):
+    """Gives another function's outputs, and then the residuals: what their gradient reads."""
+
+    _structure: Any  # Of its linear function, which is a nest of residuals and constants
+
+    def __init__(self, plain: FlatFunction, tracked: Mask) -> None:
+        super().__init__(self._linearized)
+        self._plain, self._tracked = plain, tracked
+
+    def _linearized(self, *inputs: Any) -> tuple:
+        # Unlike the result of `jax.vjp`, a linear function can later do without some outputs.
+        outputs, linear = jax.linearize(
+            lambda *varied: self._plain.function(*_merged(varied, inputs, self._tracked)),
+            *_chosen(inputs, self._tracked),
+        )
+        leaves, self._structure = jax.tree.flatten(linear)
+        self._is_traced = [isinstance(leaf, jax.core.Tracer) for leaf in leaves]
+        self._constants = _merged([None] * len(leaves), leaves, self._is_traced)
+        traced, known = _chosen(leaves, self._is_traced), set(map(id, inputs))
+        residuals = list({id(x): x for x in traced if id(x) not in known}.values())
+        places = {id(x): at for at, x in enumerate([*inputs, *residuals])}
+        self._places = [(places[id(x)], key_kind(x)) for x in traced]
+        self._outputs = [jax.ShapeDtypeStruct(y.shape, y.dtype) for y in outputs]
+        return (*outputs, *map(without_key, residuals))
+
+    def gradients(self, g: Gradients, inputs: Sequence[Tensor], out: Any, wanted: Mask) -> list:
+        count = len(self._outputs)
+        given, wanted = tuple(gradient is not None for gradient in g[:count]), tuple(wanted)
+        if any(given) and any(wanted) and sum(_chosen(wanted, self._tracked)) == sum(wanted):
+            operands = [*inputs, *_chosen(g[:count], given), *out[count:]]
+            flat = self._derived.get(key := (wanted, given)) or self._derived.put(
+                key, self._backward(wanted, given, operands)
+            )
+            if flat is not self:
+                return _merged(_lifted(*operands, flat=flat), [None] * len(wanted), wanted)
+        return self._plain.gradients(g[:count], inputs, (), wanted)
+
+    def _backward(
+        self, wanted: tuple[bool, ...], given: tuple[bool, ...], operands: Sequence[Tensor]
+    ) -> FlatFunction:
+        """`self`, if JAX cannot transpose. `jax.vjp` then gives the gradient, or the error."""
+        middle, end = len(wanted), len(wanted) + sum(given)
+
+        def pullback(*arrays: Any) -> tuple:
+            known = arrays[:middle] + arrays[end:]
+            traced = [with_key(known[at], kind) for at, kind in self._places]
+            linear = self._structure.unflatten(_merged(traced, self._constants, self._is_traced))
+            transposed = jax.linear_transpose(
+                lambda *tangents: _chosen(linear(*tangents), given),
+                *_chosen(arrays[:middle], self._tracked),
+            )
+            gradients = _pulled(transposed, arrays[middle:end], _chosen(self._outputs, given))
+            return tuple(_chosen(gradients, _chosen(wanted, self._tracked)))
+
+        backward = _Backward(pullback, self._plain.pullback(wanted, given), end)
+        try:
+            resolve(builtin_ops["Lift"], specs_of(operands), {"flat": backward}, current_settings())
+        except Exception:
+            return self
+        return backward
+
+
+class _Backward(FlatFunction):
+    """A pullback that reads residuals after its first `count` inputs.
+
+    It is differentiated as `plain`, which computes them again. So they need no derivatives.
+    """
+
+    def __init__(self, function: Callable[..., tuple], plain: FlatFunction, count: int) -> None:
+        super().__init__(function)
+        self._plain, self._count = plain, count
+
+    def gradients(self, g: Gradients, inputs: Sequence[Tensor], out: Any, wanted: Mask) -> list:
+        own = self._plain.gradients(g, inputs[: self._count], (), wanted[: self._count])
+        return own + [None] * (len(inputs) - self._count)
+
+
+def _chosen(items: Sequence[Any], mask: Mask) -> list[Any]:
+    return list(itertools.compress(items, mask))
+
+
+def _merged(chosen: Sequence[Any], others: Sequence[Any], mask: Mask) -> list[Any]:
     supply = iter(chosen)
     return [next(supply) if keep else other for other, keep in zip(others, mask, strict=True)]
 
 
-def _lift_gradient(
-    g: Sequence[Tensor | None], inputs: Sequence[Tensor], flat: FlatFunction, wanted: Sequence[bool]
-) -> list[Tensor | None]:
-    given = tuple(gradient is not None for gradient in g)
-    gradients = _lifted(*inputs, *_chosen(g, given), flat=flat.pullback(tuple(wanted), given))
-    return _merged(gradients, [None] * len(wanted), wanted)
-
-
-@op("Lift", joint=_lift_gradient, none_indices=EVERY_INDEX, holomorphic=False, traced_once=True)
+@op(
+    "Lift",
+    joint=lambda g, inputs, out, flat, wanted: flat.gradients(g, inputs, out, wanted),
+    none_indices=EVERY_INDEX,
+    holomorphic=False,
+    traced_once=True,
+)
 def _lifted(*inputs: Any, flat: FlatFunction) -> tuple:
     return flat.function(*inputs)
 
@@ -88,23 +210,15 @@ _CLOSED_OVER = (
 class _Signature:
     """A call specialised to one nest of the function and its arguments, and its results' nest."""
 
-    _jaxpr: Any = None  # The value and every derivative come from this one trace.
-
-    def __init__(self, structure: Any, leaves: list[Any], run_time: list[bool]) -> None:
-        # Dropped once it is traced: caches keep `flat`, and must not keep the user's function.
-        self._call: Any = structure, _merged([None] * len(leaves), leaves, run_time), run_time
+    def __init__(
+        self, structure: Any, leaves: list[Any], run_time: Mask, inputs: Sequence[Tensor]
+    ) -> None:
         self._key_kinds = list(map(key_kind, _chosen(leaves, run_time)))
         self._constants: dict[int, Tensor] = {}
-        self.flat = FlatFunction(self._traced_once)
+        self._flat = FlatFunction(functools.partial(self._run, structure, leaves, run_time))
+        self._flat.trace(inputs)
 
-    def _traced_once(self, *arrays: Any) -> tuple:
-        if self._jaxpr is None:
-            self._jaxpr, _ = trace_now(self._run, *arrays)
-            self._call = None
-        return tuple(map(jnp.asarray, jaxpr_as_fun(self._jaxpr)(*arrays)))
-
-    def _run(self, *arrays: Any) -> tuple:
-        structure, static, run_time = self._call
+    def _run(self, structure: Any, static: list[Any], run_time: Mask, *arrays: Any) -> tuple:
         arrays = tuple(map(with_key, arrays, self._key_kinds))
         args, kwargs = jax.tree.unflatten(structure, _merged(arrays, static, run_time))
         with in_kernel(ClosureWatcher(self._note_constant)):
@@ -115,7 +229,9 @@ class _Signature:
         self._static = _merged([None] * len(results), results, self._is_array)
         given = _chosen(results, self._is_array)
         self._keys = {i: kind for i, kind in enumerate(map(key_kind, given)) if kind is not None}
-        arrays = tuple(jnp.asarray(without_key(x)) for x in given)
+        arrays = tuple(
+            x if isinstance(x, jax.core.Tracer) else jnp.asarray(x) for x in map(without_key, given)
+        )
         return arrays or (jnp.asarray(False),)  # An op needs an output.
 
     def _note_constant(self, operand: Tensor | Variable) -> None:
@@ -126,7 +242,8 @@ class _Signature:
             )
         self._constants[id(operand)] = operand
 
-    def results(self, tensors: Sequence[Tensor]) -> Any:
+    def __call__(self, inputs: Sequence[Tensor]) -> Any:
+        tensors = self._flat(inputs)
         for constant in self._constants.values():
             for recorder in active_recorders():
                 recorder.refuse_if_tracked(constant, _CLOSED_OVER)
@@ -186,34 +303,34 @@ def lift(jax_function: Callable[..., Any]) -> Callable[..., Any]:
     def lifted(*args: Any, **kwargs: Any) -> Any:
         # A callable nest, such as an Equinox model, may hold tensors of its own.
         leaves, structure = jax.tree.flatten(((jax_function, *args), kwargs))
-        if Mutable._of is not None and any(isinstance(leaf, Mutable) for leaf in leaves):
+        others = {i: leaf for i, leaf in enumerate(leaves) if type(leaf) is not Tensor}
+        if Mutable._of is not None and any(isinstance(leaf, Mutable) for leaf in others.values()):
             return on_mutables(
                 lambda f, *rest, **named: lift(f)(*rest, **named), (jax_function, *args), kwargs
             )
-        run_time = list(map(_is_run_time, leaves))
-        data = _chosen(leaves, run_time)
-        keys = {i: key_kind(x) for i, x in enumerate(data) if type(x) is not Tensor}
-        inputs = [x if type(x) is Tensor else to_tensor(without_key(x)) for x in data]
-        static = [leaf for leaf, is_input in zip(leaves, run_time, strict=True) if not is_input]
-        layout = (
-            structure,
-            current_settings(),
-            *run_time,
-            *((i, kind) for i, kind in keys.items() if kind is not None),
-            *((spec_of(x).shape, spec_of(x).dtype, spec_of(x).weak) for x in inputs),
-        )
+        run_time, converted, static, keys = [True] * len(leaves), leaves.copy(), [], []
+        for i, leaf in others.items():
+            if isinstance(leaf, Operand) or is_data(leaf):
+                converted[i] = to_tensor(without_key(leaf))
+                if (kind := key_kind(leaf)) is not None:
+                    keys.append((i, kind))
+            else:
+                run_time[i] = False
+                static.append(leaf)
+        inputs = _chosen(converted, run_time)
+        types = map(_shape_and_type, specs_of(inputs))
+        layout = structure, current_settings(), *run_time, *keys, *types
         key = layout, *map(freeze_any, static)
         if (known := used.get(key)) is not None and known[1].holds():
-            return known[0].results(_lifted(*inputs, flat=known[0].flat))
+            return known[0](inputs)
         guard = Guard((*static, *classes_in(structure)))
         shared = _signatures.get((layout, guard.fingerprint))
         earlier = None if shared is None else shared.signature
-        signature = earlier or _Signature(structure, leaves, run_time)
-        outputs = _lifted(*inputs, flat=signature.flat)
+        signature = earlier or _Signature(structure, leaves, run_time, inputs)
         if earlier or guard.survived_tracing():
             used.put(key, (signature, guard))
             if not earlier:
                 _signatures.put((layout, guard.fingerprint), _Shared(signature, guard.fingerprint))
-        return signature.results(outputs)
+        return signature(inputs)
 
     return lifted

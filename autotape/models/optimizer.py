@@ -1,5 +1,6 @@
 """Applies an optax transformation to Variables."""
 
+import dataclasses
 import functools
 import operator
 import pickle
@@ -21,7 +22,7 @@ from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.module import Holder, Parts, with_modules_opened
 from autotape.runtime.state import active_recorders, current_trace
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
-from autotape.runtime.variable import Variable
+from autotape.runtime.variable import Variable, assign_all, current_values
 
 _DERIVED = ("_step", "_users_code", "_seen", "_slots")
 
@@ -75,7 +76,7 @@ class Optimizer(Holder):
             return jax.tree.map(without_key, state)
 
         with wide_enough(specs_of(self._variables)):
-            initial = lift(start)(jax.tree.map(_value, variables))
+            initial = lift(start)(self._structure.unflatten(current_values(self._variables)))
         self._key_kinds = kinds[0]
         self._state = jax.tree.map(lambda x: Variable(x, trainable=False), initial)
         self._slots = jax.tree.flatten(self._state)
@@ -88,12 +89,17 @@ class Optimizer(Holder):
     def _step(self) -> Callable[..., Any]:
         transform, key_kinds = self._transform, self._key_kinds
 
-        def step(gradients: Any, state: Any, values: Any, extra: dict[str, Any]) -> Any:
+        def step(nests: _Nests, leaves: list[Any], extra: dict[str, Any]) -> list[Any]:
+            count = nests.variables.num_leaves
+            gradients, values = (
+                nests.variables.unflatten(leaves[i : i + count]) for i in (0, count)
+            )
+            state = nests.state.unflatten(leaves[2 * count :])
             keyed = jax.tree.map(with_key, state, key_kinds)
             updates, keyed = transform.update(gradients, keyed, values, **extra)
             new_state = jax.tree.map(without_key, keyed)
             new = jax.tree.map(lambda x, update: x + update, values, updates), new_state
-            return jax.tree.map_with_path(_in_dtype_of, new, (values, state))
+            return jax.tree.leaves(jax.tree.map_with_path(_in_dtype_of, new, (values, state)))
 
         return lift(step)
 
@@ -122,14 +128,17 @@ class Optimizer(Holder):
 
     def _refuse_replaced_variables(self) -> None:
         """The gradient of a Module's new Variable would go to the old one of the same path."""
-        now, structure = jax.tree.flatten_with_path(with_modules_opened(self._modules))
-        if structure == self._structure:
-            for (path, variable), own in zip(now, self._variables, strict=True):
-                if variable is not own:
-                    raise InvalidArgumentError(
-                        f"variables{jax.tree_util.keystr(path)} was replaced after this Optimizer "
-                        "was made. Assign to the old Variable, or make a new Optimizer."
-                    )
+        now, structure = jax.tree.flatten(with_modules_opened(self._modules))
+        is_new = list(map(operator.is_not, now, self._variables))
+        if any(is_new) and structure == self._structure:
+            raise InvalidArgumentError(
+                f"{self._place(is_new.index(True))} was replaced after this Optimizer was made. "
+                "Assign to the old Variable, or make a new Optimizer."
+            )
+
+    def _place(self, number: int) -> str:
+        paths = jax.tree.leaves_with_path(self._structure.unflatten(self._variables))
+        return f"variables{jax.tree_util.keystr(paths[number][0])}"
 
     def __getstate__(self) -> dict[str, Any]:
         self._take_replaced_state()
@@ -155,7 +164,7 @@ class Optimizer(Holder):
         self._take_replaced_state()
         variables, structure = self._slots
         leaves = mirrored(structure, values, "The state must be a nest like optimizer.state")
-        _assign_all(variables, leaves)
+        assign_all(variables, leaves)
 
     def apply(self, gradients: Any, **extra: Any) -> None:
         """Takes one step, given a nest of gradients like the Variables.
@@ -173,17 +182,20 @@ class Optimizer(Holder):
         if (trace := current_trace()) is not None:
             trace.dependencies.add(_Settings(self._state, self._users_code))
         leaves = mirrored(self._structure, gradients, "Gradients must be a nest like the Variables")
-        paths = self._structure.unflatten(range(len(leaves)))
+        recorders = active_recorders()
         for number, (variable, gradient) in enumerate(zip(self._variables, leaves, strict=True)):
-            if gradient is None or (gradient := to_tensor(gradient)).shape != variable.shape:
-                path = jax.tree_util.keystr(jax.tree.leaves_with_path(paths)[number][0])
-                raise _bad_gradient(f"{variable._label()} (variables{path})", variable, gradient)
-            for recorder in active_recorders():
+            gradient = None if gradient is None else to_tensor(gradient)
+            if gradient is None or spec_of(gradient).shape != spec_of(variable).shape:
+                raise _bad_gradient(
+                    f"{variable._label()} ({self._place(number)})", variable, gradient
+                )
+            for recorder in recorders:
                 recorder.note_assign(variable, gradient)
             leaves[number] = gradient._alias()
-        values = self._structure.unflatten(map(_value, self._variables))
-        state = jax.tree.map(_value, self._state)
+        updated = [*self._variables, *self._slots[0]]
+        current = current_values(updated)
         if callable(value_fn := extra.get("value_fn")):
+            values = self._structure.unflatten(current[: len(leaves)])
             extra["value_fn"] = traced_objective(
                 value_fn, values, extra, self._variables, self._modules
             )
@@ -193,8 +205,16 @@ class Optimizer(Holder):
         step = self._step
         if any(callable(given) and name != "value_fn" for name, given in extra.items()):
             step = lift(step.__wrapped__)  # type: ignore[attr-defined]  # It may read new data.
-        new = step(self._structure.unflatten(leaves), state, values, extra)
-        _assign_all([*self._variables, *self._slots[0]], jax.tree.leaves(new))
+        assign_all(updated, step(_Nests(self._structure, self._slots[1]), leaves + current, extra))
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Nests:
+    """The step takes flat lists, since building and flattening nests would double its cost."""
+
+    variables: Any
+    state: Any
 
 
 class _Settings:
@@ -225,6 +245,8 @@ class _Closures:
 
 def _in_dtype_of(path: tuple, new: Any, old: Any) -> Any:
     """A Variable keeps its dtype. That may round a value, but must not drop a part of it."""
+    if isinstance(new, jax.core.Tracer) and new.dtype == old.dtype and not new.weak_type:
+        return new
     if kind_rank(dtype := jax.numpy.result_type(new)) > kind_rank(old.dtype):
         is_state, place = path[0].idx, jax.tree_util.keystr(path[1:])
         raise InvalidArgumentError(
@@ -247,17 +269,6 @@ def _put(nest: Any, path: tuple, value: Any) -> None:
         _put(get(nest, name), tuple(rest), value)
     else:
         put(nest, name, value)
-
-
-def _value(variable: Variable) -> Tensor:
-    return variable._current()._alias()
-
-
-def _assign_all(variables: list[Variable], values: list[Any]) -> None:
-    """Checks every value before it assigns any."""
-    checked = [v._conforming(x, "assign") for v, x in zip(variables, values, strict=True)]
-    for variable, value in zip(variables, checked, strict=True):
-        variable._store(value)
 
 
 def _bad_gradient(label: str, variable: Variable, gradient: Tensor | None) -> Exception:

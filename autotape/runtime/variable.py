@@ -23,11 +23,11 @@ from autotape.runtime.dispatch import apply, as_function, note_elsewhere, to_ten
 from autotape.runtime.mutable import Mutable
 from autotape.runtime.replacement import Replacement
 from autotape.runtime.state import local
-from autotape.runtime.tensor import Operand, Tensor, new_tensor, spec_of
+from autotape.runtime.tensor import Operand, Tensor, new_tensor, spec_of, specs_of
 from autotape.runtime.widths import is_wide, narrowed
 from autotape.support.clock import tick
 from autotape.support.contexts import context
-from autotape.support.jax_trace import is_jax_staging, outside_traces
+from autotape.support.jax_trace import is_jax_staging, is_jax_tracing, outside_traces
 
 _identities = itertools.count()
 _MANY_VIEWS = 32
@@ -374,6 +374,35 @@ class Variable(core.Operators, Operand):
 
 
 core.hooks.variable_type, core.hooks.tick = Variable, tick
+
+
+def _is_plain_use() -> bool:
+    """Whether nothing listens to this thread's reads and assignments, or redirects them."""
+    state = local.state
+    return not (state.recorders or state.earlier_values or is_jax_tracing()) and state.trace is None
+
+
+def current_values(variables: Sequence[Variable]) -> list[Tensor]:
+    """What they hold, as untracked tensors."""
+    value_of = Variable._kept if _is_plain_use() else Variable._current
+    return [value_of(variable)._alias() for variable in variables]
+
+
+def assign_all(variables: Sequence[Variable], values: Sequence[Any]) -> None:
+    """Checks every value before it assigns any."""
+    if (
+        _is_plain_use()
+        and {Tensor}.issuperset(map(type, values))
+        and specs_of(values) == specs_of(variables)
+        and not any([variable._destroyed for variable in variables])
+    ):
+        for variable, value in zip(variables, values, strict=True):
+            with variable._lock:
+                variable._keep(value._alias())
+        return
+    checked = [v._conforming(x, "assign") for v, x in zip(variables, values, strict=True)]
+    for variable, value in zip(variables, checked, strict=True):
+        variable._store(value)
 
 
 @context

@@ -116,3 +116,38 @@ def test_random_keys_go_in_and_out():
     assert len(traces) == 2
     with pytest.raises(at.errors.InvalidArgumentError, match="key_data"):
         at.function(lambda x: noisy(x, key)[0])(1.0)
+
+
+def test_forward_pass_runs_once_under_a_tape():
+    runs = []
+
+    @jax.custom_jvp
+    def counted(x):
+        return jax.pure_callback(lambda x: runs.append(None) or np.exp(x), x, x)
+
+    counted.defjvps(lambda t, y, x: t * y)
+    x = at.asarray([0.5, 1.0])
+    with at.Tape() as tape:
+        tape.watch(x)
+        loss, unused = at.lift(lambda x: (jnp.sum(counted(x) ** 2), jnp.sqrt(x - 1)))(x)
+    loss.item()
+    np.testing.assert_allclose(tape.gradient(loss, x), 2 * np.exp([1.0, 2.0]), rtol=1e-6)
+    assert len(runs) == 1
+
+
+def test_kept_residuals_leave_other_derivatives_right():
+    function = at.lift(lambda x, y: jnp.exp(jnp.sin(x)) * y)
+    x, y = at.asarray(0.3), at.asarray(2.0)
+    value, c, s = np.exp(np.sin(0.3)), np.cos(0.3), np.sin(0.3)
+    second = 2 * value * (c * c - s)
+    with at.ForwardAccumulator(x, at.asarray(1.0)) as forward, at.Tape(persistent=True) as outer:
+        outer.watch([x, y])
+        with at.Tape() as inner:
+            inner.watch(x)
+            z = function(x, y)
+        slope = inner.gradient(z, x)
+        curvature, mixed = outer.gradient(slope, [x, y])
+    found = [forward.jvp(z), slope, forward.jvp(slope), curvature, mixed, forward.jvp(curvature)]
+    third = 2 * value * (c**3 - 3 * s * c - c)
+    expected = [2 * value * c, 2 * value * c, second, second, value * c, third]
+    np.testing.assert_allclose([each.item() for each in found], expected, rtol=1e-5)
