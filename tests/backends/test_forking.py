@@ -12,6 +12,7 @@ pytestmark = [
     pytest.mark.skipif(not hasattr(os, "fork"), reason="This platform cannot fork."),
     pytest.mark.filterwarnings("ignore:.*fork"),
 ]
+only_compiled = at.define_op("SortedTotals", lambda x: jax.numpy.sort(x).cumsum()[::-1])
 
 
 def in_a_child(function):
@@ -34,13 +35,13 @@ def in_a_child(function):
 @pytest.mark.parametrize("mode", ["deferred", "compiled", "eager"])
 def test_a_child_reads_pending_tensors_and_computes(mode):
     with at.execution_mode(mode):
-        pending = at.fft.fft(at.ones(11)).real
+        pending = only_compiled(at.ones(11))
         assert in_a_child(lambda: (pending * np.arange(1.0, 12)).tolist()[0]) == 11
 
 
 def test_a_child_that_must_compile_gets_an_error():
     at.ones(2).numpy()
-    assert '"spawn"' in in_a_child(lambda: at.fft.fft(at.ones(1237)).tolist())
+    assert '"spawn"' in in_a_child(lambda: only_compiled(at.ones(1237)).tolist())
 
 
 def test_a_child_gets_that_error_if_only_jax_had_run(monkeypatch):

@@ -68,6 +68,14 @@ def examples():
                 note(Graph(*local.state.log.export()[:2]))
                 del results  # So the steps are dropped, and never run.
                 at.sync()
+        # A gradient that is checked for NaN runs its log, so some ops are seen only without one.
+        unseen = set(WITH_FORMS) - found.keys()
+        for name, record in RECORDS.items():
+            for oracle in oracles(name) if unseen.intersection(record.ops.split()) else []:
+                results = oracle.call(record, list(map(at.asarray, oracle.inputs)))
+                note(Graph(*local.state.log.export()[:2]))
+                del results
+                at.sync()
     return {name: list(calls.values()) for name, calls in found.items()}
 
 

@@ -3,11 +3,17 @@
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import conjugated, op
+from autotape.ir.call import Call
+from autotape.ir.forms import rules
+from autotape.ir.forms.conversion import Function, giving, working_dtype
 from autotape.ir.forms.rules import FLOAT32, HALF_PRECISION
+from autotape.ir.op import Form
+from autotape.ir.spec import Spec, make_spec
 from autotape.ops.shaping.shapes import ravel
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
@@ -18,11 +24,36 @@ def _signal_gradient(g: Tensor, window: Tensor, before: int, after: int) -> Tens
     return _slide(g, window[::-1], before=reach - before, after=reach - after)
 
 
+def _slid(signal: Spec, window: Spec, *, before: int, after: int) -> Spec:
+    dtype, weak = rules.promoted([signal, window])
+    size = signal.size + before + after - window.size + 1
+    rules.require(signal.ndim == window.ndim == 1 and min(signal.size, window.size, size) > 0)
+    rules.require(min(before, after) >= 0 and not weak)
+    return make_spec((size,), dtype)
+
+
+def _numpy_slide(call: Call) -> Function:
+    before, after = call.attrs["before"], call.attrs["after"]
+    dtype = working_dtype(call.outputs[0].dtype)
+
+    def slide(signal: Any, window: Any) -> Any:
+        signal, window = signal.astype(dtype, copy=False), window.astype(dtype, copy=False)
+        if not np.isfinite(window).all():  # The padding must not meet it.
+            full, reach = np.convolve(signal, window[::-1]), len(window) - 1
+            return np.pad(full, (before, after))[reach:][: call.outputs[0].size]
+        padded = np.zeros(before + len(signal) + after, signal.dtype)
+        padded[before : before + len(signal)] = signal
+        return np.correlate(padded, window.conj())
+
+    return giving(call.outputs, False, slide)
+
+
 @op(
     "Correlate",
     _signal_gradient,
     lambda g, signal, before, after: _slide(signal, g, before=before, after=after),
     bilinear=True,
+    form=Form(_slid, _numpy_slide),
 )
 def _slide(signal: Any, window: Any, *, before: int, after: int) -> Any:
     """The dot product of `window` with each stretch of `signal`, once that is padded by zeros."""

@@ -7,8 +7,10 @@ import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import op
+from autotape.ir.forms import rules
+from autotape.ir.forms.families import namespace
 from autotape.ops.elementwise.casts import asarray, floating, like, widened
-from autotape.ops.signal.fourier import layout, resized, scale_for
+from autotape.ops.signal.fourier import layout, resized, scale_for, transform_form, transforms
 from autotape.runtime.tensor import Tensor
 
 # By type: the offsets of the inputs and of the outputs, and the half period minus the length
@@ -21,20 +23,27 @@ def _wave_sum_gradient(g: Tensor, axis: int, a: float, b: float, half: int, sine
     return _wave_sum(g, axis=axis, a=b, b=a, half=half, sine=sine)
 
 
-@op("WaveSum", _wave_sum_gradient, holomorphic=False)
+@op(
+    "WaveSum",
+    _wave_sum_gradient,
+    holomorphic=False,
+    form=transform_form(lambda x, **_: rules.strong(x)),
+)
 def _wave_sum(x: Any, *, axis: int, a: float, b: float, half: int, sine: bool) -> Any:
     """For each k, the sum over j of `x[j] * cos(pi * (j + a) * (k + b) / half)`, or with sines."""
-    x = jnp.moveaxis(x, axis, -1)
+    xp = namespace(x)
+    x = xp.moveaxis(x, axis, -1)
     index, dtype = np.arange(x.shape[-1]), jnp.result_type(x, 1j)
     before, after = (
         np.exp(-1j * np.pi * turns / half).astype(dtype) for turns in (index * b, a * (index + b))
     )
 
     def of_real(values: Any) -> Any:
-        sums = jnp.fft.fft(values * before, 2 * half)[..., : len(index)] * after
-        return jnp.moveaxis(-sums.imag if sine else sums.real, -1, axis)
+        sums = transforms(x).fft(values * before if b else values + 0j, 2 * half)[..., : len(index)]
+        sums = sums * after if a else sums
+        return xp.moveaxis(-sums.imag if sine else sums.real, -1, axis)
 
-    return of_real(x.real) + 1j * of_real(x.imag) if jnp.iscomplexobj(x) else of_real(x)
+    return of_real(x.real) + 1j * of_real(x.imag) if xp.iscomplexobj(x) else of_real(x)
 
 
 def _transform(

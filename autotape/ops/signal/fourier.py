@@ -5,9 +5,14 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+import scipy
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import conj, op
+from autotape.ir.forms import families, rules
+from autotape.ir.forms.families import namespace
+from autotape.ir.op import Attrs, Form, ShapeRule
+from autotape.ir.spec import Spec, make_spec
 from autotape.ops.arguments import integer, integers, several_axes
 from autotape.ops.axes import span, with_length
 from autotape.ops.elementwise.casts import asarray, floating, widened
@@ -54,28 +59,70 @@ def resized(x: Tensor, lengths: list[int], axes: Axes) -> Tensor:
     return x
 
 
-@op("Fft", lambda g, axes, inverse, scale: _fft(g, axes=axes, inverse=inverse, scale=scale))
+def transforms(x: Any) -> Any:
+    """The module whose transforms suit `x`. SciPy imports its own at the first use."""
+    return scipy.fft if namespace(x) is np else jnp.fft
+
+
+def transform_form(shape_rule: ShapeRule, batched: Any = families.shifted_axis) -> Form:
+    """For a kernel that takes its functions from `transforms`."""
+
+    def checked(x: Spec, **attrs: Any) -> Any:
+        rules.require(x.size and not x.weak and x.dtype.char in "fdFD")
+        return shape_rule(x, **attrs)
+
+    return families.custom(checked, passes=2, batched=batched)
+
+
+def _spectrum(x: Spec, shape: rules.Shape) -> Spec:
+    return make_spec(shape, np.promote_types(x.dtype, np.complex64))
+
+
+def _shifted_axes(attrs: Attrs, batch: rules.Shape) -> Attrs:
+    return attrs | {"axes": tuple(axis + len(batch) for axis in attrs["axes"])}
+
+
+@op(
+    "Fft",
+    lambda g, axes, inverse, scale: _fft(g, axes=axes, inverse=inverse, scale=scale),
+    form=transform_form(lambda x, **_: _spectrum(x, x.shape), _shifted_axes),
+)
 def _fft(x: Any, *, axes: Axes, inverse: bool, scale: float) -> Any:
-    x = x.astype(jnp.result_type(x, 1j))
+    x = x.astype(jnp.result_type(x, 1j), copy=False)
     factor = scale * count(x, axes) if inverse else scale
+    transform = transforms(x).ifftn if inverse else transforms(x).fftn
     for start in range(0, len(axes), 3):  # XLA transforms at most three axes at once.
-        x = (jnp.fft.ifftn if inverse else jnp.fft.fftn)(x, axes=axes[start : start + 3])
+        x = transform(x, axes=axes[start : start + 3])
     return x if math.isclose(factor, 1) else x * factor
 
 
 def _by_bin(spectrum: Any, axis: int, n: int, paired: Any, unpaired: Any) -> Any:
     """Chooses by whether a bin also stands for its mirror image, as all but 0 and n / 2 do."""
-    bins = jnp.arange(n // 2 + 1).reshape(-1, *[1] * (spectrum.ndim - 1 - axis))
-    return jnp.where((bins == 0) | (2 * bins == n), unpaired, paired)
+    xp = namespace(spectrum)
+    bins = xp.arange(n // 2 + 1).reshape(-1, *[1] * (spectrum.ndim - 1 - axis))
+    return xp.where((bins == 0) | (2 * bins == n), unpaired, paired)
 
 
 def _rfft_gradient(g: Tensor, x_spec: Any, axis: int, scale: float, paired: float) -> Tensor:
     return _irfft(g, axis=axis, n=x_spec.shape[axis], scale=scale, paired=paired / 2)
 
 
-@op("RealFft", _rfft_gradient, holomorphic=False)
+def _rfft_spec(x: Spec, *, axis: int, **_: Any) -> Spec:
+    rules.require(not x.is_complex)
+    return _spectrum(x, (*x.shape[:axis], x.shape[axis] // 2 + 1, *x.shape[axis + 1 :]))
+
+
+def _irfft_spec(x: Spec, *, axis: int, n: int, **_: Any) -> Spec:
+    rules.require(n > 0 and x.shape[axis] == n // 2 + 1)
+    return make_spec((*x.shape[:axis], n, *x.shape[axis + 1 :]), np.finfo(x.dtype).dtype)
+
+
+@op("RealFft", _rfft_gradient, holomorphic=False, form=transform_form(_rfft_spec))
 def _rfft(x: Any, *, axis: int, scale: float, paired: float = 1.0) -> Any:
-    spectrum = jnp.fft.rfft(x, axis=axis) * scale
+    spectrum = transforms(x).rfft(x, axis=axis)
+    spectrum = spectrum if scale == 1 else spectrum * scale
+    if paired == 1:
+        return spectrum
     return _by_bin(spectrum, axis, x.shape[axis], spectrum * paired, spectrum)
 
 
@@ -83,10 +130,11 @@ def _rfft(x: Any, *, axis: int, scale: float, paired: float = 1.0) -> Any:
     "InverseRealFft",
     lambda g, axis, scale, paired: _rfft(g, axis=axis, scale=scale, paired=paired * 2),
     holomorphic=False,
+    form=transform_form(_irfft_spec),
 )
 def _irfft(x: Any, *, axis: int, n: int, scale: float, paired: float = 1.0) -> Any:
     # Not every backend ignores the imaginary part of the unpaired bins.
-    return jnp.fft.irfft(_by_bin(x, axis, n, x * paired, x.real), n, axis) * (scale * n)
+    return transforms(x).irfft(_by_bin(x, axis, n, x * paired, x.real), n, axis) * (scale * n)
 
 
 def _complex(name: str, x: Any, s: Any, axes: Any, norm: str | None, inverse: bool) -> Tensor:
