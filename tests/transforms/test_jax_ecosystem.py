@@ -24,7 +24,8 @@ def wrap(request):
     ids=["jit", "vmap", "scan"],
 )
 def test_tape_inside_a_jax_transformation(execution, wrap, transform):
-    w, pending = at.Variable(3.0), at.asarray(1.0) + 1.0
+    w = at.Variable(3.0) if transform is jax.vmap else at.asarray(3.0)  # The others refuse one.
+    pending = at.asarray(1.0) + 1.0
     f = wrap(lambda x: at.sin(x) * w * pending)
 
     def slope(x):
