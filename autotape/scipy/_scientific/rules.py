@@ -1,5 +1,6 @@
 """Gives a result that SciPy has computed its derivative, or a reason why it has none."""
 
+import threading
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,6 +20,7 @@ from autotape.runtime.dispatch import notify_function
 from autotape.runtime.mutable import nothing_records
 from autotape.runtime.state import active_recorders, recorders_elsewhere, recording_only
 from autotape.runtime.tensor import Tensor, specs_of
+from autotape.support.contexts import overriding
 from autotape.support.location import user_location
 
 # From the outputs' gradients, the inputs, the outputs and which inputs are wanted, to the inputs'
@@ -58,10 +60,22 @@ def open_registries() -> list[GradientRegistry]:
     return list(found.values()) or [default_registry]
 
 
+class _Running(threading.local):
+    options = PassOptions(default_registry)
+
+
+_running = _Running()
+
+
+def pass_options() -> dict[str, Any]:
+    """Those of the pass that is running a rule, for the tapes that the rule opens."""
+    return {"registry": _running.options.registry, "nan_safe": _running.options.nan_safe}
+
+
 class _Plan(FunctionPlan):
     def run(self, saved: Any, gradients: Sequence[Any], wanted: Mask, options: PassOptions) -> Any:
         rule, inputs, outputs = saved
-        with np.errstate(all="ignore"):
+        with overriding(_running, options=options), np.errstate(all="ignore"):
             results = rule(*map(_arrays, (gradients, inputs, outputs)), wanted)
         return [result if result is None else as_tensor(result) for result in results]
 
