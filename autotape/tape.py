@@ -31,6 +31,8 @@ class Tape(BareTape):
         watch_accessed_variables: Watches each trainable Variable when it is read.
         registry: Where rules are looked up; `default_registry` if None.
         nan_safe: Keeps any gradient of exactly 0, masked or not, at 0 against inf or NaN.
+        memory_limit: The bytes of saved values past which they are dropped, and computed again
+            when they are needed. None is a quarter of the device's memory, and `math.inf` no limit.
 
     >>> w = at.Variable(3.0)
     >>> with at.Tape() as tape:
@@ -46,8 +48,11 @@ class Tape(BareTape):
         *,
         registry: GradientRegistry | None = None,
         nan_safe: bool = False,
+        memory_limit: float | None = None,
     ) -> None:
-        BareTape.__init__(self, persistent, watch_accessed_variables, registry, nan_safe)
+        BareTape.__init__(
+            self, persistent, watch_accessed_variables, registry, nan_safe, memory_limit
+        )
         self._notes = Notes(self._recording)
 
     @functools.cached_property
@@ -163,7 +168,10 @@ class Tape(BareTape):
         return self._inspector.explain(self._recording, target, source)
 
     def summary(self, max_ops: int = MAX_OPS) -> str:
-        """A table of the sources and ops on this tape, with cuts and the bytes that each holds."""
+        """A table of the sources and ops on this tape, with cuts and the bytes that each holds.
+
+        Past its memory limit, it also says what was dropped and will be computed again.
+        """
         return self._inspector.drawing(self._recording, max_ops).as_text()
 
     def to_dot(self, max_ops: int = MAX_OPS) -> str:

@@ -12,9 +12,10 @@ from autotape.backends.compile_log import listed
 from autotape.core import Node
 from autotape.debug.outline import Outline
 from autotape.errors import InvalidArgumentError
+from autotape.gradients.budget import tensors_in
 from autotape.gradients.plan import LEAF, NotDifferentiablePlan, Output
 from autotape.ir.spec import Spec
-from autotape.runtime.tensor import spec_of, storage_key
+from autotape.runtime.tensor import is_dropped, spec_of, storage_key
 from autotape.support.location import line_of
 
 MAX_OPS = 40
@@ -35,18 +36,28 @@ class _Box:
     inputs: list["_Box"] = dataclasses.field(default_factory=list)
     held: int | None = 0  # Bytes; None for a gradient function's closure, which cannot be seen
     note: str = ""
+    dropped: int = 0  # Bytes that will be computed again
+
+    @property
+    def remarks(self) -> str:
+        again = f"recomputes {_size(self.dropped)}" if self.dropped else ""
+        return ", ".join(filter(None, [self.note, again]))
 
 
 class Drawing:
     """`nodes` hold the saved values. One that several ops hold counts for the first."""
 
-    def __init__(self, outline: Outline, nodes: Sequence[Node], max_ops: int) -> None:
+    def __init__(
+        self, outline: Outline, nodes: Sequence[Node], max_ops: int, may_drop: bool
+    ) -> None:
         if not isinstance(max_ops, int) or max_ops < 1:
             raise InvalidArgumentError(f"max_ops must be a positive integer, not {max_ops!r}.")
-        boxes = _boxes(outline, _held_bytes(nodes))
+        boxes = _boxes(outline, *_saved_bytes(nodes, may_drop))
         sources = sum(box.kind == "source" for box in boxes)
         held = _size(sum(box.held or 0 for box in boxes))
         state = "its saved values were freed" if outline.is_released else f"holds {held}"
+        if dropped := sum(box.dropped for box in boxes):
+            state += f", and will recompute {_size(dropped)}"
         self._title = (
             f"Tape of {_count(len(boxes) - sources, 'op')} on {_count(sources, 'source')}; {state}"
         )
@@ -56,7 +67,7 @@ class Drawing:
         rows = [("#", "Op", "Inputs", "Result", "Holds", "")]
         for box, number in self._numbers.items():
             inputs = " ".join(str(self._numbers[x]) for x in box.inputs)
-            rows.append((str(number), box.name, inputs, box.detail, _size(box.held), box.note))
+            rows.append((str(number), box.name, inputs, box.detail, _size(box.held), box.remarks))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
         return "\n".join([self._title, *lines])
@@ -70,7 +81,7 @@ class Drawing:
         ]
         for box, number in self._numbers.items():
             held = "" if box.held == 0 else f"holds {_size(box.held)}"
-            label = _quoted([box.name, box.detail, held, box.note])
+            label = _quoted([box.name, box.detail, held, box.remarks])
             lines.append(f"n{number} [label={label}, {_STYLES[box.kind]}]")
             style = ' [style=dashed, color="#c0392b"]' if box.kind == "cut" else ""
             lines += [f"n{self._numbers[x]} -> n{number}{style}" for x in box.inputs]
@@ -87,22 +98,26 @@ class Drawing:
         return f"<pre>{html.escape(self.as_text())}</pre>"
 
 
-def _held_bytes(nodes: Sequence[Node]) -> dict[int, int | None]:
+def _saved_bytes(
+    nodes: Sequence[Node], may_drop: bool
+) -> tuple[dict[int, int | None], dict[int, int]]:
+    """By each node's index: what it holds, and what was dropped."""
     held: dict[int, int | None] = {}
+    dropped: dict[int, int] = {}
     counted: set[Any] = set()
     for node in nodes:
         if not isinstance(node.saved, tuple):
             held[node.index] = None
             continue
-        sizes = {
-            storage_key(x): spec_of(x).nbytes for x in node.saved if not spec_of(x).host_scalar
-        }
-        held[node.index] = sum(size for storage, size in sizes.items() if storage not in counted)
-        counted.update(sizes)
-    return held
+        saved = {storage_key(x): x for x in tensors_in(node.saved) if not spec_of(x).host_scalar}
+        new = [x for storage, x in saved.items() if storage not in counted]
+        dropped[node.index] = sum(spec_of(x).nbytes for x in new if may_drop and is_dropped(x))
+        held[node.index] = sum(spec_of(x).nbytes for x in new) - dropped[node.index]
+        counted.update(saved)
+    return held, dropped
 
 
-def _boxes(outline: Outline, held: dict[int, int | None]) -> list[_Box]:
+def _boxes(outline: Outline, held: dict[int, int | None], dropped: dict[int, int]) -> list[_Box]:
     by_index: dict[int, _Box] = {}
     for name, spec, reads in outline.variables.values():
         box = _Box("source", f"Variable {_printable(name)}" if name else "Variable", str(spec))
@@ -122,6 +137,7 @@ def _boxes(outline: Outline, held: dict[int, int | None]) -> list[_Box]:
             inputs = [by_index[parent] for parent in parents if parent >= 0]
             detail = _printable(", ".join(map(str, plan.outputs)))
             box = _Box("op", _printable(plan.name), detail, inputs, held.get(index, 0))
+            box.dropped = dropped.get(index, 0)
             if isinstance(plan, NotDifferentiablePlan):
                 site = index in outline.origins and outline.origins[index].site
                 box.kind, box.note = "cut", f"cut at {_short(line_of(site))}" if site else "cut"
@@ -161,9 +177,8 @@ def _fold(group: list[_Box]) -> _Box:
     names = listed(collections.Counter(box.name for box in group))
     cuts = sum(box.kind == "cut" for box in group)
     held = sum(box.held or 0 for box in group)
-    return _Box(
-        "fold", _count(len(group), "op"), names, [], held, _count(cuts, "cut") if cuts else ""
-    )
+    note, dropped = _count(cuts, "cut") if cuts else "", sum(box.dropped for box in group)
+    return _Box("fold", _count(len(group), "op"), names, [], held, note, dropped)
 
 
 def _count(number: int, noun: str) -> str:

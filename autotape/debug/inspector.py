@@ -105,7 +105,8 @@ class Inspector:
                 _last_reports[key] = functools.partial(explain, outline, ends, source, True)
 
     def drawing(self, recording: Recording, max_ops: int) -> Drawing:
-        return Drawing(self._outline(recording), recording.nodes_from(0), max_ops)
+        may_drop = recording.budget is not None and recording.budget.history is not None
+        return Drawing(self._outline(recording), recording.nodes_from(0), max_ops, may_drop)
 
     def _outline(self, recording: Recording, keep_bodies: bool = False) -> Outline:
         if self._last_outline is None and recording.last_skeleton is not None:

@@ -17,6 +17,7 @@ from autotape.gradients.arguments import (
     seeds_for,
 )
 from autotape.gradients.backward import BackwardPass, Gradients, Pass, gradients_of
+from autotape.gradients.budget import first_review
 from autotape.gradients.jacobian import check_jacobian_arguments, reverse_jacobian
 from autotape.gradients.pins import Pins
 from autotape.gradients.plan import FunctionPlan, Guards, PassOptions
@@ -72,10 +73,12 @@ class BareTape(core.PlainTape, _Entering):
         watch_accessed_variables: bool = True,
         registry: GradientRegistry | None = None,
         nan_safe: bool = False,
+        memory_limit: float | None = None,
     ) -> None:
         registry = default_registry if registry is None else checked_registry(registry)
         recording = self._recording = Recording(registry, watch_accessed_variables, False)
         recording.reusable_levels = not persistent
+        recording.memory_limit, recording.review_at = memory_limit, first_review(memory_limit)
         self._persistent, self._nan_safe = persistent, nan_safe
         self._activation = Activation("tape", recording)  # Stopped once the tape is used up
         self._lock = threading.Lock()
@@ -134,6 +137,8 @@ class BareTape(core.PlainTape, _Entering):
 
     def _gradient(self, target: Any, sources: Any, given_seeds: Any, unconnected: str) -> Any:
         is_plain = given_seeds is None and not Meshes.in_use and not self._recording.updates
+        if (budget := self._recording.budget) is not None and budget.history is not None:
+            is_plain = False
         if is_plain and unconnected in UNCONNECTED_OPTIONS:
             leaves, structure = jax.tree_util.tree_flatten(sources)
             if (found := self._plain_gradients(target, leaves)) is not None:
@@ -181,6 +186,8 @@ class BareTape(core.PlainTape, _Entering):
     def _question(self, target: Any, sources: Any, unconnected: str) -> Question:
         check_unconnected_option(unconnected)
         self._refuse_if_used_up()
+        if self._recording.budget is not None:
+            self._recording.budget.before_pass(self._recording)
         models, source_structure = identities(sources, "A source")
         leaves = list(map(self._pins.source, models))
         given, structure = jax.tree.flatten(target, is_leaf=lambda leaf: leaf is None)

@@ -1,12 +1,14 @@
 """A tape's records: a node for each op on a tensor that it tracks."""
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from autotape import core
 from autotape.core import Node
 from autotape.errors import InvalidArgumentError
+from autotape.gradients.budget import Budget, first_review, tensors_in
 from autotape.gradients.plan import (
     FOREIGN,
     LEAF,
@@ -33,6 +35,8 @@ _ANCESTORS_SEARCHED = 200
 class Recording(Tracker):
     observers: tuple[Observer, ...] = ()
     has_functions = False  # Whether an op brought its own gradient
+    memory_limit: float | None = math.inf  # None stands for the default.
+    budget: Budget | None = None  # Made once it has saved enough to need one
 
     def __init__(
         self, registry: GradientRegistry, watch_accessed_variables: bool, begins_now: bool = True
@@ -48,6 +52,17 @@ class Recording(Tracker):
         self.release()
         self.variables, self.has_functions, self.last_skeleton = {}, False, None
         self.updates = {}
+
+    def release(self) -> None:
+        super().release()
+        if (budget := self.budget) is not None:
+            self.budget, self.review_at = None, self.saved_bytes + first_review(self.memory_limit)
+            budget.release(self)
+
+    def review_memory(self) -> None:
+        if self.saved_bytes > self.review_at:
+            self.budget = self.budget or Budget(self.memory_limit)
+            self.budget.review(self)
 
     def all_observers(self) -> tuple[Observer, ...]:
         observer = thread_observer()
@@ -120,6 +135,7 @@ class Recording(Tracker):
             )
         self._add_op(plan, inputs, outputs, outputs_have_nodes=True).keep(saved)
         self.has_functions = True
+        self.count_saved(sum([spec_of(x).nbytes for x in tensors_in(saved) or outputs]))
         if moved:  # Each node must still come after those that it depends on.
             pairs = zip(earlier, outputs, strict=True)
             new = {old.index: self.indices_of(y)[0] for old, y in pairs if old is not None}

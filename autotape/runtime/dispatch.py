@@ -31,6 +31,7 @@ from autotape.runtime.convert import (
 )
 from autotape.runtime.mutable import Mutable, on_mutables
 from autotape.runtime.recorder import FollowUp, Recorder
+from autotape.runtime.segments import can_run_again, run_at_once
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Operand, Tensor, given_tensor, new_tensor
 from autotape.runtime.widths import Widens, at_own_width
@@ -120,6 +121,9 @@ def execute(call: Call, inputs: Sequence[Tensor], now: Now | None = None) -> lis
     """Traces the call, logs it, emits it into a JAX trace or runs it now."""
     state = local.state
     state.general_calls += 1
+    if core.take_review():
+        for recorder in state.recorders:
+            recorder.review_memory()
     if state.trace is not None:
         return state.trace.append(call, inputs)
     outputs = _computed(state, call, inputs, now)
@@ -148,15 +152,20 @@ def _computed(state: Any, call: Call, inputs: Sequence[Tensor], now: Now | None)
                 if x._log is not state.log and x._value is None:
                     inputs = [_with_value(each) if each is x else each for each in inputs]
     values = [x._as_argument() for x in inputs]
+    is_eager, history = mode == "eager", state.log.history
+    if now is Now.COMPILED:
+        mode = "compiled"
+    elif now is Now.INTERPRETED and mode == "deferred":
+        mode = "interpreted"
     if any(map(isinstance, values, itertools.repeat(jax.core.Tracer))):
         results = _emit(call, inputs, values)
+    elif history is not None and history.is_recording() and can_run_again(call):
+        results = run_at_once(history, call, [x._held_value() for x in inputs], mode)
     else:
-        if now is Now.INTERPRETED and mode == "deferred":
-            mode = "interpreted"
-        run = functools.partial(run_call, call, values, "compiled" if now is Now.COMPILED else mode)
+        run = functools.partial(run_call, call, values, mode)
         with outside_traces(), call.settings.applied():
             results = listen_to(run) if effects.has_checks else run()
-        if unconfirmed and mode == "eager":
+        if unconfirmed and is_eager:
             results = list(map(confirmed, results))
     make = given_tensor if call.op.run_on_host else new_tensor
     return list(map(make, call.outputs, results))

@@ -18,12 +18,19 @@ from autotape.backends.xla.meshes import Meshes
 from autotape.ir.call import Call
 from autotape.ir.graph import Graph
 from autotape.ir.settings import Settings
+from autotape.runtime.cells import Cell, present
+from autotape.runtime.segments import can_run_again, run_log
 from autotape.support.jax_trace import outside_traces
 
 MAX_STEPS = 4096
 # A cut inside a tape turns every saved value into an output, so a recording gets more room.
 MAX_RECORDED_STEPS = 2**19
 MAX_HELD_BYTES = 256 * 2**20
+
+
+def _note_shared(values: Sequence[Any]) -> None:
+    for key in map(id, values) if unshared else ():
+        unshared.pop(key, None)
 
 
 class Log(core.LogSteps):
@@ -39,6 +46,8 @@ class Log(core.LogSteps):
         self.settings, self.steps_settings, self.mode = settings, settings, mode
         self.limit = self.first_limit = MAX_STEPS
         self.max_held_bytes = MAX_HELD_BYTES
+        if self.history is not None:  # A program needs all of its inputs at once.
+            self.max_held_bytes = int(min(MAX_HELD_BYTES, self.history.block_bytes))
 
     def wants_cut(self, call: Call, recording: bool) -> bool:
         """Whether to run the log before `call`."""
@@ -59,6 +68,9 @@ class Log(core.LogSteps):
 
     def run_by_policy(self) -> Failure | None:
         """Gives every live tensor its value. If it is interrupted, it can be run again."""
+        if self.history is not None and self.history.is_recording():
+            if not self.exports_tensors_only and all(map(can_run_again, {*self.pending_calls()})):
+                return self._run_as_segment()
         if self.interprets and not (Meshes.in_use or unconfirmed):
             if self.gains_little() or is_new(self.pending_calls()):
                 return self.run()
@@ -66,8 +78,9 @@ class Log(core.LogSteps):
         large = [] if self.exports_tensors_only else self._large_updates()
         steps, outputs, inputs, unseen, ticket = self.export(self._dropped() if large else ())
         handover = Handover(unseen) if large else None
-        for key in map(id, inputs) if unshared else ():
-            unshared.pop(key, None)
+        if Cell in map(type, inputs):
+            inputs[:] = map(present, inputs)
+        _note_shared(inputs)
         failures: list[Failure | None] = []
 
         def interpret(_: Sequence[Any], handover: Handover | None = None) -> list[Any]:
@@ -90,6 +103,11 @@ class Log(core.LogSteps):
             for tensor in large:
                 note_unshared(tensor._value)
         return failure
+
+    def _run_as_segment(self) -> Failure | None:
+        steps, outputs, inputs, _, ticket = self.export()
+        _note_shared(inputs)
+        return self.deliver(ticket, run_log(self, Graph(steps, outputs), inputs))
 
     def _dropped(self) -> list[Any]:
         """The assigned Variables' old tensors, where nothing else refers to them."""

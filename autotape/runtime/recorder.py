@@ -39,6 +39,9 @@ class Recorder:
     ) -> None:
         """Notes, from another thread, that an op there has computed `outputs` from `inputs`."""
 
+    def review_memory(self) -> None:
+        """Called before an op, once some tape has saved as much as it asked to be told of."""
+
     def note_export(self, operand: Operand) -> None:
         """Notes that a value is leaving for NumPy, JAX or Python."""
 

@@ -13,6 +13,7 @@ from autotape import core
 from autotape.errors import InvalidArgumentError
 from autotape.ir.call import Call
 from autotape.ir.spec import Axis
+from autotape.runtime.history import History
 from autotape.runtime.log import Log
 from autotape.runtime.observer import NO_SCOPE, Observer, Scope
 from autotape.support.contexts import Context, context, overriding
@@ -57,7 +58,8 @@ class ThreadState(core.ThreadFields):
         """The log, with room for this call, after running it if need be."""
         log = self.log
         if log.is_running:  # In another thread, or further up this one's stack
-            log = self.log = Log()
+            history, log = log.history, Log()
+            log.history, self.log = history, log
         if log.settings is not call.settings or log.wants_cut(call, bool(self.recorders)):
             log.flush()
             log.start(call.settings, self.mode)
@@ -121,6 +123,17 @@ def op_clock() -> tuple[int, int]:
 def run_pending() -> Any:
     """Runs this thread's log. Gives its first `Failure`, if it had one."""
     return local.state.log.flush()
+
+
+def thread_history() -> History:
+    """This thread's, which begins now if it has none."""
+    state = local.state
+    if state.log.history is not None:
+        state.log.history.is_recording()  # That ends it if its tapes have gone.
+    if state.log.history is None:
+        state.log.history = History(state)
+    state.log.settings = None  # The next op starts the log afresh, with the history's bounds.
+    return state.log.history
 
 
 if hasattr(os, "register_at_fork"):

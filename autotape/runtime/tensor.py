@@ -18,6 +18,7 @@ from autotape.backends.xla.host_arrays import device_copies, device_of, note_def
 from autotape.errors import FailedPreconditionError
 from autotape.ir.settings import default_device, wide_enough
 from autotape.ir.spec import Spec
+from autotape.runtime.cells import Cell, present
 from autotape.runtime.operand import Operand as Operand
 from autotape.runtime.state import local
 
@@ -51,14 +52,19 @@ class Tensor(core.TensorFields, Operand):
 
     def _started(self) -> Any:
         """`_stored`, but an accelerator may still be computing it."""
+        value = present(self._held_value())
+        if unshared:
+            unshared.pop(id(value), None)
+        return value
+
+    def _held_value(self) -> Any:
+        """`_started`, but it may be a cell."""
         while (log := self._log) is not None:
             if log.is_trace:
                 return log.value_of(self)
             log.flush()
         if (value := self._value) is None:
             raise self._failure.error() if self._failure else FailedPreconditionError(_LEAKED)
-        if unshared:
-            unshared.pop(id(value), None)
         return value
 
     def _as_argument(self) -> Any:
@@ -80,7 +86,7 @@ class Tensor(core.TensorFields, Operand):
         return self
 
     def _uncommitted_device(self) -> Any:
-        log, value = self._log, self._value
+        log, value = self._log, present(self._value)
         if log is not None and not log.is_trace:
             with log.steps_settings.applied():
                 return default_device()
@@ -143,7 +149,7 @@ def host_value(tensor: Tensor) -> Any:
 def held_value(operand: Operand) -> Any:
     """What it holds now, to be looked at and not computed with. None if it is pending."""
     tensor = operand._held()
-    return None if tensor is None else tensor._value
+    return None if tensor is None else present(tensor._value)
 
 
 def can_be_computed(tensor: Tensor) -> bool:
@@ -154,6 +160,20 @@ def can_be_computed(tensor: Tensor) -> bool:
 
 def is_traced_by_jax(tensor: Tensor) -> bool:
     return tensor._is_tracer
+
+
+def is_traced(tensor: Tensor) -> bool:
+    """By autotape or by JAX."""
+    return tensor._is_tracer or (tensor._log is not None and tensor._log.is_trace)
+
+
+def is_pending(tensor: Tensor) -> bool:
+    return tensor._log is not None
+
+
+def is_dropped(tensor: Tensor) -> bool:
+    """Whether a memory limit has taken its value, which will be computed again."""
+    return type(value := tensor._value) is Cell and value.value is None
 
 
 def storage_key(tensor: Tensor) -> Hashable:

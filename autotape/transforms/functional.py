@@ -89,6 +89,10 @@ def _recorded(
     return tape, chosen[0] if isinstance(argnums, int) else chosen, result
 
 
+def _options(nan_safe: bool, registry: Any, memory_limit: float | None) -> dict[str, Any]:
+    return {"nan_safe": nan_safe, "registry": registry, "memory_limit": memory_limit}
+
+
 def _split_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
     if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
         raise InvalidArgumentError("With has_aux=True, the function must return (value, aux).")
@@ -103,22 +107,22 @@ def value_and_grad(
     *,
     nan_safe: bool = False,
     registry: GradientRegistry | None = None,
+    memory_limit: float | None = None,
 ) -> Function:
     """A function that gives the value of `f`, or `(value, aux)`, and its gradient.
 
     Args:
-        f, argnums, has_aux, nan_safe, registry: As for `grad`.
+        f, argnums, has_aux, nan_safe, registry, memory_limit: As for `grad`.
 
     >>> value, gradient = at.value_and_grad(at.square)(3.0)
     >>> value.item(), gradient.item()
     (9.0, 6.0)
     """
+    options = _options(nan_safe, registry, memory_limit)
 
     @functools.wraps(f, updated=())
     def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        tape, sources, result = _recorded(
-            f, argnums, args, kwargs, persistent=False, nan_safe=nan_safe, registry=registry
-        )
+        tape, sources, result = _recorded(f, argnums, args, kwargs, persistent=False, **options)
         value, aux = _split_aux(result, has_aux)
         if value is not None and not isinstance(value, tuple | list | dict):
             value = settled(value)
@@ -142,6 +146,7 @@ def grad(
     *,
     nan_safe: bool = False,
     registry: GradientRegistry | None = None,
+    memory_limit: float | None = None,
 ) -> Function:
     """A function that gives the gradient of `f`.
 
@@ -150,12 +155,13 @@ def grad(
         argnums: The position of the argument to differentiate by, or a tuple of positions. Each is
             a nest of floats or complex values, and gets a like nest.
         has_aux: `f` returns `(value, aux)`, and the result is `(gradient, aux)`.
-        nan_safe, registry: As for `Tape`.
+        nan_safe, registry, memory_limit: As for `Tape`.
 
     >>> at.grad(lambda x, y: x * y**2, argnums=1)(2.0, 3.0).item()
     12.0
     """
-    evaluate = value_and_grad(f, argnums, has_aux, nan_safe=nan_safe, registry=registry)
+    options = _options(nan_safe, registry, memory_limit)
+    evaluate = value_and_grad(f, argnums, has_aux, **options)
 
     @functools.wraps(f, updated=())
     def gradient(*args: Any, **kwargs: Any) -> Any:
@@ -166,20 +172,25 @@ def grad(
 
 
 def vjp(
-    f: Function, *primals: Any, nan_safe: bool = False, registry: GradientRegistry | None = None
+    f: Function,
+    *primals: Any,
+    nan_safe: bool = False,
+    registry: GradientRegistry | None = None,
+    memory_limit: float | None = None,
 ) -> tuple[Any, Function]:
     """`f(*primals)`, and a function from the value's gradient to a tuple of the primals'.
 
     Args:
         f, *primals: The function, and its arguments: nests of floats or complex values.
-        nan_safe, registry: As for `Tape`.
+        nan_safe, registry, memory_limit: As for `Tape`.
 
     >>> value, backward = at.vjp(at.multiply, 2.0, 3.0)
     >>> [g.item() for g in backward(1.0)]
     [3.0, 2.0]
     """
+    options = _options(nan_safe, registry, memory_limit)
     tape, sources, value = _recorded(
-        f, range(len(primals)), primals, {}, persistent=True, nan_safe=nan_safe, registry=registry
+        f, range(len(primals)), primals, {}, persistent=True, **options
     )
     value = jax.tree.map(settled, value)
     leaves, structure = jax.tree.flatten(lowered(value))
@@ -234,19 +245,22 @@ def hvp(
     *,
     nan_safe: bool = False,
     registry: GradientRegistry | None = None,
+    memory_limit: float | None = None,
 ) -> Any:
     """The Hessian of the scalar `f` at `primals` times `tangents`, in a nest like `primals`.
 
     Args:
         f, primals, tangents, nan_safe, registry: As for `jvp`.
+        memory_limit: As for `Tape`.
 
     >>> at.hvp(lambda x: at.sum(x**3), at.asarray([1.0, 2.0]), at.ones(2))
     Tensor([ 6., 12.], shape=(2,), dtype=float32)
     """
+    options = _options(nan_safe, registry, memory_limit)
     arguments, directions = _as_arguments("hvp", primals, tangents)
     # The Hessian is symmetric, so reverse mode twice does it, and needs no transposes.
-    gradient = grad(f, range(len(arguments)), nan_safe=nan_safe, registry=registry)
-    products = vjp(gradient, *arguments, nan_safe=nan_safe, registry=registry)[1](directions)
+    gradient = grad(f, range(len(arguments)), **options)
+    products = vjp(gradient, *arguments, **options)[1](directions)
     if not isinstance(primals, tuple | list):
         return products[0]
     return list(products) if isinstance(primals, list) else products
@@ -259,6 +273,7 @@ def jacobian(
     *,
     nan_safe: bool = False,
     registry: GradientRegistry | None = None,
+    memory_limit: float | None = None,
 ) -> Function:
     """A function that gives the Jacobian of `f`: its result's nest, of the arguments' nests.
 
@@ -267,17 +282,16 @@ def jacobian(
 
     Args:
         f: Returns a tensor or a nest of them.
-        argnums, nan_safe, registry: As for `grad`.
+        argnums, nan_safe, registry, memory_limit: As for `grad`.
 
     >>> at.jacobian(lambda x: x * x[0])(at.asarray([2.0, 3.0])).tolist()
     [[4.0, 0.0], [3.0, 2.0]]
     """
+    options = _options(nan_safe, registry, memory_limit)
 
     @functools.wraps(f, updated=())
     def evaluate(*args: Any, **kwargs: Any) -> Any:
-        tape, sources, value = _recorded(
-            f, argnums, args, kwargs, persistent=True, nan_safe=nan_safe, registry=registry
-        )
+        tape, sources, value = _recorded(f, argnums, args, kwargs, persistent=True, **options)
         value = jax.tree.map(settled, value)
         rows = blocks(tape, sources, lowered(value))
         return jax.tree.map(lambda y, row: as_derivatives(row, sources, y), value, rows)
@@ -310,16 +324,16 @@ def hessian(
     *,
     nan_safe: bool = False,
     registry: GradientRegistry | None = None,
+    memory_limit: float | None = None,
 ) -> Function:
     """A function that gives the second derivatives of `f`: `jacobian` of `jacobian`.
 
     Args:
-        f, argnums, nan_safe, registry: As for `jacobian`.
+        f, argnums, nan_safe, registry, memory_limit: As for `jacobian`.
 
     >>> at.hessian(lambda x: x[0] ** 2 * x[1])(at.asarray([3.0, 2.0])).tolist()
     [[4.0, 6.0], [6.0, 0.0]]
     """
-    first = jacobian(f, argnums, nan_safe=nan_safe, registry=registry)
-    return functools.wraps(f, updated=())(
-        jacobian(first, argnums, nan_safe=nan_safe, registry=registry)
-    )
+    options = _options(nan_safe, registry, memory_limit)
+    first = jacobian(f, argnums, **options)
+    return functools.wraps(f, updated=())(jacobian(first, argnums, **options))

@@ -216,6 +216,11 @@ def test_product(natively, name):
         natively.check(name, arrays, expected=np.matmul)
 
 
+def test_attention_scores(natively):
+    arrays = [natively.array(shape, "float32", special=False) for shape in [(2, 7, 5), (2, 5, 9)]]
+    natively.check("AttentionScores", arrays, expected=np.matmul)
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_rearranging_and_filling(natively, dtype):
     check = natively.check
@@ -360,6 +365,7 @@ def test_every_op_that_has_a_kernel_is_tried():
     Where Cast Softmax LogSoftmax SoftmaxOrZero SoftmaxBalance MatMul PreciseMatMul Transpose
     Reshape BroadcastTo Zeros Ones Stack Concat Slice SliceSet SliceAdd Gather ScatterAdd
     ScatterSet Solve Inv Det Cofactors PNorm NormScale MaskUnreached ReplaceUnreached
+    AttentionScores
     """.split()
     # CheckNumerics shares Identity's form.
     assert NATIVE.keys() - {*ELEMENTWISE, *REDUCTIONS, *tried} <= {"CheckNumerics"}

@@ -85,6 +85,10 @@ class Code:
         """What could not be computed is a `Failure`."""
         return self._template.run(inputs)[: len(self.graph.outputs)]
 
+    def consuming(self, inputs: list[Any]) -> list[Any]:
+        """Empties the list, so that an input can be overwritten. None may be an output."""
+        return self._template.run(inputs, True)[: len(self.graph.outputs)]
+
 
 def prepare(graph: Graph) -> Code:
     return Code(graph)

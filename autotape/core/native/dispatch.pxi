@@ -223,6 +223,7 @@ cdef inline bint can_log(ThreadFields state, CallFields call, int* operands, int
         and not log.is_running
         and log.order.size < log.limit
         and log.held_bytes <= log.max_held_bytes
+        and not review_is_due
         and log.admits(operands, arity)
     )
 

@@ -107,6 +107,7 @@ cdef class LogSteps(Stream):
     cdef public Py_ssize_t held_bytes, max_held_bytes
     cdef public bint interprets  # Whether a log that would gain nothing from XLA may just run
     cdef public bint holds_derivative, ends_before_a_tape, exports_tensors_only
+    cdef public object history
     cdef public dict replaced
     cdef readonly object lock
     cdef public Py_ssize_t first_limit
@@ -200,7 +201,9 @@ cdef class LogSteps(Stream):
 
     @cython.final
     cdef inline bint is_small(self) except -1:
-        return self.interprets and not self.reads_device and self.gains_little()
+        if self.reads_device or self.history is not None:
+            return False
+        return self.interprets and self.gains_little()
 
     @cython.final
     cdef int run_if_small(self) except -1:

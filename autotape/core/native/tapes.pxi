@@ -186,6 +186,13 @@ cdef enum:
 
 cdef object NOT_KEPT = object()
 cdef int LAST_INDEX = 2**31 - 1
+cdef bint review_is_due = False  # While it is, ops go by way of Python.
+
+
+def take_review():
+    global review_is_due
+    was_due, review_is_due = review_is_due, False
+    return was_due
 
 
 cdef class Nodes:
@@ -202,8 +209,11 @@ cdef class Nodes:
     cdef public bint watches_variables
     cdef readonly set settings_used  # By the calls that it has recorded
     cdef object last_settings
+    cdef readonly double saved_bytes
+    cdef public double review_at
 
     def __cinit__(self):
+        self.review_at = float("inf")
         self.number, self.extras, self.settings_used = enrol(self), {}, set()
 
     def __del__(self):
@@ -229,13 +239,27 @@ cdef class Nodes:
     @cython.final
     cdef inline void write_node(self, int slot, PyObject* plan, int flags) noexcept:
         cdef Step* node = step_at(slot)
+        cdef Step* saved
         cdef int at
         node.plan = plan
         node.flags |= flags | SAVING
         count_refs(node, True)
         for at in range((<PlanFields>plan).save_count):
-            step_at(saved_slot(slot, node, (<PlanFields>plan).saved_at[at])).uses += 1
+            saved = step_at(saved_slot(slot, node, (<PlanFields>plan).saved_at[at]))
+            saved.uses += 1
+            if saved.state != INLINE and saved.what != NULL:
+                self.add_saved((<SpecFields>spec_in(saved)).byte_count)
         self.link(slot, node)
+
+    @cython.final
+    cdef inline void add_saved(self, double size) noexcept:
+        global review_is_due
+        self.saved_bytes += size
+        if self.saved_bytes > self.review_at:
+            review_is_due = True
+
+    def count_saved(self, double size):
+        self.add_saved(size)
 
     @cython.final
     cdef inline void link(self, int slot, Step* node) noexcept:

@@ -71,7 +71,7 @@ cdef class Template:
             results += len((<CallFields>call).outputs)
         return 0
 
-    def run(self, inputs):
+    def run(self, inputs, bint consume=False):
         cdef LogSteps log = LogSteps()
         cdef Slots registers = Slots(self.register_count + self.widest)
         cdef Slots results = Slots(self.outputs.size)
@@ -85,6 +85,9 @@ cdef class Template:
                         if isinstance(value, cnp.generic):
                             value = np.asarray(value)
                         registers.items[at] = step_with(self.specs[at], value)
+                value = None
+                if consume:
+                    inputs.clear()
                 self.splice(None, log, registers.items)
                 for at in range(self.outputs.size):
                     if self.outputs.items[at] >= self.input_count:

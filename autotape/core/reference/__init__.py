@@ -60,7 +60,16 @@ from autotape.core.reference.streams import (
     interpreted_ops,
     saving,
 )
-from autotape.core.reference.tapes import Exits, Masking, Node, Nodes, PlanFields, Role, Skeleton
+from autotape.core.reference.tapes import (
+    Exits,
+    Masking,
+    Node,
+    Nodes,
+    PlanFields,
+    Role,
+    Skeleton,
+    take_review,
+)
 from autotape.core.reference.vectors import set_threads, vectors
 
 __all__ = [
@@ -69,5 +78,5 @@ __all__ = [
     "TraceSteps", "apply", "as_function", "bind_operator", "find_call", "has_kernel", "hooks",
     "interpreted_ops", "make_spec", "new_tensor", "saving", "step_count", "sweep",
     "update_variable", "remembering", "ArrayFields", "Mirror", "ProxyFields", "StorageFields",
-    "bind_array_operators", "Masking", "set_threads", "vectors",
+    "bind_array_operators", "Masking", "set_threads", "vectors", "take_review",
 ]  # fmt: skip

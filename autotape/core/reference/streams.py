@@ -36,6 +36,7 @@ class LogSteps:
     interprets = False  # Whether a log that would gain nothing from XLA may just run
     holds_derivative = ends_before_a_tape = False
     exports_tensors_only = False  # If so, a value that only a tape holds is left pending.
+    history: Any = None  # While it has one, every run goes by way of `run_by_policy`.
     # It also defines these. The first calls `run`, or `export` and `deliver`.
     run_by_policy: Callable[..., Any]
     after_failure: Callable[..., None]
@@ -285,10 +286,15 @@ class Template:
     def __init__(self, steps: Sequence[Any], outputs: Sequence[int], input_count: int) -> None:
         self._steps, self._outputs = [step for step in steps if step is not None], outputs
 
-    def run(self, inputs: Sequence[Any]) -> list[Any]:
-        """The outputs' values, with a failure for each that could not be computed."""
+    def run(self, inputs: Any, consume: bool = False) -> list[Any]:
+        """The outputs' values, with a failure for each that could not be computed.
+
+        `consume` empties the list of inputs, to let them be overwritten. None may be an output.
+        """
         log = LogSteps()
         results = self._logged(log, inputs)
+        if consume:
+            inputs.clear()
         log.run()
         return [results[slot].exported() if slot >= 0 else inputs[~slot] for slot in self._outputs]
 

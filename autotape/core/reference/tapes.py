@@ -13,6 +13,16 @@ from autotape.core.reference.steps import Identity, Step, identity_of, tensor_of
 MAX_ANCESTORS = 64  # That are noted for a value which is read
 
 
+_due_reviews: set[bool] = set()
+
+
+def take_review() -> bool:
+    """Whether any tape's `saved_bytes` has grown past its `review_at` since the last call."""
+    was_due = bool(_due_reviews)
+    _due_reviews.clear()
+    return was_due
+
+
 class Role(enum.IntEnum):
     OTHER = 0  # Python records it, and runs its rule.
     LEAF = 1
@@ -162,6 +172,8 @@ class Nodes:
     registry: Any = None
     jax_trace: Any = None
     settings_used: set[Any]  # By the calls that it has recorded
+    saved_bytes = 0.0  # Of all that it has ever saved. A value counts each time.
+    review_at = math.inf
     _tape: dict[int, Record]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -175,6 +187,11 @@ class Nodes:
     def release_nodes(self) -> None:
         self.settings_used = set()
         self._tape.clear()
+
+    def count_saved(self, size: float) -> None:
+        self.saved_bytes += size
+        if self.saved_bytes > self.review_at:
+            _due_reviews.add(True)
 
     def _record_of(self, tensor: Any) -> Record | None:
         records = _records(tensor._step.identity(), self._tape)
@@ -218,6 +235,7 @@ class Nodes:
         held = [x for at, x in enumerate(inputs) if tracked[at] or at in plan.saves]
         record.held = [identity_of(x).with_siblings() for x in held]
         record.saved = [tensors[position]._step for position in plan.saves]
+        self.count_saved(sum([step.spec.nbytes for step in record.saved]))
         if output_plans is None:
             return self._attach(record, identity_of(outputs[0]))
         if any([position >= len(inputs) for position in plan.saves]):

@@ -1,0 +1,134 @@
+"""A tape's memory limit: when its thread needs a history, and when no history is enough."""
+
+import functools
+import math
+import numbers
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+
+from autotape.backends.platforms import can_interpret
+from autotape.core import Node
+from autotape.errors import InvalidArgumentError, ResourceExhaustedError
+from autotape.ir.settings import default_device
+from autotape.runtime.history import History, min_cell_bytes
+from autotape.runtime.state import run_pending, thread_history
+from autotape.runtime.tensor import Tensor, is_pending, is_traced, spec_of, storage_key
+from autotape.support.machine import memory_bytes
+
+# Looking the default up can start JAX's backends, so it waits until a tape has saved this much.
+_BEFORE_THE_DEFAULT = 64 * 2**20
+# What was saved before the history began cannot be dropped, so it begins at this share of a limit.
+_START = 1 / 4
+# A limit that cannot be met is passed by this much, in the hope of naming all that the tape needs.
+_MIN_OVERRUN = 256 * 2**20
+
+
+def first_review(limit: Any) -> float:
+    """How many bytes a tape may save before it needs a `Budget`."""
+    if limit is None:
+        return _BEFORE_THE_DEFAULT
+    if isinstance(limit, bool) or not isinstance(limit, numbers.Real) or not float(limit) >= 0:
+        raise InvalidArgumentError(
+            f"memory_limit is {limit!r}. Give a number of bytes, such as 2 * 2**30, or math.inf."
+        )
+    return _START * float(limit)
+
+
+@functools.cache
+def _host_memory() -> int:
+    return memory_bytes()
+
+
+def _default_limit() -> float:
+    stats = None if can_interpret() else default_device().memory_stats()
+    return ((stats or {}).get("bytes_limit") or _host_memory()) / 4
+
+
+def tensors_in(saved: Any) -> list[Tensor]:
+    """Those that can be seen in what a node holds. A gradient function's closure cannot."""
+    parts = [*saved, *getattr(saved, "residuals", ())] if isinstance(saved, tuple) else []
+    return [x for x in jax.tree.leaves(parts) if isinstance(x, Tensor)]
+
+
+class Budget:
+    """The core counts a value each time that it is saved. Now and then, this counts it once."""
+
+    def __init__(self, limit: float | None) -> None:
+        self._is_default = limit is None
+        self.limit = _default_limit() if limit is None else float(limit)
+        self.history: History | None = None
+        self._sizes: dict[Hashable, int] = {}
+        self._total = self._largest = 0
+        self._counted = 0  # The index of the first node that is not
+
+    def review(self, tape: Any) -> None:
+        start = _START * self.limit
+        if tape.saved_bytes <= start:
+            tape.review_at = start
+            return
+        self._count(tape)
+        if self.history is None and self._total > start:
+            self._sizes, self._total, self._counted = {}, 0, 0  # Some may have been freed since.
+            computed = self._count(tape)
+            if self._total > start / 2:
+                self.history = thread_history()
+                self.history.join(tape, self.limit, computed)
+        if self.history is None:
+            tape.review_at = tape.saved_bytes + max(start - self._total, start / 8)
+            return
+        self._sizes, tape.review_at = {}, tape.saved_bytes + self.history.block_bytes / 2
+        run_pending()
+        overrun = 2 * self.limit if self._is_default else max(self.limit, _MIN_OVERRUN)
+        if self._needed() > self.limit + overrun:
+            raise self._error(" so far")
+
+    def _count(self, tape: Any) -> dict[Hashable, int]:
+        """Adds the new nodes' values, and gives the sizes of those that have been computed."""
+        computed, smallest = {}, min_cell_bytes(self.limit)
+        for node in tape.nodes_from(self._counted):
+            for key, size, is_computed in _values_of(node):
+                if size >= smallest:
+                    self._total += size - self._sizes.get(key, 0)
+                    self._sizes[key] = size
+                    if is_computed:
+                        computed[key] = size
+                    else:
+                        self._largest = max(self._largest, size)
+        self._counted = tape.count
+        return computed
+
+    def before_pass(self, tape: Any) -> None:
+        """The default is there to avoid running out of memory, which this tape has not."""
+        if self.history is not None:
+            self._count(tape)
+            run_pending()
+            self.history.count_given()
+            if not self._is_default and self._needed() > self.limit:
+                raise self._error("")
+
+    def release(self, tape: Any) -> None:
+        if self.history is not None:
+            self.history.leave(tape)
+
+    def _needed(self) -> int:
+        return self._largest + (self.history.given_bytes if self.history else 0)
+
+    def _error(self, when: str) -> Exception:
+        needed = self._needed()
+        return ResourceExhaustedError(
+            f"This tape cannot keep within {int(self.limit):,} bytes. It needs memory_limit="
+            f"{needed} ({math.ceil(needed / 2**20):,} MiB) or more{when}, for its largest value "
+            "and for those that cannot be computed again: NumPy's data and draws, and the results "
+            "of host ops and SciPy. Raise the limit, or make such values with autotape's ops."
+        )
+
+
+def _values_of(node: Node) -> list[tuple[Hashable, int, bool]]:
+    """The key and the size of each, and whether it has been computed."""
+    saved, plan = node.saved, node.plan
+    if plan is not None and not isinstance(saved, tuple):  # A closure likely holds the results.
+        return [((node.index, at), y.nbytes, False) for at, y in enumerate(plan.outputs)]
+    tensors = [x for x in tensors_in(saved) if not is_traced(x)]
+    return [(storage_key(x), spec_of(x).nbytes, not is_pending(x)) for x in tensors]

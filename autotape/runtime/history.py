@@ -1,0 +1,238 @@
+"""Keeps a long tape within its memory limit, by dropping values and computing them again.
+
+Once a thread has a history, each run of its log is kept as a *segment*, whose results are cells.
+Whoever reads a cell that was dropped runs its segment again, and before that the segments of any
+inputs that were dropped too. No rule and no code of the user's takes part.
+
+Segments are grouped in *blocks*, each of which saves an eighth of the limit. What a block takes
+over from the one before is its *anchor*. Other values are dropped first. Then anchors are thinned,
+so that their spacing doubles with their distance from the block that is in use. That needs no
+knowledge of the tape's length, and the time grows by no more than its logarithm.
+"""
+
+import itertools
+import threading
+import weakref
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any
+
+from autotape.backends.failure import Failure
+from autotape.ir.graph import Graph
+from autotape.runtime.cells import Cell, Segment, present
+
+Run = Callable[[list[Any]], list[Any]]
+
+BLOCKS_IN_LIMIT = 8
+# Without a few anchors, time would grow with the square of the length. So however small the limit
+# is, they may take this much.
+MIN_ROOM_FOR_ANCHORS = 16 * 2**20
+
+
+def min_cell_bytes(limit: float) -> float:
+    """Smaller values are neither counted nor dropped, since a cell has a size of its own."""
+    return min(max(limit / 2**16, 17), 1024)
+
+
+class History:
+    """Shared by the tapes of one thread that are near their limits."""
+
+    def __init__(self, state: Any) -> None:
+        self.limit = float("inf")
+        self.runs: dict[Hashable, Run] = {}  # So that equal segments share a graph
+        self._state, self._lock = state, threading.RLock()
+        # Each tape's `saved_bytes` at the last segment
+        self._tapes: weakref.WeakKeyDictionary[Any, float] = weakref.WeakKeyDictionary()
+        self._earlier: dict[Hashable, int] = {}  # The sizes of what they saved before they joined
+        self._present: dict[int, weakref.ref] = {}  # The cells that could be dropped, by id
+        self._given: dict[int, weakref.ref] = {}  # Those that could not, by their values' ids
+        self._numbers = itertools.count()
+        self._clock = 0  # The bytes that segments have made
+        self._block, self._saved_in_block = 0, 0.0
+        self._headroom = 0.0  # What may be added before the cells are counted again
+        self.given_bytes = 0  # As last counted
+
+    @property
+    def block_bytes(self) -> float:
+        return self.limit / BLOCKS_IN_LIMIT
+
+    def join(self, tape: Any, limit: float, saved: dict[Hashable, int]) -> None:
+        """`saved` has the sizes of the values that it already holds, by their storage keys."""
+        self._tapes[tape], self.limit, self._headroom = 0.0, min(self.limit, limit), 0.0
+        self._earlier |= saved
+
+    def leave(self, tape: Any) -> None:
+        self._tapes.pop(tape, None)
+        self.is_recording()
+
+    def is_recording(self) -> bool:
+        """Whether what runs now may be saved by one of its tapes. It ends if they have all gone."""
+        state, tapes = self._state, list(self._tapes.items())
+        if not tapes and state.log.history is self:
+            with self._lock:
+                # Otherwise any result that the user keeps would keep all that led to it.
+                for cell in _with_values(self._present):
+                    cell.segment = None
+                self._present, self._earlier, self.runs, state.log.history = {}, {}, {}, None
+        open_tapes = (*state.recorders, *state.paused)
+        return any([tape in open_tapes or tape.saved_bytes != seen for tape, seen in tapes])
+
+    # Going forward
+
+    def run(self, graph: Graph, inputs: Sequence[Any], run: Run) -> list[Any]:
+        """`run(inputs)`, with a cell for each large result. No output may be an input."""
+        with self._lock:
+            saved, smallest = self._saved_since_last_segment(), min_cell_bytes(self.limit)
+            sizes = [graph.result_spec(slot).nbytes for slot in graph.outputs]
+            inputs = [self._as_input(x, smallest) for x in inputs]
+            overwrites = self._to_overwrite(graph, inputs, saved)
+            number, block = next(self._numbers), self._block
+            segment = Segment(self, run, inputs, overwrites, number, block, sum(sizes))
+            results = self._run(segment, block, set(map(id, inputs)))
+            for at, size in enumerate(sizes):
+                if size >= smallest and type(results[at]) is not Failure:
+                    cell = Cell(None, size, segment, last_block=block)
+                    self._fill(cell, results[at])
+                    results[at] = cell
+            segment.outputs = [weakref.ref(y) if type(y) is Cell else None for y in results]
+            self._saved_in_block += min(saved, segment.nbytes)
+            if self._saved_in_block >= self.block_bytes:
+                self._block, self._saved_in_block = block + 1, 0.0
+            return results
+
+    def _saved_since_last_segment(self) -> float:
+        before = dict(self._tapes.items())
+        self._tapes.update({tape: tape.saved_bytes for tape in before})
+        return max([tape.saved_bytes - seen for tape, seen in before.items()], default=0.0)
+
+    def _as_input(self, value: Any, smallest: float) -> Any:
+        if type(value) is Cell and value.segment is not None and value.segment.history is self:
+            # A value from further back, as a backward pass reads them, has an anchor of its own.
+            if value.last_block == self._block - 1:
+                value.anchor_of = max(value.anchor_of, self._block, key=_spacing)
+            value.last_block = self._block
+            return value
+        value = present(value)
+        if getattr(value, "nbytes", 0) < smallest or id(value) in self._earlier:
+            return value
+        if (known := self._given.get(id(value))) is None or (cell := known()) is None:
+            cell = Cell(value, value.nbytes)
+            self._given[id(value)] = weakref.ref(cell)
+            self._headroom -= cell.nbytes
+        return cell
+
+    def _to_overwrite(self, graph: Graph, inputs: list[Any], saved: float) -> list[Cell]:
+        """Large arrays that it writes into. A loop that reads at each step would copy them all."""
+        slots = {step[1] for step in graph.steps if step and step[0].op.form.in_place}
+        cells = [
+            x
+            for x in [inputs[~slot] for slot in slots if slot < 0]
+            if type(x) is Cell and x.segment is not None and x.segment.block == self._block
+            if x.nbytes > 4 * saved and not x.was_overwritten
+        ]
+        for cell in cells:
+            cell.was_overwritten = True  # If it is read after all, it is kept from then on.
+        return cells
+
+    def _run(self, segment: Segment, focus: int, needed: Collection[int]) -> list[Any]:
+        """`needed` has the ids of cells that must not be dropped to make room."""
+        values = list(map(present, segment.inputs))
+        self._headroom -= segment.nbytes
+        if self._headroom < 0:
+            self._make_room(segment.nbytes, focus, needed)
+        for cell in segment.overwrites:
+            if cell.segment is not None:
+                cell.value = None
+        results = segment.run(values)
+        self._clock += segment.nbytes
+        for x in segment.inputs:
+            if type(x) is Cell:
+                x.used_at = self._clock
+        return results
+
+    def _fill(self, cell: Cell, value: Any) -> None:
+        self._present[id(cell)] = weakref.ref(cell)
+        cell.value, cell.used_at = value, self._clock
+
+    # Going back
+
+    def restore(self, target: Cell) -> Any:
+        """The value of a cell that was dropped. Chains of segments are too long for recursion."""
+        with self._lock:
+            if (last := target.segment) is None:
+                return target.value
+            waiting: list[Segment] = []
+            readers: dict[int, int] = {}  # For a cell's id, how many of `waiting` read it
+            missing = [last]
+            while target.value is None:
+                if missing:
+                    waiting.append(max(missing, key=lambda each: each.number))
+                    for key in map(id, waiting[-1].inputs):
+                        readers[key] = readers.get(key, 0) + 1
+                else:
+                    self._run_again(waiting.pop(), last.block, readers)
+                inputs = waiting[-1].inputs if waiting else ()
+                missing = [x.segment for x in inputs if _is_dropped(x)]
+            return target.value
+
+    def _run_again(self, segment: Segment, focus: int, readers: dict[int, int]) -> None:
+        shared = [(x, x.value) for x in segment.overwrites if readers[id(x)] > 1]
+        results = self._run(segment, focus, readers)
+        for cell, value in shared:
+            self._fill(cell, value)
+        for reference, result in zip(segment.outputs, results, strict=True):
+            if reference is not None and _is_dropped(output := reference()):
+                if type(result) is Failure:
+                    raise result.error()
+                self._fill(output, result)
+        for key in map(id, segment.inputs):
+            readers[key] -= 1
+            if not readers[key]:
+                del readers[key]
+
+    # Dropping
+
+    def count_given(self) -> int:
+        """The bytes that cannot be dropped. `given_bytes` has those that came since it began."""
+        cells = _with_values(self._given)
+        self._given = {id(cell.value): weakref.ref(cell) for cell in cells}
+        # A Variable holds its value in any case.
+        values = [v._held() for tape in self._tapes for v, _ in list(tape.variables.values())]
+        shared = {x._storage_key() for x in values if x is not None}
+        self.given_bytes = sum([cell.nbytes for cell in cells if id(cell.value) not in shared])
+        return self.given_bytes + sum([n for key, n in self._earlier.items() if key not in shared])
+
+    def _make_room(self, coming: int, focus: int, needed: Collection[int]) -> None:
+        fixed, cells = self.count_given(), _with_values(self._present)
+        total = coming + sum([cell.nbytes for cell in cells])
+        room = max(self.limit - fixed - self.block_bytes, self.limit / 4)
+        recent = self._clock - self.block_bytes
+        spare = [cell for cell in cells if cell.used_at < recent and id(cell) not in needed]
+        spare.sort(key=lambda cell: _worth(cell, focus))
+        for cell in spare:
+            if total <= (max(room, MIN_ROOM_FOR_ANCHORS) if _worth(cell, focus) >= 1 else room):
+                break
+            cell.value = None
+            total -= cell.nbytes
+        self._present = {id(cell): weakref.ref(cell) for cell in cells if cell.value is not None}
+        self._headroom = max(self.limit - fixed - total, (fixed + total) / BLOCKS_IN_LIMIT)
+
+
+def _is_dropped(value: Any) -> bool:
+    return type(value) is Cell and value.value is None
+
+
+def _with_values(references: dict[int, weakref.ref]) -> list[Cell]:
+    cells = [reference() for reference in references.values()]
+    return [cell for cell in cells if cell is not None and cell.value is not None]
+
+
+def _spacing(block: int) -> int:
+    """The largest power of two that divides it. Thinning keeps the multiples of such a power."""
+    return block & -block
+
+
+def _worth(cell: Cell, focus: int) -> float:
+    """Negative unless it is an anchor, and 1 or more for the logarithmically many best anchors."""
+    if cell.anchor_of:
+        return _spacing(cell.anchor_of) / (1 + abs(focus - cell.anchor_of))
+    return -1 - abs(focus - cell.last_block)
