@@ -25,6 +25,7 @@ from autotape.ir.caches import memoized
 from autotape.ir.spec import Spec
 from autotape.runtime.nan_check import may_hold_nan
 from autotape.runtime.observer import Observer
+from autotape.runtime.rows import can_keep_rows
 from autotape.runtime.state import (
     active_recorders,
     current_trace,
@@ -37,6 +38,7 @@ from autotape.runtime.state import (
 from autotape.runtime.tensor import Tensor, is_recorded, spec_of
 from autotape.runtime.trace import ClosedTrace, NeedsValues
 from autotape.runtime.trace_cache import context_key
+from autotape.runtime.variable import wants_rows
 
 Gradients = list[Tensor | None]
 
@@ -172,6 +174,8 @@ class BackwardPass:
         # By the index of a traced function's node, and then by position: results that are sources
         self._inner_sources: dict[int, dict[int, int]] = {}
         self._inner_gradients: dict[int, Tensor] = {}
+        # By the index of a read of a large table: the patches of rows that the sweep is not given
+        self._row_patches: dict[int, list[Patch]] = {}
         self.reaches: dict[int, Tensor] = {}
         self._reaches_of_outputs: dict[int, Given] = {}  # By the index of their op's node
         finds_reach = options.guards is Guards.FIND_REACH
@@ -203,6 +207,7 @@ class BackwardPass:
                 if type(plan) is Output and index in self.reaches:
                     of_op = self._reaches_of_outputs.setdefault(parents[0], {})
                     of_op[plan.position] = self.reaches[index]
+        tables = self._find_tables(sources, reads) if recording.tables else {}
         starts = []
         for target, seed in zip(targets, seeds, strict=True):
             if (node := recording.node_of(target)) is not None:
@@ -217,8 +222,27 @@ class BackwardPass:
             found.get(indices[0]) if len(indices) == 1 else _sum_of_reads(found, indices, source)
             for indices, source in zip(reads, sources, strict=True)
         ]
+        gradients = _with_own_identities(self._finished(sources, gradients), seeds)
+        for number, patches in tables.items():
+            if patches:
+                spec = spec_of(sources[number])
+                gradients[number] = sums.with_rows(gradients[number], patches, spec)
         note_derivative()
-        return _with_own_identities(self._finished(sources, gradients), seeds)
+        return gradients
+
+    def _find_tables(self, sources: Sequence[Any], reads: Sequence[Any]) -> dict[int, list[Patch]]:
+        """A list that will get the patches of rows, for each source that may be kept as rows."""
+        tables: dict[int, list[Patch]] = {}
+        if self.is_plain and self._options.guards is Guards.OFF and can_keep_rows():
+            asks = collections.Counter([index for indices in reads for index in indices])
+            for number, (source, indices) in enumerate(zip(sources, reads, strict=True)):
+                if indices and wants_rows(source, self._recording.tables):
+                    if all([asks[index] == 1 for index in indices]):  # A read may be a source too.
+                        tables[number] = []
+                        self._row_patches |= dict.fromkeys(indices, tables[number])
+        if tables:  # Each patch of rows must come through `terms`, and not from a template.
+            self.context, self.is_plain = _context(self.context, "keeps rows"), False
+        return tables
 
     def _finished(self, sources: Sequence[Any], gradients: Gradients) -> Gradients:
         return gradients
@@ -228,7 +252,14 @@ class BackwardPass:
             self._differentiate_inside(node, plan, saved, given)
         if True not in wanted:
             return []
-        return differentiate(plan, saved, given, wanted, self._options, self._reaches_at(node))
+        terms = differentiate(plan, saved, given, wanted, self._options, self._reaches_at(node))
+        if self._row_patches and _is_of_rows(terms):
+            patches, patch = self._row_patches.get(node.parents[0]), terms[0][1]
+            is_placed = any([spec_of(x).axes or spec_of(x).device for x in patch.rows])
+            if patches is not None and not is_placed:
+                patches.append(patch)
+                return terms[1:]
+        return terms
 
     def _reaches_at(self, node: Node) -> Given | None:
         reach = self.reaches.get(node.index)
@@ -252,6 +283,8 @@ class BackwardPass:
         try:
             with trace.active():
                 terms = differentiate(plan, saved, given, wanted, self._options, reaches)
+                if self._row_patches and _is_of_rows(terms):
+                    return None
                 in_place = any([at == 0 and type(term) is Patch for at, term in terms])
                 results = [
                     sums.added(so_far if at == 0 and in_place else None, term) for at, term in terms
@@ -323,6 +356,11 @@ class _ObservedPass(BackwardPass):
         for observer in self.observers:
             gradients = observer.sources_reached(sources, gradients)
         return gradients
+
+
+def _is_of_rows(terms: Terms) -> bool:
+    """Whether the first input's term is a patch of whole rows."""
+    return any([at == 0 and type(term) is Patch and term.rows for at, term in terms[:1]])
 
 
 def _sum_of_reads(found: dict[int, Tensor], indices: Sequence[int], source: Any) -> Tensor | None:

@@ -30,7 +30,7 @@ from autotape.runtime.mutable import Mutable
 from autotape.runtime.nan_check import may_hold_nan
 from autotape.runtime.state import op_clock
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
-from autotape.runtime.variable import Variable
+from autotape.runtime.variable import Variable, wants_rows
 from autotape.support.contexts import Guarded
 from autotape.support.jax_trace import current_jax_trace
 from autotape.support.location import user_location, user_site
@@ -134,6 +134,8 @@ class BareTape(core.PlainTape, _Entering):
 
     def _gradient(self, target: Any, sources: Any, given_seeds: Any, unconnected: str) -> Any:
         is_plain = given_seeds is None and not Meshes.in_use and not self._recording.updates
+        if is_plain and (tables := self._recording.tables):  # Only `BackwardPass` keeps rows.
+            is_plain = not any([wants_rows(x, tables) for x in jax.tree.leaves(sources)])
         if is_plain and unconnected in UNCONNECTED_OPTIONS:
             leaves, structure = jax.tree_util.tree_flatten(sources)
             if (found := self._plain_gradients(target, leaves)) is not None:

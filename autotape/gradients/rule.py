@@ -34,6 +34,9 @@ class Patch(NamedTuple):
 
     add_to: Callable[[Tensor], Tensor]
     zeros: Callable[[], Tensor]
+    rows: tuple[Tensor, Tensor] | None = (
+        None  # If the region is whole rows: their indices and values
+    )
 
     def dense(self) -> Tensor:
         return self.add_to(self.zeros())

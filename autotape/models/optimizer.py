@@ -14,17 +14,19 @@ from autotape.errors import InvalidArgumentError
 from autotape.gradients.arguments import PLAIN_OBJECT_REMEDY, mirrored
 from autotape.gradients.keys import key_kind, with_key, without_key
 from autotape.gradients.lift import lift
-from autotape.ir.settings import wide_enough
+from autotape.ir.settings import current_settings, wide_enough
 from autotape.ir.surroundings import surroundings, users_code
 from autotape.models.functional_call import kind_rank
 from autotape.models.objective import traced_objective
+from autotape.models.optimizer_rows import RowStep
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.module import Holder, Parts, with_modules_opened
+from autotape.runtime.rows import can_keep_rows, row_log
 from autotape.runtime.state import active_recorders, current_trace
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
-from autotape.runtime.variable import Variable, assign_all, current_values
+from autotape.runtime.variable import Variable, assign_all, current_values, note_rewritten
 
-_DERIVED = ("_step", "_users_code", "_seen", "_slots")
+_DERIVED = ("_step", "_row_steps", "_users_code", "_seen", "_slots")
 
 
 class Optimizer(Holder):
@@ -102,6 +104,10 @@ class Optimizer(Holder):
             return jax.tree.leaves(jax.tree.map_with_path(_in_dtype_of, new, (values, state)))
 
         return lift(step)
+
+    @functools.cached_property
+    def _row_steps(self) -> dict[Any, RowStep]:
+        return {}
 
     def _autotape_parts(self) -> Parts:
         self._take_replaced_state()
@@ -182,7 +188,7 @@ class Optimizer(Holder):
         if (trace := current_trace()) is not None:
             trace.dependencies.add(_Settings(self._state, self._users_code))
         leaves = mirrored(self._structure, gradients, "Gradients must be a nest like the Variables")
-        recorders = active_recorders()
+        recorders, tables = active_recorders(), []
         for number, (variable, gradient) in enumerate(zip(self._variables, leaves, strict=True)):
             gradient = None if gradient is None else to_tensor(gradient)
             if gradient is None or spec_of(gradient).shape != spec_of(variable).shape:
@@ -191,21 +197,48 @@ class Optimizer(Holder):
                 )
             for recorder in recorders:
                 recorder.note_assign(variable, gradient)
-            leaves[number] = gradient._alias()
+            if (log := row_log(gradient)) and log.spec is spec_of(variable) and can_keep_rows():
+                tables.append(number)
+                leaves[number] = gradient
+            else:
+                leaves[number] = gradient._alias()
+        if self._users_code and (seen := surroundings(self._users_code)) != self._seen:
+            self._seen = seen  # A schedule may read a rate that the training loop sets.
+            vars(self).pop("_step", None)
+            vars(self).pop("_row_steps", None)
         updated = [*self._variables, *self._slots[0]]
+        nests = _Nests(self._structure, self._slots[1])
+        if not (tables and not extra and self._apply_to_rows(nests, leaves, updated, tables)):
+            self._apply_to_all(nests, leaves, updated, extra)
+        for step in self._row_steps.values():
+            for number in step.refused:
+                note_rewritten(self._variables[number])
+
+    def _apply_to_all(
+        self, nests: "_Nests", leaves: list[Tensor], updated: list[Variable], extra: dict[str, Any]
+    ) -> None:
         current = current_values(updated)
         if callable(value_fn := extra.get("value_fn")):
             values = self._structure.unflatten(current[: len(leaves)])
             extra["value_fn"] = traced_objective(
                 value_fn, values, extra, self._variables, self._modules
             )
-        if self._users_code and (seen := surroundings(self._users_code)) != self._seen:
-            self._seen = seen  # A schedule may read a rate that the training loop sets.
-            vars(self).pop("_step", None)
         step = self._step
         if any(callable(given) and name != "value_fn" for name, given in extra.items()):
             step = lift(step.__wrapped__)  # type: ignore[attr-defined]  # It may read new data.
-        assign_all(updated, step(_Nests(self._structure, self._slots[1]), leaves + current, extra))
+        assign_all(updated, step(nests, leaves + current, extra))
+
+    def _apply_to_rows(
+        self, nests: "_Nests", gradients: list[Tensor], updated: list[Variable], tables: list[int]
+    ) -> bool:
+        """`tables` numbers the gradients that are kept as rows. False if it has changed nothing."""
+        specs = specs_of([*gradients, *updated])
+        if (step := self._row_steps.get(key := (specs, current_settings(), *tables))) is None:
+            if any([spec.axes or spec.device for spec in specs]):
+                return False
+            whole = functools.partial(self._step, nests, extra={})
+            step = self._row_steps[key] = RowStep(whole, specs, tables, len(gradients))
+        return step.apply(gradients, updated)
 
 
 @jax.tree_util.register_static

@@ -31,6 +31,7 @@ from autotape.runtime.convert import (
 )
 from autotape.runtime.mutable import Mutable, on_mutables
 from autotape.runtime.recorder import FollowUp, Recorder
+from autotape.runtime.rows import mapped_over_rows, row_log
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Operand, Tensor, given_tensor, new_tensor
 from autotape.runtime.widths import Widens, at_own_width
@@ -144,6 +145,8 @@ def _computed(state: Any, call: Call, inputs: Sequence[Tensor], now: Now | None)
         while not any([x._is_tracer for x in inputs]):
             if (outputs := state.log_for(call).append(call, inputs)) is not None:
                 return outputs
+            if (rows := mapped_over_rows(call, inputs)) is not None:
+                return [rows]
             for x in inputs:  # One has failed, or is pending in a trace or in another thread's log.
                 if x._log is not state.log and x._value is None:
                     inputs = [_with_value(each) if each is x else each for each in inputs]
@@ -163,6 +166,8 @@ def _computed(state: Any, call: Call, inputs: Sequence[Tensor], now: Now | None)
 
 
 def _with_value(x: Tensor) -> Tensor:
+    if (log := row_log(x)) is not None:
+        return log.dense()
     value = x._started()
     return x if x._log is None else new_tensor(x._spec, value)
 

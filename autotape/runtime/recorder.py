@@ -5,6 +5,7 @@ from typing import Any
 
 from autotape.errors import InvalidArgumentError
 from autotape.ir.call import Call
+from autotape.ir.spec import Spec
 from autotape.runtime.tensor import Operand, Tensor
 
 # Work that runs further ops, and so must wait until every recorder has noted the present one
@@ -18,6 +19,7 @@ class Recorder:
     guards_kernel = False  # Whether it watches a user's JAX code for what that must not read
     batch_levels: frozenset[int] = frozenset()  # Of the finished batches that it recorded
     reusable_levels = False  # Whether a later batch may share them while it records
+    tables: frozenset[Spec] = frozenset()  # The large ones of which it saw a few rows read
 
     def record(
         self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]

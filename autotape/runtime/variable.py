@@ -17,11 +17,12 @@ from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.ir.forms.families import CAST, arithmetic
 from autotape.ir.op import Op
 from autotape.ir.settings import current_settings, wide_enough
-from autotape.ir.spec import make_spec
+from autotape.ir.spec import Spec, make_spec
 from autotape.runtime.convert import checked_dtype, from_data, holds_tensors
 from autotape.runtime.dispatch import apply, as_function, note_elsewhere, to_tensor
 from autotape.runtime.mutable import Mutable
 from autotape.runtime.replacement import Replacement
+from autotape.runtime.rows import RowLog, can_keep_rows, rows_of, write_rows
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Operand, Tensor, new_tensor, spec_of, specs_of
 from autotape.runtime.widths import is_wide, narrowed
@@ -76,7 +77,7 @@ class Variable(core.Operators, Operand):
 
     __slots__ = (
         "trainable", "name", "_spec", "_tensor", "_identity", "_destroyed", "_last_read",
-        "_assigned_at", "_lock", "_views", "__weakref__",
+        "_assigned_at", "_rewritten_at", "_lock", "_views", "__weakref__",
     )  # fmt: skip
     # The thread's epoch, `trainable`, and the read that ops share while those two stay the same
     _last_read: tuple[object, bool, Tensor] | None
@@ -110,6 +111,7 @@ class Variable(core.Operators, Operand):
         self._destroyed = False
         self._lock = threading.RLock()  # Held from the read of an update to its write
         self._views: list[weakref.ref] = []
+        self._rewritten_at: int | None = None  # See `note_rewritten`.
         self._hold(None)
 
     def read(self) -> Tensor:
@@ -137,6 +139,9 @@ class Variable(core.Operators, Operand):
 
     def _update(self, function: Any, delta: Any, method: str) -> "Variable":
         with self._lock:
+            if type(delta) is Tensor and isinstance(delta._log, RowLog):
+                if self._update_rows(function, delta._log):
+                    return self
             if core.update_variable(self, function.op, delta):
                 return self
         delta = self._conforming(delta, method)
@@ -144,6 +149,18 @@ class Variable(core.Operators, Operand):
         with wide_enough([self._spec]), self._lock:
             self._store(function(self._current()._alias(), delta))
         return self
+
+    def _update_rows(self, function: Any, delta: RowLog) -> bool:
+        """False if the update is not one of a few rows alone."""
+        if delta.spec is not self._spec or self._tensor is None or not can_keep_rows():
+            return False
+        if (rows := delta.rows()) is None or rows.values[-1].any():
+            return False
+        values = rows_of(self, rows.ids)
+        with np.errstate(all="ignore"):
+            (np.add if function is _add else np.subtract)(values, rows.values[:-1], out=values)
+        write_rows(self, rows.ids, values)
+        return True
 
     __iadd__ = _refused("+=", "assign_add(x)")
     __isub__ = _refused("-=", "assign_sub(x)")
@@ -380,6 +397,18 @@ def _is_plain_use() -> bool:
     """Whether nothing listens to this thread's reads and assignments, or redirects them."""
     state = local.state
     return not (state.recorders or state.earlier_values or is_jax_tracing()) and state.trace is None
+
+
+def note_rewritten(variable: Variable) -> None:
+    """Says that its last update was of a kind that changes every row, as the next will be."""
+    variable._rewritten_at = variable._assigned_at
+
+
+def wants_rows(source: Any, tables: frozenset[Spec]) -> bool:
+    """Whether it is a Variable like one of these, whose gradient is worth keeping as rows."""
+    if not isinstance(source, Variable) or source._spec not in tables:
+        return False
+    return source._rewritten_at != source._assigned_at
 
 
 def current_values(variables: Sequence[Variable]) -> list[Tensor]:

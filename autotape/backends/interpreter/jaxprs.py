@@ -27,7 +27,7 @@ from autotape.ir.spec import Spec, make_spec
 from autotape.support.jax_trace import Literal
 
 # Primitives that only call another jaxpr, with the parameter that holds it
-_CALLS = {
+CALLS = {
     "jit": "jaxpr",
     "pjit": "jaxpr",
     "closed_call": "call_jaxpr",
@@ -143,8 +143,8 @@ class _Listing:
 
     def _results(self, equation: Any, operands: list[_Spread]) -> list[_Spread]:
         name = equation.primitive.name
-        if name in _CALLS:
-            return self.splice(equation.params[_CALLS[name]], operands)
+        if name in CALLS:
+            return self.splice(equation.params[CALLS[name]], operands)
         if name in _IDENTITIES:
             return operands
         if name == "check" and equation.params["debug"]:

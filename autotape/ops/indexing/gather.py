@@ -17,7 +17,8 @@ from autotape.ir.spec import Spec
 from autotape.ops.elementwise.casts import like
 from autotape.ops.elementwise.selection import where
 from autotape.ops.indexing import gather_forms
-from autotape.runtime.tensor import Tensor
+from autotape.runtime.rows import MIN_TABLE_BYTES, read_rows, reads_few_rows
+from autotape.runtime.tensor import Tensor, spec_of
 
 
 def _positions(shape: Sequence[int], indices: Sequence[Any]) -> tuple[Any, ...]:
@@ -32,7 +33,8 @@ def _positions(shape: Sequence[int], indices: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def _gather_gradient(g: Tensor, x_spec: Spec, indices: Sequence[Tensor]) -> Patch:
-    return Patch(lambda total: scatter_add(total, g, *indices), lambda: zeros_for(x_spec))
+    rows = (indices[0], g) if len(indices) == 1 else None
+    return Patch(lambda total: scatter_add(total, g, *indices), lambda: zeros_for(x_spec), rows)
 
 
 @op("Gather", _gather_gradient, holomorphic=False, form=gather_forms.GATHER, selects=True)
@@ -42,6 +44,15 @@ def gather(x: Any, *indices: Any, zero_fill: bool = False) -> Any:
     if x.size == 0:
         return jnp.full(positions[0].shape + x.shape[len(indices) :], fill, x.dtype)
     return x.at[positions].get(mode="fill", fill_value=fill)
+
+
+def look_up(x: Any, *indices: Tensor) -> Tensor:
+    """`gather` for a user's index, where `x` may be an embedding table."""
+    spec = spec_of(x)
+    if spec.nbytes >= MIN_TABLE_BYTES and len(indices) == 1:
+        if reads_few_rows(spec, indices[0].size):
+            return read_rows(gather, x, indices[0])
+    return gather(x, *indices)
 
 
 @op(

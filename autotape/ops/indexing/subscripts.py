@@ -15,7 +15,7 @@ from autotape.ops.arguments import drops, in_range
 from autotape.ops.elementwise.casts import asarray, floating, like
 from autotape.ops.elementwise.selection import maximum, minimum
 from autotape.ops.indexing.box import Box
-from autotape.ops.indexing.gather import gather, scatter_add, scatter_extreme, scatter_set
+from autotape.ops.indexing.gather import look_up, scatter_add, scatter_extreme, scatter_set
 from autotape.ops.indexing.index_parsing import (
     Index,
     parse_basic,
@@ -36,7 +36,7 @@ def getitem(x: Any, index: Any) -> Tensor:
     if type(index) is int and shape and 0 <= index < shape[0] > 1:
         return read_slice(x, index, box=_row_box(shape))
     if type(index) is Tensor and shape and index.ndim and index.dtype.kind in "iu":
-        return gather(x, in_range(index, -shape[0], shape[0], "Index"))
+        return look_up(x, in_range(index, -shape[0], shape[0], "Index"))
     key = plain_key(index)
     if key is not None:
         box, offsets = _parsed(shape, key)
@@ -44,7 +44,7 @@ def getitem(x: Any, index: Any) -> Tensor:
     parsed = parse_index(shape, index)
     if not parsed.arrays:
         return read_slice(x, *parsed.offsets, box=parsed.box)
-    gathered = gather(_indexed_axes_first(to_tensor(x), parsed), *parsed.checked().arrays)
+    gathered = look_up(_indexed_axes_first(to_tensor(x), parsed), *parsed.checked().arrays)
     return _moved(gathered, range(_array_ndim(parsed)), _destinations(parsed))
 
 
