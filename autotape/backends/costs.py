@@ -14,6 +14,7 @@ KERNEL_CALL = 30.0
 COMPILING_A_KERNEL = 40_000.0
 PER_COMPILED_STEP = 6_000.0
 _PER_FUSED_STEP = 1_500.0  # Elementwise steps share a kernel, and so compile more quickly.
+_PER_RESULT = 25_000.0  # Of a lifted function
 _PER_WRITE = 16_000.0  # A write to a part of an array compiles slowly.
 NATIVE_STEP = 0.15  # What the core's loop takes for a step, besides its arithmetic
 PYTHON_STEP = 2.0  # Leaving the core's loop for a step that has no native kernel
@@ -26,6 +27,8 @@ _MAX_REUSED_BYTES = (
 )  # malloc returns a larger block to the system after each run of a program.
 _PER_FRESH_BYTE = 3e-4  # Faulting its pages in again
 _CACHED_BYTES = 2**16  # On fewer than this, NumPy's loops are as quick as XLA's.
+# Two thirds of what a program takes for each byte of its results, with reading its operands
+_LEAST_SAVING_PER_BYTE = 2e-4
 _PER_PRODUCT = 3e-6  # What XLA loses on each multiplication of a matrix product
 
 core.hooks.loss_per_product = _PER_PRODUCT
@@ -67,6 +70,15 @@ def of_fresh_memory(graph: Graph) -> float:
     return _PER_FRESH_BYTE * peak if peak > _MAX_REUSED_BYTES else 0
 
 
+def least_worthwhile_saving(graph: Graph) -> float:
+    """A program that saves less is bound by memory, as an optimiser's update is.
+
+    That gain does not justify a long compilation, which also takes over 100 MiB.
+    """
+    sizes = [graph.result_spec(slot).nbytes for slot in set(graph.outputs) if slot >= 0]
+    return _LEAST_SAVING_PER_BYTE * sum([max(0, size - _CACHED_BYTES) for size in sizes])
+
+
 def of_finding_loops(steps: int) -> float:
     return 500 + 5.0 * steps
 
@@ -78,7 +90,9 @@ def of_compiling(graph: Graph) -> float:
 
 def _of_compiling_a_step(call: Call) -> float:
     if call.op.traits.traced_once:
-        return PER_COMPILED_STEP + _PER_FUSED_STEP * len(call.jaxpr.eqns)
+        # Each result takes a kernel or so of its own, and equations that share one add less.
+        results = min(len(call.outputs), len(call.jaxpr.eqns))
+        return _PER_RESULT * results + _PER_FUSED_STEP * len(call.jaxpr.eqns)
     if call.op.traits.elementwise:
         return _PER_FUSED_STEP
     return _PER_WRITE if call.op.form.in_place else PER_COMPILED_STEP * call.weight

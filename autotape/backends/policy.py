@@ -138,7 +138,11 @@ class _Stepwise:
             self.run, self.steps, self.kernels = code, code.steps, code.compiled_calls
             self.saving = code.saving_per_run - costs.EXPORTING_A_STEP * len(graph.steps)
             if self.saving > 0 and not self.kernels:
-                self.saving -= costs.of_fresh_memory(graph.flattened())
+                flat = graph.flattened()
+                self.saving -= costs.of_fresh_memory(flat)
+                gains_little = self.saving < costs.least_worthwhile_saving(flat)
+                if gains_little and costs.of_compiling(flat) >= background.MIN_PRICE:
+                    self.saving = 0
         else:
             flat = graph.flattened()
             calls = list(flat.calls())

@@ -288,6 +288,21 @@ def test_log_that_a_program_would_not_speed_up_never_compiles(cheap_compiles):
     assert growth("compilations", ((x * x + x).numpy() for _ in range(5000))) == 0
 
 
+@on_cpu
+@pytest.mark.skipif(not at.stats().native, reason="Without native kernels, a program is quicker.")
+def test_update_that_memory_bounds_gets_no_long_compilation(cheap_compiles, monkeypatch):
+    monkeypatch.setattr(background, "MIN_PRICE", 0)
+    w, gradient = at.Variable(np.zeros(2**17, np.float32)), at.ones(2**17)
+    optimizer = at.Optimizer(optax.adam(0.01), w)
+
+    def step(_):
+        optimizer.apply(gradient)
+        at.sync()
+
+    assert growth("compilations", map(step, range(300))) == 0
+    np.testing.assert_allclose(w.numpy(), -3, 1e-4)
+
+
 def test_function_that_assigns_compiles_at_once_unless_it_keeps_being_traced():
     total, inputs = at.Variable(0.0), [at.abs(large(2**19 + n)) % 1 for n in range(1, 8)]
     at.sync()

@@ -59,6 +59,13 @@ def test_a_steady_update_is_made_in_place(number):
     np.testing.assert_array_equal(w.numpy(), count + 1)
 
 
+def test_compile_log_shows_the_second_compilation(caplog):
+    with at.log_compiles():
+        warm()
+    (message,) = [message for message in caplog.messages if "in place" in message]
+    assert "ops again at" in message and "test_reuse.py" in message
+
+
 @pytest.mark.parametrize(
     "keep",
     [

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from autotape.backends import background, costs
+from autotape.backends import background, compile_log, costs
 from autotape.backends.forking import refuse_if_forked
 from autotape.backends.interface import Runner
 from autotape.backends.platforms import platform_of
@@ -166,6 +166,11 @@ class Program:
         elif spare:
             self._runs_with_spares += 1
             if self._runs_with_spares == RUNS_BEFORE_REUSE:
+                if compile_log.is_on():
+                    compile_log.report(
+                        f"Compiling a program of {len(list(self._graph.calls()))} ops again",
+                        f"after {RUNS_BEFORE_REUSE} runs, it will update Variables in place",
+                    )
                 copies = [x.copy() if i in spare else x for i, x in enumerate(arguments)]
                 start = functools.partial(self._start_overwriting, spare, copies, waits.get())
                 if costs.of_compiling(self._graph) < background.MIN_PRICE:
