@@ -42,10 +42,12 @@ def logistic(x: Any) -> Any:
     return _numpy_logistic(x) if namespace(x) is np else jax.nn.sigmoid(x)
 
 
+# `np.logaddexp` is not vectorised.
+_numpy_log1p_exp = vectorized("softplus", lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))))
+
+
 def log1p_exp(x: Any) -> Any:
-    if namespace(x) is np:  # `np.logaddexp` is not vectorised.
-        return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
-    return jax.nn.softplus(x)
+    return _numpy_log1p_exp(x) if namespace(x) is np else jax.nn.softplus(x)
 
 
 def inverse_root(x: Any) -> Any:

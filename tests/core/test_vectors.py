@@ -42,6 +42,8 @@ def slope_of_gate(u, stretch):
 FUNCTIONS = {
     "logistic": special.expit,
     "logistic_slope": lambda x: special.expit(x) * special.expit(-x),
+    "softplus": lambda x: np.logaddexp(x, 0),
+    "lower_expm1": lambda x: np.expm1(np.minimum(x, 0)),
     "tanh_slope": lambda x: np.cosh(x) ** -2,
     "tanh_curvature": lambda x: -2 * np.tanh(x) * np.cosh(x) ** -2,
     "gelu": lambda x: x * special.ndtr(x),
@@ -102,6 +104,34 @@ def test_normalisation(scale):
     for function, y in (at.nn.layer_norm, centred), (at.nn.rms_norm, wide):
         expected = y / np.sqrt((y * y).mean(1, keepdims=True))
         np.testing.assert_allclose(function(x, epsilon=0.0).numpy(), expected, atol=2e-6)
+
+
+@pytest.mark.parametrize("is_centred", [False, True])
+@pytest.mark.parametrize(
+    "shape, axis",
+    [
+        ((3, 70, 45, 3), (1, 3)),
+        ((2, 5, 3, 77), (1, 3)),
+        ((9, 41, 130), (0, 1)),
+        ((4, 33, 1, 5), (1,)),
+        ((300, 64), (1,)),
+        ((2, 3, 2, 3, 2), (1, 3)),
+    ],
+)
+def test_normalisation_and_its_gradient_along_any_axes(shape, axis, is_centred):
+    x, g = normal(*shape) + 1000 * is_centred, normal(*shape)
+    x.flat[-1] = np.nan  # It spoils its own slice, and no other.
+    norm = at.nn.layer_norm if is_centred else at.nn.rms_norm
+    value, pull = at.vjp(lambda x: norm(x, axis=axis, epsilon=0.1), at.asarray(x))
+
+    def mean(x):
+        return x.mean(axis, float, keepdims=True)
+
+    centred = x - mean(x) * is_centred
+    size = np.sqrt(mean(centred**2) + 0.1)
+    expected = (g - mean(g) * is_centred) / size - centred * mean(g * centred) / size**3
+    np.testing.assert_allclose(value.numpy(), centred / size, atol=2e-6)
+    np.testing.assert_allclose(pull(g)[0].numpy(), expected, atol=2e-6)
 
 
 @pytest.mark.parametrize("classes", [1, 10, 700])

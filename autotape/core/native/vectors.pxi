@@ -71,6 +71,11 @@ cdef class Images:
         return floats_of(dense)
 
 
+cdef Slices slices_of(x, bint is_centred) except *:
+    outer, count, groups, width = x.shape
+    return Slices(outer, count, groups, width, is_centred)
+
+
 cdef void list_offsets(ptrdiff_t* offsets, npy_intp* dims, npy_intp* strides, int ndim) noexcept:
     """Of each element, in C order, and in floats."""
     cdef npy_intp known = 1, at, turn, shift
@@ -167,6 +172,20 @@ cdef class Vectors:
         return result
 
     @staticmethod
+    def blend(images, places, weights):
+        cdef Images given = Images(images, places)
+        cdef Taps* t = &given.taps
+        weights = dense_floats(weights)
+        if weights.shape != places.shape:
+            raise ValueError("The weights do not fit the windows.")
+        result = pooled_floats((t.batch, t.positions, t.channels))
+        cdef float* factors = floats_of(weights)
+        cdef float* out = floats_of(result)
+        with nogil:
+            blend_pixels(t, factors, out)
+        return result
+
+    @staticmethod
     def largest(images, places):
         cdef Images given = Images(images, places)
         cdef Taps* t = &given.taps
@@ -189,17 +208,29 @@ cdef class Vectors:
         return result
 
     @staticmethod
-    def normalized(x, ptrdiff_t length, float epsilon, bint is_centred):
+    def normalized(x, float epsilon, bint is_centred):
         x = dense_floats(x)
-        cdef ptrdiff_t rows = x.size // max(1, length)
-        if rows * length != x.size:
-            raise ValueError("The rows do not have that length.")
-        y, inverses = pooled_floats(x.shape), pooled_floats((rows,))
+        cdef Slices slices = slices_of(x, is_centred)
+        y, moments = pooled_floats(x.shape), pooled_floats((3, slices.outer * slices.groups))
         cdef float* data[3]
-        data[0], data[1], data[2] = floats_of(x), floats_of(y), floats_of(inverses)
+        data[0], data[1], data[2] = floats_of(x), floats_of(y), floats_of(moments)
         with nogil:
-            normalize_rows(data[0], data[1], data[2], rows, length, epsilon, is_centred)
-        return y, inverses
+            normalize_slices(&slices, data[0], epsilon, data[1], data[2])
+        return y, moments
+
+    @staticmethod
+    def projected(g, y, factors, bint is_centred):
+        g, y, factors = dense_floats(g), dense_floats(y), dense_floats(factors)
+        cdef Slices slices = slices_of(g, is_centred)
+        if y.size != g.size or factors.size != slices.outer * slices.groups:
+            raise ValueError("The arrays do not fit the slices.")
+        result = pooled_floats(g.shape)
+        cdef float* data[4]
+        data[0], data[1], data[2] = floats_of(g), floats_of(y), floats_of(factors)
+        data[3] = floats_of(result)
+        with nogil:
+            project_slices(&slices, data[0], data[1], data[2], data[3])
+        return result
 
     @staticmethod
     def softmax(x, cnp.ndarray kept):

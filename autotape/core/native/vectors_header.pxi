@@ -35,18 +35,22 @@ cdef extern from "vectors.h" nogil:
 
     void convolve_channels(Taps* taps, float* weights, float* out)
     void correlate_channels(Taps* taps, float* gradient, float* out)
+    void blend_pixels(Taps* taps, float* weights, float* out)
     void find_largest(Taps* taps, float* out)
     void share_out(Taps* taps, float* largest, float* shares, float* out)
+
+    ctypedef struct Slices:
+        ptrdiff_t outer, count, groups, width
+        bint is_centred
+
+    void normalize_slices(Slices* slices, float* x, float epsilon, float* y, float* moments)
+    void project_slices(Slices* slices, float* g, float* y, float* factors, float* out)
 
     ctypedef struct Function:
         const char* name
         void* loop
 
     Function* float_functions
-    void normalize_rows(
-        float* x, float* y, float* inverses, ptrdiff_t rows, ptrdiff_t length, float epsilon,
-        bint is_centred,
-    )
     void softmax_rows(
         float* x, uint8_t* kept, ptrdiff_t kept_rows, float* p, float* sums, ptrdiff_t rows,
         ptrdiff_t length,

@@ -32,6 +32,9 @@ class Vectors(Protocol):
     ) -> np.ndarray:
         """Each image's part of the gradient of those weights: (batch, taps, channels)."""
 
+    def blend(self, images: np.ndarray, places: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Each window's weighted sum, with a weight for each place that all channels share."""
+
     def largest(self, images: np.ndarray, places: np.ndarray) -> np.ndarray:
         """Of each window and channel."""
 
@@ -41,9 +44,14 @@ class Vectors(Protocol):
         """The gradient of the images: each window's share, split among its largest pixels."""
 
     def normalized(
-        self, x: np.ndarray, length: int, epsilon: float, is_centred: bool
+        self, x: np.ndarray, epsilon: float, is_centred: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each row of that length over its root mean square, and the reciprocals of those."""
+        """Over axes 1 and 3 of four. Also, as rows, the slices' factors, means and variances."""
+
+    def projected(
+        self, g: np.ndarray, y: np.ndarray, factors: np.ndarray, is_centred: bool
+    ) -> np.ndarray:
+        """`(g - mean(g) - y * mean(g * y)) * factors`, with the means over axes 1 and 3 of four."""
 
     def softmax(
         self, x: np.ndarray, kept: np.ndarray | None

@@ -1,6 +1,7 @@
-/* Activations and their slopes, normalisation, softmax and draws, each in one pass over memory.
+/* Activations and their slopes, softmax and draws, each in one pass over memory.
  *
- * The polynomials are minimax fits. Each function keeps its relative precision in its tails.
+ * The polynomials are minimax fits or series. Each function keeps its relative precision in its
+ * tails.
  */
 #include "vectors.h"
 #if HAS_VECTORS
@@ -36,6 +37,23 @@ INLINE Floats logistic(Floats x) {
 INLINE Floats logistic_slope(Floats x) {
     Floats e = decay(-magnitude(x));
     return e / ((1 + e) * (1 + e));
+}
+
+/* log(1 + e) is 2 atanh(e / (2 + e)), whose series is short for e <= 1. */
+INLINE Floats softplus(Floats x) {
+    Floats e = decay(-magnitude(x)), t = e / (1 + 0.5f * e);
+    Floats z = 0.5f * at_least(t, 0x1p-16f); /* A subnormal square would be slow. */
+    z *= z;
+    Floats p = 1 / 9.f + z * (1 / 11.f + z * (1 / 13.f + z * (1 / 15.f)));
+    return at_least(x, 0) + t * (1 + z * (1 / 3.f + z * (1 / 5.f + z * (1 / 7.f + z * p))));
+}
+
+/* expm1(min(x, 0)) */
+INLINE Floats lower_expm1(Floats x) {
+    x = -at_least(-x, 0);
+    Floats p = 1 / 120.f + x * (1 / 720.f + x * (1 / 5040.f + x * (1 / 40320.f)));
+    p = x * (1 + x * (0.5f + x * (1 / 6.f + x * (1 / 24.f + x * p))));
+    return choose(x > all(-0.5f), p, decay(x) - 1);
 }
 
 INLINE Floats tanh_slope(Floats x) { return 4 * logistic_slope(2 * x); }
@@ -111,65 +129,11 @@ INLINE Floats approximate_gelu_slope(Floats x) {
 #define LIST_LOOP(f) {#f, f##_loop},
 #define EACH_FUNCTION(step)                                                               \
     step(logistic) step(logistic_slope) step(tanh_slope) step(tanh_curvature) step(gelu)  \
-    step(gelu_slope) step(silu) step(silu_slope) step(approximate_gelu) step(approximate_gelu_slope)
+    step(gelu_slope) step(silu) step(silu_slope) step(approximate_gelu)                   \
+    step(approximate_gelu_slope) step(softplus) step(lower_expm1)
 
 EACH_FUNCTION(DEFINE_LOOP)
 Function float_functions[] = {EACH_FUNCTION(LIST_LOOP) {NULL, NULL}};
-
-typedef struct {
-    const float* x;
-    float *y, *inverses;
-    ptrdiff_t rows, length;
-    float epsilon;
-    int is_centred, parts;
-} Rows;
-
-/* The mean of the deviations from `shift`, less `centre`, or that of their squares. In double
- * precision, no square overflows or underflows. */
-INLINE double moment(const float* x, ptrdiff_t length, float shift, float centre, int is_second) {
-    typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
-    typedef double Doubles __attribute__((vector_size(32)));
-    Doubles low = {0}, high = {0};
-    ptrdiff_t at = 0;
-    for (; at + LANES <= length; at += LANES) {
-        Four first = *(const Four*)(x + at) - shift - centre;
-        Four second = *(const Four*)(x + at + 4) - shift - centre;
-        Doubles a = {first[0], first[1], first[2], first[3]};
-        Doubles b = {second[0], second[1], second[2], second[3]};
-        low += is_second ? a * a : a, high += is_second ? b * b : b;
-    }
-    low += high;
-    double total = low[0] + low[1] + low[2] + low[3];
-    for (; at < length; at++) {
-        double deviation = x[at] - shift - centre;
-        total += is_second ? deviation * deviation : deviation;
-    }
-    return total / length;
-}
-
-INLINE void normalize_part_body(void* context, int part, int worker) {
-    const Rows r = *(const Rows*)context;
-    for (ptrdiff_t row = r.rows * part / r.parts; row < r.rows * (part + 1) / r.parts; row++) {
-        const float* x = r.x + row * r.length;
-        /* Shifting by the first value makes the deviations of equal values exactly 0. */
-        const float shift = r.is_centred ? x[0] : 0;
-        const float centre = r.is_centred ? moment(x, r.length, shift, 0, 0) : 0;
-        const float inverse = 1 / sqrt(moment(x, r.length, shift, centre, 1) + r.epsilon);
-        r.inverses[row] = inverse;
-        for (ptrdiff_t at = 0; at < r.length; at += LANES) {
-            Floats y = (load(x + at, r.length - at) - shift - centre) * inverse;
-            store(r.y + row * r.length + at, y, r.length - at);
-        }
-    }
-}
-TASK(normalize_part)
-
-void normalize_rows(const float* x, float* y, float* inverses, ptrdiff_t rows, ptrdiff_t length,
-                    float epsilon, int is_centred) {
-    Rows work = {x, y, inverses, rows, length, epsilon, is_centred};
-    work.parts = parts_for(rows, 4.0 * rows * length);
-    run_parts(normalize_part, &work, work.parts);
-}
 
 typedef struct {
     const float* x;
@@ -184,12 +148,16 @@ INLINE Floats logits_at(const float* x, const uint8_t* kept, ptrdiff_t at, ptrdi
     const ptrdiff_t count = least(LANES, length - at);
     Ints counts = (Ints){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)count;
     if (kept) {
-        uint8_t flags[LANES] = {0};
-        if (count == LANES) memcpy(flags, kept + at, LANES);
-        else memcpy(flags, kept + at, count);
-        Ints wide = {0};
-        for (int lane = 0; lane < LANES; lane++) wide[lane] = flags[lane];
-        counts = wide != 0;
+        /* Each lane takes the word that holds its flag, and keeps that byte of it. */
+        static const uint8_t bytes[LANES][4] = {{255}, {0, 255}, {0, 0, 255}, {0, 0, 0, 255},
+                                                {255}, {0, 255}, {0, 0, 255}, {0, 0, 0, 255}};
+        uint32_t low, high;
+        Words own;
+        uint8_t last[LANES] = {0};
+        for (int lane = 0; count < LANES && lane < count; lane++) last[lane] = kept[at + lane];
+        const uint8_t* flags = count < LANES ? last : kept + at;
+        memcpy(&low, flags, 4), memcpy(&high, flags + 4, 4), memcpy(&own, bytes, sizeof own);
+        counts = ((Words){low, low, low, low, high, high, high, high} & own) != 0;
     }
     return choose(counts, load(x + at, count), all(-INFINITY));
 }

@@ -62,9 +62,27 @@ typedef struct {
 void convolve_channels(const Taps* taps, const float* weights, float* out);
 /* From the gradient of that result, each image's part of the weights': (batch, count, channels) */
 void correlate_channels(const Taps* taps, const float* gradient, float* out);
+/* Weighted sums of pixels, with weights of shape (positions, count) that all channels share */
+void blend_pixels(const Taps* taps, const float* weights, float* out);
 void find_largest(const Taps* taps, float* out);
 /* Splits each window's share among its largest pixels. The result has the images' shape. */
 void share_out(const Taps* taps, const float* largest, const float* shares, float* out);
+
+/* norms.c */
+
+/* An array of shape (outer, count, groups, width), in C order. Each of its `outer * groups` slices
+ * is `count` runs of `width` elements. Without `is_centred`, 0 stands for a slice's mean. */
+typedef struct {
+    ptrdiff_t outer, count, groups, width;
+    int is_centred;
+} Slices;
+
+/* `moments` gets three rows, with an element for each slice: 1 / sqrt(variance + epsilon), which
+ * scaled its deviations; its mean; and its variance. */
+void normalize_slices(const Slices* slices, const float* x, float epsilon, float* y, float* moments);
+/* (g - mean(g) - y * mean(g * y)) * factor, with a factor for each slice */
+void project_slices(const Slices* slices, const float* g, const float* y, const float* factors,
+                    float* out);
 
 /* functions.c */
 
@@ -75,8 +93,6 @@ typedef struct {
 } Function;
 
 extern Function float_functions[]; /* Of one operand. It ends with a NULL name. */
-void normalize_rows(const float* x, float* y, float* inverses, ptrdiff_t rows, ptrdiff_t length,
-                    float epsilon, int is_centred);
 /* The softmax of the elements of each row that are `kept`, and 0 for the others. The `kept_rows`
  * rows of that mask repeat, and NULL keeps all. `sums` gets two numbers for each row: its largest
  * element, or 0 if that is -inf, and the sum of the exponentials of the differences from that. */
@@ -94,7 +110,9 @@ void draw_fractions(uint32_t first_word, uint32_t second_word, float* out, ptrdi
 #define correlate_channels(...)
 #define find_largest(...)
 #define share_out(...)
-#define normalize_rows(...)
+#define blend_pixels(...)
+#define normalize_slices(...)
+#define project_slices(...)
 #define softmax_rows(...)
 #define draw_fractions(...)
 #endif

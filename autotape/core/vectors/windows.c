@@ -1,4 +1,4 @@
-/* Depthwise convolution and max pooling, on eight channels at a time. */
+/* Depthwise convolution, pooling and resampling, on eight channels at a time. */
 #include "vectors.h"
 #if HAS_VECTORS
 #include "lanes.h"
@@ -81,6 +81,45 @@ TASK(correlate_part)
 void correlate_channels(const Taps* t, const float* gradient, float* out) {
     Work work = {*t, gradient, NULL, out, parts_of(t, t->batch)};
     run_parts(correlate_part, &work, work.parts);
+}
+
+INLINE void blend_part_body(void* context, int part, int worker) {
+    const Work work = *(const Work*)context;
+    const Taps t = work.taps;
+    FOR_EACH_POSITION(t, work.parts) {
+        const float* image = t.images + example * t.pixels * t.channels;
+        const float* weights = work.first + position * t.count;
+        const int32_t* places = t.places + position * t.count;
+        float* out = work.out + row * t.channels;
+        ptrdiff_t j = 0;
+        for (; j + WIDE <= t.channels; j += WIDE) {
+            Floats a = all(0), b = all(0), c = all(0), d = all(0), *to = (Floats*)(out + j);
+            for (ptrdiff_t k = 0; k < t.count; k++) {
+                if (places[k] < 0) continue;
+                const Floats *x = (const Floats*)(image + places[k] * t.channels + j), w = all(weights[k]);
+                a += x[0] * w, b += x[1] * w, c += x[2] * w, d += x[3] * w;
+            }
+            to[0] = a, to[1] = b, to[2] = c, to[3] = d;
+        }
+        for (; j + LANES <= t.channels; j += LANES) {
+            Floats sum = all(0);
+            for (ptrdiff_t k = 0; k < t.count; k++)
+                if (places[k] >= 0) sum += load(image + places[k] * t.channels + j, LANES) * weights[k];
+            store(out + j, sum, LANES);
+        }
+        for (; j < t.channels; j++) {
+            float sum = 0;
+            for (ptrdiff_t k = 0; k < t.count; k++)
+                if (places[k] >= 0) sum += image[places[k] * t.channels + j] * weights[k];
+            out[j] = sum;
+        }
+    }
+}
+TASK(blend_part)
+
+void blend_pixels(const Taps* t, const float* weights, float* out) {
+    Work work = {*t, weights, NULL, out, parts_of(t, t->batch * t->positions)};
+    run_parts(blend_part, &work, work.parts);
 }
 
 INLINE void largest_of(const Taps* t, const float* image, const int32_t* places, float* out,

@@ -196,17 +196,32 @@ def leaky_relu(x: Any, /, negative_slope: Any = 0.01) -> Tensor:
     return _leaky_relu(x, negative_slope)
 
 
+_lower_expm1 = vectorized("lower_expm1", np.expm1)
+
+
 @elementwise(
-    "Elu",
-    lambda g, x, y: where(x > 0, g, g * y * exp(where(x > 0, 0, x))),
-    lambda g, x: g * expm1(where(x > 0, 0, x)),
+    "EluSlope",
+    lambda g, x, out: where(x > 0, 0, g * out),
+    lambda g, x: where(x > 0, 0, g * exp(where(x > 0, 0, x))),
     form=families.floating(),
     smooth=True,
 )
 @real_kernel
-def _elu(x: Any, y: Any, /) -> Any:
+def _elu_slope(x: Any, y: Any, /) -> Any:
     xp = namespace(x)
-    return xp.where(x > 0, x, y * xp.expm1(x))
+    return xp.where(x > 0, 1, y * xp.exp(x))
+
+
+@elementwise(
+    "Elu",
+    lambda g, x, y: g * _elu_slope(widened(x), y),
+    lambda g, x: g * expm1(where(x > 0, 0, x)),
+    form=families.floating(lambda x, y: np.where(x > 0, x, y * _lower_expm1(x))),
+    smooth=True,
+)
+@real_kernel
+def _elu(x: Any, y: Any, /) -> Any:
+    return jnp.where(x > 0, x, y * jnp.expm1(x))
 
 
 def elu(x: Any, /, alpha: Any = 1.0) -> Tensor:

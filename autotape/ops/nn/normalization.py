@@ -1,13 +1,16 @@
 """Normalisation layers, as functions."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
+from autotape import core
 from autotape.errors import InvalidArgumentError
-from autotape.gradients.core_ops import broadcast_to, sum_over, with_shape
+from autotape.gradients.core_ops import broadcast_to, ones, sum_over, with_shape
 from autotape.gradients.declare import op
 from autotape.ir.forms import families, rules
 from autotape.ir.forms.families import namespace
@@ -22,10 +25,77 @@ from autotape.ops.float_kernels import at_least_float32
 from autotape.ops.half_precision import narrowed
 from autotape.ops.linalg.norms import norm_scale
 from autotape.ops.nn.softmax import check_fits, mask_for
-from autotape.ops.reductions.basic import Axes, count, mean, reduced_axes
+from autotape.ops.reductions.basic import Axes, count, reduced_axes
 from autotape.ops.reductions.moments import deviations, deviations_kernel
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor, spec_of
+
+# XLA's reductions are no quicker than the core's kernels.
+_PASSES = 0 if core.vectors else 6
+
+
+def _as_slices(x: Any, axis: Axes) -> Any:
+    """`x` with four axes, of which 1 and 3 stand for `axis`, if the core's kernels can take it."""
+    if not vectors_for(x):
+        return None
+    sizes = [(at in axis, size) for at, size in enumerate(x.shape) if size > 1]
+    runs = itertools.groupby(sizes, lambda pair: pair[0])
+    shape = [math.prod([size for _, size in run]) for _, run in runs]
+    shape += [1] * (not sizes or not sizes[-1][0])
+    return x.reshape([1] * (4 - len(shape)) + shape) if len(shape) <= 4 else None
+
+
+def _projection_gradient(
+    g: Tensor,
+    x: Tensor,
+    y: Tensor,
+    factor: Tensor,
+    axis: Axes,
+    centred: bool,
+    wanted: Sequence[bool],
+) -> Any:
+    def projected(x: Tensor, factor: Any) -> Tensor:
+        return _projection(x, y, factor, axis=axis, centred=centred)
+
+    def along_y(x: Tensor) -> Tensor:
+        return sum_over(x * y, axis, True) / max(count(y, axis), 1)
+
+    return (
+        projected(g, factor) if wanted[0] else None,
+        (g * along_y(x) + x * along_y(g)) * -factor if wanted[1] else None,
+        g * projected(x, ones(shape=factor.shape, dtype=factor.dtype)) if wanted[2] else None,
+    )
+
+
+def _projection_spec(x: Spec, y: Spec, factor: Spec, *, axis: Axes, centred: bool) -> Spec:
+    rules.require(x.shape == y.shape and factor.shape == rules.reduced_shape(x.shape, axis, True))
+    return rules.real(x, y, factor)
+
+
+def _projected(x: Any, y: Any, factor: Any, axis: Axes, centred: bool) -> Any:
+    xp = namespace(x)
+    direct = x - xp.mean(x, axis, keepdims=True) if centred else x
+    return (direct - y * xp.mean(x * y, axis, keepdims=True)) * factor
+
+
+def _numpy_projection(x: Any, y: Any, factor: Any, *, axis: Axes, centred: bool) -> Any:
+    if (slices := _as_slices(x, axis)) is None:
+        return _projected(x, y, factor, axis, centred)
+    return vectors_for(x).projected(slices, y, factor, centred).reshape(x.shape)
+
+
+@op(
+    "NormalizeGradient",
+    joint=_projection_gradient,
+    form=families.custom(
+        _projection_spec, _numpy_projection, passes=_PASSES, batched=families.shifted_axis
+    ),
+    mixes="axis",
+    smooth=True,
+)
+def _projection(x: Any, y: Any, factor: Any, *, axis: Axes, centred: bool) -> Any:
+    """`x` without its part along the normalised `y`, and its mean, times each slice's factor."""
+    return _projected(x, y, factor, axis, centred)
 
 
 def _batch_norm_gradient(g: Any, x: Tensor, scale: Tensor, out: Sequence[Tensor]) -> Any:
@@ -36,8 +106,8 @@ def _batch_norm_gradient(g: Any, x: Tensor, scale: Tensor, out: Sequence[Tensor]
     share = 1 / max(count(x, axes), 1)
     centred = deviations(x, axes)
     scores = centred * inverse
-    along_scores = mean(of_y * scores, axes)
-    of_x = (of_y - mean(of_y, axes) - scores * along_scores) * (scale * inverse)
+    factor = with_shape(scale * inverse, (1,) * len(axes) + inverse.shape)
+    of_x = _projection(of_y, scores, factor, axis=axes, centred=True)
     for of_a_mean in (of_mean, of_saved_mean):
         if of_a_mean is not None:
             of_x += of_a_mean * share
@@ -53,14 +123,30 @@ def _batch_norm_specs(x: Spec, scale: Spec, offset: Spec, *, epsilon: float) -> 
     return rules.real(x, scale, offset), *[rules.real(x, shape=scale.shape)] * 4
 
 
+def _numpy_batch_norm(x: Any, scale: Any, offset: Any, *, epsilon: float = 1e-5) -> Any:
+    if not (vectors := vectors_for(x)):
+        return _batch_norm(x, scale, offset, epsilon)
+    y, moments = vectors.normalized(x.reshape(1, -1, len(scale), 1), epsilon, True)
+    y, (inverse, centre, variance) = y.reshape(x.shape), moments
+    # NumPy is slow along short rows, so these take the last two axes as one.
+    rows, copies = y.reshape(-1, math.prod(x.shape[-2:])), x.shape[-2]
+    rows *= np.tile(scale, copies)
+    rows += np.tile(offset, copies)
+    return y, centre.copy(), variance, centre, inverse
+
+
 @op(
     "FusedBatchNorm",
     joint=_batch_norm_gradient,
     none_indices=[1, 2, 3, 4],
-    form=families.custom(_batch_norm_specs, passes=12),
+    form=families.custom(_batch_norm_specs, _numpy_batch_norm, passes=2 + 2 * _PASSES),
     smooth=True,
 )
 def _fused_batch_norm(x: Any, scale: Any, offset: Any, *, epsilon: float = 1e-5) -> Any:
+    return _batch_norm(x, scale, offset, epsilon)
+
+
+def _batch_norm(x: Any, scale: Any, offset: Any, epsilon: float) -> Any:
     xp = namespace(x)
     axes = tuple(range(x.ndim - 1))
     wide = at_least_float32(x)
@@ -101,16 +187,19 @@ def _normalize_gradient(
     g: Any, out: Sequence[Tensor], axis: Axes, centred: bool, wanted: Sequence[bool]
 ) -> Any:
     (of_y, of_inverse), (y, inverse) = g, out
-    size = max(count(y, axis), 1)
-    along_y = sum_over(of_y * y, axis, True)
+    of_x, of_epsilon = _projection(of_y, y, inverse, axis=axis, centred=centred), None
     if of_inverse is not None:
-        along_y += of_inverse * inverse
-    direct = of_y - mean(of_y, axis, keepdims=True) if centred else of_y
-    of_epsilon = along_y * inverse * inverse * -0.5 if wanted[1] else None
-    return (direct - y * (along_y / size)) * inverse, of_epsilon
+        of_x -= y * (of_inverse * inverse * inverse / max(count(y, axis), 1))
+    if wanted[1]:
+        along_y = sum_over(of_y * y, axis, True)
+        if of_inverse is not None:
+            along_y += of_inverse * inverse
+        of_epsilon = along_y * inverse * inverse * -0.5
+    return of_x, of_epsilon
 
 
 def _normalized_specs(x: Spec, epsilon: Spec, *, axis: Axes, centred: bool) -> tuple[Spec, Spec]:
+    rules.require(not epsilon.is_complex)
     return rules.real(x), families.kept(x, axis=axis)
 
 
@@ -121,18 +210,17 @@ def _scores(x: Any, epsilon: Any, axis: Axes, centred: bool) -> Any:
 
 
 def _numpy_normalize(x: Any, epsilon: Any, *, axis: Axes, centred: bool) -> Any:
-    first, vectors = x.ndim - len(axis), vectors_for(x)
-    if not vectors or min(axis, default=-1) != first:
+    if (slices := _as_slices(x, axis)) is None or epsilon < 0:
         return _scores(x, epsilon, axis, centred)
-    y, inverses = vectors.normalized(x, math.prod(x.shape[first:]), epsilon, centred)
-    return y, inverses.reshape(x.shape[:first] + (1,) * len(axis))
+    y, moments = vectors_for(x).normalized(slices, epsilon, centred)
+    return y.reshape(x.shape), moments[0].reshape(rules.reduced_shape(x.shape, axis, True))
 
 
 @op(
     "Normalize",
     joint=_normalize_gradient,
     none_indices=[1],
-    form=families.custom(_normalized_specs, _numpy_normalize, passes=2),
+    form=families.custom(_normalized_specs, _numpy_normalize, passes=_PASSES),
     mixes="axis",
     smooth=True,
 )

@@ -9,10 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.errors import InvalidArgumentError
-from autotape.gradients.core_ops import ones, sum_over, with_kept_axes
+from autotape.gradients.core_ops import ones
 from autotape.gradients.declare import op
 from autotape.ops.elementwise.casts import floating, like, stop_gradient, widened
-from autotape.ops.elementwise.selection import where
 from autotape.ops.nn import max_pool_kernels, window_forms
 from autotape.ops.nn.convolution_kernels import transposed
 from autotape.ops.nn.window_geometry import Sizes, Window, per_axis, placed
@@ -45,24 +44,29 @@ def _inner_axes(window: Window) -> Sizes:
     return tuple(range(2, 2 * len(window.shape) + 1, 2))
 
 
+def _totals(x: Any, window: Window) -> Any:
+    return _cut(x, window).sum(_inner_axes(window))
+
+
 @op(
-    "Windows",
-    lambda g, x_spec, window: _add_windows(g, shape=x_spec.shape, window=window),
+    "SumPool",
+    lambda g, x_spec, window: _spread(g, shape=x_spec.shape, window=window),
     holomorphic=False,
     selects=True,
+    form=window_forms.SUMS,
 )
-def _windows(x: Any, *, window: Window) -> Any:
-    return _cut(x, window)
+def _sum_pool(x: Any, *, window: Window) -> Any:
+    return _totals(x, window)
 
 
-@op("AddWindows", lambda g, window: _windows(g, window=window), holomorphic=False)
-def _add_windows(x: Any, *, shape: Sizes, window: Window) -> Any:
-    return transposed(lambda whole: _cut(whole, window), shape, x)
-
-
-def _inside(x: Tensor, window: Window) -> Tensor:
-    """Which places of the windows are not padding."""
-    return _windows(ones(shape=(1, *x.shape[1:-1], 1), dtype=np.dtype(bool)), window=window)
+@op(
+    "SumPoolGradient",
+    lambda g, window: _sum_pool(g, window=window),
+    holomorphic=False,
+    form=window_forms.SPREAD,
+)
+def _spread(x: Any, *, shape: Sizes, window: Window) -> Any:
+    return transposed(lambda whole: _totals(whole, window), shape, x)
 
 
 def _is_padded(window: Window) -> bool:
@@ -79,27 +83,36 @@ def _folded(combine: Any, windows: Any, window: Window) -> Any:
     return windows
 
 
-@op("WindowCount")
-def _count(chosen: Any, *, window: Window) -> Any:
-    return _folded(jnp.add, chosen.astype(jnp.int32), window)
+def _shares(y: Any, x: Any, pooled: Any, window: Window) -> Any:
+    """`y`, cut into windows, over the number of each one's largest values, and 0 at the others."""
+    values = _cut(x, window)
+    chosen = (values == jnp.expand_dims(pooled, _inner_axes(window))) | (values != values)
+    if _is_padded(window):
+        chosen &= _cut(jnp.ones((1, *x.shape[1:-1], 1), bool), window)
+    ties = _folded(jnp.add, chosen.astype(jnp.int32), window)
+    return jnp.where(chosen, y / ties.astype(y.dtype), 0)
 
 
-def _chosen(x: Tensor, out: Tensor, window: Window) -> Tensor:
-    """Which places of the windows hold their largest value."""
-    values, inner = _windows(x, window=window), _inner_axes(window)
-    chosen = (values == with_kept_axes(out, values.shape, inner)) | (values != values)
-    return chosen & _inside(x, window) if _is_padded(window) else chosen
+@op(
+    "MaxPoolTangent",
+    lambda g, x, pooled, window: _share_out(g, x, pooled, window=window),
+    rectifies=True,
+)
+def _mean_of_chosen(y: Any, x: Any, pooled: Any, *, window: Window) -> Any:
+    return _shares(_cut(y, window), x, pooled, window).sum(_inner_axes(window))
 
 
-def _mean_of_chosen(g: Tensor, x: Tensor, pooled: Tensor, window: Window) -> Tensor:
-    chosen = _chosen(x, pooled, window)
-    shares = where(chosen, _windows(g, window=window), 0) / _count(chosen, window=window)
-    return sum_over(shares, _inner_axes(window))
-
-
-@op("MaxPoolGradient", _mean_of_chosen, rectifies=True, form=window_forms.SHARE_OUT)
+@op(
+    "MaxPoolGradient",
+    lambda g, x, pooled, window: _mean_of_chosen(g, x, pooled, window=window),
+    rectifies=True,
+    form=window_forms.SHARE_OUT,
+)
 def _share_out(y: Any, x: Any, pooled: Any, *, window: Window) -> Any:
-    return max_pool_kernels.gradient(y, x, pooled, window)
+    if _has_few_taps(x.shape, window):
+        return max_pool_kernels.gradient(y, x, pooled, window)
+    shares = _shares(jnp.expand_dims(y, _inner_axes(window)), x, pooled, window)
+    return transposed(lambda whole: _cut(whole, window), x.shape, shares)
 
 
 def _has_few_taps(shape: Sizes, window: Window) -> bool:
@@ -107,12 +120,7 @@ def _has_few_taps(shape: Sizes, window: Window) -> bool:
 
 
 def _max_pool_gradient(g: Tensor, x: Tensor, out: Tensor, window: Window) -> Tensor:
-    if _has_few_taps(x.shape, window):
-        return _share_out(widened(g), stop_gradient(x), stop_gradient(out), window=window)
-    chosen = _chosen(x, out, window)
-    shares = widened(with_kept_axes(g, chosen.shape, _inner_axes(window)))
-    shares = where(chosen, shares / _count(chosen, window=window), 0)
-    return _add_windows(shares, shape=x.shape, window=window)
+    return _share_out(widened(g), stop_gradient(x), stop_gradient(out), window=window)
 
 
 @op("MaxPool", _max_pool_gradient, rectifies=True, form=window_forms.LARGEST)
@@ -196,8 +204,8 @@ def avg_pool(
     """
     x = floating(x)
     window = _window("avg_pool", x, window_shape, strides, padding)
-    inner = _inner_axes(window)
-    totals = sum_over(_windows(widened(x), window=window), inner)
+    totals = _sum_pool(widened(x), window=window)
     if count_include_pad or not _is_padded(window):
         return like(totals / math.prod(window.shape), x)
-    return like(totals / sum_over(_inside(x, window), inner), x)
+    inside = ones(shape=(1, *x.shape[1:-1], 1), dtype=np.dtype(np.float32))
+    return like(totals / like(_sum_pool(inside, window=window), totals), x)

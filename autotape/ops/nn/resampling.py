@@ -4,26 +4,24 @@ import functools
 import itertools
 import math
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from autotape.errors import InvalidArgumentError
+from autotape.gradients.declare import op
+from autotape.ir.caches import memoized
+from autotape.ir.forms import families, rules
+from autotape.ir.spec import Spec
 from autotape.ops.arguments import integers
 from autotape.ops.axes import on_axis
 from autotape.ops.elementwise.absorbing import weighted
-from autotape.ops.elementwise.casts import (
-    asarray,
-    astype,
-    like,
-    real_floats,
-    stop_gradient,
-    widened,
-)
+from autotape.ops.elementwise.casts import astype, like, real_floats, stop_gradient, widened
 from autotape.ops.elementwise.rounding import floor, round
 from autotape.ops.elementwise.selection import clip, where
 from autotape.ops.half_precision import narrowed
-from autotape.ops.reductions import basic as reductions
+from autotape.ops.nn.window_forms import blended
 from autotape.ops.shaping.ranges import along, iota
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
@@ -75,6 +73,64 @@ def _taps(centres: np.ndarray, old: int, method: str, antialias: bool) -> tuple[
     return pixels.clip(0, old - 1), weights / weights.sum(1, keepdims=True)
 
 
+class Filter(NamedTuple):
+    """The weights of one sign, for one axis. With both, a gradient's reach could cancel."""
+
+    old: int
+    new: int
+    method: str
+    align_corners: bool
+    antialias: bool
+    sign: int = 1
+    is_transposed: bool = False
+
+
+@memoized("tables of resampling filters", 64)
+def table_of(taps: Filter) -> tuple[np.ndarray, np.ndarray]:
+    """A row for each pixel of the result: the pixels that it reads, or -1, and their weights."""
+    centres = _centres(taps.old, taps.new, taps.align_corners)
+    pixels, weights = _taps(centres, taps.old, taps.method, taps.antialias)
+    kept = weights * taps.sign > 0
+    rows, columns, weights = np.nonzero(kept)[0], pixels[kept], abs(weights[kept])
+    if taps.is_transposed:
+        order = np.argsort(columns, kind="stable")
+        rows, columns, weights = columns[order], rows[order], weights[order]
+    slots = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    shape = (taps.old if taps.is_transposed else taps.new, slots.max(initial=0) + 1)
+    places, factors = np.full(shape, -1, np.int32), np.zeros(shape)
+    places[rows, slots], factors[rows, slots] = columns, weights
+    return places, factors
+
+
+def _resampled_spec(x: Spec, *, axis: int, taps: Filter) -> Spec:
+    length = taps.old if taps.is_transposed else taps.new
+    return rules.real(x, shape=(*x.shape[:axis], length, *x.shape[axis + 1 :]))
+
+
+def _resample_gradient(g: Tensor, axis: int, taps: Filter) -> Tensor:
+    return _resample(g, axis=axis, taps=taps._replace(is_transposed=not taps.is_transposed))
+
+
+@op(
+    "Resample",
+    _resample_gradient,
+    holomorphic=False,
+    selects=True,
+    form=families.custom(
+        _resampled_spec,
+        lambda x, *, axis, taps: blended(x, axis, *table_of(taps)),
+        passes=1,
+        batched=families.shifted_axis,
+    ),
+)
+def _resample(x: Any, *, axis: int, taps: Filter) -> Any:
+    places, weights = table_of(taps)
+    shape = (1,) * axis + weights.shape + (1,) * (x.ndim - axis - 1)
+    weights = weights.reshape(shape).astype(x.dtype)
+    terms = weights * jnp.take(x, places.clip(0), axis, mode="clip")
+    return jnp.where(weights == 0, 0, terms).sum(axis + 1)
+
+
 def resize(
     x: Any,
     size: Any,
@@ -113,13 +169,14 @@ def resize(
         )
     y = x if method == "nearest" else widened(x)
     for axis, new in enumerate(sizes, 1):
-        centres = _centres(x.shape[axis], new, align_corners)
         if method == "nearest":
+            centres = _centres(x.shape[axis], new, align_corners)
             y = on_axis(y, axis, np.floor(centres + 0.5).astype(int))
         else:
-            pixels, weights = _taps(centres, x.shape[axis], method, antialias)
-            weights = asarray(weights.reshape(weights.shape + (1,) * (x.ndim - axis - 1)), y.dtype)
-            y = reductions.sum(weighted(weights, on_axis(y, axis, pixels)), axis + 1)
+            taps = Filter(x.shape[axis], new, method, bool(align_corners), bool(antialias))
+            positive = _resample(y, axis=axis, taps=taps)
+            negative = taps._replace(sign=-1)
+            y = positive - _resample(y, axis=axis, taps=negative) if method == "cubic" else positive
     return like(y, x)
 
 

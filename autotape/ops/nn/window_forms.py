@@ -1,4 +1,4 @@
-"""Convolution and max pooling on NumPy arrays, so that a new shape needs no compilation.
+"""Convolution and pooling on NumPy arrays, so that a new shape needs no compilation.
 
 A convolution multiplies a strided view of all the windows, which the core's kernel reads in place,
 and NumPy copies a few examples at a time. The ops that keep channels apart use a table of *places*.
@@ -20,6 +20,7 @@ from autotape.ops.either_library import vectors_for
 from autotape.ops.nn.window_geometry import Padding, Sizes, Window
 
 _MAX_COPIED_ELEMENTS = 2**20
+_MAX_TERMS = 256  # That are added one after another in single precision
 
 
 def _empty(shape: Sizes, like: np.ndarray) -> np.ndarray:
@@ -210,6 +211,40 @@ def share_out(g: Any, x: Any, pooled: Any, *, window: Window) -> Any:
     return totals[:, :-1].reshape(x.shape)
 
 
+def blended(x: Any, axis: int, places: np.ndarray, weights: np.ndarray | None = None) -> Any:
+    """Along one axis, the weighted sum at each row of places. The axes after it are channels."""
+    rows = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
+    shape, is_long = (*x.shape[:axis], -1, *x.shape[axis + 1 :]), places.shape[1] > _MAX_TERMS
+    if (vectors := vectors_for(x)) and not is_long:
+        weights = np.ones(places.shape) if weights is None else weights
+        return vectors.blend(rows, places, weights.astype(x.dtype)).reshape(shape)
+    terms = rows.take(places, 1)
+    if weights is not None:
+        terms *= weights[..., None].astype(x.dtype)
+    terms[:, places < 0] = 0
+    return terms.sum(2, np.float64 if is_long else None).astype(x.dtype, copy=False).reshape(shape)
+
+
+def window_sums(x: Any, *, window: Window) -> Any:
+    """One axis at a time, which takes fewer additions where windows overlap."""
+    for axis, count in enumerate(window.counts(x.shape[1:-1])):
+        starts = np.arange(count) * window.strides[axis] - window.padding[axis][0]
+        places = starts[:, None] + np.arange(window.shape[axis])
+        x = blended(x, axis + 1, np.where(places < x.shape[axis + 1], places.clip(-1), -1))
+    return x
+
+
+def spread_over_windows(g: Any, *, shape: Sizes, window: Window) -> Any:
+    """Each input adds up the windows that hold it, from the last one that starts no later."""
+    for axis in reversed(range(len(window.shape))):
+        size, stride = window.shape[axis], window.strides[axis]
+        inputs = np.arange(shape[axis + 1])[:, None] + window.padding[axis][0]
+        count = g.shape[axis + 1]
+        places = np.minimum(inputs // stride, count - 1) - np.arange(min(-(-size // stride), count))
+        g = blended(g, axis + 1, np.where(inputs < places * stride + size, places.clip(-1), -1))
+    return g
+
+
 def _of_windows(x: Spec, *others: Spec, window: Window, groups: int = 0) -> Spec:
     channels = (others[0] if groups else x).shape[-1]
     return _of_shape(x, *others, shape=(x.shape[0], *window.counts(x.shape[1:-1]), channels))
@@ -227,6 +262,8 @@ FORWARD = families.custom(_of_windows, forward, passes=_PASSES)
 INPUT_GRADIENT = families.custom(_of_shape, input_gradient, passes=_PASSES)
 WEIGHT_GRADIENT = families.custom(_of_shape, weight_gradient, passes=_PASSES)
 LARGEST = families.custom(_of_windows, largest, passes=_PASSES // 4)
+SUMS = families.custom(_of_windows, window_sums, passes=_PASSES // 4)
+SPREAD = families.custom(_of_shape, spread_over_windows, passes=_PASSES // 4)
 SHARE_OUT = families.custom(
     lambda g, x, pooled, *, window: _of_shape(g, x, pooled, shape=x.shape),
     share_out,

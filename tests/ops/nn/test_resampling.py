@@ -22,6 +22,15 @@ def test_antialiasing_agrees_with_jax(method):
     np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("method", ["linear", "cubic"])
+def test_gradient_is_the_transpose(method):
+    matrix = np.asarray(jax.image.resize(np.eye(7), (3, 7), method))
+    x, g = uniform(1, 7, 43).astype("f"), uniform(1, 3, 43, seed=1).astype("f")
+    y, pull = at.vjp(lambda x: at.nn.resize(x, 3, method, antialias=True), at.asarray(x))
+    np.testing.assert_allclose(y, matrix @ x, atol=1e-5)
+    np.testing.assert_allclose(pull(g)[0], matrix.T @ g, atol=1e-5)
+
+
 def test_cubic_has_the_weights_of_keys_kernel():
     impulse = np.eye(5)[2].reshape(1, 5, 1)
     expected = [0, -3 / 32, 0, 19 / 32, 1, 19 / 32, 0, -3 / 32, 0]

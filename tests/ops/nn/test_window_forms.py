@@ -95,3 +95,43 @@ def test_max_pooling_with_ties_and_nans(seed, dtype):
     )
     np.testing.assert_array_equal(found[0], y)
     np.testing.assert_allclose(found[1], of_x, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("seed", range(10))
+def test_average_pooling(seed, dtype):
+    rng = np.random.default_rng(seed)
+    space, window, strides, gaps, padding = random_geometry(rng)
+    counts, pairs = meetings(space, window, strides, gaps**0, padding)
+    x, g = (rng.normal(size=(2, *sizes, 43)).astype(dtype) for sizes in (space, counts))
+    x.flat[-1] = g.flat[0] = np.inf
+    y, of_x, counts_padding = np.zeros_like(g), np.zeros_like(x), seed % 2 == 0
+    for out, met in pairs.items():
+        size = window.prod() if counts_padding else len(met)
+        for _, place in met:
+            y[:, *out] += x[:, *place] / size
+            of_x[:, *place] += g[:, *out] / size
+    geometry = window.tolist(), strides.tolist(), [tuple(pair) for pair in padding.tolist()]
+    found = interpreted_vjp(
+        lambda x: at.nn.avg_pool(x, *geometry, count_include_pad=counts_padding), g, x
+    )
+    np.testing.assert_allclose(found[0], y, atol=1e-6)
+    np.testing.assert_allclose(found[1], of_x, atol=1e-6)
+
+
+def test_average_of_a_long_window_keeps_its_precision():
+    x, g = np.full((1, 100_000, 2), 0.1, "f"), np.ones((1, 1, 2), "f")
+    y, of_x = interpreted_vjp(lambda x: at.nn.avg_pool(x, 100_000), g, x)
+    np.testing.assert_allclose(y, 0.1, 1e-6)
+    np.testing.assert_allclose(of_x, 1e-5, 1e-6)
+
+
+def test_max_pooling_with_many_taps():
+    x = np.random.default_rng(0).integers(-9, 0, (1, 5, 6, 2)).astype("f")
+    expected = np.zeros_like(x)
+    for i, j in np.ndindex(5, 6):
+        box = np.s_[:, max(i - 3, 0) : i + 4, max(j - 3, 0) : j + 4]
+        chosen = x[box] == x[box].max((1, 2), keepdims=True)
+        expected[box] += chosen / chosen.sum((1, 2), keepdims=True)
+    found = interpreted_vjp(lambda x: at.nn.max_pool(x, 7, 1, 3), np.ones_like(x), x)[1]
+    np.testing.assert_allclose(found, expected, 1e-5)

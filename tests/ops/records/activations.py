@@ -56,7 +56,7 @@ RECORDS = [
         Sample(EVERY_PIECE, approximate=False),
     ),
     with_parameter("leaky_relu", "LeakyRelu", lambda x, a=0.01: np.where(x > 0, x, a * x)),
-    with_parameter("elu", "Elu", elu),
+    with_parameter("elu", "Elu EluSlope", elu),
     with_parameter("celu", "", lambda x, a=1.0: a * elu(x / a)),
     with_parameter(
         "squareplus",

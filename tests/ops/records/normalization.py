@@ -32,7 +32,7 @@ def group_norm(x, groups, scale=1.0, offset=0.0):
 RECORDS = [
     Record(
         "nn.layer_norm",
-        "Normalize",
+        "Normalize NormalizeGradient",
         layer_norm,
         [
             Sample(uniform(2, 3), uniform(3), uniform(3, seed=1)),

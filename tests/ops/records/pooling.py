@@ -36,13 +36,13 @@ SAMPLES = [
 RECORDS = [
     Record(
         "nn.max_pool",
-        "MaxPool MaxPoolGradient Windows WindowCount AddWindows",
+        "MaxPool MaxPoolGradient MaxPoolTangent",
         lambda *args: pool(np.max, *args),
         SAMPLES,
     ),
     Record(
         "nn.avg_pool",
-        "",
+        "SumPool SumPoolGradient",
         avg_pool,
         [*SAMPLES, Sample(complex_uniform(1, 4, 1), 3, 1, 1, count_include_pad=False)],
     ),

@@ -26,7 +26,7 @@ def grid_sample(x, grid, method="linear", padding="zeros", align_corners=False):
 
 
 RECORDS = [
-    Record("nn.resize", "", resize, [Sample(uniform(1, 2, 3, 2), size=(3, 2))]),
+    Record("nn.resize", "Resample", resize, [Sample(uniform(1, 2, 3, 2), size=(3, 2))]),
     Record(
         "nn.grid_sample",
         "",
