@@ -52,7 +52,7 @@ def run_rule(
     reaches: Given | None = None,
 ) -> Terms:
     if reaches and plan.masking & Masking.NESTS:
-        gradients = [_zero_only_if_masked(g, reaches.get(at)) for at, g in enumerate(gradients)]
+        gradients = [zero_only_if_masked(g, reaches.get(at)) for at, g in enumerate(gradients)]
         options = options._replace(guards=Guards.ON_WITH_SEEDS)
     run = functools.partial(_terms, plan, wanted=wanted, options=options)
     if options.guards is Guards.FIND_REACH:
@@ -76,7 +76,7 @@ def _witness(gradient: Tensor | None, reach: Tensor | None) -> Tensor | None:
         return cast(gradient, BOOL) | cast(reach, BOOL)
 
 
-def _zero_only_if_masked(gradient: Tensor | None, reach: Tensor | None) -> Tensor | None:
+def zero_only_if_masked(gradient: Tensor | None, reach: Tensor | None) -> Tensor | None:
     """A seed for traced code, which gets no reach. Other zeros become the least normal number."""
     if gradient is None or reach is None:
         return gradient

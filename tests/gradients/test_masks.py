@@ -94,6 +94,43 @@ def test_a_zero_slope_does_not_hide_a_singularity(name, way):
     assert not np.isfinite(slope)
 
 
+def running_norm(v):
+    return at.scan(lambda r, v: (at.sqrt(r**2 + v), r), at.zeros(()), v)[1][2]
+
+
+def running_norm_in_a_while_loop(v):
+    def step(state):
+        return state[0] + 1, at.sqrt(state[1] ** 2 + v[state[0]])
+
+    start = at.asarray(0), at.zeros(())
+    return at.while_loop(lambda state: state[0] < 2, step, start, max_steps=3)[1][None][0]
+
+
+@pytest.mark.parametrize("f", [running_norm, running_norm_in_a_while_loop])
+def test_a_zero_slope_in_a_traced_loops_carry_is_no_mask(f):
+    v = at.asarray([0.0, 4.0, 1.0])
+    slopes = at.vjp(at.function(f), v)[1](at.asarray(0.5) * 2)[0].numpy()
+    assert not np.isfinite(slopes[0])  # It is 1/4, but the chain rule meets 0 times inf.
+    np.testing.assert_allclose(slopes[1:], [0.25, 0], 1e-5)
+
+
+def test_nor_is_it_in_forward_mode():
+    def identity(k):
+        start = at.ones(()), at.zeros(())
+        return at.scan(lambda s, _: ((k**3, at.cbrt(s[0])), None), start, length=2)[0][1]
+
+    zero = at.zeros(())
+    assert not np.isfinite(at.jvp(at.function(identity), (zero,), (zero + 1,))[1].item())
+
+
+def test_a_mask_holds_over_the_steps_of_a_traced_loop():
+    @at.function
+    def root(x):
+        return at.scan(lambda y, _: (at.sqrt(y), None), x, length=2)[0][2]
+
+    np.testing.assert_allclose(at.grad(root)(at.asarray(X)).numpy(), LAST / 4**1.75, 1e-5)
+
+
 def test_in_every_mode(check):
     f, expected = MASKED["missing data"]
     check(at.grad(lambda x: f(x) + with_write(x)), [X], expected + LAST / 4)

@@ -8,9 +8,11 @@ import jax
 import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError, UnimplementedError
-from autotape.gradients.core_ops import zeros_for
-from autotape.gradients.plan import Mask, PassOptions
+from autotape.gradients.core_ops import cast, zeros_for
+from autotape.gradients.differentiate import zero_only_if_masked
+from autotape.gradients.plan import Guards, Mask, PassOptions
 from autotape.ir.call import Call
+from autotape.ir.forms.rules import BOOL
 from autotape.ir.settings import wide_enough
 from autotape.ir.spec import Spec
 from autotape.ops.arguments import shape_of
@@ -281,24 +283,41 @@ class _Scan:
         shared = [i for i in range(self._sliced.stop, len(inputs)) if connected[i]]
         sliced = [i for i in self._sliced if connected[i]]
         seeded = [o for o in self._stacked if seed_specs[o]]
-        count = len(self._carried)
+        count, summed = len(self._carried), slice(len(state), len(state) + len(shared))
+        # The body takes its seeds' zeros for masks, but a later step's slope can also give a zero.
+        # So each carried gradient has its reach carried beside it.
+        carries_reach = options.guards is Guards.ON_WITH_SEEDS and bool(state)
 
         def step(carry: list[Tensor], x: list[Tensor]) -> Any:
             kept, x = self._kept_among(x)
             stop = len(x) - len(seeded)
-            given = dict(zip([*state, *seeded], [*carry[: len(state)], *x[stop:]], strict=True))
-            seeds = [given[o] if spec else None for o, spec in enumerate(seed_specs)]
             values = self._step_inputs(inputs, x[:count], x[count:stop])
-            found: Any = self._body.pull(values, seeds, matters, options, kept=kept)
-            back = [zeros_for(spec_of(inputs[i])) if found[i] is None else found[i] for i in state]
-            totals = [
-                t + widened(found[i]) for t, i in zip(carry[len(state) :], shared, strict=True)
-            ]
-            return back + totals, [found[i] for i in sliced]
+
+            def pull(carried: list[Any], options: PassOptions) -> tuple[list[Tensor], Any]:
+                given = dict(zip([*state, *seeded], [*carried, *x[stop:]], strict=True))
+                if options.guards is Guards.FIND_REACH:  # Or over many steps it could underflow.
+                    given = {o: cast(cast(g, BOOL), g.dtype) for o, g in given.items()}
+                seeds = [given[o] if spec else None for o, spec in enumerate(seed_specs)]
+                found = self._body.pull(values, seeds, matters, options, kept=kept)
+                return of_state(found), found
+
+            carried: list[Any] = carry[: len(state)]
+            reaches = carry[summed.stop :]
+            if carries_reach:
+                carried = list(map(zero_only_if_masked, carried, reaches))
+                earlier, _ = pull(carried, options._replace(guards=Guards.FIND_REACH))
+                reaches = [cast(reach, BOOL) for reach in earlier]
+            back, found = pull(carried, options)
+            totals = [t + widened(found[i]) for t, i in zip(carry[summed], shared, strict=True)]
+            return [*back, *totals, *reaches], [found[i] for i in sliced]
+
+        def of_state(found: Any) -> list[Tensor]:
+            return [zeros_for(spec_of(inputs[i])) if found[i] is None else found[i] for i in state]
 
         given: Any = gradients
-        carry = [zeros_for(spec_of(inputs[i])) if given[i] is None else given[i] for i in state]
+        carry = of_state(given)
         carry += [widened(zeros_for(spec_of(inputs[i]))) for i in shared]
+        carry += [cast(g, BOOL) for g in carry[: len(state)] if carries_reach]
         xs = [
             *self._kept,
             *self._history(inputs),
@@ -306,5 +325,5 @@ class _Scan:
             *(given[o] for o in seeded),
         ]
         last, stacked = traced_scan(step, carry, xs, self._length, not self._reverse)
-        found = dict(zip([*state, *shared, *sliced], [*last, *stacked], strict=True))
+        found = dict(zip([*state, *shared, *sliced], [*last[: summed.stop], *stacked], strict=True))
         return [found[i] if connected[i] else None for i in range(len(inputs))]
