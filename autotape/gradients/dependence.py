@@ -135,6 +135,9 @@ class Dependence(Tracker):
     def tracks(self, operand: Operand) -> bool:
         return not self._is_passive and (self.is_dependent(operand) or self._captures(operand))
 
+    def tracks_elsewhere(self, operand: Operand) -> bool:
+        return False  # The tapes around it answer for themselves.
+
     def note_export(self, operand: Operand) -> None:
         if isinstance(operand, Variable):
             self._variables_read[id(operand)] = operand

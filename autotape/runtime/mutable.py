@@ -118,6 +118,10 @@ class Mutable(Operand):
         if self._storage.tensor is not None:
             self._current()._refuse_if_tracked(conversion)
 
+    def _is_tracked_elsewhere(self) -> bool:
+        tensor = self._storage.tensor
+        return tensor is not None and tensor._is_tracked_elsewhere()
+
     def _refuse_plain_use(self, message: str) -> None:
         if self._storage.tensor is not None:
             self._current()._refuse_plain_use(message)

@@ -138,12 +138,26 @@ class Operand:
                 "Use autotape's ops on it, or at.lift for a JAX function. If the cut is intended, "
                 "call .numpy() or .jax().",
             )
+        self._refuse_if_tracked_elsewhere(conversion)
 
     def _refuse_plain_use(self, message: str) -> None:
         """Raises if a gradient would be lost by taking this for a plain value."""
         for recorder in reversed(local.state.recorders):
             if recorder.refuse_plain_use(self, message):
                 break
+        self._refuse_if_tracked_elsewhere("Taking it for a plain value, as float(x) does,")
+
+    def _is_tracked_elsewhere(self) -> bool:
+        others = local.state.recorders_elsewhere()
+        return bool(others) and any([recorder.tracks_elsewhere(self) for recorder in others])
+
+    def _refuse_if_tracked_elsewhere(self, conversion: str) -> None:
+        if self._is_tracked_elsewhere():
+            raise FailedPreconditionError(
+                f"This value is being recorded by another thread. {conversion} would silently cut "
+                "its gradient. Do that work in the thread that entered the tape or accumulator. If "
+                "the cut is meant, as for logging, use x.numpy(), or a Tensor's .item()."
+            )
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         self._refuse_if_tracked("Conversion to a NumPy or JAX array")
@@ -161,7 +175,9 @@ class Operand:
 
     def __float__(self) -> float:
         number = float(self._number())
-        if local.state.recorders and not is_called_by_percent():  # Printing never raises.
+        state = local.state
+        is_watched = state.recorders or state.recorders_elsewhere()
+        if is_watched and not is_called_by_percent():  # Printing never raises.
             self._refuse_plain_use(_NUMBER_HAS_NO_GRADIENT)
         return number
 

@@ -39,6 +39,10 @@ class Recorder:
     ) -> None:
         """Notes, from another thread, that an op there has computed `outputs` from `inputs`."""
 
+    def tracks_elsewhere(self, operand: Operand) -> bool:
+        """`tracks`, asked by another thread that is about to take `operand` for a plain value."""
+        return False
+
     def note_export(self, operand: Operand) -> None:
         """Notes that a value is leaving for NumPy, JAX or Python."""
 

@@ -1,9 +1,12 @@
 """Work on tracked values in another thread is not recorded, so a derivative through it raises."""
 
 import concurrent.futures
+import math
+import pickle
 
 import numpy as np
 import pytest
+import scipy.linalg
 
 import autotape as at
 import autotape.numpy as anp
@@ -60,6 +63,48 @@ def test_a_gradient_through_another_thread_raises(name, make):
         at.grad(f)(make([1.0, 2.0]))
 
 
+def into_numpys_array(x):
+    out = np.zeros(2)
+    out[:] = x**2
+    return out.sum()
+
+
+CONVERSIONS = {
+    "float": lambda x: float(x[0] ** 2),
+    "complex": lambda x: complex(x[0]).real,
+    "math": lambda x: math.sin(x[0]),
+    "asarray": lambda x: np.asarray(x).sum(),
+    "atleast_1d": lambda x: np.atleast_1d(x).sum(),
+    "SciPy": scipy.linalg.norm,
+    "a write": into_numpys_array,
+    "pickle": lambda x: pickle.loads(pickle.dumps(x)).sum(),
+    "bytes": lambda x: np.frombuffer(anp.array(x).tobytes(), x.dtype).sum(),
+    "item": lambda x: anp.array(x).item(0),
+    "tolist": lambda x: sum(anp.array(x).tolist()),
+    "NumPy's array, scaled": lambda x: (np.ones(2) * anp.array(x)[0]).sum(),
+    "a scalar times NumPy's array": lambda x: (anp.array(x)[0] * np.ones(2)).sum(),
+}
+
+
+@pytest.mark.parametrize("make", [at.asarray, anp.array, np.array])
+@pytest.mark.parametrize("name", CONVERSIONS)
+def test_a_conversion_in_another_thread_cuts_no_gradient(name, make):
+    def f(x):
+        return x.sum() + in_a_thread(CONVERSIONS[name], x)
+
+    with REFUSED:
+        at.grad(f)(make([1.0, 2.0]))
+    with REFUSED:
+        at.jvp(f, (make([1.0, 2.0]),), (np.ones(2),))
+
+
+@pytest.mark.parametrize("convert", [float, np.asarray, lambda w: math.sin(w * w)])
+def test_nor_that_of_a_variable(convert):
+    w = at.Variable(2.0)
+    with at.Tape(), REFUSED:
+        in_a_thread(convert, w)
+
+
 @pytest.mark.parametrize("wrap", [lambda f: f, at.function])
 def test_likewise_for_a_variable(wrap):
     w = at.Variable(2.0)
@@ -80,7 +125,9 @@ def test_a_thread_that_logs_or_gives_constants_is_unaffected():
     w = at.Variable(2.0)
     with at.Tape() as tape:
         y = w * w
-        assert in_a_thread(lambda: (float(y / 2), np.asarray(w).item())) == (2, 2)
+        assert in_a_thread(lambda: ((y / 2).item(), w.numpy().item())) == (2, 2)
+        assert in_a_thread(lambda: f"{y:.1f} " + "%.1f" % y) == "4.0 4.0"  # noqa: UP031
+        assert in_a_thread(lambda: float(at.stop_gradient(y)) + int(y)) == 8
         unused = in_a_thread(lambda: y * w)
         loss = y * in_a_thread(lambda: at.stop_gradient(y + w)) * in_a_thread(lambda: y > 0)
     assert unused.item() == 8
@@ -93,7 +140,7 @@ def test_a_thread_takes_its_own_gradients_beside_an_open_tape():
     def step():
         with at.Tape() as inner:
             loss = w * w
-        return inner.gradient(loss, w).item()
+        return float(np.asarray(inner.gradient(loss, w)))
 
     with at.Tape() as tape:
         loss = w * in_a_thread(step)

@@ -157,7 +157,9 @@ def is_view_of(result: np.ndarray, array: Array) -> bool:
     )
 
 
-def require_unrecorded(name: str, nest: Any, export: str = "x.numpy()") -> None:
+def require_unrecorded(
+    name: str, nest: Any, export: str = "x.numpy()", in_any_thread: bool = True
+) -> None:
     """For a function that has no version on tensors."""
     message = (
         f"{name} has no differentiable version in autotape, and got a value that is being "
@@ -173,5 +175,7 @@ def require_unrecorded(name: str, nest: Any, export: str = "x.numpy()") -> None:
             raise UnimplementedError(message)
         for recorder in active_recorders():
             recorder.refuse_if_tracked(tensor, message)
+        if in_any_thread:
+            tensor._refuse_if_tracked_elsewhere(f"{name}, which has no differentiable version,")
 
     substituted(nest, check)

@@ -59,7 +59,9 @@ def _on_values(name: str) -> Function:
 def _is_recorded(x: Array) -> bool:
     if x.dtype.kind not in "fc" or is_plain(x):
         return False
-    return not can_be_read(x) or any(r.tracks(x._current()) for r in active_recorders())
+    if not can_be_read(x) or x._is_tracked_elsewhere():
+        return True
+    return any(r.tracks(x._current()) for r in active_recorders())
 
 
 def _packed(arguments: tuple) -> Any:

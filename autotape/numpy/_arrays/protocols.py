@@ -45,7 +45,7 @@ def _array_function(self: Operand, real: Any, types: Any, args: tuple, kwargs: d
         for x in jax.tree.leaves((args, kwargs), is_leaf=lambda x: type(x) in types):
             if type(x) in types and _answers_for_itself(x, "__array_function__"):
                 return NotImplemented
-    if real in _CONVERSIONS and nothing_records() and all(map(_has_values, args)):
+    if real in _CONVERSIONS and nothing_records() and all(map(_may_leave, args)):
         return real(*substituted(args, _converted))
     return _dispatch(real, "__call__", types, args, kwargs, [kwargs.get("out")])
 
@@ -70,8 +70,11 @@ def _converted(operand: Operand) -> np.ndarray:
     return np.array(operand.numpy())
 
 
-def _has_values(value: Any) -> bool:
-    return not isinstance(value, Operand) or can_be_read(value)
+def _may_leave(value: Any) -> bool:
+    """Whether it has values, and no other thread needs its gradient."""
+    if not isinstance(value, Operand):
+        return True
+    return can_be_read(value) and not value._is_tracked_elsewhere()
 
 
 def _answers_for_itself(value: Any, protocol: str) -> bool:
@@ -84,8 +87,8 @@ def _dispatch(real: Any, method: str, types: Any, args: tuple, kwargs: dict, wri
     if any(issubclass(kind, Array) for kind in ours):
         result = mirrored(*args, **kwargs)
         is_ufunc = isinstance(real, np.ufunc) and type(result) is ndarray and not kwargs
-        stays_numpys = is_ufunc and is_only_scaled(result, args) and can_be_read(result)
-        return result.numpy() if stays_numpys else result
+        stays_numpys = is_ufunc and is_only_scaled(result, args)
+        return result.numpy() if stays_numpys and _may_leave(result) else result
     if ours == [Proxy] or Proxy in map(type, written):
         result = proxied(mirrored(*args, **kwargs), (*args, *written))
         if nothing_records():

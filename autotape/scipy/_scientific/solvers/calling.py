@@ -121,7 +121,7 @@ def on_constant_functions(real: Function) -> Function:
         lost: list[Any] = []  # A value that another thread's tape tracks
 
         def given(value: Any) -> Any:
-            require_unrecorded(name, value)
+            require_unrecorded(name, value, in_any_thread=False)
             if not lost and recorders_elsewhere():
                 substituted(value, lambda x: lost.append(x) if is_recorded(x) else None)
             return exported(value)
