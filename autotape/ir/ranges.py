@@ -5,6 +5,7 @@ XLA cannot raise, and a callback to Python would slow every run. So the kernel o
 which `flagged` turns into a boolean for the program's caller to read.
 """
 
+import contextvars
 import functools
 import operator
 from collections.abc import Sequence
@@ -21,6 +22,9 @@ from autotape.ir.forms.recipes import Recipe
 from autotape.ir.op import Op
 
 _REMEDY = 'To ignore such entries in x.at[i] updates and segment ops, pass mode="drop".'
+NARROWED = "Narrowed integer"  # The subject of a check that an integer fits in a narrower dtype
+# JAX's x64 switch where `flagged` was called. checkify needs all its error codes in that width.
+_flagged_with_x64: contextvars.ContextVar[bool] = contextvars.ContextVar("flagged_with_x64")
 
 
 def extremes(values: np.ndarray | int) -> tuple[int, int]:
@@ -34,6 +38,12 @@ def require_in_range(indices: np.ndarray | int, low: int, high: int, subject: st
     """Raises unless these integers, of which there is at least one, are all in `[low, high)`."""
     for extreme in extremes(indices):
         if not low <= extreme < high:
+            if subject == NARROWED:
+                raise OutOfRangeError(
+                    f"The integer {extreme} does not fit in the 32 bits that it gets beside a "
+                    "narrower tensor. As an index it is out of range. As data, cast it to a float, "
+                    "or turn on JAX's x64."
+                )
             raise OutOfRangeError(
                 f"{subject} {extreme} is out of range for size {high}. Use values from {low} to "
                 f"{high - 1}. {_REMEDY if subject in ('Index', 'Segment id') else ''}".rstrip()
@@ -60,7 +70,8 @@ def mark(failed: Any) -> None:
     """Inside a kernel: makes `flagged` report a failure if the boolean scalar is true."""
     from jax.experimental import checkify
 
-    checkify.debug_check(~failed, "An index, label or segment id is out of range.")
+    with jax.enable_x64(_flagged_with_x64.get(jax.enable_x64.value)):
+        checkify.debug_check(~failed, "An index, label or segment id is out of range.")
 
 
 def flagged(call: Call, *arrays: Any) -> tuple[Sequence[Any], Any]:
@@ -69,7 +80,11 @@ def flagged(call: Call, *arrays: Any) -> tuple[Sequence[Any], Any]:
         return call.emit(*arrays), np.False_
     from jax.experimental import checkify
 
-    error, results = checkify.checkify(lambda: call.emit(*arrays))()
+    token = _flagged_with_x64.set(jax.enable_x64.value)
+    try:
+        error, results = checkify.checkify(lambda: call.emit(*arrays))()
+    finally:
+        _flagged_with_x64.reset(token)
     flags = [leaf.any() for leaf in map(jnp.asarray, jax.tree.leaves(error)) if leaf.dtype == bool]
     return results, functools.reduce(operator.or_, flags, np.False_)
 
