@@ -42,6 +42,7 @@ MASKED = {
     "maximum": (lambda x: at.maximum(at.log(x * x), 0.5).sum(), LAST / 2),
     "relu": (lambda x: at.nn.relu(at.log(x * x) - 1).sum(), LAST / 2),
     "max": (lambda x: at.log(x * x).max(), LAST / 2),
+    "median": (lambda x: at.median((x + 1) / at.asarray([1.0, 0.0, 4.0])), LAST / 4),
     "nansum": (lambda x: at.nansum(at.sqrt(x - 3)), LAST / 2),
     "triangle": (lambda x: at.triu(1 / (x - x[:, None]), 2).sum(), [0.04, 0, -0.04]),
     "missing data": (lambda x: at.where(LAST > 0, (x - GAPS) ** 2, 0).sum(), 2 * LAST),

@@ -150,3 +150,11 @@ def test_dropping_integers_and_ids():
         x.at[0].set(1.0, mode="clip")
     for reduce, first in [(at.segment_sum, 3), (at.segment_mean, 1.5), (at.segment_min, 1)]:
         assert reduce([1.0, 2, 3, 4, 5], [0, 0, -1, 2, 1], 2, mode="drop").tolist() == [first, 5]
+
+
+def test_the_gradient_of_an_addition_at_a_bad_index_raises():
+    slope = at.grad(lambda x, i: x.at[i + 0].add(1.0).sum())
+    for f in slope, at.function(slope):
+        assert f(at.ones(2), at.asarray([1])).tolist() == [1, 1]
+        with pytest.raises(at.errors.OutOfRangeError):
+            f(at.ones(2), at.asarray([5])).numpy()

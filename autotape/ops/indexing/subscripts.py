@@ -13,7 +13,7 @@ from autotape.ir.caches import memoized
 from autotape.ir.settings import current_settings, wide_enough
 from autotape.ops.arguments import drops, in_range
 from autotape.ops.elementwise.casts import asarray, floating, like
-from autotape.ops.elementwise.selection import maximum, minimum
+from autotape.ops.elementwise.selection import maximum, minimum, where
 from autotape.ops.indexing.box import Box
 from autotape.ops.indexing.gather import gather, scatter_add, scatter_extreme, scatter_set
 from autotape.ops.indexing.index_parsing import (
@@ -27,6 +27,7 @@ from autotape.ops.indexing.scatter_product import factors, multiplied
 from autotape.ops.indexing.slices import read_slice, slice_add, slice_set
 from autotape.ops.shaping.shapes import moveaxis
 from autotape.runtime.dispatch import to_tensor
+from autotape.runtime.state import active_recorders
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.runtime.widths import is_wide, narrowed
 
@@ -177,6 +178,15 @@ class Selection:
         chosen = np.broadcast_shapes(*(array.shape for array in index.arrays))
         values = self._fitted(values, (*rest[:at], *chosen, *rest[at:]))
         values = _moved(values, _destinations(index), range(len(chosen)))
+        is_checked_later = any(map(operator.is_not, index.arrays, self._index.arrays))
+        if (
+            at_indices is scatter_add
+            and is_checked_later
+            and spec_of(x).inexact
+            and active_recorders()
+        ):
+            # The gradient of `x` needs no index. With a read that is never chosen, it fails too.
+            values = where(False, gather(block, *index.arrays), values)
         block = at_indices(block, values, *index.arrays)
         block = _moved(block, range(len(index.arrays)), index.array_axes)
         if _is_whole(x, index):

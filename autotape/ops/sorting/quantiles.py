@@ -13,7 +13,7 @@ from autotape.gradients.core_ops import with_shape
 from autotape.gradients.declare import op
 from autotape.ops.arguments import on_host
 from autotape.ops.elementwise.absorbing import weighted
-from autotape.ops.elementwise.casts import astype, floating, like, widened
+from autotape.ops.elementwise.casts import astype, floating, like, stop_gradient, widened
 from autotape.ops.elementwise.comparison import isfinite
 from autotape.ops.elementwise.rounding import ceil, floor, rint
 from autotape.ops.elementwise.selection import maximum, where
@@ -22,7 +22,7 @@ from autotape.ops.reductions.basic import count, mean, reduced_axes, sum
 from autotape.ops.shaping.creation import zeros
 from autotape.ops.shaping.shapes import moveaxis, ravel
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.tensor import Tensor, host_value, spec_of
+from autotape.runtime.tensor import Tensor, host_value, is_recorded, spec_of
 
 Position = Callable[[Tensor, Tensor], Tensor]
 
@@ -89,7 +89,10 @@ def _of_rows(rows: Tensor, q: Tensor, position_of: Position, skip_nan: bool) -> 
     usable = True if skip_nan else size == length
     pair = [where(usable, where(r > last, last, r), length - 1) for r in (ranks, ranks + 1)]
     values = _ranked(rows, with_shape(moveaxis(pair, 0, 1), (len(rows), 2 * q.size)))
-    return _between(values[:, : q.size], values[:, q.size :], position - below)
+    low, high, share = values[:, : q.size], values[:, q.size :], position - below
+    if not is_recorded(q):  # A neighbour with no weight is masked, unless the slope in q needs it.
+        high = where(share == 0, stop_gradient(high), high)
+    return _between(low, high, share)
 
 
 def _quantile(
