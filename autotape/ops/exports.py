@@ -13,7 +13,17 @@ from autotape.runtime.widths import Widens
 # They give a tensor of anything, or leave each leaf of a nest to an op.
 _UNCHANGED = frozenset({"asarray", "from_dlpack", "stop_gradient", "default_rng"})
 # NumPy's data tells them a shape or a label, or they give the default dtype as `asarray` does.
-_OF_DEFAULT_DTYPE = frozenset({"array", "empty", "full", "one_hot", "ones", "zeros"})
+_WIDENS = dict.fromkeys("array empty full one_hot ones zeros".split(), Widens.NOTHING)
+_WIDENS |= dict.fromkeys(
+    """
+    bincount choose compress delete insert repeat segment_max segment_mean segment_min segment_sum
+    take take_along_axis
+    """.split(),
+    Widens.INDEXED,
+)
+_WIDENS |= dict.fromkeys(
+    "corrcoef cov digitize gradient interp searchsorted trapezoid".split(), Widens.COORDINATES
+)
 _ROOMS = ("autotape.ops.", "autotape.interface.")
 _OF_OPS = (*_ROOMS, "autotape.gradients.")  # The engine declares a few itself, such as `add`.
 # They choose one op by a tensor's spec and their other arguments, and never by a value.
@@ -35,6 +45,11 @@ _wrappers: dict[Any, Any] = {}  # An op is one object under all its names.
 namespaces: dict[str, dict[str, Any]] = {}  # The ops in each public module, by its name
 
 
+def widens_of(name: str) -> Widens:
+    """For the public function or the method of this name."""
+    return Widens.INDEXED if name == "__getitem__" else _WIDENS.get(name, Widens.DATA)
+
+
 def admit_mutables(namespace: dict[str, Any]) -> None:
     """Wraps the ops in a public module's globals. A bare op needs no wrapper."""
     # NumPy's functions dispatch to these by name, and `np.save` must not reach `at.save`.
@@ -43,8 +58,7 @@ def admit_mutables(namespace: dict[str, Any]) -> None:
         is_op = hasattr(type(value), "__code__") and value.__module__.startswith(_ROOMS)
         if is_op and name[0] != "_" and name not in _UNCHANGED and not hasattr(value, "op"):
             if value not in _wrappers:
-                widens = Widens.NOTHING if name in _OF_DEFAULT_DTYPE else Widens.DATA
-                wrapper = taking_mutables(value, widens)
+                wrapper = taking_mutables(value, widens_of(name))
                 is_picker = value.__name__ in PICKERS
                 wrapper = remembered(wrapper) if is_picker else wrapper
                 wrapper = _noting_views(wrapper) if value.__name__ in _VIEWS else wrapper

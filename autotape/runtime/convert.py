@@ -143,6 +143,16 @@ def is_more_than_data(value: Any) -> bool:
     return hasattr(kind, "__array_ufunc__") and not isinstance(value, Operand | jax.Array)
 
 
+def is_labelled(value: Any) -> bool:
+    """Whether it wraps one of NumPy's arrays, as a Series or a DataFrame does."""
+    kind = type(value)
+    return (
+        getattr(kind, "__array_ufunc__", None) is not None
+        and hasattr(kind, "__array__")
+        and not isinstance(value, (Operand, *ARRAY_TYPES))
+    )
+
+
 def require_bare_data(value: Any) -> None:
     """For an operand that meets a recorded value."""
     if is_more_than_data(value):

@@ -19,7 +19,14 @@ from autotape.errors import InvalidArgumentError
 from autotape.ir.settings import in_64_bits
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Operand, Tensor
-from autotape.runtime.widths import WIDE_DTYPES, Widens, at_own_width, keeps_64_bits, may_be_wide
+from autotape.runtime.widths import (
+    WIDE_DTYPES,
+    Widens,
+    at_own_width,
+    has_wide_coordinates,
+    keeps_64_bits,
+    may_be_wide,
+)
 from autotape.support.habits import refuse_torch_keywords
 
 Function = Callable[..., Any]
@@ -212,6 +219,7 @@ def on_mutables(
             args, kwargs = jax.tree.map(lambda x: x._array if is_proxy(x) else x, (args, kwargs))
             results = on_mutables(function, args, kwargs)
             return jax.tree.map(lambda y: Mutable._proxy_of(y) if is_array(y) else y, results)
+        is_wide = is_wide or has_wide_coordinates(leaves, widens)
         args, kwargs = (lowered if is_wide else as_operands)((args, kwargs))
         return at_own_width(function, args, kwargs, widens)
 

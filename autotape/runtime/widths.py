@@ -12,10 +12,10 @@ import jax
 import numpy as np
 
 from autotape import core
-from autotape.ir.ranges import IN_RANGE
+from autotape.ir.ranges import IN_RANGE, NARROWED
 from autotape.ir.settings import in_64_bits
 from autotape.ir.spec import Spec, make_spec
-from autotape.runtime.convert import from_data
+from autotape.runtime.convert import from_data, is_labelled
 from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Operand, Tensor, is_recorded, spec_of
 
@@ -30,6 +30,8 @@ class Widens(enum.Enum):
     NOTHING = "they are shapes or labels, or the function gives the default dtype"
     DATA = "all but a lone integer, which may be an axis or a size"
     ANYTHING = "every operand of a bare op is data"
+    INDEXED = "as DATA, and tensors of integers are indices, to which the data does not give way"
+    COORDINATES = "as DATA, but they are subtracted or compared first, and only the result narrows"
 
 
 def is_wide(spec: Spec) -> bool:
@@ -45,6 +47,8 @@ def _arrays(items: Iterable[Any], depth: int = 0) -> Iterator[Any]:
             yield item
         elif isinstance(item, list | tuple) and depth < 2:
             yield from _arrays(item, depth + 1)
+        elif is_labelled(item):
+            yield np.asarray(item)
 
 
 def _is_tensor(x: Any) -> bool:
@@ -70,20 +74,32 @@ def keeps_64_bits(operands: Iterable[Any], widens: Widens = Widens.DATA) -> bool
     """NumPy's data gives way to any narrower tensor, and a 64-bit tensor to narrower floats."""
     tensors: list[Spec] = []
     data: list[Spec] = []
-    for x in _arrays(operands):
+    leads_wide = False  # Whether the first operand, which is the one that is indexed, has 64 bits
+    for position, x in enumerate(_arrays(operands)):
         if (spec := _spec(x)) is None:
             continue
+        leads_wide = leads_wide or (position == 0 and is_wide(spec))
         if spec.dtype == bool:  # A mask has no width to give way to.
             continue
         if _is_tensor(x):
             tensors.append(spec)
-        elif widens is Widens.ANYTHING or (widens is Widens.DATA and (spec.inexact or x.ndim)):
+        elif widens is Widens.ANYTHING or (
+            widens is not Widens.NOTHING and (spec.inexact or x.ndim)
+        ):
             data.append(spec)
+    if widens is Widens.INDEXED and (leads_wide or any(spec.inexact for spec in data)):
+        tensors = [spec for spec in tensors if spec.inexact or is_wide(spec)]
     if tensors:
         is_narrowing = any(s.inexact and not (s.weak or s.needs_x64) for s in tensors)
         return not is_narrowing and any(map(is_wide, tensors))
     floats = [spec for spec in data if spec.inexact and not spec.weak]
     return any(map(is_wide, floats or data))  # Beside floats, integers are indices or labels.
+
+
+def has_wide_coordinates(operands: Iterable[Any], widens: Widens) -> bool:
+    return widens is Widens.COORDINATES and any(
+        keeps_64_bits([x], widens) for x in _arrays(operands)
+    )
 
 
 def may_be_wide(items: Iterable[Any]) -> bool:
@@ -107,10 +123,13 @@ def at_own_width(
     function: Callable[..., Any], args: tuple, kwargs: dict[str, Any], widens: Widens = Widens.DATA
 ) -> Any:
     """Calls a function of tensors. It runs with x64 on if `keeps_64_bits`."""
-    if keeps_64_bits((*args, *kwargs.values()), widens):
+    operands = (*args, *kwargs.values())
+    if keeps_64_bits(operands, widens):
         return in_64_bits(lambda: function(*args, **kwargs))
     if jax.enable_x64.value:
         return function(*args, **kwargs)
+    if has_wide_coordinates(operands, widens):
+        return _narrowing(in_64_bits(lambda: function(*args, **kwargs)))
     return function(*map(_narrowing, args), **{k: _narrowing(x) for k, x in kwargs.items()})
 
 
@@ -136,6 +155,6 @@ def narrowed(tensor: Tensor) -> Tensor:
         return from_data(values)
     dtype = jax.dtypes.canonicalize_dtype(tensor.dtype)
     if dtype.kind in "iu" and tensor.size:
-        limits, attrs = np.iinfo(dtype), {"subject": f"Narrowed to {dtype}, the integer"}
+        limits, attrs = np.iinfo(dtype), {"subject": NARROWED}
         tensor = in_64_bits(core.apply, IN_RANGE, (tensor, limits.min, limits.max + 1), attrs)
     return in_64_bits(tensor.astype, dtype)

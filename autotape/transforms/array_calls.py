@@ -14,9 +14,12 @@ import numpy as np
 
 from autotape.ir.settings import current_settings, in_64_bits
 from autotape.ops.elementwise.casts import asarray, identity
+from autotape.runtime.convert import is_labelled, require_bare_data
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.mutable import Mutable, as_operands, axis_order, is_proxy, lowered
+from autotape.runtime.state import active_recorders
 from autotape.runtime.tensor import Operand, Tensor, spec_of
+from autotape.runtime.widths import is_wide
 from autotape.transforms.tracing.open_trace import OpenTrace
 
 Function = Callable[..., Any]
@@ -25,8 +28,14 @@ HOST_DATA = (np.ndarray, np.generic, float, complex)
 
 def as_argument(leaf: Any) -> Any:
     """A proxy of NumPy's own data or of a Python float. Anything else stays as it is."""
-    if isinstance(leaf, Mutable) or not isinstance(leaf, HOST_DATA):
+    if isinstance(leaf, Operand):
         return leaf
+    if not isinstance(leaf, HOST_DATA):
+        if not is_labelled(leaf):
+            return leaf
+        if active_recorders():
+            require_bare_data(leaf)
+        leaf = np.asarray(leaf)
     array = Mutable._of(in_64_bits(to_tensor, leaf), is_scalar=not isinstance(leaf, np.ndarray))
     if isinstance(leaf, np.ndarray) and leaf.ndim > 1:
         array = array._in_order(axis_order(leaf))
@@ -132,16 +141,26 @@ class Bridge:
     As for an op, all its operands and results are of one kind, the greatest among them. A body can
     raise the kind by what it returns, since it may close over a Variable or an array. For arrays
     and proxies the construct runs with 64-bit types, and its bodies under the caller's settings.
+    Beside Tensors, NumPy's 64-bit floats become 64-bit Tensors, since they have met none yet.
     """
 
     def __init__(self, operands: Any) -> None:
         self._settings = current_settings()
-        leaves = [as_argument(leaf) for leaf in jax.tree.leaves(operands)]
+        given = jax.tree.leaves(operands)
+        leaves = [as_argument(leaf) for leaf in given]
         self.kind = kind_of(leaves)
         self._is_wide, self._has_proxies = False, any(map(is_proxy, leaves))
         # As in NumPy, a Python float takes the precision of the arrays beside it.
         floats = [x for x in leaves if is_proxy(x) and spec_of(x).inexact and not spec_of(x).weak]
         self._narrows_numbers = bool(floats) and not any(spec_of(x).needs_x64 for x in floats)
+        pairs = () if self._settings.x64 else zip(given, leaves, strict=True)
+        self._wide_data = {id(leaf): proxy for leaf, proxy in pairs if _is_wide_data(proxy)}
+        self.has_wide_data = bool(self._wide_data)
+
+    @property
+    def may_narrow(self) -> bool:
+        """Whether its 64-bit values are NumPy's own, and so give way to narrower tensors."""
+        return self.kind is Kind.PROXY or (self.kind is Kind.TENSOR and self.has_wide_data)
 
     @property
     def has_changed_width(self) -> bool:
@@ -151,6 +170,8 @@ class Bridge:
     def run(self, construct: Function, *args: Any) -> Any:
         self._is_wide = self.kind in _WIDE_KINDS
         if not self._is_wide:
+            if data := self._wide_data:
+                args = jax.tree.map(lambda x: lowered(data[id(x)]) if id(x) in data else x, args)
             result = construct(*(as_operands(args) if self._has_proxies else args))
             return jax.tree.map(self._result, result) if self.has_changed_width else result
         if self._narrows_numbers and self.kind is Kind.PROXY:
@@ -173,7 +194,7 @@ class Bridge:
                 if gives_results:
                     self.kind = max(self.kind, kind)
                 if self.kind is Kind.TENSOR and self._is_wide:
-                    return jax.tree.map(_narrowed, result)
+                    return jax.tree.map(self._as_tensor, result)
                 if kind is Kind.NEITHER:
                     return result
                 return as_operands(result) if self.kind is Kind.TENSOR else lowered(result)
@@ -188,13 +209,20 @@ class Bridge:
             return Mutable._of(leaf)
         if self.kind is Kind.PROXY:
             return Mutable._proxy_of(Mutable._of(leaf))
-        return _narrowed(Mutable._proxy_of(Mutable._of(leaf))) if self._is_wide else leaf
+        return self._as_tensor(Mutable._proxy_of(Mutable._of(leaf))) if self._is_wide else leaf
+
+    def _as_tensor(self, leaf: Any) -> Any:
+        return lowered(leaf) if self.has_wide_data and _is_wide_data(leaf) else _narrowed(leaf)
 
     def _read_only(self, leaf: Any) -> Any:
         value = self._result(leaf)
         if value is not leaf and isinstance(value, Mutable) and leaf.ndim:
             value.setflags(write=False)
         return value
+
+
+def _is_wide_data(leaf: Any) -> bool:
+    return is_proxy(leaf) and spec_of(leaf).inexact and is_wide(spec_of(leaf))
 
 
 def _narrowed(leaf: Any) -> Any:

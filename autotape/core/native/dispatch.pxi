@@ -184,6 +184,8 @@ cdef bint may_keep_64_bits(tuple operands) except -1:
             has_wide = has_wide or spec.needs_x64 and not spec.weak
         elif isinstance(x, (cnp.ndarray, cnp.generic)):
             has_data = True
+        elif type(x) is not float and type(x) is not int and hasattr(type(x), "__array_ufunc__"):
+            has_data = True  # A Series, or the like
     return has_wide if has_tensor else has_data
 
 

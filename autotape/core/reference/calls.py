@@ -162,7 +162,11 @@ def _may_keep_64_bits(operands: Sequence[Any]) -> bool:
         x._spec for x in operands if isinstance(x, hooks.operand_type) and x.dtype != bool
     ]:
         return any(spec.needs_x64 and not spec.weak for spec in specs)
-    return any(isinstance(x, np.ndarray | np.generic) for x in operands)
+    return any(
+        isinstance(x, np.generic)
+        or (hasattr(type(x), "__array_ufunc__") and not isinstance(x, hooks.operand_type))
+        for x in operands
+    )
 
 
 def as_function(op: Any) -> Callable[..., Any]:

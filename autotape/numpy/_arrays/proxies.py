@@ -14,9 +14,10 @@ import jax
 from autotape.numpy._arrays import methods, operators  # noqa: F401  They bind the arrays' members.
 from autotape.numpy._arrays.array import Array, Proxy, ndarray, scalar, unproxied
 from autotape.numpy._arrays.host import can_be_read, is_only_scaled, without_proxies
+from autotape.ops.exports import widens_of
 from autotape.runtime.mutable import Mutable, as_operands, lowered
 from autotape.runtime.tensor import Operand, spec_of
-from autotape.runtime.widths import keeps_64_bits
+from autotape.runtime.widths import has_wide_coordinates, keeps_64_bits
 
 Function = Callable[..., Any]
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
@@ -55,7 +56,9 @@ def _computing(name: str) -> Function:
             result = getattr(self._array, name)(*args, **kwargs)
             return proxied(result) if is_only_scaled(self._array, operands) else result
         if any(map(_is_tensor, operands)):
-            convert = lowered if keeps_64_bits((self, *operands)) else as_operands
+            both, widens = (self, *operands), widens_of(name)
+            is_wide = keeps_64_bits(both, widens) or has_wide_coordinates(both, widens)
+            convert = lowered if is_wide else as_operands
             tensor, args, kwargs = convert((self, args, kwargs))
             return getattr(tensor, name)(*args, **kwargs)
         return forwarded(self, *args, **kwargs)

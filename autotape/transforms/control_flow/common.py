@@ -62,6 +62,14 @@ def strong(x: Tensor) -> Tensor:
     return cast(x, x.dtype) if spec_of(x).weak or spec_of(x).host_scalar else x
 
 
+def gives_way(wide: Tensor, other: Tensor) -> bool:
+    """Whether it holds 64-bit floats, and `other` the same kind in 32 bits."""
+    return (wide.dtype.name, other.dtype.name) in (
+        ("float64", "float32"),
+        ("complex128", "complex64"),
+    )
+
+
 def fresh(tensors: Sequence[Tensor]) -> list[Tensor]:
     """Carried values with identities of their own, as in and after a traced loop."""
     return [cast(x, x.dtype) if spec_of(x).inexact else x for x in tensors]

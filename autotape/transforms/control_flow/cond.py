@@ -13,18 +13,19 @@ from autotape.gradients.batching import BatchAxis
 from autotape.gradients.core_ops import zeros_for
 from autotape.gradients.plan import Mask, PassOptions
 from autotape.ir.spec import Spec, sorted_axes
-from autotape.ops.elementwise.casts import stop_gradient
+from autotape.ops.elementwise.casts import like, stop_gradient
 from autotape.ops.elementwise.selection import where
 from autotape.ops.reductions.basic import argmax
 from autotape.runtime.state import active_recorders, thread_observer
-from autotape.runtime.tensor import Tensor, spec_of
-from autotape.transforms.array_calls import Bridge
+from autotape.runtime.tensor import Tensor, spec_of, specs_of
+from autotape.transforms.array_calls import Bridge, Kind
 from autotape.transforms.control_flow.branch import Branch, MaskedBranch
 from autotape.transforms.control_flow.common import (
     any_along,
     check_alike,
     control_call,
     flatten,
+    gives_way,
     in_python,
     predicate,
     strong,
@@ -53,17 +54,23 @@ def cond(
     """
     bridge = Bridge(operands)
     branches = bridge.body(true_fun), bridge.body(false_fun)
+    narrow: dict[int, Any] = {}  # By position, the specs that 64-bit results have given way to
     while True:
         with contextlib.suppress(_TraceAgain):
-            return bridge.run(_cond, pred, *branches, operands, bridge)
+            return bridge.run(functools.partial(_cond, bridge, narrow), pred, *branches, operands)
 
 
 class _TraceAgain(Exception):
-    """A traced branch raised the bridge's kind, so both must be traced for the new one."""
+    """A traced branch raised the bridge's kind or narrowed a result, so both are traced again."""
 
 
 def _cond(
-    pred: Any, true_fun: Callable, false_fun: Callable, operands: tuple, bridge: Bridge
+    bridge: Bridge,
+    narrow: dict[int, Any],
+    pred: Any,
+    true_fun: Callable,
+    false_fun: Callable,
+    operands: tuple,
 ) -> Any:
     pred = predicate("cond", pred)
     leaves, structure = flatten(operands)
@@ -77,6 +84,13 @@ def _cond(
         returned.append(flatten(function(*operands)))
         if bridge.has_changed_width:
             raise _TraceAgain
+        first, last = returned[0][0], returned[-1][0]
+        if bridge.kind is Kind.TENSOR and bridge.has_wide_data:
+            last[:] = [like(y, narrow[i]) if i in narrow else y for i, y in enumerate(last)]
+            for i, pair in enumerate(zip(first, last, strict=False)):
+                if i not in narrow and (gives_way(*pair) or gives_way(*pair[::-1])):
+                    narrow[i] = min(specs_of(pair), key=lambda spec: spec.dtype.itemsize)
+                    raise _TraceAgain
         check_alike("The results of cond's branches", returned[0], returned[-1])
         return returned[-1][0]
 

@@ -12,7 +12,7 @@ from autotape.ops.elementwise.casts import asarray
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor, spec_of
 from autotape.runtime.variable import Variable
-from autotape.transforms.control_flow.common import check_alike, strong, with_axes
+from autotape.transforms.control_flow.common import check_alike, gives_way, strong, with_axes
 from autotape.transforms.tracing.open_trace import OpenTrace
 from autotape.transforms.tracing.subgraph import Subgraph
 
@@ -23,13 +23,14 @@ Step = Callable[[list[Tensor], list[Tensor]], tuple[Sequence[Tensor], Sequence[T
 class Carry:
     """A nest of carried values. A Python number in it takes the dtype that the body gives it.
 
-    With `may_narrow` the values are NumPy's own, and the 64-bit ones do so too.
+    With `may_narrow` the 64-bit values are NumPy's own. They do so too, and one that the body
+    gives in place of a narrower tensor is narrowed.
     """
 
     structure: Any
 
     def __init__(self, name: str, initial: Any, may_narrow: bool) -> None:
-        self._name = name
+        self._name, self._may_narrow = name, may_narrow
         tensors, self.structure = _flatten_weakly(initial)
         self._weak = [spec_of(x).weak or (may_narrow and spec_of(x).needs_x64) for x in tensors]
         self.has_weak_values = any(self._weak)
@@ -44,6 +45,8 @@ class Carry:
                     new[i] = cast(after, before.dtype)
                 elif self._weak[i] and before.dtype != after.dtype and _absorbs(after, before):
                     expected[i] = cast(before, after.dtype)
+                elif self._may_narrow and gives_way(after, before):
+                    new[i] = cast(after, before.dtype)
         subject = f"The values that {self._name} carries in and out of its body"
         check_alike(subject, (expected, self.structure), (new, structure))
         return [strong(x) for x in new]

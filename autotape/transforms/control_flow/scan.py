@@ -18,10 +18,12 @@ from autotape.ir.spec import Spec
 from autotape.ops.arguments import shape_of
 from autotape.ops.elementwise.casts import widened
 from autotape.ops.shaping.joining import stack
+from autotape.runtime.convert import from_data
 from autotape.runtime.state import active_recorders
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
+from autotape.runtime.widths import is_wide, values_at_hand
 from autotape.support.machine import memory_bytes
-from autotape.transforms.array_calls import Bridge, Kind
+from autotape.transforms.array_calls import Bridge
 from autotape.transforms.control_flow.common import (
     check_alike,
     control_call,
@@ -61,7 +63,7 @@ def scan(
     (6.0, [0.0, 0.0, 1.0, 3.0])
     """
     bridge = Bridge((init, xs))
-    may_narrow = bridge.kind is Kind.PROXY
+    may_narrow = bridge.may_narrow
     arguments = bridge.body(f, writable=1), init, xs, length, reverse, may_narrow
     return run_loop("scan", (f,), lambda: bridge.run(_scan, *arguments))
 
@@ -99,8 +101,16 @@ def _python_scan(
     step: Step, carry: Sequence[Tensor], xs: Sequence[Tensor], length: int, reverse: bool
 ) -> tuple[Sequence[Tensor], list[Tensor]]:
     outputs: list[Any] = [None] * length
+    # A wide op on every step would cut the log of a float32 model.
+    on_host = [
+        values_at_hand(x) if is_wide(spec_of(x)) and spec_of(x).device is None else None for x in xs
+    ]
     for t in reversed(range(length)) if reverse else range(length):
-        carry, outputs[t] = step(fresh(carry), [x[t] for x in xs])
+        rows = [
+            x[t] if h is None else from_data(h[t], h.dtype)
+            for x, h in zip(xs, on_host, strict=True)
+        ]
+        carry, outputs[t] = step(fresh(carry), rows)
     with wide_enough(specs_of(outputs[0])):
         stacked = [stack(column) for column in zip(*outputs, strict=True)]
     return fresh(carry), stacked

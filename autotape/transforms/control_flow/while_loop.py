@@ -11,7 +11,7 @@ from autotape.ir.ranges import flagged, mark
 from autotape.ops.arguments import shape_of
 from autotape.runtime.checks import Check, Value, run_check
 from autotape.runtime.tensor import Tensor, spec_of
-from autotape.transforms.array_calls import Bridge, Kind
+from autotape.transforms.array_calls import Bridge
 from autotape.transforms.control_flow.common import (
     any_along,
     control_call,
@@ -49,7 +49,7 @@ def while_loop(
     """
     bridge = Bridge(init_val)
     bodies = bridge.body(cond_fun, gives_results=False), bridge.body(body_fun, writable=1)
-    arguments = *bodies, init_val, max_steps, throw, bridge.kind is Kind.PROXY
+    arguments = *bodies, init_val, max_steps, throw, bridge.may_narrow
     return run_loop("while_loop", (cond_fun, body_fun), lambda: bridge.run(_while_loop, *arguments))
 
 

@@ -11,6 +11,7 @@ from autotape.backends.policy import gains_much
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.ir.attributes import freeze_any
 from autotape.ir.surroundings import Guard
+from autotape.runtime.convert import is_labelled
 from autotape.runtime.dispatch import Now, to_tensor
 from autotape.runtime.module import ModuleBase
 from autotape.runtime.mutable import Mutable, lowered
@@ -146,7 +147,11 @@ class _Traced(Traced):
 
 def _arrays_among(leaves: list[Any]) -> dict[int, Any]:
     """By position, the leaves that are to arrive as mutable arrays or proxies."""
-    return {i: x for i, x in enumerate(leaves) if type(x) is not Tensor and isinstance(x, _ARRAYS)}
+    return {
+        i: x
+        for i, x in enumerate(leaves)
+        if type(x) is not Tensor and (isinstance(x, _ARRAYS) or is_labelled(x))
+    }
 
 
 def _inlined(
