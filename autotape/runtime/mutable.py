@@ -17,9 +17,16 @@ import numpy as np
 from autotape import core
 from autotape.errors import InvalidArgumentError
 from autotape.ir.settings import in_64_bits
-from autotape.runtime.state import local
+from autotape.runtime.state import local, recorders_elsewhere
 from autotape.runtime.tensor import Operand, Tensor
-from autotape.runtime.widths import WIDE_DTYPES, Widens, at_own_width, keeps_64_bits, may_be_wide
+from autotape.runtime.widths import (
+    WIDE_DTYPES,
+    Widens,
+    at_own_width,
+    has_wide_coordinates,
+    keeps_64_bits,
+    may_be_wide,
+)
 from autotape.support.habits import refuse_torch_keywords
 
 Function = Callable[..., Any]
@@ -117,10 +124,18 @@ class Mutable(Operand):
     def _refuse_if_tracked(self, conversion: str) -> None:
         if self._storage.tensor is not None:
             self._current()._refuse_if_tracked(conversion)
+            self._refuse_if_tracked_elsewhere(conversion)
+
+    def _is_tracked_elsewhere(self) -> bool:
+        tensor = self._storage.tensor
+        return tensor is not None and any(
+            [r.tracks_elsewhere(tensor) for r in recorders_elsewhere()]
+        )
 
     def _refuse_plain_use(self, message: str) -> None:
         if self._storage.tensor is not None:
             self._current()._refuse_plain_use(message)
+            self._refuse_if_tracked_elsewhere("Taking it for a plain value, as float(x) does,")
 
 
 def axis_order(layout: np.ndarray) -> tuple[int, ...] | None:
@@ -208,6 +223,7 @@ def on_mutables(
             args, kwargs = jax.tree.map(lambda x: x._array if is_proxy(x) else x, (args, kwargs))
             results = on_mutables(function, args, kwargs)
             return jax.tree.map(lambda y: Mutable._proxy_of(y) if is_array(y) else y, results)
+        is_wide = is_wide or has_wide_coordinates(leaves, widens)
         args, kwargs = (lowered if is_wide else as_operands)((args, kwargs))
         return at_own_width(function, args, kwargs, widens)
 

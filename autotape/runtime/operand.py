@@ -25,7 +25,7 @@ _NUMBER_HAS_NO_GRADIENT = (
     "A value that is being recorded cannot become a Python number, which would cut the gradient. "
     "float(x), math.exp(x), SciPy's own solvers and `array[i] = x` all ask for one. Use autotape's "
     "ops, or `import autotape.numpy as np`, whose arrays can be written to. If the cut is meant, "
-    "use x.numpy(), or a Tensor's .item()."
+    "use x.numpy()."
 )
 
 
@@ -145,6 +145,18 @@ class Operand:
             if recorder.refuse_plain_use(self, message):
                 break
 
+    def _is_tracked_elsewhere(self) -> bool:
+        """Never for a Tensor or a Variable, which a logger's thread must be able to read."""
+        return False
+
+    def _refuse_if_tracked_elsewhere(self, conversion: str) -> None:
+        if self._is_tracked_elsewhere():
+            raise FailedPreconditionError(
+                f"This value is being recorded by another thread. {conversion} would silently cut "
+                "its gradient. Do that work in the thread that entered the tape or accumulator. If "
+                "the cut is meant, as for logging, use x.numpy()."
+            )
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         self._refuse_if_tracked("Conversion to a NumPy or JAX array")
         return np.asarray(self.numpy(), dtype, copy=copy)
@@ -161,7 +173,9 @@ class Operand:
 
     def __float__(self) -> float:
         number = float(self._number())
-        if local.state.recorders and not is_called_by_percent():  # Printing never raises.
+        state = local.state
+        is_watched = state.recorders or state.recorders_elsewhere()
+        if is_watched and not is_called_by_percent():  # Printing never raises.
             self._refuse_plain_use(_NUMBER_HAS_NO_GRADIENT)
         return number
 

@@ -44,6 +44,10 @@ class Recorder:
     def review_memory(self) -> None:
         """Called before an op, once some tape has saved as much as it asked to be told of."""
 
+    def tracks_elsewhere(self, operand: Operand) -> bool:
+        """`tracks`, asked by another thread that is about to take `operand` for a plain value."""
+        return False
+
     def note_export(self, operand: Operand) -> None:
         """Notes that a value is leaving for NumPy, JAX or Python."""
 

@@ -42,6 +42,7 @@ MASKED = {
     "maximum": (lambda x: at.maximum(at.log(x * x), 0.5).sum(), LAST / 2),
     "relu": (lambda x: at.nn.relu(at.log(x * x) - 1).sum(), LAST / 2),
     "max": (lambda x: at.log(x * x).max(), LAST / 2),
+    "median": (lambda x: at.median((x + 1) / at.asarray([1.0, 0.0, 4.0])), LAST / 4),
     "nansum": (lambda x: at.nansum(at.sqrt(x - 3)), LAST / 2),
     "triangle": (lambda x: at.triu(1 / (x - x[:, None]), 2).sum(), [0.04, 0, -0.04]),
     "missing data": (lambda x: at.where(LAST > 0, (x - GAPS) ** 2, 0).sum(), 2 * LAST),
@@ -92,6 +93,43 @@ def test_a_masked_element_passes_zero(name, way):
 def test_a_zero_slope_does_not_hide_a_singularity(name, way):
     slope = WAYS[way](SINGULAR[name])(at.asarray(X))[1].item()
     assert not np.isfinite(slope)
+
+
+def running_norm(v):
+    return at.scan(lambda r, v: (at.sqrt(r**2 + v), r), at.zeros(()), v)[1][2]
+
+
+def running_norm_in_a_while_loop(v):
+    def step(state):
+        return state[0] + 1, at.sqrt(state[1] ** 2 + v[state[0]])
+
+    start = at.asarray(0), at.zeros(())
+    return at.while_loop(lambda state: state[0] < 2, step, start, max_steps=3)[1][None][0]
+
+
+@pytest.mark.parametrize("f", [running_norm, running_norm_in_a_while_loop])
+def test_a_zero_slope_in_a_traced_loops_carry_is_no_mask(f):
+    v = at.asarray([0.0, 4.0, 1.0])
+    slopes = at.vjp(at.function(f), v)[1](at.asarray(0.5) * 2)[0].numpy()
+    assert not np.isfinite(slopes[0])  # It is 1/4, but the chain rule meets 0 times inf.
+    np.testing.assert_allclose(slopes[1:], [0.25, 0], 1e-5)
+
+
+def test_nor_is_it_in_forward_mode():
+    def identity(k):
+        start = at.ones(()), at.zeros(())
+        return at.scan(lambda s, _: ((k**3, at.cbrt(s[0])), None), start, length=2)[0][1]
+
+    zero = at.zeros(())
+    assert not np.isfinite(at.jvp(at.function(identity), (zero,), (zero + 1,))[1].item())
+
+
+def test_a_mask_holds_over_the_steps_of_a_traced_loop():
+    @at.function
+    def root(x):
+        return at.scan(lambda y, _: (at.sqrt(y), None), x, length=2)[0][2]
+
+    np.testing.assert_allclose(at.grad(root)(at.asarray(X)).numpy(), LAST / 4**1.75, 1e-5)
 
 
 def test_in_every_mode(check):

@@ -271,7 +271,7 @@ def test_one_array_among_the_arguments_makes_the_others_double():
     assert at.jvp(lambda x, y: x * y, (0.1, np.array(0.3)), (0.0, 1.0))[1] == 0.1
 
 
-def test_nan_safe_stops_an_infinite_slope_behind_a_masked_write():
+def test_masked_write_stops_an_infinite_slope():
     def closeness(np, points):
         gaps = np.sqrt(((points[:, None] - points) ** 2).sum(-1))
         apart = gaps > 0
@@ -282,8 +282,7 @@ def test_nan_safe_stops_an_infinite_slope_behind_a_masked_write():
         return summary(np, closeness(np, points))
 
     points = uniform(4, 2)
-    assert np.isnan(at.grad(loss)(np.array(points))).all()
-    gradient = at.grad(loss, nan_safe=True)(np.array(points))
+    gradient = at.grad(loss)(np.array(points))
     numpy.testing.assert_allclose(gradient, differences(closeness, [points])[0], 1e-6)
 
 

@@ -290,7 +290,7 @@ class Skeleton:
 
     def __init__(self, records: list[Record]) -> None:
         self._nodes = list(map(Node, records))
-        self._keys = [(record.plan, record.index, *record.parents()) for record in records]
+        self._keys: list[tuple] = [(each.plan, each.index, *each.parents()) for each in records]
         self._labels = {each.index: each.label for each in records if each.label is not None}
         self._tensors: list[tuple[Callable[[], Any], int]] = []
 
@@ -304,8 +304,7 @@ class Skeleton:
     def masking(self, sources: Iterable[int]) -> dict[int, tuple[int, int]]:
         """For each node that depends on a source: its `Masking`, and that of all its ancestors."""
         found = dict.fromkeys(sources, (0, 0))
-        for node, key in zip(self._nodes, self._keys, strict=True):
-            plan, index, parents = key[0], key[1], key[2:]
+        for node, (plan, index, *parents) in zip(self._nodes, self._keys, strict=True):
             known = [found[parent] for parent in parents if parent in found]
             if known and plan.role != Role.CUT:
                 own, behind = plan.masking, 0

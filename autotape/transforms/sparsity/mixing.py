@@ -15,7 +15,7 @@ def elementwise(site: Site) -> Marks:
     return site.union([with_rank(marks, rank) for marks in site.marks.values()])
 
 
-@rule("Sum Mean Max Min NanMax NanMin Prod Var Std LogSumExp PNorm Normalize")
+@rule("Sum Mean Max Min NanMax NanMin Prod Var Std LogSumExp PNorm Normalize NormalizeGradient")
 @rule("Softmax LogSoftmax SoftmaxOrZero SoftmaxBalance Fft RealFft InverseRealFft WaveSum")
 def _along_axes(site: Site) -> list[Marks]:
     rank, attrs = max(spec.ndim for spec in site.call.inputs), site.attrs

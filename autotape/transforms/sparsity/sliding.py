@@ -6,20 +6,22 @@ Each op computes one of the three from the others.
 
 import numpy as np
 
+from autotape.ops.nn.resampling import table_of
 from autotape.ops.nn.window_geometry import Sizes, Window
 from autotape.transforms.sparsity.capacity import require_room
 from autotape.transforms.sparsity.elements import Marks
 from autotape.transforms.sparsity.site import Site, rule
 
-SIGNAL, TAPS, RESPONSE, WINDOWS = range(4)  # The last is a response's place and a tap together.
+SIGNAL, TAPS, RESPONSE = range(3)
 _ROLES = {  # Of the inputs, and then of the output
     "Conv": (SIGNAL, TAPS, RESPONSE),
     "ConvTranspose": (RESPONSE, TAPS, SIGNAL),
     "ConvWeightGradient": (SIGNAL, RESPONSE, TAPS),
     "MaxPool": (SIGNAL, RESPONSE),
     "MaxPoolGradient": (RESPONSE, SIGNAL),
-    "Windows": (SIGNAL, WINDOWS),
-    "AddWindows": (WINDOWS, SIGNAL),
+    "MaxPoolTangent": (SIGNAL, RESPONSE),
+    "SumPool": (SIGNAL, RESPONSE),
+    "SumPoolGradient": (RESPONSE, SIGNAL),
 }
 
 
@@ -28,12 +30,11 @@ def _slid(site: Site, marks: Marks, window: Window, space: Sizes, given: int, wa
     for axis, (size, count) in enumerate(zip(space, window.counts(space), strict=True)):
         width, count = window.shape[axis], max(count, 0)
         require_room(count * width)
-        windows = np.arange(count * width)
-        response, taps = np.divmod(windows, width)
+        response, taps = np.divmod(np.arange(count * width), width)
         signal = response * window.strides[axis] + taps * window.dilation[axis]
         signal -= window.padding[axis][0]
-        inside, roles = (signal >= 0) & (signal < size), (signal, taps, response, windows)
-        length = (size, width, count, count * width)[wanted]
+        inside, roles = (signal >= 0) & (signal < size), (signal, taps, response)
+        length = (size, width, count)[wanted]
         links = roles[given][inside], roles[wanted][inside]
         marks = site.graph.linked(marks, axis + 2, *links, length)
     return marks
@@ -72,11 +73,15 @@ def _convolution(site: Site) -> Marks:
     return (result.swapaxes(-3, -2) if roles[2] == TAPS else result).reshape(site.shape)
 
 
-@rule("MaxPool MaxPoolGradient Windows AddWindows")
+@rule("MaxPool MaxPoolGradient MaxPoolTangent SumPool SumPoolGradient")
 def _pool(site: Site) -> Marks:
     (given, wanted), marks = _ROLES[site.call.op.name], site.input(0)
     space = (marks.shape if given == SIGNAL else site.shape)[2:-1]
-    if given == WINDOWS:
-        lengths = np.multiply(marks.shape[2:-1:2], marks.shape[3:-1:2])
-        marks = marks.reshape(*marks.shape[:2], *lengths, marks.shape[-1])
     return _slid(site, marks, site.attrs["window"], space, given, wanted).reshape(site.shape)
+
+
+@rule("Resample")
+def _resample(site: Site) -> Marks:
+    places = table_of(site.attrs["taps"])[0]
+    links = places[places >= 0], np.nonzero(places >= 0)[0]
+    return site.graph.linked(site.input(0), site.attrs["axis"] + 1, *links, len(places))

@@ -65,6 +65,7 @@ TIGHT = {
     "einsum": lambda x: np.einsum("abc,cd,b->dab", cube(x), x[:8].reshape(4, 2), x[-3:]),
     "convolve": lambda x: np.convolve(x[:9], x[20:23], "same"),
     "conv": lambda x: at.nn.conv(x[:16].reshape(1, 4, 4), x[16:].reshape(2, 2, 2), 2, 1, groups=2),
+    "resize": lambda x: at.nn.resize(x.reshape(1, 4, 3, 2), (3, 5), "cubic"),
     "avg_pool": lambda x: at.nn.avg_pool(x.reshape(1, 4, 3, 2), 2, 1),
     "solve": lambda x: np.linalg.solve(x[:8].reshape(2, 2, 2), x[8:12].reshape(2, 2, 1)),
     "vmap": lambda x: at.vmap(lambda row: np.cumsum(row)[1:] * x[0], 1)(x.reshape(4, 6)),
