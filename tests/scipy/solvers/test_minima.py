@@ -75,12 +75,21 @@ def test_least_squares_with_residuals_that_do_not_vanish(loss):
                     tol=1e-10,
                 ).x
             ),
-            "no solution",
+            "jump or a kink",
         ),
         (lambda p: optimize.minimize(lambda x: (x.prod() - p) ** 2, [1, 3]).x, "not isolated"),
         (
             lambda p: optimize.minimize_scalar(lambda x: (x - p - 298.5) ** 2 + 2 * abs(x - 300)).x,
-            "no solution",
+            "jump or a kink",
+        ),
+        (lambda p: optimize.minimize_scalar(lambda x: x * x / 2 - 3 * min(x, p)).x, "or a kink"),
+        (
+            lambda p: (
+                optimize.minimize(
+                    lambda x: (x[0] - 3) ** 2 if x[0] < p else 1e6, [0.5], method="Nelder-Mead"
+                ).fun
+            ),
+            "jump or a kink",
         ),
         (
             lambda p: (

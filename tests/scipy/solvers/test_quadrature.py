@@ -29,6 +29,10 @@ INTEGRALS = {
         lambda p: quad(lambda x: (1 - x) ** (-1.5 * p[0]), 0, 1)[0],
         lambda p: 1 / (1 - 1.5 * p[0]),
     ),
+    "singular inside": (
+        lambda p: quad(lambda x: p[0] * abs(x - 1) ** -0.9, 0, 2, points=[1])[0],
+        lambda p: 20 * p[0],
+    ),
     "a square root at a moving limit": (
         lambda p: quad(lambda x: np.sqrt(p[1] ** 2 - x * x), 0, p[1])[0],
         lambda p: math.pi * p[1] ** 2 / 4,
@@ -99,6 +103,9 @@ def test_a_variable_and_a_tiny_seed():
         (lambda a: quad(lambda x: (2 - x) ** -0.5, 0, a), "not finite at a limit"),
         (lambda a: quad(lambda x: x, 0, 3, weight="cos", wvar=a), "must be constants"),
         (lambda a: quad(lambda x: np.sqrt((a - 2) / x**2 + 1), 0, 1), "integral of a derivative"),
+        (lambda a: quad(lambda x: np.log(abs(x - a)), 0, 3, points=[a]), "singularity at 2 "),
+        (lambda a: quad(lambda x: 1e6 + np.log((x - a) ** 2), 0, 3.1), "singularity at 2 "),
+        (lambda a: quad(lambda x: np.tanh(1e11 * (x - a)), 0, 3), "very steep step"),
     ],
 )
 def test_refusals(f, reason):

@@ -87,8 +87,11 @@ def test_a_bracket_with_no_sign_change_raises_and_leaves_the_tape_usable():
         (lambda a: optimize.brentq(cubic, 0, 9, (1, a), maxiter=1, disp=False), "not converge"),
         (lambda a: optimize.root(lambda x: x**2 + a, 1.0).x[0], "not converge"),
         (lambda a: optimize.root(lambda x: x**2 + a + x / 9, 1.0, method="lm").x[0], "no solution"),
-        (lambda a: optimize.brentq(lambda x: x - a + np.sign(x - a), 0, 9), "no solution"),
-        (lambda a: optimize.brentq(lambda x: x - a - 299 + 2 * (x > 300), 0, 999), "no solution"),
+        (lambda a: optimize.brentq(lambda x: x - a + np.sign(x - a), 0, 9), "at a jump"),
+        (lambda a: optimize.brentq(lambda x: x - 1 + np.where(x > a, 2, -2), 0, 9), "at a jump"),
+        (lambda a: a + optimize.bisect(lambda x: 1 if x * x > a else -1, 0, 9), "at a jump"),
+        (lambda a: optimize.brentq(lambda x: int(x / a) - 0.5, 0, 3), "at a jump"),
+        (lambda a: optimize.brentq(lambda x: x - a - 299 + 2 * (x > 300), 0, 999), "at a jump"),
         (lambda a: optimize.brentq(lambda x: x + np.array(x).numpy() - a, 0, 9), "hides its slope"),
         (lambda a: optimize.newton(lambda x: (x - a) ** 2, 1.0), "singular"),
         (lambda a: optimize.root(lambda x: x - a, [0.0]).fjac.sum(), "own estimate"),
@@ -99,6 +102,21 @@ def test_what_is_no_isolated_root_has_no_derivative(f, reason):
         at.grad(f)(np.float64(2))
     with pytest.raises(Refused, match=reason):
         at.jvp(f, np.float64(2), np.float64(1))
+
+
+def test_a_jump_refuses_what_places_it_though_only_another_value_has_a_slope():
+    place, slope = at.Variable(2.0), at.Variable(1.0)
+    with at.Tape() as tape:
+        x = optimize.brentq(lambda x: slope * (x - 2) + (1 if x > place else -1), 0, 9)
+    with pytest.raises(Refused, match="at a jump"):
+        tape.gradient(x, place)
+
+
+def test_a_switch_away_from_the_root_does_not_move_it():
+    def f(a):
+        return a * optimize.brentq(lambda x: np.cos(x) if x > a else 1.0, 0, 2)
+
+    assert np.isclose(at.grad(f)(0.5), math.pi / 2)
 
 
 def test_tracing_is_refused():

@@ -30,10 +30,14 @@ STEPS = {
     "int": lambda x, a: [0.0, 1.0][int(x - a + 1)],
     "search": lambda x, a: np.searchsorted(np.array([-1, a, 2]), x) - 1,
     "argmax": lambda x, a: np.argmax(np.array([a, x])),
+    "NaN": lambda x, a: 1.0 * np.isnan(np.sqrt(a - x)),
+    "comparing NaN": lambda x, a: 1.0 if np.sqrt(x - a) >= 0 else 0.0,
+    "replacing NaN": lambda x, a: np.nan_to_num(1 + 0 * (x - a) ** 1.5),
     "branch cut": lambda x, a: (np.log(-1 + 1j * (x - a)).imag + np.arctan(x - a)) / math.tau + 0.5,
 }
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize("name", STEPS)
 def test_a_jump_in_an_integrand(name):
     gradient = at.grad(
@@ -55,6 +59,38 @@ def test_dry_friction(direction):
     """It slows at 2.5, turns, and speeds up at 1.5."""
     gradient = at.grad(lambda v: last(lambda t, v: -2 - 0.5 * direction(v), 2, v))
     assert np.isclose(gradient(np.float64(1)), 0.6)
+
+
+def smoothed_friction(v, k, **options):
+    return solve_ivp(lambda t, v: -2 - 0.5 * np.tanh(k * v), (0, 2), [v], **options).y[0, -1]
+
+
+@pytest.mark.parametrize("k", [1e3, 1e6, 1e9, 1e13])
+@pytest.mark.parametrize("options", [{}, {"method": "LSODA", "rtol": 1e-6}, {"method": "BDF"}])
+def test_a_steep_smooth_switch_in_the_state(k, options):
+    gradient = at.grad(lambda v: smoothed_friction(v, k, **options))
+    assert np.isclose(gradient(np.float64(1)), 0.6, rtol=3e-3)
+
+
+def test_a_steep_smooth_switch_to_second_order():
+    second = at.grad(at.grad(lambda v, k: smoothed_friction(v * v, k)))
+    assert np.isclose(second(np.float64(1), 1e4), 1.2, rtol=3e-3)
+    with pytest.raises(Refused, match="less steep"):
+        second(np.float64(1), 1e8)
+
+
+def test_a_ramp_that_is_nearly_a_jump():
+    def f(p):
+        return last(lambda t, y: np.interp(t, [0, p, p + 1e-9, 4], [1, 1, 3, 3]) - y, 3, 1.0)
+
+    assert np.isclose(at.grad(f)(np.float64(1.3)), -2 * math.exp(-1.7))
+
+
+def test_an_integral_that_is_split_at_a_steep_step():
+    def f(a):
+        return sum(quad(lambda x: np.tanh(1e11 * (x - a)), *ends)[0] for ends in [(0, a), (a, 3)])
+
+    assert np.isclose(at.grad(f)(np.float64(1.3)), -2)
 
 
 def test_a_threshold_on_the_state_to_second_order():
@@ -134,6 +170,13 @@ def test_parameters_that_the_solver_steps_over():
         (lambda p: last(lambda t, v: 0.5 - p * np.sign(v), 1, 1.0, rtol=1e-3, atol=1e-3), "slides"),
         (lambda p: last(lambda t, y: p * (20 < t < 21), 50, 1.0), "stepped over"),
         (lambda p: quad(lambda x: 1.0 * (x > p / 5) * (x > 0.4), 0, 1)[0], "two reasons"),
+        (lambda p: quad(lambda x: 1.0 * (np.cbrt(x - p) > 0), 0, 3)[0], "steady rate"),
+        (
+            lambda p: solve_ivp(
+                lambda t, y: -p * y, (0, 1), [1.0], events=lambda t, y: 1 if y[0] > 0.5 else -1
+            ).t_events[0][0],
+            "at a jump",
+        ),
     ],
 )
 def test_where_there_is_no_derivative(f, reason):

@@ -39,11 +39,15 @@ class Cause(NamedTuple):
 
 
 def jumps(around: Iterable[Any], precision: float) -> np.ndarray:
-    """Which elements are not continuous, from values well before, before, after and well after."""
+    """Which elements are not continuous, from values well before, before, after and well after.
+
+    To become NaN is a jump, so its cause is the op that left its domain, and not one that noticed.
+    """
     far, before, after, beyond = (x + 0.0 for x in around)
     with np.errstate(all="ignore"):
         usual = 0.1 * (abs(before - far) + abs(beyond - after)) + 30 * precision * abs(before)
-        return ~(abs(after - before) <= usual) & (before != after) & ~np.isnan(before + after)
+        is_far = ~(abs(after - before) <= usual) & (before != after)
+    return is_far & ~(np.isnan(before) & np.isnan(after))
 
 
 def causes(runs: Sequence[Run], precision: float) -> Iterator[Cause]:

@@ -3,6 +3,9 @@
 The solver's states satisfy the equations of Radau collocation on a mesh of cells, so they are a
 root, as in `implicit.py`: a recorded Newton step changes no value, and makes one more order exact.
 The cells are refined until they resolve the tangent equation, for a few directions.
+
+That equation is only as good as the path along which it is linearised. A solver can cross a steep
+switch at the wrong speed with little harm to its states, and yet change their derivatives wholly.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotape.scipy._scientific.rules import numbers, remainder, with_rule
+from autotape.scipy._scientific.rules import is_recorded, numbers, remainder, with_rule
 from autotape.scipy._scientific.solvers.calling import own_copy
 from autotape.scipy._scientific.solvers.function import Points, random_weights
 from autotape.scipy._scientific.solvers.limits import change
@@ -20,6 +23,7 @@ from autotape.scipy._scientific.solvers.switches import Switch, Switches
 
 _START = lagrange(NODES[1:], NODES[:1])[0]  # From the stages' slopes, to their fit at the start
 Moving = Sequence[tuple[int, Switch]]  # Each with the cell that follows it
+_DERIVATIVES = np.linalg.inv(INTEGRALS)
 _ERROR_PER_DEFECT = 0.02  # About, within a cell. At its end the error is far smaller.
 _MAX_ROUNDS = 60
 
@@ -84,8 +88,11 @@ class _Linearised:
 
 def _errors(
     mesh: Mesh, system: _Linearised, switches: Moving, start_moves: bool, is_late: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's relative error in the tangents, and the absolute error of the solver's states."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each cell's relative error in the tangents, and the absolute error of the solver's states.
+
+    Then the two columns that `_path_error` takes.
+    """
     h, points, n = mesh.widths[:, None, None], mesh.points, mesh.function.size
     used = system.cells.forcing.any(axis=(0, 1, 2))
     forcing = system.cells.forcing[..., used]
@@ -100,19 +107,57 @@ def _errors(
     for cell, switch in switches:
         b[cell, 0, :, -2] += switch.jump
     with np.errstate(all="ignore"):
-        tangents = system.forward(b)
+        residuals = h * (INTEGRALS @ points.value[:, 1:]) - (points.y[:, 1:] - points.y[:, :1])
+        path = np.zeros((*points.y.shape, 2))
+        path[:, 1:, :, 0] = _DERIVATIVES @ residuals
+        path[:, 1:, :, 1] = INTEGRALS @ system.cells.times(path[..., :1])[:, 1:, :, 0]
+        path[:, 1:, :, 0] = residuals
+        solved = system.forward(np.concatenate([b, path], axis=3))
+        tangents = solved[..., :-2]
         slopes = system.cells.times(tangents) + forcing
         defects = h * (np.tensordot(_START, slopes[:, 1:], (0, 1)) - slopes[:, 0])
-        missed = h[:, 0] * (INTEGRALS[-1] @ points.value[:, 1:]) - (
-            points.y[:, -1] - points.y[:, 0]
-        )
+        missed = residuals[:, -1]
         damped = abs(system.cells.damped(np.concatenate([defects, missed[..., None]], axis=2)))
         sizes = abs(tangents).max(axis=1)
         largest = sizes.max(axis=0)
         scale = sizes + 1e-3 * largest + 1e-7 * largest.max(axis=0) + 1e-300
         if is_late:  # What is left may be the rounding of terms that cancel.
             scale += 1e-6 * abs(points.y).max(axis=(0, 1))[:, None]
-        return _ERROR_PER_DEFECT * (damped[..., :-1] / scale).max(axis=(1, 2)), damped[..., -1]
+        errors = _ERROR_PER_DEFECT * (damped[..., :-1] / scale).max(axis=(1, 2))
+    return errors, damped[..., -1], solved[..., -2:]
+
+
+def _path_error(
+    mesh: Mesh, system: _Linearised, path: np.ndarray, accuracy: Accuracy, order: int
+) -> float:
+    """The derivatives' relative error that is due to the path, or 0 if the states are as inexact.
+
+    One tangent is known: along a true solution, the Jacobians account for all that the state's
+    motion changes in the rate. `path` has the states' errors, and what the Jacobians leave over.
+    """
+    points, span = mesh.points, mesh.widths.sum()
+    rates, sizes = abs(points.value), abs(points.y).max(axis=(0, 1))
+    least = accuracy.atol + 1e3 * mesh.function.precision * sizes + 1e-300
+    with np.errstate(all="ignore"):
+        products = system.cells.times(np.stack([path[..., 0], points.value], axis=3))
+        # A stiff mode turns a small error of the state into a large one of the rate, harmlessly.
+        errors = np.minimum(abs(path[..., 1]), abs(path[..., 1] - products[..., 0]))
+        usual = (mesh.widths @ rates.mean(axis=1) + least) / span
+        scale, bends = rates + usual, abs(products[..., 1])
+        error, steepness = np.nan_to_num(errors / scale).max(), bends / scale
+        for _ in range(1, order):
+            # The next order sums terms that cancel, each as large as a change of the Jacobian.
+            held = np.broadcast_to(errors.mean(axis=1, keepdims=True), errors.shape)[..., None]
+            added = np.zeros(held.shape)
+            added[:, 1:] = abs(np.diff(system.cells.times(held), axis=1)).cumsum(axis=1)
+            errors = abs(system.forward(added)[..., 0])
+            scale = scale * (steepness + (mesh.widths @ bends.mean(axis=1) / usual + 1) / span)
+            error = max(error, np.nan_to_num(errors / scale).max())
+        in_states = (abs(path[..., 0]) / (np.ptp(points.y, axis=(0, 1)) + 1e3 * least)).max()
+    if in_states > 1:  # As in chaos, where a more exact path has nothing to do with the solver's
+        return 0.0
+    is_steep = not accuracy.is_stiff and steepness.max() * mesh.longest_reach > 20
+    return error if is_steep or error > 3 * in_states else 0.0
 
 
 def _higher_errors(mesh: Mesh, order: int) -> np.ndarray:
@@ -124,14 +169,17 @@ def _higher_errors(mesh: Mesh, order: int) -> np.ndarray:
     return _ERROR_PER_DEFECT * (h * mesh.misfits(mesh.cells, slopes) / total).max(axis=1)
 
 
-def changes(mesh: Mesh, start: Any, start_moves: bool, order: int, accuracy: Accuracy) -> Any:
-    """Zeros with the derivatives of the states at the samples, given those of the first state."""
+def changes(mesh: Mesh, start: Any, order: int, accuracy: Accuracy, allowed: float) -> Any:
+    """Zeros with the derivatives of the states at the samples, given those of the first state.
+
+    Gives None if the path causes a relative error above `allowed`.
+    """
     function, (rtol, atol, is_stiff, _) = mesh.function, accuracy
-    examined = Switches(mesh, order)
+    examined, start_moves = Switches(mesh, order), is_recorded(start)
     for attempt in range(_MAX_ROUNDS):
         switches = examined.moving()
         system = _Linearised(mesh, switches, is_stiff)
-        errors, missed = _errors(mesh, system, switches, start_moves, attempt > 1)
+        errors, missed, path = _errors(mesh, system, switches, start_moves, attempt > 1)
         errors = np.maximum(errors, _higher_errors(mesh, order)) if order > 1 else errors
         errors = np.nan_to_num(errors, nan=1.0)
         tolerance = max(min(10 * rtol, 1e-4), 1e-10, 10 * function.precision)
@@ -151,6 +199,8 @@ def changes(mesh: Mesh, start: Any, start_moves: bool, order: int, accuracy: Acc
             "the solver stepped over a part of its function, so the solution is wrong. Set "
             "max_step or hmax below the length of its shortest pulse."
         )
+    if _path_error(mesh, system, path, accuracy, order) > allowed:
+        return None
     return _newton_steps(mesh, system, switches, start, order)
 
 

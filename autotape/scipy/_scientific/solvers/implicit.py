@@ -5,12 +5,14 @@ of derivative exact. Such steps are recorded like any other code, while the solv
 So they see whatever the function closes over, and the function is never called again later.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
+from autotape.errors import AutotapeError
 from autotape.gradients.registry import GradientRegistry
 from autotape.numpy._arrays.conversion import asarray
 from autotape.runtime.state import recording_only
@@ -24,13 +26,29 @@ from autotape.scipy._scientific.rules import (
     remainder,
 )
 from autotape.scipy._scientific.solvers.calling import own_copy
-from autotape.scipy._scientific.solvers.smoothness import CUT, is_cut, switches_between
+from autotape.scipy._scientific.solvers.smoothness import (
+    CUT,
+    deciding_inputs,
+    is_at_a_switch,
+    is_cut,
+    switches_between,
+)
 from autotape.scipy._scientific.sparse.array import operand
 from autotape.scipy._scientific.sparse.solving import SuperLU
 from autotape.transforms.functional import jacobian, vjp
 
 Function = Callable[[Any], Any]
 MIXED_REGISTRIES = "the open tapes have different registries. Give them the same one."
+_SINGULAR = (
+    "the Jacobian or Hessian there is singular or not finite, so the solution is not isolated, "
+    "or does not move smoothly. Remove redundant unknowns, or tighten the solver's tolerance. If "
+    "the function is flat there, as a step is, use one that crosses 0, such as x - p."
+)
+_AT_A_SWITCH = (
+    "it lies at a jump or a kink of its function, where no slope tells how it moves. Solve for the "
+    "switch's own condition, such as x - p in place of x > p, give a limit as a bound, or smooth "
+    "the function."
+)
 _MAX_DRIFT = 0.1  # Of the Jacobian, relatively, between the solver's answer and the true root
 
 
@@ -44,12 +62,15 @@ def implicit(
     root: Any,
     failure: str | None = None,
     slack: float = 1e-2,
+    placing: Callable[[], list[Any]] | None = None,
 ) -> Any:
     """`root`, as a function of all that `residual` uses.
 
     Args:
         failure: Why it must not be differentiated, if the solver knows of a reason.
         slack: How far from the true root it may lie, besides a hundredth of its size.
+        placing: Gives the recorded values that may place a jump of `residual`. By default they are
+            found from its decisions.
     """
     if is_unwatched():
         return own_copy(root)
@@ -63,7 +84,9 @@ def implicit(
 
     start = np.ravel(root) * 1.0
     x = own_copy(start)
-    if not is_recorded(value := flat(x)):
+    placing = functools.cache(placing or (lambda: deciding_inputs(flat, start)))
+    is_constant = not is_recorded(value := flat(x))
+    if is_constant and not placing():
         return own_copy(root)
     try:
         if failure is not None:
@@ -75,7 +98,13 @@ def implicit(
             known = np.array(numbers(value))
             factors = _factored_jacobian(flat, start, known, slack, registry)
     except _NoDerivative as reason:
-        return shaped(refusing(name, [value], start, str(reason)))
+        return shaped(refusing(name, [value, *placing()], start, str(reason)))
+    except AutotapeError as error:
+        if not is_constant:
+            raise
+        return shaped(refusing(name, placing(), start, error))
+    if is_constant:
+        return own_copy(root)
     order = highest_order() + 1  # One more, for a persistent tape that records its own gradient
     for step in range(order):
         value = flat(x) if step else value
@@ -96,18 +125,20 @@ def _factored_jacobian(
         raise _NoDerivative("there are more equations than unknowns. Use least_squares.")
     if is_cut(f, root):
         raise _NoDerivative(CUT)
-    singular = _NoDerivative(
-        "the Jacobian or Hessian there is singular or not finite, so the solution is not isolated, "
-        "or does not move smoothly. Remove redundant unknowns, or tighten the solver's tolerance."
-    )
+
+    def refusal(reason: str) -> _NoDerivative:
+        return _NoDerivative(_AT_A_SWITCH if is_at_a_switch(f, root) else reason)
+
     slopes = jacobian(f, registry=registry)(own_copy(root))
     matrix = scipy.sparse.csc_array(numbers(slopes), dtype=float)
     if not np.isfinite(matrix.data).all():
-        raise singular
+        raise refusal(_SINGULAR)
+    if value.any() and not matrix.data.any():  # A solver ends on a plateau only at its edge.
+        raise _NoDerivative(_AT_A_SWITCH)
     try:
         factors = SuperLU(operand(matrix), {}, "the implicit function theorem")
     except RuntimeError:
-        raise singular from None
+        raise refusal(_SINGULAR) from None
     step = numbers(factors.solve(value))
     size, scale = abs(step).max(), abs(root).max()
     is_near = size <= slack + 1e-2 * scale
@@ -121,7 +152,7 @@ def _factored_jacobian(
         if not is_near and first < 1e-4:
             is_near = not switches_between(f, root, root - step)
     if not is_near:
-        raise _NoDerivative(
+        raise refusal(
             f"a Newton step from it has the size {size:.3g}, so it is no solution. "
             "Tighten the solver's tolerance, and check that the function is smooth there."
         )
@@ -131,5 +162,5 @@ def _factored_jacobian(
         vector = vector / (np.linalg.norm(vector) or 1)
         vector = vector - numbers(factors.solve(pullback(own_copy(vector))[0], "T"))
     if not np.linalg.norm(vector) < _MAX_DRIFT:
-        raise singular
+        raise refusal(_SINGULAR)
     return factors

@@ -86,6 +86,10 @@ class Mesh:
         return self.cells[:, 1] - self.cells[:, 0]
 
     @property
+    def longest_reach(self) -> float:
+        return self._reach.max()
+
+    @property
     def switches(self) -> np.ndarray:
         """The cells that follow a switch, which lies in the gap before them."""
         return np.flatnonzero(self.cells[1:, 0] > self.cells[:-1, 1]) + 1

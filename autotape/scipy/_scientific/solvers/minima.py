@@ -29,7 +29,7 @@ from autotape.scipy._scientific.solvers.calling import (
 )
 from autotape.scipy._scientific.solvers.implicit import implicit
 from autotape.scipy._scientific.solvers.roots import adopt_fields, bound, unconverged
-from autotape.scipy._scientific.solvers.smoothness import CUT, is_cut
+from autotape.scipy._scientific.solvers.smoothness import CUT, deciding_inputs, is_cut
 from autotape.scipy._scientific.sparse.array import exported
 from autotape.transforms.functional import grad, jacobian
 
@@ -54,6 +54,7 @@ def _minimum(name: str, objective: Function, x: Any, failure: str | None, limits
         return adopted(x)
     # The gradient differentiates by the unknown, which need not be possible if nothing is asked.
     inputs = [objective(adopted(np.array(x)[()] * 1.0)), *limits]
+    inputs += deciding_inputs(objective, np.array(x) * 1.0)
     if not is_recorded(*inputs):
         return adopted(x)
     if failure or is_cut(objective, x):
@@ -62,7 +63,7 @@ def _minimum(name: str, objective: Function, x: Any, failure: str | None, limits
     gradient = grad(objective, registry=registry)
     low, high = (np.broadcast_to(numbers(asarray(end, float)), np.shape(x)) for end in limits)
     if np.isinf([low, high]).all():
-        return implicit(name, gradient, x)
+        return implicit(name, gradient, x, placing=lambda: inputs)
     with recording_only(()):
         slopes = np.ravel(numbers(gradient(own_copy(x))))
         hessian = np.reshape(
@@ -75,7 +76,11 @@ def _minimum(name: str, objective: Function, x: Any, failure: str | None, limits
     held = np.where(
         sides < 0, asarray(limits[0], float), np.where(sides > 0, asarray(limits[1], float), 0)
     )
-    return implicit(name, lambda x: np.where(sides == 0, gradient(x), x - held), x)
+
+    def residual(x: Any) -> Any:
+        return np.where(sides == 0, gradient(x), x - held)
+
+    return implicit(name, residual, x, placing=lambda: inputs)
 
 
 def _active_bounds(

@@ -1,7 +1,7 @@
 """SciPy's `solve_ivp` and `odeint`, differentiable."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,10 +32,16 @@ from autotape.scipy._scientific.solvers.implicit import MIXED_REGISTRIES, implic
 from autotape.scipy._scientific.solvers.limits import advance, change
 from autotape.scipy._scientific.solvers.mesh import Mesh
 from autotape.scipy._scientific.solvers.runs import as_one_step
-from autotape.scipy._scientific.solvers.smoothness import CUT, hides_its_slope
+from autotape.scipy._scientific.solvers.smoothness import CUT, deciding_inputs, hides_its_slope
 from autotape.scipy._scientific.solvers.stages import RULE
 
 _ODEINT_TOLERANCE = 1.49012e-8
+_MAX_PATH_ERROR = 1e-3
+_TIGHTER = (1e-6, 1e-9, 1e-11, 1e-13)
+_TOO_STEEP = (
+    "its function changes so steeply with the state that no tolerance resolves the crossing. Make "
+    "that switch less steep, or write it as a true jump, with np.sign or a comparison."
+)
 Solution = Callable[[np.ndarray], np.ndarray]  # From times, in the order of solving, to rows
 
 
@@ -97,33 +103,55 @@ class _Equation:
 
     def _differentiate(self, steps: np.ndarray, solution: Solution, accuracy: Accuracy) -> None:
         function, sign, order = self._function, self._sign, max(highest_order(), 1)
+        y0 = np.array(numbers(self.real(self._y0)), float)
         start = change(self.real(self._y0 * np.ones(())))
         moved = sign * change(asarray(self._t0, float)).reshape(1)
-        reach = np.maximum.accumulate(np.diff(steps))
-        # The function is read just inside the span, which may have been split at a jump.
-        gaps = np.maximum(
-            1e-10 * reach.max(initial=0) * np.array([1e-3, 1]),
-            256 * np.spacing(abs(steps[[0, -1]])),
-        )
-        first, last = steps[0] + gaps[0], steps[-1] - gaps[1]
-        if first < last:
-            state = collocation.sampled(steps, lambda t: self.real(solution(sign * t)))
-            is_inner = (steps > first + gaps[0]) & (steps < last - gaps[1])
-            # At a tight tolerance, a cell resolves two steps of a method that is not Runge-Kutta's.
-            inner = steps[is_inner][:: 1 + (accuracy.is_multistep and accuracy.rtol < 1e-7)]
-            edges = np.concatenate([[first], inner, [last]])
-            reach = np.maximum.accumulate(np.diff(edges))
-            mesh = self._mesh = Mesh(function, state, RULE, edges, reach, order)
-            point = mesh.points.take(np.s_[:1, 0])
-        else:
-            point = function.at(steps[:1], np.array(numbers(self.real(self._y0)), float)[None])
+        # At a tight tolerance, a cell resolves two steps of a method that is not Runge-Kutta's.
+        stride = 1 + (accuracy.is_multistep and accuracy.rtol < 1e-7)
+        mesh = _mesh(function, steps, lambda t: self.real(solution(sign * t)), stride, order)
+        point = mesh.points.take(np.s_[:1, 0]) if mesh else function.at(steps[:1], y0[None])
         if is_recorded(moved):
             start = start + advance(function, point, start, moved, np.zeros(1))[0]
-        if self._mesh is None:
+        self._mesh = mesh
+        if mesh is None:
             self._changes = start
         elif function.is_needed(start):
-            self._check_slopes(self._mesh)
-            self._changes = collocation.changes(mesh, start, is_recorded(start), order, accuracy)
+            self._check_slopes(mesh)
+            allowed = np.clip(1e3 * max(accuracy.rtol, function.precision), 1e-4, _MAX_PATH_ERROR)
+            tighter = self._tighter_paths(steps, y0, abs(mesh.points.y).max(axis=(0, 1)), accuracy)
+            while (found := collocation.changes(mesh, start, order, accuracy, allowed)) is None:
+                path, allowed = next(tighter, None), _MAX_PATH_ERROR
+                if path is None or (mesh := _mesh(function, *path, 2, order)) is None:
+                    raise function.error(_TOO_STEEP)
+            self._mesh, self._changes = mesh, found
+
+    def _tighter_paths(
+        self, steps: np.ndarray, y0: np.ndarray, sizes: np.ndarray, accuracy: Accuracy
+    ) -> Iterator[tuple[np.ndarray, Solution]]:
+        """The steps and the solutions of ever more exact solves, which only derivatives use."""
+        sign, sizes = self._sign, np.where(sizes > 0, sizes, sizes.max() or 1)
+        is_large = len(y0) > 100 and not accuracy.is_stiff  # LSODA has room for a dense Jacobian.
+        method = scipy.integrate.DOP853 if is_large else scipy.integrate.LSODA
+
+        def slope(t: float, y: np.ndarray) -> np.ndarray:
+            return sign * self.real(self.plain(sign * t, self.joined(y)))
+
+        for rtol in _TIGHTER:
+            if rtol > max(accuracy.rtol / 30, _TIGHTER[-1]) or rtol < self._function.precision:
+                continue
+            atol = np.minimum(np.where(accuracy.atol > 0, accuracy.atol, np.inf), rtol * sizes / 10)
+            options = {"rtol": rtol, "atol": atol, "max_step": np.diff(steps).max()}
+            solver, times, parts = method(slope, steps[0], y0, steps[-1], **options), [steps[0]], []
+            for _ in range(5000 + 100 * len(steps)):
+                if solver.step() is None and solver.t > times[-1]:
+                    times.append(solver.t)
+                    parts.append(solver.dense_output())
+                if solver.status != "running":
+                    break
+            if solver.status != "finished":
+                return
+            dense = scipy.integrate.OdeSolution(times, parts, alt_segment=not is_large)
+            yield np.array(times), lambda t, dense=dense: dense(t).T  # type: ignore[misc]
 
     def _check_slopes(self, mesh: Mesh) -> None:
         function = self._function
@@ -164,13 +192,38 @@ class _Equation:
         """The time at which `condition` is 0, and the state then."""
 
         def state(t: Any) -> Any:
-            return self.states(asarray(t).reshape(1), value[None])[0]
+            moved = value
+            if lag := float(numbers(t)) - time:  # The checks of a root also look beside it.
+                moved = value + lag * self.plain(time, value)
+            return self.states(asarray(t).reshape(1), moved[None])[0]
+
+        def placing() -> list[Any]:
+            y = state(time)
+            return deciding_inputs(lambda t: condition(t, y), time)
 
         if self._failure:
             moment = refusing("an event", self.inputs(), time, self._failure)[()]
         else:
-            moment = implicit("an event", lambda t: condition(t, state(t)), time)
+            moment = implicit("an event", lambda t: condition(t, state(t)), time, placing=placing)
         return moment, state(moment)
+
+
+def _mesh(
+    function: Function, steps: np.ndarray, solution: Solution, stride: int, order: int
+) -> Mesh | None:
+    """With a first cell for every `stride` steps. None if the span is too short for any."""
+    # The function is read just inside the span, which may have been split at a jump.
+    gaps = np.maximum(
+        1e-10 * np.diff(steps).max(initial=0) * np.array([1e-3, 1]),
+        256 * np.spacing(abs(steps[[0, -1]])),
+    )
+    first, last = steps[0] + gaps[0], steps[-1] - gaps[1]
+    if first >= last:
+        return None
+    inner = steps[(steps > first + gaps[0]) & (steps < last - gaps[1])][::stride]
+    edges = np.concatenate([[first], inner, [last]])
+    reach = np.maximum.accumulate(np.diff(edges))
+    return Mesh(function, collocation.sampled(steps, solution), RULE, edges, reach, order)
 
 
 def _real(y: Any, is_complex: bool) -> Any:

@@ -36,6 +36,7 @@ _RULE = rule_of(np.r_[0, _NODES, 1], slice(1, -1))
 _NO_STATE = np.zeros(0)
 _EVEN, _GRADED = np.linspace(0, 1, 10), np.r_[0, 3.0 ** np.arange(-8, 1)]
 _MAX_CELLS = 20_000
+_MAX_PEAKS = 8
 _DIVERGES = (
     "the integral of a derivative did not converge. Check that the function's slope is finite and "
     "integrable, or substitute a variable that removes its singularity."
@@ -105,13 +106,27 @@ def _resolve(mesh: Mesh, limits: np.ndarray, order: int, tolerance: float) -> np
             if lasting[~can_split].sum() > 10 * allowed or history[-1] > history[-4] / 8:
                 return None
             mesh.split(which, fractions[which])
-        elif lasting.sum() > 100 * allowed:
+        elif lasting.sum() > 100 * allowed or _gaps_hide_a_part(mesh):
             return None
         else:
             weights = np.zeros(shape)
             weights[:, 1:-1] = widths[:, None] * _WEIGHTS
             return np.where(is_lost, 0, weights.ravel())
     return None
+
+
+def _gaps_hide_a_part(mesh: Mesh) -> bool:
+    """Whether the function grows so fast towards a switch that the gap around it matters."""
+    if not len(after := mesh.switches):
+        return False
+    sizes, gaps = abs(mesh.points.value[..., 0]), mesh.cells[after, 0] - mesh.cells[after - 1, 1]
+    near = np.stack([sizes[after - 1, -1], sizes[after, 0]])
+    t = np.stack([mesh.cells[after - 1, 1] - 100 * gaps, mesh.cells[after, 0] + 100 * gaps])
+    hidden = gaps * near
+    if hidden.max() <= (allowed := 1e-8 * mesh.widths @ sizes[:, 1:-1] @ _WEIGHTS):
+        return False
+    far = abs(mesh.at(mesh.inside(t.ravel())).value).reshape(t.shape)
+    return bool(np.any((hidden > allowed) & (near > 1.1 * far)))
 
 
 def _by_scipy(function: Function, options: Arguments, order: int) -> Any:
@@ -155,6 +170,64 @@ def _check_integrable(mesh: Mesh, limits: np.ndarray, order: int) -> None:
             raise mesh.function.error(_DIVERGES)
 
 
+def _check_level(mesh: Mesh, after: np.ndarray) -> None:
+    """What rises within a switch's gap is in its jump, and SciPy would count it again."""
+    if len(after):
+        sides = mesh.points.take((np.r_[after - 1, after], np.repeat([-1, 0], len(after))))
+        gaps = np.tile(mesh.cells[after, 0] - mesh.cells[after - 1, 1], 2)
+        rises = gaps * abs(_slopes(mesh.function, sides, 1)[0]).max(axis=1)
+        if np.any(rises > 1e-5 * (abs(sides.value).max() + np.median(abs(mesh.points.value)))):
+            raise mesh.function.error(_DIVERGES)
+
+
+def _peaks(mesh: Mesh, order: int) -> np.ndarray:
+    """A range around each of the slopes' highest peaks, narrowed until the peak is flat in it."""
+
+    def sizes(points: Points) -> np.ndarray:
+        slopes = abs(_slopes(mesh.function, points, order)[0])
+        return np.where(np.isnan(slopes), np.inf, slopes).max(axis=1)
+
+    t, rows = np.unique(mesh.points.t, return_index=True)
+    size = sizes(mesh.points.flat().take(rows))
+    tops = np.flatnonzero((size[1:-1] > size[:-2]) & (size[1:-1] >= size[2:])) + 1
+    tops = tops[np.argsort(-size[tops])[:_MAX_PEAKS]]
+    ranges, found = np.stack([t[tops - 1], t[tops + 1]], axis=1), [np.zeros((0, 2))]
+    while len(ranges):
+        t = np.linspace(ranges[:, 0], ranges[:, 1], 16, axis=1)
+        size = sizes(mesh.at(t.ravel())).reshape(t.shape)
+        around = (size.argmax(axis=1)[:, None] + [-1, 1]).clip(0, 15)
+        ranges = np.take_along_axis(t, around, 1)
+        is_done = ranges[:, 1] - ranges[:, 0] <= 8 * mesh.resolution(ranges[:, 0])
+        is_done |= size.max(axis=1) <= 1.5 * size.min(axis=1)
+        found.append(ranges[is_done])
+        ranges = ranges[~is_done]
+    return np.concatenate(found)
+
+
+def _check_poles(mesh: Mesh, order: int) -> None:
+    """Raises if a slope falls away from a point as fast as 1 / x, or faster.
+
+    SciPy would find that the two sides of such a pole cancel, and would step over such a spike.
+    """
+    switches = np.stack([mesh.cells[mesh.switches - 1, 1], mesh.cells[mesh.switches, 0]], axis=1)
+    before, after = np.concatenate([switches, _peaks(mesh, order)]).T
+    room = np.minimum(before - mesh.cells[0, 0], mesh.cells[-1, 1] - after)
+    is_inner = room > 1e4 * (after - before)  # `_check_integrable` looks at the limits.
+    if not is_inner.any():
+        return
+    before, after = before[is_inner], after[is_inner]
+    gaps = np.outer(after - before, [1e4, 1e2, 1])
+    t = mesh.inside(np.stack([before[:, None] - gaps, after[:, None] + gaps]).ravel())
+    slopes = abs(_slopes(mesh.function, mesh.at(t), order)[0]).reshape(2, len(gaps), 3, -1)
+    is_pole = (slopes[:, :, 1:] > 90 * slopes[:, :, :-1]).any(axis=(0, 2, 3))
+    if is_pole.any():
+        raise mesh.function.error(
+            f"its function has a singularity at {before[is_pole][0]:.6g} that moves, or whose "
+            "slope cannot be integrated. Split the integral there, with that place as a limit of "
+            "each part. If it is a very steep step, write it as a comparison."
+        )
+
+
 def _scipys(function: Function, f: Callable[[float], float], options: Arguments) -> float:
     """The absolute tolerance is set anew, since a derivative has another unit."""
     sizes: list[float] = []
@@ -186,6 +259,11 @@ def _at_limit(mesh: Mesh, limit: Any, side: int) -> Any:
             "the function is not finite at a limit that is being differentiated. Substitute a "
             "variable whose limits are constant."
         )
+    if abs(near - far) > 1e-3 * (far + np.median(abs(mesh.points.value))):
+        raise mesh.function.error(
+            "the function is too steep at a limit that is being differentiated. Substitute a "
+            "variable whose limits are constant, or write a steep step as a comparison."
+        )
     moved = change(asarray(limit, float)).reshape(1)
     return -inward * advance(mesh.function, points.take(slice(1)), 0, np.zeros(1), moved)[0, 0]
 
@@ -215,6 +293,8 @@ def _change(function: Function, options: Arguments, nodes: list[float]) -> Any:
     if function.parameters and not is_weighted:
         tolerance = np.clip(10 * plain.get("epsrel", 1.49e-8), 1e-11, 1e-6)
         weights = _resolve(mesh, limits, order, tolerance)
+    if function.parameters and weights is None:
+        _check_poles(mesh, order)
     switches = Switches(mesh, order).moving()
     if weights is not None:
         used = np.flatnonzero(weights)
@@ -222,9 +302,14 @@ def _change(function: Function, options: Arguments, nodes: list[float]) -> Any:
     elif function.parameters:
         if not is_weighted:
             _check_integrable(mesh, limits, order)
+            _check_level(mesh, np.array([cell for cell, _ in switches], int))
         elif switches:
             raise function.error("its function has a moving switch. Write the weight into it.")
         if len(breaks) and np.isfinite(limits).all() and not is_weighted:
+            # SciPy extrapolates towards a singularity only if it is told exactly where that is.
+            for point in np.ravel(() if plain.get("points") is None else plain["points"]):
+                if abs(breaks - point).min() < 64 * mesh.resolution(point):
+                    breaks[abs(breaks - point).argmin()] = point
             plain["points"] = breaks
             plain["limit"] = 200 + 2 * len(breaks)
         total = sign * _by_scipy(function, plain, order)

@@ -127,6 +127,14 @@ class Run(Tracker):
     def deciding(self) -> list[Step]:
         return [step for step in self.steps if decision_of(step.call) is not None]
 
+    @property
+    def can_move(self) -> bool:
+        """Whether the state or a parameter has a part in its decisions."""
+        used = [*self.reads, *(x for step in self.deciding for x in step.inputs)]
+        return any(
+            self.flags.get(id(x), 0) & (STATE | PARAMETER) or id(x) in self.parameters for x in used
+        )
+
     def structure(self, parameters: Sequence[int]) -> int:
         """Differs where Python took another branch, or picked another element or parameter."""
         integers = [

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from autotape.numpy._arrays.array import of_tensor
 from autotape.numpy._arrays.conversion import asarray
 from autotape.runtime.state import recording_only
-from autotape.scipy._scientific.rules import numbers
+from autotape.scipy._scientific.rules import as_tensor, numbers
 from autotape.scipy._scientific.solvers.calling import own_copy
 from autotape.scipy._scientific.solvers.function import Function
 from autotape.transforms.functional import vjp
@@ -33,6 +34,26 @@ def is_cut(f: Callable[[Any], Any], x: np.ndarray) -> bool:
 
 def switches_between(f: Callable[[Any], Any], a: np.ndarray, b: np.ndarray) -> bool:
     return len(set(_looked_at(f, a, b)[1])) > 1
+
+
+def is_at_a_switch(f: Callable[[Any], Any], x: np.ndarray) -> bool:
+    """Only to explain a refusal."""
+    step = 1e-3 * np.maximum(abs(x), 0.1) * np.random.default_rng(0).uniform(0.5, 1, np.shape(x))
+    try:
+        return switches_between(f, x - step, x + step)
+    except Exception:  # It need not be defined there.
+        return False
+
+
+def deciding_inputs(f: Callable[[Any], Any], x: Any) -> list[Any]:
+    """The recorded values that `f(x)` uses, if any has a part in its decisions.
+
+    Those can place a jump, and so a solution, though no gradient of `f(x)` reaches them.
+    """
+    function = Function("", lambda *_: asarray(f(own_copy(x))).real.sum(), 1)
+    run = function.run(0.0, np.zeros(0))
+    inputs = run.parameters.values() if run.can_move or run.is_opaque else ()
+    return [of_tensor(as_tensor(each)) for each in inputs]
 
 
 def hides_its_slope(f: Callable[[Any], Any], x: np.ndarray) -> bool:

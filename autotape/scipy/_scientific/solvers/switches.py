@@ -28,6 +28,10 @@ _GRAZES = (
     "where the state only touches the switch or rests on it, so there is no derivative. Smooth the "
     "switch, or end the integration there with an event."
 )
+_BENDS = (
+    "where the value that decides it has a slope of 0 or no finite slope. Decide by a value that "
+    "crosses at a steady rate, such as x in place of sqrt(x) or x**3."
+)
 _COINCIDES = (
     "for two reasons at once, and the derivative may depend on which comes first. Move one switch "
     "a little, or place both by the same value."
@@ -96,6 +100,10 @@ class Switches:
         if self._order > 1:
             values = np.hstack([values, function.all_slopes(points)])
         jumped = jumps(values.reshape(len(left), 4, -1).swapaxes(0, 1), function.precision)
+        # Beside a kink it may be so steep that the gap hides a part of its rise, as a jump would.
+        before, after, sampled = points.value[1::4], points.value[2::4], mesh.points.flat().value
+        least = 3e-5 * np.ptp(sampled, axis=0) + 30 * function.precision * abs(before)
+        jumped[:, : function.size] |= abs(after - before) > least
         matters = jumped.any(axis=1) | (points.piece[1::4] != points.piece[2::4]) & (
             self._order > 2
         )
@@ -112,14 +120,6 @@ class Switches:
             self._known.setdefault(key, [])
 
 
-def _can_move(run: Run) -> bool:
-    """Whether the state or a parameter has a part in its decisions."""
-    used = [*run.reads, *(x for step in run.deciding for x in step.inputs)]
-    return any(
-        run.flags.get(id(x), 0) & (STATE | PARAMETER) or id(x) in run.parameters for x in used
-    )
-
-
 def _examined(
     function: Function, around: Points, step: float, is_kink: bool, order: int
 ) -> list[Switch]:
@@ -128,7 +128,7 @@ def _examined(
 
     sides = [run(1), run(2)]
     is_decided = around.piece[1] != around.piece[2]
-    if is_decided and not any(map(_can_move, sides)):
+    if is_decided and not any(side.can_move for side in sides):
         return []
     runs = [run(0), *sides, run(3)]
     with recording_only(()):
@@ -198,6 +198,9 @@ def _delays(
     rates[~gradients.any(axis=1)] = 1
     if not np.all(abs(rates) > 0) or not np.isfinite(gradients).all():
         raise _NoDerivative(_GRAZES)
+    bends = abs(np.diff(sizes, 2, axis=0)[0]) / step
+    if np.any((bends > 0.05 * abs(rates)) & gradients.any(axis=1)):
+        raise _NoDerivative(_BENDS)
     return -gradients / rates[:, None], rates
 
 
