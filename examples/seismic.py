@@ -1,10 +1,15 @@
-"""Finds a buried body from the waves that cross it. The solver is NumPy code, writes included."""
+"""Finds a buried body from the waves that cross it. The solver is NumPy code, writes included.
+
+With `--scale 12`, a gradient would save 40 GiB. The tape then keeps within its memory limit by
+computing values again, and the solver needs no checkpoints.
+"""
 
 import argparse
 from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 from scipy.optimize import minimize
+from tqdm import tqdm, trange
 
 import autotape as at
 import autotape.numpy as np
@@ -18,39 +23,42 @@ RECEIVERS = tuple(np.rint(SIZE / 2 + 17 * f(ANGLES)).astype(int) for f in (np.si
 SOURCES = tuple(positions[::6] for positions in RECEIVERS)
 
 
-def true_speed() -> np.ndarray:
-    """A fast body and a slow one, in km/s."""
+def true_speed(scale: int = 1) -> np.ndarray:
+    """A fast body and a slow one, in km/s. `scale` divides the cells and the time steps."""
     z, x = np.ogrid[:SIZE, :SIZE]
     speed = np.full((SIZE, SIZE), BACKGROUND)
     speed[(z - 24) ** 2 + (x - 23) ** 2 < 30] += 0.2
     speed[31:36, 28:37] -= 0.15
-    return speed
+    return np.kron(speed, np.ones((scale, scale)))
 
 
 def seismograms(speed: np.ndarray) -> np.ndarray:
     """What each receiver hears of each shot: the acoustic wave equation, by finite differences."""
-    depth = np.maximum(0, abs(np.arange(SIZE) - (SIZE - 1) / 2) - SIZE / 2 + BORDER)
-    sponge = np.exp(-0.003 * np.add.outer(depth**2, depth**2))
+    size, scale = len(speed), len(speed) // SIZE
+    depth = np.maximum(0, abs(np.arange(size) - (size - 1) / 2) / scale - SIZE / 2 + BORDER)
+    sponge = np.exp(-0.003 / scale * np.add.outer(depth**2, depth**2))
     courant = (1000 * speed[1:-1, 1:-1] * TICK / CELL) ** 2
+    sources, receivers = ([scale * p for p in places] for places in (SOURCES, RECEIVERS))
     shots = np.arange(len(SOURCES[0]))
-    u, older = np.zeros((len(shots), SIZE, SIZE)), np.zeros((len(shots), SIZE, SIZE))
-    heard = np.empty((STEPS, len(shots), len(ANGLES)))
-    for step in range(STEPS):
+    u, older = np.zeros((len(shots), size, size)), np.zeros((len(shots), size, size))
+    heard = np.empty((scale * STEPS, len(shots), len(ANGLES)))
+    for step in trange(len(heard), desc="Waves", delay=1, leave=False):
         inner = u[:, 1:-1, 1:-1]
         around = u[:, 2:, 1:-1] + u[:, :-2, 1:-1] + u[:, 1:-1, 2:] + u[:, 1:-1, :-2]
         newer = 2 * u - older
         newer[:, 1:-1, 1:-1] += courant * (around - 4 * inner)
-        phase = (np.pi * (FREQUENCY * step * TICK - 1)) ** 2
-        newer[shots, *SOURCES] += (1 - 2 * phase) * np.exp(-phase)
+        phase = (np.pi * (FREQUENCY * step * TICK / scale - 1)) ** 2
+        newer[shots, *sources] += (1 - 2 * phase) * np.exp(-phase)
         newer *= sponge
         u, older = newer, u * sponge
-        heard[step] = u[:, *RECEIVERS]
+        heard[step] = u[:, *receivers]
     return heard
 
 
 def misfit(speed: np.ndarray, observed: np.ndarray) -> float:
     """Half the squared difference between what this model predicts and what was heard."""
-    return np.sum((seismograms(speed.reshape(SIZE, SIZE)) - observed) ** 2) / 2
+    size = len(observed) // STEPS * SIZE
+    return np.sum((seismograms(speed.reshape(size, size)) - observed) ** 2) / 2
 
 
 def plot(truth: np.ndarray, found: np.ndarray) -> Figure:
@@ -77,20 +85,25 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--iterations", type=int, default=25)
     parser.add_argument("--output", default="seismic.png", help="where to save the picture")
+    parser.add_argument("--scale", type=int, default=1, help="refines space and time")
+    parser.add_argument("--memory-limit", type=float, help="in bytes, such as 2e9")
     options = parser.parse_args(arguments)
-    truth, start = true_speed(), np.full(SIZE * SIZE, BACKGROUND)
-    observed = seismograms(truth)
+    truth = true_speed(options.scale)
+    start, observed = np.full(truth.size, BACKGROUND), seismograms(truth)
+    progress = tqdm(total=options.iterations, desc="Iterations")
     result = minimize(
-        at.value_and_grad(misfit),
+        at.value_and_grad(misfit, memory_limit=options.memory_limit),
         start,
         args=(observed,),
         jac=True,
         method="L-BFGS-B",
         bounds=[(1.5, 2.5)] * start.size,
         options={"maxiter": options.iterations},
+        callback=lambda _: progress.update(),
     )
+    progress.close()
     print(f"Misfit: {misfit(start, observed):.5f} at first, {result.fun:.5f} at last")
-    plot(truth, result.x.reshape(SIZE, SIZE)).savefig(options.output, dpi=110)
+    plot(truth, result.x.reshape(truth.shape)).savefig(options.output, dpi=110)
     print(f"Saved {options.output}")
 
 

@@ -12,7 +12,7 @@ from autotape.backends.platforms import can_interpret
 from autotape.core import Node
 from autotape.errors import InvalidArgumentError, ResourceExhaustedError
 from autotape.ir.settings import default_device
-from autotape.runtime.history import History, min_cell_bytes
+from autotape.runtime.history import History, Member, min_cell_bytes
 from autotape.runtime.state import run_pending, thread_history
 from autotape.runtime.tensor import Tensor, is_pending, is_traced, spec_of, storage_key
 from autotape.support.machine import memory_bytes
@@ -59,6 +59,7 @@ class Budget:
         self._is_default = limit is None
         self.limit = _default_limit() if limit is None else float(limit)
         self.history: History | None = None
+        self._member: Member | None = None
         self._sizes: dict[Hashable, int] = {}
         self._total = self._largest = 0
         self._counted = 0  # The index of the first node that is not
@@ -74,7 +75,7 @@ class Budget:
             computed = self._count(tape)
             if self._total > start / 2:
                 self.history = thread_history()
-                self.history.join(tape, self.limit, computed)
+                self._member = self.history.join(tape, self.limit, computed)
         if self.history is None:
             tape.review_at = tape.saved_bytes + max(start - self._total, start / 8)
             return
@@ -104,7 +105,7 @@ class Budget:
         if self.history is not None:
             self._count(tape)
             run_pending()
-            self.history.count_given()
+            self.history.recount()
             if not self._is_default and self._needed() > self.limit:
                 raise self._error("")
 
@@ -113,7 +114,7 @@ class Budget:
             self.history.leave(tape)
 
     def _needed(self) -> int:
-        return self._largest + (self.history.given_bytes if self.history else 0)
+        return self._largest + (self._member.given_bytes if self._member else 0)
 
     def _error(self, when: str) -> Exception:
         needed = self._needed()

@@ -10,6 +10,8 @@ so that their spacing doubles with their distance from the block that is in use.
 knowledge of the tape's length, and the time grows by no more than its logarithm.
 """
 
+import collections
+import dataclasses
 import itertools
 import threading
 import weakref
@@ -21,6 +23,7 @@ from autotape.ir.graph import Graph
 from autotape.runtime.cells import Cell, Segment, present
 
 Run = Callable[[list[Any]], list[Any]]
+Readers = collections.Counter[int]  # For a cell's id, how many segments are waiting to read it
 
 BLOCKS_IN_LIMIT = 8
 # Without a few anchors, time would grow with the square of the length. So however small the limit
@@ -33,32 +36,43 @@ def min_cell_bytes(limit: float) -> float:
     return min(max(limit / 2**16, 17), 1024)
 
 
+@dataclasses.dataclass
+class Member:
+    """What a history knows of one of its tapes."""
+
+    limit: float
+    earlier: dict[Hashable, int]  # The sizes of what it saved before it joined, by storage key
+    joined_at: int
+    seen: float = 0.0  # Its `saved_bytes` at the last segment
+    given_bytes: int = 0  # Of the inputs since then that cannot be dropped, as last counted
+
+
 class History:
     """Shared by the tapes of one thread that are near their limits."""
 
     def __init__(self, state: Any) -> None:
-        self.limit = float("inf")
+        self.limit = self.total_limit = float(
+            "inf"
+        )  # The least of its tapes' limits, and their sum
         self.runs: dict[Hashable, Run] = {}  # So that equal segments share a graph
         self._state, self._lock = state, threading.RLock()
-        # Each tape's `saved_bytes` at the last segment
-        self._tapes: weakref.WeakKeyDictionary[Any, float] = weakref.WeakKeyDictionary()
-        self._earlier: dict[Hashable, int] = {}  # The sizes of what they saved before they joined
+        self._tapes: weakref.WeakKeyDictionary[Any, Member] = weakref.WeakKeyDictionary()
         self._present: dict[int, weakref.ref] = {}  # The cells that could be dropped, by id
         self._given: dict[int, weakref.ref] = {}  # Those that could not, by their values' ids
         self._numbers = itertools.count()
         self._clock = 0  # The bytes that segments have made
         self._block, self._saved_in_block = 0, 0.0
         self._headroom = 0.0  # What may be added before the cells are counted again
-        self.given_bytes = 0  # As last counted
 
     @property
     def block_bytes(self) -> float:
         return self.limit / BLOCKS_IN_LIMIT
 
-    def join(self, tape: Any, limit: float, saved: dict[Hashable, int]) -> None:
-        """`saved` has the sizes of the values that it already holds, by their storage keys."""
-        self._tapes[tape], self.limit, self._headroom = 0.0, min(self.limit, limit), 0.0
-        self._earlier |= saved
+    def join(self, tape: Any, limit: float, earlier: dict[Hashable, int]) -> Member:
+        member = self._tapes[tape] = Member(limit, earlier, self._clock)
+        self.recount()
+        self._headroom = 0.0
+        return member
 
     def leave(self, tape: Any) -> None:
         self._tapes.pop(tape, None)
@@ -72,9 +86,9 @@ class History:
                 # Otherwise any result that the user keeps would keep all that led to it.
                 for cell in _with_values(self._present):
                     cell.segment = None
-                self._present, self._earlier, self.runs, state.log.history = {}, {}, {}, None
+                self._present, self.runs, state.log.history = {}, {}, None
         open_tapes = (*state.recorders, *state.paused)
-        return any([tape in open_tapes or tape.saved_bytes != seen for tape, seen in tapes])
+        return any([tape in open_tapes or tape.saved_bytes != its.seen for tape, its in tapes])
 
     # Going forward
 
@@ -100,9 +114,10 @@ class History:
             return results
 
     def _saved_since_last_segment(self) -> float:
-        before = dict(self._tapes.items())
-        self._tapes.update({tape: tape.saved_bytes for tape in before})
-        return max([tape.saved_bytes - seen for tape, seen in before.items()], default=0.0)
+        most = 0.0
+        for tape, member in list(self._tapes.items()):
+            most, member.seen = max(most, tape.saved_bytes - member.seen), tape.saved_bytes
+        return most
 
     def _as_input(self, value: Any, smallest: float) -> Any:
         if type(value) is Cell and value.segment is not None and value.segment.history is self:
@@ -112,7 +127,9 @@ class History:
             value.last_block = self._block
             return value
         value = present(value)
-        if getattr(value, "nbytes", 0) < smallest or id(value) in self._earlier:
+        if getattr(value, "nbytes", 0) < smallest:
+            return value
+        if any([id(value) in member.earlier for member in self._tapes.values()]):
             return value
         if (known := self._given.get(id(value))) is None or (cell := known()) is None:
             cell = Cell(value, value.nbytes)
@@ -156,25 +173,27 @@ class History:
     # Going back
 
     def restore(self, target: Cell) -> Any:
-        """The value of a cell that was dropped. Chains of segments are too long for recursion."""
-        with self._lock:
-            if (last := target.segment) is None:
-                return target.value
-            waiting: list[Segment] = []
-            readers: dict[int, int] = {}  # For a cell's id, how many of `waiting` read it
-            missing = [last]
-            while target.value is None:
-                if missing:
-                    waiting.append(max(missing, key=lambda each: each.number))
-                    for key in map(id, waiting[-1].inputs):
-                        readers[key] = readers.get(key, 0) + 1
-                else:
-                    self._run_again(waiting.pop(), last.block, readers)
-                inputs = waiting[-1].inputs if waiting else ()
-                missing = [x.segment for x in inputs if _is_dropped(x)]
-            return target.value
+        """The value of a cell that was dropped.
 
-    def _run_again(self, segment: Segment, focus: int, readers: dict[int, int]) -> None:
+        What a segment reads from far back, as a backward pass does, is restored when its turn
+        comes, since all of that might not fit at once.
+        """
+        with self._lock:
+            return self._restore(target, collections.Counter(), postpones=True)
+
+    def _restore(self, target: Cell, readers: Readers, postpones: bool) -> Any:
+        if target.value is not None or (last := target.segment) is None:
+            return target.value
+        segments = _needed_for(last, postpones)
+        for segment in segments:
+            readers.update(map(id, segment.inputs))
+        for segment in segments:
+            for x in filter(_is_dropped, segment.inputs):
+                self._restore(x, readers, postpones=False)
+            self._run_again(segment, last.block, readers)
+        return target.value
+
+    def _run_again(self, segment: Segment, focus: int, readers: Readers) -> None:
         shared = [(x, x.value) for x in segment.overwrites if readers[id(x)] > 1]
         results = self._run(segment, focus, readers)
         for cell, value in shared:
@@ -191,20 +210,26 @@ class History:
 
     # Dropping
 
-    def count_given(self) -> int:
-        """The bytes that cannot be dropped. `given_bytes` has those that came since it began."""
-        cells = _with_values(self._given)
+    def recount(self) -> int:
+        """The bytes that cannot be dropped. It brings the limits and the members up to date."""
+        cells, tapes = _with_values(self._given), dict(self._tapes.items())
         self._given = {id(cell.value): weakref.ref(cell) for cell in cells}
+        if limits := [member.limit for member in tapes.values()]:
+            self.limit, self.total_limit = min(limits), sum(limits)
         # A Variable holds its value in any case.
-        values = [v._held() for tape in self._tapes for v, _ in list(tape.variables.values())]
+        values = [v._held() for tape in tapes for v, _ in list(tape.variables.values())]
         shared = {x._storage_key() for x in values if x is not None}
-        self.given_bytes = sum([cell.nbytes for cell in cells if id(cell.value) not in shared])
-        return self.given_bytes + sum([n for key, n in self._earlier.items() if key not in shared])
+        sizes: dict[Hashable, int] = {}
+        for member in tapes.values():
+            own = {id(cell.value): cell.nbytes for cell in cells if cell.used_at > member.joined_at}
+            member.given_bytes = sum([size for key, size in own.items() if key not in shared])
+            sizes |= own | member.earlier
+        return sum([size for key, size in sizes.items() if key not in shared])
 
     def _make_room(self, coming: int, focus: int, needed: Collection[int]) -> None:
-        fixed, cells = self.count_given(), _with_values(self._present)
+        fixed, cells = self.recount(), _with_values(self._present)
         total = coming + sum([cell.nbytes for cell in cells])
-        room = max(self.limit - fixed - self.block_bytes, self.limit / 4)
+        room = max(self.total_limit - fixed - self.block_bytes, self.limit / 4)
         recent = self._clock - self.block_bytes
         spare = [cell for cell in cells if cell.used_at < recent and id(cell) not in needed]
         spare.sort(key=lambda cell: _worth(cell, focus))
@@ -214,7 +239,19 @@ class History:
             cell.value = None
             total -= cell.nbytes
         self._present = {id(cell): weakref.ref(cell) for cell in cells if cell.value is not None}
-        self._headroom = max(self.limit - fixed - total, (fixed + total) / BLOCKS_IN_LIMIT)
+        self._headroom = max(self.total_limit - fixed - total, (fixed + total) / BLOCKS_IN_LIMIT)
+
+
+def _needed_for(last: Segment, postpones: bool) -> list[Segment]:
+    """It, and the segments that lead to it from values that are present, in their first order."""
+    found, unseen = {last}, [last]
+    while unseen:
+        segment = unseen.pop()
+        for x in filter(_is_dropped, segment.inputs):
+            if x.segment not in found and not (postpones and x.segment.block < segment.block - 1):
+                found.add(x.segment)
+                unseen.append(x.segment)
+    return sorted(found, key=lambda segment: segment.number)
 
 
 def _is_dropped(value: Any) -> bool:

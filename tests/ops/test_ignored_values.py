@@ -43,7 +43,7 @@ def loss_case(record):
 
 def padded_labels(x):
     labels = at.asarray([0, 1, 0]) * -100
-    losses = at.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=x)
+    losses = at.nn.sparse_softmax_cross_entropy_with_logits(labels=labels.clip(0), logits=x)
     return at.where(labels >= 0, losses, 0)[:2]
 
 
@@ -126,7 +126,10 @@ CASES = {
     "segments": (
         (4,),
         [2],
-        lambda x: at.segment_mean(x, kept_ids(), 2) * at.segment_max(x, kept_ids(), 2),
+        lambda x: (
+            at.segment_mean(x, kept_ids(), 2, mode="drop")
+            * at.segment_max(x, kept_ids(), 2, mode="drop")
+        ),
         lambda x: np.array([x[:2].mean() * x[:2].max(), x[3] ** 2]),
     ),
 }

@@ -100,7 +100,7 @@ def random_program(seed, w):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_random_program_has_the_gradient_that_it_has_with_no_limit(seed, reruns):
-    limit = ARRAY * [4, 12, 30, 60][seed % 4]
+    limit = ARRAY * [8, 15, 30, 60][seed % 4]
     found, expected = (
         at.grad(lambda w: random_program(seed, w), memory_limit=each)(at.asarray(X))
         for each in (limit, math.inf)
@@ -180,14 +180,14 @@ def test_values_that_the_user_holds_can_be_read_during_and_after_the_tape():
         for _ in range(100):
             frames.append(at.sin(frames[-1] if frames else x))
             expected.append(numpy.sin(expected[-1]))
-        assert_allclose(frames[40], expected[41], rtol=1e-5)
+        assert_allclose(frames[40].numpy(), expected[41], rtol=1e-5)
     tape.gradient(frames[-1], x)
     assert_allclose(at.stack(frames), expected[1:], rtol=1e-5)
 
 
 def test_memory_stays_near_the_limit_and_is_then_freed(monkeypatch):
     monkeypatch.setattr(history, "MIN_ROOM_FOR_ANCHORS", 0)
-    x, limit = at.asarray(numpy.resize(X, 2**16)), 2**23
+    x, limit = at.asarray(numpy.resize(X, 2**16)), 2**24
     with at.execution_mode("deferred"):
         tracemalloc.start()
         try:

@@ -15,7 +15,7 @@ from autotape.ops.arguments import drops, in_range
 from autotape.ops.elementwise.casts import asarray, floating, like
 from autotape.ops.elementwise.selection import maximum, minimum, where
 from autotape.ops.indexing.box import Box
-from autotape.ops.indexing.gather import look_up, scatter_add, scatter_extreme, scatter_set
+from autotape.ops.indexing.gather import gather, look_up, scatter_add, scatter_extreme, scatter_set
 from autotape.ops.indexing.index_parsing import (
     Index,
     parse_basic,
