@@ -199,7 +199,7 @@ class History:
         for cell, value in shared:
             self._fill(cell, value)
         for reference, result in zip(segment.outputs, results, strict=True):
-            if reference is not None and _is_dropped(output := reference()):
+            if reference and (output := reference()) is not None and output.value is None:
                 if type(result) is Failure:
                     raise result.error()
                 self._fill(output, result)
