@@ -109,10 +109,14 @@ def _saved_bytes(
         if not isinstance(node.saved, tuple):
             held[node.index] = None
             continue
-        saved = {storage_key(x): x for x in tensors_in(node.saved) if not spec_of(x).host_scalar}
-        new = [x for storage, x in saved.items() if storage not in counted]
-        dropped[node.index] = sum(spec_of(x).nbytes for x in new if may_drop and is_dropped(x))
-        held[node.index] = sum(spec_of(x).nbytes for x in new) - dropped[node.index]
+        tensors = [x for x in tensors_in(node.saved) if not spec_of(x).host_scalar]
+        are_dropped = [may_drop and is_dropped(x) for x in tensors]  # That can change a key.
+        saved = dict(
+            zip(map(storage_key, tensors), zip(tensors, are_dropped, strict=True), strict=True)
+        )
+        new = [pair for storage, pair in saved.items() if storage not in counted]
+        dropped[node.index] = sum(spec_of(x).nbytes for x, is_gone in new if is_gone)
+        held[node.index] = sum(spec_of(x).nbytes for x, is_gone in new if not is_gone)
         counted.update(saved)
     return held, dropped
 

@@ -1,7 +1,7 @@
 """A tape's memory limit: when its thread needs a history, and when no history is enough."""
 
 import functools
-import math
+import itertools
 import numbers
 from collections.abc import Hashable
 from typing import Any
@@ -13,8 +13,15 @@ from autotape.core import Node
 from autotape.errors import InvalidArgumentError, ResourceExhaustedError
 from autotape.ir.settings import default_device
 from autotape.runtime.history import History, Member, min_cell_bytes
-from autotape.runtime.state import run_pending, thread_history
-from autotape.runtime.tensor import Tensor, is_pending, is_traced, spec_of, storage_key
+from autotape.runtime.state import restart_log, run_pending, thread_history
+from autotape.runtime.tensor import (
+    Tensor,
+    exchange_value,
+    is_pending,
+    is_traced,
+    spec_of,
+    storage_key,
+)
 from autotape.support.machine import memory_bytes
 
 # Looking the default up can start JAX's backends, so it waits until a tape has saved this much.
@@ -82,13 +89,17 @@ class Budget:
         self._sizes, tape.review_at = {}, tape.saved_bytes + self.history.block_bytes / 2
         run_pending()
         overrun = 2 * self.limit if self._is_default else max(self.limit, _MIN_OVERRUN)
-        if self._needed() > self.limit + overrun:
+        if self._member is not None and self._member.given_bytes > self.limit + overrun:
             raise self._error(" so far")
 
     def _count(self, tape: Any) -> dict[Hashable, int]:
         """Adds the new nodes' values, and gives the sizes of those that have been computed."""
         computed, smallest = {}, min_cell_bytes(self.limit)
         for node in tape.nodes_from(self._counted):
+            if self.history is not None:
+                for x in itertools.filterfalse(is_traced, tensors_in(node.saved)):
+                    if spec_of(x).nbytes >= smallest:
+                        exchange_value(x, self.history.adopt)
             for key, size, is_computed in _values_of(node):
                 if size >= smallest:
                     self._total += size - self._sizes.get(key, 0)
@@ -104,25 +115,31 @@ class Budget:
         """The default is there to avoid running out of memory, which this tape has not."""
         if self.history is not None:
             self._count(tape)
-            run_pending()
+            restart_log()
             self.history.recount()
-            if not self._is_default and self._needed() > self.limit:
+            if not self._is_default and sum(self._needs()) > self.limit:
                 raise self._error("")
 
     def release(self, tape: Any) -> None:
         if self.history is not None:
             self.history.leave(tape)
 
-    def _needed(self) -> int:
-        return self._largest + (self._member.given_bytes if self._member else 0)
+    def _needs(self) -> tuple[int, int]:
+        """For what cannot be computed again, and to compute the rest."""
+        if self.history is None or self._member is None:
+            return 0, 0
+        return self._member.given_bytes, self._largest + self.history.room_for_anchors(self._member)
 
     def _error(self, when: str) -> Exception:
-        needed = self._needed()
+        given, working = self._needs()
         return ResourceExhaustedError(
             f"This tape cannot keep within {int(self.limit):,} bytes. It needs memory_limit="
-            f"{needed} ({math.ceil(needed / 2**20):,} MiB) or more{when}, for its largest value "
-            "and for those that cannot be computed again: NumPy's data and draws, and the results "
-            "of host ops and SciPy. Raise the limit, or make such values with autotape's ops."
+            f"{given + working} or more{when}. Of that, {working / 2**20:,.1f} MiB is for a few "
+            "copies of the arrays that the loop carries from step to step, and "
+            f"{given / 2**20:,.1f} MiB for what cannot be computed again: the results of host ops "
+            "and SciPy, and NumPy's data, which includes draws, computed indices, and whatever "
+            "autotape.numpy computes from unrecorded arrays. Raise the limit, carry less, or make "
+            "such data with the ops of Tensors, such as at.sin and at.random."
         )
 
 

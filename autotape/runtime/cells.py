@@ -14,7 +14,7 @@ class Segment:
 
     history: Any
     run: Callable[[list[Any]], list[Any]]  # It may empty the list of values that it is given.
-    inputs: list[Any]  # Cells, and values that are too small for one
+    inputs: list[Any]  # Cells, and values that cannot be dropped
     overwrites: list["Cell"]  # The inputs that are dropped as it runs, to spare it a copy
     number: int
     block: int
@@ -28,7 +28,7 @@ class Cell:
 
     value: Any  # None while it is dropped
     nbytes: int
-    segment: Segment | None = None  # With none, it cannot be dropped.
+    segment: Segment | None = None  # None once its history has ended
     used_at: int = 0  # By its history's clock
     last_block: int = 0  # That made or read it
     anchor_of: int = 0  # The best block to start from, of those that need it. 0 stands for none.

@@ -13,14 +13,18 @@ knowledge of the tape's length, and the time grows by no more than its logarithm
 import collections
 import dataclasses
 import itertools
+import statistics
 import threading
 import weakref
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
+import numpy as np
+
 from autotape.backends.failure import Failure
 from autotape.ir.graph import Graph
 from autotape.runtime.cells import Cell, Segment, present
+from autotape.runtime.given import Given
 
 Run = Callable[[list[Any]], list[Any]]
 Readers = collections.Counter[int]  # For a cell's id, how many segments are waiting to read it
@@ -29,6 +33,7 @@ BLOCKS_IN_LIMIT = 8
 # Without a few anchors, time would grow with the square of the length. So however small the limit
 # is, they may take this much.
 MIN_ROOM_FOR_ANCHORS = 16 * 2**20
+MIN_ANCHORS, LARGE_ANCHORS = 3, 16 * 2**20  # If so many take more than that, they must fit.
 
 
 def min_cell_bytes(limit: float) -> float:
@@ -42,7 +47,8 @@ class Member:
 
     limit: float
     earlier: dict[Hashable, int]  # The sizes of what it saved before it joined, by storage key
-    joined_at: int
+    joined_at: int  # By the clock
+    first_block: int
     seen: float = 0.0  # Its `saved_bytes` at the last segment
     given_bytes: int = 0  # Of the inputs since then that cannot be dropped, as last counted
 
@@ -58,7 +64,8 @@ class History:
         self._state, self._lock = state, threading.RLock()
         self._tapes: weakref.WeakKeyDictionary[Any, Member] = weakref.WeakKeyDictionary()
         self._present: dict[int, weakref.ref] = {}  # The cells that could be dropped, by id
-        self._given: dict[int, weakref.ref] = {}  # Those that could not, by their values' ids
+        self._given = Given()
+        self._anchor_sizes = [0]  # For each block
         self._numbers = itertools.count()
         self._clock = 0  # The bytes that segments have made
         self._block, self._saved_in_block = 0, 0.0
@@ -69,7 +76,7 @@ class History:
         return self.limit / BLOCKS_IN_LIMIT
 
     def join(self, tape: Any, limit: float, earlier: dict[Hashable, int]) -> Member:
-        member = self._tapes[tape] = Member(limit, earlier, self._clock)
+        member = self._tapes[tape] = Member(limit, earlier, self._clock, self._block)
         self.recount()
         self._headroom = 0.0
         return member
@@ -86,7 +93,7 @@ class History:
                 # Otherwise any result that the user keeps would keep all that led to it.
                 for cell in _with_values(self._present):
                     cell.segment = None
-                self._present, self.runs, state.log.history = {}, {}, None
+                self._present, self.runs, self._given, state.log.history = {}, {}, Given(), None
         open_tapes = (*state.recorders, *state.paused)
         return any([tape in open_tapes or tape.saved_bytes != its.seen for tape, its in tapes])
 
@@ -97,7 +104,7 @@ class History:
         with self._lock:
             saved, smallest = self._saved_since_last_segment(), min_cell_bytes(self.limit)
             sizes = [graph.result_spec(slot).nbytes for slot in graph.outputs]
-            inputs = [self._as_input(x, smallest) for x in inputs]
+            inputs = list(map(self._as_input, inputs))
             overwrites = self._to_overwrite(graph, inputs, saved)
             number, block = next(self._numbers), self._block
             segment = Segment(self, run, inputs, overwrites, number, block, sum(sizes))
@@ -111,6 +118,7 @@ class History:
             self._saved_in_block += min(saved, segment.nbytes)
             if self._saved_in_block >= self.block_bytes:
                 self._block, self._saved_in_block = block + 1, 0.0
+                self._anchor_sizes.append(0)
             return results
 
     def _saved_since_last_segment(self) -> float:
@@ -119,22 +127,39 @@ class History:
             most, member.seen = max(most, tape.saved_bytes - member.seen), tape.saved_bytes
         return most
 
-    def _as_input(self, value: Any, smallest: float) -> Any:
-        if type(value) is Cell and value.segment is not None and value.segment.history is self:
+    def _as_input(self, value: Any) -> Any:
+        if type(value) is not Cell or value.segment is None or value.segment.history is not self:
+            value = self.adopt(present(value))
+        if type(value) is Cell:
             # A value from further back, as a backward pass reads them, has an anchor of its own.
             if value.last_block == self._block - 1:
                 value.anchor_of = max(value.anchor_of, self._block, key=_spacing)
+                self._anchor_sizes[-1] += value.nbytes
             value.last_block = self._block
+        return value
+
+    def adopt(self, value: Any) -> Any:
+        """What to hold in place of a value that no segment made."""
+        if getattr(value, "nbytes", 0) < min_cell_bytes(self.limit):
             return value
-        value = present(value)
-        if getattr(value, "nbytes", 0) < smallest:
+        with self._lock:
+            if any([id(value) in member.earlier for member in self._tapes.values()]):
+                return value
+            if type(value) is np.ndarray:
+                value = self._given.shared(value, self._packed_cell)
+            if type(value) is not Cell and self._given.note(value, self._clock):
+                self._headroom -= value.nbytes
             return value
-        if any([id(value) in member.earlier for member in self._tapes.values()]):
-            return value
-        if (known := self._given.get(id(value))) is None or (cell := known()) is None:
-            cell = Cell(value, value.nbytes)
-            self._given[id(value)] = weakref.ref(cell)
-            self._headroom -= cell.nbytes
+
+    def _packed_cell(self, array: np.ndarray, packed: np.ndarray, unpack: Run) -> Cell:
+        segment = Segment(
+            self, unpack, [packed], [], next(self._numbers), self._block, array.nbytes
+        )
+        cell = Cell(None, array.nbytes, segment, last_block=self._block)
+        segment.outputs.append(weakref.ref(cell))
+        self._fill(cell, array)
+        self._given.note(packed, self._clock)
+        self._headroom -= array.nbytes + packed.nbytes
         return cell
 
     def _to_overwrite(self, graph: Graph, inputs: list[Any], saved: float) -> list[Cell]:
@@ -212,8 +237,7 @@ class History:
 
     def recount(self) -> int:
         """The bytes that cannot be dropped. It brings the limits and the members up to date."""
-        cells, tapes = _with_values(self._given), dict(self._tapes.items())
-        self._given = {id(cell.value): weakref.ref(cell) for cell in cells}
+        tapes = dict(self._tapes.items())
         if limits := [member.limit for member in tapes.values()]:
             self.limit, self.total_limit = min(limits), sum(limits)
         # A Variable holds its value in any case.
@@ -221,10 +245,16 @@ class History:
         shared = {x._storage_key() for x in values if x is not None}
         sizes: dict[Hashable, int] = {}
         for member in tapes.values():
-            own = {id(cell.value): cell.nbytes for cell in cells if cell.used_at > member.joined_at}
+            own = self._given.sizes_since(member.joined_at)
             member.given_bytes = sum([size for key, size in own.items() if key not in shared])
             sizes |= own | member.earlier
         return sum([size for key, size in sizes.items() if key not in shared])
+
+    def room_for_anchors(self, member: Member) -> int:
+        """What a limit must leave for large ones, or a long tape would seem to hang."""
+        sizes = self._anchor_sizes[member.first_block :]
+        size = MIN_ANCHORS * statistics.median_high(sizes)
+        return size if size > LARGE_ANCHORS and len(sizes) > 2 * BLOCKS_IN_LIMIT else 0
 
     def _make_room(self, coming: int, focus: int, needed: Collection[int]) -> None:
         fixed, cells = self.recount(), _with_values(self._present)

@@ -46,8 +46,9 @@ class Log(core.LogSteps):
         self.settings, self.steps_settings, self.mode = settings, settings, mode
         self.limit = self.first_limit = MAX_STEPS
         self.max_held_bytes = MAX_HELD_BYTES
-        if self.history is not None:  # A program needs all of its inputs at once.
-            self.max_held_bytes = int(min(MAX_HELD_BYTES, self.history.block_bytes))
+        if (history := self.history) is not None and not history.is_recording():
+            # A backward pass reads what was dropped, and a program needs all its inputs at once.
+            self.max_held_bytes = int(min(MAX_HELD_BYTES, history.block_bytes))
 
     def wants_cut(self, call: Call, recording: bool) -> bool:
         """Whether to run the log before `call`."""

@@ -132,8 +132,14 @@ def thread_history() -> History:
         state.log.history.is_recording()  # That ends it if its tapes have gone.
     if state.log.history is None:
         state.log.history = History(state)
-    state.log.settings = None  # The next op starts the log afresh, with the history's bounds.
     return state.log.history
+
+
+def restart_log() -> None:
+    """Runs this thread's log, and has the next op start it afresh."""
+    log = local.state.log
+    log.flush()
+    log.settings = None
 
 
 if hasattr(os, "register_at_fork"):

@@ -140,7 +140,7 @@ def host_value(tensor: Tensor) -> Any:
         log.note_host_lookup()
     if not (tensor._is_given or tensor._spec.host_scalar):
         return None
-    value = tensor._value
+    value = present(tensor._value)
     if isinstance(value, np.ndarray):
         return value if tensor._is_given else None
     return value if isinstance(value, int | float | complex) else None
@@ -174,6 +174,12 @@ def is_pending(tensor: Tensor) -> bool:
 def is_dropped(tensor: Tensor) -> bool:
     """Whether a memory limit has taken its value, which will be computed again."""
     return type(value := tensor._value) is Cell and value.value is None
+
+
+def exchange_value(tensor: Tensor, equal_to: Callable[[Any], Any]) -> None:
+    """If it has an array, holds `equal_to(array)` in its place."""
+    if (value := tensor._value) is not None and type(value) is not Cell:
+        tensor._value = equal_to(value)
 
 
 def storage_key(tensor: Tensor) -> Hashable:

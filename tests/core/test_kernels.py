@@ -217,8 +217,10 @@ def test_product(natively, name):
 
 
 def test_attention_scores(natively):
-    arrays = [natively.array(shape, "float32", special=False) for shape in [(2, 7, 5), (2, 5, 9)]]
-    natively.check("AttentionScores", arrays, expected=np.matmul)
+    for keys in range(1, 13):
+        shapes = (2, 7, 5), (2, 5, keys)
+        arrays = [natively.array(shape, "float32", special=False) for shape in shapes]
+        natively.check("AttentionScores", arrays, expected=np.matmul)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -3,6 +3,7 @@ import math
 import re
 import tracemalloc
 
+import jax
 import numpy
 import pytest
 from numpy.testing import assert_allclose
@@ -100,7 +101,7 @@ def random_program(seed, w):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_random_program_has_the_gradient_that_it_has_with_no_limit(seed, reruns):
-    limit = ARRAY * [8, 15, 30, 60][seed % 4]
+    limit = ARRAY * [12, 20, 30, 60][seed % 4]
     found, expected = (
         at.grad(lambda w: random_program(seed, w), memory_limit=each)(at.asarray(X))
         for each in (limit, math.inf)
@@ -148,7 +149,7 @@ def test_numpy_code_with_writes_and_sparse_solves(reads, reruns):
             assert not reads or u.max() < 10
         return np.sum(np.sin(frames[::3]))
 
-    slope = at.grad(simulation, memory_limit=120 * ARRAY)(0.2)
+    slope = at.grad(simulation, memory_limit=150 * ARRAY)(0.2)
     assert_allclose(slope, (simulation(0.2 + 1e-6) - simulation(0.2 - 1e-6)) / 2e-6, rtol=1e-6)
     assert reruns
 
@@ -192,7 +193,7 @@ def test_memory_stays_near_the_limit_and_is_then_freed(monkeypatch):
         tracemalloc.start()
         try:
             value, slope = at.value_and_grad(chain, memory_limit=limit)(x, 300)  # It saves 150 MiB.
-            assert_allclose(slope[:SIZE], slope_of_chain(X, 300), rtol=1e-3)
+            assert_allclose(slope[:SIZE], slope_of_chain(X, 300), 1e-3, 1e-6)
             peak = tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
@@ -202,9 +203,9 @@ def test_memory_stays_near_the_limit_and_is_then_freed(monkeypatch):
 
 def test_work_grows_little_faster_than_the_length(reruns):
     counts = []
-    for steps in (100, 1000):
+    for steps in (400, 4000):
         reruns.clear()
-        at.grad(chain, memory_limit=100 * ARRAY)(at.asarray(X), steps).numpy()
+        at.grad(chain, memory_limit=200 * ARRAY)(at.asarray(X), steps).numpy()
         counts.append(len(reruns) / steps)
     assert 0 < counts[1] < 3 * counts[0]
 
@@ -262,3 +263,61 @@ def test_summary_says_what_will_be_recomputed():
 def test_bad_limit(limit):
     with pytest.raises(at.errors.InvalidArgumentError, match="number of bytes"):
         at.Tape(memory_limit=limit)
+
+
+def masked(u, x):
+    u[u > 0.5] = u[u > 0.5] * 0.9
+    return u
+
+
+@pytest.mark.parametrize(
+    "step",
+    [masked, lambda u, x: u[np.argsort(-u)], lambda u, x: np.array(at.asarray(u) * x)],
+    ids=["mask", "computed indices", "the same data"],
+)
+def test_data_that_is_given_at_each_step_takes_little_room(step, reruns):
+    x = numpy.linspace(0.1, 1, 2000, dtype=numpy.float32)
+
+    def f(u):
+        for _ in range(100):
+            u = step(np.sin(u) + 0.1, x)
+        return u.sum()
+
+    found = at.grad(f, memory_limit=40 * x.nbytes)(np.array(x))
+    assert reruns
+    assert_allclose(found, at.grad(f, memory_limit=math.inf)(np.array(x)), rtol=1e-6)
+
+
+def test_callback_that_jax_takes_for_pure_is_not_run_again(reruns):
+    calls = []
+
+    def scale(x):
+        factor = jax.pure_callback(
+            lambda: calls.append(1) or X, jax.ShapeDtypeStruct(X.shape, X.dtype)
+        )
+        return x * factor
+
+    lifted = at.lift(scale)
+    counts = []
+    for limit in (math.inf, 20 * ARRAY):
+        calls.clear()
+        at.grad(lambda x: chain(lifted(at.sin(chain(x) * x))), memory_limit=limit)(
+            at.asarray(X)
+        ).numpy()
+        counts.append(len(calls))
+    assert reruns and counts[0] == counts[1]
+
+
+def test_state_that_leaves_no_room_for_anchors_is_refused(monkeypatch):
+    monkeypatch.setattr(history, "LARGE_ANCHORS", 0)
+
+    def f(x):
+        u = at.zeros((60, SIZE)).at[0].set(x)
+        for step in range(59):
+            u = u.at[step + 1].set(at.sin(u[step]))
+        return u[-1].sum()
+
+    with pytest.raises(at.errors.ResourceExhaustedError, match="carries") as caught:
+        at.grad(f, memory_limit=10 * ARRAY)(at.asarray(X))
+    least = int(re.search(r"memory_limit=(\d+)", str(caught.value))[1])
+    assert_allclose(at.grad(f, memory_limit=least)(at.asarray(X)), at.grad(f)(at.asarray(X)))

@@ -23,7 +23,7 @@ from autotape.scipy._scientific.solvers.function import COLUMNS, Function
 from autotape.scipy._scientific.solvers.mesh import Mesh, gauss, lagrange, rule_of
 
 STAGES = 5
-_ROOTS = np.polynomial.legendre.legroots([0] * (STAGES - 1) + [-1, 1])
+_ROOTS = np.polynomial.legendre.legroots([0] * (STAGES - 1) + [-1, 1]).real
 NODES = np.r_[0, (_ROOTS[:-1] + 1) / 2, 1]  # A cell's start, and then its stages
 RULE = rule_of(NODES, slice(1, None))
 # From the slopes at the stages, to their integrals up to each stage
