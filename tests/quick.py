@@ -27,6 +27,7 @@ STRIDES = {
     "tests/ops/test_records": 90,
     "tests/parallel/": 10,
     "tests/pickles/": 4,
+    "tests/runtime/test_history.py": 4,
     "tests/runtime/test_tensor.py": 3,
     "tests/parallel/test_processes.py": 0,
     "tests/scipy/": 10,
