@@ -1,5 +1,7 @@
 import gc
 import os
+import pathlib
+import time
 
 import jax
 import numpy as np
@@ -49,6 +51,15 @@ def pytest_collection_finish():
     """A full collection scans JAX, SciPy and all that is cached, and frees next to nothing."""
     gc.freeze()
     gc.set_threshold(*gc.get_threshold()[:2], 200)
+
+
+@pytest.fixture(autouse=True)
+def room_for_machine_code():
+    """XLA maps each kernel by itself, and crashes at Linux's limit of 65,530 mappings."""
+    start, maps = time.monotonic(), pathlib.Path("/proc/self/maps")
+    yield
+    if time.monotonic() > start + 1 and maps.exists() and maps.read_text().count("\n") > 25_000:
+        jax.clear_caches()
 
 
 @pytest.fixture(params=["eager", "deferred"])

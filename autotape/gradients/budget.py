@@ -1,6 +1,5 @@
 """A tape's memory limit: when its thread needs a history, and when no history is enough."""
 
-import functools
 import itertools
 import numbers
 from collections.abc import Hashable
@@ -11,6 +10,7 @@ import jax
 from autotape.backends.platforms import can_interpret
 from autotape.core import Node
 from autotape.errors import InvalidArgumentError, ResourceExhaustedError
+from autotape.ir.caches import memoized
 from autotape.ir.settings import default_device
 from autotape.runtime.history import History, Member, min_cell_bytes
 from autotape.runtime.state import restart_log, run_pending, thread_history
@@ -43,7 +43,7 @@ def first_review(limit: Any) -> float:
     return _START * float(limit)
 
 
-@functools.cache
+@memoized("the host's memory", 1)
 def _host_memory() -> int:
     return memory_bytes()
 

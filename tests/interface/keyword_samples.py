@@ -344,6 +344,8 @@ CALLS = {
     "scipy.optimize.minimize_scalar": "bowl, args=(k,) | bracket=(0, 2); bounds=(0, 0.5); method=given('golden', tol=0.1); options={'maxiter': 2}",
     "scipy.optimize.least_squares": "cubic, v, args=(k,) | jac='3-point'; bounds=(0, 2); method='lm'; ftol=1e-3; gtol=1e-3; x_scale='jac'; loss='soft_l1'; f_scale=given(0.1, loss='huber'); "
     "diff_step=1e-4; tr_solver='lsmr'; tr_options=given({'regularize': False}, tr_solver='lsmr'); jac_sparsity=np.eye(3, dtype=int); max_nfev=2; verbose=0; kwargs=given({'k': k}, args=()); workers=map",
+    "scipy.optimize.curve_fit": "lambda x, a, b: a * x + b, line, u | p0=[0.5, 2]; sigma=line + 1; absolute_sigma=True; bounds=(0, 5); method='trf'; "
+    "jac=given('3-point', method='trf'); full_output=True; nan_policy='raise'; ftol=1e-3",
     "scipy.integrate.quad": "cubic, 0, 1, args=(k,) | epsabs=1e-3; epsrel=1e-3; limit=9; points=[0.5]; weight=given('cos', wvar=2); wvar=given(0.5, weight='cauchy'); "
     "wopts=None; maxp1=given(9, weight='sin', wvar=2); limlst=9; complex_func=True",
     "scipy.integrate.solve_ivp": "decay, (0, 1), v, args=(k,) | method='RK23', 'LSODA'; t_eval=[0.5, 1]; dense_output=True; events=lambda t, y, k: t - 0.5; vectorized=True; rtol=1e-2; max_step=0.3",
