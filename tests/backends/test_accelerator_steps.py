@@ -74,13 +74,15 @@ def test_a_step_lowers_and_takes_one_array_from_the_host(name, transform, launch
     # A tape with masks looks for NaN in its gradients, so the update is a program of its own.
     has_masks = name in ("lstm", "ragged", "transformer") and transform is not at.function
     assert len(launches) == steps * (1 + has_masks)
-    for jitted, arguments in launches:
+    for number, (jitted, arguments) in enumerate(launches):
+        is_update = has_masks and number % 2
         assert sum(not isinstance(x, jax.Array) for x in arguments) <= 1
         for platform in ("cuda", "tpu"):
             text = lowered(jitted, arguments, platform)
             assert "callback" not in text
             conditions = re.findall(r"cond \{\n(.*?)\} do", text, re.DOTALL)
-            assert bool(conditions) == (name in ("ode", "lstm", "ragged", "long_ode"))
+            has_loop = name in ("ode", "lstm", "ragged", "long_ode") and not is_update
+            assert bool(conditions) == has_loop
             for condition in conditions:
                 assert re.search(r"(%\w+) = stablehlo.constant.*LT, %\w+, \1\b", condition, re.S)
 

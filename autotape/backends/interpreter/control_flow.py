@@ -67,10 +67,11 @@ def _while(equation: Any, translate: Translate, allowance: Allowance) -> Transla
 
 def _scan(equation: Any, translate: Translate, allowance: Allowance) -> Translated:
     params = equation.params
-    if "num_carry" not in params:
-        raise Unsupported
-    body, carried = translate(params["jaxpr"]), params["num_carry"]
-    middle, end = params["num_consts"], params["num_consts"] + carried
+    if "ft_in" in params:  # From JAX 0.12 on
+        middle, carried, _ = map(len, params["ft_in"].unpack())
+    else:
+        middle, carried = params["num_consts"], params["num_carry"]
+    body, end = translate(params["jaxpr"]), middle + carried
     trips = range(params["length"])[:: -1 if params["reverse"] else 1]
     stacked = [(y.aval.shape, numpy_dtype(y.aval)) for y in equation.outvars[carried:]]
     saving = len(trips) * (_PER_TRIP + max(0, body.saving))

@@ -205,6 +205,8 @@ def _arithmetic(name: str, kind: str, inputs: list[Any], out: Any, params: dict)
             params["fft_lengths"],
         )
         return lambda x: transform(x, lengths)
+    if name == "empty":
+        return lambda: np.zeros(params["shape"], params["dtype"])
     if name == "dot_general" and kind in "iufc":
         return _dot_general(inputs[0], inputs[1], params["dimension_numbers"])
     raise Unsupported
