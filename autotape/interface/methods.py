@@ -1,6 +1,7 @@
 """Binds the operators and ndarray methods of tensors and Variables."""
 
 import functools
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -30,12 +31,16 @@ from autotape.runtime.tensor import Operand, Tensor
 from autotape.runtime.variable import Variable
 from autotape.runtime.widths import at_own_width, may_be_wide
 from autotape.support.habits import Absent, explaining_keywords
+from autotape.support.naming import copied
 
 Function = Callable[..., Any]
 
 
-def _keeping_width(function: Function) -> Function:
+def _keeping_width(name: str, function: Function) -> Function:
     """For a method that may make tensors of its own. A bare op finds its width by itself."""
+    if type(function) is types.FunctionType:  # Python's errors about its arguments quote this name.
+        function = copied(function)
+        function.__qualname__ = f"Tensor.{name}"
 
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         if self._spec.needs_x64 and not isinstance(self, Mutable) and may_be_wide([self]):
@@ -177,7 +182,7 @@ repeat round searchsorted std sum take trace var argmax argmin argpartition args
 """.split()
 
 for _name, _member in _MEMBERS.items():
-    _member = _keeping_width(_member) if _name in _OF_SEVERAL_OPS else _member
+    _member = _keeping_width(_name, _member) if _name in _OF_SEVERAL_OPS else _member
     _member = explaining_keywords(_member) if _name in _WITH_AXES else _member
     _is_picker = _name in PICKERS or _name in ("__getitem__", "__pow__", "transpose")
     setattr(Operand, _name, remembered(_member) if _is_picker else _member)

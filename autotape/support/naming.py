@@ -32,7 +32,7 @@ def publish_methods(cls: type, public_modules: tuple[str, ...]) -> None:
                 if getattr(cls, name) is method:
                     if type(method) is types.FunctionType and "." not in method.__qualname__:
                         # It is also an op. Python's errors about its arguments quote this name.
-                        setattr(owner, name, method := _copied(method))
+                        setattr(owner, name, method := copied(method))
                     method.__module__ = cls.__module__
                     method.__qualname__ = f"{cls.__qualname__}.{name}"
 
@@ -51,7 +51,7 @@ def _has_private_path(value: Any, public_modules: tuple[str, ...]) -> bool:
     return module.startswith("autotape.") and module not in public_modules
 
 
-def _copied(function: types.FunctionType) -> types.FunctionType:
+def copied(function: types.FunctionType) -> types.FunctionType:
     copy = types.FunctionType(
         function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
     )

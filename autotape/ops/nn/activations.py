@@ -393,6 +393,7 @@ def _slope_of_approximate_gelu(x: Any) -> Any:
     form=families.floating(vectorized("approximate_gelu_slope", _slope_of_approximate_gelu), "f"),
     smooth=True,
 )
+@real_kernel
 def _approximate_gelu_slope(x: Any, /) -> Any:
     return _slope_of_approximate_gelu(x)
 
