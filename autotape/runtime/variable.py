@@ -28,7 +28,12 @@ from autotape.runtime.tensor import Operand, Tensor, new_tensor, spec_of, specs_
 from autotape.runtime.widths import is_wide, narrowed
 from autotape.support.clock import tick
 from autotape.support.contexts import context
-from autotape.support.jax_trace import is_jax_staging, is_jax_tracing, outside_traces
+from autotape.support.jax_trace import (
+    current_jax_trace,
+    is_jax_staging,
+    is_jax_tracing,
+    outside_traces,
+)
 
 _identities = itertools.count()
 _MANY_VIEWS = 32
@@ -77,7 +82,7 @@ class Variable(core.Operators, Operand):
 
     __slots__ = (
         "trainable", "name", "_spec", "_tensor", "_identity", "_destroyed", "_last_read",
-        "_assigned_at", "_rewritten_at", "_lock", "_views", "__weakref__",
+        "_assigned_at", "_rewritten_at", "_lock", "_views", "_jax_trace", "__weakref__",
     )  # fmt: skip
     # The thread's epoch, `trainable`, and the read that ops share while those two stay the same
     _last_read: tuple[object, bool, Tensor] | None
@@ -108,6 +113,7 @@ class Variable(core.Operators, Operand):
         self.name = name
         self._spec = make_spec(shape, dtype)
         self._identity = next(_identities)
+        self._jax_trace = current_jax_trace()  # That it was made in, and so begins anew with
         self._destroyed = False
         self._lock = threading.RLock()  # Held from the read of an update to its write
         self._views: list[weakref.ref] = []
@@ -208,7 +214,8 @@ class Variable(core.Operators, Operand):
                 return earlier.value
         if state.trace is not None:
             return state.trace.use_of(self).current
-        if is_jax_staging() and not any([r.guards_kernel for r in state.recorders]):
+        is_from_outside = is_jax_staging() and self._jax_trace != current_jax_trace()
+        if is_from_outside and not any([r.guards_kernel for r in state.recorders]):
             raise FailedPreconditionError(
                 f"{self._label()} was used inside jax.jit or another JAX function that traces its "
                 "Python once, which would keep the present value for good. Pass the value in as an "

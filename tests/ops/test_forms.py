@@ -47,8 +47,8 @@ LEAVE_ODD_VALUES_TO_THE_KERNEL = set(
     "Cholesky Cofactors Det Eigh Inv LuFactor Qr RandomChoice Slogdet Solve".split()
     + ["SolveTriangular", "Svd"]
 )
-# Where the kernel multiplies inf or NaN by the zeros of its padding, these leave that term out.
-SKIP_PADDING = {"Conv", "ConvTranspose", "ConvWeightGradient"}
+# Each way of convolving pads in its own places, and such a zero times inf is NaN.
+PADDED = {"Conv", "ConvTranspose", "ConvWeightGradient"}
 
 
 @functools.cache
@@ -158,8 +158,8 @@ def disagreement(call, values, got, want):
         size = min((jnp.finfo(dtype).bits // 8 for dtype in floats), default=8)
         tolerance = TOLERANCES[size] if spec.inexact else 0
         y, expected = (np.asarray(x).astype(complex) for x in (y, expected))
-        if call.op.name in SKIP_PADDING and not all(np.isfinite(x).all() for x in values):
-            expected = np.where(np.isnan(expected), y, expected)
+        if call.op.name in PADDED and not all(np.isfinite(x).all() for x in values):
+            y, expected = np.where(np.isnan(y) | np.isnan(expected), 0, [y, expected])
         scale = np.abs(expected[np.isfinite(expected)]).max(initial=0) * (
             not call.op.traits.elementwise
         )

@@ -10,6 +10,7 @@ from jax.interpreters import mlir
 
 import autotape as at
 from autotape.parallel.layout import AXIS_NAME
+from autotape.runtime import dispatch
 from tests.ops.oracle import Oracle
 from tests.ops.record import all_records
 from tests.ops.test_records import calls_made, first_order, has_gradient, second_order
@@ -107,6 +108,8 @@ def backend(monkeypatch):
 def test_record_lowers(name, monkeypatch):
     if name in CALL_THE_HOST:  # JAX keeps a callback in a client, and only the CPU's is at hand.
         monkeypatch.setattr(mlir.ModuleContext, "get_backend", lambda *_, **__: mock.MagicMock())
+    # In autotape's own programs a bad index sets a flag. Only under `jax.jit` does it call back.
+    monkeypatch.setattr(dispatch, "emit_checked", lambda call, *arrays: call.emit(*arrays))
     found = traces(name)
     assert bool(found) == (name not in HAVE_NO_OP)
     for platform in [p for p in PLATFORMS if (name, p) not in REFUSED]:
