@@ -99,3 +99,10 @@ def test_state_under_jax_jit_is_an_error():
         with pytest.raises(at.errors.FailedPreconditionError, match="inside jax.jit"):
             jax.jit(lambda x, use=use: x * use().jax())(2.0)
     assert jax.grad(lambda x: (w * at.asarray(x)).jax())(2.0) == 1  # It runs its Python every time.
+
+
+def test_generator_that_is_made_under_jax_jit_begins_anew_on_each_call():
+    def noisy(x):
+        return (at.asarray(x) + at.random.default_rng(0).normal()).jax()
+
+    assert jax.jit(noisy)(2.0) == pytest.approx(noisy(2.0))
