@@ -75,7 +75,7 @@ def test_a_step_lowers_and_takes_one_array_from_the_host(name, transform, launch
     has_masks = name in ("lstm", "ragged", "transformer") and transform is not at.function
     assert len(launches) == steps * (1 + has_masks)
     for number, (jitted, arguments) in enumerate(launches):
-        is_update = has_masks and number % 2
+        is_update = has_masks and number % 2 == 0  # Of the step before, since nothing read it
         assert sum(not isinstance(x, jax.Array) for x in arguments) <= 1
         for platform in ("cuda", "tpu"):
             text = lowered(jitted, arguments, platform)

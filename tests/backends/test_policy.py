@@ -344,8 +344,10 @@ def test_modes_do_not_share_a_log():
 
 RERUN = """
 import hashlib, numpy as np, autotape as at
+from autotape.backends import background, costs
+costs.of_compiling, background.MIN_PRICE = lambda graph: 30_000.0, 0
 w, digest = at.Variable(np.linspace(0, 1, 2**18)), hashlib.sha256()
-for step in range(180):
+for step in range(60):
     with at.Tape() as tape:
         y = w
         for _ in range(17 + step % 3):

@@ -56,7 +56,9 @@ FUNCTIONS = {
 def test_dtypes_and_values_are_those_of_a_plain_call(transform, name, dtype):
     f, x = FUNCTIONS[name], X.astype(dtype)
     expected, actual = f(x), TRANSFORMS[transform](f, x)
-    assert actual.dtype == expected.dtype
+    # A body that gives a Tensor gets 64-bit data as a 64-bit Tensor, which `asarray` leaves alone.
+    stays_wide = name == "asarray" and transform in ("traced cond", "scan")
+    assert actual.dtype == (dtype if stays_wide else expected.dtype)
     assert (type(actual) is at.Tensor) == (type(expected) is at.Tensor)
     assert_allclose(actual.numpy(), expected, 8 * numpy.finfo(expected.dtype).eps)
 

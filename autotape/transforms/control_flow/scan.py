@@ -33,7 +33,7 @@ from autotape.transforms.control_flow.common import (
     run_loop,
     strong,
 )
-from autotape.transforms.control_flow.loop_body import Carry, LoopBody, Step
+from autotape.transforms.control_flow.loop_body import Carry, LoopBody, Step, gives_way
 from autotape.transforms.tracing.composite import Gradients
 from autotape.transforms.tracing.host_results import Kept, run_keeping
 
@@ -112,8 +112,13 @@ def _python_scan(
         ]
         carry, outputs[t] = step(fresh(carry), rows)
     with wide_enough(specs_of(outputs[0])):
-        stacked = [stack(column) for column in zip(*outputs, strict=True)]
+        stacked = [stack(_at_last_width(column)) for column in zip(*outputs, strict=True)]
     return fresh(carry), stacked
+
+
+def _at_last_width(column: Sequence[Tensor]) -> list[Tensor]:
+    """A carry may narrow in the first step. A traced loop has it narrow from the start."""
+    return [cast(y, column[-1].dtype) if gives_way(y, column[-1]) else y for y in column]
 
 
 def traced_scan(
