@@ -112,6 +112,9 @@ def may_be_wide(items: Iterable[Any]) -> bool:
         elif kind is np.ndarray:
             if item.dtype in WIDE_DTYPES:
                 break
+        elif kind is list and item and type(item[0]) is Tensor:  # As `concat` gets them
+            if may_be_wide(item):
+                break
         elif kind not in _NUMBERS and any(x.dtype in WIDE_DTYPES for x in _arrays([item])):
             break
     else:
