@@ -1,7 +1,6 @@
 """Differentiates a long nonlinear simulation under a memory limit, and prints a Markdown table."""
 
 import argparse
-import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -11,13 +10,13 @@ import numpy
 from benchmarks.command import in_fresh_process, positive, row
 from benchmarks.resident import peak_mib, resident_mib
 
-TOLERANCE = 1e-4
+TOLERANCE = 1e-8
 
 
 def simulation(np: Any, rate: Any, steps: int, reads: bool) -> Any:
     """Gray and Scott's reaction and diffusion, with a rate of decay for each cell."""
     z, x = np.ogrid[-1 : 1 : len(rate) * 1j, -1 : 1 : len(rate) * 1j]
-    v = np.exp(-20 * (z**2 + 2 * x**2)) / 4
+    v = np.exp(-20 * (z**2 + 2 * x**2)) / 4 + 0 * rate  # Complex if the rate is
     u = 1 - 2 * v
 
     def laplacian(w: Any) -> Any:
@@ -36,21 +35,21 @@ def simulation(np: Any, rate: Any, steps: int, reads: bool) -> Any:
 
 
 def measure(side: int, steps: int, limit: float | None, reads: bool) -> tuple[float, float, float]:
-    """NumPy's seconds, and the gradient's seconds and MiB. Central differences check it."""
+    """NumPy's seconds, and the gradient's seconds and MiB. A complex step checks it."""
     import autotape as at
     import autotape.numpy as np
 
-    rate, times, values = numpy.full((side, side), 0.09), [], []
-    for change in (1e-6, -1e-6):
-        start = time.perf_counter()
-        values.append(simulation(numpy, rate + change, steps, reads))
-        times.append(time.perf_counter() - start)
+    rate, start = numpy.full((side, side), 0.09), time.perf_counter()
+    simulation(numpy, rate, steps, reads)
+    plain = time.perf_counter() - start
     memory, start = resident_mib(), time.perf_counter()
     gradient = at.grad(lambda rate: simulation(np, rate, steps, reads), memory_limit=limit)
     slope = numpy.sum(numpy.asarray(gradient(np.array(rate))))
     seconds = time.perf_counter() - start
-    numpy.testing.assert_allclose(slope, (values[0] - values[1]) / 2e-6, TOLERANCE)
-    return statistics.mean(times), seconds, peak_mib() - memory
+    added = peak_mib() - memory
+    expected = simulation(numpy, rate + 1e-30j, steps, False).imag / 1e-30
+    numpy.testing.assert_allclose(slope, expected, TOLERANCE)
+    return plain, seconds, added
 
 
 def table(options: argparse.Namespace, run: Callable[..., Any] = in_fresh_process) -> Iterator[str]:
