@@ -22,7 +22,8 @@ NO_EIG = "JAX cannot find the eigenvalues of a general matrix on a TPU. Use eigh
 # What cannot be lowered, and the error that a user gets
 REFUSED = {("linalg.eig", "tpu"): NO_EIG, ("linalg.eigvals", "tpu"): NO_EIG}
 # SciPy computes these, or they call Python if they meet a bad value.
-CALL_THE_HOST = {name for name in RECORDS if name.startswith("scipy.")} | {"check_numerics"}
+CALL_THE_HOST = {name for name in RECORDS if name.startswith("scipy.")}
+CALL_THE_HOST |= {"check_numerics", "curvature"}
 CALL_THE_HOST |= {
     f"random.{name}" for name in "categorical integers poisson binomial multinomial".split()
 }
