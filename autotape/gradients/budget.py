@@ -1,6 +1,5 @@
 """A tape's memory limit: when its thread needs a history, and when no history is enough."""
 
-import itertools
 import numbers
 from collections.abc import Hashable
 from typing import Any
@@ -96,11 +95,7 @@ class Budget:
         """Adds the new nodes' values, and gives the sizes of those that have been computed."""
         computed, smallest = {}, min_cell_bytes(self.limit)
         for node in tape.nodes_from(self._counted):
-            if self.history is not None:
-                for x in itertools.filterfalse(is_traced, tensors_in(node.saved)):
-                    if spec_of(x).nbytes >= smallest:
-                        exchange_value(x, self.history.adopt)
-            for key, size, is_computed in _values_of(node):
+            for key, size, is_computed in self._values_of(node, smallest):
                 if size >= smallest:
                     self._total += size - self._sizes.get(key, 0)
                     self._sizes[key] = size
@@ -110,6 +105,19 @@ class Budget:
                         self._largest = max(self._largest, size)
         self._counted = tape.count
         return computed
+
+    def _values_of(self, node: Node, smallest: float) -> list[tuple[Hashable, int, bool]]:
+        """The key and the size of each, and whether it has been computed. A history adopts them."""
+        saved, plan = node.saved, node.plan
+        if plan is not None and not isinstance(saved, tuple):  # A closure likely holds the results.
+            return [((node.index, at), y.nbytes, False) for at, y in enumerate(plan.outputs)]
+        tensors = [
+            x for x in tensors_in(saved) if spec_of(x).nbytes >= smallest and not is_traced(x)
+        ]
+        if self.history is not None:
+            for x in tensors:
+                exchange_value(x, self.history.adopt)
+        return [(storage_key(x), spec_of(x).nbytes, not is_pending(x)) for x in tensors]
 
     def before_pass(self, tape: Any) -> None:
         """The default is there to avoid running out of memory, which this tape has not."""
@@ -141,12 +149,3 @@ class Budget:
             "autotape.numpy computes from unrecorded arrays. Raise the limit, carry less, or make "
             "such data with the ops of Tensors, such as at.sin and at.random."
         )
-
-
-def _values_of(node: Node) -> list[tuple[Hashable, int, bool]]:
-    """The key and the size of each, and whether it has been computed."""
-    saved, plan = node.saved, node.plan
-    if plan is not None and not isinstance(saved, tuple):  # A closure likely holds the results.
-        return [((node.index, at), y.nbytes, False) for at, y in enumerate(plan.outputs)]
-    tensors = [x for x in tensors_in(saved) if not is_traced(x)]
-    return [(storage_key(x), spec_of(x).nbytes, not is_pending(x)) for x in tensors]

@@ -155,7 +155,7 @@ def _computed(state: Any, call: Call, inputs: Sequence[Tensor], now: Now | None)
                 if x._log is not state.log and x._value is None:
                     inputs = [_with_value(each) if each is x else each for each in inputs]
     values = [x._as_argument() for x in inputs]
-    is_eager, history = mode == "eager", state.log.history
+    history = state.log.history
     if now is Now.COMPILED:
         mode = "compiled"
     elif now is Now.INTERPRETED and mode == "deferred":
@@ -168,7 +168,7 @@ def _computed(state: Any, call: Call, inputs: Sequence[Tensor], now: Now | None)
         run = functools.partial(run_call, call, values, mode)
         with outside_traces(), call.settings.applied():
             results = listen_to(run) if effects.has_checks else run()
-        if unconfirmed and is_eager:
+        if unconfirmed and state.mode == "eager":
             results = list(map(confirmed, results))
     make = given_tensor if call.op.run_on_host else new_tensor
     return list(map(make, call.outputs, results))

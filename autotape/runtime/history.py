@@ -13,6 +13,7 @@ knowledge of the tape's length, and the time grows by no more than its logarithm
 import collections
 import dataclasses
 import itertools
+import math
 import statistics
 import threading
 import weakref
@@ -57,9 +58,7 @@ class History:
     """Shared by the tapes of one thread that are near their limits."""
 
     def __init__(self, state: Any) -> None:
-        self.limit = self.total_limit = float(
-            "inf"
-        )  # The least of its tapes' limits, and their sum
+        self.limit = self.total_limit = math.inf  # The least of its tapes' limits, and their sum
         self.runs: dict[Hashable, Run] = {}  # So that equal segments share a graph
         self._state, self._lock = state, threading.RLock()
         self._tapes: weakref.WeakKeyDictionary[Any, Member] = weakref.WeakKeyDictionary()
