@@ -18,6 +18,8 @@ MAY_LOOK_UP = {
     "autotape.core",  # It imports its own compiled module.
     "autotape.interface.array_api",  # The standard has a tensor return its public module.
     "autotape.ir.surroundings",  # It reads where a module is installed.
+    "autotape.numpy._arrays.rebinding",  # It imports what NumPy's own functions ask for.
+    "autotape.numpy._arrays.submodules",  # It imports a library's modules, and their mirrors.
     "autotape.scipy._scientific.modules",  # It imports SciPy's modules, and their mirrors.
     "autotape.support.portable",  # It checks that pickle can find a user's function.
 }

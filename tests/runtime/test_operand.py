@@ -60,7 +60,10 @@ def test_an_operand_with_its_own_arithmetic_is_not_taken_for_bare_data(x):
             return np.ones(2)
 
     for other in (np.ma.masked_equal([1.0, -9], -9), np.matrix([1.0, 2]), Series()):
-        for f in (lambda x, y=other: x * y, lambda x, y=other: anp.where(x > 0, x, y)):
+        uses = [lambda x, y=other: x * y, lambda x, y=other: anp.where(x > 0, x, y)]
+        if isinstance(other, np.ndarray):  # `autotape.numpy` keeps the meaning of these.
+            uses = uses[:1] if isinstance(x, at.Tensor) else []
+        for f in uses:
             with pytest.raises(at.errors.InvalidArgumentError, match="bare data"):
                 at.grad(lambda x, f=f: f(x).sum())(x)
         assert at.grad(lambda x, y=other: (x * np.asarray(y)).sum())(x)[0] == 1

@@ -3,7 +3,7 @@
 import contextlib
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,7 @@ from autotape.ir.settings import current_settings, in_64_bits
 from autotape.ir.spec import Spec, make_spec
 from autotape.numpy._arrays.buffer import Buffer, address
 from autotape.numpy._arrays.scalar_protocols import apparent_class, attribute_of
+from autotape.numpy._arrays.stand_ins import StandIn
 from autotape.ops.elementwise.casts import identity
 from autotape.ops.shaping.shapes import permute_dims
 from autotape.runtime.convert import from_data
@@ -161,9 +162,30 @@ def _repeats_elements(view: np.ndarray) -> bool:
     return False
 
 
+class Subclassed(Mutable, StandIn):
+    """An array with the members of a subclass of ndarray. See `subclasses.py`."""
+
+    __slots__ = ()
+    # `subclasses.py` and `subclass_calls.py` register these.
+    _root: ClassVar[Any]  # What takes the place of ndarray among the bases
+    _call_function: ClassVar[Any]
+    _call_ufunc: ClassVar[Any]
+    _operate: ClassVar[Any]
+    _viewed_as: ClassVar[Any]
+
+
 class _AlsoNumPys(type):
+    def __new__(cls, name: str, bases: tuple, members: dict[str, Any], **options: Any) -> Any:
+        if not any(type(base) is cls for base in bases):
+            return super().__new__(cls, name, bases, members)
+        bases = tuple(Subclassed._root if type(base) is cls else base for base in bases)
+        return type(Subclassed._root)(name, bases, members, **options)
+
     def __instancecheck__(cls, value: Any) -> bool:
-        return type(unproxied(value)) is cls or isinstance(value, np.ndarray)
+        return type(unproxied(value)) is cls or isinstance(value, np.ndarray | Subclassed)
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        return other is cls or issubclass(other, Subclassed)
 
 
 class ndarray(Array, metaclass=_AlsoNumPys):
@@ -174,13 +196,12 @@ class ndarray(Array, metaclass=_AlsoNumPys):
     __class_getitem__: Any = classmethod(types.GenericAlias)
 
     def __new__(cls, shape: Any, dtype: Any = float, *args: Any, **kwargs: Any) -> Any:
+        if cls is not ndarray:
+            return Subclassed._root.__new__(cls, shape, dtype, *args, **kwargs)
         made = np.ndarray(shape, dtype, *args, **kwargs)
         if made.base is None:
             made.fill(0)  # A NaN left in memory would reach gradients through a product with 0.
         return of_numpy(made)
-
-    def __init_subclass__(cls) -> None:
-        raise TypeError("autotape.numpy's ndarray cannot be subclassed. Hold one in an attribute.")
 
 
 class scalar(Array):

@@ -117,6 +117,13 @@ if hasattr(np, "row_stack"):  # NumPy is phasing it out.
     version_of(np.row_stack)(as_op(np.vstack))
 
 
+if hasattr(np, "minmax"):  # Only the newest releases have it.
+
+    @version_of(np.minmax)
+    def _minmax(a: Any, *args: Any, **kwargs: Any) -> tuple:
+        return np.min(asarray(a), *args, **kwargs), np.max(asarray(a), *args, **kwargs)
+
+
 def _verdict(real: Any) -> None:
     """For a function that gives Python's own bool."""
     op = as_op(real)

@@ -18,12 +18,13 @@ from autotape.errors import UnimplementedError
 from autotape.interface import numpy_dispatch
 from autotape.ir.caches import UNBOUNDED, memoized
 from autotape.ir.settings import in_64_bits
-from autotape.numpy._arrays.array import Array, of_tensor
+from autotape.numpy._arrays.array import Array, Subclassed, of_tensor
 from autotape.numpy._arrays.conversion import converted
 from autotape.numpy._arrays.fidelity import like_numpy
 from autotape.numpy._arrays.host import (
     can_be_read,
     is_plain,
+    needs_stand_ins,
     require_unrecorded,
     run_numpy,
     substituted,
@@ -41,6 +42,8 @@ Function = Callable[..., Any]
 Decorated = TypeVar("Decorated", bound=Function)
 _replacements: dict[Any, Function] = {}
 _versions: dict[Any, Function] = {}
+# Each gives the version of a function that has none registered, or None.
+providers: list[Callable[[Any], Function | None]] = []
 routes: dict[Any, tuple] = {}  # For the replacements that the compiled core has a shortcut for
 _PURE_MODULES = ("numpy", "numpy.linalg", "numpy.fft")
 
@@ -96,6 +99,8 @@ def function_for(real: Any) -> Any:
             kwargs.pop("like", None)
         if has_device and "device" in kwargs:
             np.empty(0, device=kwargs.pop("device"))  # It refuses all but the CPU.
+        if needs_stand_ins(args, kwargs):
+            return Subclassed._call_function(real, args, kwargs)
         return body(*args, **kwargs)
 
     if route := _route(real):
@@ -125,7 +130,8 @@ def traceable_version(real: Any) -> Function | None:
 
 
 def _choosing(real: Any) -> Function:
-    version = _versions.get(real) or as_op(real)
+    provided = (provide(real) for provide in providers)
+    version = _versions.get(real) or next(filter(None, provided), None) or as_op(real)
     in_library, names = without_overwriting(real), _parameter_names(real, positional=True)
     out_at = names.index("out") if "out" in names else None
     has_out = not names or "out" in _parameter_names(real)

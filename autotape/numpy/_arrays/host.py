@@ -1,7 +1,7 @@
 """Runs NumPy's own code, on operands whose values nothing is recording."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -11,12 +11,15 @@ from autotape.errors import UnimplementedError
 from autotape.numpy._arrays.array import (
     Array,
     Proxy,
+    Subclassed,
     ndarray,
     of_numpy,
     paused_trackers,
     scalar,
     unproxied,
 )
+from autotape.numpy._arrays.stand_ins import StandIn
+from autotape.runtime.convert import check_depth
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.mutable import Mutable, nothing_records
 from autotape.runtime.state import active_recorders, current_trace, recorders_elsewhere
@@ -25,6 +28,8 @@ from autotape.runtime.variable import Variable
 
 _LEAVES = frozenset({int, float, bool, complex, str, slice, type(None), np.ndarray, np.float64})
 _SEQUENCES = (list, tuple, deque)
+_ORDINARY = _LEAVES | {ndarray, scalar, Proxy, Tensor, type}
+_SUBCLASSED = (np.ndarray, Subclassed, np.poly1d)
 
 
 def is_plain(value: Any) -> bool:
@@ -39,9 +44,42 @@ def is_plain(value: Any) -> bool:
         return all(map(is_plain, value))
     if kind is dict:
         return all(map(is_plain, value.values()))
+    if isinstance(value, StandIn):
+        return is_plain(value._arrays())
     if isinstance(value, Operand):
         return _is_idle(value._current())
     return not isinstance(value, jax.core.Tracer)
+
+
+def is_subclassed(value: Any) -> bool:
+    """Whether it is an array with a class of its own, or a poly1d, or a stand-in for either."""
+    kind = type(value)
+    if kind in _ORDINARY:
+        return False
+    return isinstance(value, _SUBCLASSED) and kind is not np.memmap
+
+
+def subclassed_in(values: Iterable[Any], depth: int = 0) -> list[Any]:
+    """Those among the values, and in their lists and tuples, that are `is_subclassed`."""
+    check_depth(depth)
+    found = []
+    for value in values:
+        if type(value) is list or type(value) is tuple:
+            if not _ORDINARY.issuperset(map(type, value)):
+                found += subclassed_in(value, depth + 1)
+        elif is_subclassed(value):
+            found.append(value)
+    return found
+
+
+def needs_stand_ins(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """Whether a call has a stand-in for a subclass's instance, or one beside a recorded value."""
+    if not kwargs and _ORDINARY.issuperset(map(type, args)):
+        return False
+    found = subclassed_in((*args, *kwargs.values()))
+    if not found:
+        return False
+    return any(isinstance(x, StandIn) for x in found) or not (is_plain(args) and is_plain(kwargs))
 
 
 def _is_idle(tensor: Tensor) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from autotape.numpy._arrays.array import Array, ndarray, of_numpy, scalar
+from autotape.numpy._arrays.array import Array, Subclassed, ndarray, of_numpy, scalar
 from autotape.numpy._arrays.conversion import array, asarray, unwrapped
 from autotape.numpy._arrays.functions import function_for
 from autotape.numpy._arrays.host import (
@@ -24,7 +24,7 @@ from autotape.numpy._arrays.views import viewing
 from autotape.ops.elementwise import complex_parts
 from autotape.ops.indexing.subscripts import Selection
 from autotape.runtime.convert import PICKLING_CUTS
-from autotape.runtime.mutable import on_mutables
+from autotape.runtime.mutable import nothing_records, on_mutables
 from autotape.runtime.state import active_recorders
 from autotape.runtime.tensor import Operand
 
@@ -143,12 +143,16 @@ class _Members:
 
     def view(self: Any, *args: Any, **kwargs: Any) -> Any:
         args = tuple(np.ndarray if x is ndarray else x for x in args)
-        kinds = [
-            x for x in (*args, *kwargs.values()) if isinstance(x, type) and x is not np.ndarray
-        ]
-        if any(issubclass(kind, np.ndarray) for kind in kinds):
-            require_unrecorded("A view as a subclass of ndarray", self)
-            return self._exposed().view(*args, **kwargs)
+        kwargs = {name: np.ndarray if x is ndarray else x for name, x in kwargs.items()}
+        given = (*args, *kwargs.values())
+        for cls in given:
+            if isinstance(cls, type) and issubclass(cls, np.ndarray | Subclassed):
+                if cls is np.ndarray:
+                    continue
+                is_numpys = issubclass(cls, np.ndarray) and type(self) is ndarray
+                if is_numpys and nothing_records() and self._storage.tensor is None:
+                    return self._exposed().view(*args, **kwargs)
+                return Subclassed._viewed_as(self, cls, *(x for x in given if x is not cls))
         return viewing(np.ndarray.view)(self, *args, **kwargs)
 
     def clip(self: Any, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> Any:

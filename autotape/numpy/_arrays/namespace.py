@@ -53,21 +53,21 @@ _BY_ID = {
 }
 
 
+# Each gives what a mirroring module has in place of a value of the library's, or None.
+providers: list[Callable[[Any], Any]] = []
 _NOT_TENSOR_TYPES = ("longdouble", "clongdouble", "timedelta64")
-_MIRRORED_SUBMODULES = ("numpy.lib", "numpy.polynomial", "numpy.testing")
 
 
 def _stand_in(value: Any, wrap: Callable[[Any], Function]) -> Any:
     """What a mirroring module has in place of the library's `value`."""
     if id(value) in _BY_ID:
         return _BY_ID[id(value)]
+    for provide in providers:
+        if (own := provide(value)) is not None:
+            return own
     if isinstance(value, type):
         is_number = issubclass(value, np.number) and value.__name__ not in _NOT_TENSOR_TYPES
         return scalar_type_for(value) if is_number or value is np.generic else value
-    if isinstance(value, types.ModuleType) and value.__name__.startswith(_MIRRORED_SUBMODULES):
-        module = types.ModuleType(f"autotape.{value.__name__}", value.__doc__)
-        mirror(value, vars(module))
-        return module
     if callable(value) and hasattr(value, "__name__"):
         return function_for(value) if is_registered(value) else wrap(value)
     return value

@@ -10,17 +10,19 @@ import numpy as np
 
 from autotape.interface.foreign import is_foreign, opts_out
 from autotape.ir.settings import in_64_bits
-from autotape.numpy._arrays.array import Array, Proxy, ndarray, of_numpy, scalar
+from autotape.numpy._arrays.array import Array, Proxy, Subclassed, ndarray, of_numpy, scalar
 from autotape.numpy._arrays.error_state import checked, must_check
 from autotape.numpy._arrays.host import (
     adopted,
     is_only_scaled,
     is_plain,
+    needs_stand_ins,
     value_of,
     values_of,
 )
 from autotape.numpy._arrays.items import getitem, setitem
 from autotape.numpy._arrays.memory_order import in_numpys_order
+from autotape.numpy._arrays.stand_ins import stand_in_for
 from autotape.numpy._arrays.ufuncs import ufunc_for
 from autotape.runtime.tensor import Tensor
 
@@ -60,7 +62,13 @@ def _binary(name: str, real: Any, is_reflected: bool = False) -> Function:
             if type(other) is Proxy:
                 result = method(self, other._array)
                 return Proxy(result) if is_only_scaled(other, [self]) else result
-            if opts_out(other) or is_foreign(other, answer) or _has_priority(other):
+            if needs_stand_ins((self, other), {}) and type(other) not in (list, tuple):
+                return Subclassed._operate(
+                    name, *((other, self) if is_reflected else (self, other))
+                )
+            if opts_out(other) and not is_plain(self) and (own := stand_in_for(other)) is not None:
+                return in_numpy(own, self) if is_reflected else in_numpy(self, own)
+            if opts_out(other) or is_foreign(other, answer) or has_priority(other):
                 return NotImplemented
             if other is None or isinstance(other, str):
                 return adopted(in_numpy(np.zeros(self.shape)[()], other))
@@ -74,7 +82,7 @@ def _binary(name: str, real: Any, is_reflected: bool = False) -> Function:
     return method
 
 
-def _has_priority(other: Any) -> bool:
+def has_priority(other: Any) -> bool:
     """NumPy's older way to let a type, such as a sparse matrix, handle an operator."""
     return (
         not hasattr(other, "__array_ufunc__")
@@ -87,6 +95,8 @@ def _in_place(name: str, real: Any) -> Function:
     in_numpy, on_tensors = getattr(operator, f"__i{name}__"), ufunc_for(real).operate_in_place
 
     def method(self: Array, other: Any) -> Any:
+        if type(other) not in _ORDINARY and needs_stand_ins((self, other), {}):
+            return ufunc_for(real)(self, other, out=self)
         if is_plain(self) and is_plain(other):
             values = values_of(other)
             in_numpy(self._for_numpy_to_write(), values)

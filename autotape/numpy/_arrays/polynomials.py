@@ -1,10 +1,8 @@
-"""`np.poly*`, whose coefficients begin with the highest power, and `np.polynomial`'s series."""
+"""`np.poly*`, whose coefficients begin with the highest power."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy import polynomial
 
 from autotape.numpy._arrays.array import of_numpy
 from autotape.numpy._arrays.conversion import array, asarray
@@ -128,32 +126,3 @@ def _polyfit(
     unscaled = np.linalg.inv(precise_product(scaled.T, scaled)) / np.outer(scale, scale)
     factor = 1 if cov == "unscaled" else residuals / (len(x) - deg - 1)
     return coefficients, (unscaled if y.ndim == 1 else unscaled[..., None]) * factor
-
-
-# For each family: P(n + 1), from n, x, P(n) and P(n - 1)
-_RECURRENCES: dict[Any, Callable[..., Any]] = {
-    polynomial.polynomial.polyval: lambda n, x, p, q: x * p,
-    polynomial.chebyshev.chebval: lambda n, x, p, q: (2 if n else 1) * x * p - q,
-    polynomial.legendre.legval: lambda n, x, p, q: ((2 * n + 1) * x * p - n * q) / (n + 1),
-    polynomial.laguerre.lagval: lambda n, x, p, q: ((2 * n + 1 - x) * p - n * q) / (n + 1),
-    polynomial.hermite.hermval: lambda n, x, p, q: 2 * x * p - 2 * n * q,
-    polynomial.hermite_e.hermeval: lambda n, x, p, q: x * p - n * q,
-}
-
-
-def _series(following: Callable[..., Any]) -> Callable[..., Any]:
-    def value(x: Any, c: Any, tensor: bool = True) -> Any:
-        x, c = asarray(x), _coefficients(c)
-        c = c.reshape(c.shape + (1,) * x.ndim) if tensor else c
-        current, previous = np.ones_like(x), 0
-        total = c[0] * current
-        for n, coefficient in enumerate(c[1:]):
-            current, previous = following(n, x, current, previous), current
-            total = total + coefficient * current
-        return total
-
-    return value
-
-
-for _real, _following in _RECURRENCES.items():
-    version_of(_real)(_series(_following))

@@ -19,10 +19,11 @@ from autotape.numpy._arrays.host import (
     is_only_scaled,
     is_plain,
     needs_ops,
+    needs_stand_ins,
     substituted,
 )
 from autotape.numpy._arrays.proxies import proxied
-from autotape.runtime.mutable import lowered, nothing_records
+from autotape.runtime.mutable import Mutable, lowered, nothing_records
 from autotape.runtime.tensor import Operand
 
 # Libraries convert their inputs with these as they do with `asarray`, and then pass the result to
@@ -84,6 +85,8 @@ def _answers_for_itself(value: Any, protocol: str) -> bool:
 def _dispatch(real: Any, method: str, types: Any, args: tuple, kwargs: dict, written: Any) -> Any:
     mirrored = getattr(function_for(real), method)
     ours = [kind for kind in types if issubclass(kind, Operand)]
+    if any(issubclass(kind, Mutable) for kind in ours) and needs_stand_ins(args, kwargs):
+        return mirrored(*args, **kwargs)
     if any(issubclass(kind, Array) for kind in ours):
         result = mirrored(*args, **kwargs)
         is_ufunc = isinstance(real, np.ufunc) and type(result) is ndarray and not kwargs

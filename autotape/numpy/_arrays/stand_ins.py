@@ -1,6 +1,6 @@
 """Objects that hold autotape's arrays in place of an instance of one of NumPy's or SciPy's classes.
 
-A masked array or a spline of the library's own cannot hold a recorded value, or be evaluated at one.
+The library's own masked array or spline cannot hold a recorded value, or be evaluated at one.
 """
 
 from collections.abc import Callable

@@ -13,7 +13,7 @@ from autotape import core
 from autotape.interface import numpy_dispatch
 from autotape.ir.caches import UNBOUNDED, memoized
 from autotape.ir.settings import in_64_bits
-from autotape.numpy._arrays.array import Array, of_numpy, of_tensor, scalar, unproxied
+from autotape.numpy._arrays.array import Array, Subclassed, of_numpy, of_tensor, scalar, unproxied
 from autotape.numpy._arrays.conversion import (
     array,
     asarray,
@@ -28,6 +28,7 @@ from autotape.numpy._arrays.fidelity import like_numpy
 from autotape.numpy._arrays.host import (
     can_be_read,
     is_plain,
+    needs_stand_ins,
     require_unrecorded,
     run_numpy,
     values_of,
@@ -117,6 +118,16 @@ _OWN_OPS: dict[np.ufunc, Any] = {
 _FLOAT_OPS: dict[np.ufunc, Any] = {np.power: _pow, np.floor_divide: floor_divide}
 
 
+def _taking_subclasses(method: Any) -> Any:
+    @functools.wraps(method)
+    def checking(self: "ufunc", *args: Any, **kwargs: Any) -> Any:
+        if needs_stand_ins(args, kwargs):
+            return Subclassed._call_ufunc(self._real, method.__name__, args, kwargs)
+        return method(self, *args, **kwargs)
+
+    return checking
+
+
 class ufunc(core.Mirror):
     """One of NumPy's ufuncs, differentiable."""
 
@@ -140,6 +151,8 @@ class ufunc(core.Mirror):
         return self.__name__
 
     def _call(self, *args: Any, **kwargs: Any) -> Any:
+        if needs_stand_ins(args, kwargs):
+            return Subclassed._call_ufunc(self._real, "__call__", args, kwargs)
         count = self._real.nin
         if len(args) > count:
             args, kwargs["out"] = args[:count], args[count:]
@@ -270,10 +283,12 @@ class ufunc(core.Mirror):
             given.append(out)
         return given[0] if len(given) == 1 else tuple(given)
 
+    @_taking_subclasses
     def outer(self, a: Any, b: Any, /, **options: Any) -> Any:
         a, b = asarray(a), asarray(b)
         return self(a.reshape(a.shape + (1,) * b.ndim), b, **options)
 
+    @_taking_subclasses
     def at(self, a: Any, indices: Any, *operands: Any) -> None:
         a = unproxied(a)
         if is_plain((a, indices, operands)):
@@ -305,6 +320,7 @@ class ufunc(core.Mirror):
         update = getattr(selection(a, indices), _UPDATES[self.__name__])
         store(a, update(tensor_of(values, a.dtype)))
 
+    @_taking_subclasses
     def reduce(
         self,
         array: Any,
@@ -343,6 +359,7 @@ class ufunc(core.Mirror):
             result = functools.reduce(self, rows, *([] if initial is None else [initial]))
         return np.expand_dims(result, axes) if keepdims else unwrapped(array(result))
 
+    @_taking_subclasses
     def accumulate(self, array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
         if is_plain(array):
             result = run_numpy(self._real.accumulate, (array, axis, dtype), {})
@@ -357,6 +374,7 @@ class ufunc(core.Mirror):
         rows = np.moveaxis(a, axis, 0)
         return np.stack(list(itertools.accumulate(rows, self)), axis) if len(rows) else a.copy()
 
+    @_taking_subclasses
     def reduceat(
         self, array: Any, indices: Any, axis: int = 0, dtype: Any = None, out: Any = None
     ) -> Any:

@@ -1,23 +1,20 @@
 """Gives every public module of SciPy a mirror under `autotape.scipy`, made when it is imported.
 
 A module with differentiable versions has a file at its own path, which imports the files that
-register them and then calls `mirror`. Python finds such a file first. The finder here makes every
+register them and then calls `mirror`. Python finds such a file first. A finder makes every
 other module, so it follows whichever release of SciPy is installed.
 """
 
 import functools
 import importlib
-import importlib.machinery
-import importlib.util
 import inspect
-import sys
 import types
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from autotape.numpy._arrays import namespace as numpy_namespace
+from autotape.numpy._arrays import namespace as numpy_namespace, submodules
 from autotape.numpy._arrays.array import ndarray, unproxied
 from autotape.numpy._arrays.functions import Function, function_for
 from autotape.numpy._arrays.host import require_unrecorded
@@ -61,7 +58,7 @@ def mirror(real: types.ModuleType, namespace: dict[str, Any], wrap: Wrap = on_co
         if name[0] == "_":
             return stand_in(name)
         value = getattr(real, name)
-        if isinstance(value, types.ModuleType) and _is_public(value.__name__):
+        if isinstance(value, types.ModuleType) and submodules.is_mirrored(value.__name__):
             value = importlib.import_module(f"autotape.{value.__name__}")
         elif (
             parent and callable(value) and vars(importlib.import_module(parent)).get(name) is value
@@ -76,28 +73,8 @@ def mirror(real: types.ModuleType, namespace: dict[str, Any], wrap: Wrap = on_co
     namespace["__getattr__"] = __getattr__
 
 
-def _is_public(name: str) -> bool:
-    top, *parts = name.split(".")
-    return top == "scipy" and not any(x[0] == "_" or x in ("tests", "conftest") for x in parts)
+def _fill(real: types.ModuleType, namespace: dict[str, Any]) -> None:
+    mirror(real, namespace, _wraps.get(real.__name__.rpartition(".")[0], on_constants))
 
 
-class _Mirrors:
-    """Finds and loads the mirrors that have no file."""
-
-    def find_spec(self, name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:
-        real = name.removeprefix("autotape.")
-        if name.startswith("autotape.scipy.") and _is_public(real):
-            if importlib.util.find_spec(real) is not None:
-                return importlib.machinery.ModuleSpec(name, self)  # type: ignore[arg-type]
-        return None
-
-    def create_module(self, spec: importlib.machinery.ModuleSpec) -> None:
-        return None
-
-    def exec_module(self, module: types.ModuleType) -> None:
-        real = importlib.import_module(module.__name__.removeprefix("autotape."))
-        module.__doc__ = real.__doc__
-        mirror(real, vars(module), _wraps.get(real.__name__.rpartition(".")[0], on_constants))
-
-
-sys.meta_path.append(_Mirrors())
+submodules.mirror_on_import(["scipy"], _fill)
