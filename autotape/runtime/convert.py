@@ -156,11 +156,15 @@ def is_labelled(value: Any) -> bool:
 def require_bare_data(value: Any) -> None:
     """For an operand that meets a recorded value."""
     if is_more_than_data(value):
-        raise InvalidArgumentError(
-            f"A {type(value).__name__} cannot be an operand while values are being recorded, since "
-            "its mask, labels or own arithmetic would be lost. Pass its bare data, as from "
-            "numpy.asarray(x) or x.filled(value)."
-        )
+        raise own_arithmetic_lost(value)
+
+
+def own_arithmetic_lost(value: Any) -> Exception:
+    return InvalidArgumentError(
+        f"A {type(value).__name__} cannot be an operand here while values are being recorded, "
+        "since its mask, labels or own arithmetic would be lost. Pass its bare data, as from "
+        "np.asarray(x) or x.filled(value)."
+    )
 
 
 def _has_float(data: Any) -> bool:

@@ -152,6 +152,7 @@ m.sum(), m.sum(0), m.mean(), m.mean(1), m.std(), m.var(0), m.min(), m.max(1), m.
 np.sum(m), np.mean(m, 0), np.std(m), np.max(m), np.average(m), np.diff(m), np.sort(m), np.clip(m, 0.5, 1), np.concatenate([m, a]), np.where(a > 1, m, 0), np.transpose(m)
 ma.average(m, 1, v), ma.average(m), ma.median(m), ma.median(m, 0), ma.dot(m, a), m.dot(v), ma.maximum(m, v), ma.add.reduce(m), ma.cov(m)
 ma.where(a > 1, m, v), ma.where(v > 0.6, v, ma.masked), ma.concatenate([m, a]), ma.vstack([m, v]), ma.outer(m[0], w), m.ravel(), m.reshape(1, 9), m.copy()
+m.trace(), np.clip(a, m, 1), np.searchsorted(np.sort(v), m[0]), a[m > 0.8], np.round(np.matrix(a), 1), np.matrix(a).flat[::2]
 m[0, 1], m[0, 0], m[0], m[:, [0, 1]], m[a > 0.8], m[m > 0.8], m[0, 1:2].sum(), v[0] + ma.masked, ma.masked * v, list(m[0])
 m[0, 1] = v[0]; m[1, 1] = ma.masked; m[2] += w; m *= v; m /= w; m[:, 0][0] = w[2]; m
 z = ma.zeros(3); z[0] = v[1]; z[1] = ma.masked; y = ma.masked_all(3); y[2] = w[0]; z, y, ma.array([v[0], w[1]], mask=[1, 0])
@@ -215,6 +216,8 @@ def test_while_nothing_records_they_are_numpys_own():
     assert (type(masked), type(matrix)) == (numpy.ma.MaskedArray, numpy.matrix)
     assert isinstance(masked, anp.ma.MaskedArray) and isinstance(matrix, anp.matrix)
     assert anp.ma.masked is numpy.ma.masked and anp.ma.MaskError is numpy.ma.MaskError
+    names = [anp.matrix, anp.ma.log, anp.ma.masked_less, anp.polynomial.Legendre]
+    assert pickle.loads(pickle.dumps(names)) == names
     matrix[0, 1] = 7
     assert x[1] == 7
 
@@ -312,6 +315,9 @@ class Initialised(numpy.ndarray):
         (lambda x: numpy.asarray(x.view(Tagged)), "cut"),
         (lambda x: float(anp.ma.array(x[1:2])), "gradient"),
         (REAL_SERIES, "cut"),
+        (lambda x: anp.r_[anp.ma.masked_less(x, 1), x], "mask"),
+        (lambda x: anp.vectorize(max)(REAL_MATRIX, x), "own arithmetic"),
+        (lambda x: anp.vdot(anp.matrix(x * x[:, None]), REAL_MATRIX), "own arithmetic"),
     ],
 )
 def test_what_would_lose_its_meaning_raises(function, message):

@@ -173,6 +173,10 @@ class Subclassed(Mutable, StandIn):
     _operate: ClassVar[Any]
     _viewed_as: ClassVar[Any]
 
+    def _as_data(self) -> Any:
+        """Its array, for code that knows nothing of subclasses. It raises if a meaning is lost."""
+        raise NotImplementedError
+
 
 class _AlsoNumPys(type):
     def __new__(cls, name: str, bases: tuple, members: dict[str, Any], **options: Any) -> Any:
@@ -182,10 +186,10 @@ class _AlsoNumPys(type):
         return type(Subclassed._root)(name, bases, members, **options)
 
     def __instancecheck__(cls, value: Any) -> bool:
-        return type(unproxied(value)) is cls or isinstance(value, np.ndarray | Subclassed)
+        return type(unproxied(value)) is cls or isinstance(value, (np.ndarray, Subclassed))
 
     def __subclasscheck__(cls, other: type) -> bool:
-        return other is cls or issubclass(other, Subclassed)
+        return other is cls or issubclass(other, (np.ndarray, Subclassed))
 
 
 class ndarray(Array, metaclass=_AlsoNumPys):

@@ -13,6 +13,7 @@ from autotape.ir.forms.rules import Shape
 from autotape.ir.settings import in_64_bits
 from autotape.numpy._arrays.array import (
     Array,
+    Subclassed,
     ndarray,
     of_numpy,
     of_tensor,
@@ -119,6 +120,8 @@ def array(
 ) -> Any:
     """An array of `object`. NumPy's own arrays, tensors and Variables are always copied."""
     object, order = unproxied(object), (order or "K").upper()
+    if type(object) is not ndarray and isinstance(object, Subclassed):
+        object = object._as_data()
     if type(object) is ndarray and not copy and (dtype is None or object.dtype == dtype):
         if order in "KA" or object._layout().flags[order]:
             return object if ndmin <= object.ndim else object[(None,) * (ndmin - object.ndim)]

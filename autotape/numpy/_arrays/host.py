@@ -18,7 +18,7 @@ from autotape.numpy._arrays.array import (
     scalar,
     unproxied,
 )
-from autotape.numpy._arrays.stand_ins import StandIn
+from autotape.numpy._arrays.stand_ins import StandIn, stand_in_for
 from autotape.runtime.convert import check_depth
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.mutable import Mutable, nothing_records
@@ -82,6 +82,13 @@ def needs_stand_ins(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     return any(isinstance(x, StandIn) for x in found) or not (is_plain(args) and is_plain(kwargs))
 
 
+def require_only_data(args: Sequence[Any]) -> None:
+    """For a function that would give a plain array, whatever its operands' masks and classes."""
+    for x in subclassed_in(args) if needs_stand_ins(args, {}) else ():
+        if isinstance(own := x if isinstance(x, StandIn) else stand_in_for(x), Subclassed):
+            own._as_data()
+
+
 def _is_idle(tensor: Tensor) -> bool:
     if any([recorder.tracks(tensor) for recorder in recorders_elsewhere()]):
         return False
@@ -130,6 +137,8 @@ def substituted(value: Any, replace: Callable[[Any], Any]) -> Any:
 def value_of(operand: Operand) -> Any:
     operand = unproxied(operand)
     if not isinstance(operand, Array):
+        if isinstance(operand, Subclassed):
+            return operand._exported()
         values = operand.numpy()
         return values.item() if spec_of(operand).weak and not values.ndim else values
     return operand._values() if is_plain(operand) else _snapshot(operand)

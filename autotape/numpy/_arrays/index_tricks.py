@@ -7,7 +7,7 @@ import numpy as np
 
 from autotape.numpy._arrays.conversion import array, asarray
 from autotape.numpy._arrays.functions import function_for
-from autotape.numpy._arrays.host import adopted, is_plain, values_of
+from autotape.numpy._arrays.host import adopted, is_plain, require_only_data, values_of
 
 
 def _parts(key: Any) -> list[Any]:
@@ -44,6 +44,7 @@ class Joiner:
     def __getitem__(self, key: Any) -> Any:
         if is_plain(_parts(key)):
             return adopted(self._real[_on_values(key)])
+        require_only_data(_parts(key))
         items, given = list(key) if isinstance(key, tuple) else [key], []
         if isinstance(items[0], str):
             given = [int(number) for number in items.pop(0).split(",")]

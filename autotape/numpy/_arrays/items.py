@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from autotape.ir.settings import in_64_bits
-from autotape.numpy._arrays.array import Array, ndarray, of_numpy, of_tensor, scalar
+from autotape.numpy._arrays.array import Array, Subclassed, ndarray, of_numpy, of_tensor, scalar
 from autotape.numpy._arrays.buffer import address
 from autotape.numpy._arrays.conversion import asarray, fitted, store, tensor_of, writing_into
 from autotape.numpy._arrays.host import can_be_read, is_plain, substituted, value_of, values_of
@@ -31,7 +31,7 @@ def _parsed(index: Any) -> tuple[tuple, bool]:
 
 
 def _known(item: Operand) -> Any:
-    values = value_of(item)
+    values = item.numpy() if isinstance(item, Subclassed) else value_of(item)
     return values[()] if type(item) is Tensor and isinstance(values, np.ndarray) else values
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from autotape.numpy._arrays.array import of_numpy
 from autotape.numpy._arrays.conversion import array, asarray
 from autotape.numpy._arrays.functions import replaces
+from autotape.numpy._arrays.host import require_only_data
 
 Function = Callable[..., Any]
 
@@ -76,6 +77,7 @@ class vectorize:
         if self.pyfunc is None:  # As a decorator with options
             return vectorize(args[0], self.otypes, None, self.excluded, False, self.signature)
         given: dict[Any, Any] = dict(enumerate(args)) | kwargs
+        require_only_data([x for key, x in given.items() if key not in self.excluded])
         arrays = {key: asarray(x) for key, x in given.items() if key not in self.excluded}
         cores = (
             re.findall(r"\((.*?)\)", self.signature.split("->")[0])

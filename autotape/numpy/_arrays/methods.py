@@ -134,6 +134,7 @@ class _Members:
         subok: bool = True,
         copy: bool = True,
     ) -> Any:
+        dtype = float if dtype is None else dtype
         if not np.can_cast(self.dtype, dtype, casting):
             raise TypeError(
                 f"Cannot cast {self.dtype} to {np.dtype(dtype)} by the rule {casting!r}."

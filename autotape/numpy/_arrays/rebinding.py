@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from autotape.ir.caches import UNBOUNDED, memoized
 from autotape.numpy._arrays import counterparts, functions, namespace
 from autotape.numpy._arrays.array import ndarray, unproxied
 from autotape.numpy._arrays.conversion import asarray
@@ -246,6 +247,7 @@ def _reduced(self: Any, protocol: Any) -> Any:
 def _finish(real: type, own: Any) -> None:
     if not package_of(real):
         return
+    own.__module__ = f"autotape.{real.__module__}"  # Where pickle will find it
     for name, member in vars(real).items():
         if type(member) in (staticmethod, classmethod, property, types.FunctionType):
             setattr(own, name, with_functions(member, rebound))
@@ -267,8 +269,14 @@ def public(value: Any) -> Any:
         return rebound(value)
     if package not in ("numpy.ma.", "numpy.matrixlib."):
         return None
+    return _public_function(value)
+
+
+@memoized("functions that make masked arrays and matrices", UNBOUNDED)
+def _public_function(value: Any) -> Function:
     function = _choosing(value, lambda: rebound(value))
     functools.update_wrapper(function, value, updated=())
+    function.__module__ = f"autotape.{function.__module__}"
     for name in ("reduce", "accumulate", "outer"):
         if inspect.ismethod(method := getattr(value, name, None)):
             setattr(function, name, public(method))

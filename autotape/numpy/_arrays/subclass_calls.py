@@ -20,6 +20,7 @@ from autotape.numpy._arrays.host import can_be_read, is_plain, subclassed_in, va
 from autotape.numpy._arrays.rebinding import call_rebound, rebound_code, source_of
 from autotape.numpy._arrays.stand_ins import StandIn
 from autotape.numpy._arrays.subclasses import (
+    bare,
     converted,
     derived,
     exported,
@@ -37,8 +38,9 @@ _CONVERSIONS = {np.array: False, np.asarray: False, np.asanyarray: True}  # Thei
 # Their Python only prepares a call of compiled code, which sees the bare data.
 _COMPILED_MODULES = ("numpy.linalg", "numpy.fft")
 _COMPILED = frozenset(
-    """broadcast_arrays broadcast_to convolve correlate cross einsum full full_like histogram interp
-    iscomplexobj isrealobj isscalar iterable ndim ones_like pad shape size zeros_like""".split()
+    """block broadcast_arrays broadcast_to convolve correlate count_nonzero cross einsum full
+    full_like histogram interp iscomplexobj isrealobj isscalar iterable ndim ones_like pad shape
+    size zeros_like""".split()
 )
 
 
@@ -71,7 +73,9 @@ def call_function(real: Any, args: tuple, kwargs: dict[str, Any], may_override: 
         keeps_class = args and kwargs.get("subok", _CONVERSIONS[real])
         if keeps_class and isinstance(args[0], Subclassed):
             return following(args[0], result)
-        return result.view() if args and result is getattr(args[0], "_bare", None) else result
+        # An array of its own, since a stand-in's shape may be set.
+        is_same = args and isinstance(args[0], Subclassed) and result is bare(args[0])
+        return result.view() if is_same else result
     module = str(getattr(real, "__module__", ""))
     own = [x for x in found if not isinstance(x, Subclassed) or has_own_arithmetic(type(x))]
     if module.startswith("numpy.testing") or (own and not module.startswith("numpy")):
@@ -84,7 +88,9 @@ def call_function(real: Any, args: tuple, kwargs: dict[str, Any], may_override: 
         args, kwargs = _mapped(_with_values, (args, kwargs))
         return function_for(real)(*args, **kwargs)
     calls_back = any(callable(x) and not isinstance(x, type) for x in (*args, *kwargs.values()))
-    if (own or calls_back) and (rebound := _rebound(real)):
+    # Such a function calls the method of its first argument, and ours call the function.
+    is_method = hasattr(ndarray, real.__name__) and args and not isinstance(args[0], Subclassed)
+    if (own or calls_back) and not is_method and (rebound := _rebound(real)):
         return call_rebound(rebound, args, kwargs)
     result = on_bare_data(function_for(real), args, kwargs)
     if kwargs.get("out") is not None:

@@ -29,10 +29,11 @@ from autotape.numpy._arrays.conversion import asarray
 from autotape.numpy._arrays.counterparts import Counterpart, class_for, real_class, set_counterpart
 from autotape.numpy._arrays.functions import function_for
 from autotape.numpy._arrays.host import can_be_read, is_subclassed, values_of
+from autotape.numpy._arrays.items import flatiter
 from autotape.numpy._arrays.operators import UFUNCS, has_priority
 from autotape.numpy._arrays.stand_ins import StandIn, converts, stand_in_for
 from autotape.numpy._arrays.ufuncs import ufunc_for
-from autotape.runtime.convert import PICKLING_CUTS, require_bare_data
+from autotape.runtime.convert import PICKLING_CUTS, own_arithmetic_lost, require_bare_data
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 
 Function = Callable[..., Any]
@@ -44,7 +45,7 @@ _REDUCTIONS: dict[str, Any] = {
 }  # fmt: skip
 _KEEPING_CLASS = """
 __copy__ __getitem__ argmax argmin argpartition argsort choose compress copy diagonal
-flatten ravel repeat reshape round squeeze swapaxes take transpose
+flatten ravel repeat reshape squeeze swapaxes take transpose
 """.split()
 _ON_BARE_DATA = """
 __bool__ __complex__ __contains__ __float__ __index__ __int__ __len__ __setitem__ _number dump dumps
@@ -111,6 +112,11 @@ class Subarray(Subclassed, metaclass=_AnyArray):
             )
         return self._bare
 
+    def _as_data(self) -> Any:
+        if has_own_arithmetic(type(self)) and self._array.ndim:
+            raise own_arithmetic_lost(self)
+        return self._bare
+
     def _read_as_operand(self) -> Tensor:
         return self._bare._read_as_operand()
 
@@ -173,6 +179,13 @@ class Subarray(Subclassed, metaclass=_AnyArray):
         keeps_class = args[2] if len(args) > 2 else kwargs.get("subok", True)
         array = bare(self).astype(dtype, *args, **kwargs)
         return following(self, array) if keeps_class else array
+
+    def round(self, decimals: int = 0, out: Any = None) -> Any:
+        result = bare(self).round(decimals, bare(out))
+        # Whether NumPy keeps the class depends on its release, the dtype and `decimals`.
+        model: Any = np.zeros(1, self.dtype).view(_named("Model")).round(decimals)
+        kept = result if type(model) is np.ndarray else following(self, result)
+        return kept if out is None else out
 
     def conjugate(self) -> Any:
         return ufunc_for(np.conjugate)(self) if self.dtype.kind == "c" else self
@@ -279,7 +292,8 @@ def exported(stand_in: Any, values: np.ndarray, keeps_attributes: bool = False) 
     cls = real_class(type(stand_in))
     if cls is type(stand_in):
         return values
-    instance, attributes = np.ndarray.view(values, cls), vars(stand_in)
+    instance: Any = np.ndarray.view(values, cls)
+    attributes = vars(stand_in)
     if not keeps_attributes or _has_mask(stand_in):
         attributes = {
             name: x.numpy() if isinstance(x, Operand) else x for name, x in attributes.items()
@@ -500,6 +514,15 @@ def _attribute(name: str, keeps_class: bool) -> property:
     return property(get, lambda self, value: setattr(self._bare, name, bare(value)))
 
 
+class _Flat(flatiter):
+    def __init__(self, stand_in: Any) -> None:
+        super().__init__(stand_in._bare)
+        self._stand_in = stand_in
+
+    def __getitem__(self, index: Any) -> Any:
+        return following(self._stand_in, super().__getitem__(index))
+
+
 _members: dict[str, Any] = {
     **{name: _on_bare_data(name) for name in _ON_BARE_DATA},
     **{name: _keeping_class(name) for name in _KEEPING_CLASS},
@@ -507,8 +530,9 @@ _members: dict[str, Any] = {
     **{name: _attribute(name, True) for name in ("T", "mT", "real", "imag")},
     **{
         name: _attribute(name, False)
-        for name in "base device dtype flags flat itemsize nbytes ndim shape size strides".split()
+        for name in "base device dtype flags itemsize nbytes ndim shape size strides".split()
     },
+    "flat": _attribute("flat", False).getter(_Flat),
     "__divmod__": _operator("divmod", np.divmod),
     "__rdivmod__": _operator("divmod", np.divmod, True),
 }
@@ -541,6 +565,5 @@ def _viewed_as(array: Any, cls: type, *dtypes: Any) -> Any:
     return array if type(array) is scalar else Subarray.view(array, cls, *dtypes)
 
 
-for _name, _function in {"_call_ufunc": call_ufunc, "_operate": operate}.items():
-    setattr(Subclassed, _name, staticmethod(_function))
+Subclassed._call_ufunc, Subclassed._operate = staticmethod(call_ufunc), staticmethod(operate)
 Subclassed._viewed_as, Subclassed._root = staticmethod(_viewed_as), Subarray
