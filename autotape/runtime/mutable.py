@@ -82,10 +82,15 @@ class Mutable(Operand):
     # Constructors that `autotape.numpy` registers when the package is imported
     _of: ClassVar[Any]  # A new array of a tensor, or a scalar if the tensor has no axes
     _proxy_of: ClassVar[Any]  # A proxy whose values are those of an array
+    _stand_in_for: ClassVar[Any]  # For an instance of a subclass of NumPy's ndarray
 
     @property
     def _array(self) -> "Mutable":
         """The array that holds the values, which is this one unless it is a proxy."""
+        return self
+
+    def _as_data(self) -> Any:
+        """It, without the class of a subclass of ndarray. It raises if a meaning would be lost."""
         return self
 
     def _read_as_operand(self) -> Tensor:

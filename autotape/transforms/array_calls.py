@@ -14,9 +14,9 @@ import numpy as np
 
 from autotape.ir.settings import current_settings, in_64_bits
 from autotape.ops.elementwise.casts import asarray, identity
-from autotape.runtime.convert import is_labelled, require_bare_data
+from autotape.runtime.convert import is_labelled, is_more_than_data, require_bare_data
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.mutable import Mutable, as_operands, axis_order, is_proxy, lowered
+from autotape.runtime.mutable import Mutable, as_operands, axis_order, is_array, is_proxy, lowered
 from autotape.runtime.state import active_recorders
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.runtime.widths import is_wide
@@ -26,10 +26,16 @@ Function = Callable[..., Any]
 HOST_DATA = (np.ndarray, np.generic, float, complex)
 
 
-def as_argument(leaf: Any) -> Any:
-    """A proxy of NumPy's own data or of a Python float. Anything else stays as it is."""
+def as_argument(leaf: Any, keeps_class: bool = False) -> Any:
+    """A proxy of NumPy's own data or of a Python float. Anything else stays as it is.
+
+    Without `keeps_class`, an instance of a subclass of ndarray gives its bare data, or raises.
+    """
     if isinstance(leaf, Operand):
-        return leaf
+        return leaf._as_data() if isinstance(leaf, Mutable) and not keeps_class else leaf
+    if type(leaf) is not np.ndarray and isinstance(leaf, np.ndarray) and is_more_than_data(leaf):
+        stand_in = Mutable._stand_in_for(leaf)
+        return stand_in if keeps_class else Mutable._proxy_of(copied(stand_in._as_data()))
     if not isinstance(leaf, HOST_DATA):
         if not is_labelled(leaf):
             return leaf
@@ -45,7 +51,7 @@ def as_argument(leaf: Any) -> Any:
 def of_same_kind(model: Mutable, tensor: Tensor) -> Any:
     """A new array or proxy, as `model` is. It is a scalar if the tensor has no axes."""
     array = Mutable._of(tensor)
-    return Mutable._proxy_of(array) if model._is_proxy else array
+    return Mutable._proxy_of(array) if model._as_data()._is_proxy else array
 
 
 def copied(array: Mutable) -> Any:
@@ -190,6 +196,7 @@ class Bridge:
                         *jax.tree.map(self._read_only, args[writable:]),
                     )
                 result = f(*args, **kwargs)
+                result = jax.tree.map(lambda y: y._as_data() if is_array(y) else y, result)
                 kind = kind_of(result)
                 if gives_results:
                     self.kind = max(self.kind, kind)

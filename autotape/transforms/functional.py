@@ -48,7 +48,7 @@ def _fresh(primals: Any) -> Any:
             )
         return note_copy(identity(tensor), tensor) if tensor is leaf else tensor
 
-    return jax.tree.unflatten(structure, map(fresh, map(as_argument, leaves)))
+    return jax.tree.unflatten(structure, [fresh(as_argument(x, True)) for x in leaves])
 
 
 def _refuse_shared(chosen: Any, others: Any) -> None:

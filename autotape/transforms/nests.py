@@ -73,7 +73,7 @@ class Template:
         self._leaves, self._structure = flatten_in_order(nest)
         if all(list(keys) == sorted(keys) for keys in self._structure.orders):
             self._structure = self._structure.tree  # Faster, and the same
-        self._arrays = [i for i, leaf in enumerate(self._leaves) if isinstance(leaf, np.ndarray)]
+        self._arrays = [i for i, x in enumerate(self._leaves) if issubclass(type(x), np.ndarray)]
         places = {id(x): place for place, x in enumerate(parameters) if not spec_of(x).host_scalar}
         given = [x._storage for x in parameters if isinstance(x, Mutable)]
         tensors: list[Tensor] = []

@@ -330,3 +330,17 @@ def test_submodules_can_be_imported(name):
     assert importlib.import_module(f"autotape.numpy.{name}").__all__
     with pytest.raises(ModuleNotFoundError):
         importlib.import_module(f"autotape.numpy.{name}.missing")
+
+
+def test_a_transform_keeps_a_matrix_or_raises():
+    slopes = at.grad(lambda m: (m * m).sum())(REAL_MATRIX)
+    assert slopes.tolist() == (REAL_MATRIX.sum(1).T + REAL_MATRIX.sum(0).T).tolist()
+    doubled = at.function(lambda a: anp.matrix(a) * 2)(anp.eye(2))
+    assert (doubled * doubled.T[::-1]).tolist() == [[0, 4], [4, 0]]
+    for call in (
+        lambda: at.function(lambda m: m * m)(REAL_MATRIX),
+        lambda: at.vmap(lambda x: anp.matrix(x))(anp.eye(2)),
+        lambda: at.function(lambda a: at.cond(a[0, 0] > 0, anp.matrix, anp.matrix, a))(anp.eye(2)),
+    ):
+        with pytest.raises(at.errors.InvalidArgumentError, match="own arithmetic"):
+            call()

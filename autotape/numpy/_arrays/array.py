@@ -173,10 +173,6 @@ class Subclassed(Mutable, StandIn):
     _operate: ClassVar[Any]
     _viewed_as: ClassVar[Any]
 
-    def _as_data(self) -> Any:
-        """Its array, for code that knows nothing of subclasses. It raises if a meaning is lost."""
-        raise NotImplementedError
-
 
 class _AlsoNumPys(type):
     def __new__(cls, name: str, bases: tuple, members: dict[str, Any], **options: Any) -> Any:

@@ -34,6 +34,7 @@ from autotape.numpy._arrays.operators import UFUNCS, has_priority
 from autotape.numpy._arrays.stand_ins import StandIn, converts, stand_in_for
 from autotape.numpy._arrays.ufuncs import ufunc_for
 from autotape.runtime.convert import PICKLING_CUTS, own_arithmetic_lost, require_bare_data
+from autotape.runtime.mutable import Mutable
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 
 Function = Callable[..., Any]
@@ -566,4 +567,5 @@ def _viewed_as(array: Any, cls: type, *dtypes: Any) -> Any:
 
 
 Subclassed._call_ufunc, Subclassed._operate = staticmethod(call_ufunc), staticmethod(operate)
+Mutable._stand_in_for = staticmethod(converted)
 Subclassed._viewed_as, Subclassed._root = staticmethod(_viewed_as), Subarray

@@ -39,7 +39,7 @@ def _recording(name: str, real: Callable[[Any, Any], Any]) -> Callable[[Any, Any
         if is_plain(other):
             result = adopted(real(sparse, values_of(other)))
         else:
-            result = getattr(operand(sparse), name)(other._array)
+            result = getattr(operand(sparse), name)(other._as_data()._array)
         return proxied(result) if type(other) is Proxy else result
 
     return operator
