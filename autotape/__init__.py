@@ -33,6 +33,7 @@ from autotape.interface.array_api import (
     iinfo as iinfo,
     isdtype as isdtype,
 )
+from autotape.libraries.hook import install_import_hook as install_import_hook
 from autotape.models.functional_call import functional_call as functional_call
 from autotape.models.module import Module as Module
 from autotape.models.optimizer import Optimizer as Optimizer
@@ -429,8 +430,8 @@ from autotape import numpy as _numpy, scipy as _scipy  # noqa: E402, F401
 
 # Importing from a subpackage binds its name here too.
 _INTERNAL = """
-backends core debug gradients interface ir models numpy ops parallel runtime scipy support tape
-transforms
+backends core debug gradients interface ir libraries models numpy ops parallel runtime scipy support
+tape transforms
 """.split()
 __all__ = [name for name in dir() if not name.startswith("_") and name not in _INTERNAL]
 

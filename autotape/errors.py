@@ -59,6 +59,10 @@ class BadIndexError(InvalidArgumentError, IndexError):
     """An index of the wrong kind or count, which NumPy reports as an IndexError."""
 
 
+class CutGradientError(InvalidArgumentError):
+    """A value that is being recorded would leave for code that passes no gradient."""
+
+
 class NumericsError(InvalidArgumentError, FloatingPointError):
     """`check_numerics` or `detect_anomalies` found a NaN or an inf."""
 

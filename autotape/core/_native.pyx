@@ -45,7 +45,7 @@ ArrayFields CallFields Exits LogSteps Masking Mirror Node Nodes Operators PlainT
 ProxyFields Role Skeleton SpecFields StorageFields Table Template TensorFields ThreadFields
 TraceSteps apply as_function bind_array_operators bind_operator find_call has_kernel hooks
 interpreted_ops make_spec new_tensor remembering saving step_count sweep update_variable
-set_threads take_review vectors
+set_threads take_review vectors holders meets_arrays
 """.split()
 
 include "native/memory.pxi"
@@ -90,3 +90,4 @@ include "native/arrays/traced_functions.pxi"
 include "native/arrays/mirrors.pxi"
 include "native/arrays/orders.pxi"
 include "native/arrays/operators.pxi"
+include "native/arrays/entries.pxi"

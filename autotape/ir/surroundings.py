@@ -68,7 +68,7 @@ def reachable(f: Any) -> Iterator[Any]:
 def users_code(f: Any) -> list[Any]:
     """The functions and callable objects near `f` that are of no library."""
     found = {id(item): item for item in reachable(f) if callable(item)}
-    return [item for item in found.values() if not _is_library(_module_of(item))]
+    return [item for item in found.values() if not is_library(_module_of(item))]
 
 
 class Walk:
@@ -167,7 +167,7 @@ class Walk:
             self.names |= _selected(item.__code__, self._without, self._select)
 
     def _is_own(self, module: str) -> bool:
-        return not _is_library(module) or module.partition(".")[0] == self._own_package
+        return not is_library(module) or module.partition(".")[0] == self._own_package
 
     def _of_function(self, f: types.FunctionType) -> Parts:
         module, code = _module_of(f), f.__code__
@@ -332,7 +332,7 @@ def _package_of(item: Any) -> str:
 
 
 @memoized("modules of libraries", 4096)
-def _is_library(module: str) -> bool:
+def is_library(module: str) -> bool:
     file = getattr(sys.modules.get(module), "__file__", None) or ""
     return module.partition(".")[0] in _OPAQUE or file.startswith(_INSTALLED)
 

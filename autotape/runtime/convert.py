@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.backends.xla.meshes import Meshes, is_on_mesh
-from autotape.errors import InvalidArgumentError
+from autotape.errors import CutGradientError, InvalidArgumentError
 from autotape.ir.settings import current_settings
 from autotape.ir.spec import make_spec
 from autotape.runtime.tensor import Operand, Tensor, given_tensor, new_tensor
@@ -156,7 +156,7 @@ def is_labelled(value: Any) -> bool:
 def require_bare_data(value: Any) -> None:
     """For an operand that meets a recorded value."""
     if is_more_than_data(value):
-        raise InvalidArgumentError(
+        raise CutGradientError(
             f"A {type(value).__name__} cannot be an operand while values are being recorded, since "
             "its mask, labels or own arithmetic would be lost. Pass its bare data, as from "
             "numpy.asarray(x) or x.filled(value)."

@@ -15,7 +15,7 @@ from autotape.ir.spec import Spec
 from autotape.ir.weak_types import typed_as
 from autotape.runtime.state import local
 from autotape.support.jax_trace import outside_traces
-from autotape.support.location import is_called_by_percent
+from autotape.support.location import hook_remedy, is_called_by_percent
 
 if TYPE_CHECKING:
     Tensor = Any  # A subclass, which this module cannot import
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 _NUMBER_HAS_NO_GRADIENT = (
     "A value that is being recorded cannot become a Python number, which would cut the gradient. "
     "float(x), math.exp(x), SciPy's own solvers and `array[i] = x` all ask for one. Use autotape's "
-    "ops, or `import autotape.numpy as np`, whose arrays can be written to. If the cut is meant, "
-    "use x.numpy()."
+    "ops, autotape.math, or `import autotape.numpy as np`, whose arrays can be written to. If the "
+    "cut is meant, use x.numpy()."
 )
 
 
@@ -136,7 +136,7 @@ class Operand:
                 operand,
                 f"{conversion} would silently cut the gradient of a tensor that is being recorded. "
                 "Use autotape's ops on it, or at.lift for a JAX function. If the cut is intended, "
-                "call .numpy() or .jax().",
+                "call .numpy() or .jax()." + hook_remedy(),
             )
 
     def _refuse_plain_use(self, message: str) -> None:
@@ -176,12 +176,12 @@ class Operand:
         state = local.state
         is_watched = state.recorders or state.recorders_elsewhere()
         if is_watched and not is_called_by_percent():  # Printing never raises.
-            self._refuse_plain_use(_NUMBER_HAS_NO_GRADIENT)
+            self._refuse_plain_use(_NUMBER_HAS_NO_GRADIENT + hook_remedy())
         return number
 
     def __complex__(self) -> complex:
         number = complex(self._number())
-        self._refuse_plain_use(_NUMBER_HAS_NO_GRADIENT)
+        self._refuse_plain_use(_NUMBER_HAS_NO_GRADIENT + hook_remedy())
         return number
 
     def __index__(self) -> int:

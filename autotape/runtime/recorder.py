@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autotape.errors import InvalidArgumentError
+from autotape.errors import CutGradientError
 from autotape.ir.call import Call
 from autotape.ir.spec import Spec
 from autotape.runtime.tensor import Operand, Tensor
@@ -70,7 +70,7 @@ class Recorder:
         """Raises if `operand` is tracked. A trace repeats the check on every call."""
         if self.tracks(operand):
             self.note_export(operand)  # This may raise a more exact error.
-            raise InvalidArgumentError(message)
+            raise CutGradientError(message)
 
     def refuse_plain_use(self, operand: Operand, message: str) -> bool:
         """Likewise, for `float` and its kin. Gives whether outer recorders need not be asked."""

@@ -173,6 +173,14 @@ def recording_only(recorders: Sequence[Any]) -> Iterator[Any]:
 
 
 @context
+def outside_transforms() -> Iterator[Any]:
+    """For code that has nothing to do with the open tapes and trace, such as an import."""
+    state = local.state
+    yield functools.partial(state.switch_to, state.trace, state.recorders)
+    state.switch_to(None, ())
+
+
+@context
 def in_kernel(watcher: Any) -> Iterator[Any]:
     """For a user's JAX code, whose ops are no part of the open trace or tapes."""
     state = local.state

@@ -5,7 +5,7 @@ import dis
 import os
 import sys
 import warnings
-from types import CodeType
+from types import CodeType, FrameType
 
 import jax
 import numpy as np
@@ -18,6 +18,12 @@ _LIBRARIES = (
     os.path.dirname(np.__file__) + os.sep,
     contextlib.contextmanager.__code__.co_filename,
 )
+
+# Their frames are passed over in the search for a package that the import hook should be given.
+_NOT_HOOKABLE = frozenset(
+    {"autotape", "jax", "jaxlib", "numba", "numpy", "pandas", "scipy", *sys.stdlib_module_names}
+) - {"__main__"}
+HOOK_GLOBAL = "__autotape__"  # The one global that the import hook adds to a module
 
 # The user's code, the offset of its current instruction, and the name of the function it called.
 # Unlike a frame, it keeps no local variable alive.
@@ -50,6 +56,25 @@ def user_site(called: str = "") -> Site:
     while code.co_filename.startswith(_LIBRARIES) and (outer := frame.f_back) is not None:
         frame, called, code = outer, code.co_name, outer.f_code
     return code, frame.f_lasti, called
+
+
+def hook_remedy() -> str:
+    """For the error about a value that leaves its tape: how the import hook would help there."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package not in _NOT_HOOKABLE:
+            break
+        frame = frame.f_back
+    if frame is None or package == "__main__":
+        return ' If a library does this, call at.install_import_hook("its_name") before its import.'
+    line = f"{frame.f_code.co_filename}:{frame.f_lineno}"
+    if HOOK_GLOBAL in frame.f_globals:
+        return f" The import hook cannot follow what {package} does at {line}."
+    return (
+        f" To differentiate {package} as it is, which does this at {line}, call "
+        f'at.install_import_hook("{package}") before it is imported.'
+    )
 
 
 def line_of(site: Site) -> str:

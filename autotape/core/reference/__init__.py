@@ -33,6 +33,8 @@ from autotape.core.reference.arrays import (
     ProxyFields,
     StorageFields,
     bind_array_operators,
+    holders,
+    meets_arrays,
 )
 from autotape.core.reference.calls import (
     CallFields,
@@ -78,5 +80,6 @@ __all__ = [
     "TraceSteps", "apply", "as_function", "bind_operator", "find_call", "has_kernel", "hooks",
     "interpreted_ops", "make_spec", "new_tensor", "saving", "step_count", "sweep",
     "update_variable", "remembering", "ArrayFields", "Mirror", "ProxyFields", "StorageFields",
-    "bind_array_operators", "Masking", "set_threads", "vectors", "take_review",
+    "bind_array_operators", "Masking", "set_threads", "vectors", "take_review", "holders",
+    "meets_arrays",
 ]  # fmt: skip

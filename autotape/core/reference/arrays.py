@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from autotape.core.reference.hooks import hooks
+
 
 class StorageFields:
     """What an array shares with its views. `runtime.mutable.Storage` and `Buffer` set the fields.
@@ -97,3 +99,23 @@ class Mirror:
 
 def bind_array_operators(mirrors: Mapping[str, Mirror]) -> None:
     """Gives the ufunc of each operator, such as "add", once the classes have all their methods."""
+
+
+holders: dict[int, Any] = {}  # By id, the objects of hooked libraries that may hold such arrays
+
+
+def meets_arrays(*args: Any) -> bool:
+    """Whether a function of a hooked library that gets these arguments may meet such an array.
+
+    This runs on every call, so it looks only at the first item of a list.
+    """
+    state = hooks.local.state
+    if state.recorders or state.trace is not None or state.open_axes:
+        return True
+    for x in args:
+        for _ in range(2):
+            if (type(x) is list or type(x) is tuple) and x:
+                x = x[0]
+        if issubclass(type(x), hooks.mutable_type) or id(x) in holders:
+            return True
+    return False

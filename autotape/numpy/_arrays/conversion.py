@@ -20,6 +20,7 @@ from autotape.numpy._arrays.array import (
     sharing,
     unproxied,
 )
+from autotape.numpy._arrays.array_likes import array_in
 from autotape.numpy._arrays.error_state import checked, must_check
 from autotape.numpy._arrays.host import is_plain, values_of
 from autotape.ops.elementwise.casts import identity
@@ -34,6 +35,7 @@ from autotape.support.location import warn_user
 
 def tensor_of(value: Any, dtype: Any = None, depth: int = 0) -> Tensor:
     """A strongly typed tensor. It needs x64 on."""
+    value = array_in(value)
     if isinstance(value, Operand) or isinstance(value, jax.Array):
         tensor = to_tensor(value)
         own = tensor.dtype
@@ -118,7 +120,7 @@ def array(
     like: Any = None,
 ) -> Any:
     """An array of `object`. NumPy's own arrays, tensors and Variables are always copied."""
-    object, order = unproxied(object), (order or "K").upper()
+    object, order = unproxied(array_in(object)), (order or "K").upper()
     if type(object) is ndarray and not copy and (dtype is None or object.dtype == dtype):
         if order in "KA" or object._layout().flags[order]:
             return object if ndmin <= object.ndim else object[(None,) * (ndmin - object.ndim)]

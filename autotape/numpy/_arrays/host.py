@@ -17,6 +17,7 @@ from autotape.numpy._arrays.array import (
     scalar,
     unproxied,
 )
+from autotape.numpy._arrays.array_likes import array_in
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.mutable import Mutable, nothing_records
 from autotape.runtime.state import active_recorders, current_trace, recorders_elsewhere
@@ -41,6 +42,8 @@ def is_plain(value: Any) -> bool:
         return all(map(is_plain, value.values()))
     if isinstance(value, Operand):
         return _is_idle(value._current())
+    if (array := array_in(value)) is not value:
+        return is_plain(array)
     return not isinstance(value, jax.core.Tracer)
 
 
@@ -86,7 +89,7 @@ def substituted(value: Any, replace: Callable[[Any], Any]) -> Any:
         return tuple(items) if isinstance(value, tuple) else items
     if kind is dict:
         return {key: substituted(item, replace) for key, item in value.items()}
-    return value
+    return value if (array := array_in(value)) is value else replace(unproxied(array))
 
 
 def value_of(operand: Operand) -> Any:

@@ -1,0 +1,1 @@
+"""Differentiates installed libraries without editing them. `hook.py` says how."""

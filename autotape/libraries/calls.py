@@ -1,0 +1,136 @@
+"""Decides what a twin calls in place of each function.
+
+| The function is | It becomes |
+|---|---|
+| Of a hooked library, the user's, or autotape's | Itself |
+| `float`, `isinstance`, one of `math` and the like | autotape's |
+| NumPy's or SciPy's, or a method of one of their objects | autotape's, if an argument is |
+| Compiled, or of a library that is not hooked | A call through `compiled.py` |
+"""
+
+import cmath
+import contextlib
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+import autotape.cmath
+import autotape.math
+from autotape.ir.caches import memoized
+from autotape.libraries import classes, refusals
+from autotape.libraries.compiled import call_compiled, is_compiled, module_of
+from autotape.libraries.mirrors import for_function, for_method, indexed as indexed
+from autotape.libraries.values import holds_ours
+from autotape.numpy._arrays.array import Proxy, ndarray, scalar
+from autotape.numpy._arrays.python_numbers import as_complex, as_float
+from autotape.numpy._arrays.stand_ins import StandIn
+from autotape.support.location import HOOK_GLOBAL
+
+Function = Callable[..., Any]
+_ORDINARY_OWNERS = frozenset({ndarray, scalar, Proxy, list, dict, str, set, tuple})
+_LRU_CACHE = type(functools.cache(id))
+_SHARED = (np.ufunc, type(np.sum), type)  # Their instances last, unlike closures and bound methods.
+
+
+def redirected(function: Any) -> Any:
+    kind = type(function)
+    if kind is FunctionType:
+        if HOOK_GLOBAL in function.__globals__:
+            return function
+        if "<locals>" not in function.__qualname__ and "dispatch" not in vars(function):
+            return _lasting(function)
+    elif kind is MethodType or kind is BuiltinFunctionType:
+        owner = function.__self__
+        if type(owner) is ModuleType or owner is None:
+            return _lasting(function)
+        if type(owner) in _ORDINARY_OWNERS:
+            return function
+        if kind is MethodType and HOOK_GLOBAL in getattr(function.__func__, "__globals__", ()):
+            return function
+    elif kind in _SHARED:
+        return _lasting(function)
+    return _chosen(function)
+
+
+def _chosen(function: Any) -> Any:
+    if not callable(function):
+        return function  # Python's own error follows.
+    if (own := _REPLACED.get(id(function))) is not None:
+        return own
+    if type(function) is functools.partial:
+        return functools.partial(redirected(function.func), *function.args, **function.keywords)
+    if isinstance(getattr(function, "__func__", function), _LRU_CACHE):
+        return functools.partial(_around_cache, function)
+    if type(function) is FunctionType and {"dispatch", "registry"} <= vars(function).keys():
+        return lambda x, *args, **kwargs: function.dispatch(classes.class_of(x))(x, *args, **kwargs)
+    if module_of(function).partition(".")[0] in ("numpy", "scipy"):
+        owner = getattr(function, "__self__", None)
+        if owner is not None and not isinstance(owner, ModuleType):
+            return for_method(owner, function.__name__, function, redirected)
+        if not hasattr(function, "__name__") or isinstance(function, np.vectorize):
+            return for_method(function, "__call__", function, redirected)
+        return for_function(function, redirected)
+    if is_compiled(function):
+        return lambda *args, **kwargs: call_compiled(function, args, kwargs)
+    return function
+
+
+_lasting = memoized("functions that hooked libraries call", 4096)(_chosen)
+
+
+def _around_cache(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """A recorded value cannot be a key, and a result for an equal number would have no gradient."""
+    if not holds_ours(args, kwargs):
+        return function(*args, **kwargs)
+    bound = (function.__self__,) if type(function) is MethodType else ()
+    return redirected(function.__wrapped__)(*bound, *args, **kwargs)
+
+
+def _taking_a_function(real: Function, at: int = 0) -> Function:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return real(*[redirected(x) if i == at else x for i, x in enumerate(args)], **kwargs)
+
+    return call
+
+
+def _mirrored(real: ModuleType, own: ModuleType) -> dict[Any, Any]:
+    names = [name for name, value in vars(real).items() if callable(value) and name[0] != "_"]
+    return {getattr(real, name): getattr(own, name) for name in names}
+
+
+_REPLACED = {
+    id(real): own
+    for real, own in {
+        float: as_float,
+        complex: as_complex,
+        isinstance: classes.is_instance,
+        type: classes.type_of,
+        contextlib.suppress: refusals.suppress,
+        itertools.accumulate: _taking_a_function(itertools.accumulate, 1),
+        **{real: _taking_a_function(real) for real in (map, functools.reduce, itertools.starmap)},
+        **_mirrored(math, autotape.math),
+        **_mirrored(cmath, autotape.cmath),
+    }.items()
+}
+
+
+def parent(cls: type, instance: Any) -> Any:
+    """`super()`."""
+    return super(cls, instance)
+
+
+class _Vectorized(np.vectorize):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return for_method(self, "__call__", super().__call__, redirected)(*args, **kwargs)
+
+
+def hook_vectorized(namespace: dict[str, Any]) -> None:
+    """A user calls a function that `np.vectorize` has decorated with no twin in between."""
+    for value in list(namespace.values()):
+        if type(value) is np.vectorize and HOOK_GLOBAL in getattr(value.pyfunc, "__globals__", ()):
+            value.__class__ = _Vectorized

@@ -1,0 +1,84 @@
+"""Keeps a library's cache from answering for a recorded input with what it computed for a plain one.
+
+A cache compares the input with the one that it last saw. They may have the same values, but the
+stored result has no derivative, so the gradient would be 0.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autotape.errors import CutGradientError
+from autotape.libraries.values import is_recorded
+from autotape.numpy._arrays.array import ndarray
+from autotape.numpy._arrays.array_likes import array_in
+from autotape.numpy._arrays.host import can_be_read, value_of, values_of
+from autotape.runtime.tensor import Operand
+from autotape.support.location import user_location
+
+
+def differ_only_in_derivative(x: Any, y: Any) -> bool:
+    """Whether one is a recorded array, and the other a constant one with exactly its values."""
+    x, y = array_in(x), array_in(y)
+    if not all(isinstance(a, Operand | np.ndarray) for a in (x, y)):
+        return False
+    if x.shape != y.shape or not x.ndim or not x.size or is_recorded(x) == is_recorded(y):
+        return False
+    recorded, constant = (x, y) if is_recorded(x) else (y, x)
+    if not can_be_read(recorded) or not np.array_equal(value_of(recorded), values_of(constant)):
+        return False
+    # What the library has just made with `eye`, `zeros` or `ones` checks an input, and is no cache.
+    is_new = type(constant) is ndarray and constant._storage.tensor is None
+    return not (is_new and np.isin(value_of(constant), (0, 1)).all())
+
+
+def comparing(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For `array_equal`, `array_equiv` and `allclose`."""
+
+    def compare(*args: Any, **kwargs: Any) -> Any:
+        are_distinct = len(args) > 1 and differ_only_in_derivative(*args[:2])
+        return False if are_distinct else function(*args, **kwargs)
+
+    return compare
+
+
+def equal_throughout(x: Any, y: Any) -> Any:
+    """`x == y`, inside `all`."""
+    return np.zeros(np.shape(x), bool) if differ_only_in_derivative(x, y) else x == y
+
+
+def unequal_anywhere(x: Any, y: Any) -> Any:
+    """`x != y`, inside `any`."""
+    return np.ones(np.shape(x), bool) if differ_only_in_derivative(x, y) else x != y
+
+
+def compared_with_state(name: str, x: Any, y: Any, are_state: tuple[bool, bool]) -> Any:
+    """`x == y` or `x != y`, where one or both are attributes.
+
+    Equal numbers may also mark a special case, outside which a formula divides by zero. So there is
+    no answer that is always right.
+    """
+    if (are_state[1] and _is_stored(x, y)) or (are_state[0] and _is_stored(y, x)):
+        raise CutGradientError(
+            f"At {user_location()}, a recorded number equals one that an object holds. If that is "
+            "a cache, its result has no gradient: make the object inside the function that is "
+            "differentiated. If it is a special case, differentiate at a nearby point."
+        )
+    return getattr(operator, name)(x, y)
+
+
+def _is_stored(given: Any, stored: Any) -> bool:
+    if isinstance(given, tuple | list):
+        is_alike = type(stored) is type(given) and len(stored) == len(given)
+        return is_alike and any(map(_is_stored, given, stored)) and bool(given == stored)
+    if not isinstance(given, Operand) or given.ndim or not can_be_read(given):
+        return False
+    if not (isinstance(stored, float) or (isinstance(stored, Operand) and not stored.ndim)):
+        return False
+    if not is_recorded(given) or is_recorded(stored):
+        return False
+    number = values_of(stored)
+    return bool(value_of(given) == number) and math.isfinite(abs(number))

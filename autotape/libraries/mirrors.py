@@ -1,0 +1,149 @@
+"""What a twin calls in place of NumPy's and SciPy's functions, classes and methods.
+
+With no argument of autotape's, the library's own function runs and gives its usual result, so the
+part of a model that is not differentiated runs as it always does. Only the functions that make a
+blank array or a copy give autotape's, since a recorded value is likely to be written there.
+"""
+
+import importlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autotape.libraries.compiled import after_failure, call_compiled
+from autotape.libraries.equality import comparing
+from autotape.libraries.refusals import refusal_in
+from autotape.libraries.values import holds_ours, is_ours, is_recorded, leaves
+from autotape.numpy._arrays import namespace
+from autotape.numpy._arrays.array import Proxy, ndarray, of_numpy, scalar
+from autotape.numpy._arrays.drawing import drawing
+from autotape.numpy._arrays.functions import function_for
+from autotape.numpy._arrays.mapping import vectorize
+from autotape.numpy._arrays.stand_ins import converts, stand_in_for
+from autotape.runtime.mutable import nothing_records
+from autotape.runtime.state import current_trace, open_axes
+
+Function = Callable[..., Any]
+Redirect = Callable[[Any], Any]
+_OURS = frozenset({ndarray, scalar, Proxy})
+_MAKERS = frozenset(
+    """array copy diag empty empty_like eye full full_like identity ndarray ones ones_like zeros
+    zeros_like astype flatten""".split()
+)
+_COMPARISONS = (np.allclose, np.array_equal, np.array_equiv)
+_GENERATORS = (np.random.Generator, np.random.RandomState)
+
+
+def _is_transforming() -> bool:
+    return not nothing_records() or bool(open_axes())
+
+
+def _is_code(value: Any) -> bool:
+    return callable(value) and (value is float or not isinstance(value, type))
+
+
+def _adopted(result: Any) -> Any:
+    """A new array of floats as autotape's. One of integers can hold no gradient."""
+    is_new = type(result) is np.ndarray and result.base is None and result.dtype.kind in "fc"
+    return of_numpy(result) if is_new else result
+
+
+def for_function(real: Any, redirect: Redirect) -> Function:
+    if getattr(real, "__objclass__", None) is np.ndarray:  # As in `np.ndarray.sum(x)`
+        return lambda x, *args, **kwargs: (
+            getattr(x, real.__name__) if type(x) in _OURS else redirect(real.__get__(x))
+        )(*args, **kwargs)
+    mirror = _mirror_of(real)
+    if mirror is None or mirror is real:
+        return lambda *args, **kwargs: call_compiled(real, args, kwargs)
+    if any(real is function for function in _COMPARISONS):
+        mirror = comparing(mirror)
+    is_maker = real.__name__ in _MAKERS and getattr(np, real.__name__, None) is real
+    # `empty` is zeros: a NaN left in memory would reach gradients through a product with 0.
+    plain = {id(np.empty): np.zeros, id(np.empty_like): np.zeros_like}.get(id(real), real)
+    takes_code = not isinstance(real, np.ufunc) and not is_maker
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not (args and type(args[0]) in _OURS):
+            found = list(leaves((*args, *kwargs.values())))
+            # A function among the arguments may close over what is recorded.
+            if takes_code and any(map(callable, found)) and _calls_back(found):
+                args = tuple(redirect(x) if _is_function(x) else x for x in args)
+            elif not any(map(is_ours, found)):
+                if not (is_maker and _is_transforming()):
+                    return real(*args, **kwargs)
+                result = plain(*args, **kwargs)
+                return result if args and result is args[0] else _adopted(result)
+        try:
+            return mirror(*args, **kwargs)
+        except Exception as error:
+            if refusal_in(error) is None:
+                raise
+            return after_failure(real, args, kwargs, error)
+
+    return call
+
+
+def _is_function(value: Any) -> bool:
+    return callable(value) and not isinstance(value, type)
+
+
+def _calls_back(found: list[Any]) -> bool:
+    return _is_transforming() and any(map(_is_function, found))
+
+
+def _mirror_of(real: Any) -> Any:
+    """What is at its public path in `autotape.numpy` or `autotape.scipy`, or None."""
+    parts = str(getattr(real, "__module__", "scipy.special")).split(".")
+    for length in range(1, len(parts) + 1):
+        if parts[length - 1].startswith("_"):
+            break
+        path = ".".join(parts[:length])
+        if vars(sys.modules[path]).get(real.__name__) is real:
+            module = importlib.import_module(f"autotape.{parts[0]}")
+            for name in (*parts[1:length], real.__name__):
+                module = getattr(module, name)
+            return module
+    return function_for(real) if isinstance(real, np.ufunc) else None
+
+
+def for_method(owner: Any, name: str, real: Function, redirect: Redirect) -> Function:
+    """For a method of one of NumPy's or SciPy's own objects."""
+    if isinstance(owner, _GENERATORS) and current_trace() is not None:
+        return drawing(real)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if isinstance(owner, np.vectorize) and _is_transforming():
+            return _vectorized(owner, redirect)(*args, **kwargs)
+        if not holds_ours(args, kwargs):
+            result = real(*args, **kwargs)
+            is_maker = type(owner) is np.ndarray and name in _MAKERS and result is not owner
+            return _adopted(result) if is_maker and _is_transforming() else result
+        version = _method_of_stand_in(owner, name, real) if is_recorded(args, kwargs) else None
+        return call_compiled(real, args, kwargs, version)
+
+    return call
+
+
+def _method_of_stand_in(owner: Any, name: str, real: Function) -> Any:
+    if isinstance(owner, np.ufunc):
+        return getattr(function_for(owner), name)
+    if isinstance(owner, _GENERATORS):
+        return drawing(real)
+    if type(owner) is np.ndarray or isinstance(owner, np.generic):
+        copy = of_numpy(owner.copy())
+        if type(copy) is ndarray:
+            copy.setflags(write=False)  # A method such as `fill` must not write into a copy.
+        return getattr(copy, name)
+    return getattr(stand_in_for(owner), name, None)
+
+
+def _vectorized(real: Any, redirect: Redirect) -> Function:
+    return vectorize(redirect(real.pyfunc), real.otypes, None, real.excluded, False, real.signature)
+
+
+def indexed(value: Any) -> Any:
+    """For `np.r_` and its kin, which are called by indexing."""
+    return namespace._BY_ID.get(id(value), value) if _is_transforming() else value

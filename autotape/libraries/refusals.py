@@ -1,0 +1,34 @@
+"""Keeps a library's `except` from taking autotape's refusal for a failure of its own.
+
+It would go on with a default value or another method, and give a result that differs from its usual
+one with no error.
+"""
+
+import contextlib
+import sys
+from typing import Any
+
+from autotape.errors import CutGradientError, FailedPreconditionError, UnimplementedError
+
+_REFUSALS = (CutGradientError, FailedPreconditionError, UnimplementedError)
+
+
+def refusal_in(error: BaseException | None) -> BaseException | None:
+    """That one which is `error` or led to it. NumPy raises errors of its own from autotape's."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        if isinstance(error, _REFUSALS):
+            return error
+        seen.add(id(error))
+        error = error.__cause__ or error.__context__
+    return None
+
+
+def reraise_refusal() -> None:
+    if (refusal := refusal_in(sys.exception())) is not None:
+        raise refusal from None
+
+
+class suppress(contextlib.suppress):
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> bool:
+        return refusal_in(error) is None and super().__exit__(kind, error, traceback)

@@ -1,0 +1,41 @@
+"""What the code that the hook adds calls. A hooked module has this module as `__autotape__`."""
+
+import sys
+from types import CodeType
+from typing import Any
+
+from autotape.core import meets_arrays as meets_arrays
+from autotape.libraries.calls import (
+    hook_vectorized,
+    indexed as indexed,
+    parent as parent,
+    redirected as redirected,
+)
+from autotape.libraries.classes import class_of as class_of, matching as matching
+from autotape.libraries.equality import (
+    compared_with_state as compared_with_state,
+    equal_throughout as equal_throughout,
+    unequal_anywhere as unequal_anywhere,
+)
+from autotape.libraries.jit_compilers import unhooking as unhooking
+from autotape.libraries.operators import divide as divide, matmul as matmul
+from autotape.libraries.refusals import reraise_refusal as reraise_refusal
+from autotape.libraries.rewriting import HIDDEN
+from autotape.libraries.twins import note_holder as note_holder, twin as twin
+from autotape.libraries.writes import in_place as in_place, target as target
+from autotape.numpy._arrays.array_likes import for_the_caller as for_the_caller
+from autotape.runtime.state import outside_transforms
+from autotape.support.location import HOOK_GLOBAL
+
+
+def run_module(code: CodeType, namespace: dict[str, Any]) -> None:
+    """Its tables are NumPy's own, even if it is first imported while something records."""
+    namespace[HOOK_GLOBAL] = sys.modules[__name__]
+    with outside_transforms():
+        exec(code, namespace)
+    hook_vectorized(namespace)
+
+
+def visible(variables: dict[str, Any]) -> dict[str, Any]:
+    """`locals()`, without the variables that a twin adds."""
+    return {name: value for name, value in variables.items() if not name.startswith(HIDDEN)}

@@ -1,0 +1,64 @@
+"""Compiles and finds the twins, which run in place of hooked functions while something records."""
+
+import __future__
+
+import ast
+import copy
+import weakref
+from collections.abc import Callable
+from types import CodeType, FunctionType
+from typing import Any
+
+from autotape import core
+from autotape.ir.caches import UNBOUNDED, memoized
+from autotape.libraries.nodes import Builder
+from autotape.libraries.rewriting import rewritten
+from autotape.libraries.sources import Key, function_at, inner_codes, parameters, source_of
+
+_NAME = "__twin__"  # Under the function's own name, the twin would capture its recursive calls.
+
+
+def twin(key: Key, scope: FunctionType) -> Callable[..., Any]:
+    """It takes every argument by position, and shares the variables that `scope` carries."""
+    code, places = _compiled(key, scope.__code__)
+    cells: Any = scope.__closure__
+    closure = tuple([cells[at] for at in places]) if places else None
+    return FunctionType(code, scope.__globals__, None, None, closure)
+
+
+def note_holder(instance: Any) -> None:
+    """An object may keep arrays from its method's twin, so later calls on it need the twins too."""
+    key, holders = id(instance), core.holders
+    if key not in holders and type(instance).__weakrefoffset__ and not isinstance(instance, type):
+        holders[key] = weakref.ref(instance, lambda _: holders.pop(key, None))
+
+
+@memoized("twins of hooked functions", UNBOUNDED)
+def _compiled(key: Key, scope: CodeType) -> tuple[CodeType, list[int]]:
+    """Its code, and the places of its free variables among those of `scope`."""
+    function, owner = copy.deepcopy(function_at(key)), key[3]
+    make, names = Builder(function, is_point=True), parameters(function)
+    body = rewritten(function, is_method=bool(owner and names))
+    node: Any = _definition(make, _NAME, names, body)
+    node = _definition(make, "around", scope.co_freevars, [node])
+    if owner:  # For the mangling of private names
+        node, inner = ast.parse(f"class {owner}: pass").body[0], node
+        node.body = [inner]
+    flags = scope.co_flags & __future__.annotations.compiler_flag
+    module = compile(ast.Module([node], []), source_of(key).path, "exec", flags, dont_inherit=True)
+    code = next(code for code in inner_codes(module) if code.co_name == _NAME)
+    qualname = scope.co_qualname.removesuffix(".<locals>.<lambda>")
+    code = _renamed(code, code.co_qualname, qualname).replace(co_name=qualname.rpartition(".")[2])
+    return code, [scope.co_freevars.index(name) for name in code.co_freevars]
+
+
+def _definition(make: Builder, name: str, names: Any, body: list[ast.stmt]) -> ast.FunctionDef:
+    node: Any = ast.parse(f"def {name}(): pass").body[0]  # Its fields depend on Python's version.
+    node.args, node.body = make.parameters(names), body
+    vars(node).update(make.place)
+    return node
+
+
+def _renamed(code: CodeType, old: str, new: str) -> CodeType:
+    constants = [_renamed(x, old, new) if isinstance(x, CodeType) else x for x in code.co_consts]
+    return code.replace(co_qualname=code.co_qualname.replace(old, new), co_consts=tuple(constants))
