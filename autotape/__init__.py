@@ -1,5 +1,8 @@
 """Tape-based automatic differentiation on JAX kernels. The names here are the public ones."""
 
+import importlib as _importlib
+from typing import Any as _Any
+
 from autotape import (
     _old_pickles,
     _public_paths,
@@ -429,8 +432,8 @@ from autotape import numpy as _numpy, scipy as _scipy  # noqa: E402, F401
 
 # Importing from a subpackage binds its name here too.
 _INTERNAL = """
-backends core debug gradients interface ir models numpy ops parallel runtime scipy support tape
-transforms
+backends core debug gradients interface ir models numpy ops parallel runtime scalars scipy support
+tape transforms
 """.split()
 __all__ = [name for name in dir() if not name.startswith("_") and name not in _INTERNAL]
 
@@ -438,5 +441,15 @@ _public_paths.assign_public_paths(globals())
 _old_pickles.install()
 
 
+# These load when they are first used. `import *` leaves them out, since they would hide Python's.
+_ON_DEMAND = ["cmath", "math"]
+
+
+def __getattr__(name: str) -> _Any:
+    if name in _ON_DEMAND:
+        return _importlib.import_module(f"autotape.{name}")
+    raise AttributeError(f"module 'autotape' has no attribute {name!r}")
+
+
 def __dir__() -> list[str]:
-    return __all__ + [name for name in globals() if name.startswith("__")]
+    return __all__ + _ON_DEMAND + [name for name in globals() if name.startswith("__")]

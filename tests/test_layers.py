@@ -10,7 +10,7 @@ import pytest
 PACKAGE = pathlib.Path(__file__).parents[1] / "autotape"
 ROOMS = """
 errors support core ir backends runtime gradients debug tape ops interface parallel transforms
-models testing numpy scipy
+models testing numpy scalars scipy
 """.split()
 FINDERS = ("import_module", "__import__", "resolve_name", "sys.modules", "sys.modules.get")
 # These files find a module that may be above them, but call nothing of autotape's in it.

@@ -74,6 +74,10 @@ class Mirror:
     | "layout" | Calls `in_numpy` on the layout. With the subject `numpy.zeros` it gives zeros |
     | "zeros" | Declines. A plain result is zeros |
     | "array", "asarray", "copy" | Stacks float64 values, or copies an array |
+    | "number" | Records `op` on `max_args` float64 scalars, with `in_numpy`'s value, weakly typed |
+    | "reading" | Calls `in_numpy` on the value of a float64 scalar |
+
+    For the last two, `in_numpy` is a function of Python's, and its results are left as they are.
     """
 
     def __init__(

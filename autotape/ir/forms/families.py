@@ -227,6 +227,11 @@ def floating(
     return _elementwise(function, kinds, dtypes, passes)
 
 
+def analytic(function: Function) -> Form:
+    """`floating`, for complex operands too. NumPy keeps the signs of their zero parts."""
+    return floating(function, "biufc")
+
+
 def predicate(function: Function | None = None, kinds: str = "biuf") -> Form:
     """Gives booleans."""
     return _elementwise(function, kinds, lambda specs: (promoted(specs)[0], BOOL, False), 0)

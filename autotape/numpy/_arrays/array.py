@@ -13,18 +13,21 @@ from autotape import core
 from autotape.gradients.core_ops import cast
 from autotape.gradients.registry import default_registry
 from autotape.gradients.rule import Rule
-from autotape.ir.forms.rules import Shape
+from autotape.ir.forms.families import PASS_THROUGH
+from autotape.ir.forms.rules import Shape, require
+from autotape.ir.op import Op, Traits
 from autotape.ir.settings import current_settings, in_64_bits
 from autotape.ir.spec import Spec, make_spec
+from autotape.ir.weak_types import typed_as
 from autotape.numpy._arrays.buffer import Buffer, address
 from autotape.numpy._arrays.scalar_protocols import apparent_class, attribute_of
 from autotape.ops.elementwise.casts import identity
 from autotape.ops.shaping.shapes import permute_dims
 from autotape.runtime.convert import from_data
+from autotape.runtime.dispatch import as_function
 from autotape.runtime.mutable import Mutable, axis_order, recording_epoch
 from autotape.runtime.state import active_recorders, paused_recorders, recording_only
 from autotape.runtime.tensor import Tensor, is_recorded, spec_of
-from autotape.runtime.user_op import define_op
 from autotape.runtime.widths import narrowed
 
 
@@ -253,12 +256,29 @@ def _narrowed(tensor: Tensor) -> Tensor:
     if not spec.inexact and not spec.weak:
         return narrowed(tensor)  # This raises if an integer does not fit.
     narrow = in_64_bits(cast, tensor, jax.dtypes.canonicalize_dtype(spec.dtype))
-    return _as_number(narrow) if spec.weak else narrow
+    return as_number(narrow) if spec.weak else narrow
 
 
-# Makes a scalar weakly typed again after a cast, so that it does not widen a float16 operand.
-_as_number: Any = define_op("AsNumber", lambda x: jax.lax.full_like(x.dtype.type(0).item(), x))
-default_registry.register("AsNumber", Rule(_as_number.op, [lambda g: g], None, None))
+def _number_spec(x: Spec) -> Spec:
+    require(x.dtype == jax.dtypes.result_type(x.dtype.type(0).item()))
+    return make_spec(x.shape, x.dtype, True)
+
+
+# Makes a scalar weakly typed, as Python's numbers are, so that it does not widen other operands.
+as_number: Any = as_function(
+    Op(
+        "AsNumber",
+        lambda x: typed_as(make_spec(x.shape, x.dtype, True), x),
+        PASS_THROUGH._replace(shape_rule=_number_spec),
+        Traits(elementwise=True),
+    )
+)
+default_registry.register("AsNumber", Rule(as_number.op, [lambda g: g], None, None))
+
+
+def is_pythons(x: Any) -> bool:
+    """Whether it is one of Python's numbers, or a scalar or a proxy that stands for one."""
+    return type(x) in (int, float, complex) or (type(x) in (scalar, Proxy) and spec_of(x).weak)
 
 
 def unproxied(value: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from autotape.numpy._arrays.array import Array, ndarray, of_numpy, scalar
+from autotape.numpy._arrays.array import Array, as_number, is_pythons, ndarray, of_numpy, scalar
 from autotape.numpy._arrays.conversion import array, asarray, unwrapped
 from autotape.numpy._arrays.functions import function_for
 from autotape.numpy._arrays.host import (
@@ -23,6 +23,7 @@ from autotape.numpy._arrays.items import flatiter
 from autotape.numpy._arrays.views import viewing
 from autotape.ops.elementwise import complex_parts
 from autotape.ops.indexing.subscripts import Selection
+from autotape.ops.special.rounded_once import round_exactly
 from autotape.runtime.convert import PICKLING_CUTS
 from autotape.runtime.mutable import on_mutables
 from autotape.runtime.state import active_recorders
@@ -64,6 +65,12 @@ def _is_recorded(x: Array) -> bool:
     return any(r.tracks(x._current()) for r in active_recorders())
 
 
+def _like_python(result: Any, x: Array) -> Any:
+    if is_pythons(x) and not is_plain(result) and not is_pythons(result):
+        return on_mutables(as_number, (result,), {})
+    return result
+
+
 def _packed(arguments: tuple) -> Any:
     return arguments[0] if len(arguments) == 1 else arguments
 
@@ -99,7 +106,7 @@ class _Members:
     flat = property(flatiter, lambda self, value: flatiter(self).__setitem__(slice(None), value))
 
     def conjugate(self: Any) -> Any:
-        return np.conjugate(self) if self.dtype.kind == "c" else self
+        return _like_python(np.conjugate(self), self) if self.dtype.kind == "c" else self
 
     conj = conjugate
 
@@ -238,6 +245,8 @@ class _Members:
         return sys.modules["autotape.numpy"]
 
     def __repr__(self: Any) -> str:
+        if is_pythons(self) and can_be_read(self):
+            return repr(self._number())
         return repr(value_of(self)) if can_be_read(self) else f"array({self._describe()})"
 
     def __str__(self: Any) -> str:
@@ -254,8 +263,8 @@ def _part_of_scalar(name: str, op: Function) -> property:
         if is_plain(self):
             return of_numpy(getattr(self._values(), name))
         if self.dtype.kind == "c":
-            return op(self)
-        return self if name == "real" else of_numpy(self.dtype.type(0))
+            return _like_python(op(self), self)
+        return self if name == "real" else 0.0 if is_pythons(self) else of_numpy(self.dtype.type(0))
 
     return property(get)
 
@@ -274,7 +283,13 @@ class _ScalarMembers:
         return hash(self._number())
 
     def __round__(self: Any, ndigits: int | None = None) -> Any:
-        return round(self._number()) if ndigits is None else np.round(self, ndigits)
+        if ndigits is None:
+            return round(self._number())
+        if is_pythons(self) and self.dtype == float:
+            return _like_python(
+                on_mutables(round_exactly, (self,), {"digits": operator.index(ndigits)}), self
+            )
+        return np.round(self, ndigits)
 
     def __floor__(self: Any) -> int:
         return math.floor(self._number())

@@ -10,10 +10,11 @@ import numpy as np
 
 from autotape.interface.foreign import is_foreign, opts_out
 from autotape.ir.settings import in_64_bits
-from autotape.numpy._arrays.array import Array, Proxy, ndarray, of_numpy, scalar
+from autotape.numpy._arrays.array import Array, Proxy, is_pythons, ndarray, of_numpy, scalar
 from autotape.numpy._arrays.error_state import checked, must_check
 from autotape.numpy._arrays.host import (
     adopted,
+    can_be_read,
     is_only_scaled,
     is_plain,
     value_of,
@@ -22,6 +23,7 @@ from autotape.numpy._arrays.host import (
 from autotape.numpy._arrays.items import getitem, setitem
 from autotape.numpy._arrays.memory_order import in_numpys_order
 from autotape.numpy._arrays.ufuncs import ufunc_for
+from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Tensor
 
 Function = Callable[..., Any]
@@ -69,9 +71,20 @@ def _binary(name: str, real: Any, is_reflected: bool = False) -> Function:
             result = in_numpy(values_of(x), values_of(y))
             stays_numpys = type(other) is np.ndarray and is_only_scaled(other, [self])
             return result if stays_numpys else of_numpy(result)
-        return _operated(real, in_numpy, on_tensors, x, y)
+        result = _operated(real, in_numpy, on_tensors, x, y)
+        if name in _COMPARISONS and is_pythons(x) and is_pythons(y) and _has_value(result):
+            return bool(result)  # Python's booleans add up as integers.
+        return result
 
     return method
+
+
+def _has_value(result: Array) -> bool:
+    return current_trace() is None and can_be_read(result)
+
+
+def _divmod(x: Any, y: Any) -> Any:
+    return (x // y, x % y) if is_pythons(x) and is_pythons(y) else np.divmod(x, y)
 
 
 def _has_priority(other: Any) -> bool:
@@ -124,8 +137,8 @@ _MEMBERS: dict[str, Any] = {
     **{f"__{name}__": _binary(name, real) for name, real in (_ARITHMETIC | _COMPARISONS).items()},
     **{f"__r{name}__": _binary(name, real, True) for name, real in _ARITHMETIC.items()},
     **{f"__{name}__": _unary(real) for name, real in _UNARY.items()},
-    "__divmod__": lambda self, other: np.divmod(self, other),
-    "__rdivmod__": lambda self, other: np.divmod(other, self),
+    "__divmod__": _divmod,
+    "__rdivmod__": lambda self, other: _divmod(other, self),
     "__getitem__": getitem,
     "__setitem__": setitem,
     "__array__": _array,

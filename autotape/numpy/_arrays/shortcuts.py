@@ -16,7 +16,7 @@ from autotape.numpy._arrays import (  # noqa: F401  Some only bind methods or re
     protocols,
     proxies,
 )
-from autotape.numpy._arrays.array import Array, Proxy, ndarray, of_numpy, scalar
+from autotape.numpy._arrays.array import Array, Proxy, as_number, ndarray, of_numpy, scalar
 from autotape.numpy._arrays.buffer import Buffer
 from autotape.numpy._arrays.functions import routes
 from autotape.numpy._arrays.host import adopted
@@ -34,6 +34,7 @@ _OPS: dict[str, Any] = {
     "transpose": shapes._transpose, "cast": core_ops._cast, "zeros": core_ops.zeros,
     "identity": casts.identity, "negative": arithmetic.negative,
     "integer_pow": arithmetic._integer_pow, "scatter_set": gather._scatter_distinct,
+    "as_number": as_number,
 }  # fmt: skip
 _VIEW_METHODS = "diagonal ravel reshape squeeze swapaxes transpose"
 _VIEWS = f"{_VIEW_METHODS} broadcast_to expand_dims flip fliplr flipud moveaxis"

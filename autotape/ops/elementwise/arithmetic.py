@@ -96,7 +96,7 @@ def multiply(x: Any, y: Any, /) -> Any:
     "Div",
     lambda g, y: g / y,
     lambda g, y, out: -g * (out / y),
-    form=families.floating(operator.truediv),
+    form=families.analytic(operator.truediv),
 )
 def divide(x: Any, y: Any, /) -> Any:
     """Elementwise `x / y`.
@@ -185,7 +185,7 @@ def square(x: Any, /) -> Any:
     return jnp.square(x)
 
 
-@elementwise("Sqrt", lambda g, out: g / (out * 2), form=families.floating(np.sqrt))
+@elementwise("Sqrt", lambda g, out: g / (out * 2), form=families.analytic(np.sqrt))
 @complex_limits(np.sqrt)
 def sqrt(x: Any, /) -> Any:
     """The elementwise square root.

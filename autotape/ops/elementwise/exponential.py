@@ -16,7 +16,7 @@ from autotape.ops.float_kernels import inexact_kernel, real_kernel
 _LN2 = math.log(2)
 
 
-@elementwise("Exp", lambda g, out: g * out, form=families.floating(np.exp))
+@elementwise("Exp", lambda g, out: g * out, form=families.analytic(np.exp))
 @complex_limits(np.exp)
 def exp(x: Any, /) -> Any:
     """The elementwise exponential.
@@ -48,7 +48,7 @@ def expm1(x: Any, /) -> Any:
     return jnp.where(x == 0, jax.lax.complex(jnp.abs(x.real), x.imag), out)
 
 
-@elementwise("Log", lambda g, x: g / x, form=families.floating(np.log))
+@elementwise("Log", lambda g, x: g / x, form=families.analytic(np.log))
 @complex_limits(np.log)
 def log(x: Any, /) -> Any:
     """The elementwise natural logarithm.

@@ -19,7 +19,7 @@ from autotape.ops.float_kernels import inexact_kernel, real_kernel
 from autotape.runtime.tensor import Tensor, spec_of
 
 
-@elementwise("Sin", lambda g, x: g * cos(x), form=families.floating(np.sin), smooth=True)
+@elementwise("Sin", lambda g, x: g * cos(x), form=families.analytic(np.sin), smooth=True)
 def sin(x: Any, /) -> Any:
     """The elementwise sine.
 
@@ -32,7 +32,7 @@ def sin(x: Any, /) -> Any:
     return jnp.sin(x)
 
 
-@elementwise("Cos", lambda g, x: -g * sin(x), form=families.floating(np.cos), smooth=True)
+@elementwise("Cos", lambda g, x: -g * sin(x), form=families.analytic(np.cos), smooth=True)
 def cos(x: Any, /) -> Any:
     """The elementwise cosine.
 
@@ -50,13 +50,13 @@ def _tan_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
     return g * (_tanh_slope(_times_i(x)) if spec_of(x).is_complex else 1 + out * out)
 
 
-@elementwise("Tan", _tan_gradient, form=families.floating(np.tan))
+@elementwise("Tan", _tan_gradient, form=families.analytic(np.tan))
 def tan(x: Any, /) -> Any:
     """The elementwise tangent."""
     return jnp.tan(x)
 
 
-@elementwise("Tanh", lambda g, x: g * _tanh_slope(x), form=families.floating(np.tanh), smooth=True)
+@elementwise("Tanh", lambda g, x: g * _tanh_slope(x), form=families.analytic(np.tanh), smooth=True)
 @complex_limits(np.tanh)
 def tanh(x: Any, /) -> Any:
     """The elementwise hyperbolic tangent.
@@ -106,27 +106,27 @@ def _tanh_curvature(x: Any, /) -> Any:
     return _tanh_slope.op.kernel(x) * tanh.op.kernel(x) * -2  # type: ignore[attr-defined]
 
 
-@elementwise("Sinh", lambda g, x: g * cosh(x), form=families.floating(np.sinh))
+@elementwise("Sinh", lambda g, x: g * cosh(x), form=families.analytic(np.sinh))
 @complex_limits(np.sinh)
 def sinh(x: Any, /) -> Any:
     """The elementwise hyperbolic sine."""
     return jnp.sinh(x)
 
 
-@elementwise("Cosh", lambda g, x: g * sinh(x), form=families.floating(np.cosh))
+@elementwise("Cosh", lambda g, x: g * sinh(x), form=families.analytic(np.cosh))
 @complex_limits(np.cosh)
 def cosh(x: Any, /) -> Any:
     """The elementwise hyperbolic cosine."""
     return jnp.cosh(x)
 
 
-@elementwise("Asin", lambda g, x: g * _asin_slope(x), form=families.floating(np.asin))
+@elementwise("Asin", lambda g, x: g * _asin_slope(x), form=families.analytic(np.asin))
 def asin(x: Any, /) -> Any:
     """The elementwise inverse sine."""
     return on_its_side(jnp.asin, x)
 
 
-@elementwise("Acos", lambda g, x: -g * _asin_slope(x), form=families.floating(np.acos))
+@elementwise("Acos", lambda g, x: -g * _asin_slope(x), form=families.analytic(np.acos))
 @complex_limits(np.arccos)
 def acos(x: Any, /) -> Any:
     """The elementwise inverse cosine."""
@@ -144,7 +144,7 @@ def _asin_slope(x: Any, /) -> Any:
     return 1 / (on_its_side(jnp.sqrt, below) * on_its_side(jnp.sqrt, above))
 
 
-@elementwise("Atan", lambda g, x: g * _atan_slope(x), form=families.floating(np.atan))
+@elementwise("Atan", lambda g, x: g * _atan_slope(x), form=families.analytic(np.atan))
 def atan(x: Any, /) -> Any:
     """The elementwise inverse tangent."""
     return jnp.atan(x)
@@ -170,7 +170,7 @@ def _times_i(x: Any, /) -> Any:
     return jax.lax.complex(-x.imag, x.real)
 
 
-@elementwise("Asinh", _asinh_gradient, form=families.floating(np.asinh))
+@elementwise("Asinh", _asinh_gradient, form=families.analytic(np.asinh))
 @complex_limits(np.arcsinh)
 def asinh(x: Any, /) -> Any:
     """The elementwise inverse hyperbolic sine."""
@@ -181,7 +181,7 @@ def asinh(x: Any, /) -> Any:
     return jnp.where(is_left, -out, out)
 
 
-@elementwise("Acosh", lambda g, x: g * _acosh_slope(x), form=families.floating(np.acosh))
+@elementwise("Acosh", lambda g, x: g * _acosh_slope(x), form=families.analytic(np.acosh))
 @complex_limits(np.arccosh)
 def acosh(x: Any, /) -> Any:
     """The elementwise inverse hyperbolic cosine."""
@@ -202,7 +202,7 @@ def _acosh_slope(x: Any, /) -> Any:
     return 1 / (on_its_side(jnp.sqrt, below) * on_its_side(jnp.sqrt, above))
 
 
-@elementwise("Atanh", lambda g, x: g * _atanh_slope(x), form=families.floating(np.atanh))
+@elementwise("Atanh", lambda g, x: g * _atanh_slope(x), form=families.analytic(np.atanh))
 @complex_limits(np.arctanh)
 def atanh(x: Any, /) -> Any:
     """The elementwise inverse hyperbolic tangent."""

@@ -11,6 +11,7 @@ from autotape.ops.linalg.lu import packed_lu
 from autotape.ops.special.bessel_families import bessel
 from autotape.ops.special.complex_error_function import complex_erf
 from autotape.ops.special.exponential_integrals import exponential_integral
+from autotape.ops.special.rounded_once import round_exactly, rounded_once
 from autotape.scipy._scientific.sliding import Sliding
 from tests.ops.record import Record, Sample as S, complex_uniform, uniform
 
@@ -18,8 +19,10 @@ A, Z = uniform(2, 2) / 2 + np.diag([3, 5]), complex_uniform(2, 2) / 2 + np.diag(
 BAND = uniform(3, 3) / 2 + np.array([[0], [4], [0]])
 
 
-def record(name, ops, function, reference, samples):
-    return Record(f"scipy.{name}", ops, reference, samples, function, narrow_dtypes=("float32",))
+def record(name, ops, function, reference, samples, **options):
+    return Record(
+        f"scipy.{name}", ops, reference, samples, function, narrow_dtypes=("float32",), **options
+    )
 
 
 RECORDS = [
@@ -57,6 +60,21 @@ RECORDS = [
         functools.partial(complex_erf, name="erfc"),
         scipy.special.erfc,
         [S(uniform(2)), S(complex_uniform(2))],
+    ),
+    record(
+        "fsum",
+        "RoundedOnce",
+        lambda x: rounded_once("fsum", x[0], x[1]),
+        np.sum,
+        [S(uniform(2))],
+    ),
+    record(
+        "round_exactly",
+        "RoundExactly",
+        functools.partial(round_exactly, digits=2),
+        lambda x: np.round(x, 2),
+        [S(uniform(2))],
+        differentiable=False,
     ),
     record(
         "exp1",

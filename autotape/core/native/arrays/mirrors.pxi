@@ -1,9 +1,11 @@
 # The functions and methods of `autotape.numpy`. `reference/arrays.py` lists the routes.
 
 cdef enum Route:
-    UFUNC, FUNCTION, METHOD, PLAIN_METHOD, VIEW, LAYOUT, ZEROS, ARRAY, ASARRAY, COPY
+    UFUNC, FUNCTION, METHOD, PLAIN_METHOD, VIEW, LAYOUT, ZEROS, ARRAY, ASARRAY, COPY, NUMBER, READING
 
-ROUTES = "ufunc function method plain_method view layout zeros array asarray copy".split()
+ROUTES = """
+ufunc function method plain_method view layout zeros array asarray copy number reading
+""".split()
 cdef dict COMPARISONS = {
     np.less: Py_LT, np.less_equal: Py_LE, np.equal: Py_EQ, np.not_equal: Py_NE, np.greater: Py_GT,
     np.greater_equal: Py_GE,
@@ -32,6 +34,8 @@ cdef class Mirror:
             self.arity, self.op = in_numpy.nin, op
             if op is not None and in_numpy.nout == 1:
                 self.read_loops(in_numpy)
+        elif self.route >= NUMBER:
+            self.arity, self.op, self.scalar_calls = max_args, op, [None] * 4
 
     cdef int read_loops(self, ufunc) except -1:
         self.op_name, self.is_power = self.op.name, ufunc is np.power
@@ -76,6 +80,9 @@ cdef class Mirror:
 
 
 cdef inline object call_mirror(Mirror mirror, tuple args, dict kwargs):
+    if mirror.route >= NUMBER:
+        result = DECLINED if kwargs else call_python(mirror, args)
+        return mirror.general(*args, **kwargs) if result is DECLINED else result
     cdef ThreadFields state = thread_state()
     if is_outside_transforms(state) and len(args) <= mirror.max_args:
         if not args:

@@ -303,7 +303,8 @@ cdef void take_slots(TypeSlots* kind, bint is_writable) noexcept:
 
 
 def bind_array_operators(mirrors):
-    global double_element, strong_double, weak_double
+    global double_element, strong_double, weak_double, as_number
+    as_number = Mirror(None, "number", float, None, 1, lent.array_ops["as_number"])
     double_element = element_info(FLOAT64, False)
     strong_double = spec_on_host((), double_element)
     weak_double = spec_on_host((), element_info(FLOAT64, True))

@@ -1,0 +1,1 @@
+"""Python's `math` and `cmath`, on numbers that are being recorded."""
