@@ -229,7 +229,14 @@ def floating(
 
 def analytic(function: Function) -> Form:
     """`floating`, for complex operands too. NumPy keeps the signs of their zero parts."""
-    return floating(function, "biufc")
+    form: Any = floating(function, "biufc")
+
+    def shape_rule(*specs: Spec) -> Spec:
+        result = form.shape_rule(*specs)
+        require(len(specs) > 1 or not (result.weak and result.is_complex))  # Kernels differ there.
+        return result
+
+    return form._replace(shape_rule=shape_rule)
 
 
 def predicate(function: Function | None = None, kinds: str = "biuf") -> Form:

@@ -58,7 +58,8 @@ def wide_tensor(x: Any, kind: type = float) -> Tensor:
             raise TypeError("must be real number, not str")
         return to_tensor(kind(x))
     tensor = with_shape(to_tensor(unproxied(x)), ())
-    return tensor if tensor.dtype == kind else cast(tensor, np.dtype(kind))
+    is_ready = tensor.dtype == kind and (kind is float or not spec_of(tensor).weak)
+    return tensor if is_ready else cast(tensor, np.dtype(kind))
 
 
 def number_of(tensor: Tensor, operands: Sequence[Any]) -> Any:

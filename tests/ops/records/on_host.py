@@ -71,7 +71,7 @@ RECORDS = [
     record(
         "round_exactly",
         "RoundExactly",
-        functools.partial(round_exactly, digits=2),
+        lambda x: round_exactly(x * 1.0, digits=2),
         lambda x: np.round(x, 2),
         [S(uniform(2))],
         differentiable=False,
