@@ -15,7 +15,7 @@ from autotape.ir.weak_types import typed_as
 from autotape.models.functional_call import replacing
 from autotape.runtime.convert import DATA_TYPES
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.module import is_module, with_modules_opened
+from autotape.runtime.module import is_module
 from autotape.runtime.state import in_kernel, unobserved
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.runtime.user_op import ClosureWatcher
@@ -43,6 +43,8 @@ class Objective:
     data: list[Any]
     code: _Code = dataclasses.field(metadata={"static": True})
     keywords: tuple[str, ...] = dataclasses.field(default=(), metadata={"static": True})
+    # By number, the values of the frozen parameters, which stay wherever the search goes
+    frozen: dict[int, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def __signature__(self) -> inspect.Signature:
@@ -61,7 +63,8 @@ class Objective:
             terms = [jnp.vdot(g, t).real for g, t in zip(gradients, tangents, strict=False)]
             return result, jnp.asarray(sum(terms), result.dtype)
 
-        return value(*jax.tree.leaves(parameters), *self.data)
+        leaves = [self.frozen.get(i, x) for i, x in enumerate(jax.tree.leaves(parameters))]
+        return value(*leaves, *self.data)
 
 
 def traced_objective(
@@ -78,7 +81,7 @@ def traced_objective(
     _, *names = inspect.signature(value_fn).parameters or [None]
     keywords = {k: extra[k] for k in names if k in extra and k not in ("value", "grad", "value_fn")}
     if modules is not None:
-        body = _in_autotape(_on_modules(value_fn, modules), values, keywords)
+        body = _in_autotape(_on_modules(value_fn, modules, updated), values, keywords)
     else:
         try:
             body = _in_autotape(value_fn, values, keywords)
@@ -95,9 +98,10 @@ def traced_objective(
     return Objective([x._alias() for x in body.implicit_inputs(())], code, tuple(keywords))
 
 
-def _on_modules(value_fn: Callable[..., Any], modules: Any) -> Callable[..., Any]:
+def _on_modules(
+    value_fn: Callable[..., Any], modules: Any, variables: Sequence[Variable]
+) -> Callable[..., Any]:
     """A function of the Variables' values, which gives `value_fn` the Modules themselves."""
-    variables = jax.tree.leaves(with_modules_opened(modules))
 
     def of_values(values: Any, /, **keywords: Any) -> Any:
         given = jax.tree.map(lambda x, value: x if is_module(x) else value, modules, values)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import operator
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import jax
@@ -17,22 +17,26 @@ from autotape.gradients.lift import lift
 from autotape.ir.settings import current_settings, wide_enough
 from autotape.ir.surroundings import surroundings, users_code
 from autotape.models.functional_call import kind_rank
-from autotape.models.objective import traced_objective
+from autotape.models.objective import Objective, traced_objective
 from autotape.models.optimizer_rows import RowStep
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.module import Holder, Parts, with_modules_opened
+from autotape.runtime.module import Holder, Parts, is_module, with_modules_opened
 from autotape.runtime.rows import can_keep_rows, row_log
 from autotape.runtime.state import active_recorders, current_trace
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
 from autotape.runtime.variable import Variable, assign_all, current_values, note_rewritten
 
 _DERIVED = ("_step", "_row_steps", "_users_code", "_seen", "_slots")
+_LIKE = "Gradients must be a nest like the Variables"
 
 
 class Optimizer(Holder):
     """Updates a nest of Variables with an optax `GradientTransformation`.
 
     The update is one op, so it joins the backward pass's program, traced or not.
+
+    Setting a Variable's `trainable` to False freezes it: it needs no gradient and does not move,
+    and the transformation sees a gradient of 0. Setting it to True trains it from the next step on.
 
     Args:
         optax_transform: Such as `optax.adam(1e-3)`.
@@ -51,6 +55,10 @@ class Optimizer(Holder):
     _modules: Any = None  # The nest as it was given, if it had Modules
     _key_kinds: Any  # A tensor cannot hold a JAX random key, so the state keeps its data.
     _seen: Any = None  # The surroundings of the user's functions in it, when `_step` was traced
+    # For each leaf of `_modules`, the Variables by path that have no state, since they were frozen
+    _waiting: Sequence[dict[str, Variable]] = ()
+    # The numbers of the Variables that were listed though not trainable, for a tape to `watch`
+    _watched: frozenset[int] = frozenset()
 
     def __init__(self, optax_transform: Any, variables: Any) -> None:
         if not all(callable(getattr(optax_transform, name, None)) for name in ("init", "update")):
@@ -70,18 +78,10 @@ class Optimizer(Holder):
             raise InvalidArgumentError("A Variable is listed twice. List a shared one once.")
 
         self._transform = optax_transform
-        kinds = []
-
-        def start(values: Any) -> Any:
-            state = optax_transform.init(values)
-            kinds.append(jax.tree.map(key_kind, state))
-            return jax.tree.map(without_key, state)
-
-        with wide_enough(specs_of(self._variables)):
-            initial = lift(start)(self._structure.unflatten(current_values(self._variables)))
-        self._key_kinds = kinds[0]
-        self._state = jax.tree.map(lambda x: Variable(x, trainable=False), initial)
+        self._state, self._key_kinds = _new_state(optax_transform, variables)
         self._slots = jax.tree.flatten(self._state)
+        self._watched = frozenset(i for i, v in enumerate(self._variables) if not v.trainable)
+        self._waiting = _frozen_in(self._modules)
 
     @functools.cached_property
     def _users_code(self) -> list[Any]:
@@ -93,14 +93,23 @@ class Optimizer(Holder):
 
         def step(nests: _Nests, leaves: list[Any], extra: dict[str, Any]) -> list[Any]:
             count = nests.variables.num_leaves
+            frozen = {number: leaves[count + number] for number in nests.frozen}
+            zeros = jax.tree.map(jax.numpy.zeros_like, frozen)
             gradients, values = (
                 nests.variables.unflatten(leaves[i : i + count]) for i in (0, count)
             )
+            if frozen:
+                gradients, extra = _with_leaves(gradients, zeros), dict(extra)
+                if "grad" in extra:
+                    extra["grad"] = _with_leaves(extra["grad"], zeros)
+                if isinstance(objective := extra.get("value_fn"), Objective):
+                    extra["value_fn"] = dataclasses.replace(objective, frozen=frozen)
             state = nests.state.unflatten(leaves[2 * count :])
             keyed = jax.tree.map(with_key, state, key_kinds)
             updates, keyed = transform.update(gradients, keyed, values, **extra)
             new_state = jax.tree.map(without_key, keyed)
-            new = jax.tree.map(lambda x, update: x + update, values, updates), new_state
+            moved = jax.tree.map(lambda x, update: x + update, values, updates)
+            new = _with_leaves(moved, frozen), new_state
             return jax.tree.leaves(jax.tree.map_with_path(_in_dtype_of, new, (values, state)))
 
         return lift(step)
@@ -111,7 +120,62 @@ class Optimizer(Holder):
 
     def _autotape_parts(self) -> Parts:
         self._take_replaced_state()
+        self._admit_unfrozen()
         return [("state", self._state)]
+
+    def _admit_unfrozen(self) -> None:
+        """Gives state to the Modules' Variables that are trainable for the first time."""
+        if not any([v.trainable for part in self._waiting for v in part.values()]):
+            return
+        outer = jax.tree.structure(self._modules)
+        parts = outer.flatten_up_to(self._structure.unflatten(self._variables))
+        for number, waiting in enumerate(self._waiting):
+            if unfrozen := {path: v for path, v in waiting.items() if v.trainable}:
+                parts[number] = parts[number] | unfrozen
+        nest = outer.unflatten(parts)
+        try:
+            state, key_kinds = _new_state(self._transform, nest)
+            state = _continuing(state, self._state)
+        except (LookupError, TypeError, ValueError) as error:
+            raise InvalidArgumentError(
+                "A Variable that was frozen when this Optimizer was made is now trainable, but the "
+                f"transformation's state cannot be extended to it ({error}). Freeze it only after "
+                "making the Optimizer, or make a new one."
+            ) from error
+        watched = {id(self._variables[number]) for number in self._watched}
+        self._variables, self._structure = jax.tree.flatten(nest)
+        self._watched = frozenset(i for i, v in enumerate(self._variables) if id(v) in watched)
+        self._waiting = [{k: v for k, v in x.items() if not v.trainable} for x in self._waiting]
+        self._state, self._key_kinds, self._slots = state, key_kinds, jax.tree.flatten(state)
+        self._forget_steps()
+
+    def _forget_steps(self) -> None:
+        vars(self).pop("_step", None)
+        vars(self).pop("_row_steps", None)
+
+    def _frozen(self, gradients: list[Any]) -> tuple[int, ...]:
+        """The numbers of the Variables that this step leaves as they are."""
+        idle = [number for number, v in enumerate(self._variables) if not v.trainable]
+        if self._watched:  # One that has been trainable since is like any other.
+            self._watched = self._watched.intersection(idle)
+        return tuple([i for i in idle if i not in self._watched or gradients[i] is None])
+
+    def _gradient_leaves(self, gradients: Any) -> list[Any]:
+        """One for each Variable. A dict by path, as for a Module, lacks the frozen ones."""
+
+        def is_by_path(part: Any) -> bool:
+            return isinstance(part, dict) and all(isinstance(v, Variable) for v in part.values())
+
+        def completed(own: Any, given: Any) -> Any:
+            if not (isinstance(own, dict) and isinstance(given, dict)):
+                return given
+            return {path: None for path, v in own.items() if not v.trainable} | given
+
+        if not all([variable.trainable for variable in self._variables]):
+            nest = self._structure.unflatten(self._variables)
+            parts, outer = jax.tree.flatten(nest, is_by_path)
+            gradients = outer.unflatten(map(completed, parts, mirrored(outer, gradients, _LIKE)))
+        return mirrored(self._structure, gradients, _LIKE)
 
     def _take_replaced_state(self) -> None:
         """Turns optax's `state.hyperparams[name] = value` into an assignment to that Variable."""
@@ -134,9 +198,13 @@ class Optimizer(Holder):
 
     def _refuse_replaced_variables(self) -> None:
         """The gradient of a Module's new Variable would go to the old one of the same path."""
-        now, structure = jax.tree.flatten(with_modules_opened(self._modules))
-        is_new = list(map(operator.is_not, now, self._variables))
-        if any(is_new) and structure == self._structure:
+        nest = with_modules_opened(self._modules)
+        now, structure = jax.tree.flatten(nest)
+        if structure != self._structure:  # Some are frozen.
+            by_path = dict(jax.tree.leaves_with_path(nest))
+            own = jax.tree.leaves_with_path(self._structure.unflatten(self._variables))
+            now = [by_path.get(path, variable) for path, variable in own]
+        if any(is_new := list(map(operator.is_not, now, self._variables))):
             raise InvalidArgumentError(
                 f"{self._place(is_new.index(True))} was replaced after this Optimizer was made. "
                 "Assign to the old Variable, or make a new Optimizer."
@@ -178,18 +246,26 @@ class Optimizer(Holder):
         Keyword arguments go to the transformation's `update`. A line search's `value_fn` may be
         written in autotape's ops or in JAX's. It gets a Module wherever the Optimizer did.
         """
+        self._take_replaced_state()
+        self._admit_unfrozen()
         with wide_enough(specs_of(self._variables)):
             self._apply(gradients, extra)
 
     def _apply(self, gradients: Any, extra: dict[str, Any]) -> None:
         if self._modules is not None:
             self._refuse_replaced_variables()
-        self._take_replaced_state()
         if (trace := current_trace()) is not None:
-            trace.dependencies.add(_Settings(self._state, self._users_code))
-        leaves = mirrored(self._structure, gradients, "Gradients must be a nest like the Variables")
-        recorders, tables = active_recorders(), []
+            trace.dependencies.add(_Settings(self))
+        leaves = self._gradient_leaves(gradients)
+        recorders, tables, frozen = active_recorders(), [], self._frozen(leaves)
+        # The step puts zeros in place of these, so any tensor of the right spec will do.
+        unused = dict(
+            zip(frozen, current_values([self._variables[i] for i in frozen]), strict=True)
+        )
         for number, (variable, gradient) in enumerate(zip(self._variables, leaves, strict=True)):
+            if number in unused:
+                leaves[number] = unused[number]
+                continue
             gradient = None if gradient is None else to_tensor(gradient)
             if gradient is None or spec_of(gradient).shape != spec_of(variable).shape:
                 raise _bad_gradient(
@@ -202,12 +278,14 @@ class Optimizer(Holder):
                 leaves[number] = gradient
             else:
                 leaves[number] = gradient._alias()
+        if frozen and "grad" in extra:  # A line search's copy of the gradients
+            given = self._gradient_leaves(extra["grad"])
+            extra["grad"] = self._structure.unflatten(unused.get(i, x) for i, x in enumerate(given))
         if self._users_code and (seen := surroundings(self._users_code)) != self._seen:
             self._seen = seen  # A schedule may read a rate that the training loop sets.
-            vars(self).pop("_step", None)
-            vars(self).pop("_row_steps", None)
+            self._forget_steps()
         updated = [*self._variables, *self._slots[0]]
-        nests = _Nests(self._structure, self._slots[1])
+        nests = _Nests(self._structure, self._slots[1], frozen)
         if not (tables and not extra and self._apply_to_rows(nests, leaves, updated, tables)):
             self._apply_to_all(nests, leaves, updated, extra)
         for step in self._row_steps.values():
@@ -233,7 +311,8 @@ class Optimizer(Holder):
     ) -> bool:
         """`tables` numbers the gradients that are kept as rows. False if it has changed nothing."""
         specs = specs_of([*gradients, *updated])
-        if (step := self._row_steps.get(key := (specs, current_settings(), *tables))) is None:
+        key = specs, current_settings(), nests.frozen, *tables
+        if (step := self._row_steps.get(key)) is None:
             if any([spec.axes or spec.device for spec in specs]):
                 return False
             whole = functools.partial(self._step, nests, extra={})
@@ -248,17 +327,23 @@ class _Nests:
 
     variables: Any
     state: Any
+    frozen: tuple[int, ...]
 
 
 class _Settings:
     """Makes a traced step stale when a part of the state, or what a schedule reads, is replaced."""
 
-    def __init__(self, state: Any, code: list[Any]) -> None:
-        self._state, self._code = state, code
+    def __init__(self, optimizer: Optimizer) -> None:
+        self._state, self._code = optimizer.state, optimizer._users_code
+        self._waiting = [v for part in optimizer._waiting for v in part.values()]
 
     @property
     def _version(self) -> Any:
-        return list(map(id, jax.tree.leaves(self._state))), self._code and surroundings(self._code)
+        return (
+            list(map(id, jax.tree.leaves(self._state))),
+            self._code and surroundings(self._code),
+            [variable.trainable for variable in self._waiting],
+        )
 
 
 class _Closures:
@@ -274,6 +359,47 @@ class _Closures:
         import cloudpickle
 
         return pickle.loads, (cloudpickle.dumps(self._transform),)
+
+
+def _new_state(transform: Any, variables: Any) -> tuple[Any, Any]:
+    """The transformation's first state as Variables, and which of them are random keys."""
+    leaves, structure = jax.tree.flatten(variables)
+    kinds = []
+
+    def start(values: Any) -> Any:
+        state = transform.init(values)
+        kinds.append(jax.tree.map(key_kind, state))
+        return jax.tree.map(without_key, state)
+
+    with wide_enough(specs_of(leaves)):
+        initial = lift(start)(structure.unflatten(current_values(leaves)))
+    return jax.tree.map(lambda x: Variable(x, trainable=False), initial), kinds[0]
+
+
+def _continuing(new: Any, old: Any) -> Any:
+    """The state `new`, with the Variables of `old` at their paths."""
+    kept, fresh = (dict(jax.tree.leaves_with_path(state)) for state in (old, new))
+    for path, variable in kept.items():
+        if path not in fresh or fresh[path].shape != variable.shape:
+            raise ValueError(f"state{jax.tree_util.keystr(path)} would change its shape")
+    return jax.tree.map_with_path(kept.get, new)
+
+
+def _frozen_in(nest: Any) -> list[dict[str, Variable]]:
+    """For each leaf, a Module's frozen Variables by path. A shared one goes to the first."""
+    leaves = jax.tree.leaves(nest)
+    seen, parts = set(map(id, leaves)), []
+    for leaf in leaves:
+        held = leaf.variables() if is_module(leaf) else {}
+        frozen = {path: v for path, v in held.items() if spec_of(v).inexact and not v.trainable}
+        parts.append({path: v for path, v in frozen.items() if id(v) not in seen})
+        seen.update(map(id, frozen.values()))
+    return parts
+
+
+def _with_leaves(nest: Any, by_number: dict[int, Any]) -> Any:
+    leaves, structure = jax.tree.flatten(nest)
+    return structure.unflatten(by_number.get(i, x) for i, x in enumerate(leaves))
 
 
 def _in_dtype_of(path: tuple, new: Any, old: Any) -> Any:

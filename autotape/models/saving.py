@@ -51,7 +51,14 @@ def save(path: str | os.PathLike[str], nest: Any) -> None:
     state_file.write(Path(path), {name: _value(name, item) for name, item in entries.items()})
 
 
-def restore(path: str | os.PathLike[str], nest: Any, *, allow_extra: bool = False) -> None:
+def restore(
+    path: str | os.PathLike[str],
+    nest: Any,
+    *,
+    allow_extra: bool = False,
+    allow_missing: bool = False,
+    cast: bool = False,
+) -> None:
     """Assigns what `save` wrote to the Variables, generators and arrays of a like nest, in place.
 
     A Variable stays on its device, or keeps its sharding. A tied one takes the entry of any of its
@@ -64,6 +71,10 @@ def restore(path: str | os.PathLike[str], nest: Any, *, allow_extra: bool = Fals
         path: A safetensors file.
         nest: As for `save`.
         allow_extra: Skips the file's entries that `nest` lacks, such as an optimizer's.
+        allow_missing: Leaves alone what the file lacks, such as a new layer. A file that has
+            nothing for `nest` still raises.
+        cast: Converts between float dtypes, and between complex ones. A value that overflows
+            raises.
 
     Example:
         >>> import tempfile
@@ -84,14 +95,18 @@ def restore(path: str | os.PathLike[str], nest: Any, *, allow_extra: bool = Fals
             if name in arrays or not (_is_array(item) or name in contents.enclosed)
         }
     missing, extra = entries.keys() - arrays.keys(), arrays.keys() - entries.keys()
-    if missing:
+    is_partial = len(missing) < len(entries)
+    if missing and not (allow_missing and is_partial):
         instead = f", and has {_listed(extra)}, which the nest lacks" if extra else ""
-        raise _mismatch(path, f"it has no entry {_listed(missing)}{instead}")
+        remedy = "Build the nest as it was saved, or pass allow_missing=True to leave those alone."
+        cause = f"it has no entry {_listed(missing)}{instead}"
+        raise _mismatch(path, cause, remedy) if is_partial else _mismatch(path, cause)
     if extra and not allow_extra:
         remedy = "To restore only a part of the file, pass allow_extra=True."
         raise _mismatch(path, f"the nest has nothing for the entry {_listed(extra)}", remedy)
     # Every entry is checked before any is assigned.
-    for assign in [_assignment(path, name, x, arrays.pop(name)) for name, x in entries.items()]:
+    found = {name: item for name, item in entries.items() if name not in missing}
+    for assign in [_assignment(path, name, x, arrays.pop(name), cast) for name, x in found.items()]:
         assign()
 
 
@@ -193,7 +208,9 @@ def _set_state(generator: Any, state: dict[str, Any]) -> None:
         generator.bit_generator.state = state
 
 
-def _assignment(path: Any, name: str, item: Any, array: np.ndarray) -> Callable[[], None]:
+def _assignment(
+    path: Any, name: str, item: Any, array: np.ndarray, cast: bool
+) -> Callable[[], None]:
     """Checks an entry, and gives a function that assigns it."""
     if _is_pattern(item):
         if not _are_same(array, _value(name, item)):
@@ -208,13 +225,24 @@ def _assignment(path: Any, name: str, item: Any, array: np.ndarray) -> Callable[
             raise _mismatch(path, cause) from None
         return functools.partial(_set_state, item, state)
     is_variable = isinstance(item, Variable)
-    if array.shape != item.shape or array.dtype.name != item.dtype.name:
+    can_cast = any(
+        jax.dtypes.issubdtype(array.dtype, kind) and jax.dtypes.issubdtype(item.dtype, kind)
+        for kind in (np.floating, np.complexfloating)
+    )
+    is_other_dtype = array.dtype.name != item.dtype.name
+    if array.shape != item.shape or (is_other_dtype and not (cast and can_cast)):
+        remedy = (
+            "Build the nest as it was saved, or leave this out of it and pass allow_extra=True."
+        )
         raise _mismatch(
             path,
             f"the entry {name!r} has shape {array.shape} and dtype {array.dtype}, but its "
             f"{'Variable' if is_variable else 'array'} has shape {item.shape} and dtype "
             f"{item.dtype}",
+            "To convert it, pass cast=True." if can_cast and array.shape == item.shape else remedy,
         )
+    if is_other_dtype:
+        array = _converted(path, name, array, item.dtype)
     if not is_variable:
         return functools.partial(item.__setitem__, ..., array)
     try:
@@ -222,6 +250,17 @@ def _assignment(path: Any, name: str, item: Any, array: np.ndarray) -> Callable[
         return functools.partial(item._store, _placed_as(item, value))
     except AutotapeError as error:
         raise type(error)(f"The entry {name!r} cannot be restored. {error}") from error
+
+
+def _converted(path: Any, name: str, array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    # NumPy has no casts between some of the narrow floats, but float32 holds them all.
+    wide = array.astype(np.float32) if array.itemsize < 4 else array
+    with np.errstate(all="ignore"):
+        converted = wide.astype(dtype)
+    if (lost := np.isfinite(wide) & ~np.isfinite(converted)).any():
+        cause = f"the entry {name!r} has the value {wide[lost][0]}, which overflows {dtype}"
+        raise _mismatch(path, cause, "Restore it into a wider dtype.")
+    return converted
 
 
 def _placed_as(variable: Variable, value: Tensor) -> Tensor:

@@ -233,3 +233,31 @@ def test_restores_float8_from_another_program(path, code, dtype):
     path.write_bytes(len(header).to_bytes(8, "little") + header + np.array([1, 2], dtype).tobytes())
     at.restore(path, nest := {"w": at.Variable(np.zeros(2, dtype))})
     assert nest["w"].tolist() == [1, 2]
+
+
+def test_allow_missing_leaves_alone_what_the_file_lacks(path):
+    at.save(path, {"a": pair(1.0)["a"]})
+    assert_refused(path, InvalidArgumentError, "allow_missing=True")
+    at.restore(path, nest := pair(2.0), allow_missing=True)
+    assert (nest["a"].tolist(), nest["b"].tolist()) == ([1.0] * 2, [2.0] * 3)
+    with pytest.raises(InvalidArgumentError, match="no entry 'model.a'"):
+        at.restore(path, {"model": pair()}, allow_missing=True, allow_extra=True)
+
+
+@pytest.mark.parametrize("saved", ["float64", "float16", "bfloat16", "float8_e4m3fn"])
+def test_cast_converts_between_floats(path, saved):
+    at.save(path, {"a": np.array([1.5, -2], saved), "b": np.ones(3, saved)})
+    assert_refused(path, InvalidArgumentError, "cast=True")
+    nest = {"a": at.Variable(at.zeros(2, jax.numpy.bfloat16)), "b": np.zeros(3, "f")}
+    at.restore(path, nest, cast=True)
+    assert (nest["a"].tolist(), nest["b"].tolist()) == ([1.5, -2.0], [1.0] * 3)
+
+
+@pytest.mark.parametrize(
+    ("b", "message"), [(1e300, "overflows float32"), (1, "dtype int64"), (1j, "dtype complex")]
+)
+def test_cast_loses_nothing_but_digits(path, b, message):
+    at.save(path, {"a": np.ones(2), "b": np.full(3, b)})
+    with pytest.raises(InvalidArgumentError, match=message):
+        at.restore(path, nest := pair(), cast=True)
+    assert not nest["a"].any()
