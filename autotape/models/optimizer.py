@@ -10,7 +10,7 @@ from typing import Any, Self
 import jax
 
 from autotape.debug.inspector import why_unconnected
-from autotape.errors import InvalidArgumentError
+from autotape.errors import AutotapeError, InvalidArgumentError
 from autotape.gradients.arguments import PLAIN_OBJECT_REMEDY, mirrored
 from autotape.gradients.keys import key_kind, with_key, without_key
 from autotape.gradients.lift import lift
@@ -28,6 +28,10 @@ from autotape.runtime.variable import Variable, assign_all, current_values, note
 
 _DERIVED = ("_step", "_row_steps", "_users_code", "_seen", "_slots")
 _LIKE = "Gradients must be a nest like the Variables"
+_INJECT = (
+    "An optax transformation cannot read a Variable. For a rate that changes, use "
+    "optax.inject_hyperparams, and call optimizer.state.hyperparams[name].assign(value)."
+)
 
 
 class Optimizer(Holder):
@@ -106,9 +110,15 @@ class Optimizer(Holder):
                     extra["value_fn"] = dataclasses.replace(objective, frozen=frozen)
             state = nests.state.unflatten(leaves[2 * count :])
             keyed = jax.tree.map(with_key, state, key_kinds)
-            updates, keyed = transform.update(gradients, keyed, values, **extra)
+            try:
+                updates, keyed = transform.update(gradients, keyed, values, **extra)
+                moved = jax.tree.map(
+                    lambda x, change: jax.numpy.asarray(x + change), values, updates
+                )
+            except AutotapeError as error:
+                error.add_note(_INJECT)
+                raise
             new_state = jax.tree.map(without_key, keyed)
-            moved = jax.tree.map(lambda x, update: x + update, values, updates)
             new = _with_leaves(moved, frozen), new_state
             return jax.tree.leaves(jax.tree.map_with_path(_in_dtype_of, new, (values, state)))
 

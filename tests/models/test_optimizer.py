@@ -191,3 +191,10 @@ def test_a_hyperparameter_is_set_as_in_optax():
     with pytest.raises(errors.InvalidArgumentError, match=r"learning_rate'\].assign"):
         step()
     assert copy.deepcopy(optimizer).state.hyperparams["learning_rate"].item() == 4
+
+
+@pytest.mark.parametrize("as_rate", [lambda v: v, lambda v: lambda count: v])
+def test_a_variable_as_the_rate_names_the_remedy(as_rate):
+    optimizer = at.Optimizer(optax.sgd(as_rate(at.Variable(0.1))), at.Variable(1.0))
+    with pytest.raises(errors.AutotapeError, match="inject_hyperparams"):
+        optimizer.apply(1.0)
