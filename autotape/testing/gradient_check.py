@@ -15,6 +15,7 @@ from autotape.runtime.module import is_module
 from autotape.runtime.mutable import Mutable
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.runtime.variable import Variable
+from autotape.tape import Tape
 from autotape.transforms.array_calls import as_argument
 from autotape.transforms.functional import jvp, vjp
 from autotape.transforms.vmap import vmap
@@ -42,7 +43,7 @@ def check_gradients(
     Args:
         f: Must be smooth at `args`, and give the same result on every call.
         args: A list of arguments. Every float or complex leaf is differentiated, and so are the
-            trainable Variables of a Module.
+            trainable Variables of a Module, and any others that `f` reads.
         order: The highest derivative to check.
         forward: False is for a rule that has no transpose.
         registry: Where the rules come from, as for `Tape`.
@@ -55,7 +56,7 @@ def check_gradients(
         )
     # `f` may narrow to float32, whose products an accelerator would round much further.
     with jax.enable_x64(True), jax.default_matmul_precision("highest"):
-        function, inputs, names = _flattened(f, tuple(args))
+        function, inputs, names = _flattened(f, tuple(args), registry)
         rng = np.random.default_rng(0)
         for level in range(1, order + 1):
             check = _Check(function, inputs, names, level, rng, registry)
@@ -67,7 +68,9 @@ def check_gradients(
             function = check.gradient_function
 
 
-def _flattened(f: Callable[..., Any], args: tuple) -> tuple[FlatFunction, list, list[str]]:
+def _flattened(
+    f: Callable[..., Any], args: tuple, registry: GradientRegistry | None
+) -> tuple[FlatFunction, list, list[str]]:
     with_paths, structure = jax.tree.flatten_with_path(args)
     leaves = [leaf for _, leaf in with_paths]
     arrays = {i: x for i, x in enumerate(map(as_argument, leaves)) if isinstance(x, Mutable)}
@@ -98,7 +101,19 @@ def _flattened(f: Callable[..., Any], args: tuple) -> tuple[FlatFunction, list, 
             outputs = list(map(asarray, jax.tree.leaves(f(*jax.tree.unflatten(structure, filled)))))
         return [y for y in outputs if spec_of(y).inexact]
 
-    if not inputs or not function(*inputs):
+    def run_and_watch() -> tuple[list[Tensor], dict[int, Variable]]:
+        with Tape(registry=registry) as tape:
+            outputs = function(*inputs)
+        return outputs, {id(v): v for v in tape.watched_variables() if id(v) not in variables}
+
+    # A wrong gradient for a weight that `f` closes over must not pass.
+    outputs, first = run_and_watch()
+    for key, variable in run_and_watch()[1].items() if first else ():
+        if key in first:  # One that each call makes anew is not an input.
+            variables[key] = variable
+            inputs.append(_widest(variable))
+            names.append(f"the closed-over {variable._label()}")
+    if not inputs or not outputs:
         raise InvalidArgumentError("check_gradients needs a float argument, and a float result.")
     return function, inputs, names
 

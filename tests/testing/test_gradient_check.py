@@ -69,3 +69,27 @@ def test_a_kernel_that_batches_wrongly():
 def test_refuses_to_check_nothing(f, args):
     with pytest.raises(InvalidArgumentError, match="check_gradients needs"):
         check_gradients(f, args)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, at.function, at.checkpoint])
+def test_a_rule_that_gives_a_closed_over_weight_zero(wrap):
+    weight, x = at.Variable([2.0, 3.0], name="weight"), np.array([0.5, 1.5])
+
+    def f(x):
+        return at.sin(x * weight)
+
+    at.testing.check_gradients(wrap(f), [x])
+    wrong = at.GradientRegistry(parent=at.default_registry)
+    wrong.register("Mul", lambda op: lambda g: (g * op.inputs[1], 0 * g))
+    with pytest.raises(AssertionError, match="closed-over Variable 'weight'"):
+        at.testing.check_gradients(wrap(f), [x], registry=wrong)
+    weight.trainable = False
+    at.testing.check_gradients(wrap(f), [x], order=1, registry=wrong)
+    assert weight.tolist() == [2.0, 3.0]
+
+
+def test_only_lasting_variables_count_as_inputs():
+    weight = at.Variable(2.0)
+    at.testing.check_gradients(lambda: weight**3, [])
+    with pytest.raises(at.errors.InvalidArgumentError, match="needs a float argument"):
+        at.testing.check_gradients(lambda: at.Variable(2.0) ** 3, [])
