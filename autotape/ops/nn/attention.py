@@ -2,6 +2,7 @@
 
 import functools
 import math
+import numbers
 import operator
 from typing import Any
 
@@ -15,8 +16,10 @@ from autotape.ops.elementwise.absorbing import ignorable_product
 from autotape.ops.elementwise.casts import like, real_floats, stop_gradient, widened
 from autotape.ops.linalg.matmul import matmul
 from autotape.ops.nn.banded_attention import banded_attention
+from autotape.ops.nn.dropout import dropout
 from autotape.ops.nn.masked_attention import band, mix, scores, weights_of
 from autotape.ops.nn.softmax import check_fits, mask_for, softmax_or_zero
+from autotape.ops.random.batched_keys import per_device
 from autotape.ops.shaping.shapes import moveaxis, swapaxes
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.tensor import Tensor
@@ -95,6 +98,12 @@ def _in_blocks(query: Tensor, key: Tensor, value: Tensor, reach: tuple[int, int]
     return with_shape(mixed, (*query.shape[:-1], value.shape[-1]))
 
 
+@per_device
+def _with_dropout(weights: Tensor, values: Tensor, rate: Any, rng: Any) -> Tensor:
+    """It takes `values` so that each device draws its own mask even if only they are parallel."""
+    return dropout(weights, rate, rng)
+
+
 def dot_product_attention(
     query: Any,
     key: Any,
@@ -107,6 +116,8 @@ def dot_product_attention(
     query_seq_lengths: Any = None,
     key_value_seq_lengths: Any = None,
     local_window_size: Any = None,
+    dropout_rate: Any = 0.0,
+    rng: Any = None,
 ) -> Tensor:
     """`softmax(scale * query @ key.T + bias) @ value` for each head, of shape (..., T, N, V).
 
@@ -121,6 +132,8 @@ def dot_product_attention(
         is_causal: Query i sees keys 0 to i.
         query_seq_lengths, key_value_seq_lengths: Each example's length; the rest is padding.
         local_window_size: With `(before, after)`, query i sees keys i - before to i + after.
+        dropout_rate, rng: As for `dropout`, which is applied to the softmax, of shape
+            (..., N, T, S). A rate that is the number 0 draws nothing, and needs no `rng`.
 
     >>> x = at.ones((2, 10, 4, 8))
     >>> at.nn.dot_product_attention(x, x, x, is_causal=True).shape
@@ -150,8 +163,9 @@ def dot_product_attention(
         scaled = widened(query) * (1 / math.sqrt(depth or 1))
     else:
         scaled = ignorable_product(widened(query), scale)
+    drops = not (isinstance(dropout_rate, numbers.Real) and dropout_rate == 0)
     if reach is not None:
-        if not masks and _suits_blocks(scaled, widened(key), widened(value)):
+        if not (masks or drops) and _suits_blocks(scaled, widened(key), widened(value)):
             return like(_in_blocks(scaled, widened(key), widened(value), reach), value)
         masks.append(band(shape=(queries, keys), before=reach[0], after=reach[1]))
     # The query heads that share a key head are rows of one matrix product.
@@ -162,11 +176,16 @@ def dot_product_attention(
     values = swapaxes(widened(value), -3, -2)
     if masks:
         seen = functools.reduce(operator.and_, masks)
-        weights, factors = (
-            with_shape(like(x, values), (*rows, x.shape[-1])) for x in weights_of(logits, seen)
-        )
+        weights, factors = weights_of(logits, seen)
+    else:
+        weights = softmax_or_zero(logits)
+    if drops:
+        weights = _with_dropout(weights, values, dropout_rate, rng)
+    weights = with_shape(like(weights, values), (*rows, keys))
+    if masks:
+        factors = with_shape(like(factors, values), (*rows, 1))
         mixed = mix(weights, values, _stacked_by_group(seen, shape, groups))
         mixed = ignorable_product(mixed, stop_gradient(factors))
     else:
-        mixed = with_shape(like(softmax_or_zero(logits), values), (*rows, keys)) @ values
+        mixed = weights @ values
     return swapaxes(with_shape(like(mixed, value), (*shape[:-1], value.shape[-1])), -3, -2)
