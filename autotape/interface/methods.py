@@ -8,7 +8,7 @@ from typing import Any
 from autotape import core
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import conj
-from autotape.interface import array_api, operators
+from autotape.interface import array_api, einops_backend, operators
 from autotape.ops.elementwise import (
     arithmetic,
     casts,
@@ -188,6 +188,15 @@ for _name, _member in _MEMBERS.items():
     setattr(Operand, _name, remembered(_member) if _is_picker else _member)
 
 
+def __round__(self: Operand, ndigits: int | None = None) -> Any:
+    """As for NumPy's scalars: a tensor with `ndigits`, and a Python int without."""
+    return round(self._number()) if ndigits is None else self.round(ndigits)
+
+
+# Not on `Operand`, since NumPy's arrays have no such method.
+Tensor.__round__ = Variable.__round__ = __round__
+
+
 def _noting_view(method: Function) -> Function:
     @functools.wraps(method)
     def view(self: Variable, *args: Any, **kwargs: Any) -> Tensor:
@@ -218,3 +227,5 @@ for _name in "T mT diagonal flatten ravel reshape squeeze swapaxes transpose".sp
 for _name, _function in _REFLECTABLE.items():
     if hasattr(_function, "op"):
         core.bind_operator(_name, _function.op)
+
+einops_backend.install()
