@@ -222,3 +222,17 @@ def test_a_long_band_needs_no_dense_matrix():
         assert tracemalloc.get_traced_memory()[1] < 100 * band.nbytes
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("dtype, rtol", [(np.float64, 1e-12), (np.float32, 1e-5)])
+def test_expm_of_a_badly_scaled_or_stiff_matrix(dtype, rtol):
+    def expm_and_slope(a):
+        return at.jvp(linalg.expm, [a.astype(dtype)], [a.astype(dtype)])
+
+    balanced, scales = np.array([[-0.5, -2, -3], [1, 0, 0], [0, 1, 0]]), np.array([1e12, 1e6, 1])
+    want, ratios = scipy.linalg.expm(balanced), scales[:, None] / scales
+    np.testing.assert_allclose(
+        expm_and_slope(balanced * ratios), [want * ratios, balanced @ want * ratios], rtol
+    )
+    rates = np.array([-1e17, -1, -10])
+    np.testing.assert_allclose(expm_and_slope(np.diag(rates))[0], np.diag(np.exp(rates)), rtol)

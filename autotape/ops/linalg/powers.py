@@ -82,9 +82,20 @@ def _scale_and_square(x: Any) -> Any:
         powers.append(powers[-1] @ powers[1])
     even, odd = (sum(c * p for c, p in zip(_PADE[i::2], powers, strict=True)) for i in (0, 1))
     odd = x @ odd
-    return jax.lax.fori_loop(
-        0, halvings, lambda _, y: y @ y, jnp.linalg.solve(even - odd, even + odd)
-    )
+    start = jnp.linalg.solve(even - odd, 2 * odd), jnp.ones(len(x), size.dtype)
+    rest, ones = jax.lax.fori_loop(0, halvings, lambda _, parts: _squared(*parts), start)
+    return rest + jnp.diag(ones)
+
+
+def _squared(rest: Any, ones: Any) -> tuple[Any, Any]:
+    """The square of `rest + diag(ones)`, in the same form. Each of `ones` is 1 or 0.
+
+    If a matrix is badly scaled or stiff, halving it makes some entries too small to change a 1 on
+    the diagonal. So each 1 is kept apart, until its entry has decayed enough to cancel against it.
+    """
+    decayed = jnp.where(jnp.abs(jnp.diagonal(rest) + ones) < 0.5, ones, 0)
+    rest, ones = rest + jnp.diag(decayed), ones - decayed
+    return rest @ rest + (ones[:, None] + ones) * rest, ones
 
 
 def _exponential(x: Any, *directions: Any) -> Any:
