@@ -107,3 +107,24 @@ def test_raises_where_scipy_does(function, args, error):
 def test_multinomial_has_the_slope_of_the_gamma_formula_by_its_count():
     slope = at.grad(lambda n: stats.multinomial.logpmf([2, 3], n, [0.3, 0.7]))(5.0)
     assert slope.item() == pytest.approx(scipy.special.digamma(6.0), rel=1e-5)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, at.function])
+@pytest.mark.parametrize(
+    "cov",
+    [
+        scipy.stats.Covariance.from_diagonal([1e-8, 1e4, 1.0]),
+        scipy.stats.Covariance.from_diagonal([1e-8, 1e4, 0.0]),
+        scipy.stats.Covariance.from_precision(np.diag([1e8, 1e-4, 1.0])),
+        scipy.stats.Covariance.from_cholesky([[1e-4, 0, 0], [30, 100, 0], [1, 1, 1]]),
+        scipy.stats.Covariance.from_eigendecomposition(([1e-8, 1e4, 0.0], np.eye(3))),
+    ],
+)
+def test_a_covariance_object_keeps_its_rank(cov, wrap):
+    x, real = np.array([[1e-4, 50, 0], [1e-4, 50, 0.5]]), scipy.stats.multivariate_normal
+    value, slope = wrap(lambda mean: at.jvp(lambda m: NORMAL.logpdf(x, m, cov), [mean], [x[0]]))(
+        np.zeros(3)
+    )
+    np.testing.assert_allclose(value, real.logpdf(x, None, cov))
+    difference = real.logpdf(x[0], x[0], cov) - real.logpdf(x[0], -x[0], cov)  # Exact: a parabola
+    np.testing.assert_allclose(slope[0], difference / 2)

@@ -42,9 +42,6 @@ class _Normal:
     """It reads the lower triangle of `cov`, as SciPy does."""
 
     def __init__(self, mean: Any, cov: Any, allow_singular: bool) -> None:
-        if isinstance(cov, scipy.stats.Covariance):
-            mean = np.broadcast_to(floats(0.0 if mean is None else mean), cov.shape[-1])
-            cov, allow_singular = cov.covariance, True
         mean, cov = None if mean is None else floats(mean), floats(1.0 if cov is None else cov)
         is_known = can_be_read(cov)
         example = np.eye(*cov.shape) if cov.ndim == 2 else np.ones(cov.shape)
@@ -82,30 +79,61 @@ class _Normal:
         self.log_det = np.linalg.slogdet(metric)[1] - (self.size - self.rank) * np.log(top)
         return regular
 
+    def _whitened(self, rows: Any) -> Any:
+        """A column for each row, whose covariance is the identity."""
+        columns = _product(self.coordinates, rows.T) if self.is_singular else rows.T
+        return on_arrays(solve_triangular)(self.factor, columns, lower=True)
+
+    def _is_outside(self, rows: Any) -> Any:
+        return np.linalg.norm(_product(rows, self.null), axis=-1) >= self.tolerance
+
     def log_density(self, x: Any) -> Any:
         x = floats(x)
         offset = atleast_2d(x[..., None] if self.size == 1 and x.ndim == 1 else x) - self.mean
         offset = np.broadcast_to(offset, (*offset.shape[:-1], self.size))
         rows = offset.reshape(-1, self.size)
-        columns = _product(self.coordinates, rows.T) if self.is_singular else rows.T
-        white = on_arrays(solve_triangular)(self.factor, columns, lower=True)
+        white = self._whitened(rows)
         out = -0.5 * (np.sum(white * white, 0) + (self.rank * _LOG_2PI + self.log_det))
         if self.is_singular:
-            distance = np.linalg.norm(_product(constant(rows), self.null), axis=-1)
-            out = replaced(out, distance >= self.tolerance, -np.inf)
+            out = replaced(out, self._is_outside(constant(rows)), -np.inf)
         return np.squeeze(out.reshape(offset.shape[:-1]))
+
+
+class _FactoredNormal(_Normal):
+    """A `Covariance` is a constant with its own factor and rank, which its matrix may not show."""
+
+    def __init__(self, mean: Any, cov: Any) -> None:
+        self.cov, self.size, self.rank, self.log_det = cov, cov.shape[-1], cov.rank, cov.log_pdet
+        self.mean = np.broadcast_to(floats(0.0 if mean is None else mean), self.size)
+        self.is_singular = self.rank < self.size
+
+    def _whitened(self, rows: Any) -> Any:
+        return _product(rows, self.cov.whiten(np.eye(self.size))).T
+
+    def _is_outside(self, rows: Any) -> Any:
+        if can_be_read(rows):  # Each kind of `Covariance` has its own tolerance.
+            return scipy.stats.multivariate_normal.logpdf(values_of(rows), cov=self.cov) == -np.inf
+        whitening = self.cov.whiten(np.eye(self.size))
+        off_range = rows - _product(rows, whitening @ (whitening.T @ self.cov.covariance))
+        return np.linalg.norm(off_range, axis=-1) > _NEGLIGIBLE * np.linalg.norm(rows, axis=-1)
+
+
+def _normal(mean: Any, cov: Any, allow_singular: bool) -> _Normal:
+    if isinstance(cov, scipy.stats.Covariance):
+        return _FactoredNormal(mean, cov)
+    return _Normal(mean, cov, allow_singular)
 
 
 def _normal_logpdf(
     x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False, seed: Any = None
 ) -> Any:
-    return _Normal(mean, cov, allow_singular).log_density(x)
+    return _normal(mean, cov, allow_singular).log_density(x)
 
 
 def _normal_entropy(
     mean: Any = None, cov: Any = 1, allow_singular: bool = True, seed: Any = None
 ) -> Any:
-    normal = _Normal(mean, cov, allow_singular)
+    normal = _normal(mean, cov, allow_singular)
     return 0.5 * (normal.rank * (_LOG_2PI + 1) + normal.log_det)
 
 
