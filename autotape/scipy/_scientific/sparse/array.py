@@ -1,9 +1,10 @@
 """Sparse arrays: SciPy keeps the indices, and an `autotape.numpy` array keeps the values."""
 
 import copy
+import dataclasses
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,15 @@ import scipy.sparse
 from autotape.errors import InvalidArgumentError, UnimplementedError
 from autotape.numpy._arrays.array import of_numpy
 from autotape.numpy._arrays.conversion import asarray, unwrapped
-from autotape.numpy._arrays.host import adopted, is_plain, needs_ops, require_unrecorded, values_of
+from autotape.numpy._arrays.host import (
+    adopted,
+    can_be_read,
+    is_plain,
+    needs_ops,
+    require_unrecorded,
+    values_of,
+)
+from autotape.runtime.checks import Check, Value, run_check
 from autotape.runtime.tensor import Operand
 from autotape.scipy._scientific.rules import as_tensor, is_recorded, numbers
 
@@ -20,7 +29,7 @@ Function = Callable[..., Any]
 FORMATS = ("coo", "csr", "csc")
 _OF_LAYOUT = frozenset("shape ndim nnz size format indices indptr row col coords getnnz".split())
 _INDICES = frozenset("indices indptr row col coords".split())
-_IN_PLACE = frozenset("eliminate_zeros prune resize setdiag sort_indices sum_duplicates".split())
+_IN_PLACE = frozenset("prune resize setdiag sort_indices sum_duplicates".split())
 _classes: dict[type, type["Sparse"]] = {}
 
 
@@ -30,7 +39,7 @@ def _left_to_scipy(method: Function) -> Function:
     @functools.wraps(method)
     def either(self: "Sparse", other: Any) -> Any:
         if not (
-            is_plain(self.data) and is_plain(other.data if isinstance(other, Sparse) else other)
+            is_plain(self._data) and is_plain(other._data if isinstance(other, Sparse) else other)
         ):
             return method(self, other)
         return from_scipy(getattr(exported(self), method.__name__)(exported(other)))
@@ -38,13 +47,30 @@ def _left_to_scipy(method: Function) -> Function:
     return either
 
 
+@dataclasses.dataclass(frozen=True)
+class _NoneHidden(Check):
+    """Of the mask of an array's hidden entries."""
+
+    name: str
+
+    def may_fail(self, xp: Any, arrays: Sequence[Any]) -> Any:
+        return xp.any(arrays[0])
+
+    def error(self, values: Sequence[Value]) -> Exception:
+        return InvalidArgumentError(
+            f"This sparse array has recorded zeros that SciPy would not store, so `{self.name}` "
+            "would differ from SciPy's, or lose their gradients. Use toarray(), or build it from "
+            "(values, (rows, columns)). Outside traced code, eliminate_zeros() drops them."
+        )
+
+
 class Sparse:
-    """An entry stays stored if a recorded value of it happens to be 0, so it keeps its gradient."""
+    """Where SciPy drops a zero, a recorded one stays as a hidden entry, to keep its gradient."""
 
     _real: Any  # SciPy's class
     _layout: Any  # An instance of it that is never changed, and whose values mean nothing
-    data: Any
-    _autotape_data = ("data", "_layout")  # What a walk of a closure looks at
+    _hidden: Any = None  # A mask of the entries, if any may be hidden
+    _autotape_data = ("data", "_layout", "_hidden")  # What a walk of a closure looks at
     __array_ufunc__ = None
     __array_priority__ = 2000
     __hash__ = None  # type: ignore[assignment]
@@ -73,18 +99,22 @@ class Sparse:
         else:
             dense = asarray(arg1)
             made = _made(scipy.sparse.coo_array(np.ones(dense.shape, bool)), dense.flatten())
+            made = made._without_zeros()
         if made.ndim != 2 or shape not in (None, made.shape):
             raise ValueError(f"A sparse array of shape {shape or '(m, n)'} got {made.shape}.")
         made = made.asformat(self._real.__name__[:3])
         self._layout = self._real(made._layout)
-        self.data = asarray(made.data, dtype, copy=copy or None)
+        vars(self).update(data=asarray(made._data, dtype, copy=copy or None), _hidden=made._hidden)
         if maxprint is not None:
             self.maxprint = maxprint
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "data":
-            value = asarray(value)
-        elif name in _INDICES and hasattr(self._layout, name):
+            self._drop_hidden(name)
+            vars(self)[name] = asarray(value)
+            return
+        if name in _INDICES and hasattr(self._layout, name):
+            self._expose(name)
             name, value = "_layout", _with_indices(self._layout, name, numbers(value))
         elif name in _OF_LAYOUT:
             raise InvalidArgumentError(
@@ -97,11 +127,56 @@ class Sparse:
             raise AttributeError(name)
         member = getattr(self._layout, name)
         if name in _OF_LAYOUT:
+            if self._hidden is not None and name not in ("shape", "ndim", "format"):
+                member = getattr(self._visible(name)._layout, name)
             return _read_only(member)
         return functools.partial(self._in_scipy, name) if callable(member) else member
 
+    @property
+    def _data(self) -> Any:
+        """The values of all entries. Files and pickles know them as `data`."""
+        return vars(self)["data"]
+
+    @property
+    def data(self) -> Any:
+        """The stored values."""
+        self._expose("data")
+        return self._data
+
+    def _without_zeros(self) -> "Sparse":
+        """For the result of something that stores no zeros in SciPy."""
+        made = _made(self._layout, self._data, self._data == 0)
+        return made._visible("data") if is_plain(self._data) else made
+
+    def _visible(self, name: str) -> "Sparse":
+        """With no hidden entries. In traced code, which cannot drop any, there must be none."""
+        if type(self._hidden) is np.ndarray:
+            return rearranged(lambda number: _pruned(number(self, as_stored=True), self._hidden))
+        if self._hidden is not None:
+            run_check(_NoneHidden(name), [as_tensor(self._hidden)])
+        return _made(self._layout, self._data)
+
+    def _drop_hidden(self, name: str) -> None:
+        if self._hidden is not None:
+            vars(self).update(vars(self._visible(name)))
+
+    def _expose(self, name: str) -> None:
+        """Before the user works on the entries themselves."""
+        if type(self._hidden) is np.ndarray and is_recorded(self._data):
+            raise _NoneHidden(name).error(())
+        self._drop_hidden(name)
+
+    def eliminate_zeros(self) -> None:
+        """Drops the entries that are 0, in place. No gradient reaches them afterwards."""
+        if not can_be_read(self._data):
+            raise UnimplementedError(
+                "eliminate_zeros gives a size that depends on the data, so it cannot be traced or "
+                "batched. Leave the zeros stored, or call it outside."
+            )
+        vars(self).update(vars(_made(self._layout, self._data, self._data == 0)._visible("data")))
+
     def _in_scipy(self, name: str, *args: Any, **kwargs: Any) -> Any:
-        require_unrecorded(f"A sparse array's {name}", (self.data, args, kwargs), "to_scipy()")
+        require_unrecorded(f"A sparse array's {name}", (self._data, args, kwargs), "to_scipy()")
         real = self.to_scipy()
         result = getattr(real, name)(*exported(args), **exported(kwargs))
         if name in _IN_PLACE:
@@ -110,7 +185,8 @@ class Sparse:
 
     def to_scipy(self) -> Any:
         """A copy as SciPy's own array. No gradient flows through it."""
-        return self._filled(np.array(values_of(self.data))).copy()
+        visible = self._visible("to_scipy()")
+        return visible._filled(np.array(values_of(visible._data))).copy()
 
     def _filled(self, values: np.ndarray) -> Any:
         layout = self._layout
@@ -118,16 +194,18 @@ class Sparse:
         return self._real((values, *indices), layout.shape)
 
     def _like(self, data: Any) -> "Sparse":
-        return _made(self._layout, data)
+        return _made(self._layout, data, self._hidden)
 
     def _coordinates(self) -> tuple[np.ndarray, np.ndarray]:
         """The row and the column of each element of `data`."""
         return self._layout.tocoo(copy=False).coords
 
-    def _assembled(self, data: Any, rows: Any, columns: Any, shape: Any, format: str) -> "Sparse":
+    def _assembled(
+        self, data: Any, rows: Any, columns: Any, shape: Any, format: str, hidden: Any = None
+    ) -> "Sparse":
         real = scipy.sparse.coo_matrix if self._is_matrix else scipy.sparse.coo_array
         layout = real((np.zeros(len(rows), bool), (rows, columns)), shape)
-        return _made(layout, data).asformat(format)
+        return _made(layout, data, hidden).asformat(format)
 
     @property
     def _is_matrix(self) -> bool:
@@ -135,7 +213,7 @@ class Sparse:
 
     @property
     def dtype(self) -> np.dtype:
-        return self.data.dtype
+        return self._data.dtype
 
     # Formats
 
@@ -146,11 +224,11 @@ class Sparse:
         if format not in FORMATS:
             return self._in_scipy("asformat", format)
         if format == "coo":
-            return _made(self._layout.tocoo(copy=False), self.data.copy())
+            return _made(self._layout.tocoo(copy=False), self._data.copy(), self._hidden)
         return self._summed(format)
 
     def _summed(self, format: str) -> "Sparse":
-        if is_plain(self.data):
+        if is_plain(self._data):
             real = self.to_scipy().asformat(format)
             real.sum_duplicates()
             return from_scipy(real)
@@ -160,7 +238,8 @@ class Sparse:
         starts = np.searchsorted(keys, np.arange(lines + 1) * length)
         real = getattr(scipy.sparse, format + self._real.__name__[3:])
         layout = real((np.zeros(len(keys), bool), keys % max(length, 1), starts), self.shape)
-        return _made(layout, _sums(self.data, places, len(keys)))
+        hidden = None if self._hidden is None else _sums(1 - self._hidden, places, len(keys)) == 0
+        return _made(layout, _sums(self._data, places, len(keys)), hidden)
 
     tocoo = functools.partialmethod(asformat, "coo")
     tocsr = functools.partialmethod(asformat, "csr")
@@ -182,7 +261,7 @@ class Sparse:
             raise ValueError("toarray takes `order` or `out`, but not both.")
         rows, columns = self._coordinates()
         places = rows.astype(np.int64) * self.shape[1] + columns
-        dense = _sums(self.data, places, self.shape[0] * self.shape[1]).reshape(self.shape)
+        dense = _sums(self._data, places, self.shape[0] * self.shape[1]).reshape(self.shape)
         return _written(asarray(dense, order=order), out)
 
     def todense(self, order: str | None = None, out: Any = None) -> Any:
@@ -202,19 +281,20 @@ class Sparse:
 
     def copy(self) -> "Sparse":
         """With values of its own."""
-        return self._like(self.data.copy())
+        return self._like(self._data.copy())
 
     def astype(self, dtype: Any, casting: Any = "unsafe", copy: bool = True) -> "Sparse":
         """With values of that dtype."""
         if not copy and self.dtype == dtype:
             return self
-        return self._like(self.data.astype(dtype, casting=casting))
+        return self._like(self._data.astype(dtype, casting=casting))
 
     # Moving entries
 
     def transpose(self, axes: Any = None, copy: bool = False) -> "Sparse":
         """The transpose, which shares its values unless `copy` is true."""
-        return _made(self._layout.transpose(axes), self.data.copy() if copy else self.data)
+        data = self._data.copy() if copy else self._data
+        return _made(self._layout.transpose(axes), data, self._hidden)
 
     T = property(transpose)
 
@@ -234,12 +314,35 @@ class Sparse:
         self._change(lambda real, new: real.setdiag(new, k), values)
 
     def _change(self, write: Callable[[Any, Any], None], value: Any) -> None:
-        def changed(number: Function) -> Any:
-            write(real := number(self), number(value))
-            return real
+        """As in SciPy, stored entries change in place, and a new one ends the sharing of `data`."""
+        own = canonical if (canonical := self._canonical())._data.size < self._data.size else self
+        number = _Numbering()
+        whole, new = number(own, as_stored=True), number(value)
+        is_traced = isinstance(own._hidden, Operand)
+        # What SciPy writes in place depends on which entries it has.
+        real = whole if own._hidden is None or is_traced else _pruned(whole.copy(), own._hidden)
+        stored, before = real.data, real.data.copy()
+        write(real, new)
+        values, is_written = number.values(), stored != before
+        if is_written.any():
+            places = before[is_written].astype(np.intp) - 1
+            written = values[stored[is_written].astype(np.intp)]
+            own._data[places] = np.where(own._hidden[places], 0, written) if is_traced else written
+        if real.data is not stored or is_traced:
+            if whole is not real:
+                write(whole, new)
+            own = number.result(whole, values).astype(self.dtype)
+        vars(self).update(vars(own))
 
-        result = rearranged(changed)
-        self._layout, self.data = result._layout, result.data.astype(self.dtype)
+    def _mask(self) -> Any:
+        """Which entries are hidden."""
+        return np.zeros(self._data.shape, bool) if self._hidden is None else self._hidden
+
+    def _times(self, factors: Any, entries: Any = ...) -> Any:
+        """The products of `factors` and the values at `entries`. A hidden 0 meets no inf or NaN."""
+        if self._hidden is not None:
+            factors = np.where(self._hidden[entries] & ~np.isfinite(factors), 0, factors)
+        return (self._data if entries is ... else self._data[entries]) * factors
 
     # Arithmetic
 
@@ -247,18 +350,18 @@ class Sparse:
         """The complex conjugate."""
         if not copy and self.dtype.kind != "c":
             return self
-        return self._like(np.conj(self.data))
+        return self._like(np.conj(self._data))
 
     conjugate = conj
-    real = property(lambda self: self._like(self.data.real))
-    imag = property(lambda self: self._like(self.data.imag))
+    real = property(lambda self: self._like(self._data.real))
+    imag = property(lambda self: self._like(self._data.imag))
 
     def sum(self, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
         """The sum of all elements, or a dense array of the sums along an axis."""
         axes = np.lib.array_utils.normalize_axis_tuple((0, 1) if axis is None else axis, 2)
-        if is_plain(self.data) and dtype is not None:  # Where it casts depends on the version.
+        if is_plain(self._data) and dtype is not None:  # Where it casts depends on the version.
             return _written(self._in_scipy("sum", axis, dtype), out)
-        data = self.data if dtype is None else self.data.astype(dtype)
+        data = self._data if dtype is None else self._data.astype(dtype)
         if len(axes) == 2:
             return _written(data.sum(dtype=dtype), out)
         (axis,) = axes
@@ -276,7 +379,9 @@ class Sparse:
         if np.any(numbers(n) == 0):
             raise NotImplementedError("The power 0 of a sparse array is dense. Use toarray().")
         canonical = self._canonical()
-        return canonical._like(asarray(canonical.data, dtype) ** n)
+        if np.any(np.real(numbers(n)) < 0):  # A hidden 0 has no slope to keep, and would be inf.
+            canonical = canonical._visible("power")
+        return canonical._like(asarray(canonical._data, dtype) ** n)
 
     def __pow__(self, n: Any) -> Any:
         if self._is_matrix and n > 0:
@@ -284,11 +389,11 @@ class Sparse:
         return self._in_scipy("__pow__", n) if self._is_matrix else self.power(n)
 
     def __neg__(self) -> "Sparse":
-        return self._like(-self.data)
+        return self._like(-self._data)
 
     def __abs__(self) -> "Sparse":
         canonical = self._canonical()
-        return canonical._like(abs(canonical.data))
+        return canonical._like(abs(canonical._data))
 
     @_left_to_scipy
     def __add__(self, other: Any) -> Any:
@@ -302,8 +407,9 @@ class Sparse:
         if other.shape != self.shape:
             raise ValueError(f"Sparse arrays of shapes {self.shape} and {other.shape} do not add.")
         rows, columns = np.concatenate([self._coordinates(), other._coordinates()], axis=1)
-        data = np.concatenate([self.data, other.data])
-        return self._assembled(data, rows, columns, self.shape, self._compressed_format)
+        data = np.concatenate([self._data, other._data])
+        total = self._assembled(data, rows, columns, self.shape, self._compressed_format)
+        return total._without_zeros()
 
     @property
     def _compressed_format(self) -> str:
@@ -321,11 +427,11 @@ class Sparse:
     def multiply(self, other: Any) -> "Sparse":
         """The elementwise product with a scalar, a dense array that broadcasts, or a sparse one."""
         if np.isscalar(other):
-            return self._like(self.data * other)
+            return self._like(self._times(other))
         other = operand(other)
         if not isinstance(other, Sparse):
             dense = np.broadcast_to(other, self.shape)[self._coordinates()] if other.ndim else other
-            return self._like(self.data * dense)
+            return self._like(self._times(dense))
         if other.shape != self.shape:
             raise UnimplementedError(
                 f"Sparse arrays of shapes {self.shape} and {other.shape} do not broadcast here. "
@@ -335,8 +441,9 @@ class Sparse:
         keys = (np.ravel_multi_index(x._coordinates(), self.shape) for x in (own, other))
         common, left, right = np.intersect1d(*keys, return_indices=True)  # type: ignore[call-overload]
         rows, columns = np.unravel_index(common, self.shape)
-        data = own.data[left] * other.data[right]
-        return self._assembled(data, rows, columns, self.shape, self._compressed_format)
+        data = own._data[left] * other._data[right]
+        product = self._assembled(data, rows, columns, self.shape, self._compressed_format)
+        return product._without_zeros()
 
     def __mul__(self, other: Any) -> Any:
         return self @ other if self._is_matrix and operand(other).ndim else self.multiply(other)
@@ -364,17 +471,17 @@ class Sparse:
             )
         rows, columns = self._coordinates()
         if not isinstance(other, Sparse):
-            data = self.data if other.ndim == 1 else self.data[:, None]
-            return _sums(data * other[columns], rows, self.shape[0])
+            terms = self._times(other[columns], ... if other.ndim == 1 else np.s_[:, None])
+            return _sums(terms, rows, self.shape[0])
         # Each entry meets the whole row of the other that its column names.
         other = other.tocsr()
-        counts = np.diff(other.indptr)[columns]
+        starts, indices = other._layout.indptr, other._layout.indices
+        counts = np.diff(starts)[columns]
         left = np.repeat(np.arange(len(rows)), counts)
-        right = (other.indptr[columns] - (np.cumsum(counts) - counts))[left] + np.arange(len(left))
-        data, shape = self.data[left] * other.data[right], (self.shape[0], other.shape[1])
-        return self._assembled(
-            data, rows[left], other.indices[right], shape, self._compressed_format
-        )
+        right = (starts[columns] - (np.cumsum(counts) - counts))[left] + np.arange(len(left))
+        data, shape = _products(self, left, other, right), (self.shape[0], other.shape[1])
+        product = self._assembled(data, rows[left], indices[right], shape, self._compressed_format)
+        return product._without_zeros()
 
     def __rmatmul__(self, other: Any) -> Any:
         other = operand(other)
@@ -387,7 +494,7 @@ class Sparse:
     def _in_place(self, result: Any) -> Any:
         """As in SciPy, only scaling changes the array itself."""
         if isinstance(result, Sparse) and result._layout is self._layout:
-            self.data[...] = result.data
+            self._data[...] = result._data
             return self
         return result
 
@@ -404,9 +511,8 @@ class Sparse:
         return holder
 
     def __repr__(self) -> str:
-        return (
-            f"<{type(self).__name__} {self.shape} of {self.dtype}, with {self.nnz} stored entries>"
-        )
+        count = self.nnz if type(self._hidden) is np.ndarray else self._layout.nnz
+        return f"<{type(self).__name__} {self.shape} of {self.dtype}, with {count} stored entries>"
 
 
 def _comparison(name: str) -> Function:
@@ -432,9 +538,9 @@ def _for_constants(real: Any) -> type:
     """SciPy would take a recorded element for a Python float."""
 
     def __setitem__(self: Any, index: Any, value: Any) -> None:
-        if not is_plain(data := value.data if isinstance(value, Sparse) else value) and is_recorded(
-            data
-        ):
+        if not is_plain(
+            data := value._data if isinstance(value, Sparse) else value
+        ) and is_recorded(data):
             raise InvalidArgumentError(
                 f"A {real.__name__} cannot hold a value that is being recorded. Collect "
                 "the entries in lists, and build coo_array((values, (rows, columns)))."
@@ -453,10 +559,28 @@ FOR_CONSTANTS = {
 }
 
 
-def _made(layout: Any, data: Any) -> Sparse:
+def _made(layout: Any, data: Any, hidden: Any = None) -> Sparse:
+    if isinstance(hidden, Operand) and can_be_read(hidden):
+        hidden = np.array(numbers(hidden))
+    if type(hidden) is np.ndarray:
+        hidden = _read_only(hidden) if hidden.any() else None
     made = object.__new__(_classes[type(layout)])
-    vars(made).update(_layout=layout, data=data)
+    vars(made).update(_layout=layout, data=data, _hidden=hidden)
     return made
+
+
+def _pruned(real: Any, dropped: np.ndarray) -> Any:
+    real.data[dropped] = 0
+    real.eliminate_zeros()
+    return real
+
+
+def _products(a: Sparse, left: np.ndarray, b: Sparse, right: np.ndarray) -> Any:
+    """Of pairs of entries. SciPy never forms one with a hidden 0, which inf would make NaN."""
+    if b._hidden is None:
+        return a._times(b._data[right], left)
+    is_skipped = b._hidden[right] & ~np.isfinite(a._data[left])
+    return np.where(is_skipped, 0, a._times(np.where(is_skipped, 1, b._data[right]), left))
 
 
 def _read_only(member: Any) -> Any:
@@ -516,7 +640,8 @@ def operand(value: Any) -> Any:
 def exported(value: Any) -> Any:
     """A nest with SciPy's and NumPy's own arrays, which may share memory with these."""
     if isinstance(value, Sparse):
-        return value._filled(np.array(numbers(value.data)))
+        real = value._filled(np.array(numbers(value._data)))
+        return real if value._hidden is None else _pruned(real.copy(), numbers(value._hidden))
     if isinstance(value, list | tuple) and any(isinstance(x, Sparse | list | tuple) for x in value):
         return (tuple if isinstance(value, tuple) else list)(map(exported, value))
     if isinstance(value, np.random.Generator):  # `autotape.numpy`'s would draw its own arrays.
@@ -535,27 +660,44 @@ def from_scipy(result: Any) -> Any:
     return tuple(map(from_scipy, result)) if type(result) is tuple else adopted(result)
 
 
+class _Numbering:
+    """Gives SciPy's arrays that hold the entries' numbers for values. Number 0 is an absent one."""
+
+    def __init__(self) -> None:
+        self._values: list[Any] = [of_numpy(np.zeros(1, bool))]
+        self._hidden: list[Any] = [np.zeros(1, bool)]
+
+    def __call__(self, value: Any, as_stored: bool = False) -> Any:
+        """Repeated entries are added up first, unless it is to be `as_stored`."""
+        value, first = operand(value), sum(part.size for part in self._values)
+        if isinstance(value, Sparse):
+            value = value if as_stored else value._canonical()
+            self._values.append(value._data)
+            self._hidden.append(value._mask())
+            return value._filled(np.arange(first, first + value._data.size, dtype=float)).copy()
+        self._values.append(value.ravel())
+        self._hidden.append(np.zeros(value.size, bool))
+        return np.arange(first, first + value.size, dtype=float).reshape(value.shape)
+
+    def values(self) -> Any:
+        """By number."""
+        return np.concatenate(self._values)
+
+    def result(self, moved: Any, values: Any) -> Any:
+        """`moved`, with values in place of their numbers."""
+        if not scipy.sparse.issparse(moved):
+            return unwrapped(asarray(values[np.asarray(moved, np.intp)]))
+        if moved.ndim != 2:
+            return values[moved.toarray().astype(np.intp)]
+        moved = moved if moved.format in FORMATS else moved.tocsr()
+        places = moved.data.astype(np.intp)
+        return _made(moved, values[places], np.concatenate(self._hidden)[places])
+
+
 def rearranged(move: Callable[[Function], Any]) -> Any:
     """Follows a function of SciPy's that only moves entries, by giving it their numbers for values.
 
     `move(number)` calls it, with `number(x)` in place of each sparse or dense array of values.
     """
-    parts: list[Any] = []
-
-    def number(value: Any) -> Any:
-        value, first = operand(value), 1 + sum(part.size for part in parts)
-        if isinstance(value, Sparse):
-            value = value._canonical()
-            parts.append(value.data)
-            return value._filled(np.arange(first, first + value.nnz, dtype=float)).copy()
-        parts.append(value.ravel())
-        return np.arange(first, first + value.size, dtype=float).reshape(value.shape)
-
-    moved = move(number)
-    values = np.concatenate([of_numpy(np.zeros(1, bool)), *parts])  # Number 0 is an absent entry.
-    if not scipy.sparse.issparse(moved):
-        return unwrapped(asarray(values[np.asarray(moved, np.intp)]))
-    if moved.ndim != 2:
-        return values[moved.toarray().astype(np.intp)]
-    moved = moved if moved.format in FORMATS else moved.tocsr()
-    return _made(moved, values[moved.data.astype(np.intp)])
+    number = _Numbering()
+    return number.result(move(number), number.values())

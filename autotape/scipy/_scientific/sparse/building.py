@@ -26,7 +26,7 @@ Function = Callable[..., Any]
 def _data_in(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(_data_in, value))
-    return value.data if isinstance(value, Sparse) else value
+    return value._data if isinstance(value, Sparse) else value
 
 
 def on_sparse_values(real: Function) -> Function:
@@ -67,6 +67,8 @@ def _from_diagonals(real: Function) -> Function:
             return real(numbered, offsets=exported(offsets), shape=shape)
 
         result = rearranged(placed)
+        if format not in (None, "dia"):  # SciPy drops zeros when it converts from DIA.
+            result = result._without_zeros()
         is_exact = dtype is None and result.dtype.kind not in "fc"
         return _finished(result, format, float if is_exact else dtype)
 
@@ -111,10 +113,14 @@ def kron(A: Any, B: Any, format: str | None = None) -> Any:
         (outer.astype(np.int64)[:, None] * size + inner).ravel()
         for outer, inner, size in zip(a._coordinates(), b._coordinates(), b.shape, strict=True)
     )
-    data, shape = (a.data[:, None] * b.data).ravel(), tuple(np.multiply(a.shape, b.shape).tolist())
+    data, shape = (
+        (a._data[:, None] * b._data).ravel(),
+        tuple(np.multiply(a.shape, b.shape).tolist()),
+    )
     # As in SciPy, it is a matrix unless an operand is a sparse array.
     model = a if is_sparse(A) and not (a._is_matrix and is_sparse(B)) else b
-    return model._assembled(data, rows, columns, shape, format or "csr")
+    hidden = (a._mask()[:, None] | b._mask()).ravel()
+    return model._assembled(data, rows, columns, shape, format or "csr", hidden)
 
 
 def issparse(x: Any) -> bool:

@@ -22,7 +22,7 @@ _TIE = 1e-12  # A gap between eigenvalues that is rounding, as a share of the ma
 
 
 def _entries(matrix: Any) -> Any:
-    return matrix.data if isinstance(matrix, Sparse) else matrix
+    return matrix._data if isinstance(matrix, Sparse) else matrix
 
 
 class Eigenpairs:

@@ -32,7 +32,7 @@ class _System:
         self._name, self._solver = name, solver
         self._is_sparse = isinstance(matrix, Sparse)
         self._layout = matrix._layout if self._is_sparse else None
-        self._data = as_tensor(matrix.data if self._is_sparse else matrix)
+        self._data = as_tensor(matrix._data if self._is_sparse else matrix)
 
     def solve(self, b: Any, adjoint: bool = False, known: Any = None) -> Any:
         """A recorded solution, whose value may already be `known`."""
@@ -91,7 +91,7 @@ def _square(name: str, A: Any, dtype: Any = np.float32) -> Sparse:
     matrix = operand(A) if is_sparse(A) else CLASSES["csc_array"](A)
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"{name} needs a square matrix, and got one of shape {matrix.shape}.")
-    return matrix._like(asarray(matrix.data, np.result_type(matrix.dtype, dtype)))
+    return matrix._like(asarray(matrix._data, np.result_type(matrix.dtype, dtype)))
 
 
 def _right_side(name: str, shape: tuple[int, int], b: Any) -> Any:
@@ -112,9 +112,9 @@ class SuperLU:
     """The factors from `splu`. `solve` is differentiable by its argument and by the matrix."""
 
     def __init__(self, matrix: Sparse, options: dict[str, Any], name: str = "splu") -> None:
-        self.shape, self._data = matrix.shape, matrix.data.copy()
+        self.shape, self._data = matrix.shape, matrix._data.copy()
         self._factors = solver = None
-        if _has_values(matrix.data):
+        if _has_values(matrix._data):
             self._factors = real.splu(exported(matrix).tocsc(copy=True), **options)
             solver = _by_factors(self._factors, matrix.dtype)
         self._system = _System(name, matrix, solver)
@@ -136,7 +136,7 @@ class SuperLU:
             return value
         reason = "only `solve` has a derivative. Use a dense factorisation for the factors'."
         factor = operand(value)
-        return factor._like(refusing("splu", [self._data], factor.data, reason))
+        return factor._like(refusing("splu", [self._data], factor._data, reason))
 
 
 def splu(
@@ -170,7 +170,7 @@ def spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = T
             raise
         warnings.warn("Matrix is exactly singular", real.MatrixRankWarning, stacklevel=2)
         nan = np.full(b.shape, np.nan, matrix.dtype)
-        x = refusing("spsolve", [matrix.data, b], nan, "the matrix is singular.")
+        x = refusing("spsolve", [matrix._data, b], nan, "the matrix is singular.")
     return CLASSES["csc_array"](x) if is_sparse_result else x
 
 
@@ -181,7 +181,7 @@ def _iterative(solver: Callable[..., Any], is_hermitian: bool = False) -> Callab
     def solve(A: Any, b: Any, x0: Any = None, **options: Any) -> tuple[Any, int]:
         is_operator = hasattr(A, "matvec")
         b, matrix = asarray(b), asarray(np.zeros(0)) if is_operator else operand(A)
-        data = matrix.data if isinstance(matrix, Sparse) else matrix
+        data = matrix._data if isinstance(matrix, Sparse) else matrix
         if not (_has_values(data) and _has_values(b)):
             raise UnimplementedError(
                 f"{name} cannot be traced or batched. Use spsolve, or call it outside."
