@@ -18,6 +18,7 @@ MAY_LOOK_UP = {
     "autotape.core",  # It imports its own compiled module.
     "autotape.interface.array_api",  # The standard has a tensor return its public module.
     "autotape.ir.surroundings",  # It reads where a module is installed.
+    "autotape.scipy._scientific.lookup",  # It imports the mirror of what SciPy defines.
     "autotape.scipy._scientific.modules",  # It imports SciPy's modules, and their mirrors.
     "autotape.support.portable",  # It checks that pickle can find a user's function.
 }

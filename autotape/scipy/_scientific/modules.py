@@ -61,7 +61,7 @@ def mirror(real: types.ModuleType, namespace: dict[str, Any], wrap: Wrap = on_co
         if name[0] == "_":
             return stand_in(name)
         value = getattr(real, name)
-        if isinstance(value, types.ModuleType) and _is_public(value.__name__):
+        if isinstance(value, types.ModuleType) and is_public(value.__name__):
             value = importlib.import_module(f"autotape.{value.__name__}")
         elif (
             parent and callable(value) and vars(importlib.import_module(parent)).get(name) is value
@@ -76,7 +76,7 @@ def mirror(real: types.ModuleType, namespace: dict[str, Any], wrap: Wrap = on_co
     namespace["__getattr__"] = __getattr__
 
 
-def _is_public(name: str) -> bool:
+def is_public(name: str) -> bool:
     top, *parts = name.split(".")
     return top == "scipy" and not any(x[0] == "_" or x in ("tests", "conftest") for x in parts)
 
@@ -86,7 +86,7 @@ class _Mirrors:
 
     def find_spec(self, name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:
         real = name.removeprefix("autotape.")
-        if name.startswith("autotape.scipy.") and _is_public(real):
+        if name.startswith("autotape.scipy.") and is_public(real):
             if importlib.util.find_spec(real) is not None:
                 return importlib.machinery.ModuleSpec(name, self)  # type: ignore[arg-type]
         return None

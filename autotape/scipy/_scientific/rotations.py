@@ -11,6 +11,7 @@ from autotape.numpy._arrays.array import of_numpy
 from autotape.numpy._arrays.conversion import asarray
 from autotape.numpy._arrays.functions import Function
 from autotape.numpy._arrays.host import adopted, require_unrecorded
+from autotape.numpy._arrays.stand_ins import StandIn, converts
 from autotape.numpy._arrays.views import atleast_2d
 from autotape.scipy._scientific import quaternions
 from autotape.scipy._scientific.formulas import (
@@ -22,9 +23,11 @@ from autotape.scipy._scientific.formulas import (
 )
 from autotape.scipy._scientific.rules import numbers
 from autotape.scipy._scientific.sparse.eigenpairs import Eigenpairs
+from autotape.scipy._scientific.subclasses import known_class
 from autotape.scipy._scientific.versions import unsupported
 
 _Real = transform.Rotation
+_OF_SLERP = ("times", "timedelta", "rotvecs")
 
 
 def _each_rotation(nest: Any, change: Function) -> Any:
@@ -124,7 +127,7 @@ def _concatenate(rotations: Any) -> Any:
     return np.concatenate([atleast_2d(q) for q in rotations])
 
 
-class Rotation(transform.Rotation):
+class Rotation(transform.Rotation, StandIn):
     """SciPy's `Rotation`, differentiable by what it is made from and what it is applied to.
 
     It is a subclass so that SciPy accepts it, and so that it computes a product with SciPy's own.
@@ -147,6 +150,15 @@ class Rotation(transform.Rotation):
             theirs = _Real(copies(quat), normalize, True, scalar_first)
             q = _joined("Rotation", q, theirs)._quaternions
         self._quaternions = _of_quaternions(q)._quaternions
+
+    @property
+    def _stands_for(self) -> type:
+        return _Real if type(self) is Rotation else type(self)
+
+    def _arrays(self) -> Any:
+        return self._quaternions
+
+    _exported = _in_scipy
 
     @property
     def single(self) -> bool:
@@ -218,7 +230,7 @@ for _name in ["__pow__", *(name for name in dir(_Real) if name[0] != "_")]:
         setattr(Rotation, _name, staticmethod(_made) if _is_static else _made)
 
 
-class Slerp:
+class Slerp(StandIn):
     """SciPy's `Slerp`, differentiable by the rotations and by both sets of times."""
 
     __module__ = "autotape.scipy.spatial.transform"
@@ -231,6 +243,18 @@ class Slerp:
         self.timedelta, self.rotations = np.diff(self.times), _of_quaternions(q[:-1].copy())
         self.rotvecs = (self.rotations.inv() * _of_quaternions(q[1:])).as_rotvec()
 
+    @property
+    def _stands_for(self) -> type:
+        return transform.Slerp if type(self) is Slerp else type(self)
+
+    def _arrays(self) -> Any:
+        return self.times, self.rotations._quaternions, self.rotvecs
+
+    def _exported(self) -> Any:
+        starts = _in_scipy(self.rotations)
+        end = starts[-1:] * _Real.from_rotvec(copies(self.rotvecs)[-1:])
+        return transform.Slerp(copies(self.times), _Real.concatenate([starts, end]))
+
     def __call__(self, times: Any) -> Rotation:
         times = asarray(times, float)
         require_known("Slerp", times)
@@ -239,3 +263,22 @@ class Slerp:
         share = asarray((times - self.times[before]) / self.timedelta[before])
         turn = Rotation.from_rotvec(self.rotvecs[before] * share[..., None])
         return self.rotations[before] * turn
+
+
+@converts(_Real)
+def _of_rotation(real: Any) -> Rotation | None:
+    if known_class(real, [_Real]) is None:
+        return None
+    q = of_numpy(np.array(real.as_quat()))
+    q.setflags(write=False)  # A write would not reach SciPy's object.
+    return _of_quaternions(q)
+
+
+@converts(transform.Slerp)
+def _of_slerp(real: Any) -> Slerp | None:
+    if known_class(real, [transform.Slerp]) is None:
+        return None
+    slerp = object.__new__(Slerp)
+    vars(slerp).update({name: asarray(getattr(real, name)) for name in _OF_SLERP}, _checked=real)
+    slerp.rotations = _of_quaternions(_quaternions_of(real.rotations))
+    return slerp

@@ -7,7 +7,7 @@ import scipy.interpolate as real
 
 from autotape.numpy._arrays.conversion import array
 from autotape.numpy._arrays.functions import Function
-from autotape.numpy._arrays.host import require_unrecorded, values_of
+from autotape.numpy._arrays.host import require_unrecorded
 from autotape.scipy._scientific.interpolation import basis, fitting
 from autotape.scipy._scientific.interpolation.interpolant import (
     Interpolant,
@@ -117,8 +117,8 @@ class BSpline(Interpolant, mirrors=real.BSpline):
     def from_power_basis(cls, pp: Any, bc_type: str = "not-a-knot") -> Self:
         """From a `CubicSpline`. It has no derivative by that."""
         if isinstance(pp, Interpolant):
-            require_unrecorded("SciPy's BSpline.from_power_basis", pp._held(), "to_scipy()")
-            pp = pp._in_scipy(values_of)
+            require_unrecorded("SciPy's BSpline.from_power_basis", pp._arrays(), "to_scipy()")
+            pp = pp._exported()
         return cls._of(real.BSpline.from_power_basis(pp, bc_type))
 
 

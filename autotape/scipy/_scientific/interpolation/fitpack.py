@@ -256,6 +256,11 @@ class UnivariateSpline(Interpolant, mirrors=real.UnivariateSpline):
         self._real, self._tck, self.ext = real, (array(t), array(c), k), real.ext
         self._residual = real.get_residual()
 
+    def _borrow(self, real: Any) -> None:
+        # `get_knots` leaves out the outer knots, which differ in a periodic spline.
+        self._real, self._tck, self.ext = real, real._eval_args, real.ext
+        self._residual = real.get_residual()
+
     def _in_scipy(self, values: Function) -> Any:
         self._real.ext = self.ext
         return self._real

@@ -118,6 +118,11 @@ class RegularGridInterpolator(Interpolant, mirrors=real.RegularGridInterpolator)
         self.method, self.bounds_error, self.fill_value = method, bounds_error, fill_value
         self._spline = self._fitted(method) if method in _DEGREES else None
 
+    def _borrow(self, real: Any) -> None:
+        super()._borrow(real)
+        if (fitted := self._spline) is not None:
+            self._spline = real.method, list(fitted.t), fitted.c  # type: ignore[attr-defined]
+
     def _fitted(self, method: str) -> tuple[str, list[Any], Any]:
         """The knots and coefficients of a tensor-product spline, with the method that made them."""
         grids, values = list(map(operand, self.grid)), doubles(self.values)

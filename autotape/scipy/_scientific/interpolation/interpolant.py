@@ -16,15 +16,17 @@ import numpy as np
 from autotape.numpy._arrays.conversion import asarray
 from autotape.numpy._arrays.functions import Function, function_for, replaces
 from autotape.numpy._arrays.host import is_plain, require_unrecorded, run_numpy, values_of
+from autotape.numpy._arrays.stand_ins import StandIn, converts
 from autotape.scipy._scientific.interpolation.points import is_known, may_hold, operand, sampled
 from autotape.scipy._scientific.rules import is_recorded, refusing, remainder
+from autotape.scipy._scientific.subclasses import known_class
 from autotape.scipy._scientific.versions import unsupported
 
 _classes: dict[type, type["Interpolant"]] = {}  # By SciPy's class
 _NEWTON_STEPS = 3  # Each doubles the number of exact terms in a root's Taylor series.
 
 
-class Interpolant:
+class Interpolant(StandIn):
     _scipys: ClassVar[Any]
     _autotape_data: ClassVar[tuple[str, ...]]  # The attributes that decide its results
     __class_getitem__: Any = classmethod(types.GenericAlias)
@@ -33,11 +35,14 @@ class Interpolant:
         super().__init_subclass__(**kwargs)
         if mirrors is not None:
             cls._scipys, _classes[mirrors] = mirrors, cls
+            converts(mirrors)(_stand_in)
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """SciPy checks the class of an object that it is given. A user's subclass stays itself."""
+    @property
+    def _stands_for(self) -> type:
+        """A user's subclass stays itself."""
         return self._scipys if _classes[self._scipys] is type(self) else type(self)
+
+    __class__: Any = _stands_for  # SciPy checks the class of an object that it is given.
 
     def __reduce__(self) -> tuple:
         return object.__new__, (type(self),), vars(self)
@@ -45,6 +50,10 @@ class Interpolant:
     def _take(self, real: Any) -> None:
         """Sets its attributes from SciPy's object."""
         raise NotImplementedError
+
+    def _borrow(self, real: Any) -> None:
+        """`_take` for one call, with SciPy's own arrays in place of copies."""
+        vars(self).update({name: getattr(real, name) for name in self._autotape_data}, _real=real)
 
     def _in_scipy(self, values: Function) -> Any:
         """SciPy's object, on the `values` of its arrays."""
@@ -56,13 +65,16 @@ class Interpolant:
         self._take(real)
         return self
 
-    def _held(self) -> list[Any]:
+    def _arrays(self) -> list[Any]:
         return [getattr(self, name) for name in self._autotape_data]
+
+    def _exported(self) -> Any:
+        values_of(self._arrays())  # This raises if they are traced.
+        return self._in_scipy(values_of)
 
     def to_scipy(self) -> Any:
         """SciPy's own object with the present values. No gradient passes through it."""
-        values_of(self._held())  # This raises if they are traced.
-        return copy.deepcopy(self._in_scipy(values_of))
+        return copy.deepcopy(self._exported())
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or name == "_real" or name in self._autotape_data:
@@ -70,22 +82,33 @@ class Interpolant:
         value = getattr(self._in_scipy(sampled), name)
         if isinstance(value, types.MethodType):
             return functools.partial(self._on_constants, name)
-        require_unrecorded(f"SciPy's {self._scipys.__name__}.{name}", self._held(), "to_scipy()")
+        require_unrecorded(f"SciPy's {self._scipys.__name__}.{name}", self._arrays(), "to_scipy()")
         return value
 
     def _on_constants(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         """SciPy's method."""
         label = f"SciPy's {self._scipys.__name__}.{name}"
-        require_unrecorded(label, self._held(), "to_scipy()")
-        return _call_scipy(label, getattr(self._in_scipy(values_of), name), args, kwargs)
+        require_unrecorded(label, self._arrays(), "to_scipy()")
+        return _call_scipy(label, getattr(self._exported(), name), args, kwargs)
+
+
+def _stand_in(real: Any) -> Interpolant | None:
+    if (known := known_class(real, _classes)) is None:
+        return None
+    made = object.__new__(_classes[known])
+    try:
+        made._borrow(real)
+    except AttributeError:  # It has not been fitted, or this release of SciPy keeps other state.
+        return None
+    return made
 
 
 def _contents(args: tuple, kwargs: dict[str, Any]) -> list[Any]:
-    return [x._held() if isinstance(x, Interpolant) else x for x in (*args, *kwargs.values())]
+    return [x._arrays() if isinstance(x, Interpolant) else x for x in (*args, *kwargs.values())]
 
 
 def _exported(value: Any) -> Any:
-    return value._in_scipy(values_of) if isinstance(value, Interpolant) else value
+    return value._exported() if isinstance(value, Interpolant) else value
 
 
 def imported(value: Any) -> Any:
@@ -131,7 +154,7 @@ def if_recorded(version: Function) -> Any:
 
     @functools.wraps(version)
     def method(self: Interpolant, *args: Any, **kwargs: Any) -> Any:
-        if is_plain((args, kwargs)) and is_plain(self._held()):
+        if is_plain((args, kwargs)) and is_plain(self._arrays()):
             return run_numpy(getattr(self._in_scipy(values_of), version.__name__), args, kwargs)
         return version(self, *args, **kwargs)
 

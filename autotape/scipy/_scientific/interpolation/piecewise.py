@@ -150,7 +150,7 @@ class PPoly(Interpolant, mirrors=real.PPoly):
 
     def extend(self, c: Any, x: Any) -> None:
         """Adds intervals at one end."""
-        require_unrecorded("SciPy's PPoly.extend", [self._held(), c, x])
+        require_unrecorded("SciPy's PPoly.extend", [self._arrays(), c, x])
         (extended := self.to_scipy()).extend(*values_of((c, x)))
         self._take(extended)
 

@@ -78,6 +78,19 @@ class interp1d(Interpolant, mirrors=real.interp1d):
             fill_value = (np.nan, ends[1]) if kind == "previous" else (ends[0], np.nan)
         self._fill = fill_value
 
+    def _borrow(self, real: Any) -> None:
+        """SciPy has no public attribute for the kind, or for the spline that it fitted."""
+        self._real, self.x, self.y, self.axis = real, real.x, real.y, real.axis
+        self.bounds_error, self._fill, self._kind = real.bounds_error, real.fill_value, real._kind
+        self._edges, self._tck = getattr(real, "x_bds", None), None
+        if real._call is not type(real)._call_linear_np:  # The others read a table of their own.
+            rows = real._y.reshape(np.moveaxis(real.y, real.axis, 0).shape)
+            self.y = np.moveaxis(rows, 0, real.axis)
+        if self._kind == "spline":
+            t, c, self._kind = real._spline.tck
+            c = c * np.nan if real._call is type(real)._call_nan_spline else c
+            self._tck = t, c.reshape(len(c), *rows.shape[1:]), self._kind
+
     def _fitted(self, k: int) -> Any:
         x, y = operand(self.x), np.moveaxis(operand(self.y), self.axis, 0)
         if k > 1:  # SciPy gives NaN everywhere if the data have one.

@@ -21,9 +21,11 @@ from autotape.numpy._arrays.host import (
     require_unrecorded,
     values_of,
 )
+from autotape.numpy._arrays.stand_ins import StandIn, converts
 from autotape.runtime.checks import Check, Value, run_check
 from autotape.runtime.tensor import Operand
 from autotape.scipy._scientific.rules import as_tensor, is_recorded, numbers
+from autotape.scipy._scientific.subclasses import known_class
 
 Function = Callable[..., Any]
 FORMATS = ("coo", "csr", "csc")
@@ -64,12 +66,13 @@ class _NoneHidden(Check):
         )
 
 
-class Sparse:
+class Sparse(StandIn):
     """Where SciPy drops a zero, a recorded one stays as a hidden entry, to keep its gradient."""
 
     _real: Any  # SciPy's class
     _layout: Any  # An instance of it that is never changed, and whose values mean nothing
     _hidden: Any = None  # A mask of the entries, if any may be hidden
+    _is_copy = False  # Of one of SciPy's own, for which it runs one method
     _autotape_data = ("data", "_layout", "_hidden")  # What a walk of a closure looks at
     __array_ufunc__ = None
     __array_priority__ = 2000
@@ -187,6 +190,22 @@ class Sparse:
         """A copy as SciPy's own array. No gradient flows through it."""
         visible = self._visible("to_scipy()")
         return visible._filled(np.array(values_of(visible._data))).copy()
+
+    _exported = to_scipy
+
+    @property
+    def _stands_for(self) -> type:
+        return self._real if type(self) is _classes[self._real] else type(self)
+
+    def _arrays(self) -> Any:
+        return self._data
+
+    def _require_writable(self) -> None:
+        if self._is_copy:
+            raise InvalidArgumentError(
+                "One of SciPy's own sparse arrays cannot hold a value that is being recorded. "
+                "Build it with autotape.scipy.sparse."
+            )
 
     def _filled(self, values: np.ndarray) -> Any:
         layout = self._layout
@@ -315,6 +334,7 @@ class Sparse:
 
     def _change(self, write: Callable[[Any, Any], None], value: Any) -> None:
         """As in SciPy, stored entries change in place, and a new one ends the sharing of `data`."""
+        self._require_writable()
         own = canonical if (canonical := self._canonical())._data.size < self._data.size else self
         number = _Numbering()
         whole, new = number(own, as_stored=True), number(value)
@@ -493,6 +513,7 @@ class Sparse:
 
     def _in_place(self, result: Any) -> Any:
         """As in SciPy, only scaling changes the array itself."""
+        self._require_writable()
         if isinstance(result, Sparse) and result._layout is self._layout:
             self._data[...] = result._data
             return self
@@ -635,6 +656,23 @@ def operand(value: Any) -> Any:
     if scipy.sparse.issparse(value):
         return from_scipy(value.copy() if value.format in FORMATS else value.tocsr())
     return value if isinstance(value, Sparse) else asarray(value)
+
+
+_SCIPYS = {
+    getattr(scipy.sparse, f"{f}_{kind}")
+    for f in (*FORMATS, "bsr", "dia", "dok", "lil")
+    for kind in ("array", "matrix")
+} | {*FOR_CONSTANTS.values()}
+
+
+@converts(*_SCIPYS)
+def _stand_in(real: Any) -> Sparse | None:
+    known = known_class(real, _SCIPYS)
+    if known is None or real.ndim != 2:
+        return None
+    made = operand(real if type(real) is known else known(real))
+    made._is_copy = True
+    return made
 
 
 def exported(value: Any) -> Any:

@@ -15,6 +15,7 @@ from autotape.ir.settings import in_64_bits
 from autotape.numpy._arrays.array import of_numpy
 from autotape.numpy._arrays.conversion import asarray
 from autotape.numpy._arrays.host import can_be_read, is_plain
+from autotape.numpy._arrays.stand_ins import StandIn, converts
 from autotape.runtime.host_op import define_host_op
 from autotape.runtime.state import current_trace, recording_only
 from autotape.runtime.tensor import Tensor, can_be_computed, given_tensor, is_traced_by_jax, spec_of
@@ -58,7 +59,9 @@ class _System:
         spec = spec_of(b)
         has_values = can_be_computed(b) and not (current_trace() or is_traced_by_jax(b))
         if self._solver is None or spec.across is not None or not has_values:
-            rows, columns = self._layout.tocoo(copy=False).coords  # type: ignore[union-attr]
+            if self._layout is None:
+                return _call_solver(b, solver=self._solver, adjoint=adjoint)
+            rows, columns = self._layout.tocoo(copy=False).coords
             return _solve_on_host(self._data._alias(), rows, columns, b, adjoint=adjoint)
         # The elements of a batch are further columns.
         stored = np.moveaxis(np.asarray(b._stored()), len(spec.axes), 0)
@@ -85,6 +88,11 @@ def _factor_and_solve(data: Any, rows: Any, columns: Any, b: Any, *, adjoint: bo
 
 
 _solve_on_host = define_host_op("SparseSolve", _factor_and_solve, lambda data, rows, columns, b: b)
+_call_solver = define_host_op(
+    "SolveByFactors",
+    lambda b, *, solver, adjoint: solver(b.reshape(len(b), -1), adjoint).reshape(b.shape),
+    lambda b: b,
+)
 
 
 def _square(name: str, A: Any, dtype: Any = np.float32) -> Sparse:
@@ -108,7 +116,7 @@ def _has_values(x: Any) -> bool:
     return current_trace() is None and can_be_read(x)
 
 
-class SuperLU:
+class SuperLU(StandIn):
     """The factors from `splu`. `solve` is differentiable by its argument and by the matrix."""
 
     def __init__(self, matrix: Sparse, options: dict[str, Any], name: str = "splu") -> None:
@@ -118,6 +126,17 @@ class SuperLU:
             self._factors = real.splu(exported(matrix).tocsc(copy=True), **options)
             solver = _by_factors(self._factors, matrix.dtype)
         self._system = _System(name, matrix, solver)
+
+    @property
+    def _stands_for(self) -> type:
+        return real.SuperLU
+
+    def _arrays(self) -> Any:
+        return self._data
+
+    def _exported(self) -> Any:
+        numbers(self._data)  # This raises if they are traced or batched.
+        return self._factors
 
     def solve(self, rhs: Any, trans: str = "N") -> Any:
         """Solves with the matrix ("N"), its transpose ("T") or its conjugate transpose ("H")."""
@@ -137,6 +156,16 @@ class SuperLU:
         reason = "only `solve` has a derivative. Use a dense factorisation for the factors'."
         factor = operand(value)
         return factor._like(refusing("splu", [self._data], factor._data, reason))
+
+
+@converts(real.SuperLU)
+def _of_factors(factors: Any) -> SuperLU:
+    """SciPy does not keep the matrix, and shows its dtype most cheaply in a solution."""
+    dtype = factors.solve(np.zeros(factors.shape[0], bool)).dtype
+    made = object.__new__(SuperLU)
+    made.shape, made._factors, made._data = factors.shape, factors, asarray(np.zeros(0, dtype))
+    made._system = _System("splu", made._data, _by_factors(factors, dtype))
+    return made
 
 
 def splu(
