@@ -15,6 +15,7 @@ from autotape.ir.settings import in_64_bits
 from autotape.numpy._arrays.array import of_numpy
 from autotape.numpy._arrays.conversion import asarray
 from autotape.numpy._arrays.host import can_be_read, is_plain
+from autotape.numpy._arrays.stand_ins import StandIn, converts
 from autotape.runtime.host_op import define_host_op
 from autotape.runtime.state import current_trace, recording_only
 from autotape.runtime.tensor import Tensor, can_be_computed, given_tensor, is_traced_by_jax, spec_of
@@ -32,7 +33,7 @@ class _System:
         self._name, self._solver = name, solver
         self._is_sparse = isinstance(matrix, Sparse)
         self._layout = matrix._layout if self._is_sparse else None
-        self._data = as_tensor(matrix.data if self._is_sparse else matrix)
+        self._data = as_tensor(matrix._data if self._is_sparse else matrix)
 
     def solve(self, b: Any, adjoint: bool = False, known: Any = None) -> Any:
         """A recorded solution, whose value may already be `known`."""
@@ -58,7 +59,9 @@ class _System:
         spec = spec_of(b)
         has_values = can_be_computed(b) and not (current_trace() or is_traced_by_jax(b))
         if self._solver is None or spec.across is not None or not has_values:
-            rows, columns = self._layout.tocoo(copy=False).coords  # type: ignore[union-attr]
+            if self._layout is None:
+                return _call_solver(b, solver=self._solver, adjoint=adjoint)
+            rows, columns = self._layout.tocoo(copy=False).coords
             return _solve_on_host(self._data._alias(), rows, columns, b, adjoint=adjoint)
         # The elements of a batch are further columns.
         stored = np.moveaxis(np.asarray(b._stored()), len(spec.axes), 0)
@@ -85,13 +88,18 @@ def _factor_and_solve(data: Any, rows: Any, columns: Any, b: Any, *, adjoint: bo
 
 
 _solve_on_host = define_host_op("SparseSolve", _factor_and_solve, lambda data, rows, columns, b: b)
+_call_solver = define_host_op(
+    "SolveByFactors",
+    lambda b, *, solver, adjoint: solver(b.reshape(len(b), -1), adjoint).reshape(b.shape),
+    lambda b: b,
+)
 
 
 def _square(name: str, A: Any, dtype: Any = np.float32) -> Sparse:
     matrix = operand(A) if is_sparse(A) else CLASSES["csc_array"](A)
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"{name} needs a square matrix, and got one of shape {matrix.shape}.")
-    return matrix._like(asarray(matrix.data, np.result_type(matrix.dtype, dtype)))
+    return matrix._like(asarray(matrix._data, np.result_type(matrix.dtype, dtype)))
 
 
 def _right_side(name: str, shape: tuple[int, int], b: Any) -> Any:
@@ -108,16 +116,27 @@ def _has_values(x: Any) -> bool:
     return current_trace() is None and can_be_read(x)
 
 
-class SuperLU:
+class SuperLU(StandIn):
     """The factors from `splu`. `solve` is differentiable by its argument and by the matrix."""
 
     def __init__(self, matrix: Sparse, options: dict[str, Any], name: str = "splu") -> None:
-        self.shape, self._data = matrix.shape, matrix.data.copy()
+        self.shape, self._data = matrix.shape, matrix._data.copy()
         self._factors = solver = None
-        if _has_values(matrix.data):
+        if _has_values(matrix._data):
             self._factors = real.splu(exported(matrix).tocsc(copy=True), **options)
             solver = _by_factors(self._factors, matrix.dtype)
         self._system = _System(name, matrix, solver)
+
+    @property
+    def _stands_for(self) -> type:
+        return real.SuperLU
+
+    def _arrays(self) -> Any:
+        return self._data
+
+    def _exported(self) -> Any:
+        numbers(self._data)  # This raises if they are traced or batched.
+        return self._factors
 
     def solve(self, rhs: Any, trans: str = "N") -> Any:
         """Solves with the matrix ("N"), its transpose ("T") or its conjugate transpose ("H")."""
@@ -136,7 +155,17 @@ class SuperLU:
             return value
         reason = "only `solve` has a derivative. Use a dense factorisation for the factors'."
         factor = operand(value)
-        return factor._like(refusing("splu", [self._data], factor.data, reason))
+        return factor._like(refusing("splu", [self._data], factor._data, reason))
+
+
+@converts(real.SuperLU)
+def _of_factors(factors: Any) -> SuperLU:
+    """SciPy does not keep the matrix, and shows its dtype most cheaply in a solution."""
+    dtype = factors.solve(np.zeros(factors.shape[0], bool)).dtype
+    made = object.__new__(SuperLU)
+    made.shape, made._factors, made._data = factors.shape, factors, asarray(np.zeros(0, dtype))
+    made._system = _System("splu", made._data, _by_factors(factors, dtype))
+    return made
 
 
 def splu(
@@ -170,7 +199,7 @@ def spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = T
             raise
         warnings.warn("Matrix is exactly singular", real.MatrixRankWarning, stacklevel=2)
         nan = np.full(b.shape, np.nan, matrix.dtype)
-        x = refusing("spsolve", [matrix.data, b], nan, "the matrix is singular.")
+        x = refusing("spsolve", [matrix._data, b], nan, "the matrix is singular.")
     return CLASSES["csc_array"](x) if is_sparse_result else x
 
 
@@ -181,7 +210,7 @@ def _iterative(solver: Callable[..., Any], is_hermitian: bool = False) -> Callab
     def solve(A: Any, b: Any, x0: Any = None, **options: Any) -> tuple[Any, int]:
         is_operator = hasattr(A, "matvec")
         b, matrix = asarray(b), asarray(np.zeros(0)) if is_operator else operand(A)
-        data = matrix.data if isinstance(matrix, Sparse) else matrix
+        data = matrix._data if isinstance(matrix, Sparse) else matrix
         if not (_has_values(data) and _has_values(b)):
             raise UnimplementedError(
                 f"{name} cannot be traced or batched. Use spsolve, or call it outside."
