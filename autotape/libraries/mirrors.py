@@ -40,10 +40,6 @@ def _is_transforming() -> bool:
     return not nothing_records() or bool(open_axes())
 
 
-def _is_code(value: Any) -> bool:
-    return callable(value) and (value is float or not isinstance(value, type))
-
-
 def _adopted(result: Any) -> Any:
     """A new array of floats as autotape's. One of integers can hold no gradient."""
     is_new = type(result) is np.ndarray and result.base is None and result.dtype.kind in "fc"
@@ -75,7 +71,7 @@ def for_function(real: Any, redirect: Redirect) -> Function:
                 if not (is_maker and _is_transforming()):
                     return real(*args, **kwargs)
                 result = plain(*args, **kwargs)
-                return result if args and result is args[0] else _adopted(result)
+                return result if "copy" in kwargs else _adopted(result)
         try:
             return mirror(*args, **kwargs)
         except Exception as error:

@@ -53,4 +53,6 @@ def is_recorded(*items: Any) -> bool:
 
 
 def _is_tracked(x: Operand) -> bool:
-    return needs_ops(x) or (isinstance(x, Mutable) and bool(paused_trackers(x)))
+    if not isinstance(x, Mutable):
+        return needs_ops(x)
+    return needs_ops(x._array._current()) or bool(paused_trackers(x))
