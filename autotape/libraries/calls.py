@@ -25,10 +25,12 @@ from autotape.ir.caches import memoized
 from autotape.libraries import classes, refusals
 from autotape.libraries.compiled import call_compiled, is_compiled, module_of
 from autotape.libraries.mirrors import for_function, for_method, indexed as indexed
-from autotape.libraries.values import holds_ours
+from autotape.libraries.values import holds_ours, is_recorded
 from autotape.numpy._arrays.array import Proxy, ndarray, scalar
+from autotape.numpy._arrays.counterparts import class_for
 from autotape.numpy._arrays.python_numbers import as_complex, as_float
 from autotape.numpy._arrays.stand_ins import StandIn
+from autotape.numpy._arrays.subclasses import super_of
 from autotape.support.location import HOOK_GLOBAL
 
 Function = Callable[..., Any]
@@ -75,6 +77,10 @@ def _chosen(function: Any) -> Any:
         if not hasattr(function, "__name__") or isinstance(function, np.vectorize):
             return for_method(function, "__call__", function, redirected)
         return for_function(function, redirected)
+    if isinstance(function, type) and issubclass(function, np.ndarray):
+        return lambda *args, **kwargs: (
+            class_for(function) if is_recorded(args, kwargs) else function
+        )(*args, **kwargs)
     if is_compiled(function):
         return lambda *args, **kwargs: call_compiled(function, args, kwargs)
     return function
@@ -103,6 +109,15 @@ def _mirrored(real: ModuleType, own: ModuleType) -> dict[Any, Any]:
     return {getattr(real, name): getattr(own, name) for name in names}
 
 
+def parent(cls: type, instance: Any) -> Any:
+    """`super()`."""
+    return (super_of if issubclass(type(instance), StandIn) else super)(cls, instance)
+
+
+def _super(*args: Any) -> Any:
+    return parent(*args) if len(args) == 2 else super(*args)
+
+
 _REPLACED = {
     id(real): own
     for real, own in {
@@ -110,6 +125,7 @@ _REPLACED = {
         complex: as_complex,
         isinstance: classes.is_instance,
         type: classes.type_of,
+        super: _super,
         contextlib.suppress: refusals.suppress,
         itertools.accumulate: _taking_a_function(itertools.accumulate, 1),
         **{real: _taking_a_function(real) for real in (map, functools.reduce, itertools.starmap)},
@@ -117,11 +133,6 @@ _REPLACED = {
         **_mirrored(cmath, autotape.cmath),
     }.items()
 }
-
-
-def parent(cls: type, instance: Any) -> Any:
-    """`super()`."""
-    return super(cls, instance)
 
 
 class _Vectorized(np.vectorize):

@@ -14,7 +14,14 @@ from typing import Any
 
 from autotape.libraries import jit_compilers
 from autotape.libraries.nodes import Builder
-from autotape.libraries.sources import FUNCTION_SCOPES, Function, Source, names_in, own_nodes, parameters
+from autotape.libraries.sources import (
+    FUNCTION_SCOPES,
+    Function,
+    Source,
+    names_in,
+    own_nodes,
+    parameters,
+)
 
 _YIELDS = (ast.Yield, ast.YieldFrom)
 
@@ -92,4 +99,3 @@ def _free_names(function: Function) -> set[str]:
     stored = {x.id for x in nodes if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)}
     declared = {name for x in nodes if isinstance(x, ast.Nonlocal) for name in x.names}
     return names_in(function) - set(parameters(function)) - (stored - declared)
-

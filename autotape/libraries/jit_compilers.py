@@ -30,7 +30,9 @@ def after_import(node: ast.Import | ast.ImportFrom) -> list[ast.stmt]:
     if names == ["*"]:
         namespace = ast.Attribute(make.scope(()), "__globals__", ast.Load(), **make.place)
         return [ast.Expr(make.support("unhooking", namespace), **make.place)]
-    return [make.assign(make.name(x, STORE), make.support("unhooking", make.name(x))) for x in names]
+    return [
+        make.assign(make.name(x, STORE), make.support("unhooking", make.name(x))) for x in names
+    ]
 
 
 def unhooking(value: Any) -> Any:

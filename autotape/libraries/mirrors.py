@@ -5,8 +5,7 @@ part of a model that is not differentiated runs as it always does. Only the func
 blank array or a copy give autotape's, since a recorded value is likely to be written there.
 """
 
-import importlib
-import sys
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +13,7 @@ import numpy as np
 
 from autotape.libraries.compiled import after_failure, call_compiled
 from autotape.libraries.equality import comparing
+from autotape.libraries.lookup import mirror_of, stand_in_of
 from autotape.libraries.refusals import refusal_in
 from autotape.libraries.values import holds_ours, is_ours, is_recorded, leaves
 from autotape.numpy._arrays import namespace
@@ -21,7 +21,8 @@ from autotape.numpy._arrays.array import Proxy, ndarray, of_numpy, scalar
 from autotape.numpy._arrays.drawing import drawing
 from autotape.numpy._arrays.functions import function_for
 from autotape.numpy._arrays.mapping import vectorize
-from autotape.numpy._arrays.stand_ins import converts, stand_in_for
+from autotape.numpy._arrays.stand_ins import StandIn
+from autotape.numpy._arrays.subclasses import base_method
 from autotape.runtime.mutable import nothing_records
 from autotape.runtime.state import current_trace, open_axes
 
@@ -36,7 +37,7 @@ _COMPARISONS = (np.allclose, np.array_equal, np.array_equiv)
 _GENERATORS = (np.random.Generator, np.random.RandomState)
 
 
-def _is_transforming() -> bool:
+def is_transforming() -> bool:
     return not nothing_records() or bool(open_axes())
 
 
@@ -48,10 +49,8 @@ def _adopted(result: Any) -> Any:
 
 def for_function(real: Any, redirect: Redirect) -> Function:
     if getattr(real, "__objclass__", None) is np.ndarray:  # As in `np.ndarray.sum(x)`
-        return lambda x, *args, **kwargs: (
-            getattr(x, real.__name__) if type(x) in _OURS else redirect(real.__get__(x))
-        )(*args, **kwargs)
-    mirror = _mirror_of(real)
+        return functools.partial(_as_ndarray, real, redirect)
+    mirror = mirror_of(real) or (function_for(real) if isinstance(real, np.ufunc) else None)
     if mirror is None or mirror is real:
         return lambda *args, **kwargs: call_compiled(real, args, kwargs)
     if any(real is function for function in _COMPARISONS):
@@ -68,7 +67,7 @@ def for_function(real: Any, redirect: Redirect) -> Function:
             if takes_code and any(map(callable, found)) and _calls_back(found):
                 args = tuple(redirect(x) if _is_function(x) else x for x in args)
             elif not any(map(is_ours, found)):
-                if not (is_maker and _is_transforming()):
+                if not (is_maker and is_transforming()):
                     return real(*args, **kwargs)
                 result = plain(*args, **kwargs)
                 return result if "copy" in kwargs else _adopted(result)
@@ -82,41 +81,37 @@ def for_function(real: Any, redirect: Redirect) -> Function:
     return call
 
 
+def _as_ndarray(real: Any, redirect: Redirect, x: Any, *args: Any, **kwargs: Any) -> Any:
+    if issubclass(type(x), StandIn):
+        return base_method(real.__name__)(x, *args, **kwargs)
+    method = getattr(x, real.__name__) if type(x) in _OURS else redirect(real.__get__(x))
+    return method(*args, **kwargs)
+
+
 def _is_function(value: Any) -> bool:
     return callable(value) and not isinstance(value, type)
 
 
 def _calls_back(found: list[Any]) -> bool:
-    return _is_transforming() and any(map(_is_function, found))
-
-
-def _mirror_of(real: Any) -> Any:
-    """What is at its public path in `autotape.numpy` or `autotape.scipy`, or None."""
-    parts = str(getattr(real, "__module__", "scipy.special")).split(".")
-    for length in range(1, len(parts) + 1):
-        if parts[length - 1].startswith("_"):
-            break
-        path = ".".join(parts[:length])
-        if vars(sys.modules[path]).get(real.__name__) is real:
-            module = importlib.import_module(f"autotape.{parts[0]}")
-            for name in (*parts[1:length], real.__name__):
-                module = getattr(module, name)
-            return module
-    return function_for(real) if isinstance(real, np.ufunc) else None
+    return is_transforming() and any(map(_is_function, found))
 
 
 def for_method(owner: Any, name: str, real: Function, redirect: Redirect) -> Function:
     """For a method of one of NumPy's or SciPy's own objects."""
+    if owner is np.ndarray and name == "__new__":  # Its first argument may be a counterpart.
+        return lambda cls, *args, **kwargs: (
+            base_method(name) if issubclass(cls, StandIn) or is_recorded(args, kwargs) else real
+        )(cls, *args, **kwargs)
     if isinstance(owner, _GENERATORS) and current_trace() is not None:
         return drawing(real)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if isinstance(owner, np.vectorize) and _is_transforming():
+        if isinstance(owner, np.vectorize) and is_transforming():
             return _vectorized(owner, redirect)(*args, **kwargs)
         if not holds_ours(args, kwargs):
             result = real(*args, **kwargs)
             is_maker = type(owner) is np.ndarray and name in _MAKERS and result is not owner
-            return _adopted(result) if is_maker and _is_transforming() else result
+            return _adopted(result) if is_maker and is_transforming() else result
         version = _method_of_stand_in(owner, name, real) if is_recorded(args, kwargs) else None
         return call_compiled(real, args, kwargs, version)
 
@@ -133,7 +128,7 @@ def _method_of_stand_in(owner: Any, name: str, real: Function) -> Any:
         if type(copy) is ndarray:
             copy.setflags(write=False)  # A method such as `fill` must not write into a copy.
         return getattr(copy, name)
-    return getattr(stand_in_for(owner), name, None)
+    return getattr(stand_in_of(owner), name, None)
 
 
 def _vectorized(real: Any, redirect: Redirect) -> Function:
@@ -142,4 +137,4 @@ def _vectorized(real: Any, redirect: Redirect) -> Function:
 
 def indexed(value: Any) -> Any:
     """For `np.r_` and its kin, which are called by indexing."""
-    return namespace._BY_ID.get(id(value), value) if _is_transforming() else value
+    return namespace._BY_ID.get(id(value), value) if is_transforming() else value

@@ -19,8 +19,9 @@ import numpy as np
 from autotape.errors import CutGradientError
 from autotape.ir.surroundings import attributes_of
 from autotape.libraries.twins import note_holder
-from autotape.numpy._arrays.array import of_numpy
+from autotape.numpy._arrays.array import ndarray, of_numpy
 from autotape.numpy._arrays.buffer import address
+from autotape.numpy._arrays.subclasses import holding
 from autotape.runtime.tensor import Operand
 from autotape.support.location import user_location
 
@@ -35,8 +36,8 @@ def replace(box: list[Any], scope: FunctionType | None) -> None:
     owner = _owner(box[0])
     if not box[0].flags.writeable:
         raise ValueError("assignment destination is read-only")
-    new: Any = of_numpy(owner.copy("K")) if type(owner) is np.ndarray else None
-    is_copied = owner.base is None and new is not None and new.strides == owner.strides
+    new = of_numpy(np.array(owner))
+    is_copied = owner.base is None and type(new) is ndarray and new.strides == owner.strides
     start, old = address(owner), weakref.ref(owner)
     del owner
     replaced: list[tuple[Setter, weakref.ref, Any]] = []
@@ -48,9 +49,7 @@ def replace(box: list[Any], scope: FunctionType | None) -> None:
             key = id(value), *layout
             if key not in views:
                 views[key] = _counterpart(value, new, value is old(), layout)
-            if views[key] is None:
-                break
-            replaced.append((put, weakref.ref(value), layout))
+            replaced.append((put, weakref.ref(value), (layout, type(value), _attributes(value))))
             put(views[key])
         del value
         if old() is None:
@@ -71,22 +70,27 @@ def _owner(array: np.ndarray) -> np.ndarray:
 
 def _view(array: np.ndarray, layout: tuple) -> np.ndarray:
     offset, shape, strides, dtype = layout
-    return np.ndarray(shape, dtype, array.ravel("K"), offset, strides)
+    return np.ndarray(shape, dtype, np.asarray(array).ravel("K"), offset, strides)
 
 
 def _counterpart(value: np.ndarray, new: Any, is_owner: bool, layout: tuple) -> Any:
-    """The view of `new` that `value` is of the old array, or None if there is none."""
-    if type(value) is not np.ndarray:
-        return None
+    """The view of `new` that `value` is of the old array."""
     view = new if is_owner else new._viewed(_view(new._layout(), layout))
     if not value.flags.writeable:
         view.setflags(write=False)
-    return view
+    return view if type(value) is np.ndarray else holding(type(value), view, _attributes(value))
 
 
 def _restore(replaced: list[tuple[Setter, weakref.ref, Any]], owner: Any) -> None:
-    for put, value, layout in replaced:
-        put(_view(owner, layout) if value() is None else value())
+    for put, reference, (layout, cls, attributes) in replaced:
+        if (value := reference()) is None:  # A view that only the replaced references kept alive
+            value = _view(owner, layout).view(cls)
+            _attributes(value).update(attributes)
+        put(value)
+
+
+def _attributes(array: np.ndarray) -> dict[str, Any]:
+    return getattr(array, "__dict__", {})
 
 
 def _arrays_near(roots: list[Any]) -> Iterator[tuple[np.ndarray, Setter]]:
@@ -120,7 +124,11 @@ def _places(holder: Any) -> tuple[Any, Callable[[Any], Any], Any]:
     """The keys of its parts, and functions that get and set one. None of its own code runs."""
     if isinstance(holder, dict):
         keys = list(dict.keys(holder))
-        return keys, functools.partial(dict.get, holder), functools.partial(dict.__setitem__, holder)
+        return (
+            keys,
+            functools.partial(dict.get, holder),
+            functools.partial(dict.__setitem__, holder),
+        )
     if type(holder) is list:
         return range(len(holder)), holder.__getitem__, holder.__setitem__
     if isinstance(holder, tuple):

@@ -8,6 +8,7 @@ cdef extern from "Python.h":
         int ml_flags
     object PyCFunction_New(MethodDefinition*, PyObject*)
     bint is_heap_type "PyType_HasFeature" (void*, unsigned long)
+    bint is_subtype "PyType_IsSubtype" (void*, void*)
     unsigned long Py_TPFLAGS_HEAPTYPE
 
 cdef dict holders_by_id = {}
@@ -20,7 +21,9 @@ cdef bint may_hold_arrays(x, int depth) except -1:
         return depth < 2 and len(x) and may_hold_arrays(x[0], depth + 1)
     if not is_heap_type(<void*>kind, Py_TPFLAGS_HEAPTYPE):
         return False
-    return is_ours(x) or (len(holders_by_id) and <uintptr_t><void*>x in holders_by_id)
+    if is_subtype(<void*>kind, <void*>lent.mutable_type):
+        return True
+    return len(holders_by_id) and <uintptr_t><void*>x in holders_by_id
 
 
 cdef object check_arguments(PyObject* _, PyObject** args, Py_ssize_t count):

@@ -51,6 +51,8 @@ def _scalar_root(name: str, arguments: Arguments, status: Any, *flags: str) -> A
 
 
 def _scalar_finder(real: Function, arguments: Arguments) -> Any:
+    if real.__name__ == "newton" and "args" in arguments:  # It unpacks any sequence.
+        arguments["args"] = tuple(arguments["args"])
     result = solve(real, arguments | {"full_output": True}, _FUNCTIONS)
     if len(result) == 3:  # `newton` on an array of independent problems
         failure = None if result.converged.all() else unconverged("in some elements")

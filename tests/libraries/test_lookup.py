@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation, Slerp
 import autotape as at
 import autotape.numpy as anp
 import autotape.scipy as sp
-from autotape.scipy._scientific.lookup import mirror_of, stand_in_of
+from autotape.libraries.lookup import mirror_of, stand_in_of
 
 X = np.linspace(0, 2, 7)
 Y, TABLE = np.sin(3 * X), np.sin(X[:, None] + X**2)

@@ -1,4 +1,4 @@
-"""Finds what `autotape.scipy` has in place of one of SciPy's own functions, classes or objects."""
+"""Finds what autotape has in place of one of NumPy's or SciPy's functions, classes or objects."""
 
 import importlib
 import inspect
@@ -8,15 +8,16 @@ from typing import Any
 
 from autotape.ir.caches import memoized
 from autotape.numpy._arrays.stand_ins import stand_in_for
-from autotape.scipy._scientific.modules import is_public
+from autotape.numpy._arrays.submodules import is_mirrored
 
 # The mirrors that register converters, for classes that SciPy defines at or below these paths
 _CONVERTING = ("scipy.interpolate", "scipy.sparse", "scipy.spatial.transform", "scipy.stats")
+_WITH_FILES = ("numpy", "numpy.fft", "numpy.linalg", "numpy.random")
 
 
-@memoized("mirrors of SciPy's functions", 4096)
+@memoized("mirrors of libraries' functions", 4096)
 def mirror_of(real: Any) -> Any:
-    """What is at its public path in `autotape.scipy`, or None if it has no such path."""
+    """What is at its public path under `autotape`, or None if it has no such path."""
     for path in _likely_homes(real):
         # `getattr` would import submodules, and warn of deprecated names.
         for name, value in list(vars(sys.modules[path]).items()):
@@ -32,13 +33,14 @@ def _likely_homes(real: Any) -> Iterator[str]:
     """
     path = getattr(real, "__module__", None)
     path = path if isinstance(path, str) else ""
-    if inspect.isfunction(real) and not path.startswith("scipy."):
+    if inspect.isfunction(real) and not path.startswith(("numpy", "scipy.")):
         return
     while path:
-        if is_public(path) and path in sys.modules:
+        if (is_mirrored(path) or path in _WITH_FILES) and path in sys.modules:
             yield path
         path = path.rpartition(".")[0]
-    yield from sorted(filter(is_public, list(sys.modules)), key=lambda path: path.count("."))
+    yield from _WITH_FILES
+    yield from sorted(filter(is_mirrored, list(sys.modules)), key=lambda path: path.count("."))
 
 
 def stand_in_of(instance: Any) -> Any:
