@@ -5,6 +5,7 @@ import scipy.optimize as _real
 from autotape.scipy._scientific.modules import mirror as _mirror
 from autotape.scipy._scientific.solvers import (  # noqa: F401  Importing them registers their versions.
     calling as _calling,
+    elementwise as _elementwise,
     minima as _minima,
     roots as _roots,
 )

@@ -72,7 +72,7 @@ def test_a_submodule_takes_its_packages_arrays():
     [
         lambda sp, x: sp.cluster.vq.whiten(x),
         lambda sp, x: sp.cluster.hierarchy.linkage(x),
-        lambda sp, x: sp.constants.convert_temperature(x, "C", "K"),
+        lambda sp, x: sp.special.struve(0, x),
         lambda sp, x: sp.linalg.blas.ddot(x[0], x[1]),
         lambda sp, x: sp.spatial.ConvexHull(x).volume,
         lambda sp, x: sp.spatial.KDTree(x).query([0, 0])[0],

@@ -13,6 +13,7 @@ X, P = uniform(2, 3, low=0.5, high=4), uniform(2, 3, low=0.1, high=0.9)
 Z, ORDERS, ZERO = complex_uniform(2, 3), np.arange(3), np.array([0.0, -1.5, 2.0])
 FIXED = "j0 j1 y0 y1 k0 k0e k1 k1e".split()
 SPHERICAL = [f"spherical_{kind}n" for kind in "jyik"]
+POLYNOMIALS = "chebyt chebyu legendre hermite hermitenorm laguerre".split()
 # The name, the constant arguments that come first, the differentiated ones, and keywords
 CASES = [
     *((name, [], [X], {}) for name in [*FIXED, "erf", "gammaln", "psi", "log1p", "sinc"]),
@@ -31,6 +32,28 @@ CASES = [
     ("polygamma", [1.0], [X], {}),
     ("multigammaln", [], [X + 1], {"d": 2}),
     ("zeta", [3], [X], {}),
+    *((name, [], [X], {}) for name in "cbrt cosdg cosm1 exp10 sici sindg spence tandg".split()),
+    *((name, [], [P], {}) for name in ("erfi", "fresnel")),
+    *(
+        (name, [], [x], {})
+        for name in "airy dawsn lambertw wofz wrightomega".split()
+        for x in (P, Z)
+    ),
+    ("lambertw", [], [-P / 4], {"k": -1}),
+    ("wofz", [], [np.array([9 + 1j, 9 - 0.1j, 30 + 0j])], {}),
+    *((name, [], [ZERO / 3], {}) for name in ("ellipk", "ellipe")),
+    *((name, [], [X[0], ZERO / 3], {}) for name in ("ellipkinc", "ellipeinc")),
+    *((name, [], [X, ZERO / 3], {}) for name in ("boxcox", "boxcox1p")),
+    ("voigt_profile", [], [X, P, P**2], {}),
+    ("binom", [], [np.array([5.5, 2.0]), np.array([2.0, 4.0])], {}),
+    ("comb", [], [X + 1, P], {}),
+    *((f"eval_{name}", [np.arange(-2, 4)[:, None]], [P[0]], {}) for name in POLYNOMIALS[:3]),
+    *((f"eval_{name}", [ORDERS], [P], {}) for name in POLYNOMIALS[3:]),
+    ("eval_jacobi", [ORDERS, 0.5, 1], [P], {}),
+    *((name, [ORDERS], [X], {}) for name in ("expn", "hankel1", "hankel2")),
+    ("hyp0f1", [1.5], [X], {}),
+    *((name, [0.5, 1.5], [X], {}) for name in ("hyp1f1", "hyperu")),
+    ("hyp2f1", [0.5, 1, 2.5], [-X], {}),
 ]
 
 
@@ -40,6 +63,24 @@ def test_values_and_derivatives(name, first, arrays, options):
         return lambda *xs: getattr(module, name)(*first, *xs, **options)
 
     check(of(special), of(scipy.special), *arrays)
+
+
+@pytest.mark.parametrize(
+    ("name", "by"), [("ellipj", 0.3), ("inv_boxcox", 0.5), ("inv_boxcox1p", 0)]
+)
+def test_derivatives_by_the_first_of_two_arguments(name, by):
+    ours, theirs = getattr(special, name), getattr(scipy.special, name)
+    check(lambda x: ours(x, by), lambda x: theirs(x, by), P)
+    with pytest.raises(at.errors.UnimplementedError, match="by its argument 2"):
+        at.grad(lambda p: anp.sum(ours(1.0, p)))(anp.array(0.5))
+
+
+def test_slopes_in_the_wings_of_a_line_do_not_cancel():
+    x = 1e7
+    assert float(at.grad(special.dawsn)(anp.array(x))) == pytest.approx(-0.5 / x**2, 1e-12, 0)
+    for sigma in (0.0, 1.0):
+        slope = at.grad(special.voigt_profile)(anp.array(x), sigma, 1.0)
+        assert float(slope) == pytest.approx(-2 / np.pi / x**3, 1e-12, 0)
 
 
 def test_all_of_autotapes_special_functions_are_differentiable():
@@ -75,7 +116,7 @@ def test_errors():
     with pytest.raises(ValueError, match="condition a"):
         recorded(lambda a: special.multigammaln(a, 9), X)
     with pytest.raises(at.errors.AutotapeError, match="no differentiable version"):
-        recorded(special.airy, X)
+        recorded(special.kelvin, X)
 
 
 @pytest.mark.parametrize("name", ["erf", "erfc"])

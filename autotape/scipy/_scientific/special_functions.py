@@ -11,7 +11,7 @@ from autotape.numpy._arrays.functions import Function, function_for
 from autotape.numpy._arrays.host import is_plain, values_of
 from autotape.numpy._arrays.ufuncs import ufunc
 from autotape.numpy._arrays.views import atleast_1d
-from autotape.ops.elementwise import exponential
+from autotape.ops.elementwise import arithmetic, exponential
 from autotape.ops.elementwise.casts import floating, widened
 from autotape.ops.reductions import logsumexp as reduction
 from autotape.ops.special import error_function, gamma, information, zeta as hurwitz
@@ -20,6 +20,7 @@ from autotape.ops.special.complex_error_function import complex_erf
 from autotape.ops.special.exponential_integrals import exponential_integral
 from autotape.runtime.tensor import Tensor
 from autotape.scipy._scientific.formulas import formula_of
+from autotape.scipy._scientific.tabulated_functions import OPS
 from autotape.scipy._scientific.versions import (
     checked_version,
     in_double,
@@ -115,5 +116,9 @@ FUNCTIONS |= {
 }
 FUNCTIONS |= {
     name: _Ufunc(name, functools.partial(_exponential_integral, name)) for name in ("exp1", "expi")
+}
+FUNCTIONS |= {
+    name: _Ufunc(name, op)
+    for name, op in (OPS | {"cbrt": arithmetic.cbrt, "exp2": exponential.exp2}).items()
 }
 FUNCTIONS["sinc"] = function_for(np.sinc)

@@ -8,6 +8,7 @@ from autotape.ops.linalg import matrix_functions
 from autotape.ops.linalg.banded import banded_solve
 from autotape.ops.linalg.linear_maps import linear_map
 from autotape.ops.linalg.lu import packed_lu
+from autotape.ops.special import tabulated
 from autotape.ops.special.bessel_families import bessel
 from autotape.ops.special.complex_error_function import complex_erf
 from autotape.ops.special.exponential_integrals import exponential_integral
@@ -97,6 +98,13 @@ RECORDS = [
         functools.partial(banded_solve, upper=1, transposed=False),
         functools.partial(scipy.linalg.solve_banded, (1, 1)),
         [S(BAND, uniform(3, 1))],
+    ),
+    record(
+        "wrightomega",
+        "Tabulated",
+        functools.partial(tabulated.value, "wrightomega"),
+        scipy.special.wrightomega,
+        [S(uniform(2))],
     ),
     record(
         "jv",

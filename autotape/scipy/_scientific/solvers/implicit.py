@@ -26,6 +26,7 @@ from autotape.scipy._scientific.rules import (
     remainder,
 )
 from autotape.scipy._scientific.solvers.calling import own_copy
+from autotape.scipy._scientific.solvers.function import random_weights
 from autotape.scipy._scientific.solvers.smoothness import (
     CUT,
     deciding_inputs,
@@ -49,6 +50,7 @@ _AT_A_SWITCH = (
     "switch's own condition, such as x - p in place of x > p, give a limit as a bound, or smooth "
     "the function."
 )
+_FEW_UNKNOWNS = 32
 _MAX_DRIFT = 0.1  # Of the Jacobian, relatively, between the solver's answer and the true root
 
 
@@ -112,6 +114,22 @@ def implicit(
     return shaped(x + remainder(name, x, order))
 
 
+def _jacobian(f: Function, x: np.ndarray, registry: GradientRegistry) -> Any:
+    """That of an array of independent problems is diagonal, which a few products can show."""
+    if len(x) > _FEW_UNKNOWNS:
+        pullback, weights = vjp(f, own_copy(x), registry=registry)[1], random_weights(len(x))
+
+        def product(g: np.ndarray) -> np.ndarray:
+            return numbers(pullback(own_copy(g))[0])
+
+        # An equation and another's unknown differ in some bit of their indices.
+        bits = np.arange(len(x)) >> np.arange(len(x).bit_length())[:, None] & 1
+        if not any(product(weights * half)[~half].any() for half in [*(bits == 0), *(bits == 1)]):
+            return scipy.sparse.diags_array(product(np.ones(len(x))), format="csc", dtype=float)
+    slopes = jacobian(f, registry=registry)(own_copy(x))
+    return scipy.sparse.csc_array(numbers(slopes), dtype=float)
+
+
 def _factored_jacobian(
     f: Function,
     root: np.ndarray,
@@ -129,8 +147,7 @@ def _factored_jacobian(
     def refusal(reason: str) -> _NoDerivative:
         return _NoDerivative(_AT_A_SWITCH if is_at_a_switch(f, root) else reason)
 
-    slopes = jacobian(f, registry=registry)(own_copy(root))
-    matrix = scipy.sparse.csc_array(numbers(slopes), dtype=float)
+    matrix = _jacobian(f, root, registry)
     if not np.isfinite(matrix.data).all():
         raise refusal(_SINGULAR)
     if value.any() and not matrix.data.any():  # A solver ends on a plateau only at its edge.

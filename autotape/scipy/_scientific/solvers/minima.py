@@ -48,7 +48,7 @@ _LOSSES: dict[str, Function] = {
 }
 
 
-def _minimum(name: str, objective: Function, x: Any, failure: str | None, limits: Any) -> Any:
+def minimum(name: str, objective: Function, x: Any, failure: str | None, limits: Any) -> Any:
     """The solver's `x`. `limits` are the lower and the upper bounds."""
     if is_unwatched():
         return adopted(x)
@@ -148,7 +148,7 @@ def _minimiser(real: Function, arguments: Arguments) -> Any:
 
     result = solve(real, arguments, _FUNCTIONS)
     limits = _limits(arguments.get("bounds"), is_pairs=name == "minimize")
-    x = _minimum(name, objective, result.x, _failure(result), limits)
+    x = minimum(name, objective, result.x, _failure(result), limits)
     adopt_fields(name, result, x, constant=())
     if is_recorded(x):
         result.fun = objective(x.copy())
@@ -165,7 +165,7 @@ def least_squares(real: Function, arguments: Arguments) -> Any:
 
     result = solve(real, arguments, (*_FUNCTIONS, "loss"))
     limits = _limits(arguments.get("bounds"))
-    x = _minimum("least_squares", lambda x: cost(residuals(x)), result.x, _failure(result), limits)
+    x = minimum("least_squares", lambda x: cost(residuals(x)), result.x, _failure(result), limits)
     adopt_fields("least_squares", result, x, constant=())
     if is_recorded(x):
         result.fun = residuals(x.copy())
@@ -205,7 +205,7 @@ def curve_fit(real: Function, arguments: Arguments) -> Any:
         if sigma is not None and sigma.size > 1:
             sigma = sigma[np.ix_(*[kept] * sigma.ndim)]
     cost, limits = _cost(arguments), _limits(arguments.get("bounds"))
-    x = _minimum(
+    x = minimum(
         "curve_fit", lambda p: cost(_whitened(f(xdata, *p) - ydata, sigma)), found, None, limits
     )
     covariance = adopt_fields("curve_fit", {"pcov": covariance}, x, constant=())["pcov"]

@@ -32,13 +32,17 @@ def unconverged(message: Any) -> str:
 
 def adopt_fields(name: str, result: dict[str, Any], x: Any, constant: tuple[str, ...]) -> Any:
     """Puts `x` in a result. Its other floats depend on the solver's path, unless `constant`."""
-    for key, value in result.items():
+
+    def field(key: str, value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(field(key, item) for item in value)
         is_float = isinstance(value, np.ndarray | float) and np.asarray(value).dtype.kind in "fc"
         if is_float and key not in (*constant, "x") and is_recorded(x):
             reason = f"`{key}` is the solver's own estimate. Compute it from `x` instead."
-            result[key] = refusing(name, [x], value, reason)
-        else:
-            result[key] = adopted(value)
+            return refusing(name, [x], value, reason)
+        return adopted(value)
+
+    result.update({key: field(key, value) for key, value in result.items()})
     result["x"] = x
     return result
 
