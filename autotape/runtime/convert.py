@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.backends.xla.meshes import Meshes, is_on_mesh
-from autotape.errors import InvalidArgumentError
+from autotape.errors import CutGradientError, InvalidArgumentError
 from autotape.ir.settings import current_settings
 from autotape.ir.spec import make_spec
 from autotape.runtime.tensor import Operand, Tensor, given_tensor, new_tensor
@@ -160,7 +160,7 @@ def require_bare_data(value: Any) -> None:
 
 
 def own_arithmetic_lost(value: Any) -> Exception:
-    return InvalidArgumentError(
+    return CutGradientError(
         f"A {type(value).__name__} cannot be an operand here while values are being recorded, "
         "since its mask, labels or own arithmetic would be lost. Pass its bare data, as from "
         "np.asarray(x) or x.filled(value)."

@@ -227,6 +227,18 @@ def floating(
     return _elementwise(function, kinds, dtypes, passes)
 
 
+def analytic(function: Function) -> Form:
+    """`floating`, for complex operands too. NumPy keeps the signs of their zero parts."""
+    form: Any = floating(function, "biufc")
+
+    def shape_rule(*specs: Spec) -> Spec:
+        result = form.shape_rule(*specs)
+        require(len(specs) > 1 or not (result.weak and result.is_complex))  # Kernels differ there.
+        return result
+
+    return form._replace(shape_rule=shape_rule)
+
+
 def predicate(function: Function | None = None, kinds: str = "biuf") -> Form:
     """Gives booleans."""
     return _elementwise(function, kinds, lambda specs: (promoted(specs)[0], BOOL, False), 0)

@@ -18,6 +18,7 @@ from autotape.numpy._arrays.array import (
     scalar,
     unproxied,
 )
+from autotape.numpy._arrays.array_likes import array_in
 from autotape.numpy._arrays.stand_ins import StandIn, stand_in_for
 from autotape.runtime.convert import check_depth
 from autotape.runtime.dispatch import to_tensor
@@ -48,6 +49,8 @@ def is_plain(value: Any) -> bool:
         return is_plain(value._arrays())
     if isinstance(value, Operand):
         return _is_idle(value._current())
+    if (array := array_in(value)) is not value:
+        return is_plain(array)
     return not isinstance(value, jax.core.Tracer)
 
 
@@ -131,7 +134,7 @@ def substituted(value: Any, replace: Callable[[Any], Any]) -> Any:
         return tuple(items) if isinstance(value, tuple) else items
     if kind is dict:
         return {key: substituted(item, replace) for key, item in value.items()}
-    return value
+    return value if (array := array_in(value)) is value else replace(unproxied(array))
 
 
 def value_of(operand: Operand) -> Any:

@@ -8,9 +8,11 @@ from autotape.ops.linalg import matrix_functions
 from autotape.ops.linalg.banded import banded_solve
 from autotape.ops.linalg.linear_maps import linear_map
 from autotape.ops.linalg.lu import packed_lu
+from autotape.ops.special import tabulated
 from autotape.ops.special.bessel_families import bessel
 from autotape.ops.special.complex_error_function import complex_erf
 from autotape.ops.special.exponential_integrals import exponential_integral
+from autotape.ops.special.rounded_once import round_exactly, rounded_once
 from autotape.scipy._scientific.sliding import Sliding
 from tests.ops.record import Record, Sample as S, complex_uniform, uniform
 
@@ -18,8 +20,10 @@ A, Z = uniform(2, 2) / 2 + np.diag([3, 5]), complex_uniform(2, 2) / 2 + np.diag(
 BAND = uniform(3, 3) / 2 + np.array([[0], [4], [0]])
 
 
-def record(name, ops, function, reference, samples):
-    return Record(f"scipy.{name}", ops, reference, samples, function, narrow_dtypes=("float32",))
+def record(name, ops, function, reference, samples, **options):
+    return Record(
+        f"scipy.{name}", ops, reference, samples, function, narrow_dtypes=("float32",), **options
+    )
 
 
 RECORDS = [
@@ -59,6 +63,21 @@ RECORDS = [
         [S(uniform(2)), S(complex_uniform(2))],
     ),
     record(
+        "fsum",
+        "RoundedOnce",
+        lambda x: rounded_once("fsum", x[0], x[1]),
+        np.sum,
+        [S(uniform(2))],
+    ),
+    record(
+        "round_exactly",
+        "RoundExactly",
+        lambda x: round_exactly(x * 1.0, digits=2),
+        lambda x: np.round(x, 2),
+        [S(uniform(2))],
+        differentiable=False,
+    ),
+    record(
         "exp1",
         "ExponentialIntegral",
         functools.partial(exponential_integral, name="exp1"),
@@ -79,6 +98,13 @@ RECORDS = [
         functools.partial(banded_solve, upper=1, transposed=False),
         functools.partial(scipy.linalg.solve_banded, (1, 1)),
         [S(BAND, uniform(3, 1))],
+    ),
+    record(
+        "wrightomega",
+        "Tabulated",
+        functools.partial(tabulated.value, "wrightomega"),
+        scipy.special.wrightomega,
+        [S(uniform(2))],
     ),
     record(
         "jv",
