@@ -166,12 +166,14 @@ def test_bad_shapes_raise(bad):
     "use",
     [lambda m: m.sum(0), lambda m: m.todense(), lambda m: m - DENSE, lambda m: m[[0, 1], [1, 1]]],
 )
-def test_a_matrix_gives_numpys_matrix_or_raises(use):
+@pytest.mark.filterwarnings("ignore:the matrix subclass:PendingDeprecationWarning")
+def test_a_matrix_gives_numpys_matrix(use):
     got, expected = (use(s.csr_matrix(DENSE)) for s in (sparse, scipy.sparse))
     assert type(got) is numpy.matrix
     numpy.testing.assert_array_equal(got, expected, strict=True)
-    with pytest.raises(at.errors.InvalidArgumentError, match=r"np.matrix.*csr_array\(A\)"):
-        at.vjp(lambda x: use(sparse.csr_matrix(x)), np.array(DENSE))
+    recorded, _ = at.vjp(lambda x: use(sparse.csr_matrix(x)), np.array(DENSE))
+    assert isinstance(recorded, numpy.matrix)
+    numpy.testing.assert_allclose((recorded * recorded.T).numpy(), expected * expected.T)
 
 
 def test_keywords_are_honoured():

@@ -284,18 +284,15 @@ class Sparse(StandIn):
         return _written(asarray(dense, order=order), out)
 
     def todense(self, order: str | None = None, out: Any = None) -> Any:
-        """`toarray`. For a matrix, it is NumPy's matrix, which cannot be recorded."""
-        return self._dense_result("todense", self.toarray(order, out))
+        """`toarray`. For a sparse matrix, it is an `np.matrix`."""
+        return self._dense_result(self.toarray(order, out))
 
-    def _dense_result(self, name: str, dense: Any) -> Any:
+    def _dense_result(self, dense: Any) -> Any:
         """SciPy's matrices give `np.matrix`, whose `*` and `**` an array would get wrong."""
         if not self._is_matrix or isinstance(dense, Sparse) or dense.ndim != 2:
             return dense
         if not is_plain(dense) and needs_ops(as_tensor(dense)):
-            raise InvalidArgumentError(
-                f"For a {type(self).__name__}, {name} gives an np.matrix, which has no "
-                f"differentiable version. Convert it first, with {self.format}_array(A)."
-            )
+            return dense.view(np.matrix)
         return np.array(numbers(dense)).view(np.matrix)
 
     def copy(self) -> "Sparse":
@@ -323,7 +320,7 @@ class Sparse(StandIn):
 
     def __getitem__(self, index: Any) -> Any:
         chosen = rearranged(lambda number: number(self)[numbers(index)])
-        return self._dense_result("this indexing", chosen)
+        return self._dense_result(chosen)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         self._change(lambda real, new: real.__setitem__(numbers(index), new), value)
@@ -387,7 +384,7 @@ class Sparse(StandIn):
         (axis,) = axes
         sums = _sums(data * 1, self._coordinates()[1 - axis], self.shape[1 - axis])
         if self._is_matrix:
-            sums = self._dense_result("a sum along an axis", np.expand_dims(sums, axis))
+            sums = self._dense_result(np.expand_dims(sums, axis))
         return _written(sums, out)
 
     def trace(self, offset: int = 0) -> Any:
@@ -420,7 +417,7 @@ class Sparse(StandIn):
         other = operand(other)
         if not isinstance(other, Sparse):
             if other.ndim:
-                return self._dense_result("adding a dense array", self.toarray() + other)
+                return self._dense_result(self.toarray() + other)
             if is_plain(other) and other == 0:  # As in Python's `sum`
                 return self.copy()
             raise NotImplementedError("A sparse array plus a scalar is dense. Use toarray().")
