@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import jax
 
+from autotape.ir.caches import memoized
 from autotape.ir.settings import default_device, first_device
+from autotape.support.machine import memory_bytes
 
 
 class Platform(NamedTuple):
@@ -36,6 +38,17 @@ def can_interpret() -> bool:
         return by_name["cpu"].interprets
     device = default_device()
     return platform_of(device).interprets and device == first_device()
+
+
+def device_memory() -> int:
+    """The default device's, in bytes. A CPU has the host's, or its container's limit."""
+    stats = None if can_interpret() else default_device().memory_stats()
+    return (stats or {}).get("bytes_limit") or _host_memory()
+
+
+@memoized("the host's memory", 1)
+def _host_memory() -> int:
+    return memory_bytes()
 
 
 def has_only_a_cpu() -> bool:

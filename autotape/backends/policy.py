@@ -34,7 +34,7 @@ from autotape.backends.xla.meshes import Meshes, reads_mesh
 from autotape.errors import OutOfRangeError
 from autotape.ir.caches import Cache, Sightings
 from autotape.ir.call import Call
-from autotape.ir.graph import Composite, Graph, single_step, weight_of
+from autotape.ir.graph import Composite, Graph, can_run_again, single_step, weight_of
 
 # A graph is searched for loops, which sets its price, once a program would have saved
 # this many times the cost of searching.
@@ -153,9 +153,7 @@ class _Stepwise:
     def can_be_compared(self) -> bool:
         """Whether it interprets, and one more run would neither compile nor be noticed."""
         return type(self.run) is Code and all(
-            call in kernel_by_kernel.kernels
-            and not (call.effects.calls_host or getattr(call.jaxpr, "effects", None))
-            for call in self.kernels
+            call in kernel_by_kernel.kernels and can_run_again(call) for call in self.kernels
         )
 
     def cost_of_new_kernels(self) -> float:

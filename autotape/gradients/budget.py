@@ -6,11 +6,9 @@ from typing import Any
 
 import jax
 
-from autotape.backends.platforms import can_interpret
+from autotape.backends.platforms import device_memory
 from autotape.core import Node
 from autotape.errors import InvalidArgumentError, ResourceExhaustedError
-from autotape.ir.caches import memoized
-from autotape.ir.settings import default_device
 from autotape.runtime.history import History, Member, min_cell_bytes
 from autotape.runtime.state import restart_log, run_pending, thread_history
 from autotape.runtime.tensor import (
@@ -21,7 +19,6 @@ from autotape.runtime.tensor import (
     spec_of,
     storage_key,
 )
-from autotape.support.machine import memory_bytes
 
 # Looking the default up can start JAX's backends, so it waits until a tape has saved this much.
 _BEFORE_THE_DEFAULT = 64 * 2**20
@@ -42,16 +39,6 @@ def first_review(limit: Any) -> float:
     return _START * float(limit)
 
 
-@memoized("the host's memory", 1)
-def _host_memory() -> int:
-    return memory_bytes()
-
-
-def _default_limit() -> float:
-    stats = None if can_interpret() else default_device().memory_stats()
-    return ((stats or {}).get("bytes_limit") or _host_memory()) / 4
-
-
 def tensors_in(saved: Any) -> list[Tensor]:
     """Those that can be seen in what a node holds. A gradient function's closure cannot."""
     parts = [*saved, *getattr(saved, "residuals", ())] if isinstance(saved, tuple) else []
@@ -63,7 +50,7 @@ class Budget:
 
     def __init__(self, limit: float | None) -> None:
         self._is_default = limit is None
-        self.limit = _default_limit() if limit is None else float(limit)
+        self.limit = device_memory() / 4 if limit is None else float(limit)
         self.history: History | None = None
         self._member: Member | None = None
         self._sizes: dict[Hashable, int] = {}

@@ -8,6 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from autotape.backends.platforms import device_memory
 from autotape.errors import AutotapeError, InvalidArgumentError, ResourceExhaustedError
 from autotape.gradients.backward import gradients_of
 from autotape.gradients.batching import open_batch
@@ -19,13 +20,11 @@ from autotape.gradients.recording import Recording
 from autotape.gradients.transpose import Transposed
 from autotape.ir.forms import families, rules
 from autotape.ir.forms.families import namespace
-from autotape.ir.settings import default_device
 from autotape.ir.spec import Spec
 from autotape.runtime.checks import Check, Value, run_check
 from autotape.runtime.dispatch import apply, to_tensor
 from autotape.runtime.state import run_pending
 from autotape.runtime.tensor import Operand, Tensor, spec_of
-from autotape.support.machine import memory_bytes
 
 # A chunk of rows is sized so that all its intermediate gradients would fit in this.
 MAX_CHUNK_BYTES = 256 * 2**20
@@ -67,17 +66,12 @@ def _check_size(targets: Sequence[Tensor], sources: Sequence[Any], shared_axes: 
     """Its chunks are small, so one that cannot fit would run until the system ends the process."""
     rows = sum(math.prod(y.shape[shared_axes:]) for y in targets)
     needed = rows * sum(spec_of(x).nbytes for x in sources)
-    if needed > MAX_CHUNK_BYTES and needed > _memory():
+    if needed > MAX_CHUNK_BYTES and needed > device_memory():
         raise ResourceExhaustedError(
             f"A dense Jacobian or Hessian of {rows:,} by {sum(x.size for x in sources):,} needs "
-            f"{needed / 2**30:,.0f} GiB, and there are {_memory() / 2**30:,.0f}. Use "
+            f"{needed / 2**30:,.0f} GiB, and there are {device_memory() / 2**30:,.0f}. Use "
             "at.sparse_jacobian or at.sparse_hessian, or products: at.jvp, at.vjp or at.hvp."
         )
-
-
-def _memory() -> int:
-    """The host's or the device's, whichever is larger."""
-    return max(memory_bytes(), (default_device().memory_stats() or {}).get("bytes_limit", 0))
 
 
 @dataclasses.dataclass(frozen=True)

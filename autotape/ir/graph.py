@@ -9,6 +9,8 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from jax.extend.core import subjaxprs
+
 from autotape.ir.call import Call
 from autotape.ir.op import Op
 from autotape.ir.settings import Settings, widest
@@ -170,3 +172,18 @@ class Composite(Call):
         weight, inner = len(graph.steps), distinct_calls(graph.steps)
         settings = widest(settings, inner, [s for s in outputs if not s.host_scalar])
         super().__init__(op, {}, tuple(inputs), outputs, True, settings, weight=weight, inner=inner)
+
+
+def can_run_again(call: Call) -> bool:
+    """Whether nobody could tell a second run from the first."""
+    if call.effects.are_noticed or (call.jaxpr is not None and _has_effect(call.jaxpr.jaxpr)):
+        return False
+    return type(call) is not Composite or all(map(can_run_again, set(call.graph.calls())))
+
+
+def _has_effect(jaxpr: Any) -> bool:
+    """JAX takes `pure_callback` for pure, but it runs the user's Python all the same."""
+    names = {equation.primitive.name for equation in jaxpr.eqns}
+    return (
+        bool(jaxpr.effects) or "pure_callback" in names or any(map(_has_effect, subjaxprs(jaxpr)))
+    )

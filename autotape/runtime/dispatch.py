@@ -18,7 +18,7 @@ from autotape.backends.policy import run_call
 from autotape.errors import UnimplementedError
 from autotape.ir.call import Call
 from autotape.ir.forms.joining import STACKING
-from autotape.ir.graph import Composite
+from autotape.ir.graph import Composite, can_run_again
 from autotape.ir.op import Attrs, Op, Traits
 from autotape.ir.weak_types import typed_as
 from autotape.runtime.checks import emit_checked, listen_to
@@ -32,7 +32,7 @@ from autotape.runtime.convert import (
 from autotape.runtime.mutable import Mutable, on_mutables
 from autotape.runtime.recorder import FollowUp, Recorder
 from autotape.runtime.rows import mapped_over_rows, row_log
-from autotape.runtime.segments import can_run_again, run_at_once
+from autotape.runtime.segments import run_at_once
 from autotape.runtime.state import local
 from autotape.runtime.tensor import Operand, Tensor, given_tensor, new_tensor
 from autotape.runtime.widths import Widens, at_own_width

@@ -16,10 +16,10 @@ from autotape.backends.policy import is_new, run_graph
 from autotape.backends.reuse import MIN_BYTES, Handover, holders, note_unshared, unshared
 from autotape.backends.xla.meshes import Meshes
 from autotape.ir.call import Call
-from autotape.ir.graph import Graph
+from autotape.ir.graph import Graph, can_run_again
 from autotape.ir.settings import Settings
 from autotape.runtime.cells import Cell, present
-from autotape.runtime.segments import can_run_again, run_log
+from autotape.runtime.segments import run_log
 from autotape.support.jax_trace import outside_traces
 
 MAX_STEPS = 4096

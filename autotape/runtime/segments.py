@@ -4,32 +4,15 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from jax.extend.core import subjaxprs
-
 from autotape.backends.in_flight import unconfirmed
 from autotape.backends.interpreter.backend import Code
 from autotape.backends.policy import run_call, run_graph
 from autotape.backends.xla.meshes import Meshes
 from autotape.ir.call import Call
-from autotape.ir.graph import Composite, Graph, single_step
+from autotape.ir.graph import Graph, single_step
 from autotape.ir.settings import Settings
 from autotape.runtime.history import History, Run
 from autotape.support.jax_trace import outside_traces
-
-
-def can_run_again(call: Call) -> bool:
-    """Whether nobody could tell a second run from the first."""
-    if call.effects.are_noticed or (call.jaxpr is not None and _has_effect(call.jaxpr.jaxpr)):
-        return False
-    return type(call) is not Composite or all(map(can_run_again, set(call.graph.calls())))
-
-
-def _has_effect(jaxpr: Any) -> bool:
-    """JAX takes `pure_callback` for pure, but it runs the user's Python all the same."""
-    names = {equation.primitive.name for equation in jaxpr.eqns}
-    return (
-        bool(jaxpr.effects) or "pure_callback" in names or any(map(_has_effect, subjaxprs(jaxpr)))
-    )
 
 
 def run_log(log: Any, graph: Graph, inputs: Sequence[Any]) -> list[Any]:

@@ -51,3 +51,21 @@ def test_a_step_that_needs_subnormal_numbers_stays_interpreted(monkeypatch, low,
             assert first == pytest.approx(math.log(2) + low + 1, rel=1e-4)
         runs = at.stats().program_runs - before
     assert runs > 1 if switches else runs == 1
+
+
+def test_a_lifted_callback_does_not_run_twice_at_the_switch(monkeypatch):
+    monkeypatch.setattr(costs, "of_compiling", lambda graph: 1.0)
+    calls = []
+
+    def on_host(x):
+        calls.append(x)
+        return x
+
+    f = at.lift(lambda x: jax.pure_callback(on_host, jax.ShapeDtypeStruct(x.shape, x.dtype), x))
+    x, runs = at.asarray(np.ones(100_000, np.float32)), at.stats().program_runs
+    for step in range(1, 40):
+        y = f(x)
+        for _ in range(20):
+            y = y * 0.5 + x
+        assert y.numpy()[0] > 1 and len(calls) == step
+    assert at.stats().program_runs > runs
