@@ -36,7 +36,13 @@ typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
 
 INLINE ptrdiff_t least(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
 INLINE ptrdiff_t divided_up(ptrdiff_t a, ptrdiff_t b) { return (a + b - 1) / b; }
-INLINE Floats all(float x) { return (Floats){x, x, x, x, x, x, x, x}; }
+
+/* Through integers, since GCC may fill a vector of floats lane by lane, on every trip of a loop. */
+INLINE Floats all(float x) {
+    int32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return (Floats)((Ints){0} + bits);
+}
 
 INLINE Floats choose(Ints where, Floats x, Floats y) {
     return (Floats)(((Ints)x & where) | ((Ints)y & ~where));

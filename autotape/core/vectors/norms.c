@@ -10,6 +10,7 @@
 #include "lanes.h"
 
 enum { TILE = 128, STRETCH = 32 }; /* Columns of a tile, and rows that are added in registers */
+enum { CACHED = 1 << 16 };         /* Floats */
 enum { VALUES, SQUARES, PRODUCTS };
 
 typedef double Doubles __attribute__((vector_size(32), aligned(8), may_alias));
@@ -99,6 +100,11 @@ INLINE void write_lanes(Tile t, int is_tiled, int is_gradient, const float* a, c
     store(out + at, centred * (is_tiled ? load(factor + j, lanes) : all(*factor)), lanes);
 }
 
+/* The address may lie past the array's end, where a prefetch does nothing. */
+INLINE void prefetch(const float* from, ptrdiff_t ahead) {
+    __builtin_prefetch((const void*)((uintptr_t)from + ahead * sizeof(float)));
+}
+
 INLINE void run_tile(const Work* w, Tile t, int is_tiled, int is_gradient, ptrdiff_t first,
                      float* out) {
     double means[TILE], seconds[TILE];
@@ -124,10 +130,16 @@ INLINE void run_tile(const Work* w, Tile t, int is_tiled, int is_gradient, ptrdi
         }
     }
     const ptrdiff_t columns = t.groups * t.width;
+    /* The next tile is fetched while this one is written, if the cache has room for both. */
+    const ptrdiff_t next = columns == t.stride ? t.count * t.stride : columns;
+    const ptrdiff_t ahead = t.count * columns <= CACHED ? next : 0;
     for (ptrdiff_t row = 0; row < t.count; row++) {
         ptrdiff_t j = 0, at = row * t.stride;
-        for (; j + LANES <= columns; j += LANES)
+        for (; j + LANES <= columns; j += LANES) {
+            prefetch(t.x + at + j, ahead);
+            if (is_gradient) prefetch(t.y + at + j, ahead);
             write_lanes(t, is_tiled, is_gradient, a, b, factor, out, at + j, j, LANES);
+        }
         if (j < columns)
             write_lanes(t, is_tiled, is_gradient, a, b, factor, out, at + j, j, columns - j);
     }
