@@ -28,7 +28,7 @@ def test_code_runs_under_pytest_where_the_tutorial_says_so(tmp_path):
     (tmp_path / "test_soft_clip.py").write_text("\n".join(BLOCK.findall(text)), "utf-8")
     command = [sys.executable, "-m", "pytest", "-q", "test_soft_clip.py"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0 and "6 passed" in result.stdout, result.stdout
+    assert result.returncode == 0 and "11 passed" in result.stdout, result.stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

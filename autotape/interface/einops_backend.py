@@ -4,16 +4,16 @@ einops finds a library's backend among the subclasses of its own, and has no oth
 one. So the subclass is defined as soon as both packages are imported, in either order.
 """
 
-import functools
 import sys
 from typing import Any
 
 import numpy as np
 
+from autotape.ir.caches import memoized
 from autotape.runtime.tensor import Operand
 
 
-@functools.cache  # This also keeps the class alive, which its base does not.
+@memoized("the einops backend", 1)  # This also keeps the class alive, which its base does not.
 def _backend(numpy_backend: Any) -> type:
     class AutotapeBackend(numpy_backend):
         """NumPy's functions record on these operands, through its dispatch protocols."""

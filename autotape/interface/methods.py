@@ -194,7 +194,7 @@ def __round__(self: Operand, ndigits: int | None = None) -> Any:
 
 
 # Not on `Operand`, since NumPy's arrays have no such method.
-Tensor.__round__ = Variable.__round__ = __round__
+Tensor.__round__ = Variable.__round__ = __round__  # type: ignore[attr-defined]
 
 
 def _noting_view(method: Function) -> Function:

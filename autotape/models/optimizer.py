@@ -137,7 +137,7 @@ class Optimizer(Holder):
         """Gives state to the Modules' Variables that are trainable for the first time."""
         if not any([v.trainable for part in self._waiting for v in part.values()]):
             return
-        outer = jax.tree.structure(self._modules)
+        outer: Any = jax.tree.structure(self._modules)
         parts = outer.flatten_up_to(self._structure.unflatten(self._variables))
         for number, waiting in enumerate(self._waiting):
             if unfrozen := {path: v for path, v in waiting.items() if v.trainable}:
@@ -184,7 +184,8 @@ class Optimizer(Holder):
         if not all([variable.trainable for variable in self._variables]):
             nest = self._structure.unflatten(self._variables)
             parts, outer = jax.tree.flatten(nest, is_by_path)
-            gradients = outer.unflatten(map(completed, parts, mirrored(outer, gradients, _LIKE)))
+            given = mirrored(outer, gradients, _LIKE)
+            gradients = jax.tree.unflatten(outer, map(completed, parts, given))
         return mirrored(self._structure, gradients, _LIKE)
 
     def _take_replaced_state(self) -> None:
@@ -382,7 +383,7 @@ def _new_state(transform: Any, variables: Any) -> tuple[Any, Any]:
         return jax.tree.map(without_key, state)
 
     with wide_enough(specs_of(leaves)):
-        initial = lift(start)(structure.unflatten(current_values(leaves)))
+        initial = lift(start)(jax.tree.unflatten(structure, current_values(leaves)))
     return jax.tree.map(lambda x: Variable(x, trainable=False), initial), kinds[0]
 
 
@@ -409,7 +410,7 @@ def _frozen_in(nest: Any) -> list[dict[str, Variable]]:
 
 def _with_leaves(nest: Any, by_number: dict[int, Any]) -> Any:
     leaves, structure = jax.tree.flatten(nest)
-    return structure.unflatten(by_number.get(i, x) for i, x in enumerate(leaves))
+    return jax.tree.unflatten(structure, [by_number.get(i, x) for i, x in enumerate(leaves)])
 
 
 def _in_dtype_of(path: tuple, new: Any, old: Any) -> Any:
