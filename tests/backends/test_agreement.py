@@ -54,7 +54,7 @@ def test_a_step_that_needs_subnormal_numbers_stays_interpreted(monkeypatch, low,
 
 
 def test_a_lifted_callback_does_not_run_twice_at_the_switch(monkeypatch):
-    monkeypatch.setattr(costs, "of_compiling", lambda graph: 1.0)
+    monkeypatch.setattr(costs, "of_compiling", lambda graph: 20000.0)
     calls = []
 
     def on_host(x):
@@ -62,8 +62,10 @@ def test_a_lifted_callback_does_not_run_twice_at_the_switch(monkeypatch):
         return x
 
     f = at.lift(lambda x: jax.pure_callback(on_host, jax.ShapeDtypeStruct(x.shape, x.dtype), x))
-    x, runs = at.asarray(np.ones(100_000, np.float32)), at.stats().program_runs
-    for step in range(1, 40):
+    x = at.asarray(np.ones(100_000, np.float32))
+    at.testing.run_model(f, [x], "interpreted")  # The tiers are compared only if it has a kernel.
+    runs = at.stats().program_runs
+    for step in range(2, 100):
         y = f(x)
         for _ in range(20):
             y = y * 0.5 + x
