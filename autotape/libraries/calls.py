@@ -24,6 +24,7 @@ import autotape.math
 from autotape.ir.caches import memoized
 from autotape.libraries import classes, refusals
 from autotape.libraries.compiled import call_compiled, is_compiled, module_of
+from autotape.libraries.lookup import mirror_of
 from autotape.libraries.mirrors import for_function, for_method, indexed as indexed
 from autotape.libraries.values import holds_ours, is_recorded
 from autotape.numpy._arrays.array import Proxy, ndarray, scalar
@@ -35,7 +36,7 @@ from autotape.support.location import HOOK_GLOBAL
 
 Function = Callable[..., Any]
 _ORDINARY_OWNERS = frozenset({ndarray, scalar, Proxy, list, dict, str, set, tuple})
-_LRU_CACHE = type(functools.cache(id))
+_LRU_CACHE = type(mirror_of)
 _SHARED = (np.ufunc, type(np.sum), type)  # Their instances last, unlike closures and bound methods.
 
 

@@ -1,4 +1,4 @@
-"""`isinstance` and `type` in a twin: each value has the class that it has in a run without autotape."""
+"""`isinstance` and `type` in a twin: a value has the class of a run without autotape."""
 
 from typing import Any
 

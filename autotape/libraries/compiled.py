@@ -214,8 +214,21 @@ class _Derived:
             return self._refusal.checked(value)
         return lambda *args, **kwargs: _on_values(value, args, kwargs, None, self._inputs)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.__getattr__("__call__")(*args, **kwargs)
+    __class__: Any = property(lambda self: type(self._object))
 
-    def __array__(self, *_: Any, **__: Any) -> Any:
-        raise self._refusal.error()
+
+def _special_method(name: str) -> Function:
+    def method(self: _Derived, *args: Any, **kwargs: Any) -> Any:
+        if not hasattr(self._object, name):
+            if name == "__bool__":
+                return bool(self._object)
+            raise self._refusal.error()
+        return self.__getattr__(name)(*args, **kwargs)
+
+    return method
+
+
+# Python looks these up on the class.
+for _name in """abs add array bool call eq float ge getitem gt iter le len lt matmul mul ne neg pow
+        radd rmatmul rmul rpow rsub rtruediv sub truediv""".split():
+    setattr(_Derived, f"__{_name}__", _special_method(f"__{_name}__"))

@@ -18,6 +18,7 @@ from autotape.libraries.sources import (
     FUNCTION_SCOPES,
     Function,
     Source,
+    key_of,
     names_in,
     own_nodes,
     parameters,
@@ -52,7 +53,7 @@ class _Lines:
 
 class _Entries:
     def __init__(self, source: Source) -> None:
-        self._number = source.number
+        self._source = source
         self._work = _Lines(source.text, rf"def\b|lambda\b|{jit_compilers.PACKAGE}")
         self._yields = _Lines(source.text, "yield")
         self._supers = _Lines(source.text, "super|__class__")
@@ -78,7 +79,7 @@ class _Entries:
         free = _free_names(function) if is_nested else set()
         if owner and self._supers.meet(function) and {"super", "__class__"} & names_in(function):
             free.add("__class__")
-        key = make.constant((self._number, function.lineno, function.col_offset, owner))
+        key = make.constant(key_of(self._source, function, owner))
         arguments = [make.name(name) for name in names]
         result: ast.expr = make.call(make.support("twin", key, make.scope(free)), *arguments)
         if self._yields.meet(function) and any(isinstance(x, _YIELDS) for x in own_nodes(function)):

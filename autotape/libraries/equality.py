@@ -1,4 +1,4 @@
-"""Keeps a library's cache from answering for a recorded input with what it computed for a plain one.
+"""Keeps a library's cache from answering a recorded input with its result for a plain one.
 
 A cache compares the input with the one that it last saw. They may have the same values, but the
 stored result has no derivative, so the gradient would be 0.

@@ -1,9 +1,10 @@
 """The import hook.
 
-A hooked module keeps NumPy, SciPy and `math` themselves in its globals, and its functions keep their
-bodies. Each only gains a first statement (`entries.py`), which asks whether something is recording
-or an argument is one of autotape's arrays. If so, the function's *twin* runs in its place. That is
-the same function, rewritten (`rewriting.py`) so that its calls and writes go through `support.py`.
+A hooked module keeps NumPy, SciPy and `math` themselves in its globals, and its functions keep
+their bodies. Each only gains a first statement (`entries.py`), which asks whether something is
+recording or an argument is one of autotape's arrays. If so, the function's *twin* runs in its
+place. That is the same function, rewritten (`rewriting.py`) so that its calls and writes go through
+`support.py`.
 """
 
 import importlib.machinery

@@ -36,7 +36,7 @@ def after_import(node: ast.Import | ast.ImportFrom) -> list[ast.stmt]:
 
 
 def unhooking(value: Any) -> Any:
-    """What a hooked module gets in place of something of Numba's. A namespace is changed in place."""
+    """What a hooked module gets for something of Numba's. A namespace is changed in place."""
     if type(value) is dict:
         value.update({name: unhooking(x) for name, x in value.items() if name in _DECORATORS})
     elif type(value) is ModuleType:

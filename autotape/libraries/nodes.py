@@ -39,6 +39,13 @@ class Builder:
     def parameters(self, names: Iterable[str]) -> ast.arguments:
         return ast.arguments([], [ast.arg(x, **self.place) for x in names], None, [], [], None, [])
 
+    def define(self, kind: Any, name: str, body: list[ast.stmt], **fields: Any) -> Any:
+        """A function or a class. Python 3.11 ignores `type_params`."""
+        return kind(name=name, body=body, decorator_list=[], type_params=[], **fields, **self.place)
+
+    def function(self, name: str, names: Iterable[str], body: list[ast.stmt]) -> ast.FunctionDef:
+        return self.define(ast.FunctionDef, name, body, args=self.parameters(names))
+
     def scope(self, names: Iterable[str]) -> ast.Lambda:
         """A function that is never called. It carries these variables' cells, and the globals."""
         mentioned = ast.Tuple([self.name(name) for name in sorted(names)], LOAD, **self.place)

@@ -1,4 +1,4 @@
-"""Rewrites a function's body into that of its twin. With `A` for `support.py`:
+"""Rewrites a function into its twin. With `A` for `support.py`:
 
     f(x)              A.redirected(f)(x)
     a[i] = x          A.target(a, scope)[i] = x
@@ -16,7 +16,8 @@ import copy
 from typing import Any
 
 from autotape.libraries.nodes import LOAD, STORE, Builder
-from autotape.libraries.sources import Function, names_in, parameters
+from autotape.libraries.sources import names_in, parameters
+from autotape.support.location import HOOK_GLOBAL
 
 HIDDEN = "__autotape_"  # The start of each variable that a twin adds
 _SCOPE, _OWNER, _INDEX = (f"{HIDDEN}{name}__" for name in ("scope", "owner", "index"))
@@ -24,35 +25,39 @@ _IN_PLACE = {
     ast.Add: "iadd", ast.Sub: "isub", ast.Mult: "imul", ast.Div: "itruediv", ast.Pow: "ipow",
     ast.MatMult: "imatmul", ast.Mod: "imod", ast.FloorDiv: "ifloordiv",
 }  # fmt: skip
+_UNCHANGED = frozenset({ast.Name, ast.Constant, ast.Load, ast.Store})
 _INDEXED_FUNCTIONS = frozenset({"r_", "c_", "mgrid", "ogrid"})
 _REDUCTIONS = {("all", ast.Eq): "equal_throughout", ("any", ast.NotEq): "unequal_anywhere"}
 
 
-def rewritten(function: Function, is_method: bool) -> list[ast.stmt]:
-    """It changes `function`."""
-    make = Builder(function, is_point=True)
-    if isinstance(function, ast.Lambda):
-        body: list[ast.stmt] = [ast.Return(function.body, **make.place)]
-        function = ast.FunctionDef("", function.args, body, [], **make.place)  # type: ignore[call-arg,call-overload]
+def rewrite(function: ast.FunctionDef, is_method: bool) -> None:
     _Rewriter().visit(function)
     if is_method:
+        make = Builder(function, is_point=True)
         noting = make.support("note_holder", make.name(parameters(function)[0]))
         function.body.insert(0, ast.Expr(noting, **make.place))
-    return list(function.body)  # type: ignore[arg-type]
 
 
 class _Rewriter(ast.NodeTransformer):
     def __init__(self) -> None:
         self._first: list[str] = []  # The first parameter of the innermost function, if it has one
+        self._writes = 0
+
+    def visit(self, node: Any) -> Any:
+        return node if type(node) in _UNCHANGED else super().visit(node)
+
+    def _scope(self, make: Builder) -> ast.expr:
+        self._writes += 1
+        return make.name(_SCOPE)
 
     def visit_FunctionDef(self, node: Any) -> Any:
         make, names = Builder(node, is_point=True), parameters(node)
-        variables = {*names, *names_in(node), _OWNER}
-        outer, self._first = self._first, names[:1]
+        outer, self._first, writes = self._first, names[:1], self._writes
         self.generic_visit(node)
         self._first = outer
         node.decorator_list = [make.support("redirected", x) for x in node.decorator_list]
-        if _SCOPE in names_in(node):
+        if self._writes > writes:
+            variables = {*names, *names_in(node)} - {_SCOPE, HOOK_GLOBAL}
             scope = make.assign(make.name(_SCOPE, STORE), make.scope(variables))
             node.body.insert(ast.get_docstring(node, clean=False) is not None, scope)
         return node
@@ -84,7 +89,7 @@ class _Rewriter(ast.NodeTransformer):
         make, name = Builder(node), _last_name(node.value)
         self.generic_visit(node)
         if isinstance(node.ctx, ast.Store):
-            node.value = make.support("target", node.value, make.name(_SCOPE))
+            node.value = make.support("target", node.value, self._scope(make))
         elif name in _INDEXED_FUNCTIONS:
             node.value = make.support("indexed", node.value)
         return node
@@ -101,7 +106,7 @@ class _Rewriter(ast.NodeTransformer):
         old = copy.copy(target)
         old.ctx = LOAD
         operator = make.constant(_IN_PLACE[type(node.op)])
-        new = make.support("in_place", operator, old, self.visit(node.value), make.name(_SCOPE))
+        new = make.support("in_place", operator, old, self.visit(node.value), self._scope(make))
         return [
             *(make.assign(make.name(name, STORE), value) for name, value in kept.items()),
             make.assign(self.visit(target), new),

@@ -1,18 +1,24 @@
-"""The text of each hooked module, from which its functions' twins are compiled when first called."""
+"""The text of each hooked module, from which a function's twin is compiled when first called."""
 
 import ast
+import contextlib
+import copy
 import functools
+import threading
 import warnings
 from collections.abc import Iterator
 from types import CodeType
+from typing import Any
 
 from autotape.ir.caches import memoized
 
 Function = ast.FunctionDef | ast.Lambda
-# A function: its module's place in `_sources`, its line and column, and the class around it
+# A function: its module's place in `_sources`, its first line, and its last line or for a lambda
+# its column's complement, and the name of the class around it
 Key = tuple[int, int, int, str]
 
 _PARSING = "<autotape's import hook>"
+_parsing = threading.RLock()
 FUNCTION_SCOPES = (
     ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp,
     ast.GeneratorExp,
@@ -27,11 +33,12 @@ class Source:
         _sources.append(self)
         self.number = _sources.index(self)  # Another thread may have added one meanwhile.
 
-    def parsed(self) -> ast.Module:
-        """A new tree. Its warnings, as of bad escapes, were given when the library was installed."""
+    def parsed(self, text: str | None = None) -> ast.Module:
+        """A new tree of it, or of a part."""
+        # Warnings, as of bad escapes, were given when the library was installed.
         warnings.filterwarnings("ignore", module=_PARSING)
         try:
-            return ast.parse(self.text, _PARSING)
+            return _parse(self.text if text is None else text)
         except SyntaxError as error:
             error.filename = self.path
             raise
@@ -45,6 +52,15 @@ class Source:
 _sources: list[Source] = []
 
 
+def _parse(text: str) -> ast.Module:
+    """Before Python 3.11.8, a parse fails if a finalizer or another thread parses meanwhile."""
+    with _parsing:
+        for _ in range(8):
+            with contextlib.suppress(SystemError):
+                return ast.parse(text, _PARSING)
+        return ast.parse(text, _PARSING)
+
+
 def source_of(key: Key) -> Source:
     return _sources[key[0]]
 
@@ -53,25 +69,32 @@ def source_at(path: str) -> Source:
     return next(source for source in reversed(_sources) if source.path == path)
 
 
-@memoized("trees of hooked modules", 16)
-def tree_of(source: Source) -> ast.Module:
-    """It is shared, so copy what is to be changed."""
-    return source.parsed()
+def key_of(source: Source, function: Function, owner: str) -> Key:
+    place = ~function.col_offset if isinstance(function, ast.Lambda) else function.end_lineno
+    return source.number, function.lineno, place or 0, owner
 
 
 def function_at(key: Key) -> Function:
-    _, line, column, _ = key
-    nodes: list[ast.AST] = [tree_of(source_of(key))]
-    for node in nodes:
-        if isinstance(node, Function) and (node.lineno, node.col_offset) == (line, column):
-            return node
-        if getattr(node, "end_lineno", line) >= line and _first_line(node) <= line:
-            nodes += ast.iter_child_nodes(node)
-    raise LookupError(key)
+    """A new tree. A `def` has lines of its own, which are far quicker to parse than its module."""
+    source, (_, first, last, _) = source_of(key), key
+    if last < 0:
+        return copy.deepcopy(_lambdas(source)[first, ~last])
+    text = "\n".join(_lines(source)[first - 1 : last])
+    is_indented = text[0].isspace()
+    before = "\n" * (first - 2) + "if True:\n" if is_indented else "\n" * (first - 1)
+    statement: Any = source.parsed(before + text).body[0]
+    return statement.body[0] if is_indented else statement
 
 
-def _first_line(node: ast.AST) -> int:
-    return getattr((getattr(node, "decorator_list", None) or [node])[0], "lineno", 0)
+@memoized("lines of hooked modules", 16)
+def _lines(source: Source) -> list[str]:
+    return source.text.split("\n")
+
+
+@memoized("lambdas of hooked modules", 16)
+def _lambdas(source: Source) -> dict[tuple[int, int], ast.Lambda]:
+    found = [node for node in ast.walk(source.parsed()) if isinstance(node, ast.Lambda)]
+    return {(node.lineno, node.col_offset): node for node in found}
 
 
 def parameters(function: Function) -> list[str]:

@@ -3,7 +3,6 @@
 import __future__
 
 import ast
-import copy
 import weakref
 from collections.abc import Callable
 from types import CodeType, FunctionType
@@ -12,7 +11,7 @@ from typing import Any
 from autotape import core
 from autotape.ir.caches import UNBOUNDED, memoized
 from autotape.libraries.nodes import Builder
-from autotape.libraries.rewriting import rewritten
+from autotape.libraries.rewriting import rewrite
 from autotape.libraries.sources import Key, function_at, inner_codes, parameters, source_of
 
 _NAME = "__twin__"  # Under the function's own name, the twin would capture its recursive calls.
@@ -36,27 +35,21 @@ def note_holder(instance: Any) -> None:
 @memoized("twins of hooked functions", UNBOUNDED)
 def _compiled(key: Key, scope: CodeType) -> tuple[CodeType, list[int]]:
     """Its code, and the places of its free variables among those of `scope`."""
-    function, owner = copy.deepcopy(function_at(key)), key[3]
+    function, owner = function_at(key), key[3]
     make, names = Builder(function, is_point=True), parameters(function)
-    body = rewritten(function, is_method=bool(owner and names))
-    node: Any = _definition(make, _NAME, names, body)
-    node = _definition(make, "around", scope.co_freevars, [node])
+    is_lambda = isinstance(function, ast.Lambda)
+    body: Any = [ast.Return(function.body, **make.place)] if is_lambda else function.body  # type: ignore[arg-type]
+    node = make.function(_NAME, names, body)
+    rewrite(node, is_method=bool(owner and names))
+    node = make.function("around", scope.co_freevars, [node])
     if owner:  # For the mangling of private names
-        node, inner = ast.parse(f"class {owner}: pass").body[0], node
-        node.body = [inner]
+        node = make.define(ast.ClassDef, owner, [node], bases=[], keywords=[])
     flags = scope.co_flags & __future__.annotations.compiler_flag
     module = compile(ast.Module([node], []), source_of(key).path, "exec", flags, dont_inherit=True)
     code = next(code for code in inner_codes(module) if code.co_name == _NAME)
     qualname = scope.co_qualname.removesuffix(".<locals>.<lambda>")
     code = _renamed(code, code.co_qualname, qualname).replace(co_name=qualname.rpartition(".")[2])
     return code, [scope.co_freevars.index(name) for name in code.co_freevars]
-
-
-def _definition(make: Builder, name: str, names: Any, body: list[ast.stmt]) -> ast.FunctionDef:
-    node: Any = ast.parse(f"def {name}(): pass").body[0]  # Its fields depend on Python's version.
-    node.args, node.body = make.parameters(names), body
-    vars(node).update(make.place)
-    return node
 
 
 def _renamed(code: CodeType, old: str, new: str) -> CodeType:
