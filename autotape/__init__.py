@@ -34,6 +34,7 @@ from autotape.interface.array_api import (
     isdtype as isdtype,
 )
 from autotape.models.functional_call import functional_call as functional_call
+from autotape.models.lifted.model import lift_model as lift_model
 from autotape.models.module import Module as Module
 from autotape.models.optimizer import Optimizer as Optimizer
 from autotape.models.saving import restore as restore, save as save

@@ -1,6 +1,7 @@
 """Brings a JAX function under a tape, with JAX's own derivative as its rule."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 import operator
@@ -16,15 +17,16 @@ from autotape.gradients.declare import builtin_ops, op
 from autotape.gradients.keys import key_kind, with_key, without_key
 from autotape.gradients.recording import Recording
 from autotape.gradients.registry import EVERY_INDEX
+from autotape.gradients.traced_key import as_key
 from autotape.ir.attributes import freeze_any
-from autotape.ir.caches import Cache
+from autotape.ir.caches import Cache, memoized
 from autotape.ir.resolve import resolve
 from autotape.ir.settings import current_settings
 from autotape.ir.surroundings import Fingerprint, Guard
 from autotape.runtime.convert import ARRAY_TYPES
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.mutable import Mutable, on_mutables
-from autotape.runtime.state import active_recorders, current_trace, in_kernel, thread_observer
+from autotape.runtime.state import active_recorders, in_kernel, thread_observer
 from autotape.runtime.tensor import Operand, Tensor, spec_of, specs_of
 from autotape.runtime.user_op import ClosureWatcher, classes_in, is_data
 from autotape.runtime.variable import Variable
@@ -221,8 +223,11 @@ class _Signature:
     def _run(self, structure: Any, static: list[Any], run_time: Mask, *arrays: Any) -> tuple:
         arrays = tuple(map(with_key, arrays, self._key_kinds))
         args, kwargs = jax.tree.unflatten(structure, _merged(arrays, static, run_time))
+        models = list(filter(_is_model, jax.tree.leaves((args, kwargs), _is_model)))
+        before = jax.tree.leaves(models)
         with in_kernel(ClosureWatcher(self._note_constant)):
             results, self._structure = jax.tree.flatten(operator.call(*args, **kwargs))
+        _refuse_lost_updates(models, before, results)
         if any(isinstance(result, Operand) for result in results):
             raise InvalidArgumentError(_CLOSED_OVER)
         self._is_array = [isinstance(result, ARRAY_TYPES) for result in results]
@@ -255,12 +260,36 @@ class _Signature:
 
 
 def _as_key(data: Tensor, kind: Any) -> Any:
-    if not data._is_readable() and (current_trace() is not None or spec_of(data).axes):
-        raise InvalidArgumentError(
-            "A lifted function returns a JAX random key, which cannot be traced or batched. "
-            "Return jax.random.key_data(key), and use jax.random.wrap_key_data on that."
-        )
-    return with_key(data.jax(), kind)
+    """In a trace, a key that was made of constants is still JAX's own."""
+    return with_key(data.jax(), kind) if data._is_readable() else as_key(data, kind)
+
+
+def _is_model(item: Any) -> bool:
+    """Whether it is a nest that can be called, as the models of Flax and Equinox are."""
+    return callable(item) and not jax.tree_util.all_leaves([item])
+
+
+@memoized("settings of models among lifted arguments", 512)
+def _fields_of_models(structure: Any) -> tuple[bool, ...]:
+    """Which leaves lie in a dataclass that can be called. A float there is a setting, not data."""
+    node = structure.node_data()
+    if node and dataclasses.is_dataclass(node[0]) and issubclass(node[0], Callable):  # type: ignore[arg-type]
+        return (True,) * structure.num_leaves
+    if node is None:
+        return (False,)
+    return tuple(itertools.chain.from_iterable(map(_fields_of_models, structure.children())))
+
+
+def _refuse_lost_updates(models: list[Any], before: list[Any], results: list[Any]) -> None:
+    """The function changes a copy of each argument, so what it does not return is lost."""
+    kept = set(map(id, [*before, *results]))
+    for model in models:
+        if any(isinstance(x, jax.Array) and id(x) not in kept for x in jax.tree.leaves(model)):
+            raise InvalidArgumentError(
+                f"A lifted function changes the arrays of a {type(model).__name__}, such as its "
+                "statistics or its random state, and the change would be lost. Use "
+                "at.lift_model(model), or return the model too."
+            )
 
 
 class _Shared:
@@ -284,8 +313,9 @@ def lift(jax_function: Callable[..., Any]) -> Callable[..., Any]:
     """Makes a pure JAX function of nests into one op, differentiated by JAX.
 
     Tensors, Variables, arrays, random keys and Python floats among the arguments are run-time
-    values, and everything else is static. The function is traced once for each signature, and again
-    after a change in a global, a closure variable or an attribute that it reads.
+    values. Everything else is static, and so is a float in a field of an Equinox model. The
+    function is traced once for each signature, and again after a change in a global, a closure
+    variable or an attribute that it reads.
 
     Args:
         jax_function: It gets JAX arrays in place of the run-time values.
@@ -310,7 +340,11 @@ def lift(jax_function: Callable[..., Any]) -> Callable[..., Any]:
             )
         run_time, converted, static, keys = [True] * len(leaves), leaves.copy(), [], []
         for i, leaf in others.items():
-            if isinstance(leaf, Operand) or is_data(leaf):
+            if type(leaf) is Variable:
+                converted[i] = to_tensor(leaf)
+            elif (isinstance(leaf, Operand) or is_data(leaf)) and not (
+                type(leaf) in (float, complex) and _fields_of_models(structure)[i]
+            ):
                 converted[i] = to_tensor(without_key(leaf))
                 if (kind := key_kind(leaf)) is not None:
                     keys.append((i, kind))

@@ -114,8 +114,20 @@ def test_random_keys_go_in_and_out():
         slope, returned = at.grad(noisy, has_aux=True)(1.0, key)
         assert slope == jax.random.uniform(used) and returned == following
     assert len(traces) == 2
-    with pytest.raises(at.errors.InvalidArgumentError, match="key_data"):
-        at.function(lambda x: noisy(x, key)[0])(1.0)
+    twice = at.function(lambda x: noisy(*noisy(x, key)))(1.0)
+    expected = noisy(*noisy(1.0, key))
+    assert twice[0].item() == pytest.approx(expected[0].item()) and twice[1] == expected[1]
+
+
+def test_a_traced_key_can_be_split():
+    def draws(seed):
+        first, second = at.lift(jax.random.split)(at.lift(jax.random.key)(seed))
+        return at.stack([at.lift(jax.random.uniform)(key) for key in (first, second)])
+
+    expected = jax.vmap(jax.random.uniform)(jax.random.split(jax.random.key(3)))
+    seeds = np.array([3, 4], np.int32)
+    assert at.function(draws)(seeds[0]).tolist() == expected.tolist()
+    assert at.vmap(draws)(seeds)[0].tolist() == expected.tolist()
 
 
 def test_forward_pass_runs_once_under_a_tape():

@@ -1,0 +1,1 @@
+"""Flax NNX and Equinox models as Modules."""
