@@ -112,7 +112,7 @@ def batches(library: str, name: str) -> list[tuple]:
     rng, image = np.random.default_rng(0), (32, 32, 3) if library == "flax" else (3, 32, 32)
 
     def batch() -> tuple:
-        key = rng.integers(2**32, size=2, dtype=np.uint32)
+        key = rng.integers(2**32, size=2, dtype=np.uint32) if name == "cnn" else None
         if name == "transformer":
             return *rng.integers(CLASSES, size=(2, 16, LENGTH), dtype=np.int32), key
         x = rng.standard_normal((128, 784) if name == "mlp" else (32, *image), np.float32)
@@ -148,7 +148,8 @@ def equinox_step(model: Any) -> Step:
     def jitted(model: Any, state: Any, moments: Any, x: Any, labels: Any, key: Any) -> Any:
         def loss_of(model: Any) -> Any:
             mapped = jax.vmap(model, (0, None), (0, None), "batch")
-            logits, new = mapped(x, state, key=jax.random.split(key, len(x)))
+            keys = None if key is None else jax.random.split(key, len(x))
+            logits, new = mapped(x, state, key=keys)
             return _loss(logits, labels), new
 
         (loss, state), gradients = eqx.filter_value_and_grad(loss_of, has_aux=True)(model)

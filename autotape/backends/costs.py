@@ -85,10 +85,10 @@ def of_finding_loops(steps: int) -> float:
 
 def of_compiling(graph: Graph) -> float:
     """For a flat graph with its loops rolled."""
-    return 100_000 + sum(map(_of_compiling_a_step, graph.calls()))
+    return 100_000 + sum(map(of_compiling_a_step, graph.calls()))
 
 
-def _of_compiling_a_step(call: Call) -> float:
+def of_compiling_a_step(call: Call) -> float:
     if call.op.traits.traced_once:
         # Each result takes a kernel or so of its own, and equations that share one add less.
         results = min(len(call.outputs), len(call.jaxpr.eqns))

@@ -44,6 +44,10 @@ SAVINGS_WHILE_COMPILING = 0.5
 # Kernels serve every later graph, and a program only its own. So the cost of compiling a kernel
 # argues for a program in this many graphs, and the kernel is then compiled after all.
 GRAPHS_WHILE_NEW = 3
+# A user's kernel that costs this much to compile is a whole model, or its gradient. Its loop would
+# later compile it again inside a program. So the program comes first, if the kernels alone would
+# cost one part in MODELS_SHARE of it.
+MIN_MODEL_PRICE, MODELS_SHARE = 300_000, 3
 _MIN_WEIGHT, _PROGRAM_WEIGHT = 100, 2000  # Of an account, in steps
 
 _accounts: Cache["_Account"] = Cache("accounts of graphs", 256 * _PROGRAM_WEIGHT)
@@ -159,13 +163,14 @@ class _Stepwise:
         )
 
     def cost_of_new_kernels(self) -> float:
-        new = 0.0
+        new = of_users = 0.0
         for call in self.kernels:
             graphs = _graphs_with_kernel.get(call) or 0
             if call not in kernel_by_kernel.kernels and graphs < GRAPHS_WHILE_NEW:
                 _graphs_with_kernel.put(call, graphs + 1)
                 new += costs.COMPILING_A_KERNEL + costs.PER_COMPILED_STEP * (call.weight - 1)
-        return new
+                of_users += costs.of_compiling_a_step(call) if call.op.traits.traced_once else 0
+        return new + (MODELS_SHARE * of_users if of_users >= MIN_MODEL_PRICE else 0)
 
 
 @dataclasses.dataclass

@@ -61,7 +61,10 @@ def _with_own_buffer(tensor: Tensor) -> Tensor:
     if not isinstance(tensor._value, jax.Array) or tensor._is_tracer or tensor._spec.axes:
         return tensor
     with outside_traces(), wide_enough([tensor._spec]):
-        return new_tensor(tensor._spec, jax.device_put(tensor._stored(), may_alias=False))
+        array = tensor._stored()
+        if tensor._spec.weak:  # A program that got a weak array would compile again for the next.
+            array = jax.lax.convert_element_type(array, tensor.dtype)
+        return new_tensor(tensor._spec, jax.device_put(array, may_alias=False))
 
 
 class Variable(core.Operators, Operand):

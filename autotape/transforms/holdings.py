@@ -75,6 +75,8 @@ def walk(root: Any) -> Iterator[tuple[str, Any, bool]]:
 
 def module_key(module: ModuleBase) -> Hashable:
     """A value that changes with any attribute at any depth, but not with a Variable's value."""
+    if hasattr(type(module), "_autotape_key"):  # It knows its own changes, which spares the walk.
+        return ByIdentity(module), module._autotape_key()  # type: ignore[attr-defined]
 
     def key(item: Any, is_opened: bool) -> Any:
         if isinstance(item, Variable):

@@ -83,7 +83,8 @@ def _nested(library: Library, path: Path, value: Any) -> Iterator[tuple[Path, An
     if not (isinstance(value, _SCALARS) or library.is_model(value) or library.is_box(value)):
         for keys, child in jax.tree.leaves_with_path(value, lambda child: child is not value):
             if keys:
-                yield from _nested(library, (*path, str(keys[0])), child)
+                name = jax.tree_util.keystr(keys, simple=True)
+                yield from _nested(library, (*path, name), child)
 
 
 @memoized("classes in lifted models", 1024)
@@ -122,6 +123,7 @@ class Blueprint:
         self.parts = parts_by_path(library, self.template)
         self.paths = {id(part): path for path, part in self.parts.items()}
         self._contents: dict[Path, dict[str, int]] = {}
+        self._aliases: dict[Path, dict[str, int]] = {}
         held, twins = self._held(self.parts), self._held(parts_by_path(library, self.build({})))
         shared = [x for x, twin in zip(held, twins, strict=True) if x is twin]
         self._scalars = tuple(freeze(x) for x in held if isinstance(x, _SCALARS))
@@ -155,6 +157,20 @@ class Blueprint:
             found = {e.path: e.value.number for e in entries if type(e.value) is Slot}
             self._contents[path] = dict(sorted(found.items()))
         return self._contents[path]
+
+    def aliases(self, path: Path) -> dict[str, int]:
+        """Like `contents`, for the further paths to shared arrays."""
+        if path not in self._aliases:
+            first, every = self.contents(path), self._every_path((), [self.parts[path]])
+            self._aliases[path] = {name: number for name, number in every if name not in first}
+        return self._aliases[path]
+
+    def _every_path(self, path: Path, trail: list[Any]) -> Iterator[tuple[str, int]]:
+        for names, value in _attributes(self.library, trail[-1]):
+            if self.library.is_box(value) and type(slot := value.get_raw_value()) is Slot:
+                yield ".".join((*path, *names)), slot.number
+            elif self.library.is_model(value) and not any(value is part for part in trail):
+                yield from self._every_path((*path, *names), [*trail, value])
 
     def is_like(self, other: "Blueprint") -> bool:
         try:

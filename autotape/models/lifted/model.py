@@ -93,8 +93,11 @@ class LiftedModel(Module):
         """Turns off dropout, and uses the statistics as they are, in place. Returns this Module."""
         return self._switch("eval", args, attributes)
 
+    def _has_users(self, method: str) -> bool:
+        return hasattr(_method(type(self._template()), method), "__wrapped__")
+
     def _switch(self, mode: str, args: tuple, kwargs: dict[str, Any]) -> Any:
-        if is_users(getattr(type(self._template()), mode, None)):  # It may do anything.
+        if self._has_users(mode):  # It may do anything.
             result = self._call(mode, args, kwargs, self._batching if args else None)
             return self if result is None else result
         if args:
@@ -138,9 +141,15 @@ class LiftedModel(Module):
         return self._store.variables(self._path).copy()
 
     def _autotape_parts(self) -> Parts:
-        return [*self.variables().items(), ("_structure", self._store.serial)]
+        own, store = self.variables(), self._store
+        tied = {name: store.values[i] for name, i in store.blueprint.aliases(self._path).items()}
+        return [*own.items(), *tied.items(), ("_structure", store.serial)]
+
+    def _autotape_key(self) -> Hashable:
+        return self._store.serial, *[v.trainable for v in self.variables().values()]
 
     def _template(self) -> Any:
+        self._store.note_use()
         part = self._store.blueprint.parts.get(self._path)
         if part is None:
             raise FailedPreconditionError(
@@ -192,7 +201,6 @@ class LiftedModel(Module):
         if name.startswith(("__", "_autotape")) or "_store" not in vars(self):
             raise AttributeError(name)
         part = self._template()
-        self._store.note_use()
         declared = inspect.getattr_static(type(part), name, None)
         if name not in vars(part):
             if isinstance(declared, property | functools.cached_property):
@@ -254,6 +262,8 @@ class LiftedModel(Module):
             )
 
     def __getitem__(self, key: Any) -> Any:
+        if type(key) in (int, str) and not self._has_users("__getitem__"):
+            return self._shown(self._template()[key])  # The library's only look a part up.
         return self._call(operator.getitem, (Fixed(key),), {})
 
     def __iter__(self) -> Iterator[Any]:
@@ -297,7 +307,7 @@ def _method(cls: type, name: str) -> Callable[..., Any]:
     def method(self: LiftedModel, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(name, args, kwargs, self._batching)
 
-    declared = getattr(cls, name)
+    declared = getattr(cls, name, None)
     method.__name__, method.__doc__ = name, declared.__doc__
     if is_users(declared):  # A guard follows this to the globals that the method reads.
         method.__wrapped__ = declared  # type: ignore[attr-defined]

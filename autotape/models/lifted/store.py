@@ -72,6 +72,7 @@ class Store:
         return self._variables[path]
 
     def note_use(self) -> None:
+        """Tells a trace that it depends on the model, which its guard may not have found."""
         if (trace := current_trace()) is not None:
             trace.dependencies.add(_Unchanged(self, self.serial))
 
@@ -120,9 +121,6 @@ class Borrowed(Store):
         self._model = model
         blueprint, arrays = take_apart(library, model)
         super().__init__(blueprint, [to_tensor(without_key(x)) for x in arrays])
-
-    def note_use(self) -> None:
-        pass
 
     def _refusal(self, change: str) -> Exception:
         return FailedPreconditionError(
@@ -176,8 +174,6 @@ def call(
     blueprints = [store.blueprint for store in stores]
     key = action, batching and freeze_any(batching), *blueprints, *used
     program = _programs.get(key) or _programs.put(key, Program(action, blueprints, used, batching))
-    for store in stores:
-        store.note_use()
     data = [stores[number].operand(i) for number, i in program.places]
     given = jax.tree.leaves((args, kwargs))
     salt = _salt([*data, *given]) if program.has_keys else None

@@ -298,7 +298,7 @@ def test_frozen_parts_and_higher_derivatives(net):
 
 def test_an_ensemble_by_functional_call(net):
     model, kernels = at.lift_model(net), np.stack([np.eye(3), 2 * np.eye(3)]).astype(np.float32)
-    run = at.vmap(lambda k: at.functional_call(model.scaled, {"first.kernel": k}, X))
+    run = at.vmap(lambda k: at.functional_call(model.scaled, {"layers.0.kernel": k}, X))
     np.testing.assert_allclose(run(kernels), [X, 2 * X])
 
 
