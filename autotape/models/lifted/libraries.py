@@ -1,7 +1,6 @@
 """What differs between Flax NNX and Equinox. Neither is imported until the user has imported it."""
 
 import enum
-import functools
 import inspect
 import sys
 from collections.abc import Callable, Sequence
@@ -11,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError
+from autotape.ir.caches import UNBOUNDED, memoized
 
 
 class Role(enum.Enum):
@@ -221,7 +221,7 @@ class Equinox(Library):
         return jax.tree.map(lambda x: new if x is part else x, model, is_leaf=lambda x: x is part)
 
 
-@functools.cache
+@memoized("libraries of models", UNBOUNDED)
 def instance(kind: type[Library]) -> Any:
     return kind()
 

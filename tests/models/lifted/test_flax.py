@@ -228,7 +228,7 @@ def test_static_state_that_a_call_changes_is_kept():
     for wrap in (lambda f: f, at.function):
         model = at.lift_model(Counting())
         for method in (wrap(lambda x, m=model: m(x)), wrap(lambda x, m=model: m.note(x))):
-            assert [method(1.0).item() for _ in range(3)] == [1, 2, 3]
+            assert [method(at.ones(())).item() for _ in range(3)] == [1, 2, 3]
         assert model.calls == len(model.seen) == 3
 
 
