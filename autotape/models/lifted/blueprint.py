@@ -63,7 +63,8 @@ def _is_array(value: Any) -> bool:
 
 def parts_by_path(library: Library, model: Any) -> dict[Path, Any]:
     """The model, and the models inside it. A shared one has only its first path."""
-    found, seen = [((), model)], {id(model)}
+    found: list[tuple[Path, Any]] = [((), model)]
+    seen = {id(model)}
     for path, part in found:
         for names, value in _attributes(library, part):
             if library.is_model(value) and id(value) not in seen:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, MappingView, Sequence
+from collections.abc import Callable, ItemsView, Iterator, KeysView, Sequence, ValuesView
 from typing import Any, NamedTuple
 
 import jax
@@ -137,7 +137,7 @@ class Program:
 
         args, kwargs = jax.tree.map(actual, (args, kwargs))
         result, models[0] = self._act(models[0], parts[self._owner], args, kwargs)
-        if isinstance(result, Iterator | MappingView):
+        if isinstance(result, Iterator | KeysView | ValuesView | ItemsView):
             result = list(result)
         known = {id(x): part for part, x in [*parts.items(), *self._parts(models).items()]}
         libraries, library = [b.library for b in self._blueprints], self._blueprints[0].library
@@ -214,6 +214,7 @@ class Program:
     ) -> tuple[Any, list[Any], list[Change]]:
         """The models are shared by the batch, and each element gets random keys of its own."""
         is_state = self._blueprints[0].library.is_state
+        structure: Any
         leaves, structure = jax.tree.flatten((args, kwargs), is_state)
         axes = _axis_per_leaf("in_axes", (batching.in_axes, 0), (args, kwargs), is_state)
         keys = [i for i, x in enumerate(leaves) if axes[i] is not None and _is_one_key(x, kwargs)]
@@ -268,6 +269,7 @@ class Program:
 
     def _find_varying(self, varies: list[bool], *arguments: Any) -> list[bool]:
         """Which of `_run`'s updates depend on the leaves of its arguments for which `varies`."""
+        structure: Any
         leaves, structure = jax.tree.flatten(arguments)
         chosen, found = [i for i, each in enumerate(varies) if each], []
 
@@ -309,7 +311,7 @@ def _salted(arrays: list[Any], salt: Any) -> list[Any]:
 def _is_one_key(x: Any, kwargs: dict[str, Any]) -> bool:
     if key_kind(x) is not None:
         return x.ndim == 0
-    return isinstance(x, jax.Array) and x is kwargs.get("key") and x.shape == (2,)
+    return x is kwargs.get("key") and getattr(x, "shape", None) == (2,)
 
 
 def _axis_per_leaf(name: str, axes: Any, nest: Any, is_leaf: Callable[[Any], bool]) -> list[Any]:
