@@ -1,15 +1,21 @@
-"""The two operators that mean more in a twin than autotape's arrays know."""
+"""The operators that mean more in a twin than autotape's arrays know."""
 
 from typing import Any
 
 import numpy as np
 
 from autotape.libraries.classes import type_of
-from autotape.numpy._arrays.array import Proxy, scalar
+from autotape.libraries.values import is_recorded, leaves
+from autotape.numpy._arrays.array import Proxy, ndarray, scalar
 from autotape.numpy._arrays.array_likes import array_in
-from autotape.numpy._arrays.host import can_be_read
+from autotape.numpy._arrays.conversion import asarray
+from autotape.numpy._arrays.host import can_be_read, values_of
+from autotape.numpy._arrays.stand_ins import StandIn
+from autotape.runtime.tensor import Operand
 
 _PYTHONS = (float, int, complex, bool)
+_MAY_HOLD_ARRAYS = frozenset({ndarray, Proxy, scalar, tuple})
+_TAKING_ANY_INDEX = frozenset({ndarray, Proxy, list, dict, tuple, str})
 
 
 def check_divisor(x: Any, y: Any) -> None:
@@ -27,6 +33,18 @@ def check_divisor(x: Any, y: Any) -> None:
 def divide(x: Any, y: Any) -> Any:
     check_divisor(x, y)
     return x / y
+
+
+def item(container: Any, index: Any) -> Any:
+    """pandas would take a mask of autotape's for a list of labels."""
+    if type(index) not in _MAY_HOLD_ARRAYS or type(container) in _TAKING_ANY_INDEX:
+        return container[index]
+    arrays = [x for x in leaves([index]) if issubclass(type(x), Operand)]
+    if not arrays or issubclass(type(container), Operand | StandIn):
+        return container[index]
+    if type(container) is np.ndarray and not all(map(can_be_read, arrays)):
+        return asarray(container)[index]
+    return container[index if is_recorded(arrays) else values_of(index)]
 
 
 def matmul(x: Any, y: Any) -> Any:

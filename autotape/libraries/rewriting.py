@@ -1,6 +1,7 @@
 """Rewrites a function into its twin. With `A` for `support.py`:
 
     f(x)              A.redirected(f)(x)
+    a[i]              A.item(a, i)
     a[i] = x          A.target(a, scope)[i] = x
     a += x            a = A.in_place("iadd", a, x, scope)
     a / b, a @ b      A.divide(a, b), A.matmul(a, b)
@@ -26,6 +27,8 @@ _IN_PLACE = {
     ast.MatMult: "imatmul", ast.Mod: "imod", ast.FloorDiv: "ifloordiv",
 }  # fmt: skip
 _UNCHANGED = frozenset({ast.Name, ast.Constant, ast.Load, ast.Store})
+# NumPy's functions and methods that write into their first argument
+WRITING = frozenset("at copyto fill fill_diagonal place put put_along_axis putmask".split())
 _INDEXED_FUNCTIONS = frozenset({"r_", "c_", "mgrid", "ogrid"})
 _REDUCTIONS = {("all", ast.Eq): "equal_throughout", ("any", ast.NotEq): "unequal_anywhere"}
 
@@ -76,7 +79,10 @@ class _Rewriter(ast.NodeTransformer):
         elif isinstance(node.func, ast.Attribute):
             node.func.value = _reduced_comparison(name, node.func.value)
         self.generic_visit(node)
-        node.func = make.support("redirected", node.func)
+        if name in WRITING or any(keyword.arg == "out" for keyword in node.keywords):
+            node.func = make.support("writing", node.func, self._scope(make))
+        else:
+            node.func = make.support("redirected", node.func)
         return node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
@@ -92,6 +98,8 @@ class _Rewriter(ast.NodeTransformer):
             node.value = make.support("target", node.value, self._scope(make))
         elif name in _INDEXED_FUNCTIONS:
             node.value = make.support("indexed", node.value)
+        elif isinstance(node.ctx, ast.Load) and not _is_basic(node.slice):
+            return make.support("item", node.value, node.slice)
         return node
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
@@ -151,6 +159,13 @@ class _Rewriter(ast.NodeTransformer):
                     part.cls = make.name(name)
         self.generic_visit(node)
         return [*before, node]
+
+
+def _is_basic(index: ast.expr) -> bool:
+    """Whether it surely holds no array."""
+    if isinstance(index, ast.Tuple):
+        return all(map(_is_basic, index.elts))
+    return isinstance(getattr(index, "operand", index), ast.Constant | ast.Slice)
 
 
 def _last_name(node: ast.expr) -> str:

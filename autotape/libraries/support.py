@@ -18,11 +18,11 @@ from autotape.libraries.equality import (
     unequal_anywhere as unequal_anywhere,
 )
 from autotape.libraries.jit_compilers import unhooking as unhooking
-from autotape.libraries.operators import divide as divide, matmul as matmul
+from autotape.libraries.operators import divide as divide, item as item, matmul as matmul
 from autotape.libraries.refusals import reraise_refusal as reraise_refusal
 from autotape.libraries.rewriting import HIDDEN
 from autotape.libraries.twins import note_holder as note_holder, twin as twin
-from autotape.libraries.writes import in_place as in_place, target as target
+from autotape.libraries.writes import in_place as in_place, target as target, writing as writing
 from autotape.numpy._arrays.array_likes import for_the_caller as for_the_caller
 from autotape.runtime.state import outside_transforms
 from autotape.support.location import HOOK_GLOBAL

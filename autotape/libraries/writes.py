@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from autotape.libraries.compiled import call_compiled, is_compiled
+from autotape.libraries.calls import redirected
+from autotape.libraries.compiled import call_compiled, is_compiled, module_of
 from autotape.libraries.operators import check_divisor
 from autotape.libraries.replacing import replace
+from autotape.libraries.rewriting import WRITING
 from autotape.libraries.values import is_recorded
 from autotape.numpy._arrays.array import ndarray, scalar
 from autotape.numpy._arrays.array_likes import array_in
@@ -44,6 +46,28 @@ class _Target:
 def target(container: Any, scope: FunctionType) -> Any:
     """What takes the place of `container` in `container[index] = value`."""
     return container if type(container) in _ORDINARY else _Target(container, scope)
+
+
+def writing(function: Any, scope: FunctionType) -> Any:
+    """`redirected`, for a function that may write into its first argument, or into `out`."""
+    if not callable(function) or module_of(function).partition(".")[0] != "numpy":
+        return redirected(function)
+    name, owner = getattr(function, "__name__", ""), [getattr(function, "__self__", None)]
+    if name in WRITING and isinstance(owner[0], np.ndarray):
+        function = None  # A bound method refers to its array.
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        has_out = "out" in kwargs
+        # Nothing but the box may refer to the array that is written to, which comes first.
+        box = [kwargs.pop("out")] if has_out else [owner.pop()] if function is None else []
+        box, args = [*box, *args], ()
+        if box and (has_out or name in WRITING) and needs_replacing(box[0], box[1:], kwargs, owner):
+            replace(box, scope)
+        if has_out:
+            kwargs["out"] = box.pop(0)
+        return redirected(function or getattr(box.pop(0), name))(*box, **kwargs)
+
+    return call
 
 
 def in_place(name: str, x: Any, y: Any, scope: FunctionType) -> Any:

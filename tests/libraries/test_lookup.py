@@ -134,4 +134,5 @@ def test_mirror_of():
         for name in path.split("."):
             real, mirror = getattr(real, name), getattr(mirror, name)
         assert mirror_of(real) is mirror, path
-    assert mirror_of(type(stats.norm())) is mirror_of(np.exp) is mirror_of(at_point) is None
+    assert mirror_of(type(stats.norm())) is mirror_of(at_point) is None
+    assert mirror_of(np.exp) is anp.exp and mirror_of(np.ma.log) is anp.ma.log

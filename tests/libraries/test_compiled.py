@@ -1,0 +1,109 @@
+import importlib.util
+
+import numpy as np
+import pytest
+
+import autotape as at
+import autotape.numpy as anp
+from tests.libraries.differences import assert_differentiates
+
+
+def needs(package):
+    return pytest.mark.skipif(not importlib.util.find_spec(package), reason=f"needs {package}")
+
+
+NUMBA = """
+    import math
+    import numba as nb
+    import numpy as np
+    from numba import njit
+
+    @njit
+    def total(x):
+        return sum([math.exp(float(v)) for v in np.abs(x)])
+
+    @nb.njit("void(f8[:], f8[:])")
+    def double(x, out):
+        for i in nb.prange(len(x)):
+            out[i] += 2 * x[i]
+
+    def plain_largest(x):
+        return np.argmax(x)
+
+    largest = njit(plain_largest)
+
+    def scaled(x):
+        out = np.zeros(2)
+        double(np.ones(2), out)
+        out[0] += x[0]
+        return total(np.ones(2)) * x[largest(x)] * out.prod()
+
+    def through_result(x):
+        return total(x) + x[0]
+
+    def through_argument(x):
+        out = np.zeros(2)
+        double(x, out)
+        return out.sum() + x[0]
+"""
+
+
+@needs("numba")
+def test_numba_compiles_as_usual_and_refuses_all_but_indices(hooked):
+    library, x = hooked(NUMBA), np.array([0.7, 1.3])
+    assert library.through_result(x) == pytest.approx(np.exp(x).sum() + 0.7)
+    assert library.through_argument(anp.array(x)) == pytest.approx(4.7)
+    assert_differentiates(library.scaled, x)
+    for f, line in ((library.through_result, 28), (library.through_argument, 32)):
+        with pytest.raises(at.errors.CutGradientError, match=f"__init__.py:{line}"):
+            at.grad(f)(x)
+
+
+@needs("pandas")
+def test_pandas_takes_what_is_not_recorded(hooked):
+    library = hooked("""
+        import numpy as np
+        import pandas as pd
+
+        def weights():
+            made = np.ones(3)
+            made[1] = 4
+            frame = pd.DataFrame({"a": made, "b": np.zeros(3)})
+            frame["c"] = frame.a * made + made * frame.a + made[1] * frame.b
+            frame.loc[made > 2, "b"] = made[1]
+            return (frame[made > 0].c + frame.b.where(made > 2, made[0])).to_numpy()
+
+        def f(x): return weights() @ x**2 + pd.isna(x).sum()
+        def g(x): return pd.Series(x).sum()
+    """)
+    assert_differentiates(library.f, [1, 2, 3])
+    with pytest.raises(at.errors.CutGradientError, match="__init__.py:14, .* Series"):
+        at.grad(library.g)(np.ones(3))
+
+
+def test_an_array_that_compiled_code_keeps_takes_no_recorded_value(hooked):
+    library = hooked("""
+        import numpy as np
+        from scipy.spatial import cKDTree
+
+        def f(x):
+            points = np.zeros((1, 2))
+            tree = cKDTree(points)
+            points[0] = x
+            return tree.data.sum() + x[0]
+    """)
+    with pytest.raises(TypeError, match="shares the memory"):
+        at.grad(library.f)(np.ones(2))
+
+
+def test_a_users_callback_gets_arrays_that_take_recorded_values(hooked):
+    library = hooked("import numpy as np\ndef run(step): return step(np.ones(2)).sum()")
+
+    def f(x):
+        def step(state):
+            state[0] = x[0] ** 2
+            return state
+
+        return library.run(step)
+
+    assert_differentiates(f, [0.7])
