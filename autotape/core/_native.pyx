@@ -23,7 +23,7 @@ from cpython.weakref cimport PyWeakref_NewRef
 from libc.math cimport fabs, isfinite, isnormal, pow as c_pow, signbit, sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport free, malloc, qsort
-from libc.string cimport memcmp, memcpy, memset
+from libc.string cimport memcmp, memcpy, memmove, memset
 from numpy cimport npy_intp
 
 import math

@@ -86,8 +86,57 @@ cdef void cast_elements(char** data, npy_intp* size, npy_intp* steps, void* pair
         convert_from(<double*>data[1], data, size, steps, source)
 
 
+cdef enum:
+    # Added to the pair of the parts' dtypes
+    PAIRS = 64, FROM_COMPLEX = 64, TO_COMPLEX = 128, FROM_IMAGINARY = 256
+
+
+cdef inline npy_intp float_width(int kind) noexcept nogil:
+    return 4 if kind == AS_FLOAT32 else 8
+
+
+cdef void cast_parts(char** data, npy_intp* size, npy_intp* steps, void* how) noexcept nogil:
+    cdef uintptr_t flags = <uintptr_t>how, pair = flags % PAIRS
+    cdef npy_intp from_width = float_width(pair // 8), to_width = float_width(pair % 8)
+    cdef char* parts[2]
+    cdef npy_intp from_zero[2]
+    cdef double zero = 0
+    parts[0], parts[1] = data[0] + (from_width if flags & FROM_IMAGINARY else 0), data[1]
+    cast_elements(parts, size, steps, <void*>pair)
+    if flags & TO_COMPLEX:
+        parts[0] = data[0] + from_width if flags & FROM_COMPLEX else <char*>&zero
+        parts[1] = data[1] + to_width
+        from_zero[0], from_zero[1] = 0, steps[1]
+        cast_elements(parts, size, steps if flags & FROM_COMPLEX else from_zero, <void*>pair)
+
+
+cdef Loop complex_cast_loop(source, target, uintptr_t flags) except *:
+    """To a real dtype, it takes the real part unless `flags` ask for the other."""
+    if source.kind == "c":
+        source, flags = np.finfo(source).dtype, flags | FROM_COMPLEX
+    if target.kind == "c":
+        target, flags = np.finfo(target).dtype, flags | TO_COMPLEX
+    if source not in CAST_DTYPES or target not in CAST_DTYPES[AS_FLOAT32:]:
+        return Loop(NULL, NULL)
+    flags |= <uintptr_t>(8 * CAST_DTYPES.index(source) + CAST_DTYPES.index(target))
+    return Loop(cast_parts, <void*>flags)
+
+
+cdef void join_parts(char** data, npy_intp* size, npy_intp* steps, void* width) noexcept nogil:
+    """Makes complex numbers of two floats of this width."""
+    cdef char* pair[2]
+    cdef npy_intp pair_steps[2]
+    cdef int part
+    for part in range(2):
+        pair[0], pair[1] = data[part], data[2] + part * <uintptr_t>width
+        pair_steps[0], pair_steps[1] = steps[part], steps[2]
+        copy_elements(pair, size, pair_steps, width)
+
+
 cdef Loop cast_loop(source, target) except *:
     """C leaves the cast of a float to an integer undefined where it is out of range."""
+    if source.kind == "c" or target.kind == "c":
+        return complex_cast_loop(source, target, 0)
     if source not in CAST_DTYPES or target not in CAST_DTYPES[1:]:
         return Loop(NULL, NULL)
     if source.kind == "f" and target.kind != "f":
@@ -128,7 +177,13 @@ cdef inline void select(Word* out, char** data, npy_intp size, npy_intp* steps) 
 
 
 cdef void select_elements(char** data, npy_intp* size, npy_intp* steps, void* width) noexcept nogil:
-    if <uintptr_t>width == 4:
+    cdef npy_intp at
+    cdef int side
+    if <uintptr_t>width == 16:
+        for at in range(size[0]):
+            side = 1 if data[0][at * steps[0]] else 2
+            memmove(data[3] + at * steps[3], data[side] + at * steps[side], 16)
+    elif <uintptr_t>width == 4:
         select(<uint32_t*>data[3], data, size[0], steps)
     elif <uintptr_t>width == 8:
         select(<uint64_t*>data[3], data, size[0], steps)
@@ -139,4 +194,4 @@ cdef void select_elements(char** data, npy_intp* size, npy_intp* steps, void* wi
 
 
 cdef Loop where_loop(uintptr_t itemsize) noexcept:
-    return Loop(select_elements, <void*>itemsize) if itemsize <= 8 else Loop(NULL, NULL)
+    return Loop(select_elements, <void*>itemsize) if itemsize <= 16 else Loop(NULL, NULL)

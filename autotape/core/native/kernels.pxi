@@ -152,6 +152,10 @@ cdef Loop loop_for(action, subject, dtypes) except *:
     cdef int entry, at
     if action == "cast":
         loop = cast_loop(dtypes[0], dtypes[1])
+    elif action == "imag":
+        loop = complex_cast_loop(dtypes[0], dtypes[1], FROM_IMAGINARY)
+    elif action == "complex":
+        loop = Loop(join_parts, <void*><uintptr_t>dtypes[0].itemsize)
     elif action == "routine":
         loop.function = <LoopFunction>PyCapsule_GetPointer(subject, PyCapsule_GetName(subject))
     elif action == "where":

@@ -75,7 +75,8 @@ class Mirror:
     | "view" | Calls `in_numpy` on the layout, if that gives a view |
     | "layout" | Calls `in_numpy` on the layout. With the subject `numpy.zeros` it gives zeros |
     | "zeros" | Declines. A plain result is zeros |
-    | "array", "asarray", "copy" | Stacks float64 values, or copies an array |
+    | "array", "asarray", "copy" | Stacks float64 or complex128 values, or copies an array |
+    | "part" | Calls `op` on a complex scalar. It declines any array |
     | "number" | Records `op` on `max_args` float64 scalars, with `in_numpy`'s value, weakly typed |
     | "reading" | Calls `in_numpy` on the value of a float64 scalar |
 

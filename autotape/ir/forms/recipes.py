@@ -16,7 +16,8 @@ from autotape.ir.call import Call
 class Instruction(NamedTuple):
     """One NumPy call. Its result is the next register; the first ones are the call's inputs."""
 
-    action: str  # "map", "reduce", "cast", "where", "constant", "count" or "routine"
+    # "map", "reduce", "cast", "imag", "complex", "where", "constant", "count" or "routine"
+    action: str
     subject: (
         Any  # The ufunc, the capsule of a LAPACK routine, or the constant as an array with no axes
     )
@@ -66,6 +67,23 @@ def traced(call: Call, function: Callable[..., Any], kind: str = "elementwise") 
     if not isinstance(result, Symbol) or result.register < len(inputs):
         return None
     return Recipe(kind, formula.instructions[: result.register - len(inputs) + 1])
+
+
+def imaginary_part(z: Any) -> Any:
+    """Of an array or a symbol."""
+    if not isinstance(z, Symbol) or z.dtype.kind != "c":
+        return z.imag
+    return z._formula.add("imag", None, (z.dtype, np.finfo(z.dtype).dtype), [z])
+
+
+def joined_parts(x: Any, y: Any, dtype: np.dtype) -> Any:
+    """`x + 1j * y` with no arithmetic, of arrays or symbols."""
+    if isinstance(x, Symbol):
+        part = np.finfo(dtype).dtype
+        return x._formula.add("complex", None, (part, part, dtype), [x, y])
+    z = np.empty(np.broadcast(x, y).shape, dtype)
+    z.real, z.imag = x, y
+    return z
 
 
 class _Formula:

@@ -22,7 +22,7 @@ from autotape.numpy._arrays.functions import routes
 from autotape.numpy._arrays.host import adopted
 from autotape.numpy._arrays.templates import trace_function
 from autotape.numpy._arrays.ufuncs import ufunc_for
-from autotape.ops.elementwise import arithmetic, casts
+from autotape.ops.elementwise import arithmetic, casts, complex_parts
 from autotape.ops.indexing import gather, slices
 from autotape.ops.indexing.box import Box
 from autotape.ops.shaping import shapes
@@ -79,4 +79,8 @@ _speed_up("copy", "copy")
 for _name in ("astype", "flatten", "item", "tolist"):
     _speed_up(_name, "plain_method")
 Array.T = property(_mirrored(vars(Array)["T"].fget, "view", operator.attrgetter("T")))  # type: ignore[attr-defined]
+for _name in ("real", "imag"):
+    _route = "part", operator.attrgetter(_name), None, 1, getattr(complex_parts, _name).op
+    routes[getattr(np, _name)] = _route
+    setattr(scalar, _name, property(_mirrored(vars(scalar)[_name].fget, *_route)))
 core.bind_array_operators({name: ufunc_for(real) for name, real in operators.UFUNCS.items()})

@@ -342,7 +342,7 @@ def _sign_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
     "Sign",
     _sign_gradient,
     holomorphic=False,
-    form=families.arithmetic(np.sign, "iuf"),
+    form=families.arithmetic(np.sign, "iufc"),
     selects=True,
 )
 def sign(x: Any, /) -> Any:

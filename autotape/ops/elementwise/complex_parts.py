@@ -1,6 +1,8 @@
 """Taking complex numbers apart, and putting them together."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,7 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.gradients.declare import conj, elementwise
+from autotape.ir.call import Call
 from autotape.ir.forms import families, rules
+from autotape.ir.forms.recipes import imaginary_part, joined_parts, traced
+from autotape.ir.op import Form
 from autotape.ir.spec import Spec, make_spec
 from autotape.ops.elementwise.selection import where
 from autotape.ops.float_kernels import inexact_kernel
@@ -16,14 +21,34 @@ from autotape.runtime.tensor import Tensor, spec_of
 
 
 def _part_spec(x: Spec) -> Spec:
-    return make_spec(x.shape, rules.strong(x, kinds="fc").dtype.type(0).real.dtype)
+    dtype = x.dtype if x.is_complex else rules.strong(x, kinds="f").dtype
+    return make_spec(x.shape, dtype.type(0).real.dtype, x.weak)
+
+
+def _complex_spec(x: Spec, y: Spec) -> Spec:
+    dtype = rules.promoted([x, y])[0]
+    rules.require(dtype in (rules.FLOAT32, rules.FLOAT64) and x.dtype.kind == y.dtype.kind == "f")
+    return make_spec(rules.broadcast_shape(x.shape, y.shape), np.result_type(dtype, np.complex64))
+
+
+def _joining(call: Call) -> Callable[..., Any]:
+    return functools.partial(joined_parts, dtype=call.outputs[0].dtype)
+
+
+_REAL = families.custom(_part_spec, np.real, passes=0, batched=families.same_attrs)
+_IMAG = families.custom(
+    _part_spec, imaginary_part, passes=0, is_formula=True, batched=families.same_attrs
+)
+_COMPLEX = Form(
+    _complex_spec, _joining, 2, families.same_attrs, native=lambda c: traced(c, _joining(c))
+)
 
 
 @elementwise(
     "Real",
     lambda g: g,
     holomorphic=False,
-    form=families.custom(_part_spec, np.real, passes=0, batched=families.same_attrs),
+    form=_REAL._replace(native=families.CAST.native),
 )
 def real(x: Any, /) -> Any:
     """The real part."""
@@ -34,14 +59,14 @@ def real(x: Any, /) -> Any:
     "Imag",
     lambda g: make_complex(0.0, g),
     holomorphic=False,
-    form=families.custom(_part_spec, np.imag, passes=0, batched=families.same_attrs),
+    form=_IMAG,
 )
 def imag(x: Any, /) -> Any:
     """The imaginary part; zeros for real input."""
     return jnp.imag(x)
 
 
-@elementwise("Complex", lambda g: real(g), lambda g: imag(g), holomorphic=False)
+@elementwise("Complex", lambda g: real(g), lambda g: imag(g), holomorphic=False, form=_COMPLEX)
 def make_complex(x: Any, y: Any, /) -> Any:
     """`x + 1j * y` for real `x` and `y`, exact also for infinite parts and signed zeros."""
     if jnp.iscomplexobj(x) or jnp.iscomplexobj(y):

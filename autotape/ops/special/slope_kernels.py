@@ -43,7 +43,7 @@ def elliptic_moment(phi: Any, m: Any, n: Any, p: Any) -> Any:
 def _moment(phi: Any, m: Any, n: int, p: float) -> Any:
     if n > 1:
         return np.vectorize(_by_quadrature, [float])(phi, m, n, p)
-    sine, cosine = np.sin(phi), np.cos(phi)
+    sine, cosine = np.sin(phi), np.where(abs(phi) == math.pi / 2, 0, np.cos(phi))
     root = (1 - m) + m * cosine**2
     return sine**3 / 3 * scipy.special.elliprd(cosine**2, *((root, 1.0) if p > 0 else (1.0, root)))
 

@@ -1,10 +1,11 @@
 # The functions and methods of `autotape.numpy`. `reference/arrays.py` lists the routes.
 
 cdef enum Route:
-    UFUNC, FUNCTION, METHOD, PLAIN_METHOD, VIEW, LAYOUT, ZEROS, ARRAY, ASARRAY, COPY, NUMBER, READING
+    UFUNC, FUNCTION, METHOD, PLAIN_METHOD, VIEW, LAYOUT, ZEROS, ARRAY, ASARRAY, COPY
+    COMPLEX_PART, NUMBER, READING
 
 ROUTES = """
-ufunc function method plain_method view layout zeros array asarray copy number reading
+ufunc function method plain_method view layout zeros array asarray copy part number reading
 """.split()
 cdef dict COMPARISONS = {
     np.less: Py_LT, np.less_equal: Py_LE, np.equal: Py_EQ, np.not_equal: Py_NE, np.greater: Py_GT,
@@ -34,7 +35,7 @@ cdef class Mirror:
             self.arity, self.op = in_numpy.nin, op
             if op is not None and in_numpy.nout == 1:
                 self.read_loops(in_numpy)
-        elif self.route >= NUMBER:
+        elif self.route >= COMPLEX_PART:
             self.arity, self.op, self.scalar_calls = max_args, op, [None] * 4
 
     cdef int read_loops(self, ufunc) except -1:
@@ -113,6 +114,13 @@ cdef object take_route(Mirror mirror, tuple args, dict kwargs, ThreadFields stat
         second = unproxied(args[len(args) - 1])
         if (result := on_numbers(mirror, first, second, False, state)) is not DECLINED:
             return result
+    elif route == COMPLEX_PART:
+        if type(first) is not lent.scalar_type or kwargs is not None:
+            return DECLINED
+        if (values := plain_values(<ArrayFields>first, state)) is not DECLINED:
+            return of_numpy(mirror.in_numpy(values))
+        is_complex = first.dtype.kind == "c"
+        return apply_to_arrays(mirror.op, (first,), None, state) if is_complex else DECLINED
     elif route == VIEW:
         return view_by(mirror, first, args[1:], kwargs, state)
     elif route == LAYOUT or route == ZEROS:
@@ -184,6 +192,10 @@ cdef object record_ufunc(Mirror mirror, x, y, bint is_operator, ThreadFields sta
     cdef bint is_direct = True, has_weak_step = False
     if mirror.is_power and type(y) is int and 2 <= y <= 4:
         arity, exponent = 1, y
+    elif type(x) is complex and is_strong_and_wide(y):  # Or each value would need a template
+        x = COMPLEX128_SCALAR(x)
+    elif type(y) is complex and is_strong_and_wide(x):
+        y = COMPLEX128_SCALAR(y)
     operands[0] = operands[1] = 0
     try:
         for at in range(arity):
@@ -216,6 +228,12 @@ cdef object record_ufunc(Mirror mirror, x, y, bint is_operator, ThreadFields sta
     if mirror.is_power and is_operator and is_direct and element is None:
         return DECLINED  # The power of two Python floats may be complex.
     return call_traced(mirror, (x, y)[: mirror.arity], None, is_operator, state, flags)
+
+
+cdef inline bint is_strong_and_wide(x) except -1:
+    """Whether it is recorded, and makes a Python complex beside it a complex128."""
+    cdef int slot = tensor_slot(<ArrayFields>x) if is_array(x) else 0
+    return slot and not is_weak_step(slot) and (x.dtype is FLOAT64 or x.dtype is COMPLEX128)
 
 
 cdef object apply_to_arrays(op, tuple operands, dict attrs, ThreadFields state):
@@ -302,7 +320,7 @@ cdef object copy_of(ArrayFields array, ThreadFields state, Flags flags):
     return array_of_slot(slot, False)
 
 
-cdef object numpy_array = np.array
+cdef object numpy_array = np.array, COMPLEX128 = np.dtype(np.complex128)
 
 
 cdef object new_array_of(source, tuple rest, dict kwargs, bint copies, ThreadFields state):
@@ -327,17 +345,21 @@ cdef object new_array_of(source, tuple rest, dict kwargs, bint copies, ThreadFie
         return DECLINED
     if keeps_dtype and ((<ArrayFields>source).view is None or (<ArrayFields>source).view.ndim < 2):
         return copy_of(<ArrayFields>source, state, flags)
-    if (
-        type(source) is not list and type(source) is not tuple
-        or dtype is not None and FLOAT64 != dtype
-    ):
+    if type(source) is not list and type(source) is not tuple:
         return DECLINED
-    cdef int slot = stack_slot(tuple(source), state, flags, 0)
+    cdef ElementInfo element = double_element
+    if dtype is not None and FLOAT64 != dtype:
+        if COMPLEX128 != dtype:
+            return DECLINED
+        element = element_of(COMPLEX128)
+    cdef int slot = stack_slot(tuple(source), element, state, flags, 0)
     return array_of_slot(slot, False) if slot else DECLINED
 
 
-cdef int stack_slot(tuple rows, ThreadFields state, Flags flags, int depth) except -1:
-    """For float64 values of one shape, of which one is recorded. Gives a held slot, or 0."""
+cdef int stack_slot(
+    tuple rows, ElementInfo element, ThreadFields state, Flags flags, int depth
+) except -1:
+    """For values of one shape, of which one is recorded. Gives a held slot, or 0."""
     cdef int at, count = len(rows)
     cdef Slots parts = Slots(count)
     if count == 0 or depth > MAX_DEPTH:
@@ -346,9 +368,9 @@ cdef int stack_slot(tuple rows, ThreadFields state, Flags flags, int depth) exce
         for at in range(count):
             row = unproxied(rows[at])
             if type(row) is list or type(row) is tuple:
-                parts.items[at] = stack_slot(tuple(row), state, flags, depth + 1)
+                parts.items[at] = stack_slot(tuple(row), element, state, flags, depth + 1)
             else:
-                parts.items[at] = value_slot(row, double_element, False, state, flags)
+                parts.items[at] = value_slot(row, element, element.is_complex, state, flags)
             if parts.items[at] == 0:
                 return 0
             spec = <SpecFields>spec_in(step_at(parts.items[at]))
