@@ -20,6 +20,8 @@ Function = Callable[..., Any]
 class NumberFunction(core.Mirror):
     """Like a built-in function, it does not become a method in a class."""
 
+    __name__: str
+
     def __init__(
         self,
         real: Function,
@@ -33,10 +35,10 @@ class NumberFunction(core.Mirror):
         self.__module__ = f"autotape.{real.__module__}"
 
     def __reduce__(self) -> str:
-        return self.__name__  # type: ignore[attr-defined]
+        return self.__name__
 
     def __repr__(self) -> str:
-        return f"<function {self.__module__}.{self.__reduce__()}>"
+        return f"<function {self.__module__}.{self.__name__}>"
 
 
 def any_recorded(operands: Sequence[Any]) -> bool:
