@@ -24,10 +24,15 @@ TRANSFORM = optax.adam(1e-3)
 Step = Callable[[Any, Any, Any], Any]
 
 
+def _initial_key(seed: int) -> Any:
+    """Initialisers compile several times sooner for this generator than for the default."""
+    return jax.random.key(seed, impl="unsafe_rbg")
+
+
 def flax_layers(name: str) -> list[Any]:
     from flax import nnx
 
-    rngs = nnx.Rngs(0)
+    rngs = nnx.Rngs(params=_initial_key(0), dropout=0)
 
     class Block(nnx.Module):
         def __init__(self) -> None:
@@ -58,7 +63,7 @@ def flax_layers(name: str) -> list[Any]:
 
 
 def equinox_layers(name: str) -> list[Any]:
-    nn, keys = eqx.nn, map(jax.random.key, itertools.count())
+    nn, keys = eqx.nn, map(_initial_key, itertools.count())
 
     class Block(eqx.Module):
         norms: list[nn.LayerNorm]
@@ -213,7 +218,7 @@ def measured(library: str, name: str, steps: int, rounds: int) -> dict[str, tupl
         runs[engine] = step, data, setup + seconds[0], setup + sum(seconds)
     steady: dict[str, list[float]] = {engine: [] for engine in ENGINES}
     for _, (engine, (step, data, *_)) in itertools.product(range(rounds), runs.items()):
-        steady[engine] += _timed(step, data, 8)[0][2:]
+        steady[engine] += _timed(step, data, 4)[0][1:]
     return {engine: (*run[2:], statistics.median(steady[engine])) for engine, run in runs.items()}
 
 
@@ -233,8 +238,8 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.lifted_models", description=__doc__)
     parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=list(LIBRARIES))
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--steps", type=positive, default=100, help="of a whole run")
-    parser.add_argument("--rounds", type=positive, default=8, help="of interleaved steady steps")
+    parser.add_argument("--steps", type=positive, default=50, help="of a whole run")
+    parser.add_argument("--rounds", type=positive, default=16, help="of interleaved steady steps")
     return parser.parse_args(arguments)
 
 

@@ -102,6 +102,12 @@ def may_compile(call: Call) -> bool:
     return core.saving(call) > costs.of_calling_a_program(len(call.inputs) + len(call.outputs))
 
 
+def compiles_its_log(call: Call) -> bool:
+    """Whether a log with this user's kernel, and its gradient, may be a program from the start."""
+    is_large = 2 * costs.of_compiling_a_step(call) >= MIN_MODEL_PRICE
+    return is_large and can_interpret() and math.isinf(core.saving(call))
+
+
 def gains_much(call: Composite) -> bool:
     """Whether a program would save more on it than the overhead of the core's loop."""
     if not may_compile(call):
@@ -170,7 +176,8 @@ class _Stepwise:
                 _graphs_with_kernel.put(call, graphs + 1)
                 new += costs.COMPILING_A_KERNEL + costs.PER_COMPILED_STEP * (call.weight - 1)
                 of_users += costs.of_compiling_a_step(call) if call.op.traits.traced_once else 0
-        return new + (MODELS_SHARE * of_users if of_users >= MIN_MODEL_PRICE else 0)
+        has_model = type(self.run) is Code and of_users >= MIN_MODEL_PRICE
+        return new + (MODELS_SHARE * of_users if has_model else 0)
 
 
 @dataclasses.dataclass

@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from autotape.backends.policy import compiles_its_log
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.declare import builtin_ops, op
 from autotape.gradients.keys import key_kind, with_key, without_key
@@ -26,7 +27,13 @@ from autotape.ir.surroundings import Fingerprint, Guard
 from autotape.runtime.convert import ARRAY_TYPES
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.mutable import Mutable, on_mutables
-from autotape.runtime.state import active_recorders, in_kernel, thread_observer
+from autotape.runtime.state import (
+    active_recorders,
+    current_trace,
+    expect_program,
+    in_kernel,
+    thread_observer,
+)
 from autotape.runtime.tensor import Operand, Tensor, spec_of, specs_of
 from autotape.runtime.user_op import ClosureWatcher, classes_in, is_data
 from autotape.runtime.variable import Variable
@@ -41,18 +48,21 @@ Gradients = Sequence[Tensor | None]
 class FlatFunction:
     """A JAX function from arrays to a tuple of arrays. Hashes by identity."""
 
+    _compiles_its_log: bool | None = None  # Known once it has been logged
+
     def __init__(self, function: Callable[..., tuple]) -> None:
         self.function = function
         self._derived: Cache[FlatFunction] = Cache("gradients of lifted functions", 64)
+
+    def _call(self, inputs: Sequence[Tensor]) -> Any:
+        return resolve(builtin_ops["Lift"], specs_of(inputs), {"flat": self}, current_settings())
 
     def trace(self, inputs: Sequence[Tensor]) -> None:
         """From now on, the value and every derivative come from this one trace.
 
         It also drops the Python function, which the caches that keep this one must not keep.
         """
-        jaxpr = resolve(
-            builtin_ops["Lift"], specs_of(inputs), {"flat": self}, current_settings()
-        ).jaxpr
+        jaxpr = self._call(inputs).jaxpr
         self.function = lambda *arrays: tuple(map(jnp.asarray, jaxpr_as_fun(jaxpr)(*arrays)))
 
     def __call__(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -67,7 +77,13 @@ class FlatFunction:
         flat = self._derived.get(tracked) or self._derived.put(
             tracked, self._keeping_residuals(inputs, tracked)
         )
-        return _lifted(*inputs, flat=flat)
+        outputs = _lifted(*inputs, flat=flat)
+        if flat is not self and current_trace() is None:
+            if flat._compiles_its_log is None:
+                flat._compiles_its_log = compiles_its_log(flat._call(inputs))
+            if flat._compiles_its_log:
+                expect_program()
+        return outputs
 
     def _keeping_residuals(self, inputs: Sequence[Tensor], tracked: Mask) -> "FlatFunction":
         # If JAX cannot differentiate it, that is an error only once a gradient is asked for.
@@ -162,7 +178,7 @@ class _Forward(FlatFunction):
 
         backward = _Backward(pullback, self._plain.pullback(wanted, given), end)
         try:
-            resolve(builtin_ops["Lift"], specs_of(operands), {"flat": backward}, current_settings())
+            backward._call(operands)
         except Exception:
             return self
         return backward

@@ -37,18 +37,28 @@ class Log(core.LogSteps):
     readable = True
     is_trace = False
     mode = ""  # Until it is started
+    expects_program = False  # Whether `interprets` is off only until the pending steps have run
     _cut_before: Call | None = None
 
     def start(self, settings: Settings, mode: str) -> None:
         """For an empty log, whose steps will all have these settings."""
         with settings.applied():
             self.interprets = mode != "compiled" and can_interpret()
+        self.expects_program = False
         self.settings, self.steps_settings, self.mode = settings, settings, mode
         self.limit = self.first_limit = MAX_STEPS
         self.max_held_bytes = MAX_HELD_BYTES
         if (history := self.history) is not None and not history.is_recording():
             # A backward pass reads what was dropped, and a program needs all its inputs at once.
             self.max_held_bytes = int(min(MAX_HELD_BYTES, history.block_bytes))
+
+    def expect_program(self) -> None:
+        """Logs the coming gradient as a log that compiles does, so the next step's is the same.
+
+        Otherwise rules become templates after a few runs, and the changed log would compile again.
+        """
+        if self.interprets and self.length and self.mode == "deferred":
+            self.interprets, self.expects_program = False, True
 
     def wants_cut(self, call: Call, recording: bool) -> bool:
         """Whether to run the log before `call`."""
@@ -69,6 +79,8 @@ class Log(core.LogSteps):
 
     def run_by_policy(self) -> Failure | None:
         """Gives every live tensor its value. If it is interrupted, it can be run again."""
+        if self.expects_program:
+            self.interprets, self.expects_program = True, False
         if self.history is not None and self.history.is_recording():
             if not self.exports_tensors_only and all(map(can_run_again, {*self.pending_calls()})):
                 return self._run_as_segment()

@@ -60,7 +60,7 @@ def _runs_on_host() -> bool:
     if not only_tapes_listen() or state.open_axes or Meshes.in_use or is_jax_tracing():
         return False
     if state.log.settings is current_settings():
-        return state.log.interprets  # The same answer, sooner
+        return state.log.interprets or state.log.expects_program  # The same answer, sooner
     return state.mode != "compiled" and can_interpret()
 
 

@@ -146,6 +146,11 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=run_pending)  # The child might not be able to compile it.
 
 
+def expect_program() -> None:
+    """Says that this thread's log holds a kernel for which it will probably compile."""
+    local.state.log.expect_program()
+
+
 def note_derivative() -> None:
     """Marks this thread's log as a whole training step's."""
     log = local.state.log

@@ -342,3 +342,16 @@ def test_lift_refuses_to_lose_an_update(net):
         at.lift(net)(X)
     with pytest.raises(InvalidArgumentError, match="Flax NNX or an Equinox"):
         at.lift_model(jnp.sin)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only a CPU interprets.")
+def test_a_plain_loop_compiles_its_model_once(net):
+    step, x = trainer(at.lift_model(net))[0], np.tile(X, (4, 1))[:13]
+    with at.execution_mode("deferred"):
+        at.sync()
+        before = at.stats()
+        for _ in range(9):
+            step(x)[0].item()
+        after = at.stats()
+    assert after.compilations - before.compilations == 1
+    assert after.program_runs - before.program_runs == 9
