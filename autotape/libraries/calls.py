@@ -13,7 +13,9 @@ import contextlib
 import functools
 import itertools
 import math
+import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -65,6 +67,8 @@ def _chosen(function: Any) -> Any:
         return function  # Python's own error follows.
     if (own := _REPLACED.get(id(function))) is not None:
         return own
+    if isinstance(getattr(function, "__self__", None), ThreadPoolExecutor):
+        return _taking_a_function(function)
     if type(function) is functools.partial:
         return functools.partial(redirected(function.func), *function.args, **function.keywords)
     if isinstance(getattr(function, "__func__", function), _LRU_CACHE):
@@ -100,6 +104,8 @@ def _around_cache(function: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _taking_a_function(real: Function, at: int = 0) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("target") is not None:
+            kwargs["target"] = redirected(kwargs["target"])
         return real(*[redirected(x) if i == at else x for i, x in enumerate(args)], **kwargs)
 
     return call
@@ -127,6 +133,7 @@ _REPLACED = {
         isinstance: classes.is_instance,
         type: classes.type_of,
         super: _super,
+        threading.Thread: _taking_a_function(refusals.Thread, 1),
         contextlib.suppress: refusals.suppress,
         itertools.accumulate: _taking_a_function(itertools.accumulate, 1),
         **{real: _taking_a_function(real) for real in (map, functools.reduce, itertools.starmap)},

@@ -4,6 +4,7 @@ It gets those for whatever is not recorded. If it fails on a recorded value, it 
 the values, in case its result is only indices, through which no gradient passes.
 """
 
+import functools
 import sys
 from collections.abc import Callable
 from types import FunctionType, MethodType
@@ -24,7 +25,11 @@ from autotape.scipy._scientific.rules import refusing
 from autotape.support.location import HOOK_GLOBAL, user_location
 
 Function = Callable[..., Any]
-_EXACT = (bool, int, str, bytes, range, slice, np.integer, np.bool_)
+_EXACT = (int, range, slice, np.integer, np.bool_)
+# Python's own modules that ask for exactly a float. The others only hold or pass on their arguments.
+_TAKING_FLOATS = frozenset(
+    "_decimal _struct array datetime decimal fractions json statistics struct time".split()
+)
 
 
 def is_compiled(value: Any) -> bool:
@@ -35,7 +40,7 @@ def is_compiled(value: Any) -> bool:
     module = module_of(value)
     package = module.partition(".")[0]
     if package == "autotape" or package in sys.stdlib_module_names:
-        return False
+        return package in _TAKING_FLOATS
     loaded = sys.modules.get(module)
     if HOOK_GLOBAL in getattr(loaded, "__dict__", ()):
         return False
@@ -162,6 +167,7 @@ class _Refusal:
     """What becomes of the results of one call on the values of recorded inputs."""
 
     def __init__(self, function: Function, inputs: list[Any], cause: Exception | None) -> None:
+        function = function.args[0] if type(function) is functools.partial else function
         self.name = getattr(function, "__qualname__", type(function).__name__)
         self.inputs, self._line = inputs, user_location()
         refusal = refusal_in(cause)

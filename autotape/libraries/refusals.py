@@ -6,6 +6,7 @@ one with no error.
 
 import contextlib
 import sys
+import threading
 from typing import Any
 
 from autotape.errors import CutGradientError, FailedPreconditionError, UnimplementedError
@@ -27,6 +28,25 @@ def refusal_in(error: BaseException | None) -> BaseException | None:
 def reraise_refusal() -> None:
     if (refusal := refusal_in(sys.exception())) is not None:
         raise refusal from None
+
+
+class Thread(threading.Thread):
+    """An error in a thread is only printed, and would leave that thread's results as they were."""
+
+    _refusal: BaseException | None = None
+
+    def run(self) -> None:
+        try:
+            super().run()
+        except Exception as error:
+            if (refusal := refusal_in(error)) is None:
+                raise
+            self._refusal = refusal
+
+    def join(self, timeout: float | None = None) -> None:
+        super().join(timeout)
+        if self._refusal is not None:
+            raise self._refusal
 
 
 class suppress(contextlib.suppress):

@@ -1,5 +1,6 @@
 """Writes in a twin. One of NumPy's own arrays is replaced before it takes a recorded value."""
 
+import functools
 import operator
 from types import FunctionType
 from typing import Any
@@ -37,10 +38,10 @@ class _Target:
         box = self._box
         if needs_replacing(box[0], value):
             replace(box, self._scope)
-        if type(box[0]) is np.ndarray or not is_compiled(type(box[0])):
+        if isinstance(box[0], np.ndarray | np.generic) or not is_compiled(type(box[0])):
             box[0][index] = value
         else:
-            call_compiled(box[0].__setitem__, (index, value), {})
+            call_compiled(functools.partial(operator.setitem, box[0]), (index, value), {})
 
 
 def target(container: Any, scope: FunctionType) -> Any:

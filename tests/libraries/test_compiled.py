@@ -13,7 +13,7 @@ def needs(package):
 
 
 NUMBA = """
-    import math
+    import math, threading
     import numba as nb
     import numpy as np
     from numba import njit
@@ -45,6 +45,13 @@ NUMBA = """
         out = np.zeros(2)
         double(x, out)
         return out.sum() + x[0]
+
+    def through_thread(x, given):
+        out = np.zeros(2)
+        thread = threading.Thread(target=double, args=(np.array(given), out))
+        thread.start()
+        thread.join()
+        return out @ x
 """
 
 
@@ -54,6 +61,9 @@ def test_numba_compiles_as_usual_and_refuses_all_but_indices(hooked):
     assert library.through_result(x) == pytest.approx(np.exp(x).sum() + 0.7)
     assert library.through_argument(anp.array(x)) == pytest.approx(4.7)
     assert_differentiates(library.scaled, x)
+    assert at.grad(lambda x: library.through_thread(x, [1.0, 2.0]))(x).tolist() == [2, 4]
+    with pytest.raises(at.errors.CutGradientError):
+        at.grad(lambda x: library.through_thread(x, x))(x)
     for f, line in ((library.through_result, 28), (library.through_argument, 32)):
         with pytest.raises(at.errors.CutGradientError, match=f"__init__.py:{line}"):
             at.grad(f)(x)

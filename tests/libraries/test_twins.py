@@ -12,6 +12,7 @@ from tests.libraries.differences import assert_differentiates
 HEADER = """\
 from __future__ import annotations
 import cmath, contextlib, copy, dataclasses, functools, math, numbers
+import concurrent.futures, datetime, struct
 import numpy as np
 from scipy import integrate, interpolate, optimize, sparse, spatial, stats
 """
@@ -113,6 +114,7 @@ def f(x):
     return totals["a"]
 
 # caught errors of Python's numbers
+import concurrent.futures, datetime, struct
 def f(x):
     a, total = float(x[0]), x[1]
     for g in (lambda: a / (a - a), lambda: math.log(-a), lambda: math.exp(a * 1e4)):
@@ -249,6 +251,12 @@ def f(x):
     assert np.allclose(np.diag(x / x), np.eye(2))
     return x.prod()
 
+# Python's own modules
+def f(x):
+    days = datetime.timedelta(days=np.ones(2)[0]).days
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        return days * math.prod(pool.map(math.sin, x))
+
 # neighbours
 POINTS = np.array([[0.0, 0], [1, 1], [5, 5]])
 TREE = spatial.KDTree(POINTS)
@@ -288,6 +296,7 @@ REFUSED = {
     """,
     "distances of a tree": "def f(x): return spatial.KDTree([[0, 0]]).query(x)[0] + x[0]",
     "the volume of a hull": "def f(x): return spatial.ConvexHull([x, [0, 0], [1, 0]]).volume",
+    "bytes": "def f(x): return struct.unpack('d', struct.pack('d', x[0]))[0] + x[1]",
     "a bare except": """
         def f(x):
             try: return stats.gmean(x)
