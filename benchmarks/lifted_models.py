@@ -239,7 +239,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=list(LIBRARIES))
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--steps", type=positive, default=50, help="of a whole run")
-    parser.add_argument("--rounds", type=positive, default=16, help="of interleaved steady steps")
+    parser.add_argument("--rounds", type=positive, default=12, help="of interleaved steady steps")
     return parser.parse_args(arguments)
 
 
