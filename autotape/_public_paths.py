@@ -7,6 +7,8 @@ from autotape import distributed, errors, fft, linalg, nn, random, special, test
 from autotape.debug.explanation import Explanation
 from autotape.gradients.registry import Entry, not_differentiable
 from autotape.interface.array_api import _FloatInfo, _Info
+from autotape.models.lifted.model import LiftedModel
+from autotape.models.lifted.store import Store
 from autotape.ops.linalg.determinants import SlogdetResult
 from autotape.ops.linalg.eigen import EighResult, EigResult
 from autotape.ops.linalg.least_squares import LstsqResult
@@ -38,6 +40,7 @@ def assign_public_paths(top: dict[str, Any]) -> None:
     publish_under(top["Tape"].explain, Explanation)
     publish_under(top["GradientRegistry"].register, Entry, not_differentiable)
     publish_under(top["function"], TracedProgram)
+    publish_under(top["lift_model"], LiftedModel, Store)
     publish_under(top["stats"], Stats)
     publish_under(top["finfo"], _FloatInfo)
     publish_under(top["__array_namespace_info__"], _Info)

@@ -26,7 +26,7 @@ from autotape.support.location import HOOK_GLOBAL, user_location
 
 Function = Callable[..., Any]
 _EXACT = (int, range, slice, np.integer, np.bool_)
-# Python's own modules that ask for exactly a float. The others only hold or pass on their arguments.
+# Python's own modules that ask for exactly a float. The others only pass their arguments on.
 _TAKING_FLOATS = frozenset(
     "_decimal _struct array datetime decimal fractions json statistics struct time".split()
 )

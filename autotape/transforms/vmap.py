@@ -10,6 +10,8 @@ import numpy as np
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.arguments import mirrored
 from autotape.gradients.batching import BatchAxis, open_batch
+from autotape.gradients.keys import key_kind, without_key
+from autotape.gradients.traced_key import as_key
 from autotape.ir.settings import in_64_bits, wide_enough
 from autotape.ops.arguments import integer, one_axis
 from autotape.ops.elementwise.casts import asarray
@@ -129,6 +131,8 @@ def _shared_draw() -> Exception:
 
 
 def _element(model: Any, batch: Tensor, axis: BatchAxis) -> Any:
+    if (kind := key_kind(model)) is not None:
+        return as_key(axis.enter(batch), kind)
     if not isinstance(model, Mutable):
         return axis.enter(batch)
     return of_same_kind(model, in_64_bits(axis.enter, batch))
@@ -190,6 +194,8 @@ def _axis_first(leaf: Any, axis: Any) -> Tensor:
             "in_axes for it, or close over it. For an ensemble, map at.functional_call over "
             "stacked values."
         )
+    if key_kind(leaf) is not None and leaf.ndim:
+        return _axis_first(without_key(leaf), one_axis("vmap", axis, leaf.ndim))
     tensor = asarray(leaf)
     if tensor.ndim == 0:
         raise InvalidArgumentError("vmap cannot map over a scalar. Give None in in_axes for it.")

@@ -119,6 +119,15 @@ def test_random_keys_go_in_and_out():
     assert twice[0].item() == pytest.approx(expected[0].item()) and twice[1] == expected[1]
 
 
+def test_function_and_vmap_take_keys():
+    keys, uniform = jax.random.split(jax.random.key(0)), at.lift(jax.random.uniform)
+    expected = jax.vmap(jax.random.uniform)(keys).tolist()
+    traced = at.function(lambda key: (uniform(key), key))
+    assert [traced(key)[0].item() for key in keys] == expected and traced(keys[0])[1] == keys[0]
+    for wrap in (lambda f: f, at.function):
+        assert wrap(at.vmap(uniform))(keys).tolist() == expected
+
+
 def test_a_traced_key_can_be_split():
     def draws(seed):
         first, second = at.lift(jax.random.split)(at.lift(jax.random.key)(seed))

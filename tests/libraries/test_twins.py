@@ -255,7 +255,7 @@ def f(x):
 def f(x):
     days = datetime.timedelta(days=np.ones(2)[0]).days
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        return days * math.prod(pool.map(math.sin, x))
+        return days * math.prod(pool.map(math.sin, np.ones(2))) * x.prod()
 
 # neighbours
 POINTS = np.array([[0.0, 0], [1, 1], [5, 5]])

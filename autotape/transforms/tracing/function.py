@@ -9,6 +9,8 @@ import numpy as np
 
 from autotape.backends.policy import gains_much
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
+from autotape.gradients.keys import key_kind
+from autotape.gradients.traced_key import as_nest
 from autotape.ir.attributes import freeze_any
 from autotape.ir.surroundings import Guard
 from autotape.runtime.convert import is_labelled
@@ -326,7 +328,10 @@ class Function(Portable):
             static = {i for i, name in enumerate(self._positional) if name in self._static_names}
             args = tuple(_Static(x) if i in static else x for i, x in enumerate(args))
             kwargs = {k: _Static(x) if k in self._static_names else x for k, x in kwargs.items()}
-        return flatten_in_order((args, kwargs))
+        leaves, structure = flatten_in_order((args, kwargs))
+        if any([type(x) is not Tensor and key_kind(x) is not None for x in leaves]):
+            return flatten_in_order(structure.unflatten(list(map(as_nest, leaves))))
+        return leaves, structure
 
 
 class _Methods(dict[Function, Any]):

@@ -79,7 +79,7 @@ def test_training_equals_equinox(mode):
     step = at.function(step) if mode == "traced" else step
     with at.execution_mode("eager" if mode == "eager" else "deferred"):
         for key in map(jax.random.key, range(3)):
-            loss, gradients = step(jax.random.key_data(key) if mode == "traced" else key)
+            loss, gradients = step(key)
             theirs, state, expected, their_gradients = their_step(theirs, state, key)
             assert loss.item() == pytest.approx(float(expected), rel=1e-4)
             assert_close(gradients, by_path(their_gradients))
