@@ -19,6 +19,7 @@ STRIDES = {
     "tests/gradients/test_nan_safe.py::test_unreached": 4,
     "tests/interface/": 24,
     "tests/interface/test_keywords.py": 1,
+    "tests/libraries/test_installed.py": 0,
     "tests/models/": 8,
     "tests/models/test_module.py": 1,
     "tests/ops/": 24,

@@ -10,7 +10,7 @@ import pytest
 PACKAGE = pathlib.Path(__file__).parents[1] / "autotape"
 ROOMS = """
 errors support core ir backends runtime gradients debug tape ops interface parallel transforms
-models testing numpy scalars scipy libraries
+models testing numpy scalars math cmath scipy libraries
 """.split()
 FINDERS = ("import_module", "__import__", "resolve_name", "sys.modules", "sys.modules.get")
 # These files find a module that may be above them, but call nothing of autotape's in it.
@@ -19,6 +19,9 @@ MAY_LOOK_UP = {
     "autotape.interface.array_api",  # The standard has a tensor return its public module.
     "autotape.ir.surroundings",  # It reads where a module is installed.
     "autotape.libraries.lookup",  # It imports the mirror of what SciPy defines.
+    "autotape.libraries.compiled",  # It reads where a function's module is installed.
+    "autotape.libraries.hook",  # It checks that a package has not been imported.
+    "autotape.libraries.support",  # It gives itself to each hooked module.
     "autotape.numpy._arrays.rebinding",  # It imports what NumPy's own functions ask for.
     "autotape.numpy._arrays.submodules",  # It imports a library's modules, and their mirrors.
     "autotape.scipy._scientific.modules",  # It imports SciPy's modules, and their mirrors.

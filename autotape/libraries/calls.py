@@ -21,6 +21,8 @@ from typing import Any
 
 import numpy as np
 
+import autotape.cmath
+import autotape.math
 from autotape.ir.caches import memoized
 from autotape.libraries import classes, refusals
 from autotape.libraries.compiled import call_compiled, is_compiled, module_of
@@ -135,8 +137,8 @@ _REPLACED = {
         contextlib.suppress: refusals.suppress,
         itertools.accumulate: _taking_a_function(itertools.accumulate, 1),
         **{real: _taking_a_function(real) for real in (map, functools.reduce, itertools.starmap)},
-        **_mirrored(math, reals),
-        **_mirrored(cmath, complexes),
+        **_mirrored(math, autotape.math),
+        **_mirrored(cmath, autotape.cmath),
     }.items()
 }
 

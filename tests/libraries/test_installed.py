@@ -1,0 +1,91 @@
+"""Public libraries, unedited. They are in the `libraries` extra."""
+
+import importlib.util
+import pathlib
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import autotape as at
+from benchmarks.library_models import MODELS
+from tests.libraries.differences import assert_differentiates
+
+
+def hook(*packages):
+    if not all(map(importlib.util.find_spec, packages)):
+        pytest.skip("needs the libraries extra")
+    at.install_import_hook(*packages)
+    return importlib.import_module(packages[0])
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_matches_finite_differences(name):
+    package, model = MODELS[name]
+    hook(package)
+    f, x = model()
+    directions = x * np.random.default_rng(0).normal(size=(3, x.size))
+    assert_differentiates(lambda t: f(x + t @ directions), np.zeros(3), rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["lennard_jones", "emt"])
+def test_the_gradient_of_an_energy_is_minus_the_librarys_own_forces(name):
+    ase = hook("ase")
+    module = importlib.import_module(f"ase.calculators.{'emt' if name == 'emt' else 'lj'}")
+    atoms = ase.Atoms("Cu3", [[0, 0, 0], [2.5, 0.1, 0], [1.2, 2.2, 0.1]])
+    atoms.calc = module.EMT() if name == "emt" else module.LennardJones(sigma=2.3)
+    forces, start = atoms.get_forces(), atoms.get_positions()
+
+    def energy(positions):  # The calculator has a result for these very positions.
+        atoms.positions = positions
+        return atoms.get_potential_energy()
+
+    for _ in range(2):
+        np.testing.assert_allclose(at.grad(energy)(start), -forces, atol=1e-10)
+
+
+def smoothed(simdkalman, p):
+    kf = simdkalman.KalmanFilter([[1, 1], [0, 1]], np.eye(2) * p[0], np.array([[1, 0]]), p[1])
+    return kf.smooth(np.array([[0.0, 1.2, 1.9, 3.3]])).states.mean[0, 1].sum()
+
+
+def geodesic(_, p):
+    from geographiclib.geodesic import Geodesic
+
+    return Geodesic.WGS84.Inverse(*p)["s12"]
+
+
+OTHERS = {
+    "ambiance": (lambda m, p: m.Atmosphere(p).density.sum(), [5000, 15000]),
+    "geographiclib": (geodesic, [40, -73, 51, -0.5]),
+    "ht fluids": (lambda m, p: m.Nu_conv_internal(*p) * m.LMTD(100, 60 * p[1], 30, 40), [1e5, 1.2]),
+    "pymap3d": (lambda m, p: sum(m.aer2geodetic(*p, 42, -82, 200)), [30, 40, 1e5]),
+    "simdkalman": (smoothed, [0.1, 1]),
+    "transforms3d": (
+        lambda m, p: m.quaternions.mat2quat(m.euler.euler2mat(*p)).prod(),
+        [0.1, 0.2, 0.3],
+    ),
+}
+
+
+@pytest.mark.parametrize("packages", OTHERS)
+def test_another_library_matches_finite_differences(packages):
+    library, (f, x) = hook(*packages.split()), OTHERS[packages]
+    assert_differentiates(lambda p: f(library, p), x, rtol=1e-5)
+
+
+@pytest.mark.parametrize("tests", ["numpy_financial.tests", "ase.test.atoms"])
+def test_a_librarys_own_tests_pass_under_the_hook(tests, tmp_path):
+    package = tests.partition(".")[0]
+    hook(package)
+    code = f"""
+import sys; sys.path.insert(0, {str(pathlib.Path(at.__file__).parents[1])!r})
+import autotape, pytest
+autotape.install_import_hook({package!r})
+status = pytest.main(["-q", "-p", "no:cacheprovider", "--pyargs", {tests!r}])
+assert hasattr(sys.modules[{package!r}], "__autotape__")
+sys.exit(status)
+"""
+    result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
+    assert result.returncode == 0 and b" passed" in result.stdout, result.stdout.decode()
