@@ -18,15 +18,17 @@ from autotape.libraries.sources import (
     FUNCTION_SCOPES,
     Function,
     Source,
+    handling_trees,
     key_of,
     names_in,
     own_nodes,
     parameters,
 )
 
-_YIELDS = (ast.Yield, ast.YieldFrom)
+_YIELDS = {ast.Yield, ast.YieldFrom}
 
 
+@handling_trees()
 def compile_module(text: str, path: str) -> CodeType:
     source = Source(text, path)
     tree = source.parsed()
@@ -43,12 +45,13 @@ class _Lines:
             line, position = line + text.count("\n", position, match.start()), match.start()
             self._lines.append(line)
 
-    def meet(self, node: Any) -> bool:
+    def count(self, node: Any) -> int:
+        """Within a node. One with no place may hold any."""
         if not hasattr(node, "lineno"):
-            return True
+            return len(self._lines)
         first = (getattr(node, "decorator_list", None) or [node])[0].lineno
-        at = bisect.bisect_left(self._lines, first)
-        return at < len(self._lines) and self._lines[at] <= node.end_lineno
+        lines = self._lines
+        return bisect.bisect_right(lines, node.end_lineno) - bisect.bisect_left(lines, first)
 
 
 class _Entries:
@@ -62,14 +65,16 @@ class _Entries:
         """`owner` is the innermost class. `is_nested` tells whether variables can be free here."""
         is_nested = is_nested or bool(getattr(node, "type_params", None))
         is_scope = isinstance(node, FUNCTION_SCOPES)
-        for field, value in ast.iter_fields(node):
+        # Most functions have nothing inside that needs work.
+        is_simple = isinstance(node, ast.FunctionDef) and self._work.count(node) == 1
+        for field, value in () if is_simple else ast.iter_fields(node):
             inner = node.name if isinstance(node, ast.ClassDef) and field == "body" else owner
             children = value if type(value) is list else [value]
             for child in children.copy():
                 if isinstance(child, ast.Import | ast.ImportFrom):
                     after = children.index(child) + 1
                     children[after:after] = jit_compilers.after_import(child)
-                elif isinstance(child, ast.AST) and self._work.meet(child):
+                elif isinstance(child, ast.AST) and self._work.count(child):
                     self.visit(child, inner, is_nested or is_scope)
         if isinstance(node, Function):
             self._add_entry(node, owner, is_nested)
@@ -77,12 +82,12 @@ class _Entries:
     def _add_entry(self, function: Function, owner: str, is_nested: bool) -> None:
         make, names = Builder(function, is_point=True), parameters(function)
         free = _free_names(function) if is_nested else set()
-        if owner and self._supers.meet(function) and {"super", "__class__"} & names_in(function):
+        if owner and self._supers.count(function) and {"super", "__class__"} & names_in(function):
             free.add("__class__")
         key = make.constant(key_of(self._source, function, owner))
         arguments = [make.name(name) for name in names]
         result: ast.expr = make.call(make.support("twin", key, make.scope(free)), *arguments)
-        if self._yields.meet(function) and any(isinstance(x, _YIELDS) for x in own_nodes(function)):
+        if self._yields.count(function) and _YIELDS & set(map(type, own_nodes(function))):
             result = ast.YieldFrom(result, **make.place)
         test: ast.expr = make.support("meets_arrays", *arguments)
         if isinstance(function, ast.Lambda):

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from autotape import core
 from autotape.libraries.classes import type_of
 from autotape.libraries.values import is_recorded, leaves
 from autotape.numpy._arrays.array import Proxy, ndarray, scalar
@@ -13,6 +14,7 @@ from autotape.numpy._arrays.host import can_be_read, values_of
 from autotape.numpy._arrays.stand_ins import StandIn
 from autotape.runtime.tensor import Operand
 
+_array_of_proxy = vars(core.ProxyFields)["_array"].__get__  # Its attributes are slow to read.
 _PYTHONS = (float, int, complex, bool)
 _MAY_HOLD_ARRAYS = frozenset({ndarray, Proxy, scalar, tuple})
 _TAKING_ANY_INDEX = frozenset({ndarray, Proxy, list, dict, tuple, str})
@@ -20,8 +22,8 @@ _TAKING_ANY_INDEX = frozenset({ndarray, Proxy, list, dict, tuple, str})
 
 def check_divisor(x: Any, y: Any) -> None:
     """Python's numbers raise where NumPy's give inf, and libraries catch that."""
-    kind = type(y)
-    if kind is float or kind is scalar or kind is int or (kind is Proxy and not y.ndim):
+    kind = type(_array_of_proxy(y) if type(y) is Proxy else y)
+    if kind is float or kind is scalar or kind is int:
         is_zero = y == 0
         if is_zero is False or is_zero is np.False_:
             return

@@ -4,6 +4,7 @@ import ast
 import contextlib
 import copy
 import functools
+import gc
 import threading
 import warnings
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ Function = ast.FunctionDef | ast.Lambda
 Key = tuple[int, int, int, str]
 
 _PARSING = "<autotape's import hook>"
-_parsing = threading.RLock()
+_lock = threading.RLock()
 FUNCTION_SCOPES = (
     ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp,
     ast.GeneratorExp,
@@ -38,7 +39,8 @@ class Source:
         # Warnings, as of bad escapes, were given when the library was installed.
         warnings.filterwarnings("ignore", module=_PARSING)
         try:
-            return _parse(self.text if text is None else text)
+            with handling_trees():
+                return ast.parse(self.text if text is None else text, _PARSING)
         except SyntaxError as error:
             error.filename = self.path
             raise
@@ -52,13 +54,21 @@ class Source:
 _sources: list[Source] = []
 
 
-def _parse(text: str) -> ast.Module:
-    """Before Python 3.11.8, a parse fails if a finalizer or another thread parses meanwhile."""
-    with _parsing:
-        for _ in range(8):
-            with contextlib.suppress(SystemError):
-                return ast.parse(text, _PARSING)
-        return ast.parse(text, _PARSING)
+@contextlib.contextmanager
+def handling_trees() -> Iterator[None]:
+    """Pauses the garbage collector, which would scan the heap as trees grow, and free nothing.
+
+    It could also run a finalizer during a parse, or let another thread run. Before Python 3.11.8
+    the parse fails if that code parses too.
+    """
+    with _lock:
+        was_enabled = gc.isenabled()
+        try:
+            gc.disable()
+            yield
+        finally:
+            if was_enabled:
+                gc.enable()
 
 
 def source_of(key: Key) -> Source:
