@@ -331,7 +331,15 @@ CALLS = {
     "scipy.sparse.linalg.factorized scipy.sparse.linalg.splu": "csc(q) | permc_spec='NATURAL'; diag_pivot_thresh=0.1; relax=2; panel_size=2; options={'Equil': False}",
     "scipy.sparse.linalg.cg scipy.sparse.linalg.gmres scipy.sparse.linalg.bicgstab": "csc(s), v | x0=w; atol=0.1; maxiter=1; M=csc(np.eye(3) / 8); restart=2; "
     "callback=lambda *_: None; callback_type=given('x', callback=lambda x: None)",
+    "scipy.constants.lambda2nu scipy.constants.nu2lambda": "v",
+    "scipy.constants.convert_temperature": "v, 'C', 'F'",
+    "scipy.special.lambertw": "v | k=-1; tol=1e-12",
+    "scipy.special.comb": "v + 3, w | exact=True; repetition=True",
     # Solvers that call a function
+    "scipy.optimize.elementwise.find_root": "cubic, (0, 1), args=(v,) | args=(w,); tolerances={'xatol': 1e-9}; maxiter=2; callback=lambda result: None",
+    "scipy.optimize.elementwise.find_minimum": "lambda x, k: (x - k) ** 2, (-9, 0.5, 9), args=(v,) | args=(w,); tolerances={'xatol': 1e-9}; maxiter=2; callback=lambda result: None",
+    "scipy.optimize.elementwise.bracket_root": "cubic, -2, args=(v,) | xr0=-1.5; xmin=-3; xmax=4; factor=3; args=(w,); maxiter=1",
+    "scipy.optimize.elementwise.bracket_minimum": "lambda x, k: (x - k) ** 2, 3, args=(v,) | xl0=2; xr0=4; xmin=-3; xmax=9; factor=3; args=(w,); maxiter=1",
     "scipy.optimize.bisect scipy.optimize.brenth scipy.optimize.brentq scipy.optimize.ridder scipy.optimize.toms748": "cubic, 0, 1, args=(k,) | k=2; disp=given(False, maxiter=2)",
     "scipy.optimize.newton": "cubic, 0.5, args=(k,) | fprime=slope; fprime2=given(lambda x, k: 6 * x, fprime=slope); x1=0.6",
     "scipy.optimize.root_scalar": "cubic, args=(k,), x0=0.5, x1=0.6 | method='secant'; bracket=[0, 1]; fprime=slope; fprime2=given(lambda x, k: 6 * x, fprime=slope); x0=0.4; x1=0.7",

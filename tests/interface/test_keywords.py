@@ -28,8 +28,8 @@ from tests.interface.keyword_samples import CALLS, PASSED_ON, SHARED, given, nam
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # `check` compares the deprecations.
 for _module in """
-fft fftpack integrate interpolate linalg ndimage optimize signal sparse.linalg spatial.distance
-special stats
+constants fft fftpack integrate interpolate linalg ndimage optimize optimize.elementwise signal
+sparse.linalg spatial.distance special stats
 """.split():
     importlib.import_module(f"autotape.scipy.{_module}")
 SAMPLES = {name: text for group, text in CALLS.items() for name in group.split()}
@@ -167,7 +167,8 @@ def parts(result):
     if hasattr(result, "root"):
         return [result.root, result.converged]
     if isinstance(result, dict):  # Of a solver. The rest of it reports on the work.
-        return parts([result[key] for key in ("x", "fun", "t", "y", "t_events") if key in result])
+        keys = "x", "fun", "t", "y", "t_events", "bracket"
+        return parts([result[key] for key in keys if key in result])
     if isinstance(result, tuple | list):
         return [part for item in result for part in parts(item)]
     return [result]
