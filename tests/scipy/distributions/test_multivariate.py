@@ -24,6 +24,7 @@ def check_both(function, args, varied=None):
     [
         (X, MEAN, COV),
         (X[0], MEAN, np.eye(3)),
+        (X[0], MEAN, COV),
         (X.reshape(2, 2, 3), MEAN, ALPHA),
         (X[:1], MEAN, 2.0),
         (X[0], 0.5, 2.0),

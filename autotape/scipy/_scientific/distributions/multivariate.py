@@ -127,7 +127,31 @@ def _normal(mean: Any, cov: Any, allow_singular: bool) -> _Normal:
 def _normal_logpdf(
     x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False, seed: Any = None
 ) -> Any:
+    if not isinstance(cov, scipy.stats.Covariance) and cov is not None:
+        if (density := _at_one_point(floats(x), mean, floats(cov))) is not None:
+            return density
     return _normal(mean, cov, allow_singular).log_density(x)
+
+
+def _at_one_point(x: Any, mean: Any, cov: Any) -> Any:
+    """The log density, if `cov` is small and well conditioned, as at each step of a filter.
+
+    `solve` and `det` take microseconds there, and nothing is left for SciPy to check.
+    """
+    size = x.size
+    if x.ndim != 1 or not 0 < size <= 32 or cov.shape != (size, size) or not can_be_read(cov):
+        return None
+    if mean is not None and (mean := floats(mean)).shape != x.shape:
+        return None
+    if not np.isfinite(values := values_of(cov)).all():
+        return None
+    least, most = np.linalg.eigvalsh(values)[[0, -1]].tolist()
+    if not least > 1e-6 * most > 0:
+        return None
+    scaled = np.where(np.tri(size, dtype=bool), cov, cov.T) / most  # So `det` cannot overflow
+    offset = x if mean is None else x - mean
+    distance = offset @ np.linalg.solve(scaled, offset) / most
+    return -0.5 * (distance + np.log(np.linalg.det(scaled)) + size * (_LOG_2PI + math.log(most)))
 
 
 def _normal_entropy(
