@@ -20,6 +20,7 @@ MAY_LOOK_UP = {
     "autotape.ir.surroundings",  # It reads where a module is installed.
     "autotape.libraries.lookup",  # It imports the mirror of what SciPy defines.
     "autotape.libraries.compiled",  # It reads where a function's module is installed.
+    "autotape.libraries.generated",  # It imports the mirror of a module that a formula names.
     "autotape.libraries.hook",  # It checks that a package has not been imported.
     "autotape.libraries.support",  # It gives itself to each hooked module.
     "autotape.numpy._arrays.rebinding",  # It imports what NumPy's own functions ask for.

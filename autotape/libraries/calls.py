@@ -8,11 +8,17 @@
 | Compiled, or of a library that is not hooked | A call through `compiled.py` |
 """
 
+import ast
 import cmath
 import contextlib
+import decimal
+import fractions
 import functools
 import itertools
+import json
 import math
+import operator
+import statistics
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -24,20 +30,26 @@ import numpy as np
 import autotape.cmath
 import autotape.math
 from autotape.ir.caches import memoized
-from autotape.libraries import classes, refusals
+from autotape.libraries import classes, jit_compilers, refusals, texts
 from autotape.libraries.compiled import call_compiled, is_compiled, module_of
+from autotape.libraries.generated import for_generated, is_generated
+from autotape.libraries.jitted import for_jitted
 from autotape.libraries.lookup import mirror_of
 from autotape.libraries.mirrors import for_function, for_method, indexed as indexed
+from autotape.libraries.rounding import rounding
 from autotape.libraries.values import holds_ours, is_recorded
 from autotape.numpy._arrays.array import Proxy, ndarray, scalar
+from autotape.numpy._arrays.conversion import array
 from autotape.numpy._arrays.counterparts import class_for
 from autotape.numpy._arrays.python_numbers import as_complex, as_float
 from autotape.numpy._arrays.stand_ins import StandIn
 from autotape.numpy._arrays.subclasses import super_of
+from autotape.runtime.tensor import Operand
 from autotape.support.location import HOOK_GLOBAL
 
 Function = Callable[..., Any]
 _ORDINARY_OWNERS = frozenset({ndarray, scalar, Proxy, list, dict, str, set, tuple})
+_ARITHMETIC = "add divmod floordiv mod mul pow sub truediv".split()
 _LRU_CACHE = type(mirror_of)
 _SHARED = (np.ufunc, type(np.sum), type)  # Their instances last, unlike closures and bound methods.
 
@@ -54,7 +66,8 @@ def redirected(function: Any) -> Any:
         if type(owner) is ModuleType or owner is None:
             return _lasting(function)
         if type(owner) in _ORDINARY_OWNERS:
-            return function
+            own = _METHODS.get((type(owner), function.__name__))
+            return own(function) if own else function
         if kind is MethodType and HOOK_GLOBAL in getattr(function.__func__, "__globals__", ()):
             return function
     elif kind in _SHARED:
@@ -67,8 +80,11 @@ def _chosen(function: Any) -> Any:
         return function  # Python's own error follows.
     if (own := _REPLACED.get(id(function))) is not None:
         return own
-    if isinstance(getattr(function, "__self__", None), ThreadPoolExecutor):
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, ThreadPoolExecutor):
         return _taking_a_function(function)
+    if isinstance(owner, Operand) and getattr(function, "__name__", "") == "round":  # A tensor's
+        return _rounding_method(function)
     if type(function) is functools.partial:
         return functools.partial(redirected(function.func), *function.args, **function.keywords)
     if isinstance(getattr(function, "__func__", function), _LRU_CACHE):
@@ -76,7 +92,6 @@ def _chosen(function: Any) -> Any:
     if type(function) is FunctionType and {"dispatch", "registry"} <= vars(function).keys():
         return lambda x, *args, **kwargs: function.dispatch(classes.class_of(x))(x, *args, **kwargs)
     if module_of(function).partition(".")[0] in ("numpy", "scipy"):
-        owner = getattr(function, "__self__", None)
         if owner is not None and not isinstance(owner, ModuleType):
             return for_method(owner, function.__name__, function, redirected)
         if not hasattr(function, "__name__") or isinstance(function, np.vectorize):
@@ -86,6 +101,10 @@ def _chosen(function: Any) -> Any:
         return lambda *args, **kwargs: (
             class_for(function) if is_recorded(args, kwargs) else function
         )(*args, **kwargs)
+    if is_generated(function):
+        return for_generated(function, redirected)
+    if module_of(function).partition(".")[0] == jit_compilers.PACKAGE:
+        return for_jitted(function)
     if is_compiled(function):
         return lambda *args, **kwargs: call_compiled(function, args, kwargs)
     return function
@@ -96,7 +115,7 @@ _lasting = memoized("functions that hooked libraries call", 4096)(_chosen)
 
 def _around_cache(function: Any, *args: Any, **kwargs: Any) -> Any:
     """A recorded value cannot be a key, and a result for an equal number would have no gradient."""
-    if not holds_ours(args, kwargs):
+    if not holds_ours(args, kwargs) and not texts.holds_text(args, kwargs):
         return function(*args, **kwargs)
     bound = (function.__self__,) if type(function) is MethodType else ()
     return redirected(function.__wrapped__)(*bound, *args, **kwargs)
@@ -118,13 +137,49 @@ def _mirrored(real: ModuleType, own: ModuleType) -> dict[Any, Any]:
 
 def parent(cls: type, instance: Any) -> Any:
     """`super()`."""
-    return (super_of if issubclass(type(instance), StandIn) else super)(cls, instance)
+    if issubclass(type(instance), StandIn):
+        return super_of(cls, instance)
+    if isinstance(instance, type) and issubclass(instance, StandIn):  # In `__new__`
+        return super_of(cls, instance)
+    return super(cls, instance)
 
 
 def _super(*args: Any) -> Any:
     return parent(*args) if len(args) == 2 else super(*args)
 
 
+def _float_method(name: str, is_reflected: bool) -> tuple[Function, Function]:
+    """`float.__mul__` or the like, which takes only Python's own numbers, and its replacement."""
+    real = getattr(float, f"__{'r' * is_reflected}{name}__")
+    function = getattr(operator, name, divmod)
+
+    def method(*args: Any) -> Any:
+        if not holds_ours(args):
+            return real(*args)
+        if not all(classes.is_instance(x, int | float) for x in args):
+            return NotImplemented
+        return function(*map(as_float, args[::-1] if is_reflected else args))
+
+    return real, method
+
+
+def _statistic(real: Function, function: Function, **options: int) -> tuple[Function, Function]:
+    """One of `statistics`, which computes with fractions, and its replacement."""
+
+    def call(data: Any, *args: Any, **kwargs: Any) -> Any:
+        data = list(data)
+        if args or kwargs or len(data) <= options.get("ddof", 0) or not is_recorded(data):
+            return call_compiled(real, (data, *args), kwargs)
+        return as_float(function(array(data), **options))
+
+    return real, call
+
+
+def _rounding_method(method: Any) -> Function:
+    return functools.partial(rounding(lambda _, *args, **kw: method(*args, **kw)), method.__self__)
+
+
+_METHODS = texts.METHODS | {(kind, "round"): _rounding_method for kind in (ndarray, scalar, Proxy)}
 _REPLACED = {
     id(real): own
     for real, own in {
@@ -133,6 +188,21 @@ _REPLACED = {
         isinstance: classes.is_instance,
         type: classes.type_of,
         super: _super,
+        hasattr: classes.has_attribute,
+        getattr: classes.get_attribute,
+        round: rounding(round),
+        **{real: rounding(for_function(real, redirected)) for real in (np.round, np.around)},
+        **{real: texts.writing_text(real) for real in (str, repr, format)},
+        **{
+            real: texts.parsing(real, call_compiled)
+            for real in (decimal.Decimal, fractions.Fraction, json.loads, ast.literal_eval)
+        },
+        **dict(_float_method(name, side) for name in _ARITHMETIC for side in (False, True)),
+        **dict(_float_method(name, False) for name in ("abs", "neg", "pos")),
+        **dict(_statistic(real, np.mean) for real in (statistics.mean, statistics.fmean)),
+        **dict([_statistic(statistics.pvariance, np.var), _statistic(statistics.pstdev, np.std)]),
+        **dict([_statistic(statistics.variance, np.var, ddof=1)]),
+        **dict([_statistic(statistics.stdev, np.std, ddof=1)]),
         threading.Thread: _taking_a_function(refusals.Thread, 1),
         contextlib.suppress: refusals.suppress,
         itertools.accumulate: _taking_a_function(itertools.accumulate, 1),

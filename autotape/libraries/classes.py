@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 
 from autotape.ir.caches import memoized
+from autotape.libraries.texts import Text
 from autotape.numpy._arrays.array import Proxy, ndarray, scalar
 from autotape.numpy._arrays.stand_ins import StandIn
 from autotape.runtime.tensor import Operand, spec_of
 
 _ARRAY = np.empty(0)
+_PYTHONS = (float, complex, int, bool)
 
 
 def _plain_example(x: Operand) -> Any:
@@ -23,6 +25,8 @@ def _plain_example(x: Operand) -> Any:
 
 def type_of(*args: Any, **kwargs: Any) -> Any:
     if len(args) == 1:
+        if type(args[0]) is Text:
+            return str
         if issubclass(type(args[0]), StandIn):
             return args[0]._stands_for
         if issubclass(type(args[0]), Operand):
@@ -32,13 +36,26 @@ def type_of(*args: Any, **kwargs: Any) -> Any:
 
 def class_of(x: Any) -> Any:
     """`x.__class__`."""
-    return type_of(x) if issubclass(type(x), (Operand, StandIn)) else x.__class__
+    return type_of(x) if issubclass(type(x), (Operand, StandIn, Text)) else x.__class__
 
 
 def is_instance(x: Any, classes: Any, /) -> bool:
     if issubclass(type(x), StandIn):
         return issubclass(x._stands_for, classes)
     return isinstance(_plain_example(x) if issubclass(type(x), Operand) else x, classes)
+
+
+def _lacks(x: Any, name: str) -> bool:
+    """Whether it stands for one of Python's numbers, which has no such attribute, as `shape`."""
+    return issubclass(type(x), Operand) and type_of(x) in _PYTHONS and not hasattr(type_of(x), name)
+
+
+def has_attribute(x: Any, name: str, /) -> bool:
+    return not _lacks(x, name) and hasattr(x, name)
+
+
+def get_attribute(x: Any, name: str, /, *default: Any) -> Any:
+    return default[0] if default and _lacks(x, name) else getattr(x, name, *default)
 
 
 def matching(cls: Any) -> Any:

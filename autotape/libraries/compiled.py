@@ -58,7 +58,8 @@ def module_of(value: Any) -> str:
         return type(value).__module__
     if type(value).__module__.partition(".")[0] == "numba":
         return "numba"
-    owner = getattr(value, "__objclass__", None) or type(getattr(value, "__self__", None))
+    owner = getattr(value, "__objclass__", None) or getattr(value, "__self__", None)
+    owner = owner if isinstance(owner, type) else type(owner)
     return getattr(value, "__module__", None) or owner.__module__
 
 
@@ -87,12 +88,12 @@ def after_failure(function: Function, args: Any, kwargs: Any, error: Exception) 
     return _on_values(function, args, kwargs, error)
 
 
-def _converted(value: Any, convert: Callable[[Any], Any]) -> Any:
+def converted(value: Any, convert: Callable[[Any], Any]) -> Any:
     kind = type(value)
     if kind is dict:
-        return {key: _converted(item, convert) for key, item in value.items()}
+        return {key: converted(item, convert) for key, item in value.items()}
     if kind is list or kind is tuple:
-        items = [_converted(item, convert) for item in value]
+        items = [converted(item, convert) for item in value]
         return value if all(x is y for x, y in zip(items, value, strict=True)) else kind(items)
     return convert(value)
 
@@ -117,7 +118,7 @@ def _lending(function: Function, args: Any, kwargs: Any) -> Any:
             lent[id(x)] = x, array._layout().view()
         return lent[id(x)][1]
 
-    result = function(*_converted(tuple(args), lend), **_converted(kwargs, lend))
+    result = function(*converted(tuple(args), lend), **converted(kwargs, lend))
     result = next((x for x, view in lent.values() if view is result), result)
     lent.clear()
     for storage, count in counts:
@@ -154,7 +155,7 @@ def _on_values(
             arrays.append((value, value.copy()))
         return value
 
-    result = function(*_converted(tuple(args), export), **_converted(kwargs, export))
+    result = function(*converted(tuple(args), export), **converted(kwargs, export))
     written = {x.dtype.kind for x, old in arrays if not np.array_equal(x, old, equal_nan=True)}
     is_constructor = isinstance(function, type) and not hasattr(result, "__array__")
     refusal = _Refusal(function, inputs, error)
@@ -183,14 +184,14 @@ class _Refusal:
 
     def checked(self, result: Any) -> Any:
         """Indices stay as they are. Floats beside them raise if a gradient reaches them."""
-        if _is_exact(result):
+        if is_exact(result):
             return result
-        if not (isinstance(result, tuple) and any(map(_is_exact, result))):
+        if not (isinstance(result, tuple) and any(map(is_exact, result))):
             raise self.error()
         return getattr(result, "_make", tuple)(map(self._refusing, result))
 
     def _refusing(self, value: Any) -> Any:
-        if _is_exact(value):
+        if is_exact(value):
             return value
         if type(value) is dict:
             return {key: self._refusing(item) for key, item in value.items()}
@@ -200,12 +201,12 @@ class _Refusal:
         return array if type(value) is np.ndarray else array[()]
 
 
-def _is_exact(value: Any) -> bool:
+def is_exact(value: Any) -> bool:
     if value is None or isinstance(value, _EXACT):
         return True
     if isinstance(value, np.ndarray):
-        return value.dtype.kind in "biu" or (value.dtype.hasobject and _is_exact(value.tolist()))
-    return isinstance(value, list | tuple | set) and all(map(_is_exact, value))
+        return value.dtype.kind in "biu" or (value.dtype.hasobject and is_exact(value.tolist()))
+    return isinstance(value, list | tuple | set) and all(map(is_exact, value))
 
 
 class _Derived:

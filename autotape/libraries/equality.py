@@ -56,18 +56,34 @@ def unequal_anywhere(x: Any, y: Any) -> Any:
 
 
 def compared_with_state(name: str, x: Any, y: Any, are_state: tuple[bool, bool]) -> Any:
-    """`x == y` or `x != y`, where one or both are attributes.
-
-    Equal numbers may also mark a special case, outside which a formula divides by zero. So there is
-    no answer that is always right.
-    """
-    if (are_state[1] and _is_stored(x, y)) or (are_state[0] and _is_stored(y, x)):
-        raise CutGradientError(
-            f"At {user_location()}, a recorded number equals one that an object holds. If that is "
-            "a cache, its result has no gradient: make the object inside the function that is "
-            "differentiated. If it is a special case, differentiate at a nearby point."
-        )
+    """`x == y`, `x != y`, or `x - y` beside a tolerance, where one or both outlast the call."""
+    _refuse_if_stored(x, y, are_state, name == "sub")
     return getattr(operator, name)(x, y)
+
+
+def beside_state(function: Callable[..., Any], are_state: tuple[bool, bool]) -> Callable[..., Any]:
+    """For `isclose`."""
+
+    def compare(x: Any, y: Any, /, *args: Any, **kwargs: Any) -> Any:
+        _refuse_if_stored(x, y, are_state, True)
+        return function(x, y, *args, **kwargs)
+
+    return compare
+
+
+def _refuse_if_stored(x: Any, y: Any, are_state: tuple[bool, bool], also_arrays: bool) -> None:
+    """Equal numbers may also mark a special case, outside which a formula divides by zero.
+
+    So there is no answer that is always right.
+    """
+    is_stored = (are_state[1] and _is_stored(x, y)) or (are_state[0] and _is_stored(y, x))
+    if is_stored or (also_arrays and differ_only_in_derivative(x, y)):
+        raise CutGradientError(
+            f"At {user_location()}, a recorded number equals one that the library has kept. If "
+            "that is a cache, its result has no gradient: clear it, or make the object inside the "
+            "function that is differentiated. If it is a special case, differentiate at a nearby "
+            "point."
+        )
 
 
 def _is_stored(given: Any, stored: Any) -> bool:

@@ -11,9 +11,11 @@ from typing import Any
 
 from autotape.libraries.nodes import STORE, Builder
 from autotape.libraries.sources import inner_codes, source_at
+from autotape.numpy._arrays.counterparts import copy_of
 from autotape.support.location import HOOK_GLOBAL
 
 PACKAGE = "numba"
+_HOOKED = "__autotape_hooked__"
 _DECORATORS = frozenset(
     """cfunc guvectorize intrinsic jit jitclass njit overload overload_attribute
     overload_classmethod overload_method register_jitable stencil vectorize""".split()
@@ -74,9 +76,17 @@ def _unhooked(value: Any) -> Any:
 
 
 def _with_code(function: Any, code: Any) -> Any:
+    hooked = copy_of(function, function.__globals__, {})
     if code.co_freevars == function.__code__.co_freevars:
         function.__code__ = code
-        return function
-    cells = dict(zip(function.__code__.co_freevars, function.__closure__, strict=True))
-    closure = tuple(cells[name] for name in code.co_freevars)
-    return FunctionType(code, function.__globals__, None, function.__defaults__, closure)
+    else:
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__, strict=True))
+        closure = tuple(cells[name] for name in code.co_freevars)
+        function = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
+    setattr(function, _HOOKED, hooked)
+    return function
+
+
+def python_of(compiled: Any) -> Any:
+    """The hooked function that Numba compiled this from, or None."""
+    return getattr(getattr(compiled, "__wrapped__", None), _HOOKED, None)

@@ -6,6 +6,7 @@ blank array or a copy give autotape's, since a recorded value is likely to be wr
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from autotape.libraries.compiled import after_failure, call_compiled
 from autotape.libraries.equality import comparing
 from autotape.libraries.lookup import mirror_of, stand_in_of
 from autotape.libraries.refusals import refusal_in
+from autotape.libraries.texts import Text, refuse_parsing
 from autotape.libraries.values import holds_ours, is_ours, is_recorded, leaves
 from autotape.numpy._arrays import namespace
 from autotape.numpy._arrays.array import Proxy, ndarray, of_numpy, scalar
@@ -22,7 +24,7 @@ from autotape.numpy._arrays.drawing import drawing
 from autotape.numpy._arrays.functions import function_for
 from autotape.numpy._arrays.mapping import vectorize
 from autotape.numpy._arrays.stand_ins import StandIn
-from autotape.numpy._arrays.subclasses import base_method
+from autotape.numpy._arrays.subclasses import base_method, require_no_init
 from autotape.runtime.mutable import nothing_records
 from autotape.runtime.state import current_trace, open_axes
 
@@ -62,7 +64,11 @@ def for_function(real: Any, redirect: Redirect) -> Function:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if not (args and type(args[0]) in _OURS):
+            if real is np.fromiter and args:  # Only its items tell whether they are recorded.
+                args = (_items(*args, **kwargs), *args[1:])
             found = list(leaves((*args, *kwargs.values())))
+            if found and all(type(x) is Text for x in found):
+                return _unless_parsed(real(*args, **kwargs), found)
             # A function among the arguments may close over what is recorded.
             if takes_code and any(map(callable, found)) and _calls_back(found):
                 args = tuple(redirect(x) if _is_function(x) else x for x in args)
@@ -79,6 +85,21 @@ def for_function(real: Any, redirect: Redirect) -> Function:
             return after_failure(real, args, kwargs, error)
 
     return call
+
+
+def _unless_parsed(result: Any, arguments: list[Any]) -> Any:
+    """A result of text. An array of numerals would forget where they came from."""
+    if isinstance(result, np.ndarray | np.generic) and result.dtype.kind in "fcSU":
+        try:
+            result.astype(complex)
+        except ValueError:
+            return result
+        refuse_parsing(arguments)
+    return result
+
+
+def _items(iterable: Any, dtype: Any, count: int = -1, **_: Any) -> list[Any]:
+    return list(itertools.islice(iterable, count if count >= 0 else None))
 
 
 def _as_ndarray(real: Any, redirect: Redirect, x: Any, *args: Any, **kwargs: Any) -> Any:
@@ -98,10 +119,8 @@ def _calls_back(found: list[Any]) -> bool:
 
 def for_method(owner: Any, name: str, real: Function, redirect: Redirect) -> Function:
     """For a method of one of NumPy's or SciPy's own objects."""
-    if owner is np.ndarray and name == "__new__":  # Its first argument may be a counterpart.
-        return lambda cls, *args, **kwargs: (
-            base_method(name) if issubclass(cls, StandIn) or is_recorded(args, kwargs) else real
-        )(cls, *args, **kwargs)
+    if owner is np.ndarray and name == "__new__":
+        return _new_array
     if isinstance(owner, _GENERATORS) and current_trace() is not None:
         return drawing(real)
 
@@ -116,6 +135,14 @@ def for_method(owner: Any, name: str, real: Function, redirect: Redirect) -> Fun
         return call_compiled(real, args, kwargs, version)
 
     return call
+
+
+def _new_array(cls: Any, *args: Any, **kwargs: Any) -> Any:
+    """`ndarray.__new__`. The class may be a counterpart, and the buffer one of autotape's."""
+    if not issubclass(cls, StandIn) and not holds_ours(args, kwargs):
+        return np.ndarray.__new__(cls, *args, **kwargs)
+    require_no_init(cls)
+    return base_method("__new__")(cls, *args, **kwargs)
 
 
 def _method_of_stand_in(owner: Any, name: str, real: Function) -> Any:

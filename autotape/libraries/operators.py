@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from autotape.libraries.classes import type_of
+from autotape.libraries.texts import Text, looked_up
 from autotape.libraries.values import is_recorded, leaves
 from autotape.numpy._arrays.array import Proxy, ndarray, scalar
 from autotape.numpy._arrays.array_likes import array_in
@@ -14,8 +15,8 @@ from autotape.numpy._arrays.stand_ins import StandIn
 from autotape.runtime.tensor import Operand
 
 _PYTHONS = (float, int, complex, bool)
-_MAY_HOLD_ARRAYS = frozenset({ndarray, Proxy, scalar, tuple})
-_TAKING_ANY_INDEX = frozenset({ndarray, Proxy, list, dict, tuple, str})
+_MAY_HOLD_ARRAYS = frozenset({ndarray, Proxy, scalar, tuple, Text})
+_TAKING_ANY_INDEX = frozenset({ndarray, Proxy, list, tuple, str})
 
 
 def check_divisor(x: Any, y: Any) -> None:
@@ -39,6 +40,8 @@ def item(container: Any, index: Any) -> Any:
     """pandas would take a mask of autotape's for a list of labels."""
     if type(index) not in _MAY_HOLD_ARRAYS or type(container) in _TAKING_ANY_INDEX:
         return container[index]
+    if isinstance(container, dict):
+        return looked_up(container, index, container[index])
     arrays = [x for x in leaves([index]) if issubclass(type(x), Operand)]
     if not arrays or issubclass(type(container), Operand | StandIn):
         return container[index]

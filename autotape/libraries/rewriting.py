@@ -8,6 +8,8 @@
     (a == b).all()    A.equal_throughout(a, b).all()
     x == self.last    A.compared_with_state(x, self.last) ...
     except E:         except E: A.reraise_refusal()
+    f"{x}", "%g" % x  A.formatted(x, ...), A.interpolated("%g", x)
+    (a + b) / 2       search.halved(...), in a loop that may be a bisection
 
 `scope` carries the function's variables, so that a write can replace the array that they refer to.
 """
@@ -16,6 +18,8 @@ import ast
 import copy
 from typing import Any
 
+from autotape.libraries.bisections import ORDERINGS, is_midpoint, watched_in
+from autotape.libraries.memory import Memory
 from autotape.libraries.nodes import LOAD, STORE, Builder
 from autotape.libraries.sources import names_in, parameters
 from autotape.support.location import HOOK_GLOBAL
@@ -30,6 +34,7 @@ _UNCHANGED = frozenset({ast.Name, ast.Constant, ast.Load, ast.Store})
 # NumPy's functions and methods that write into their first argument
 WRITING = frozenset("at copyto fill fill_diagonal place put put_along_axis putmask".split())
 _INDEXED_FUNCTIONS = frozenset({"r_", "c_", "mgrid", "ogrid"})
+_MAGNITUDES = frozenset({"abs", "absolute", "fabs", "norm"})
 _REDUCTIONS = {("all", ast.Eq): "equal_throughout", ("any", ast.NotEq): "unequal_anywhere"}
 
 
@@ -45,9 +50,47 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self) -> None:
         self._first: list[str] = []  # The first parameter of the innermost function, if it has one
         self._writes = 0
+        self._memory: Any = None  # Of the innermost function
+        self._gaps: set[ast.AST] = set()  # The operands of `abs` and its kin, in comparisons
+        self._watched: dict[ast.AST, tuple[str, Any]] = {}  # Each one's search, and its site there
 
     def visit(self, node: Any) -> Any:
-        return node if type(node) in _UNCHANGED else super().visit(node)
+        if type(node) in _UNCHANGED:
+            return node
+        return self._watching(node) if node in self._watched else super().visit(node)
+
+    def visit_While(self, node: Any) -> Any:
+        make, (halvings, decisions) = Builder(node, is_point=True), watched_in(node)
+        search = f"{HIDDEN}search_{node.lineno}__"
+        # A midpoint that is computed in each branch of an `if` is one sequence.
+        self._watched |= {x: (search, ast.dump(x)) for x in halvings}
+        self._watched |= {x: (search, site) for site, x in enumerate(decisions)}
+        self.generic_visit(node)
+        if not halvings:
+            return node
+        node.body.insert(0, ast.Expr(_method(make, search, "advance"), **make.place))
+        return [make.assign(make.name(search, STORE), make.support("Search")), node]
+
+    visit_For = visit_While
+
+    def _watching(self, node: Any) -> Any:
+        """A halving or a decision, which its loop's `Search` is told of."""
+        make, (search, site) = Builder(node), self._watched.pop(node)
+        place = make.constant(site)
+        if isinstance(node, ast.Compare):
+            self.visit(node)
+            name = make.constant(ORDERINGS[type(node.ops[0])])
+            return _method(make, search, "compare", place, name, node.left, node.comparators[0])
+        if type(site) is int:
+            self.visit(node)
+            node.args[-1] = _method(make, search, "signed", place, node.args[-1])
+            return node
+        switches = make.constant(1 if is_midpoint(node) else 2)
+        if not isinstance(node, ast.AugAssign):
+            return _method(make, search, "halved", place, switches, self.visit(node))
+        old = make.name(node.target.id)  # type: ignore[union-attr]
+        node.value = _method(make, search, "halved", place, switches, old, node.value)
+        return self.visit(node)
 
     def _scope(self, make: Builder) -> ast.expr:
         self._writes += 1
@@ -56,8 +99,9 @@ class _Rewriter(ast.NodeTransformer):
     def visit_FunctionDef(self, node: Any) -> Any:
         make, names = Builder(node, is_point=True), parameters(node)
         outer, self._first, writes = self._first, names[:1], self._writes
+        memory, self._memory = self._memory, Memory(node)
         self.generic_visit(node)
-        self._first = outer
+        self._first, self._memory = outer, memory
         node.decorator_list = [make.support("redirected", x) for x in node.decorator_list]
         if self._writes > writes:
             variables = {*names, *names_in(node)} - {_SCOPE, HOOK_GLOBAL}
@@ -78,8 +122,12 @@ class _Rewriter(ast.NodeTransformer):
             node.args[0] = _reduced_comparison(name, node.args[0])
         elif isinstance(node.func, ast.Attribute):
             node.func.value = _reduced_comparison(name, node.func.value)
+        are_kept = self._are_kept(*node.args[:2]) if name == "isclose" else ()
         self.generic_visit(node)
-        if name in WRITING or any(keyword.arg == "out" for keyword in node.keywords):
+        if any(are_kept):
+            function = make.support("redirected", node.func)
+            node.func = make.support("beside_state", function, make.constant(are_kept))
+        elif name in WRITING or any(keyword.arg == "out" for keyword in node.keywords):
             node.func = make.support("writing", node.func, self._scope(make))
         else:
             node.func = make.support("redirected", node.func)
@@ -121,8 +169,20 @@ class _Rewriter(ast.NodeTransformer):
             *(ast.Delete([make.name(name, ast.Del())], **make.place) for name in kept),
         ]
 
+    def _are_kept(self, *operands: ast.expr) -> tuple[bool, ...]:
+        if len(operands) < 2 or any(isinstance(x, ast.Constant | ast.Starred) for x in operands):
+            return ()
+        return tuple(map(self._memory.is_kept, operands))
+
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        is_gap = node in self._gaps and isinstance(node.op, ast.Sub)
+        are_kept = self._are_kept(node.left, node.right) if is_gap else ()
+        is_template = isinstance(getattr(node.left, "value", None), str)
         self.generic_visit(node)
+        if any(are_kept):
+            return _with_state(Builder(node), "sub", node.left, node.right, are_kept)
+        if isinstance(node.op, ast.Mod) and is_template:
+            return Builder(node).support("interpolated", node.left, node.right)
         if isinstance(node.op, ast.MatMult):
             return Builder(node).support("matmul", node.left, node.right)
         is_nonzero = isinstance(node.right, ast.Constant) and node.right.value
@@ -131,15 +191,39 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        are_kept = self._are_kept(node.left, node.comparators[0]) or (False, False)
+        for part in ast.walk(node):
+            if isinstance(part, ast.Call) and _last_name(part.func) in _MAGNITUDES:
+                self._gaps.update(part.args)
         self.generic_visit(node)
         make, (left, right) = Builder(node), (node.left, node.comparators[0])
         if len(node.ops) > 1 or not isinstance(node.ops[0], ast.Eq | ast.NotEq):
             return node
-        are_state = tuple(isinstance(x, ast.Attribute) for x in (left, right))
+        are_state = tuple(
+            type(x) is ast.Attribute or are_kept[i] for i, x in enumerate((left, right))
+        )
         if not any(are_state) or any(isinstance(x, ast.Constant) for x in (left, right)):
             return node
-        operator = make.constant("eq" if isinstance(node.ops[0], ast.Eq) else "ne")
-        return make.support("compared_with_state", operator, left, right, make.constant(are_state))
+        name = "eq" if isinstance(node.ops[0], ast.Eq) else "ne"
+        return _with_state(make, name, left, right, are_state)
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
+        make, parts = Builder(node), []
+        for part in node.values:
+            if isinstance(part, ast.FormattedValue):
+                spec = self.visit(part.format_spec or make.constant(""))
+                conversion = make.constant(part.conversion)
+                part = make.support("formatted", self.visit(part.value), conversion, spec)
+            parts.append(part)
+        return make.support("join", make.constant(""), ast.List(parts, LOAD, **make.place))
+
+    def visit_Try(self, node: ast.Try) -> ast.Try:
+        """A `return` in `finally` drops the exception."""
+        self.generic_visit(node)
+        if any(isinstance(x, ast.Return) for x in node.finalbody):
+            make = Builder(node.finalbody[-1], is_point=True)
+            node.finalbody.insert(-1, ast.Expr(make.support("reraise_refusal"), **make.place))
+        return node
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.ExceptHandler:
         self.generic_visit(node)
@@ -159,6 +243,14 @@ class _Rewriter(ast.NodeTransformer):
                     part.cls = make.name(name)
         self.generic_visit(node)
         return [*before, node]
+
+
+def _method(make: Builder, owner: str, name: str, *args: ast.expr) -> ast.expr:
+    return make.call(ast.Attribute(make.name(owner), name, LOAD, **make.place), *args)
+
+
+def _with_state(make: Builder, name: str, x: ast.expr, y: ast.expr, are_state: tuple) -> ast.expr:
+    return make.support("compared_with_state", make.constant(name), x, y, make.constant(are_state))
 
 
 def _is_basic(index: ast.expr) -> bool:

@@ -5,6 +5,7 @@ from types import CodeType
 from typing import Any
 
 from autotape.core import meets_arrays as meets_arrays
+from autotape.libraries.bisections import Search as Search
 from autotape.libraries.calls import (
     hook_vectorized,
     indexed as indexed,
@@ -13,6 +14,7 @@ from autotape.libraries.calls import (
 )
 from autotape.libraries.classes import class_of as class_of, matching as matching
 from autotape.libraries.equality import (
+    beside_state as beside_state,
     compared_with_state as compared_with_state,
     equal_throughout as equal_throughout,
     unequal_anywhere as unequal_anywhere,
@@ -21,6 +23,11 @@ from autotape.libraries.jit_compilers import unhooking as unhooking
 from autotape.libraries.operators import divide as divide, item as item, matmul as matmul
 from autotape.libraries.refusals import reraise_refusal as reraise_refusal
 from autotape.libraries.rewriting import HIDDEN
+from autotape.libraries.texts import (
+    formatted as formatted,
+    interpolated as interpolated,
+    join as join,
+)
 from autotape.libraries.twins import note_holder as note_holder, twin as twin
 from autotape.libraries.writes import in_place as in_place, target as target, writing as writing
 from autotape.numpy._arrays.array_likes import for_the_caller as for_the_caller

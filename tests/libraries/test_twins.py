@@ -12,7 +12,7 @@ from tests.libraries.differences import assert_differentiates
 HEADER = """\
 from __future__ import annotations
 import cmath, contextlib, copy, dataclasses, functools, math, numbers
-import concurrent.futures, datetime, struct
+import concurrent.futures, datetime, decimal, statistics, struct, warnings
 import numpy as np
 from scipy import integrate, interpolate, optimize, sparse, spatial, stats
 """
@@ -257,6 +257,45 @@ def f(x):
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         return days * math.prod(pool.map(math.sin, np.ones(2))) * x.prod()
 
+# numbers that have no array's members
+def f(x):
+    a, answers = float(x[0]), []
+    for g in (len, lambda a: a[0]):
+        try: g(a)
+        except TypeError: answers.append(True)
+    answers += [hasattr(a, "shape"), hasattr(x[0], "shape"), getattr(a, "ndim", None) is None]
+    return x[1] * a * sum(2**i for i, answer in enumerate(answers) if answer)
+
+# methods of float, statistics and iterators
+def f(x):
+    a, b = map(float, x)
+    total = float.__mul__(a, b) + float.__rpow__(a, b) + float.__neg__(a) + statistics.mean(x)
+    return total + statistics.stdev([a, b, 2]) + np.fromiter((a**k for k in range(9)), float, 3)[2]
+
+# fine rounding
+def f(x):
+    product = round(float(x[0]), 14) * np.round(x, 14).prod()
+    return product + (x**2).round(decimals=14)[1] + np.array(x).round(14)[0]
+
+# coarse rounding and text that no gradient reaches
+def f(x):
+    label = f"{x[0]:.{2}f} {round(x[1], 1)!s:>5}" + " %.1f" % x[1] + " {:.2g}".format(x[0])
+    with warnings.catch_warnings(action="ignore"): warnings.warn(label)
+    assert type(label) is str and label == "0.70   1.3 1.3 0.7" and copy.deepcopy(label) == label
+    return {label: x.prod()}[label] * float(str(2.5))
+
+# a function that exec has made
+NAMES = {"array": np.array, "math": math, "sin": np.sin}
+exec("def g(a, b): return array([[sin(a), 1], [math.exp(b), 0]])", NAMES)
+def f(x): return NAMES["g"](*x).sum()
+
+# a subclass of ndarray over a buffer
+class Pair(np.ndarray):
+    def __new__(cls, values):
+        values = np.array(values, float)
+        return super(Pair, cls).__new__(cls, values.shape, float, values)
+def f(x): return Pair(x).prod() + Pair([1, 2]) @ x
+
 # neighbours
 POINTS = np.array([[0.0, 0], [1, 1], [5, 5]])
 TREE = spatial.KDTree(POINTS)
@@ -293,6 +332,48 @@ REFUSED = {
     "a cached tuple": """
         class Cache: last, result = (0.7, 1.3), 0.91
         def f(x): return Cache.result if (x[0], x[1]) == Cache.last else x[0] * x[1]
+    """,
+    "a cache in globals": """
+        last = result = None
+        def f(x):
+            global last, result
+            if x[0] != last: last, result = x[0], x[0] ** 2
+            return result * x[1]
+    """,
+    "a cache in a dict": """
+        KEPT = {}
+        def f(x):
+            last = KEPT.get("x")
+            if last != x[0]: KEPT.update(x=x[0], y=x[0] ** 2)
+            return KEPT["y"] * x[1]
+    """,
+    "a cache with a tolerance": """
+        class Cache: last = np.zeros(2)
+        def f(x):
+            if np.abs(x - Cache.last).max() > 1e-9: Cache.last, Cache.result = x.copy(), x.prod()
+            return Cache.result
+    """,
+    "a cache with isclose": """
+        KEPT = [0.0, 0.0]
+        def f(x):
+            if not math.isclose(KEPT[0], x[0]): KEPT[:] = x[0], x[0] ** 2
+            return KEPT[1] * x[1]
+    """,
+    "a cache by text": """
+        KEPT = {}
+        def f(x):
+            if (key := f"{x[0]:.9f}") not in KEPT: KEPT[key] = x[0] ** 2
+            return KEPT.get(key) * x[1]
+    """,
+    "parsed text": "def f(x): return float(('%20.12e' % x[0]).strip()) * x[1]",
+    "an array of text": "def f(x): return np.array([str(x[0])]).astype(float)[0] * x[1]",
+    "a decimal": "def f(x): return float(decimal.Decimal(str(x[0]))) * x[1]",
+    "coarse rounding": "def f(x): return round(x[0], 2) * x[1]",
+    "a return in finally": """
+        def f(x):
+            y = 0
+            try: y = struct.unpack('d', struct.pack('d', x[0]))[0]
+            finally: return y + x[1]
     """,
     "distances of a tree": "def f(x): return spatial.KDTree([[0, 0]]).query(x)[0] + x[0]",
     "the volume of a hull": "def f(x): return spatial.ConvexHull([x, [0, 0], [1, 0]]).volume",

@@ -16,7 +16,7 @@ from autotape.ops.elementwise.selection import where
 from autotape.ops.indexing import subscripts as indexing
 from autotape.ops.indexing.slices import read_slice, slice_set
 from autotape.runtime.dispatch import to_tensor
-from autotape.runtime.tensor import Operand, Tensor
+from autotape.runtime.tensor import Operand, Tensor, spec_of
 
 _BASIC = frozenset({int, slice, type(None), type(Ellipsis), np.int64, np.int32})
 
@@ -55,6 +55,8 @@ def _subarray(array: Array, items: tuple) -> ndarray:
 
 def getitem(array: Array, index: Any) -> Any:
     if type(array) is scalar:
+        if type(index) is int and spec_of(array).weak:  # It stands for one of Python's numbers.
+            raise TypeError("A number is not subscriptable.")
         array = asarray(array)
     items, is_basic = _parsed(index)
     if not is_basic:

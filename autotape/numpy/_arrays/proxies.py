@@ -23,7 +23,7 @@ Function = Callable[..., Any]
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
 _COMPARISONS = "eq ne lt le gt ge".split()
 _FORWARDED = """
-abs array array_namespace bool contains copy deepcopy format getitem index invert len neg pos reduce
+abs array array_namespace bool contains copy deepcopy format getitem index invert neg pos reduce
 repr setitem str
 """.split()
 _OF_SCALARS: dict[str, Function] = {
@@ -88,6 +88,7 @@ def _forwarded(name: str) -> Function:
             args, kwargs = without_proxies(args, kwargs)
         return proxied(getattr(self._array, name)(*args, **kwargs), [self])
 
+    method.__name__ = name
     return method
 
 
@@ -123,6 +124,7 @@ _MEMBERS: dict[str, Any] = {
     **{name: property(operator.attrgetter(f"_array.{name}")) for name in ("dtype", "ndim", "size")},
     "shape": _attribute("shape").getter(operator.attrgetter("_array.shape")),
     **{f"__{name}__": _comparing(f"__{name}__") for name in _COMPARISONS},
+    "__len__": lambda self: len(self._array),
     "item": _item,
     "_number": _forwarded("_number"),
     "at": vars(Array)["at"],

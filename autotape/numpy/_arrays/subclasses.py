@@ -556,13 +556,18 @@ def base_method(name: str) -> Any:
     return getattr(Subarray, name)
 
 
-def _viewed_as(array: Any, cls: type, *dtypes: Any) -> Any:
+def require_no_init(cls: type) -> None:
+    """Python calls `__init__` only if `__new__` gives a true instance, which a stand-in is not."""
     if not issubclass(cls, StandIn) and cls.__init__ is not np.ndarray.__init__:  # type: ignore[misc]
         raise UnimplementedError(
             f"A value that is being recorded cannot be viewed as a {cls.__name__}, whose __init__ "
             "Python would skip for it. Derive the class from autotape.numpy's ndarray, or set its "
             "attributes in __new__."
         )
+
+
+def _viewed_as(array: Any, cls: type, *dtypes: Any) -> Any:
+    require_no_init(cls)
     return array if type(array) is scalar else Subarray.view(array, cls, *dtypes)
 
 
