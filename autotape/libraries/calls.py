@@ -90,7 +90,8 @@ def _chosen(function: Any) -> Any:
     if isinstance(getattr(function, "__func__", function), _LRU_CACHE):
         return functools.partial(_around_cache, function)
     if type(function) is FunctionType and {"dispatch", "registry"} <= vars(function).keys():
-        return lambda x, *args, **kwargs: function.dispatch(classes.class_of(x))(x, *args, **kwargs)
+        dispatch = vars(function)["dispatch"]
+        return lambda x, *args, **kwargs: dispatch(classes.class_of(x))(x, *args, **kwargs)
     if module_of(function).partition(".")[0] in ("numpy", "scipy"):
         if owner is not None and not isinstance(owner, ModuleType):
             return for_method(owner, function.__name__, function, redirected)

@@ -59,7 +59,7 @@ def for_function(real: Any, redirect: Redirect) -> Function:
         mirror = comparing(mirror)
     is_maker = real.__name__ in _MAKERS and getattr(np, real.__name__, None) is real
     # `empty` is zeros: a NaN left in memory would reach gradients through a product with 0.
-    plain = {id(np.empty): np.zeros, id(np.empty_like): np.zeros_like}.get(id(real), real)
+    plain: Any = {id(np.empty): np.zeros, id(np.empty_like): np.zeros_like}.get(id(real), real)
     takes_code = not isinstance(real, np.ufunc) and not is_maker
 
     def call(*args: Any, **kwargs: Any) -> Any:

@@ -95,7 +95,8 @@ def _attributes(array: np.ndarray) -> dict[str, Any]:
 
 def _arrays_near(roots: list[Any]) -> Iterator[tuple[np.ndarray, Setter]]:
     """NumPy's arrays, nearest first, each with a function that puts another in its place."""
-    seen, level = set(), [(root, ()) for root in roots]
+    seen: set[int] = set()
+    level: list[tuple[Any, tuple]] = [(root, ()) for root in roots]
     for _ in range(_MAX_DEPTH):
         following = []
         for holder, objects in level:
