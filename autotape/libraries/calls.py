@@ -30,10 +30,9 @@ import numpy as np
 import autotape.cmath
 import autotape.math
 from autotape.ir.caches import memoized
-from autotape.libraries import classes, jit_compilers, refusals, texts
+from autotape.libraries import classes, refusals, texts
 from autotape.libraries.compiled import call_compiled, is_compiled, module_of
 from autotape.libraries.generated import for_generated, is_generated
-from autotape.libraries.jitted import for_jitted
 from autotape.libraries.lookup import mirror_of
 from autotape.libraries.mirrors import for_function, for_method, indexed as indexed
 from autotape.libraries.rounding import rounding
@@ -104,8 +103,6 @@ def _chosen(function: Any) -> Any:
         )(*args, **kwargs)
     if is_generated(function):
         return for_generated(function, redirected)
-    if module_of(function).partition(".")[0] == jit_compilers.PACKAGE:
-        return for_jitted(function)
     if is_compiled(function):
         return lambda *args, **kwargs: call_compiled(function, args, kwargs)
     return function

@@ -88,12 +88,12 @@ def after_failure(function: Function, args: Any, kwargs: Any, error: Exception) 
     return _on_values(function, args, kwargs, error)
 
 
-def converted(value: Any, convert: Callable[[Any], Any]) -> Any:
+def _converted(value: Any, convert: Callable[[Any], Any]) -> Any:
     kind = type(value)
     if kind is dict:
-        return {key: converted(item, convert) for key, item in value.items()}
+        return {key: _converted(item, convert) for key, item in value.items()}
     if kind is list or kind is tuple:
-        items = [converted(item, convert) for item in value]
+        items = [_converted(item, convert) for item in value]
         return value if all(x is y for x, y in zip(items, value, strict=True)) else kind(items)
     return convert(value)
 
@@ -118,7 +118,7 @@ def _lending(function: Function, args: Any, kwargs: Any) -> Any:
             lent[id(x)] = x, array._layout().view()
         return lent[id(x)][1]
 
-    result = function(*converted(tuple(args), lend), **converted(kwargs, lend))
+    result = function(*_converted(tuple(args), lend), **_converted(kwargs, lend))
     result = next((x for x, view in lent.values() if view is result), result)
     lent.clear()
     for storage, count in counts:
@@ -155,7 +155,7 @@ def _on_values(
             arrays.append((value, value.copy()))
         return value
 
-    result = function(*converted(tuple(args), export), **converted(kwargs, export))
+    result = function(*_converted(tuple(args), export), **_converted(kwargs, export))
     written = {x.dtype.kind for x, old in arrays if not np.array_equal(x, old, equal_nan=True)}
     is_constructor = isinstance(function, type) and not hasattr(result, "__array__")
     refusal = _Refusal(function, inputs, error)
@@ -179,19 +179,20 @@ class _Refusal:
             f"At {self._line}, a recorded value goes to {self.name}, which passes no gradient"
             f"{self._reason}. If it is written in Python, give its package to install_import_hook "
             "too. Otherwise use an option of the library that avoids it, such as NumPy's arrays in "
-            "place of pandas objects, or pass x.numpy() if no gradient is meant."
+            "place of pandas objects, or NUMBA_DISABLE_JIT=1 in the environment. If no gradient is "
+            "meant, pass x.numpy()."
         )
 
     def checked(self, result: Any) -> Any:
         """Indices stay as they are. Floats beside them raise if a gradient reaches them."""
-        if is_exact(result):
+        if _is_exact(result):
             return result
-        if not (isinstance(result, tuple) and any(map(is_exact, result))):
+        if not (isinstance(result, tuple) and any(map(_is_exact, result))):
             raise self.error()
         return getattr(result, "_make", tuple)(map(self._refusing, result))
 
     def _refusing(self, value: Any) -> Any:
-        if is_exact(value):
+        if _is_exact(value):
             return value
         if type(value) is dict:
             return {key: self._refusing(item) for key, item in value.items()}
@@ -201,12 +202,12 @@ class _Refusal:
         return array if type(value) is np.ndarray else array[()]
 
 
-def is_exact(value: Any) -> bool:
+def _is_exact(value: Any) -> bool:
     if value is None or isinstance(value, _EXACT):
         return True
     if isinstance(value, np.ndarray):
-        return value.dtype.kind in "biu" or (value.dtype.hasobject and is_exact(value.tolist()))
-    return isinstance(value, list | tuple | set) and all(map(is_exact, value))
+        return value.dtype.kind in "biu" or (value.dtype.hasobject and _is_exact(value.tolist()))
+    return isinstance(value, list | tuple | set) and all(map(_is_exact, value))
 
 
 class _Derived:

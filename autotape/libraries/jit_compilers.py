@@ -6,16 +6,15 @@ a hooked module imports it, its decorators are replaced by ones that take that s
 
 import ast
 import functools
+import sys
 from types import FunctionType, ModuleType
 from typing import Any
 
 from autotape.libraries.nodes import STORE, Builder
 from autotape.libraries.sources import inner_codes, source_at
-from autotape.numpy._arrays.counterparts import copy_of
 from autotape.support.location import HOOK_GLOBAL
 
 PACKAGE = "numba"
-_HOOKED = "__autotape_hooked__"
 _DECORATORS = frozenset(
     """cfunc guvectorize intrinsic jit jitclass njit overload overload_attribute
     overload_classmethod overload_method register_jitable stencil vectorize""".split()
@@ -46,8 +45,15 @@ def unhooking(value: Any) -> Any:
         vars(module)["__getattr__"] = lambda name: unhooking(getattr(value, name))
         return module
     elif type(value) is FunctionType and value.__name__ in _DECORATORS:
-        return _decorator(value) if value.__module__.partition(".")[0] == PACKAGE else value
+        if value.__module__.partition(".")[0] == PACKAGE and not _is_turned_off(value):
+            return _decorator(value)
     return value
+
+
+def _is_turned_off(decorator: Any) -> bool:
+    """With NUMBA_DISABLE_JIT, these leave their functions to Python, and so to the hook."""
+    is_optional = decorator.__name__ in ("jit", "jitclass", "njit")
+    return is_optional and bool(sys.modules["numba"].config.DISABLE_JIT)
 
 
 def _decorator(real: Any) -> Any:
@@ -76,17 +82,9 @@ def _unhooked(value: Any) -> Any:
 
 
 def _with_code(function: Any, code: Any) -> Any:
-    hooked = copy_of(function, function.__globals__, {})
     if code.co_freevars == function.__code__.co_freevars:
         function.__code__ = code
-    else:
-        cells = dict(zip(function.__code__.co_freevars, function.__closure__, strict=True))
-        closure = tuple(cells[name] for name in code.co_freevars)
-        function = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
-    setattr(function, _HOOKED, hooked)
-    return function
-
-
-def python_of(compiled: Any) -> Any:
-    """The hooked function that Numba compiled this from, or None."""
-    return getattr(getattr(compiled, "__wrapped__", None), _HOOKED, None)
+        return function
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__, strict=True))
+    closure = tuple(cells[name] for name in code.co_freevars)
+    return FunctionType(code, function.__globals__, None, function.__defaults__, closure)

@@ -1,6 +1,7 @@
 """Rounding to decimal places in a twin.
 
-Its slope is 0, but a library rounds to clear away noise or to tidy a result, and means no step.
+Coarse rounding has a slope of 0, as finite differences find. But a library rounds to many places
+only to clear away noise, and then they find the slope of what it rounds.
 """
 
 import numbers
@@ -16,6 +17,7 @@ from autotape.numpy._arrays.stand_ins import StandIn
 from autotape.scipy._scientific.rules import refusing, with_rule
 from autotape.support.location import user_location
 
+_COARSE = 4  # Up to as many places, the usual finite differences fall within one step.
 _FINE = 8  # With as many places, no usual finite difference sees the steps.
 
 
@@ -25,7 +27,7 @@ def rounding(real: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         result = real(*args, **kwargs)
         places = args[1] if len(args) > 1 else kwargs.get("decimals", kwargs.get("ndigits"))
-        if not (args and isinstance(places, numbers.Integral) and int(places) > 0):
+        if not (args and isinstance(places, numbers.Integral) and int(places) > _COARSE):
             return result
         if len(args) > 2 or "out" in kwargs or isinstance(result, StandIn):
             return result
@@ -43,8 +45,8 @@ def _with_slope(x: Any, result: Any, places: int) -> Any:
     if places >= _FINE:
         return with_rule("round", [x], [result], lambda gradients, *_: gradients)[0]
     error = CutGradientError(
-        f"At {user_location()}, a recorded value is rounded to {places} decimal places, which "
-        f"would give a gradient of 0. Use a result that the library does not round, or ask it for "
-        f"{_FINE} places or more. If no gradient is meant, pass x.numpy()."
+        f"At {user_location()}, a recorded value is rounded to {places} decimal places, so its "
+        f"slope may be meant as 0 or as 1. Use a result that the library does not round, or ask "
+        f"it for {_FINE} places or more. If no gradient is meant, pass x.numpy()."
     )
     return refusing("round", [x], result, error)

@@ -52,41 +52,28 @@ NUMBA = """
         thread.start()
         thread.join()
         return out @ x
-
-    @nb.vectorize
-    def ramp(x):
-        return 0 if x < 1 else math.log(x)
-
-    SCALE = 1.0
-
-    @njit
-    def frozen(x):
-        return SCALE * x[0]
-
-    def through_global(x):
-        return frozen(x)
 """
 
 
 @needs("numba")
-def test_numba_compiles_as_usual_and_a_gradient_passes_through_its_python(hooked):
+def test_numba_compiles_as_usual_and_refuses_all_but_indices(hooked):
     library, x = hooked(NUMBA), np.array([0.7, 1.3])
     assert library.through_result(x) == pytest.approx(np.exp(x).sum() + 0.7)
     assert library.through_argument(anp.array(x)) == pytest.approx(4.7)
     assert_differentiates(library.scaled, x)
     assert at.grad(lambda x: library.through_thread(x, [1.0, 2.0]))(x).tolist() == [2, 4]
-    with pytest.raises(at.errors.FailedPreconditionError, match="another thread"):
+    with pytest.raises(at.errors.CutGradientError):
         at.grad(lambda x: library.through_thread(x, x))(x)
-    for f in (
-        library.through_result,
-        library.through_argument,
-        lambda x: library.ramp(x) @ x + x[0],
-    ):
-        assert_differentiates(f, x)
-    assert library.through_global(x) == 0.7
-    library.SCALE = 2.0
-    with pytest.raises(at.errors.CutGradientError, match="__init__.py:53, .* another result"):
-        at.grad(library.through_global)(x)
+    for f, line in ((library.through_result, 28), (library.through_argument, 32)):
+        with pytest.raises(at.errors.CutGradientError, match=f"__init__.py:{line}"):
+            at.grad(f)(x)
+
+
+@needs("numba")
+def test_with_numba_turned_off_its_functions_are_differentiated(hooked, monkeypatch):
+    monkeypatch.setattr("numba.config.DISABLE_JIT", 1)
+    library = hooked(NUMBA)
+    assert_differentiates(lambda x: library.total(x) * library.through_argument(x), [0.7, 1.3])
 
 
 @needs("pandas")

@@ -272,6 +272,9 @@ def f(x):
     total = float.__mul__(a, b) + float.__rpow__(a, b) + float.__neg__(a) + statistics.mean(x)
     return total + statistics.stdev([a, b, 2]) + np.fromiter((a**k for k in range(9)), float, 3)[2]
 
+# coarse rounding
+def f(x): return round(x[0] / 3, 2) * x.prod() + np.round(x / 3, 3).sum()
+
 # fine rounding
 def f(x):
     product = round(float(x[0]), 14) * np.round(x, 14).prod()
@@ -368,7 +371,7 @@ REFUSED = {
     "parsed text": "def f(x): return float(('%20.12e' % x[0]).strip()) * x[1]",
     "an array of text": "def f(x): return np.array([str(x[0])]).astype(float)[0] * x[1]",
     "a decimal": "def f(x): return float(decimal.Decimal(str(x[0]))) * x[1]",
-    "coarse rounding": "def f(x): return round(x[0], 2) * x[1]",
+    "rounding to a few more places": "def f(x): return round(x[0], 6) * x[1]",
     "a return in finally": """
         def f(x):
             y = 0

@@ -27,6 +27,7 @@ NOT_OPS = set(
     "checkpoint cond custom_gradient function grad hessian hvp jvp scan value_and_grad vjp "
     "sparse_hessian sparse_jacobian while_loop define_host_op define_op execution_mode stats sync "
     "detect_anomalies log_compiles cache_compilations save restore functional_call "
+    "install_import_hook lift_model "
     "broadcast_shapes can_cast finfo iinfo isdtype ndim result_type shape size".split()
 )
 NARROW_TOLERANCES = {"float32": 2e-4, "bfloat16": 8e-2}
