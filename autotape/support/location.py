@@ -61,11 +61,14 @@ def user_site(called: str = "") -> Site:
 def hook_remedy() -> str:
     """For the error about a value that leaves its tape: how the import hook would help there."""
     frame: FrameType | None = sys._getframe(1)
+    called = ""
     while frame is not None:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         if package not in _NOT_HOOKABLE:
             break
-        frame = frame.f_back
+        frame, called = frame.f_back, package
+    if called in ("jax", "jaxlib"):  # Code that calls JAX needs `lift`, which the error names too.
+        return ""
     if frame is None or package == "__main__":
         return ' If a library does this, call at.install_import_hook("its_name") before its import.'
     line = f"{frame.f_code.co_filename}:{frame.f_lineno}"

@@ -110,6 +110,13 @@ def test_the_error_of_a_cut_names_the_hook_and_the_package(write_package, cut):
         at.grad(importlib.import_module(f"{name}.inner").f)(1.0)
 
 
+def test_the_error_for_a_library_of_jaxs_names_lift_and_not_the_hook(write_package):
+    name = write_package("import jax.numpy as jnp\ndef f(x): return jnp.asarray(x)")
+    with pytest.raises(at.errors.CutGradientError, match="at.lift") as error:
+        at.grad(importlib.import_module(name).f)(at.ones(()))
+    assert "install_import_hook" not in str(error.value)
+
+
 def test_functions_look_as_usual(hooked):
     f = hooked(DECAY).f
     assert (f.__doc__, str(inspect.signature(f))) == ("Its docstring.", "(x)")

@@ -46,7 +46,8 @@ def test_scalars_answer_as_numpys_do(convert):
 
     seen = at.grad(lambda x: (x.sum(), asked(x)), has_aux=True)(convert([1.0, 2.0]))[1]
     assert seen == asked(convert([1.0, 2.0])) == asked(numpy.array([1.0, 2.0]))
-    assert not isinstance(anp.float64(1), collections.abc.Iterable)
+    assert not isinstance(anp.float64(1), collections.abc.Iterable | collections.abc.Sized)
+    assert 1.0 == pytest.approx(anp.float64(1))
     with pytest.raises(TypeError):
         list(anp.float64(1))
 

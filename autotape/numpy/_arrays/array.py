@@ -215,6 +215,7 @@ class scalar(Array):
     __class__: Any = property(apparent_class)
     __getattribute__ = attribute_of
     __iter__: Any = None
+    __len__: Any = None
 
     def _values(self) -> Any:
         values = self._storage.values()

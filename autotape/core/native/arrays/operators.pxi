@@ -142,6 +142,11 @@ cdef Py_ssize_t array_length(x) except -1:
     return shape[0] if shape else type(x).__len__(x)
 
 
+cdef Py_ssize_t scalar_length(x) except -1:
+    """Its `__len__` is None, so that it is not Sized, and calling that would say nothing useful."""
+    raise TypeError("len() of unsized object")
+
+
 @cython.final
 cdef class Rows:
     """Iterates over an array's first axis."""
@@ -300,6 +305,8 @@ cdef void take_slots(TypeSlots* kind, bint is_writable) noexcept:
         kind.tp_as_mapping.mp_ass_subscript = <void*>set_array_item
         kind.tp_as_mapping.mp_length = kind.tp_as_sequence.sq_length = <void*>array_length
         kind.tp_iter = <void*>iterate_array
+    else:
+        kind.tp_as_mapping.mp_length = kind.tp_as_sequence.sq_length = <void*>scalar_length
 
 
 def bind_array_operators(mirrors):
