@@ -61,7 +61,7 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
 
     def on_tensors(run: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> Any:
         if current_trace() is not None or is_jax_tracing():
-            args = jax.tree.map(lambda x: closed_to_jax(x) if type(x) is Tensor else x, args)
+            args = jax.tree.map(closed_to_jax, args)
         recorders = active_recorders()
         if not recorders:
             value = _pair(name, run(*args, **kwargs))[0]

@@ -26,8 +26,13 @@ class _WhetherUnderJax:
 _WHETHER_UNDER_JAX = _WhetherUnderJax()
 
 
-def closed_to_jax(argument: Tensor) -> Tensor:
+def closed_to_jax(argument: Any) -> Any:
     """The same value, through which JAX's derivatives raise."""
+    if isinstance(argument, jax.core.Tracer):
+        is_inexact = jax.dtypes.issubdtype(argument.dtype, jax.numpy.inexact)
+        return _identity(argument) if is_inexact else argument
+    if type(argument) is not Tensor:
+        return argument
     spec, settings, trace = spec_of(argument), current_settings(), current_trace()
     if not spec.inexact or spec.host_scalar:
         return argument
@@ -50,7 +55,8 @@ def _identity(x: Any) -> Any:
 def _refuse(primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
     raise UnimplementedError(
         "JAX is differentiating a function with at.custom_gradient, and would ignore its backward "
-        "function. Use at.grad or a tape, or give the function a jax.custom_vjp."
+        "function. Call it under at.grad or a tape, outside any lifted function or model, or give "
+        "the function a jax.custom_vjp."
     )
 
 

@@ -49,4 +49,6 @@ def test_jax_grad_is_refused_but_a_tape_under_jax_jit_is_not(wrap):
     assert rounded(at.asarray(1.3)) == 1
     with pytest.raises(errors.UnimplementedError, match="custom_gradient"):
         jax.grad(lambda a: rounded(at.asarray(a)).jax())(jax.numpy.float32(1.3))
+    with pytest.raises(errors.UnimplementedError, match="custom_gradient"):
+        at.grad(at.lift(lambda a: rounded(a).jax()))(1.3)
     assert jax.jit(lambda a: at.grad(rounded)(at.asarray(a)).jax())(1.3) == 1
