@@ -17,6 +17,7 @@ from autotape.ops.linalg.svd import SVDResult
 from autotape.ops.sorting.sets import UniqueAll, UniqueCounts, UniqueInverse
 from autotape.runtime.control import Stats
 from autotape.runtime.convert import from_host
+from autotape.runtime.variable import StateVariable
 from autotape.support.naming import publish, publish_methods, publish_under
 from autotape.transforms.tracing.inspection import TracedProgram
 
@@ -40,7 +41,7 @@ def assign_public_paths(top: dict[str, Any]) -> None:
     publish_under(top["Tape"].explain, Explanation)
     publish_under(top["GradientRegistry"].register, Entry, not_differentiable)
     publish_under(top["function"], TracedProgram)
-    publish_under(top["lift_model"], LiftedModel, Store)
+    publish_under(top["lift_model"], LiftedModel, Store, StateVariable)
     publish_under(top["stats"], Stats)
     publish_under(top["finfo"], _FloatInfo)
     publish_under(top["__array_namespace_info__"], _Info)

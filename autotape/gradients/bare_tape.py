@@ -29,7 +29,7 @@ from autotape.runtime.activation import Activation, note_identities
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.mutable import Mutable
 from autotape.runtime.nan_check import may_hold_nan
-from autotape.runtime.state import op_clock
+from autotape.runtime.state import expect_program, op_clock
 from autotape.runtime.tensor import Tensor, spec_of, specs_of
 from autotape.runtime.variable import Variable, wants_rows
 from autotape.support.contexts import Guarded
@@ -136,6 +136,8 @@ class BareTape(core.PlainTape, _Entering):
                 self._recording.watch(leaf)
 
     def _gradient(self, target: Any, sources: Any, given_seeds: Any, unconnected: str) -> Any:
+        if self._recording.holds_model:  # The forward pass may have run, as for a printed loss.
+            expect_program()
         is_plain = given_seeds is None and not Meshes.in_use and not self._recording.updates
         if (budget := self._recording.budget) is not None and budget.history is not None:
             is_plain = False

@@ -83,6 +83,8 @@ class FlatFunction:
                 flat._compiles_its_log = compiles_its_log(flat._call(inputs))
             if flat._compiles_its_log:
                 expect_program()
+                for tape in tapes:
+                    tape.holds_model = True
         return outputs
 
     def _keeping_residuals(self, inputs: Sequence[Tensor], tracked: Mask) -> "FlatFunction":
@@ -223,6 +225,11 @@ _CLOSED_OVER = (
     "A lifted function used an autotape tensor that it closes over, which would get no gradient. "
     "Pass the tensor as an argument."
 )
+_RETURNED_TENSOR = (
+    "A lifted function returned an autotape tensor. If it closes over that, pass it as an "
+    "argument. If it calls an autotape op, whose rule JAX would ignore, call the op outside, as in "
+    "an at.Module that holds the lifted parts."
+)
 
 
 class _Signature:
@@ -245,7 +252,7 @@ class _Signature:
             results, self._structure = jax.tree.flatten(operator.call(*args, **kwargs))
         _refuse_lost_updates(models, before, results)
         if any(isinstance(result, Operand) for result in results):
-            raise InvalidArgumentError(_CLOSED_OVER)
+            raise InvalidArgumentError(_RETURNED_TENSOR)
         self._is_array = [isinstance(result, ARRAY_TYPES) for result in results]
         self._static = _merged([None] * len(results), results, self._is_array)
         given = _chosen(results, self._is_array)
@@ -259,7 +266,8 @@ class _Signature:
         if isinstance(operand, Variable):
             raise InvalidArgumentError(
                 f"A lifted function reads {operand._label()}, which would keep its present value "
-                "and get no gradient. Pass the Variable as an argument."
+                "and get no gradient. Pass the Variable as an argument. If it is a Module's, call "
+                "the Module outside, and pass its result."
             )
         self._constants[id(operand)] = operand
 

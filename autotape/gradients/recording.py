@@ -35,6 +35,7 @@ _ANCESTORS_SEARCHED = 200
 class Recording(Tracker):
     observers: tuple[Observer, ...] = ()
     has_functions = False  # Whether an op brought its own gradient
+    holds_model = False  # Whether a kernel's gradient will make the backward pass a program
     memory_limit: float | None = math.inf  # None stands for the default.
     budget: Budget | None = None  # Made once it has saved enough to need one
 

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotape.ir.call import Call
+from autotape.ir.forms.families import PASS_THROUGH
 from autotape.ir.forms.recipes import Recipe, filled
 from autotape.ir.forms.rules import created, require
-from autotape.ir.op import Form, Op
+from autotape.ir.op import Form, Op, Traits
 from autotape.ir.spec import Spec, make_spec
 
 
@@ -32,6 +33,12 @@ def _native_constant(call: Call) -> Recipe | None:
     return None if spec.shape else filled(call.attrs["value"], spec.dtype)
 
 
+def identity(x: Any, /) -> Any:
+    """The same value under a new identity."""
+    return jnp.asarray(x)
+
+
+IDENTITY = Op("Identity", identity, PASS_THROUGH, Traits(elementwise=True))
 _CONSTANT_FORM = Form(_constant_spec, _constant, 0, native=_native_constant)
 CONSTANT = Op("Constant", lambda *, value: jnp.asarray(value), _CONSTANT_FORM)
 # Its kernel does nothing: a program first moves its inputs to the device that it runs on.

@@ -57,7 +57,7 @@ class Log(core.LogSteps):
 
         Otherwise rules become templates after a few runs, and the changed log would compile again.
         """
-        if self.interprets and self.length and self.mode == "deferred":
+        if self.interprets and self.mode == "deferred":
             self.interprets, self.expects_program = False, True
 
     def wants_cut(self, call: Call, recording: bool) -> bool:

@@ -147,8 +147,9 @@ if hasattr(os, "register_at_fork"):
 
 
 def expect_program() -> None:
-    """Says that this thread's log holds a kernel for which it will probably compile."""
-    local.state.log.expect_program()
+    """Says that this thread's log holds, or will get, a kernel for which it probably compiles."""
+    if local.state.trace is None:
+        local.state.log.expect_program()
 
 
 def note_derivative() -> None:

@@ -6,7 +6,7 @@ import operator
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ import numpy as np
 
 from autotape import core
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
+from autotape.ir.engine_ops import IDENTITY
 from autotape.ir.forms.families import CAST, arithmetic
 from autotape.ir.op import Op
 from autotape.ir.settings import current_settings, wide_enough
@@ -37,6 +38,7 @@ from autotape.support.jax_trace import (
 
 _identities = itertools.count()
 _MANY_VIEWS = 32
+_identity = as_function(IDENTITY)
 # These run on untracked values only, so they need no rules.
 _STRENGTHEN = Op("Assign", lambda x, *, dtype: jax.lax.convert_element_type(x, dtype), CAST)
 _add = as_function(Op("AssignAdd", lambda x, y: jnp.add(x, y), arithmetic(operator.add)))
@@ -67,6 +69,13 @@ def _with_own_buffer(tensor: Tensor) -> Tensor:
         return new_tensor(tensor._spec, jax.device_put(array, may_alias=False))
 
 
+class Link(NamedTuple):
+    """While a Variable holds `stored`, the gradient of a read goes on to `source`."""
+
+    stored: Tensor
+    source: Tensor
+
+
 class Variable(core.Operators, Operand):
     """A value of fixed shape and dtype that can be replaced. Use it wherever a tensor goes.
 
@@ -85,10 +94,12 @@ class Variable(core.Operators, Operand):
 
     __slots__ = (
         "trainable", "name", "_spec", "_tensor", "_identity", "_destroyed", "_last_read",
-        "_assigned_at", "_rewritten_at", "_lock", "_views", "_jax_trace", "__weakref__",
+        "_assigned_at", "_rewritten_at", "_lock", "_views", "_jax_trace", "_link", "__weakref__",
     )  # fmt: skip
     # The thread's epoch, `trainable`, and the read that ops share while those two stay the same
     _last_read: tuple[object, bool, Tensor] | None
+    _link: Link | None  # Outside any trace
+    _is_state = False  # Whether traced code takes and gives its value as an argument and a result
 
     def __init__(self, value: Any, trainable: bool = True, name: str | None = None) -> None:
         given = to_tensor(value)
@@ -127,6 +138,12 @@ class Variable(core.Operators, Operand):
         """The current value, which later assignments do not change."""
         if (replacement := self._replacement()) is not None:
             return replacement.read()
+        if (source := self._source()) is not None:
+            value = _identity(source)
+            for recorder in local.state.recorders:
+                if not recorder.tracks(source):
+                    recorder.read_variable(self, value)
+            return value
         value = self._current()._alias()
         for recorder in local.state.recorders:
             recorder.read_variable(self, value)
@@ -230,6 +247,31 @@ class Variable(core.Operators, Operand):
         earlier = local.state.earlier_values.get(self._identity)
         return earlier if type(earlier) is Replacement and earlier.applies() else None
 
+    def _source(self) -> Tensor | None:
+        """The recorded or traced tensor that a read stands for, if there is one."""
+        state = local.state
+        link = self._link if state.trace is None else state.trace.use_of(self).link
+        if link is None or link.stored is not self._current():
+            return None
+        if state.trace is not None or any([r.tracks(link.source) for r in state.recorders]):
+            return link.source
+        is_tracked = any([r.tracks(link.source) for r in state.recorders_elsewhere()])
+        return link.source if is_tracked else None
+
+    def _link_to(self, source: Tensor) -> None:
+        """Lets gradients pass through the last assignment, which was of `source`."""
+        state = local.state
+        if state.trace is not None:
+            state.trace.use_of(self).link = Link(self._current(), source)
+        elif state.recorders and self._spec.inexact:
+            self._link = Link(self._current(), source)
+
+    def _commit(self, result: Tensor) -> None:
+        """Takes the value that traced code left it with."""
+        self._store(result._alias())
+        if self._is_state:
+            self._link_to(result)
+
     def _pinned(self) -> Tensor | Replacement:
         """What `read_as` needs for later reads to be like the present ones."""
         return self._replacement() or self._current()._alias()
@@ -245,7 +287,7 @@ class Variable(core.Operators, Operand):
 
     def _as_recorded(self) -> Operand:
         """What the recorders know it as."""
-        return self.read() if self._replacement() else self
+        return self.read() if self._replacement() or self._source() is not None else self
 
     @property
     def dtype(self) -> np.dtype:
@@ -386,7 +428,7 @@ class Variable(core.Operators, Operand):
         self._hold(tensor)
 
     def _hold(self, tensor: Tensor | None) -> None:
-        self._last_read = None
+        self._last_read = self._link = None
         self._tensor, self._assigned_at = tensor, tick()
         if tensor is not None:
             self._spec = tensor._spec
@@ -398,6 +440,37 @@ class Variable(core.Operators, Operand):
             return f"Variable(<{status}>, shape={self.shape}, dtype={self.dtype.name}{label})"
         with outside_traces():
             return f"Variable({self._describe()}{label})"
+
+
+class StateVariable(Variable):
+    """A float that a model carries from call to call. Gradients do pass through its assignments.
+
+    The core's shortcuts, which know nothing of links, apply only to `Variable` itself.
+    """
+
+    __slots__ = ()
+    _is_state = True
+
+    def assign(self, value: Any) -> Variable:
+        if not (local.state.recorders and (isinstance(value, Operand) or holds_tensors([value]))):
+            return super().assign(value)
+        source = to_tensor(value)
+        super().assign(source)
+        if source.dtype == self.dtype and spec_of(source).axes == spec_of(self._current()).axes:
+            self._link_to(source)
+        else:
+            source._refuse_plain_use(
+                f"{self._label()} converts the value that it is assigned, which would cut its "
+                f"gradient. Assign a {self.dtype} value that is on the same devices."
+            )
+        return self
+
+    def _update(self, function: Any, delta: Any, method: str) -> Variable:
+        if not local.state.recorders:
+            return super()._update(function, delta, method)
+        self._conforming(delta, method)
+        with self._lock:
+            return self.assign(self + delta if function is _add else self - delta)
 
 
 core.hooks.variable_type, core.hooks.tick = Variable, tick

@@ -60,12 +60,26 @@ def check_gradients(
         rng = np.random.default_rng(0)
         for level in range(1, order + 1):
             check = _Check(function, inputs, names, level, rng, registry)
-            check.reverse()
+            try:
+                check.reverse()
+            except GradientCheckError:
+                _require_repeatable(function, inputs)
+                raise
             if level == 1 and forward:
                 check.forward()
             if level == 1:
                 check.batched()
             function = check.gradient_function
+
+
+def _require_repeatable(function: FlatFunction, inputs: list) -> None:
+    """If it is not, finite differences say nothing about the rules."""
+    for first, second in zip(function(*inputs), function(*inputs), strict=True):
+        if not np.array_equal(first.numpy(), second.numpy(), equal_nan=True):
+            raise GradientCheckError(
+                "f gives another result on each call, so it cannot be checked. Call a model's "
+                "eval() first, or make a generator with a fixed seed inside f."
+            ) from None
 
 
 def _flattened(

@@ -1,7 +1,6 @@
 """All of a library's model but the values of its arrays."""
 
 import copy
-import dataclasses
 import functools
 import itertools
 import pickle
@@ -13,12 +12,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autotape.errors import InvalidArgumentError
 from autotape.gradients.keys import key_kind, with_key, without_key
 from autotape.ir.attributes import ByIdentity, freeze
 from autotape.ir.caches import Cache, memoized
 from autotape.ir.surroundings import users_code
 from autotape.models.lifted.libraries import Library, Role, instance
 from autotape.runtime.convert import ARRAY_TYPES
+from autotape.runtime.module import is_module
 from autotape.runtime.tensor import Operand
 
 Path = tuple[str, ...]  # From a model to a part of it, which is a model too
@@ -37,12 +38,19 @@ class Leaf(NamedTuple):
     key_kind: Any
 
 
-@dataclasses.dataclass(eq=False)
-class Slot:
-    """Stands in a model for the array of this number."""
+class Slot(np.ndarray):
+    """Stands in a model for the array of this number.
+
+    Flax takes anything but an array in a list or a dict for static. JAX refuses its dtype.
+    """
 
     number: int
     leaf: Leaf
+
+    def __new__(cls, number: int, leaf: Leaf) -> "Slot":
+        slot = super().__new__(cls, (), object)
+        slot.number, slot.leaf = number, leaf
+        return slot
 
 
 def _leaf(path: str, role: Role, value: Any) -> Leaf:
@@ -56,9 +64,9 @@ def _leaf(path: str, role: Role, value: Any) -> Leaf:
 
 
 def _is_array(value: Any) -> bool:
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, np.ndarray | np.generic) and type(value) is not Slot:
         return value.dtype == bool or jnp.issubdtype(value.dtype, jnp.number)
-    return isinstance(value, (*ARRAY_TYPES, Operand, Slot))
+    return isinstance(value, (*ARRAY_TYPES, Operand))
 
 
 def parts_by_path(library: Library, model: Any) -> dict[Path, Any]:
@@ -100,6 +108,16 @@ def is_users(item: Any) -> bool:
     return _is_users_class(item if isinstance(item, type) else type(item))
 
 
+def _refuse_modules(held: list[Any]) -> None:
+    for item in filter(is_module, held):
+        if item.variables():
+            raise InvalidArgumentError(
+                f"A Flax or Equinox model holds autotape's {type(item).__name__}, whose Variables "
+                "it could neither train nor update. Give it a lifted part as part.unwrap(), or "
+                "keep both as attributes of an at.Module."
+            )
+
+
 class Blueprint:
     """Equal blueprints are one object, so that a model that returns to a state finds its traces.
 
@@ -127,6 +145,7 @@ class Blueprint:
         self._aliases: dict[Path, dict[str, int]] = {}
         held, twins = self._held(self.parts), self._held(parts_by_path(library, self.build({})))
         shared = [x for x, twin in zip(held, twins, strict=True) if x is twin]
+        _refuse_modules(held)
         self._scalars = tuple(freeze(x) for x in held if isinstance(x, _SCALARS))
         self.constants = {id(x): x for x in shared if self._can_change(x)}
         kinds = dict.fromkeys(map(type, [*self.parts.values(), *filter(library.is_box, held)]))

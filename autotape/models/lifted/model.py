@@ -1,5 +1,6 @@
 """A Flax NNX or an Equinox model as a Module."""
 
+import contextlib
 import functools
 import inspect
 import operator
@@ -14,7 +15,7 @@ from autotape.gradients.keys import without_key
 from autotape.ir.attributes import freeze_any
 from autotape.ir.caches import memoized
 from autotape.models.lifted.blueprint import Path, Slot, is_users, parts_by_path, take_apart
-from autotape.models.lifted.libraries import Equinox, Role, library_of
+from autotape.models.lifted.libraries import Equinox, library_of
 from autotape.models.lifted.program import Batching, Fixed, Part, switch
 from autotape.models.lifted.store import Borrowed, Store, call, new_variable
 from autotape.models.module import Module
@@ -213,8 +214,7 @@ class LiftedModel(Module):
         """An attribute of the template, with Variables for arrays and Modules for models."""
         store, blueprint = self._store, self._store.blueprint
         if type(value) is Slot:
-            is_state = value.leaf.role is Role.STATE
-            return store.operand(value.number) if is_state else store.values[value.number]
+            return store.values[value.number]
         if blueprint.library.is_box(value):
             return self._shown(value.get_raw_value())
         if id(value) in blueprint.paths:
@@ -232,23 +232,36 @@ class LiftedModel(Module):
 
     def __setattr__(self, name: str, value: Any) -> None:
         self._refuse_if_frozen(name)
-        is_array = isinstance(vars(self._template()).get(name), Slot)
-        is_array |= self._store.blueprint.library.is_box(vars(self._template()).get(name))
+        if name in ("trainable", "requires_grad") and not hasattr(self._template(), name):
+            raise InvalidArgumentError(
+                f"Setting {name!r} on a model would freeze nothing. Write "
+                "`for v in model.trainable_variables().values(): v.trainable = False`."
+            )
+        old = vars(self._template()).get(name)
+        self._call(setattr, (name, self._in_place_of(old, value, f"model.{name}")), {})
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._refuse_if_frozen(key)
+        old = None
+        with contextlib.suppress(LookupError, AttributeError):
+            old = self._template()[key]
+        new = self._in_place_of(old, value, f"model[{key!r}]")
+        self._call(operator.setitem, (Fixed(key), new), {})
+
+    def _in_place_of(self, old: Any, value: Any, label: str) -> Any:
+        """`value` as the argument of a call that stores it in the model."""
+        is_array = isinstance(old, Slot) or self._store.blueprint.library.is_box(old)
         leaves = jax.tree.leaves(value, _is_mutable_model)
         if is_array or any(isinstance(x, Operand) for x in leaves):
             raise InvalidArgumentError(
-                f"{name!r} of a lifted model cannot be replaced by, or as, a Variable. To set its "
-                f"value, write model.{name}.assign(value). Add or tie arrays before at.lift_model."
+                f"In a lifted model, {label} cannot be replaced by, or as, a Variable. To set its "
+                f"value, write {label}.assign(value). Add or tie arrays before at.lift_model."
             )
-        if any(isinstance(x, LiftedModel) or _is_mutable_model(x) for x in leaves):
-            value = jax.tree.map(
-                lambda x: lift_model(x) if _is_mutable_model(x) else x,
-                value,
-                is_leaf=_is_mutable_model,
-            )
-        else:
-            value = Fixed(value)
-        self._call(setattr, (name, value), {})
+        if not any(isinstance(x, LiftedModel) or _is_mutable_model(x) for x in leaves):
+            return Fixed(value)
+        return jax.tree.map(
+            lambda x: lift_model(x) if _is_mutable_model(x) else x, value, is_leaf=_is_mutable_model
+        )
 
     def __delattr__(self, name: str) -> None:
         self._refuse_if_frozen(name)

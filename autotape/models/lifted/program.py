@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable, ItemsView, Iterator, KeysView, Sequence, ValuesView
 from typing import Any, NamedTuple
 
@@ -196,10 +197,11 @@ class Program:
         """An array keeps the Variable that was at its path. A new path may share another's."""
         before = self._blueprints[number].leaves if number < len(self._blueprints) else ()
         earlier = {leaf: (number, i) for i, leaf in enumerate(before)}
+        is_storing = self._action in (setattr, operator.setitem)
         origins: list[Place | None] = []
         for leaf, value in zip(blueprint.leaves, values, strict=True):
             source = (number, value.number) if type(value) is Slot else sources.get(id(value))
-            is_moved = type(value) is Slot or (self._action is setattr and source is not None)
+            is_moved = type(value) is Slot or (is_storing and source is not None)
             origins.append(source if is_moved or not before else earlier.get(leaf))
         written = [
             i

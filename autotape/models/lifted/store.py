@@ -27,9 +27,9 @@ from autotape.ops.random.batched_keys import key_per_element, per_device
 from autotape.ops.shaping.creation import zeros
 from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.mutable import Mutable
-from autotape.runtime.state import active_recorders, current_trace, open_axes
+from autotape.runtime.state import current_trace, open_axes
 from autotape.runtime.tensor import Operand, Tensor, spec_of
-from autotape.runtime.variable import Variable, assign_all
+from autotape.runtime.variable import StateVariable, Variable, assign_all
 
 _programs: Cache[Program] = Cache("methods of lifted models", 512)
 
@@ -45,8 +45,6 @@ class Store:
 
     def __init__(self, blueprint: Blueprint, values: list[Any]) -> None:
         self.modules: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
-        # By a Variable's identity: what it was last assigned, and that value as it was recorded
-        self._recorded: dict[int, tuple[Tensor, Tensor]] = {}
         Store.adopt(self, blueprint, values)
 
     def __getstate__(self) -> tuple:
@@ -76,19 +74,6 @@ class Store:
         if (trace := current_trace()) is not None:
             trace.dependencies.add(_Unchanged(self, self.serial))
 
-    def operand(self, number: int) -> Any:
-        """The Variable, or the recorded value that an earlier call gave it.
-
-        No gradient flows through an assignment. In the libraries it does flow from one call to the
-        next, as through a recurrent state or a sown loss, so those read the value itself.
-        """
-        held = self.values[number]
-        if self._recorded and isinstance(held, Variable) and held._identity in self._recorded:
-            stored, value = self._recorded[held._identity]
-            if _is_tracked(value) and held._current() is stored:
-                return value
-        return held
-
     def write(self, numbers: Sequence[int], values: Sequence[Tensor]) -> None:
         variables = [self.values[number] for number in numbers]
         if not all(isinstance(variable, Variable) for variable in variables):
@@ -98,10 +83,8 @@ class Store:
             )
         assign_all(variables, values)
         for variable, value in zip(variables, values, strict=True):
-            if spec_of(value).inexact and _is_tracked(value):
-                self._recorded[variable._identity] = variable._current(), value
-            else:
-                self._recorded.pop(variable._identity, None)
+            if spec_of(value).inexact:  # As in the libraries, gradients flow from call to call.
+                variable._link_to(value)
 
     def build(self, path: Path = ()) -> Any:
         """The library's model, with the present values in the arrays of one part."""
@@ -151,12 +134,10 @@ class _Unchanged:
         return self.store.serial == self.serial or object()
 
 
-def _is_tracked(value: Tensor) -> bool:
-    return any([recorder.tracks(value) for recorder in active_recorders()])
-
-
 def new_variable(leaf: Leaf, value: Any) -> Variable:
-    return Variable(value, trainable=leaf.role is Role.PARAMETER, name=leaf.path)
+    is_parameter = leaf.role is Role.PARAMETER
+    is_state = not is_parameter and jax.numpy.issubdtype(leaf.dtype, np.inexact)
+    return (StateVariable if is_state else Variable)(value, is_parameter, leaf.path)
 
 
 def call(
@@ -174,7 +155,7 @@ def call(
     blueprints = [store.blueprint for store in stores]
     key = action, batching and freeze_any(batching), *blueprints, *used
     program = _programs.get(key) or _programs.put(key, Program(action, blueprints, used, batching))
-    data = [stores[number].operand(i) for number, i in program.places]
+    data = [stores[number].values[i] for number, i in program.places]
     given = jax.tree.leaves((args, kwargs))
     salt = _salt([*data, *given]) if program.has_keys else None
     (result, updates, changes), arguments = _run(program, data, salt, args, kwargs)
@@ -210,11 +191,18 @@ def _explained(program: Program, *arguments: Any) -> Any:
         if isinstance(cause, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
             raise UnimplementedError(
                 f"{program.name} needs the value of an array, but is traced, as by jax.jit. Use "
-                f"jnp.where in place of `if`, or pass a Python int or bool. JAX says: {cause}"
+                "jnp.where in place of `if`, pass a Python int or bool, or call the method on "
+                f"model.unwrap(). JAX says: {cause}"
             ) from cause
         if isinstance(cause, TypeError | ValueError | IndexError):
             kind = BadIndexError if isinstance(cause, IndexError) else InvalidArgumentError
-            raise kind(f"{program.name} cannot take these arguments: {cause}") from cause
+            message = f"{program.name} cannot take these arguments: {cause}"
+            if jax.sharding.get_abstract_mesh().explicit_axes:
+                message += (
+                    " A lifted model sees its arrays on automatic axes, not the explicit ones of "
+                    "this mesh. Leave any `reshard` and `out_sharding` out of its methods."
+                )
+            raise kind(message) from cause
         raise
 
 

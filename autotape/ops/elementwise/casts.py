@@ -3,13 +3,12 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import cast
 from autotape.gradients.declare import add_rule, elementwise, op
-from autotape.ir.engine_ops import TO_DEVICE
+from autotape.ir.engine_ops import IDENTITY, TO_DEVICE
 from autotape.ir.forms import families, rules
 from autotape.ir.forms.rules import FLOAT32, HALF_PRECISION
 from autotape.ir.spec import DeviceAxis
@@ -125,10 +124,7 @@ def like(x: Tensor, model: Any) -> Tensor:
     return x if x.dtype == dtype else cast(x, dtype)
 
 
-@elementwise("Identity", lambda g: g, holomorphic=False, form=families.PASS_THROUGH)
-def identity(x: Any, /) -> Any:
-    """The same value under a new identity."""
-    return jnp.asarray(x)
+identity = add_rule(IDENTITY, lambda g: g, holomorphic=False)
 
 
 @elementwise("StopGradient", form=families.PASS_THROUGH)

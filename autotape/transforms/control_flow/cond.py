@@ -104,7 +104,7 @@ def traced_cond(pred: Tensor, functions: Sequence[Callable[[], Gradients]]) -> G
         return _selected(pred, functions)
     first, second = branches = [Branch(function) for function in functions]
     variables = {u.variable._identity: u.variable for b in branches for u in b.body.assigned}
-    old_values = [variable._current()._alias() for variable in variables.values()]
+    old_values = [v.read() if v._is_state else v._current()._alias() for v in variables.values()]
     inputs = [*first.inputs, *second.inputs, *old_values]
     middle, end = len(first.inputs), len(first.inputs) + len(second.inputs)
 
@@ -141,7 +141,7 @@ def traced_cond(pred: Tensor, functions: Sequence[Callable[[], Gradients]]) -> G
     outputs = iter(_switch(pred, aligned(0), aligned(1), inputs))
     results = [next(outputs) if options else None for options in specs[: len(first.results)]]
     for variable, value in zip(variables.values(), outputs, strict=True):
-        variable._store(value._alias())
+        variable._commit(value)
     return results
 
 

@@ -258,30 +258,33 @@ class _Scan:
         self, gradients: Gradients, wanted: Mask, options: PassOptions
     ) -> tuple[list[bool], list[Spec | None], list[bool]]:
         """Over any number of steps: which inputs matter, which outputs and inputs get gradients."""
-        body, state = self._body, range(self._sliced.start)
+        body, carried = self._body, self._carried
         matters = list(wanted)
         while True:
             dependent = body.dependent_results(matters)
-            if not any(dependent[i] and not matters[i] for i in state):
+            if not (more := {i for i, o in carried.items() if dependent[o] and not matters[i]}):
                 break
-            matters[: len(state)] = [matters[i] or dependent[i] for i in state]
+            matters = [each or i in more for i, each in enumerate(matters)]
         seeds = [
-            spec if gradient is not None and o < len(body.results) and dependent[o] else None
+            spec if gradient is not None and dependent[o] else None
             for o, (gradient, spec) in enumerate(zip(gradients, body.call.outputs, strict=True))
         ]
         while True:
             connected = body.pullback(seeds, matters, options)[1]
-            unseeded = [i for i in state if connected[i] and dependent[i] and seeds[i] is None]
+            unseeded = [
+                o for i, o in carried.items() if connected[i] and dependent[o] and seeds[o] is None
+            ]
             if not unseeded:
                 return matters, seeds, connected
-            for i in unseeded:
-                seeds[i] = body.call.outputs[i]
+            for o in unseeded:
+                seeds[o] = body.call.outputs[o]
 
     def _pullback(
         self, inputs: Sequence[Tensor], gradients: Gradients, wanted: Mask, options: PassOptions
     ) -> Gradients:
+        of_carried = {i: gradients[o] for i, o in self._carried.items()}
         if not self._length:
-            return [*gradients[: self._sliced.start], *[None] * (len(inputs) - self._sliced.start)]
+            return [of_carried.get(i) for i in range(len(inputs))]
         self._require_room_for_history()
         if self._body.call.effects.acts and not self._slots:
             raise UnimplementedError(
@@ -294,8 +297,10 @@ class _Scan:
                 )
             )
         matters, seed_specs, connected = self._reach(gradients, wanted, options)
-        state = [i for i in range(self._sliced.start) if connected[i] or seed_specs[i]]
-        shared = [i for i in range(self._sliced.stop, len(inputs)) if connected[i]]
+        state = [i for i, o in self._carried.items() if connected[i] or seed_specs[o]]
+        shared = [
+            i for i in range(self._sliced.stop, len(inputs)) if connected[i] and i not in state
+        ]
         sliced = [i for i in self._sliced if connected[i]]
         seeded = [o for o in self._stacked if seed_specs[o]]
         count, summed = len(self._carried), slice(len(state), len(state) + len(shared))
@@ -309,7 +314,13 @@ class _Scan:
             values = self._step_inputs(inputs, x[:count], x[count:stop])
 
             def pull(carried: list[Any], options: PassOptions) -> tuple[list[Tensor], Any]:
-                given = dict(zip([*state, *seeded], [*carried, *x[stop:]], strict=True))
+                given = dict(
+                    zip(
+                        [*map(self._carried.__getitem__, state), *seeded],
+                        [*carried, *x[stop:]],
+                        strict=True,
+                    )
+                )
                 if options.guards is Guards.FIND_REACH:  # Or over many steps it could underflow.
                     given = {o: cast(cast(g, BOOL), g.dtype) for o, g in given.items()}
                 seeds = [given[o] if spec else None for o, spec in enumerate(seed_specs)]
@@ -330,7 +341,7 @@ class _Scan:
             return [zeros_for(spec_of(inputs[i])) if found[i] is None else found[i] for i in state]
 
         given: Any = gradients
-        carry = of_state(given)
+        carry = of_state(of_carried)
         carry += [widened(zeros_for(spec_of(inputs[i]))) for i in shared]
         carry += [cast(g, BOOL) for g in carry[: len(state)] if carries_reach]
         xs = [

@@ -93,7 +93,6 @@ class _Walk:
             tracked = [i for i, parent in enumerate(parents) if parent >= 0]
             sources = [marks[i] if i in marks else _none(plan.inputs[i]) for i in tracked]
             outputs = _Walk(plan.inside, self._graph, self._opaque).results(sources)
-            outputs += map(_none, plan.outputs[len(outputs) :])  # Values assigned to Variables
         elif type(plan) is Opaque and plan.is_barrier:
             outputs = [marks[i] if i in marks else _none(x) for i, x in enumerate(plan.inputs)]
         elif function is None:

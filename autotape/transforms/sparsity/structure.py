@@ -100,7 +100,7 @@ def _opaque(node: Node, registry: GradientRegistry, values_of: Callable) -> Opaq
             body.retell(recording, sources)
             inputs = values_of(list(node.saved))
             inside = Structure(
-                recording, body.results, sources, lambda xs: body.values_of(xs, inputs)
+                recording, body.targets, sources, lambda xs: body.values_of(xs, inputs)
             )
         finally:
             recording.release()

@@ -13,19 +13,20 @@ from autotape.runtime.recorder import Recorder
 from autotape.runtime.state import active_recorders
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.runtime.trace import Trace
-from autotape.runtime.variable import Variable
+from autotape.runtime.variable import Link, Variable
 from autotape.support.jax_trace import LOST_IN_JAX, current_jax_trace
 from autotape.support.location import user_location, user_site
 
 
 @dataclasses.dataclass(eq=False)
 class VariableUse:
-    """A Variable inside a trace. Every read's gradient goes to `handle`, whatever was assigned."""
+    """A Variable inside a trace. A read's gradient follows `link`, or else goes to `handle`."""
 
     variable: Variable
     handle: Tensor
     initial: Tensor
     current: Tensor
+    link: Link | None = None
 
 
 class Event(NamedTuple):
@@ -133,6 +134,8 @@ class Journal(Recorder):
         self.events.add(plan, inputs, outputs, saved, _origin(False))
 
     def read_variable(self, variable: Variable, value: Tensor) -> None:
+        if variable._source() is not None:
+            return
         handle = self._use_of(variable).handle
         self.events.add(_ReadPlan(handle, value), [handle], [value])
         self.read.add(variable._identity)
@@ -169,7 +172,11 @@ class Journal(Recorder):
 
     def outside(self, reached: dict[int, Any]) -> list[Operand]:
         """Those of them that are tensors or Variables from outside the trace."""
-        variables = [use.variable for use in self.uses.values() if id(use.handle) in reached]
+        variables = [
+            use.variable
+            for use in self.uses.values()
+            if id(use.handle) in reached or id(use.initial) in reached
+        ]
         return [*variables, *(x for x in reached.values() if not self._owns(x))]
 
     def _owns(self, operand: Any) -> bool:

@@ -12,7 +12,7 @@ from autotape.runtime.replacement import replaced_specs
 from autotape.runtime.state import current_trace
 from autotape.runtime.tensor import Tensor, host_value, spec_of, specs_of
 from autotape.runtime.trace import Trace, switched_to
-from autotape.runtime.variable import Variable
+from autotape.runtime.variable import Link, Variable
 from autotape.support.contexts import context
 from autotape.support.jax_trace import LOST_IN_JAX, current_jax_trace
 from autotape.transforms.tracing.host_results import Kept, acting_slots, with_slots_given
@@ -116,7 +116,11 @@ class OpenTrace(Trace):
                 actual = variable._current()
             handle, initial = self.parameter(actual), self.parameter(actual)
             use = self._journal.uses[variable._identity] = VariableUse(
-                variable, handle, initial, initial
+                variable,
+                handle,
+                initial,
+                initial,
+                Link(initial, initial) if variable._is_state else None,
             )
         return use
 
@@ -125,7 +129,10 @@ class OpenTrace(Trace):
         current = self.alias(tensor)
         if variable._tensor is None and variable._identity not in self._journal.uses:
             variable._keep(self.initial_value(current))
-        self.use_of(variable).current = current
+        use = self.use_of(variable)
+        use.current = current
+        # What the earlier value was computed from no longer matters.
+        use.link = Link(current, current) if variable._is_state and not variable.trainable else None
 
     def initial_value(self, tensor: Tensor) -> Tensor:
         """The value for a Variable that is created in this trace, and outlives it."""

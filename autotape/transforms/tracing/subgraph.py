@@ -28,7 +28,7 @@ from autotape.transforms.tracing.host_results import (
     apply_keeping,
     with_slots_given,
 )
-from autotape.transforms.tracing.journal import Journal
+from autotape.transforms.tracing.journal import Journal, VariableUse
 from autotape.transforms.tracing.late_rules import refuse_if_changed
 from autotape.transforms.tracing.open_trace import OpenTrace
 from autotape.transforms.tracing.updates import Updates
@@ -58,9 +58,15 @@ def _composite(name: str, graph: Graph, specs: tuple[Spec, ...], settings: Setti
     return interned_call(key, lambda: Composite(*key))
 
 
+def _target(use: VariableUse) -> Tensor:
+    """No gradient gets past `current`, which is untracked."""
+    return use.link.source if use.link and use.variable._is_state else use.current
+
+
 class Subgraph:
     """Its inputs are the parameters, the captured tensors, the Variables' handles and then their
     values. Its outputs are the results, and then the new values of the assigned Variables.
+    Gradients pass through the values of a model's state, and not those of other Variables.
 
     With `now`, a call runs at once, instead of joining the pending log; see `execute`.
     """
@@ -79,6 +85,8 @@ class Subgraph:
             self.results = list(body(journal))
             self.uses = list(journal.uses.values())
             self.assigned = [use for use in self.uses if use.current is not use.initial]
+            # For each output, the tensor that its gradient goes to
+            self.targets = [*self.results, *map(_target, self.assigned)]
             whole = trace.graph([*self.results, *(use.current for use in self.assigned)])
             self._outputs, self._span = whole.outputs, (start, len(whole.steps))
             graph = whole.pruned(start)
@@ -139,11 +147,15 @@ class Subgraph:
         handles = [use.variable._read_as_operand() for use in self.uses]
         if self.updates is not None:
             self.updates.tell_recorders(arguments)
-        return [*self.captures, *handles, *(value._alias() for value in values)]
+        values = [
+            read if use.variable._is_state else value._alias()
+            for use, read, value in zip(self.uses, handles, values, strict=True)
+        ]
+        return [*self.captures, *handles, *values]
 
     def commit(self, outputs: list[Tensor]) -> list[Tensor]:
         for use, value in zip(self.assigned, outputs[len(self.results) :], strict=True):
-            use.variable._store(value._alias())
+            use.variable._commit(value)
         return outputs[: len(self.results)]
 
     def apply(
@@ -233,7 +245,7 @@ class Subgraph:
                     *((name, entry) for name, entry in entries if entry and entry.replaced_at),
                     *(use.variable for use in journal.uses.values()),
                 ]
-                asked = [self.results[position] for position in of_results] or sources
+                asked = [self.targets[position] for position in of_results] or sources
                 with as_recorded(recording, [*targets, *asked]):
                     gradients = gradients_of(recording, targets, seeds, asked, options)
             finally:
@@ -245,18 +257,13 @@ class Subgraph:
             return [gradient for gradient in gradients if gradient is not None]
 
         with self._trace.lock:
-            seeded = [
-                (y, s) for y, s in zip(self.results, seed_specs, strict=False) if s is not None
-            ]
-            targets = [result for result, _ in seeded]
-            # Nothing flows back through an assigned value, but its seed is still an argument.
-            every_seed = [self._trace.placeholder(s) for s in seed_specs if s is not None]
-            seeds = every_seed[: len(targets)]
+            targets = [y for y, s in zip(self.targets, seed_specs, strict=False) if s is not None]
+            seeds = [self._trace.placeholder(s) for s in seed_specs if s is not None]
             sources = [x for x, want in zip(self.inputs, wanted, strict=True) if want]
-            parameters = [*self.inputs, *every_seed]
+            parameters = [*self.inputs, *seeds]
             if values and self._trace.may_be_read:
                 self._trace.supply(
-                    [*self._numbers, *(~self._trace.slot_of(x) for x in every_seed)], values
+                    [*self._numbers, *(~self._trace.slot_of(x) for x in seeds)], values
                 )
             name = f"{self._name}Gradient"
             backward = Subgraph(name, self._trace, parameters, body, self.now)
@@ -302,16 +309,16 @@ class Subgraph:
                 outline = Outline(recording, notes).without_values(keep_bodies=True)
                 outline.parameters, outline.results = (
                     [(*recording.indices_of(x), -1)[0] for x in tensors]
-                    for tensors in (self.inputs, self.results)
+                    for tensors in (self.inputs, self.targets)
                 )
             finally:
                 recording.release()
         return outline
 
     def dependent_results(self, inputs: Mask) -> list[bool]:
-        """Which results a tape would track, if it tracked the given inputs."""
+        """Which outputs a tape would track, if it tracked the given inputs."""
         tracked = {id(x) for x, given in zip(self.inputs, inputs, strict=True) if given}
         for event in self.events:
             if not tracked.isdisjoint(map(id, event.inputs)):
                 tracked.update(id(y) for y in event.outputs if spec_of(y).inexact)
-        return [id(result) in tracked for result in self.results]
+        return [id(result) in tracked for result in self.targets]

@@ -10,7 +10,9 @@ import optax
 import pytest
 
 import autotape as at
+from autotape.backends import policy
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
+from autotape.runtime import log
 
 # Flax uses JAX's internals, so its newest release may not import with the newest JAX.
 nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
@@ -264,6 +266,91 @@ def test_gradients_flow_through_state_between_calls(wrap):
     assert (model.hidden.item(), model.calls.item()) == (16, 4)
 
 
+def looped(model):
+    return at.scan(lambda total, _: (total + model(), None), 0.0, None, 2)[0]
+
+
+def branched(model):
+    skipped = at.cond(model.w < 0, lambda: model(), lambda: 0 * model.w)
+    return skipped + at.cond(model.w > 0, lambda: model() + model(), lambda: 0 * model.w)
+
+
+@pytest.mark.parametrize(
+    "twice",
+    [
+        lambda model: at.function(model)() + at.function(model)(),
+        lambda model: at.checkpoint(lambda: model() + model())(),
+        at.function(looped),
+        at.function(branched),
+    ],
+    ids=["function", "checkpoint", "scan", "cond"],
+)
+def test_gradients_flow_through_state_in_traced_code(twice):
+    def total(model):  # w + w**2 + w**3 + w**4
+        hidden = model.hidden
+        return model() + twice(model) + 0 * model() + hidden
+
+    model = at.lift_model(Recurrent())
+    assert at.grad(total)(model)["w"] == 1 + 2 * 2 + 3 * 2**2 + 4 * 2**3
+    model.hidden.assign(1.0)
+    assert at.jvp(total, (model,), ({"w": 1.0},))[1] == 49
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, at.function])
+def test_gradients_flow_through_state_that_is_assigned(wrap):
+    model = at.lift_model(Recurrent())
+
+    def from_start(x):
+        model.hidden.assign(x).assign_add(x)
+        return model()
+
+    def after_a_cut(x):
+        model.hidden.assign(at.stop_gradient(from_start(x)))
+        return model() + x
+
+    assert at.grad(wrap(from_start))(3.0) == 4
+    assert at.grad(wrap(after_a_cut))(3.0) == 1
+    with at.Tape():
+        wrap(from_start)(at.asarray(3.0))
+        with pytest.raises(at.errors.CutGradientError):
+            float(model.hidden)
+
+
+def test_a_sparse_jacobian_follows_state_through_traced_code():
+    model = at.lift_model(Recurrent())
+    start = at.function(lambda x: (model.hidden.assign(x[1]), x[0])[1])
+    jacobian = at.sparse_jacobian(lambda x: at.stack([start(x), model()]))(at.ones(2))
+    np.testing.assert_array_equal(jacobian.toarray(), np.diag([1, 2]))
+
+
+def test_arrays_in_containers_reach_a_method():
+    class Scaled(nnx.Module):
+        def __init__(self):
+            self.scales = nnx.data({"a": [jnp.float32(3)]})
+
+        def __call__(self, x):
+            return x * self.scales["a"][0]
+
+    model = at.lift_model(Scaled())
+    assert (model(2.0), list(model.variables())) == (6, ["scales.a.0"])
+
+
+def test_surgery_keeps_variables_or_says_why_not():
+    model = at.lift_model(nnx.Sequential(Recurrent(), Recurrent()))
+    model.layers[1] = model.layers[0]
+    assert model.layers[1].w is model.layers[0].w
+    with pytest.raises(InvalidArgumentError, match="unwrap"):
+        model.layers[0] = nnx.Sequential(model.layers[0])
+    with pytest.raises(InvalidArgumentError, match="freeze nothing"):
+        model.layers[0].trainable = False
+
+
+def test_check_gradients_does_not_blame_the_rules_for_changing_state():
+    model = at.lift_model(Recurrent())
+    with pytest.raises(at.errors.GradientCheckError, match="another result on each call"):
+        at.testing.check_gradients(lambda x: x * model.calls.assign_add(1), [1.0], order=1)
+
+
 @sows
 def test_sown_values_can_be_read_and_differentiated():
     class Sowing(Recurrent):
@@ -355,3 +442,24 @@ def test_a_plain_loop_compiles_its_model_once(net):
         after = at.stats()
     assert after.compilations - before.compilations == 1
     assert after.program_runs - before.program_runs == 9
+
+
+def test_a_loss_that_is_read_early_leaves_the_backward_pass_the_same(monkeypatch):
+    """A changed graph would compile again. A small kernel stands in for a model here."""
+    monkeypatch.setattr(policy, "MIN_MODEL_PRICE", 0)
+    f, w = (
+        at.lift(lambda w: jax.lax.cond(w[0, 0] > 0, jnp.sin, jax.lax.bessel_i0e, w)),
+        at.Variable(X),
+    )
+    graphs, run_graph = [], log.run_graph
+    monkeypatch.setattr(
+        log, "run_graph", lambda graph, *rest: graphs.append(graph) or run_graph(graph, *rest)
+    )
+    with at.execution_mode("deferred"):
+        at.sync()
+        for _ in range(9):
+            with at.Tape() as tape:
+                loss = -at.mean(at.sum(at.nn.log_softmax(f(w)) * X, axis=-1))
+            loss.item()
+            tape.gradient(loss, w).numpy()
+    assert len(set(graphs)) == 2
