@@ -191,6 +191,9 @@ def _bmat(obj: Any, ldict: Any = None, gdict: Any = None) -> Any:
     return rebinding.public(np.bmat)(obj, ldict, gdict)
 
 
+_bmat.__module__, _bmat.__qualname__ = "autotape.numpy", "bmat"  # For pickle
+
+
 def _giving_way(name: str, method: Function) -> Function:
     @functools.wraps(method)
     def operate(self: Any, other: Any) -> Any:
