@@ -18,7 +18,7 @@ import numpy as np
 
 from autotape.errors import CutGradientError
 from autotape.ir.surroundings import attributes_of
-from autotape.libraries.twins import note_holder
+from autotape.libraries.holders import note_holder
 from autotape.numpy._arrays.array import ndarray, of_numpy
 from autotape.numpy._arrays.buffer import address
 from autotape.numpy._arrays.subclasses import holding

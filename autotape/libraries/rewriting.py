@@ -42,7 +42,7 @@ def rewrite(function: ast.FunctionDef, is_method: bool) -> None:
     _Rewriter().visit(function)
     if is_method:
         make = Builder(function, is_point=True)
-        noting = make.support("note_holder", make.name(parameters(function)[0]))
+        noting = make.support("note_method_call", *map(make.name, parameters(function)))
         function.body.insert(0, ast.Expr(noting, **make.place))
 
 

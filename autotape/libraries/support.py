@@ -19,6 +19,7 @@ from autotape.libraries.equality import (
     equal_throughout as equal_throughout,
     unequal_anywhere as unequal_anywhere,
 )
+from autotape.libraries.holders import note_method_call as note_method_call
 from autotape.libraries.jit_compilers import unhooking as unhooking
 from autotape.libraries.operators import divide as divide, item as item, matmul as matmul
 from autotape.libraries.refusals import reraise_refusal as reraise_refusal
@@ -28,7 +29,7 @@ from autotape.libraries.texts import (
     interpolated as interpolated,
     join as join,
 )
-from autotape.libraries.twins import note_holder as note_holder, twin as twin
+from autotape.libraries.twins import twin as twin
 from autotape.libraries.writes import in_place as in_place, target as target, writing as writing
 from autotape.numpy._arrays.array_likes import for_the_caller as for_the_caller
 from autotape.runtime.state import outside_transforms

@@ -3,12 +3,10 @@
 import __future__
 
 import ast
-import weakref
 from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
 
-from autotape import core
 from autotape.ir.caches import UNBOUNDED, memoized
 from autotape.libraries.nodes import Builder
 from autotape.libraries.rewriting import rewrite
@@ -23,13 +21,6 @@ def twin(key: Key, scope: FunctionType) -> Callable[..., Any]:
     cells: Any = scope.__closure__
     closure = tuple([cells[at] for at in places]) if places else None
     return FunctionType(code, scope.__globals__, None, None, closure)
-
-
-def note_holder(instance: Any) -> None:
-    """An object may keep arrays from its method's twin, so later calls on it need the twins too."""
-    key, holders = id(instance), core.holders
-    if key not in holders and type(instance).__weakrefoffset__ and not isinstance(instance, type):
-        holders[key] = weakref.ref(instance, lambda _: holders.pop(key, None))
 
 
 @memoized("twins of hooked functions", UNBOUNDED)

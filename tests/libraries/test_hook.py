@@ -172,6 +172,20 @@ def test_arrays_of_autotape_work_with_nothing_recording(hooked):
     assert x.tolist() == [2, 4]
 
 
+def test_an_object_that_kept_no_array_of_autotapes_goes_back_to_its_own_code(hooked):
+    library = hooked("""
+        import sys
+
+        class Scale:
+            def times(self, x): return 2 * x
+            def caller(self): return sys._getframe(1).f_code.co_name
+    """)
+    scale = library.Scale()
+    assert at.grad(scale.times)(1.0) == 2
+    assert scale.caller() == "caller"  # Its twin is called by the function itself.
+    assert scale.caller() != "caller"
+
+
 def test_threads_import_record_and_run_plainly_at_once(write_package):
     names = [write_package(DECAY + "    def g(): return np.zeros(2)\n") for _ in range(4)]
 
