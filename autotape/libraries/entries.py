@@ -89,12 +89,12 @@ class _Entries:
         result: ast.expr = make.call(make.support("twin", key, make.scope(free)), *arguments)
         if self._yields.count(function) and _YIELDS & set(map(type, own_nodes(function))):
             result = ast.YieldFrom(result, **make.place)
-        test: ast.expr = make.support("meets_arrays", *arguments)
+        test = make.support("meets_arrays", *arguments)
         if isinstance(function, ast.Lambda):
             function.body = ast.IfExp(test, result, function.body, **make.place)
             return
         if function.name == "__array__":  # NumPy refuses an array of autotape's, recorded or not.
-            test, result = make.constant(True), make.support("for_the_caller", result)
+            result = make.support("for_the_caller", result)
         entry = ast.If(test, [ast.Return(result, **make.place)], [], **make.place)
         function.body.insert(ast.get_docstring(function, clean=False) is not None, entry)
 
