@@ -16,10 +16,11 @@ from autotape.errors import CutGradientError
 from autotape.ir.surroundings import is_library
 from autotape.libraries.refusals import refusal_in
 from autotape.libraries.values import holds_ours, is_recorded, leaves, recorded_in
-from autotape.numpy._arrays.array import ndarray, unproxied
+from autotape.numpy._arrays.array import Subclassed, ndarray, unproxied
 from autotape.numpy._arrays.array_likes import array_in
 from autotape.numpy._arrays.host import can_be_read, value_of
 from autotape.numpy._arrays.stand_ins import StandIn
+from autotape.numpy._arrays.subclasses import exported
 from autotape.runtime.tensor import Operand
 from autotape.scipy._scientific.rules import refusing
 from autotape.support.location import HOOK_GLOBAL, user_location
@@ -104,6 +105,8 @@ def _lending(function: Function, args: Any, kwargs: Any) -> Any:
     counts: list[tuple[Any, int]] = []
 
     def lend(x: Any) -> Any:
+        if issubclass(type(x), Subclassed):
+            return exported(x, lend(x._bare))
         if issubclass(type(x), StandIn):
             return x._exported()
         if not issubclass(type(x), Operand):

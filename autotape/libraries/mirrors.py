@@ -36,6 +36,7 @@ _MAKERS = frozenset(
     zeros_like astype flatten""".split()
 )
 _COMPARISONS = (np.allclose, np.array_equal, np.array_equiv)
+_SOLVERS = ("scipy.integrate", "scipy.optimize")
 _GENERATORS = (np.random.Generator, np.random.RandomState)
 
 
@@ -60,7 +61,9 @@ def for_function(real: Any, redirect: Redirect) -> Function:
     is_maker = real.__name__ in _MAKERS and getattr(np, real.__name__, None) is real
     # `empty` is zeros: a NaN left in memory would reach gradients through a product with 0.
     plain: Any = {id(np.empty): np.zeros, id(np.empty_like): np.zeros_like}.get(id(real), real)
-    takes_code = not isinstance(real, np.ufunc) and not is_maker
+    # To any other function, an object that can be called, such as a `poly1d`, is data.
+    is_solver = real is np.vectorize or str(getattr(real, "__module__", "")).startswith(_SOLVERS)
+    is_code = _is_callable if is_solver else _is_routine
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if not (args and type(args[0]) in _OURS):
@@ -70,8 +73,8 @@ def for_function(real: Any, redirect: Redirect) -> Function:
             if found and all(type(x) is Text for x in found):
                 return _unless_parsed(real(*args, **kwargs), found)
             # A function among the arguments may close over what is recorded.
-            if takes_code and any(map(callable, found)) and _calls_back(found):
-                args = tuple(redirect(x) if _is_function(x) else x for x in args)
+            if any(map(is_code, found)) and is_transforming():
+                args = tuple(redirect(x) if is_code(x) else x for x in args)
             elif not any(map(is_ours, found)):
                 if not (is_maker and is_transforming()):
                     return real(*args, **kwargs)
@@ -109,12 +112,12 @@ def _as_ndarray(real: Any, redirect: Redirect, x: Any, *args: Any, **kwargs: Any
     return method(*args, **kwargs)
 
 
-def _is_function(value: Any) -> bool:
+def _is_callable(value: Any) -> bool:
     return callable(value) and not isinstance(value, type)
 
 
-def _calls_back(found: list[Any]) -> bool:
-    return is_transforming() and any(map(_is_function, found))
+def _is_routine(value: Any) -> bool:
+    return _is_callable(value) and (hasattr(value, "__name__") or type(value) is functools.partial)
 
 
 def for_method(owner: Any, name: str, real: Function, redirect: Redirect) -> Function:

@@ -113,6 +113,21 @@ def test_an_array_that_compiled_code_keeps_takes_no_recorded_value(hooked):
         at.grad(library.f)(np.ones(2))
 
 
+def test_a_write_by_compiled_code_reaches_an_instance_of_a_subclass(hooked):
+    library = hooked("""
+        import numpy as np
+        from scipy.spatial import cKDTree
+
+        class Vector(np.ndarray): pass
+
+        def f(x):
+            out = np.zeros((1, 2)).view(Vector)
+            cKDTree(out).data[0, 0] = 3  # The tree shares the array's memory.
+            return np.asarray(out)[0] @ x
+    """)
+    assert at.grad(library.f)(np.ones(2)).tolist() == [library.f(np.array([1.0, 0])), 0] == [3, 0]
+
+
 def test_a_users_callback_gets_arrays_that_take_recorded_values(hooked):
     library = hooked("import numpy as np\ndef run(step): return step(np.ones(2)).sum()")
 

@@ -143,6 +143,12 @@ CURVES = [
 TURN, MATRIX = spatial.transform.Rotation.from_rotvec([0.1, 0.2, 0.3]), sparse.eye_array(2).tocsr()
 def f(x): return sum(g(x).prod() for g in CURVES) + TURN.apply([*x, 1])[0] + MATRIX.dot(x)[0]
 
+# objects that can be called, as data and as functions
+P, CURVE = np.poly1d([1, 2, 3]), interpolate.CubicSpline([0, 1, 2], [0, 1, 4])
+def f(x):
+    slope = np.polyder(P)
+    return np.polyval(slope, x[0]) * np.roots(slope)[0] + integrate.quad(CURVE, 0, x[1])[0]
+
 # vectorized
 @np.vectorize
 def g(x): return math.sin(x) if x > 1 else x * x
