@@ -135,8 +135,8 @@ class Operand:
             recorder.refuse_if_tracked(
                 operand,
                 f"{conversion} would silently cut the gradient of a tensor that is being recorded. "
-                "Use autotape's ops on it, or at.lift for a JAX function. If the cut is intended, "
-                "call .numpy() or .jax()." + hook_remedy(),
+                "Use autotape's ops or autotape.numpy on it, or at.lift for a JAX function. If the "
+                "cut is intended, call .numpy() or .jax()." + hook_remedy(),
             )
 
     def _refuse_plain_use(self, message: str) -> None:
