@@ -8,6 +8,7 @@ import functools
 import importlib
 import inspect
 import itertools
+import operator
 import random
 import re
 import warnings
@@ -100,9 +101,9 @@ class Sample:
         changes = [{}, *(each for choice in self.choices() for each in choice)]
         if "out" in self.signature.parameters:
             result, _ = outcome(find(self.name), self.args, self.kwargs)
-            changes.append({"out": np.zeros(result.shape, result.dtype)})
+            changes.append({"out": jax.tree.map(lambda y: np.zeros(y.shape, y.dtype), result)})
             if self.name not in IGNORE_OUT:
-                changes.append({"out": np.zeros(result.shape, np.int32)})
+                changes.append({"out": jax.tree.map(lambda y: np.zeros(y.shape, np.int32), result)})
         return list(map(self._changed, changes))
 
     def mixtures(self):
@@ -152,7 +153,7 @@ def outcome(function, args, kwargs, convert=np.copy, is_recorded=False):
         except Exception as error:
             return error, None
     if convert is not np.copy and kwargs.get("out") is not None:
-        assert result is kwargs["out"]
+        assert all(jax.tree.leaves(jax.tree.map(operator.is_, result, kwargs["out"])))
     return result, arrays[0] if result is None else None
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from autotape.numpy._arrays.array import Array, of_numpy
 from autotape.numpy._arrays.conversion import array, asarray
-from autotape.numpy._arrays.functions import as_op, version_of
+from autotape.numpy._arrays.functions import as_op, function_for, replaces, version_of
 from autotape.numpy._arrays.host import can_be_read, run_numpy, values_of
 
 Function = Callable[..., Any]
@@ -119,9 +119,16 @@ if hasattr(np, "row_stack"):  # NumPy is phasing it out.
 
 if hasattr(np, "minmax"):  # Only the newest releases have it.
 
-    @version_of(np.minmax)
-    def _minmax(a: Any, *args: Any, **kwargs: Any) -> tuple:
-        return np.min(asarray(a), *args, **kwargs), np.max(asarray(a), *args, **kwargs)
+    @replaces(np.minmax)
+    def _minmax(a: Any, axis: Any = None, out: Any = None, *args: Any, **kwargs: Any) -> tuple:
+        """`out` is a pair, and `initial` may be one."""
+        options = dict(zip(("keepdims", "initial", "where"), args, strict=False)) | kwargs
+        results = []
+        for at, real in enumerate((np.min, np.max)):
+            is_pair = isinstance(options.get("initial"), tuple)
+            own = options | {"initial": options["initial"][at]} if is_pair else options
+            results.append(function_for(real)(a, axis, None if out is None else out[at], **own))
+        return tuple(results)
 
 
 def _verdict(real: Any) -> None:
