@@ -13,6 +13,7 @@ from autotape import core
 from autotape.backends import policy
 from autotape.backends.reuse import MIN_BYTES
 from autotape.backends.xla.program import RUNS_BEFORE_REUSE
+from autotape.ir.settings import current_settings
 from tests.faults import engine_state, interruptions
 
 RATE = 2.0**-4
@@ -219,3 +220,19 @@ def test_tape_records_again_after_an_interrupted_pause():
 
         squares = [w * w for _ in interruptions(pause)]
     assert len(squares) > 20 and {tape.gradient(y, w).item() for y in squares} == {6}
+
+
+def test_interrupt_just_after_x64_is_turned_on_for_new_settings(monkeypatch):
+    enable, settings = jax.enable_x64, current_settings()
+
+    def interrupted(value):
+        if value:
+            enable(True).__enter__()
+            raise KeyboardInterrupt
+        return enable(value)
+
+    monkeypatch.setattr(jax, "enable_x64", interrupted)
+    with enable(False):
+        with pytest.raises(KeyboardInterrupt):
+            settings.with_precision(True, None)
+        assert not enable.value

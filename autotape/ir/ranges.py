@@ -70,7 +70,8 @@ def mark(failed: Any) -> None:
     """Inside a kernel: makes `flagged` report a failure if the boolean scalar is true."""
     from jax.experimental import checkify
 
-    with jax.enable_x64(_flagged_with_x64.get(jax.enable_x64.value)):
+    is_on = jax.enable_x64.value  # The outer block is as in `in_64_bits`.
+    with jax.enable_x64(is_on), jax.enable_x64(_flagged_with_x64.get(is_on)):
         checkify.debug_check(~failed, "An index, label or segment id is out of range.")
 
 

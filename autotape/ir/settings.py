@@ -50,7 +50,9 @@ class Settings:
         values = (x64, self.values[1], matmul_precision, *self.values[3:])
         if values == self.values:
             return self
-        with jax.enable_x64(x64):  # New settings ask JAX for the types of Python's numbers.
+        # New settings ask JAX for the types of Python's numbers. The outer block is as in
+        # `in_64_bits`.
+        with jax.enable_x64(_x64.value), jax.enable_x64(x64):
             return _settings_for(values)
 
     def applied(self) -> contextlib.AbstractContextManager:

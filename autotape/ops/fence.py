@@ -28,7 +28,8 @@ def _through_bits(x: Any) -> Any:
         return jax.lax.complex(_through_bits(x.real), _through_bits(x.imag))
     if not jnp.issubdtype(x.dtype, jnp.floating) or x.dtype.itemsize == 1:  # Some have no -0.
         return x
-    with jax.enable_x64(True):  # Lowering may come after the block that turned it on.
+    # Lowering may come after the block that turned x64 on. The outer block is as in `in_64_bits`.
+    with jax.enable_x64(jax.enable_x64.value), jax.enable_x64(True):
         width = jnp.finfo(x.dtype).bits
         bits = jax.lax.bitcast_convert_type(x, f"uint{width}")
         return -jax.lax.bitcast_convert_type(bits ^ bits.dtype.type(1 << width - 1), x.dtype)

@@ -41,7 +41,7 @@ def new_program(graph: Graph) -> Runner:
         """Traced code may have turned x64 on for a while. Without it, JAX narrows arguments."""
         if jax.enable_x64.value:
             return program(inputs, handover)
-        with jax.enable_x64(True):
+        with jax.enable_x64(jax.enable_x64.value), jax.enable_x64(True):  # As in `in_64_bits`
             return program(inputs, handover)
 
     return in_64_bits

@@ -177,7 +177,7 @@ def _elementwise(function: Function | None, kinds: str, dtypes: Dtypes, passes: 
 
 @memoized("dtypes of elementwise ops", 4096)
 def _typed(dtypes: Dtypes, kinds: str, x64: bool, *types: ElementType) -> Any:
-    with jax.enable_x64(x64):
+    with jax.enable_x64(jax.enable_x64.value), jax.enable_x64(x64):  # As in `in_64_bits`
         require(kind_of(promoted(types)[0]) in kinds)
         return dtypes(types)
 
