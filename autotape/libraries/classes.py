@@ -11,7 +11,7 @@ from autotape.numpy._arrays.stand_ins import StandIn
 from autotape.runtime.tensor import Operand, spec_of
 
 _ARRAY = np.empty(0)
-_PYTHONS = (float, complex, int, bool)
+PYTHON_NUMBERS = (float, complex, int, bool)
 
 
 def _plain_example(x: Operand) -> Any:
@@ -47,7 +47,11 @@ def is_instance(x: Any, classes: Any, /) -> bool:
 
 def _lacks(x: Any, name: str) -> bool:
     """Whether it stands for one of Python's numbers, which has no such attribute, as `shape`."""
-    return issubclass(type(x), Operand) and type_of(x) in _PYTHONS and not hasattr(type_of(x), name)
+    return (
+        issubclass(type(x), Operand)
+        and type_of(x) in PYTHON_NUMBERS
+        and not hasattr(type_of(x), name)
+    )
 
 
 def has_attribute(x: Any, name: str, /) -> bool:

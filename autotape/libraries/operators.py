@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from autotape import core
-from autotape.libraries.classes import type_of
+from autotape.libraries.classes import PYTHON_NUMBERS, type_of
 from autotape.libraries.texts import Text, looked_up
 from autotape.libraries.values import is_recorded, leaves
 from autotape.numpy._arrays.array import Proxy, ndarray, scalar
@@ -16,7 +16,6 @@ from autotape.numpy._arrays.stand_ins import StandIn
 from autotape.runtime.tensor import Operand
 
 _array_of_proxy = vars(core.ProxyFields)["_array"].__get__  # Its attributes are slow to read.
-_PYTHONS = (float, int, complex, bool)
 _MAY_HOLD_ARRAYS = frozenset({ndarray, Proxy, scalar, tuple, Text})
 _TAKING_ANY_INDEX = frozenset({ndarray, Proxy, list, tuple, str})
 
@@ -28,8 +27,8 @@ def check_divisor(x: Any, y: Any) -> None:
         is_zero = y == 0
         if is_zero is False or is_zero is np.False_:
             return
-        if type_of(x) in _PYTHONS and type_of(y) in _PYTHONS:
-            if (kind in _PYTHONS or can_be_read(y)) and is_zero:
+        if type_of(x) in PYTHON_NUMBERS and type_of(y) in PYTHON_NUMBERS:
+            if (kind in PYTHON_NUMBERS or can_be_read(y)) and is_zero:
                 type_of(x)(1) / type_of(y)(0)  # For Python's own error
 
 

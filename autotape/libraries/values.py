@@ -3,16 +3,13 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
-
 from autotape.numpy._arrays.array import paused_trackers
 from autotape.numpy._arrays.array_likes import array_in
-from autotape.numpy._arrays.host import can_be_read, is_plain, needs_ops
+from autotape.numpy._arrays.host import LEAVES, can_be_read, is_plain, needs_ops
 from autotape.numpy._arrays.stand_ins import StandIn
 from autotape.runtime.mutable import Mutable
 from autotape.runtime.tensor import Operand
 
-_LEAVES = frozenset({int, float, bool, complex, str, slice, type(None), np.ndarray, np.float64})
 _MAX_DEPTH = 64  # NumPy's most dimensions. A list may hold itself.
 
 
@@ -20,11 +17,11 @@ def leaves(items: Iterable[Any], depth: int = 0) -> Iterator[Any]:
     """What lists, tuples and dicts hold, apart from plain numbers and NumPy's own arrays."""
     for item in items:
         kind = type(item)
-        if kind in _LEAVES:
+        if kind in LEAVES:
             continue
         if kind is dict or issubclass(kind, (list, tuple)):
             parts = item.values() if kind is dict else item
-            if depth < _MAX_DEPTH and not _LEAVES.issuperset(map(type, parts)):
+            if depth < _MAX_DEPTH and not LEAVES.issuperset(map(type, parts)):
                 yield from leaves(parts, depth + 1)
         else:
             yield item

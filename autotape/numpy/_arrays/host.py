@@ -27,9 +27,9 @@ from autotape.runtime.state import active_recorders, current_trace, recorders_el
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.runtime.variable import Variable
 
-_LEAVES = frozenset({int, float, bool, complex, str, slice, type(None), np.ndarray, np.float64})
+LEAVES = frozenset({int, float, bool, complex, str, slice, type(None), np.ndarray, np.float64})
 _SEQUENCES = (list, tuple, deque)
-_ORDINARY = _LEAVES | {ndarray, scalar, Proxy, Tensor, type}
+_ORDINARY = LEAVES | {ndarray, scalar, Proxy, Tensor, type}
 _SUBCLASSED = (np.ndarray, Subclassed, np.poly1d)
 
 
@@ -39,7 +39,7 @@ def is_plain(value: Any) -> bool:
     if kind is ndarray or kind is scalar or kind is Proxy:
         tensor = value._storage.tensor
         return tensor is None or (_is_idle(tensor) and not paused_trackers(value))
-    if kind in _LEAVES:
+    if kind in LEAVES:
         return True
     if isinstance(value, _SEQUENCES):
         return all(map(is_plain, value))
@@ -123,12 +123,12 @@ def needs_ops(operand: Operand) -> bool:
 def substituted(value: Any, replace: Callable[[Any], Any]) -> Any:
     """`value`, with each array, tensor and Variable in it replaced."""
     kind = type(value)
-    if kind in _LEAVES:
+    if kind in LEAVES:
         return value
     if isinstance(value, Operand):
         return replace(unproxied(value))
     if isinstance(value, _SEQUENCES):
-        if _LEAVES.issuperset(map(type, value)):
+        if LEAVES.issuperset(map(type, value)):
             return value
         items = [substituted(item, replace) for item in value]
         return tuple(items) if isinstance(value, tuple) else items
