@@ -115,14 +115,14 @@ def test_an_array_that_compiled_code_keeps_takes_no_recorded_value(hooked):
 
 def test_a_write_by_compiled_code_reaches_an_instance_of_a_subclass(hooked):
     library = hooked("""
+        import struct
         import numpy as np
-        from scipy.spatial import cKDTree
 
         class Vector(np.ndarray): pass
 
         def f(x):
             out = np.zeros((1, 2)).view(Vector)
-            cKDTree(out).data[0, 0] = 3  # The tree shares the array's memory.
+            struct.pack_into("d", out, 0, 3.0)
             return np.asarray(out)[0] @ x
     """)
     assert at.grad(library.f)(np.ones(2)).tolist() == [library.f(np.array([1.0, 0])), 0] == [3, 0]

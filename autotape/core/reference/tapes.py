@@ -182,7 +182,8 @@ class Nodes:
         return nodes
 
     def __del__(self) -> None:
-        self._tape.clear()
+        if "_tape" in vars(self):  # An interrupt may have cut `__new__` short.
+            self._tape.clear()
 
     def release_nodes(self) -> None:
         self.settings_used = set()
