@@ -6,6 +6,7 @@ from typing import Any
 
 from autotape.support.location import HOOK_GLOBAL
 
+HIDDEN = "__autotape_"  # The start of each variable that a twin adds
 LOAD, STORE = ast.Load(), ast.Store()
 
 

@@ -9,7 +9,7 @@
     x == self.last    A.compared_with_state(x, self.last) ...
     except E:         except E: A.reraise_refusal()
     f"{x}", "%g" % x  A.formatted(x, ...), A.interpolated("%g", x)
-    (a + b) / 2       search.halved(...), in a loop that may be a bisection
+    a < b, a loop     See `watching.py`.
 
 `scope` carries the function's variables, so that a write can replace the array that they refer to.
 """
@@ -18,13 +18,13 @@ import ast
 import copy
 from typing import Any
 
-from autotape.libraries.bisections import ORDERINGS, is_midpoint, watched_in
+from autotape.libraries.loops import MAGNITUDES, last_name
 from autotape.libraries.memory import Memory
-from autotape.libraries.nodes import LOAD, STORE, Builder
+from autotape.libraries.nodes import HIDDEN, LOAD, STORE, Builder
 from autotape.libraries.sources import names_in, parameters
+from autotape.libraries.watching import watch_searches
 from autotape.support.location import HOOK_GLOBAL
 
-HIDDEN = "__autotape_"  # The start of each variable that a twin adds
 _SCOPE, _OWNER, _INDEX = (f"{HIDDEN}{name}__" for name in ("scope", "owner", "index"))
 _IN_PLACE = {
     ast.Add: "iadd", ast.Sub: "isub", ast.Mult: "imul", ast.Div: "itruediv", ast.Pow: "ipow",
@@ -34,11 +34,11 @@ _UNCHANGED = frozenset({ast.Name, ast.Constant, ast.Load, ast.Store})
 # NumPy's functions and methods that write into their first argument
 WRITING = frozenset("at copyto fill fill_diagonal place put put_along_axis putmask".split())
 _INDEXED_FUNCTIONS = frozenset({"r_", "c_", "mgrid", "ogrid"})
-_MAGNITUDES = frozenset({"abs", "absolute", "fabs", "norm"})
 _REDUCTIONS = {("all", ast.Eq): "equal_throughout", ("any", ast.NotEq): "unequal_anywhere"}
 
 
-def rewrite(function: ast.FunctionDef, is_method: bool) -> None:
+def rewrite(function: ast.FunctionDef, name: str, is_method: bool) -> None:
+    watch_searches(function, name)
     _Rewriter().visit(function)
     if is_method:
         make = Builder(function, is_point=True)
@@ -52,45 +52,9 @@ class _Rewriter(ast.NodeTransformer):
         self._writes = 0
         self._memory: Any = None  # Of the innermost function
         self._gaps: set[ast.AST] = set()  # The operands of `abs` and its kin, in comparisons
-        self._watched: dict[ast.AST, tuple[str, Any]] = {}  # Each one's search, and its site there
 
     def visit(self, node: Any) -> Any:
-        if type(node) in _UNCHANGED:
-            return node
-        return self._watching(node) if node in self._watched else super().visit(node)
-
-    def visit_While(self, node: Any) -> Any:
-        make, (halvings, decisions) = Builder(node, is_point=True), watched_in(node)
-        search = f"{HIDDEN}search_{node.lineno}__"
-        # A midpoint that is computed in each branch of an `if` is one sequence.
-        self._watched |= {x: (search, ast.dump(x)) for x in halvings}
-        self._watched |= {x: (search, site) for site, x in enumerate(decisions)}
-        self.generic_visit(node)
-        if not halvings:
-            return node
-        node.body.insert(0, ast.Expr(_method(make, search, "advance"), **make.place))
-        return [make.assign(make.name(search, STORE), make.support("Search")), node]
-
-    visit_For = visit_While
-
-    def _watching(self, node: Any) -> Any:
-        """A halving or a decision, which its loop's `Search` is told of."""
-        make, (search, site) = Builder(node), self._watched.pop(node)
-        place = make.constant(site)
-        if isinstance(node, ast.Compare):
-            self.visit(node)
-            name = make.constant(ORDERINGS[type(node.ops[0])])
-            return _method(make, search, "compare", place, name, node.left, node.comparators[0])
-        if type(site) is int:
-            self.visit(node)
-            node.args[-1] = _method(make, search, "signed", place, node.args[-1])
-            return node
-        switches = make.constant(1 if is_midpoint(node) else 2)
-        if not isinstance(node, ast.AugAssign):
-            return _method(make, search, "halved", place, switches, self.visit(node))
-        old = make.name(node.target.id)  # type: ignore[union-attr]
-        node.value = _method(make, search, "halved", place, switches, old, node.value)
-        return self.visit(node)
+        return node if type(node) in _UNCHANGED else super().visit(node)
 
     def _scope(self, make: Builder) -> ast.expr:
         self._writes += 1
@@ -112,7 +76,11 @@ class _Rewriter(ast.NodeTransformer):
     visit_AsyncFunctionDef = visit_FunctionDef
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
-        make, name = Builder(node), _last_name(node.func)
+        make, name = Builder(node), last_name(node.func)
+        if _is_added(node.func):
+            if name in ("ordered", "converges"):
+                self._note_gaps(node)
+            return self.generic_visit(node)  # type: ignore[return-value]
         is_bare = isinstance(node.func, ast.Name) and not node.args and not node.keywords
         if is_bare and name == "super" and self._first:
             return make.support("parent", make.name("__class__"), make.name(self._first[0]))
@@ -140,7 +108,7 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
-        make, name = Builder(node), _last_name(node.value)
+        make, name = Builder(node), last_name(node.value)
         self.generic_visit(node)
         if isinstance(node.ctx, ast.Store):
             node.value = make.support("target", node.value, self._scope(make))
@@ -190,11 +158,14 @@ class _Rewriter(ast.NodeTransformer):
             return Builder(node).support("divide", node.left, node.right)
         return node
 
+    def _note_gaps(self, comparison: ast.expr) -> None:
+        for part in ast.walk(comparison):
+            if isinstance(part, ast.Call) and last_name(part.func) in MAGNITUDES:
+                self._gaps.update(part.args)
+
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         are_kept = self._are_kept(node.left, node.comparators[0]) or (False, False)
-        for part in ast.walk(node):
-            if isinstance(part, ast.Call) and _last_name(part.func) in _MAGNITUDES:
-                self._gaps.update(part.args)
+        self._note_gaps(node)
         self.generic_visit(node)
         make, (left, right) = Builder(node), (node.left, node.comparators[0])
         if len(node.ops) > 1 or not isinstance(node.ops[0], ast.Eq | ast.NotEq):
@@ -245,8 +216,9 @@ class _Rewriter(ast.NodeTransformer):
         return [*before, node]
 
 
-def _method(make: Builder, owner: str, name: str, *args: ast.expr) -> ast.expr:
-    return make.call(ast.Attribute(make.name(owner), name, LOAD, **make.place), *args)
+def _is_added(function: ast.expr) -> bool:
+    owner = getattr(function, "value", None)
+    return isinstance(owner, ast.Name) and owner.id.startswith(HIDDEN)
 
 
 def _with_state(make: Builder, name: str, x: ast.expr, y: ast.expr, are_state: tuple) -> ast.expr:
@@ -258,10 +230,6 @@ def _is_basic(index: ast.expr) -> bool:
     if isinstance(index, ast.Tuple):
         return all(map(_is_basic, index.elts))
     return isinstance(getattr(index, "operand", index), ast.Constant | ast.Slice)
-
-
-def _last_name(node: ast.expr) -> str:
-    return getattr(node, "attr", None) or getattr(node, "id", "")
 
 
 def _reduced_comparison(reduction: str, node: ast.expr) -> ast.expr:

@@ -5,7 +5,6 @@ from types import CodeType
 from typing import Any
 
 from autotape.core import meets_arrays as meets_arrays
-from autotape.libraries.bisections import Search as Search
 from autotape.libraries.calls import (
     hook_vectorized,
     indexed as indexed,
@@ -21,9 +20,16 @@ from autotape.libraries.equality import (
 )
 from autotape.libraries.holders import note_method_call as note_method_call
 from autotape.libraries.jit_compilers import unhooking as unhooking
+from autotape.libraries.nodes import HIDDEN
 from autotape.libraries.operators import divide as divide, item as item, matmul as matmul
 from autotape.libraries.refusals import reraise_refusal as reraise_refusal
-from autotape.libraries.rewriting import HIDDEN
+from autotape.libraries.searches import (
+    Search as Search,
+    guessed as guessed,
+    ordered as ordered,
+    resumed_search as resumed_search,
+    signed as signed,
+)
 from autotape.libraries.texts import (
     formatted as formatted,
     interpolated as interpolated,

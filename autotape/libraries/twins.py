@@ -31,7 +31,7 @@ def _compiled(key: Key, scope: CodeType) -> tuple[CodeType, list[int]]:
     is_lambda = isinstance(function, ast.Lambda)
     body: Any = [ast.Return(function.body, **make.place)] if is_lambda else function.body  # type: ignore[arg-type]
     node = make.function(_NAME, names, body)
-    rewrite(node, is_method=bool(owner and names))
+    rewrite(node, getattr(function, "name", ""), is_method=bool(owner and names))
     node = make.function("around", scope.co_freevars, [node])
     if owner:  # For the mangling of private names
         node = make.define(ast.ClassDef, owner, [node], bases=[], keywords=[])

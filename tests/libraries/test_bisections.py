@@ -43,8 +43,191 @@ BISECTIONS = {
                 low, high = np.where(above, low, middle), np.where(above, middle, high)
             return low.sum()
     """,
+    "a recursion": """
+        def solve(g, low, high):
+            middle = (low + high) / 2
+            if high - low < 1e-12: return middle
+            if g(middle) > 0: return solve(g, low, middle)
+            return solve(g, middle, high)
+        def f(x): return solve(lambda y: y * y - x[0], 0, 3) * x[1]
+    """,
+    "a recursion in one expression": """
+        def f(x):
+            def solve(a, b, n):
+                c = (a + b) / 2
+                if not n: return c
+                return solve(a, c, n - 1) if c * c > x[0] else solve(c, b, n - 1)
+            return solve(0.0, 3.0, 50) * x[1]
+    """,
+    "a comparison and a midpoint in other functions": """
+        def is_high(y, x): return y * y > x[0]
+        def between(a, b): return sum([a, b]) / 2
+        def f(x):
+            low, high = 0.0, 3.0
+            for _ in range(50):
+                if is_high(between(low, high), x): high = between(low, high)
+                else: low = between(low, high)
+            return low * x[1]
+    """,
+    "a whole step in another function": """
+        def step(a, b, x):
+            c = (a + b) / 2
+            return (a, c) if c * c > x[0] else (c, b)
+        def f(x):
+            a, b = 0.0, 3.0
+            while b - a > 1e-9: a, b = step(a, b, x)
+            return a * x[1]
+    """,
+    "a bracket in one list": """
+        def f(x):
+            ends = [0.0, 3.0]
+            for _ in range(50):
+                middle = sum(ends) / 2
+                if middle**2 > x[0]: ends[1] = middle
+                else: ends[0] = middle
+            return ends[0] * x[1]
+    """,
+    "a bracket in one tuple": """
+        def f(x):
+            ends = (0.0, 3.0)
+            for _ in range(50):
+                middle = (ends[0] + ends[1]) / 2
+                ends = (ends[0], middle) if middle**2 > x[0] else (middle, ends[1])
+            return ends[0] * x[1]
+    """,
+    "attributes that a method updates": """
+        class Solver:
+            def step(self, x):
+                middle = (self.low + self.high) / 2
+                if middle**2 > x[0]: self.high = middle
+                else: self.low = middle
+            def solve(self, x):
+                self.low, self.high = 0.0, 3.0
+                while self.high - self.low > 1e-9: self.step(x)
+                return self.low
+        def f(x): return Solver().solve(x) * x[1]
+    """,
+    "masks": """
+        def f(x):
+            low, high = np.zeros(2), np.full(2, 3.0)
+            for _ in range(50):
+                middle = (low + high) / 2
+                above = middle**3 > x
+                high[above] = middle[above]
+                low[~above] = middle[~above]
+            return low.sum()
+    """,
+    "a geometric mean": """
+        def f(x):
+            low, high = 1e-6, 1e6
+            while high / low > 1 + 1e-10:
+                middle = math.sqrt(low * high)
+                if middle**2 > x[0]: high = middle
+                else: low = middle
+            return low * x[1]
+    """,
+    "signs that are equal": """
+        def f(x):
+            a, b, fa = 0.0, 3.0, -x[0]
+            for _ in range(50):
+                c = (a + b) / 2
+                if np.sign(fc := c * c - x[0]) == np.sign(fa): a, fa = c, fc
+                else: b = c
+            return c * x[1]
+    """,
+    "a result that the function stores": """
+        def f(x):
+            found = {}
+            def excess(y):
+                found["cube"] = y**3
+                return y * y - x[0]
+            a, width = 0.0, 3.0
+            for _ in range(50):
+                width *= 0.5
+                if excess(a + width) < 0: a += width
+            return found["cube"] * x[1]
+    """,
+    "thirds": """
+        def f(x):
+            low, high = 0.0, 3.0
+            while high - low > 1e-10:
+                a, b = low + (high - low) / 3, high - (high - low) / 3
+                if a * a > x[0]: high = a
+                elif b * b > x[0]: low, high = a, b
+                else: low = b
+            return low * x[1]
+    """,
 }
 OTHER_LOOPS = {
+    "octaves of noise": """
+        def f(x):
+            total, amplitude, frequency = 0.0, 1.0, x[1]
+            for _ in range(12):
+                wave = math.sin(frequency * x[0])
+                total += amplitude * (wave if wave > 0 else -2 * wave)
+                amplitude, frequency = amplitude / 2, frequency * 1.7
+            return total
+    """,
+    "a descent that halves its step": """
+        def f(x):
+            cost = lambda y: (y - x[0]) ** 2 + x[1]
+            y, step = 3.0, 4.0
+            for _ in range(200):
+                trial = y - step * 2 * (y - x[0])
+                if cost(trial) < cost(y): y, step = trial, step * 1.2
+                else: step /= 2
+            return cost(y)
+    """,
+    "adaptive steps": """
+        def f(x):
+            t, y, h = 0.0, 1.0, 8.0
+            while 1 - t > 1e-12:
+                h = min(h, 1 - t)
+                if abs(h * h * x[0] ** 2 * y) > 1e-3: h /= 2
+                else: t, y, h = t + h, y - h * x[0] * y, h * 2
+            return y * x[1]
+    """,
+    "adaptive quadrature": """
+        def area(g, a, b):
+            c = (a + b) / 2
+            if abs(g(a) + g(b) - 2 * g(c)) < 1e-4: return (b - a) * g(c)
+            return area(g, a, c) + area(g, c, b)
+        def f(x): return area(lambda t: (t + 1e-3) ** x[0], 0.0, x[1])
+    """,
+    "an alternating series": """
+        def f(x):
+            total, power, sign = 0.0, x[1], 1.0
+            while abs(power) > 1e-16:
+                if sign * power > 0: total += power
+                else: total -= power * x[0]
+                power, sign = power / 2, -sign
+            return total
+    """,
+    "an iteration that overshoots": """
+        def f(x):
+            y, last = 0.0, 1.0
+            while abs(y - last) > 1e-13:
+                last, y = y, x.prod() - y / 2
+                rising = y > last
+            return y
+    """,
+    "an iteration that overshoots by another factor": """
+        def f(x):
+            y, last = 0.0, 1.0
+            while abs(y - last) > 1e-13:
+                last, y = y, x[1] - y * x[0]
+                rising = y > last
+            return y
+    """,
+    "a bouncing ball": """
+        def f(x):
+            height, speed = 1.0, 0.0
+            for _ in range(300):
+                speed -= 0.01 * x[1]
+                height += 0.1 * speed
+                if height < 0: height, speed = -height, -speed * x[0]
+            return height
+    """,
     "a line search": """
         def f(x):
             step = x[1]
@@ -107,3 +290,23 @@ def test_a_result_beside_a_bisections_has_its_slope(hooked):
 @pytest.mark.parametrize("program", OTHER_LOOPS.values(), ids=OTHER_LOOPS)
 def test_another_loop_that_halves_is_differentiated(hooked, program):
     assert_differentiates(hooked(HEADER + textwrap.dedent(program)).f, [0.7, 1.3], rtol=1e-5)
+
+
+UNSEEN = """
+    def f(x):
+        low, high = 0.0, 3.0
+        for _ in range(40):
+            middle = 0.5 * (low + high)
+            above = middle**3 > x
+            low = np.where(above, low, middle)
+            high = np.where(above, middle, high)
+        return low * x
+"""
+
+
+@pytest.mark.parametrize("transform", [at.vmap, at.function])
+def test_a_traced_or_batched_bisection_keeps_its_value_and_refuses_a_slope(hooked, transform):
+    f, x = transform(hooked(HEADER + textwrap.dedent(UNSEEN)).f), np.array([0.7, 1.3])
+    np.testing.assert_allclose(f(x), x ** (4 / 3), 1e-6)
+    with pytest.raises(at.errors.CutGradientError, match=r"__init__.py:\d+, .* bisection"):
+        np.asarray(at.grad(lambda x: f(x).sum())(x))

@@ -1,0 +1,85 @@
+"""Looks at a running loop's variables: at their values, and at how they move with one another."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autotape.errors import CutGradientError
+from autotape.gradients.bare_tape import BareTape
+from autotape.ir.settings import in_64_bits
+from autotape.libraries.values import is_recorded
+from autotape.numpy._arrays.array import of_tensor, unproxied
+from autotape.numpy._arrays.host import can_be_read, value_of
+from autotape.numpy._arrays.python_numbers import as_float
+from autotape.runtime.state import recording_only
+from autotape.runtime.tensor import Operand
+from autotape.scipy._scientific.rules import as_tensor, refusing
+
+
+def reals(x: Any) -> Any:
+    """A float, or an array of its own, or None if it has no real values now."""
+    if issubclass(type(x), Operand):
+        x = value_of(unproxied(x)) if can_be_read(x) else None
+    kind = type(x)
+    if issubclass(kind, float | int | np.floating | np.bool_):
+        return float(x)
+    if kind is np.ndarray and x.dtype.kind in "biuf" and x.size:
+        return x.astype(float) if x.ndim else float(x)
+    return None
+
+
+def is_real(x: Any) -> bool:
+    """Whether it holds floats, so that adding a zero leaves it what it is."""
+    if type(x) is np.ndarray or issubclass(type(x), Operand | np.generic):
+        return x.dtype.kind == "f"
+    return type(x) is float
+
+
+def is_moving(x: Any) -> bool:
+    return issubclass(type(x), Operand) and is_recorded(x)
+
+
+def anywhere(x: Any) -> bool:
+    return bool(x.any() if type(x) is np.ndarray else x)
+
+
+def shape_of(x: Any) -> tuple[int, ...]:
+    return getattr(x, "shape", ())
+
+
+def plus(x: Any, zero: Any) -> Any:
+    """`x`, in its own dtype, with the slope of `zero` added to its own."""
+    return x + (zero.astype(x.dtype) if shape_of(zero) else as_float(zero[()]))
+
+
+def refusing_zero(steering: Any, message: str) -> Any:
+    return refusing("a search", [steering], np.float64(-0.0), CutGradientError(message))
+
+
+class Probe:
+    """A zero on a tape of its own. Added to variables, it shows what goes on depending on them."""
+
+    def __init__(self, shape: tuple[int, ...] = ()) -> None:
+        self._tape = BareTape(persistent=True, watch_accessed_variables=False)
+        self._source = as_tensor(np.zeros(shape))._alias()
+        self._tape.__enter__()
+        self._tape._watch(self._source)
+        self.zero = of_tensor(self._source, is_scalar=False)
+
+    def reaches(self, x: Any) -> bool:
+        return issubclass(type(x), Operand) and self._tape._recording.tracks(as_tensor(x))
+
+    def slope(self, values: Sequence[Any]) -> Any:
+        """Of the sum of their elements."""
+        targets = [as_tensor(x) for x in values if self.reaches(x)]
+        if not targets:
+            return np.zeros(self._source.shape)
+        with recording_only(()), np.errstate(all="ignore"):
+            return in_64_bits(
+                lambda: self._tape._gradient(targets, self._source, None, "zero").numpy()
+            )
+
+    def close(self) -> None:
+        self._tape.__exit__(None, None, None)
+        self._tape._recording.release()

@@ -1,0 +1,261 @@
+"""Each solves y = cos(y) * x from a guess."""
+
+import textwrap
+
+import numpy as np
+import pytest
+from scipy.optimize import brentq
+
+import autotape as at
+from tests.libraries.differences import assert_differentiates
+
+HEADER = """
+import math
+import numpy as np
+def f(y, x): return y - np.cos(y) * x
+def df(y, x): return 1 + np.sin(y) * x
+"""
+SOLVERS = {
+    "Newton's, by its residual": """
+        def solve(x, y):
+            while abs(f(y, x)) > 1e-10:
+                y = y - f(y, x) / df(y, x)
+            return y
+    """,
+    "Newton's, with a residual that it carries": """
+        def solve(x, y):
+            r, count = f(y, x), 0
+            while count < 50 and 1e-10 < abs(r):
+                y = y - r / df(y, x)
+                r, count = f(y, x), count + 1
+            return y
+    """,
+    "Newton's, by its step": """
+        def solve(x, y):
+            for _ in range(50):
+                step = f(y, x) / df(y, x)
+                y -= step
+                if abs(step) < 1e-10: return y
+            raise RuntimeError
+    """,
+    "Newton's, which stops at an exact root": """
+        def solve(x, y):
+            for _ in range(50):
+                r = f(y, x)
+                if r == 0.0: return y
+                new = y - r / df(y, x)
+                if abs(new - y) < 1e-10 * abs(y): return new
+                y = new
+    """,
+    "Newton's, by recursion": """
+        def solve(x, y):
+            if abs(f(y, x)) < 1e-10: return y
+            return solve(x, y - f(y, x) / df(y, x))
+    """,
+    "a fixed point, with a flag": """
+        def solve(x, y):
+            done = False
+            while not done:
+                new = np.cos(y) * x
+                done = np.all(np.abs(new - y) < 1e-10)
+                y = new
+            return y
+    """,
+    "a fixed point, with an error": """
+        def solve(x, y):
+            error = 1.0
+            while error > 1e-10:
+                old, y = y, math.cos(y) * x
+                error = math.fabs(y - old)
+            return y
+    """,
+    "a fixed point, by isclose": """
+        def solve(x, y):
+            for _ in range(200):
+                old, y = y, math.cos(y) * x
+                if math.isclose(y, old, rel_tol=1e-10): break
+            return y
+    """,
+    "a fixed point, by allclose": """
+        def solve(x, y):
+            while not np.allclose(y, np.cos(y) * x, rtol=0, atol=1e-10):
+                y = np.cos(y) * x
+            return y
+    """,
+    "a system that is updated in place": """
+        def solve(x, y):
+            v = np.array([y, y])
+            for _ in range(200):
+                old = v.copy()
+                for i in range(2): v[i] = np.cos(v[1 - i]) * x
+                if np.linalg.norm(v - old) < 1e-10: break
+            else: raise RuntimeError
+            return v[0]
+    """,
+    "a sum of squares": """
+        def solve(x, y):
+            while f(y, x) ** 2 > 1e-20: y = y - f(y, x) / df(y, x)
+            return y
+    """,
+    "an attribute": """
+        class Solver:
+            def solve(self, x):
+                while abs(f(self.y, x)) > 1e-10:
+                    self.y -= f(self.y, x) / df(self.y, x)
+        def solve(x, y):
+            solver = Solver()
+            solver.y = y
+            solver.solve(x)
+            return solver.y
+    """,
+    "a step and a test in methods": """
+        class Solver:
+            def step(self): self.y -= f(self.y, self.x) / df(self.y, self.x)
+            def is_done(self): return abs(f(self.y, self.x)) < 1e-10
+        def solve(x, y):
+            solver = Solver()
+            solver.x, solver.y = x, y
+            while not solver.is_done(): solver.step()
+            return solver.y
+    """,
+}
+X = 0.7
+ROOT = brentq(lambda y: y - np.cos(y) * X, 0, 1, xtol=1e-16, rtol=1e-15)
+SLOPE = np.cos(ROOT) / (1 + np.sin(ROOT) * X)
+
+
+def load(hooked, program):
+    return hooked(HEADER + textwrap.dedent(program))
+
+
+@pytest.fixture(params=SOLVERS.values(), ids=SOLVERS)
+def solve(hooked, request):
+    return load(hooked, request.param).solve
+
+
+@pytest.mark.parametrize("offset", [0, 1e-12, 1e-9, 1e-7, 1e-5, 0.3])
+def test_the_slope_does_not_depend_on_the_guess(solve, offset):
+    value, slope = at.value_and_grad(solve)(X, ROOT + offset)
+    assert float(value) == pytest.approx(ROOT, abs=1e-9)
+    assert float(slope) == pytest.approx(SLOPE, 1e-4 if offset > 1e-6 else 1e-6)
+
+
+def test_a_recorded_guess_is_forgotten(solve):
+    def root(x):
+        return solve(x, ROOT + 5 * (x - X))
+
+    assert float(at.grad(root)(X)) == pytest.approx(SLOPE, 1e-6)
+    assert float(at.jvp(root, (X,), (1.0,))[1]) == pytest.approx(SLOPE, 1e-6)
+
+
+def test_the_second_derivative_converges_too(solve):
+    sin, cos = np.sin(ROOT), np.cos(ROOT)
+    expected = -(2 * sin * SLOPE + X * cos * SLOPE**2) / (1 + X * sin)
+    assert float(at.grad(at.grad(solve))(X, ROOT)) == pytest.approx(expected, 1e-5)
+
+
+REFUSED = {
+    "too few trips are allowed": """
+        def solve(x, y):
+            for _ in range(3):
+                if abs(f(y, x)) < 1e-10: break
+                y = np.cos(y) * x
+            return y
+    """,
+    "a further trip fails": """
+        def solve(x, y):
+            for _ in range(3):
+                if abs(f(y, x)) < 1e-10: return y
+                y = np.cos(y) * x
+            raise RuntimeError("It has not converged.")
+    """,
+    "the guess is returned before the loop": """
+        def solve(x, y):
+            r = f(y, x)
+            if abs(r) < 1e-10: return y
+            for _ in range(50): y = np.cos(y) * x
+            return y
+    """,
+    "a midpoint is the root": """
+        def solve(x, y):
+            low, high = 0.0, 4 * y
+            for _ in range(50):
+                middle = (low + high) / 2
+                r = f(middle, x)
+                if abs(r) < 1e-10: return middle
+                low, high = (low, middle) if r > 0 else (middle, high)
+    """,
+}
+
+
+@pytest.mark.parametrize("program", REFUSED.values(), ids=REFUSED)
+def test_a_slope_that_cannot_converge_is_refused(hooked, program):
+    with pytest.raises(at.errors.CutGradientError, match=r"__init__.py:\d+, .* another guess"):
+        at.grad(load(hooked, program).solve)(X, ROOT)
+
+
+OTHER_LOOPS = {
+    "a check of each rotation": """
+        def g(x):
+            q = np.array([1.0, 0.0])
+            for _ in range(5):
+                if abs(np.linalg.norm(q) - 1) > 1e-8: raise ValueError
+                c, s = np.cos(x[0]), np.sin(x[1] - x[1] + x[0])
+                q = np.array([c * q[0] - s * q[1], s * q[0] + c * q[1]])
+            return q[0] * x[1]
+    """,
+    "a search for a match": """
+        def g(x):
+            total = 0.0
+            for point in [x[0], x[1]]:
+                if abs(point - x[0]) < 1e-12: return point * x[1]
+                total += 1 / (point - x[0])
+    """,
+    "a series whose terms are tiny": """
+        def g(x):
+            total, term, n = 0.0, 1e-18 * x[1], 1
+            while True:
+                total, term, n = total + term, term * x[0] / n, n + 1
+                if abs(term) < 1e-16 * abs(total): return total
+    """,
+    "a small quantity that decays": """
+        def g(x):
+            total, speed = 0.0, 1e-7 * x[1]
+            while abs(speed) > 1e-9:
+                total, speed = total + speed, speed * x[0]
+            return total
+    """,
+    "a first guess that is exact": """
+        def g(x):
+            y = np.sqrt(x.prod())
+            while abs(y * y - x.prod()) > 1e-12: y = (y + x.prod() / y) / 2
+            return y
+    """,
+    "an exact guess that cannot be improved": """
+        def g(x):
+            y = x[1] / x[0]
+            r = x[1] - x[0] * y
+            while abs(r) > 1e-12:
+                y = y + r * (r * r) / (r * x[0] * r)
+                r = x[1] - x[0] * y
+            return y
+    """,
+    "secants": """
+        def g(x):
+            a, b = 0.0, 1.0
+            while abs(f(b, x.prod())) > 1e-12:
+                a, b = b, b - f(b, x.prod()) * (b - a) / (f(b, x.prod()) - f(a, x.prod()))
+            return b
+    """,
+    "Euclid's algorithm": """
+        def g(x):
+            a, b = x[0] * 3, x[0] * 3 - x[0] * 3
+            while abs(b) > 1e-9: a, b = b, a % b
+            return a * x[1]
+    """,
+}
+
+
+@pytest.mark.parametrize("program", OTHER_LOOPS.values(), ids=OTHER_LOOPS)
+def test_another_loop_with_a_tolerance_is_differentiated(hooked, program):
+    assert_differentiates(load(hooked, program).g, [0.7, 1.3])
