@@ -1,15 +1,15 @@
-"""Finds a search that closes a bracket, and gives its result a slope or refuses one.
+"""Gives the result of a bisection, a golden-section search or their kin its slope, or refuses one.
 
-Recorded values only steer such a search, so its result has the slope of the first bracket. A loop
-is one if the distance between two of its variables shrinks by the same factor on each trip, or one
-variable halves, while a comparison of recorded values changes its answer and nears a tie.
+Recorded values only steer such a search, so its result would have the slope of the first bracket.
+But the bracket closes on a point where one of the loop's comparisons is a tie, and that point moves
+with the inputs so as to keep it one. So every few trips, the loop's variables are shifted by
 
-A search for a minimum compares two trial values. The minimum moves so as to keep them tied, which
-gives its slope. A bisection is refused, since the function that it solves often stores results of
-its own, and those would keep the bracket's slope.
+    -(margin - its value) / (the margin's slope by a shift of the bracket)
+
+This is zero, and for the derivatives it is a step of Newton's method. So the slopes, of any order,
+converge as the value does, and so do those of whatever the loop's function stores on the side.
 """
 
-import itertools
 from collections.abc import Hashable
 from typing import Any
 
@@ -26,85 +26,35 @@ from autotape.libraries.probes import (
     reals,
     refusing_zero,
     shape_of,
+    uneven_weights,
 )
+from autotape.libraries.widths import Values, Width, Widths
 from autotape.numpy._arrays.conversion import asarray
-from autotape.scipy._scientific.rules import remainder, with_rule
+from autotape.scipy._scientific.rules import with_rule
 
-Changes = dict[int, Any]  # New values for a loop's variables, by their positions
+Site = tuple[int, int]  # How many inner loops a comparison is in, and its number
 
-_ENOUGH = 4  # Trips in a row that shrink a width by the factor of the one before
 _PATIENCE = 32  # Trips, after which a loop in which nothing shrinks is no longer watched
-_MOST_VARIABLES = 12  # Beyond these, only the pairs that come first are tried.
-BISECTS = (
-    "At {}, a loop finds its result by bisection, which gives it no slope. Use another of the "
-    "library's methods, or solve the same equation with autotape.scipy.optimize.brentq on the "
-    "library's forward function."
+_PERIOD = 4  # Trips from one shift to the next
+_COARSE = 1 / 20  # A bracket that has shrunk by less is a line search's, and is left alone.
+_FINE = 2e-4  # Above this, halvings may pick a cell of a grid, which does not move.
+NO_SLOPE = (
+    "At {}, a loop finds its result by bisection or a like search, and no slope can be found for "
+    "it: {}. Use another of the library's methods, or call brentq or minimize_scalar of "
+    "autotape.scipy.optimize on the library's forward function."
 )
-_NOT_SMOOTH = (
-    "At {}, a loop searches for a minimum or a maximum, and the slope of this result cannot be "
-    "found from its comparisons. Use another of the library's methods, or call "
-    "autotape.scipy.optimize.minimize_scalar on the library's forward function."
-)
+_TOO_WIDE = "it stops at a wide bracket, which a smaller tolerance would mend"
+_NO_TIE = "it does not close on a point where a smooth comparison is a tie"
 
 
 class _Decision:
-    """One comparison of recorded values. Each element of an array has its own counts."""
+    """One comparison of recorded values."""
 
-    def __init__(self, answer: Any, x: Any, y: Any, steering: Any) -> None:
-        self.answer, self.x, self.y, self.steering = answer, x, y, steering
-        self.margin = self.widest = abs(x - y)
-        self.flips: Any = 0
-        self.moves = (False, False)  # Whether each side has changed
-
-    def note(self, answer: Any, x: Any, y: Any) -> None:
-        self.flips = self.flips + (answer != self.answer)
-        if not all(self.moves):
-            left, right = self.moves
-            self.moves = (
-                left or anywhere(abs(x - self.x) > 0),
-                right or anywhere(abs(y - self.y) > 0),
-            )
-        self.answer, self.x, self.y, self.margin = answer, x, y, abs(x - y)
-        self.widest = np.fmax(self.widest, self.margin)
-
-
-class _Width:
-    """The distance between two variables, or the size of one."""
-
-    def __init__(self, ends: tuple[int, ...], a: Any, b: Any) -> None:
-        self.ends, self.starts, self.a, self.b = ends, (a, b), a, b
-        self.first = self.size = abs(a - b)
-        self.factor: Any = 0.5 if len(ends) == 1 else np.nan
-        self.count: Any = 0
-        self.flips_before: dict[Hashable, Any] = {}  # When it last began to shrink
-
-    def note(self, a: Any, b: Any, epsilon: float) -> None:
-        size, noise = abs(a - b), 4 * epsilon * (abs(a) + abs(b))
-        is_steady = abs(size - self.factor * self.size) <= 1e-2 * size + noise
-        is_lost = size <= 16 * noise  # Rounding hides the factor.
-        shrinks = is_steady & (size < 0.9 * self.size)
-        self.count = (self.count + shrinks) * (shrinks | is_lost | (size == self.size))
-        if len(self.ends) == 2:
-            keeps = (self.count > 0) | is_lost
-            if type(size) is float:
-                self.factor = self.factor if keeps or not self.size else size / self.size
-            else:
-                self.factor = np.where(keeps, self.factor, size / self.size)
-        self.a, self.b, self.size = a, b, size
-
-    def is_inside(self) -> Any:
-        """Whether both ends have moved. If not, the result is an end, and has its slope."""
-        return len(self.ends) == 1 or (self.a != self.starts[0]) & (self.b != self.starts[1])
-
-    def is_steered_by(self, site: Hashable, decision: _Decision) -> bool:
-        if shape_of(decision.margin) != shape_of(self.size):
-            return False
-        # A line search also halves its step, but its comparison changes only once.
-        flips = decision.flips - self.flips_before.get(site, 0)
-        is_steering = (flips > 1) if len(self.ends) == 1 else (decision.flips > 0)
-        closeness = np.fmax(np.sqrt(np.divide(self.size, self.first)), 1e-4)
-        nears_a_tie = decision.margin <= 2 * closeness * decision.widest
-        return anywhere((self.count >= _ENOUGH) & self.is_inside() & is_steering & nears_a_tie)
+    def __init__(self, steering: Any) -> None:
+        self.steering = steering
+        self.answer: Any = None
+        self.flips = 0
+        self.margin: Any = None  # In this trip, if it depends on the bracket's position
 
 
 class Brackets:
@@ -112,143 +62,179 @@ class Brackets:
 
     def __init__(self, line: str) -> None:
         self.is_watching = True
+        self.probe: Probe | None = None
+        self.unseen: list[Any] = []  # The operands of this trip's comparisons that have no values
         self._line, self._trips = line, 0
-        self._widths: dict[tuple[int, ...], _Width] = {}
-        self._decisions: dict[Hashable, _Decision] = {}
-        self._found: tuple[_Width, Hashable] | None = None
-        self._probe: Probe | None = None
-        self._ties: list[tuple[Any, Any, Any]] = []  # A margin, the width, and where it is clear
+        self._widths, self._decisions = Widths(), dict[Site, _Decision]()
+        self._dismissed: set[Width] = set()
+        self._failure = ""
+        # The rest is about the bracket that the probe is on.
+        self._width: Width
+        self._positions: list[Hashable] = []
+        self._steering: Any = None  # Known once a comparison is seen to depend on the bracket
+        self._shifted_at: Any = np.inf  # For each element, the width at its last shift
+        self._due = 0
 
-    @property
-    def is_probing(self) -> bool:
-        return self._probe is not None
+    def decide(self, site: Site, answer: Any, x: Any, y: Any) -> None:
+        """Notes a comparison."""
+        if (decision := self._decisions.get(site)) is None:
+            if self.probe or not (steering := list(filter(is_moving, (x, y)))):
+                return
+            decision = self._decisions[site] = _Decision(steering[0])
+        if (answer := reals(answer)) is None:
+            self.unseen += filter(is_moving, (x, y))
+            return
+        if decision.answer is not None and shape_of(decision.answer) == shape_of(answer):
+            decision.flips += anywhere(answer != decision.answer)
+        decision.answer = answer
+        if self.probe and decision.flips:
+            decision.margin = x - y if self.probe.reaches(x) or self.probe.reaches(y) else None
 
-    def decide(self, site: Hashable, answer: Any, x: Any, y: Any) -> None:
-        if self._found and site != self._found[1]:
-            return
-        known = self._decisions.get(site)
-        steering = known.steering if known else x if is_moving(x) else y if is_moving(y) else None
-        if steering is None:
-            return
-        values = answer, left, right = reals(answer), reals(x), reals(y)
-        if any(value is None for value in values):
-            return
-        with np.errstate(all="ignore"):
-            if known and shape_of(known.answer) == shape_of(answer):
-                known.note(answer, left, right)
-            else:
-                self._decisions[site] = _Decision(answer, left, right, steering)
-            if self._found and self._probe and self._probe.reaches(x) and self._probe.reaches(y):
-                width, epsilon = self._found[0], _epsilon(x)
-                is_clear = abs(left - right) >= 1e3 * epsilon * abs(left)
-                is_clear = is_clear & (width.size >= epsilon**0.5 * abs(width.a))
-                if anywhere(is_clear) and shape_of(answer) == shape_of(width.size):
-                    self._ties.append((x - y, width.size, is_clear))
-
-    def advance(self, variables: list[Any]) -> Changes:
-        """At the start of a trip, given what the loop carries."""
+    def advance(self, variables: Values) -> Values:
+        """At the start of a trip, given what the loop carries. Gives their new values."""
         self._trips += 1
-        values = {i: x for i, x in enumerate(map(reals, variables)) if x is not None}
+        self.unseen = []
         with np.errstate(all="ignore"):
-            self._measure(variables, values)
-            if self._found:
-                return {}
-            shrinking = [x for x in self._widths.values() if anywhere(x.count > 0)]
-            self.is_watching = bool(shrinking) or self._trips < _PATIENCE
-            for width, (site, decision) in itertools.product(shrinking, self._decisions.items()):
-                if width.is_steered_by(site, decision):
-                    if all(is_real(variables[i]) for i in width.ends):
-                        self._found = width, site
-                        return self._mark(width, site, variables, values)
-        return {}
-
-    def _measure(self, variables: list[Any], values: dict[int, Any]) -> None:
-        some = list(values)[:_MOST_VARIABLES]
-        groups: Any = [*itertools.combinations(some, 2), *zip(some, strict=True)]
-        for ends in [self._found[0].ends] if self._found else groups:
-            a, b = values.get(ends[0]), values.get(ends[1]) if len(ends) == 2 else 0.0
-            if a is None or b is None:
-                continue
-            if shape_of(a) and shape_of(b) and a.shape != b.shape:
-                continue
-            width = self._widths.get(ends)
-            if width is None or shape_of(width.size) != (shape_of(a) or shape_of(b)):
-                self._widths[ends] = _Width(ends, a, b)
-                continue
-            width.note(a, b, _epsilon(variables[ends[0]]))
-            if len(ends) == 1 and not anywhere(width.count > 0):
-                width.flips_before = {site: x.flips for site, x in self._decisions.items()}
-
-    def _mark(
-        self, width: _Width, site: Hashable, variables: list[Any], values: dict[int, Any]
-    ) -> Changes:
-        """Adds a zero to the ends, and to the trial points between them."""
-        decision, shape = self._decisions[site], shape_of(width.size)
-        if all(decision.moves) and anywhere(abs(width.factor - 0.5) > 1e-2):
-            self._probe = Probe(shape)
-            zero = self._probe.zero
-        else:
-            zero = self._refusal(width, site)
-        marked = set(width.ends)
-        for i, x in values.items() if len(width.ends) == 2 else ():
-            if is_real(variables[i]) and shape_of(x) == shape:
-                if not anywhere((x - width.a) * (x - width.b) > 0):
-                    marked.add(i)
-        return {i: plus(variables[i], zero) for i in marked}
-
-    def _refusal(self, width: _Width, site: Hashable) -> Any:
-        """A zero that refuses a gradient, unless the loop goes on to finish by another method."""
-        decision, message = self._decisions[site], BISECTS.format(self._line)
-
-        def rule(*_: Any) -> list[None]:
-            if width.is_steered_by(site, decision):
-                raise CutGradientError(message)
-            return [None]
-
-        with forward_errors_postponed():
-            return with_rule("bisection", [decision.steering], [np.float64(-0.0)], rule)[0]
-
-    def finish(self, variables: list[Any]) -> Changes:
-        """Moves all that the loop has written as the minimum moves."""
-        if not (self._found and (probe := self._probe)):
-            return {}
-        width, decision = self._found[0], self._decisions[self._found[1]]
-        reached = {i: x for i, x in enumerate(variables) if is_real(x) and probe.reaches(x)}
-        alike = {i: x for i, x in reached.items() if shape_of(x) == shape_of(width.size)}
-        with np.errstate(all="ignore"):
-            shift = self._shift(probe, width)
-            slopes = {i: probe.slope([x]) for i, x in alike.items() if shift is not None}
-            changes = {
-                i: plus(reached[i], shift * np.where(np.isfinite(slope), slope, 0))
-                for i, slope in slopes.items()
-            }
-        if others := reached.keys() - changes.keys():
-            zero = refusing_zero(decision.steering, _NOT_SMOOTH.format(self._line))
-            changes |= {i: plus(reached[i], zero) for i in others}
+            self._measure(variables)
+            if not self.probe:
+                self.is_watching = bool(self._widths.shrinking) or self._trips < _PATIENCE
+                return self._probed(variables)
+            changes = self._shifted(self.probe, variables) if self._trips >= self._due else {}
+        for decision in self._decisions.values():
+            decision.margin = None
         return changes
 
-    def _shift(self, probe: Probe, width: _Width) -> Any:
-        """A zero with the slope that the trial points lack, or None if no tie shows it."""
-        wanted = missing = np.asarray(width.is_inside() & np.isfinite(width.size))
-        margin, size = asarray(np.zeros(wanted.shape)), np.zeros(wanted.shape)
-        for tie, then, is_clear in reversed(self._ties):
-            if (taken := missing & is_clear).any():
-                margin = np.where(taken, tie, margin)
-                size, missing = np.where(taken, then, size), missing & ~taken
-        if missing.any():
-            return None
-        slope, value = probe.slope([margin]), reals(margin)
-        # At a smooth minimum, a shift within the bracket would make the tie exact.
-        if not (~wanted | (abs(value) < 2 * size * abs(slope))).all():
-            return None
-        shift = (margin - value) * np.where(wanted, -1 / slope, 0)
-        return asarray(shift + remainder(f"The search at {self._line}", margin, 1))
+    def _measure(self, variables: Values) -> None:
+        values = {key: x for key, each in variables.items() if (x := reals(each)) is not None}
+        is_narrow = any(getattr(x, "itemsize", 8) == 4 for x in variables.values() if is_real(x))
+        self._epsilon = 1.2e-7 if is_narrow else 2.3e-16
+        self._widths.note(values, self._epsilon, self._width if self.probe else None)
+
+    def _probed(self, variables: Values) -> Values:
+        """Adds the probe to a bracket, if there is one and recorded values may steer it."""
+        found = [x for x in self._widths.shrinking if x not in self._dismissed and x.is_bracket()]
+        flipped = [x for x in self._decisions.values() if x.flips] if found else []
+        found.sort(key=lambda width: (-len(width.keys), -np.nanmax(width.size)))
+        for width in found if flipped else ():
+            positions = self._widths.positions(width)
+            shape = shape_of(variables[positions[0]])
+            if not all(is_real(x := variables[k]) and shape_of(x) == shape for k in positions):
+                continue
+            if (
+                len(width.keys) == 1
+                and len({np.sum(reals(variables[k])) for k in width.positions()}) > 1
+            ):
+                continue  # It searches in several dimensions.
+            refusal = self._refusal(flipped)
+            self.probe, self._width, self._positions = Probe(shape), width, positions
+            self._steering, self._shifted_at, self._due = None, np.inf, self._trips + 2
+            return {key: plus(plus(variables[key], refusal), self.probe.zero) for key in positions}
+        return {}
+
+    def _refusal(self, decisions: list[_Decision]) -> Any:
+        """A zero that refuses a gradient if the search turns out to have failed."""
+
+        def rule(*_: Any) -> list[None]:
+            if self._failure:
+                raise CutGradientError(self._failure)
+            return [None] * len(decisions)
+
+        with forward_errors_postponed():
+            return with_rule("a search", [x.steering for x in decisions], [np.float64(-0.0)], rule)[
+                0
+            ]
+
+    def _shifted(self, probe: Probe, variables: Values) -> Values:
+        width, shape = self._width, probe.zero.shape
+        decisions = [x for _, x in sorted(self._decisions.items()) if x.margin is not None]
+        if self._steering is None:
+            # An iteration that converges by itself forgets where it was, and a search does not.
+            memory = probe.slope([variables[self._positions[0]]])
+            if not anywhere(abs(memory - 1) < 0.1) or self._trips > self._due + _PERIOD:
+                self._dismissed.add(width)
+                self.close()
+                return {}
+            if not decisions:
+                return {}
+            self._steering = decisions[0].steering
+        # Closer than this, rounding spoils a difference of two trial values, and its slope.
+        place = reals(variables[self._positions[0]])
+        if place is None or shape_of(place) != shape:
+            return {}
+        is_resolved = (width.size < self._epsilon**0.5 * abs(place)) & (self._shifted_at < np.inf)
+        missing = np.broadcast_to(width.is_inside() & (width.count > 0), shape) & ~np.array(
+            is_resolved
+        )
+        shift = None
+        for decision in decisions:
+            if missing.any() and shape_of(decision.margin) == shape:
+                term, is_tied = self._newton_step(probe, decision.margin, missing)
+                if term is not None:
+                    self._shifted_at = np.where(is_tied, width.size, self._shifted_at)
+                    shift, missing = term if shift is None else shift + term, missing & ~is_tied
+        if shift is None:
+            return {}
+        self._due = self._trips + (_PERIOD if self._epsilon < 1e-10 else 1)
+        changes = {}
+        for key, x in variables.items():
+            if key in self._positions:
+                changes[key] = plus(x, shift)
+            elif is_real(x) and probe.reaches(x):
+                changes[key] = _moved(probe, x, shift)
+        return changes
+
+    def _newton_step(self, probe: Probe, margin: Any, wanted: Any) -> tuple[Any, Any]:
+        """The shift, and where there is one: where the margin's tie lies within the bracket."""
+        value, slope = reals(margin), probe.slope([margin])
+        is_tied = wanted & (value != 0) & (abs(value) < 2 * self._width.last * abs(slope))
+        is_tied &= np.isfinite(slope)
+        if slope.size > 1 and is_tied.any():  # Each element must have a search of its own.
+            weights = uneven_weights(margin)
+            is_tied &= abs(probe.slope([margin * weights]) / (weights * slope) - 1) < 1e-3
+        if not is_tied.any():
+            return None, is_tied
+        with probe.looking_away():
+            step = (margin - value) * np.where(is_tied, -1 / slope, 0)
+            return asarray(step if is_tied.all() else np.where(is_tied, step, 0)), is_tied
+
+    def finish(self, probe: Probe, variables: Values) -> Values:
+        """After the last trip, given all that the loop has written."""
+        self._due = self._trips
+        with np.errstate(all="ignore"):
+            changes = self._shifted(probe, variables)
+            reason = self._verdict() if self.probe and self._steering is not None else ""
+        if not reason:
+            return changes
+        # The first refusal serves a tape. Forward mode has long passed it.
+        self._failure = NO_SLOPE.format(self._line, reason)
+        zero = refusing_zero(self._steering, self._failure)
+        return {k: plus(x, zero) for k, x in variables.items() if is_real(x) and probe.reaches(x)}
+
+    def _verdict(self) -> str:
+        """Why the result has no slope, if so. It has one if another method has taken over."""
+        width = self._width
+        is_search = width.is_inside() & (width.count > 0) & (width.size < _COARSE * width.first)
+        if width.has_rested:
+            return ""
+        is_fine = self._shifted_at <= _FINE * width.first
+        is_recent = self._shifted_at <= width.last / width.factor**_PERIOD
+        if anywhere(is_search & ~np.array(is_fine | is_recent)):
+            return _NO_TIE
+        is_halving = abs(width.factor - 0.5) < 1e-2
+        return _TOO_WIDE if anywhere(is_search & is_halving & ~np.array(is_fine)) else ""
 
     def close(self) -> None:
-        if self._probe:
-            self._probe.close()
-        self.is_watching, self._probe, self._ties = False, None, []
+        if self.probe:
+            self.probe.close()
+            self.probe = None
 
 
-def _epsilon(x: Any) -> float:
-    return 1.2e-7 if getattr(x, "itemsize", 8) < 8 else 2.3e-16
+def _moved(probe: Probe, x: Any, shift: Any) -> Any:
+    """What was computed from the bracket, as it would be from the shifted one."""
+    if shape_of(x) == shape_of(shift):
+        slope = probe.slope([x])
+    elif not shape_of(shift):
+        slope = probe.slopes(x)
+    else:
+        return x  # It sums over the elements, as a measure of their progress does.
+    return plus(x, shift * np.where(np.isfinite(slope), slope, 0))

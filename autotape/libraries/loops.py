@@ -8,7 +8,7 @@ from autotape.libraries.sources import FUNCTION_SCOPES
 
 ORDERINGS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
 MAGNITUDES = frozenset({"abs", "absolute", "fabs", "norm"})
-_SIZES = MAGNITUDES | {"hypot", "sqrt"}
+CLOSENESS = frozenset({"allclose", "isclose"})
 
 
 def last_name(node: Any) -> str:
@@ -37,9 +37,24 @@ def _place(node: Any) -> str:
 
 
 def _reads(node: ast.AST) -> set[str]:
-    """Also the names of the functions that it calls."""
-    parts = [x for x in ast.walk(node) if isinstance(getattr(x, "ctx", None), ast.Load)]
-    return {*map(_place, parts), *(x.attr for x in parts if type(x) is ast.Attribute)} - {""}
+    """The longest places, so `a.b` and not `a`. For a method, the place of its object."""
+    found, nodes = set(), [node]
+    for part in nodes:
+        if isinstance(part, ast.Call) and isinstance(part.func, ast.Attribute):
+            nodes += [part.func.value, *part.args, *part.keywords]
+        elif not (place := _place(part)):
+            nodes += ast.iter_child_nodes(part)
+        elif isinstance(part.ctx, ast.Load):  # type: ignore[attr-defined]
+            found.add(place)
+    return found
+
+
+def _is_part(place: str, whole: str) -> bool:
+    return place.startswith((f"{whole}.", f"{whole}["))
+
+
+def _overlap(place: str, others: Iterable[str]) -> bool:
+    return any(x == place or _is_part(place, x) or _is_part(x, place) for x in others)
 
 
 class Loop:
@@ -52,19 +67,30 @@ class Loop:
         self._values: dict[str, list[ast.expr]] = {}  # What is assigned to each place
         self._read_first = set(parameters).union(*map(_reads, self._head))
         self.filled: set[str] = set()  # Arrays that it writes into, and never replaces
+        self.tested: set[str] = set()  # Attributes that only its calls can write
         own = {_place(x) for x in ast.walk(node.target)} if isinstance(node, ast.For) else set()
         self._follow(node.body, set(own))
         self.filled -= self._values.keys()
+        self._note_updates()
         # What belongs to this trip's item, as `item.size` does, is not carried to the next.
         places = [x for x in self._sources if x.replace("[", ".").partition(".")[0] not in own]
-        self.carried = [x for x in places if x in self._read_first]
-        self.places = self.carried + [x for x in places if x not in self._read_first]
+        self.carried = [x for x in places if _overlap(x, self._read_first)]
+        self.places = self.carried + [x for x in places if x not in self.carried]
+
+    def _note_updates(self) -> None:
+        """A statement such as `self.step()` may write the attributes that a `while` tests."""
+        calls = [x.value for x in self._body if isinstance(x, ast.Expr)]
+        changed = set().union(*map(_reads, calls))
+        for place in sorted(set().union(*map(_reads, self._head)) - self._sources.keys()):
+            if "." in place and place.rpartition(".")[0] in changed and place[-1] != "]":
+                self._sources[place] = {place}
+                self.tested.add(place)
 
     def _follow(self, statements: list[Any], written: set[str]) -> set[str]:
         """Gives the places that are surely written once the statements have run."""
         for node in statements:
             if isinstance(node, ast.If):
-                self._read_first |= _reads(node.test) - written
+                self._read(_reads(node.test), written)
                 branches = [self._follow(x, set(written)) for x in (node.body, node.orelse)]
                 written = branches[0] & branches[1]
             elif isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign):
@@ -75,8 +101,13 @@ class Loop:
                     if isinstance(part, ast.stmt | ast.excepthandler | ast.match_case):
                         inner = self._follow([part], inner)
                     else:
-                        self._read_first |= _reads(part) - inner
+                        self._read(_reads(part), inner)
         return written
+
+    def _read(self, places: set[str], written: set[str]) -> None:
+        self._read_first.update(
+            x for x in places - written if not any(_is_part(x, y) for y in written)
+        )
 
     def _assign(self, node: Any, written: set[str]) -> None:
         if node.value is None:
@@ -84,7 +115,7 @@ class Loop:
         targets, reads = getattr(node, "targets", None) or [node.target], _reads(node)
         if isinstance(node, ast.AugAssign):
             reads.add(_place(node.target))
-        self._read_first |= reads - written
+        self._read(reads, written)
         for target in in_scope(targets):
             if not isinstance(getattr(target, "ctx", None), ast.Store):
                 continue
@@ -100,29 +131,54 @@ class Loop:
         """They, and all that the loop computes them from."""
         found = list(places)
         for place in found:
-            found += self._sources.get(place, set()).difference(found)
+            found += (
+                set()
+                .union(*(v for k, v in self._sources.items() if _overlap(k, [place])))
+                .difference(found)
+            )
         return set(found)
 
-    def tests_of_convergence(self) -> list[ast.Compare]:
-        """The comparisons that end it by the size of something that it carries."""
+    def tests_of_convergence(self) -> dict[ast.AST, bool]:
+        """The comparisons that end it by what it carries, and whether each only sets a flag."""
         nodes = list(in_scope(self._body))
         if not self.carried or any(isinstance(x, ast.Yield | ast.YieldFrom) for x in nodes):
-            return []
+            return {}
         inner = {y for x in nodes if isinstance(x, ast.For | ast.While) for y in in_scope(x.body)}
         flags = set().union(*map(_reads, self._head))
         choices = [x for x in nodes if isinstance(x, ast.If) and x not in inner]
-        tests = self._head + [x.test for x in choices if _ends(x, flags)]
+        tests = dict.fromkeys(self._head, False)
+        tests |= {x.test: not _leaves(x) for x in choices if _leaves(x) or _sets_flag(x, flags)}
         for flag in sorted(set().union(*map(_reads, tests))):
-            tests += self._values.get(flag, ())
-        found = [x for x in in_scope(tests) if isinstance(x, ast.Compare) and len(x.ops) == 1]
-        return [x for x in found if x not in inner and self._measures_progress(x)]
+            tests |= dict.fromkeys(self._values.get(flag, ()), True)
+        return {
+            x: is_flag
+            for test, is_flag in tests.items()
+            for x in in_scope([test])
+            if x not in inner and self._measures_progress(x)
+        }
 
-    def _measures_progress(self, test: ast.Compare) -> bool:
-        behind = self._behind(_reads(test))
-        if type(test.ops[0]) in ORDERINGS:
-            return not behind.isdisjoint(self.carried) and not behind.isdisjoint(_SIZES)
+    def _measures_progress(self, test: ast.AST) -> bool:
+        is_closeness = isinstance(test, ast.Call) and last_name(test.func) in CLOSENESS
+        if not is_closeness and not (isinstance(test, ast.Compare) and len(test.ops) == 1):
+            return False
+        if is_closeness or type(test.ops[0]) in ORDERINGS:  # type: ignore[attr-defined]
+            behind = self._behind(_reads(test))
+            # A size takes a function or a power. A plain difference is a distance still to go.
+            parts = in_scope([test, *(x for k in _reads(test) for x in self._values.get(k, ()))])
+            is_size = any(isinstance(x, ast.Call | ast.Pow) for x in parts)
+            return is_size and any(_overlap(x, behind) for x in self.carried)
         values = self._values.get(_residual(test), [])
         return any(_is_call_at(value, place) for value in values for place in self.carried)
+
+    def may_hold_a_bracket(self) -> bool:
+        """Whether it carries two variables, or one that may be a pair."""
+        if len(self.carried) != 1:
+            return bool(self.carried)
+        values = self._values.get(self.carried[0], ())
+        is_unpacked = any(
+            x.endswith("[1]") for x in self._read_first if _is_part(x, self.carried[0])
+        )
+        return is_unpacked or any(isinstance(x, ast.Tuple | ast.List | ast.IfExp) for x in values)
 
     def selects_midpoints(self) -> bool:
         """Whether `where` picks two of its variables from among themselves and their average."""
@@ -143,14 +199,16 @@ def _is_mean(value: ast.expr, ends: set[str], changing: Iterable[str]) -> bool:
     return len(used := _reads(value).intersection(changing)) == 2 and used <= ends
 
 
-def _ends(choice: ast.If, flags: set[str]) -> bool:
-    """Whether a branch leaves the loop, or sets a flag that does. One that raises is a check."""
+def _leaves(choice: ast.If) -> bool:
+    """Whether a branch ends the loop. One that raises is only a check."""
+    return any(isinstance(x, ast.Break | ast.Return) for x in (*choice.body, *choice.orelse))
+
+
+def _sets_flag(choice: ast.If, flags: set[str]) -> bool:
     for node in (*choice.body, *choice.orelse):
-        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Constant):
-            if isinstance(node.value.value, bool) and _place(node.targets[0]) in flags:
+        match node:
+            case ast.Assign([target], ast.Constant(bool())) if _place(target) in flags:
                 return True
-        elif isinstance(node, ast.Break | ast.Return):
-            return True
     return False
 
 

@@ -12,7 +12,7 @@ from autotape.libraries.values import is_recorded
 from autotape.numpy._arrays.array import of_tensor, unproxied
 from autotape.numpy._arrays.host import can_be_read, value_of
 from autotape.numpy._arrays.python_numbers import as_float
-from autotape.runtime.state import recording_only
+from autotape.runtime.state import active_recorders, recording_only
 from autotape.runtime.tensor import Operand
 from autotape.scipy._scientific.rules import as_tensor, refusing
 
@@ -53,6 +53,12 @@ def plus(x: Any, zero: Any) -> Any:
     return x + (zero.astype(x.dtype) if shape_of(zero) else as_float(zero[()]))
 
 
+def uneven_weights(x: Any) -> Any:
+    """One for each element, since an iteration may treat equal changes in a special way."""
+    shape = shape_of(x)
+    return 2 + np.cos(np.arange(x.size)).reshape(shape) if shape else 1.0
+
+
 def refusing_zero(steering: Any, message: str) -> Any:
     return refusing("a search", [steering], np.float64(-0.0), CutGradientError(message))
 
@@ -79,6 +85,16 @@ class Probe:
             return in_64_bits(
                 lambda: self._tape._gradient(targets, self._source, None, "zero").numpy()
             )
+
+    def slopes(self, x: Any) -> Any:
+        """Of each element, if the probe is a scalar."""
+        with recording_only(()), np.errstate(all="ignore"):
+            return in_64_bits(
+                lambda: self._tape._jacobian(as_tensor(x), self._source, "zero").numpy()
+            )
+
+    def looking_away(self) -> Any:
+        return recording_only([x for x in active_recorders() if x is not self._tape._recording])
 
     def close(self) -> None:
         self._tape.__exit__(None, None, None)

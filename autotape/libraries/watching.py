@@ -29,7 +29,7 @@ def watch_searches(function: ast.FunctionDef, name: str) -> None:
 class _Watcher(ast.NodeTransformer):
     def __init__(self) -> None:
         self._open: list[tuple[str, Loop]] = []  # The searches around the statement
-        self._tests: dict[ast.AST, str] = {}  # Of convergence, each with its search
+        self._tests: dict[ast.AST, tuple[str, bool]] = {}  # See `tests_of_convergence`.
         self._tail_calls: dict[ast.AST, str] = {}
         self._guesses: dict[ast.AST, str] = {}  # Each `return` with the name of its residual
 
@@ -40,6 +40,7 @@ class _Watcher(ast.NodeTransformer):
             make, loop = Builder(node, is_point=True), Loop(node, parameters(node))
             search = f"{HIDDEN}recursion__"
             self._tail_calls |= dict.fromkeys(calls, search)
+            self._tests |= {x: (search, y) for x, y in loop.tests_of_convergence().items()}
             self._open.append((search, loop))
             self.generic_visit(node)
             body = [_told(make, search, loop, "advance"), *node.body]
@@ -65,9 +66,9 @@ class _Watcher(ast.NodeTransformer):
     def visit_While(self, node: Any) -> Any:
         make, loop = Builder(node, is_point=True), Loop(node)
         tests, search = loop.tests_of_convergence(), f"{HIDDEN}search_{node.lineno}__"
-        if len(loop.carried) < 2 and not tests:
+        if not (tests or loop.may_hold_a_bracket()):
             return self.generic_visit(node)
-        self._tests |= dict.fromkeys(tests, search)
+        self._tests |= {x: (search, is_flag) for x, is_flag in tests.items()}
         self._open.append((search, loop))
         self.generic_visit(node)
         self._open.pop()
@@ -88,19 +89,27 @@ class _Watcher(ast.NodeTransformer):
         return [*(_told(make, *each, "finish") for each in reversed(self._open)), node]
 
     def visit_Compare(self, node: Any) -> Any:
-        make, search = Builder(node), self._tests.get(node)
+        make, (search, is_flag) = Builder(node), self._tests.get(node, ("", False))
         self.generic_visit(node)
         name = ORDERINGS.get(type(node.ops[0]), "eq" if search else "")
         if not name or len(node.ops) > 1:
             return node
         args = make.constant(next(_sites)), make.constant(name), node.left, node.comparators[0]
         return (
-            _method(make, search, "converges", *args) if search else make.support("ordered", *args)
+            _method(make, search, "converges", *args, make.constant(is_flag))
+            if search
+            else make.support("ordered", *args)
         )
 
     def visit_Call(self, node: Any) -> Any:
         self.generic_visit(node)
-        if last_name(node.func) in _SIGNS and node.args and type(node.args[-1]) is not ast.Starred:
+        if node in self._tests:
+            make, (search, is_flag) = Builder(node), self._tests[node]
+            site, function = make.constant(next(_sites)), make.support("redirected", node.func)
+            node.func = _method(make, search, "closeness", site, function, make.constant(is_flag))
+        elif (
+            last_name(node.func) in _SIGNS and node.args and type(node.args[-1]) is not ast.Starred
+        ):
             make = Builder(node)
             node.args[-1] = make.support("signed", make.constant(next(_sites)), node.args[-1])
         return node
@@ -122,9 +131,17 @@ def _reader(make: Builder, place: str) -> ast.expr:
     return _parsed(make, f"lambda: {place}").value
 
 
+def _stored(attribute: str) -> str:
+    """It reads no property, which could be slow, and could not be written."""
+    owner, _, name = attribute.rpartition(".")
+    return f"{owner}.__dict__[{name!r}]"
+
+
 def _within(make: Builder, kind: str, search: str, loop: Loop, body: list[Any]) -> ast.stmt:
     facts = map(make.constant, (len(loop.carried), loop.selects_midpoints()))
-    start = make.support(kind, *facts, *(_reader(make, x) for x in loop.places))
+    start = make.support(
+        kind, *facts, *(_reader(make, _stored(x) if x in loop.tested else x) for x in loop.places)
+    )
     return ast.With([ast.withitem(start, make.name(search, STORE))], body, **make.place)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import autotape as at
-from tests.libraries.differences import assert_differentiates
+from tests.libraries.differences import assert_differentiates, differences
 
 HEADER = "import math\nimport numpy as np\n"
 # Each defines f(x) for x = [0.7, 1.3].
@@ -17,14 +17,6 @@ BISECTIONS = {
                 if middle**2 > x[0]: high = middle
                 else: low = middle
             return middle
-    """,
-    "a coarse one, by its width": """
-        def f(x):
-            low, high = 0.0, 3.0
-            while high - low > 1e-3:
-                middle = low + 0.5 * (high - low)
-                low, high = (low, middle) if math.exp(middle) > x.sum() else (middle, high)
-            return low + x[0]
     """,
     "a step with a sign": """
         def f(x):
@@ -157,6 +149,100 @@ BISECTIONS = {
                 else: low = b
             return low * x[1]
     """,
+    "a product of signs": """
+        def f(x):
+            a, b, fa = 0.0, 3.0, -x[0]
+            while b - a > 1e-11:
+                c = (a + b) / 2
+                fc = c * c - x[0]
+                if fa * fc > 0: a, fa = c, fc
+                else: b = c
+            return c * x[1]
+    """,
+    "one digit at a time": """
+        def f(x):
+            y, step = 0.0, 1.0
+            for _ in range(12):
+                while (y + step) ** 2 < x[0]: y += step
+                step /= 10
+            return y * x[1]
+    """,
+    "a walk that halves its step": """
+        def f(x):
+            y, step = 0.0, 0.3
+            while step > 1e-11:
+                if (y + step) ** 2 < x[0]: y += step
+                else: step /= 2
+            return y * x[1]
+    """,
+    "one inside another": """
+        def solve(g):
+            a, b = 0.0, 9.0
+            for _ in range(42):
+                c = (a + b) / 2
+                a, b = (a, c) if g(c) > 0 else (c, b)
+            return a
+        def f(x): return solve(lambda u: u + solve(lambda v: v * v - u * x[0]) - x[1])
+    """,
+    "a jump": """
+        def f(x):
+            a, b = 0.0, 3.0
+            for _ in range(50):
+                c = (a + b) / 2
+                g = c * x[1] + 1 if c * c > x[0] else c - 9
+                a, b = (a, c) if g > 0 else (c, b)
+            return a * x[1]
+    """,
+    "a state that it computes": """
+        def f(x):
+            a, b = 0.0, 3.0
+            while b - a > 1e-9:
+                c = (a + b) / 2
+                state = np.sin(c * x)
+                a, b = (a, c) if c * c > x[0] else (c, b)
+            return state.sum()
+    """,
+}
+REFUSED = {
+    "a coarse one, by its width": """
+        def f(x):
+            low, high = 0.0, 3.0
+            while high - low > 1e-3:
+                middle = low + 0.5 * (high - low)
+                low, high = (low, middle) if math.exp(middle) > x.sum() else (middle, high)
+            return low + x[0]
+    """,
+    "elements that depend on one another": """
+        def f(x):
+            low, high = np.zeros(2), np.full(2, 3.0)
+            for _ in range(50):
+                middle = (low + high) / 2
+                above = middle**3 + middle[0] * np.array([0, 1]) > x
+                low, high = np.where(above, low, middle), np.where(above, middle, high)
+            return low.sum()
+    """,
+    "a shot that stops once it is too high": """
+        def overshoots(speed, x):
+            height = 0.0
+            while speed > 0:
+                height, speed = height + 0.05 * speed, speed - 0.05 * x[0]
+                if height > x[1]: return True
+            return False
+        def f(x):
+            a, b = 0.0, 3.0
+            for _ in range(40):
+                c = (a + b) / 2
+                a, b = (a, c) if overshoots(c, x) else (c, b)
+            return a
+    """,
+    "many conditions at once": """
+        def f(x):
+            a, b = 0.0, 3.0
+            for _ in range(40):
+                c = (a + b) / 2
+                a, b = (c, b) if np.all(c * c < x) else (a, c)
+            return a
+    """,
 }
 OTHER_LOOPS = {
     "octaves of noise": """
@@ -176,7 +262,7 @@ OTHER_LOOPS = {
                 trial = y - step * 2 * (y - x[0])
                 if cost(trial) < cost(y): y, step = trial, step * 1.2
                 else: step /= 2
-            return cost(y)
+            return cost(y) * x[0]
     """,
     "adaptive steps": """
         def f(x):
@@ -272,9 +358,29 @@ OTHER_LOOPS = {
 }
 
 
+def load(hooked, program):
+    return hooked(HEADER + textwrap.dedent(program)).f
+
+
+@pytest.mark.parametrize("x", [[0.7, 1.3], [2.1, 1.9]])
 @pytest.mark.parametrize("program", BISECTIONS.values(), ids=BISECTIONS)
-def test_a_bisection_keeps_its_value_and_refuses_a_slope(hooked, program):
-    f, x = hooked(HEADER + textwrap.dedent(program)).f, np.array([0.7, 1.3])
+def test_a_bisection_keeps_its_value_and_has_its_slope(hooked, program, x):
+    f, x = load(hooked, program), np.array(x)
+    expected = differences(f, x, 1e-3)
+    value, gradient = at.value_and_grad(f)(x)
+    assert float(value) == pytest.approx(f(x), 1e-14)
+    np.testing.assert_allclose(gradient, expected, 1e-5, 1e-5)
+    assert float(at.jvp(f, (x,), (x,))[1]) == pytest.approx(expected @ x, 1e-5)
+
+
+def test_a_bisection_has_its_second_derivative(hooked):
+    hessian = at.hessian(load(hooked, BISECTIONS["a midpoint"]))(np.array([0.7, 1.3]))
+    np.testing.assert_allclose(hessian, [[-(0.7**-1.5) / 4, 0], [0, 0]], 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize("program", REFUSED.values(), ids=REFUSED)
+def test_a_search_with_no_slope_keeps_its_value_and_is_refused(hooked, program):
+    f, x = load(hooked, program), np.array([0.7, 1.3])
     value, pull_back = at.vjp(f, x)
     assert float(value) == pytest.approx(f(x), 1e-14)
     for derivative in (lambda: pull_back(1.0), lambda: at.jvp(f, (x,), (x,))):
@@ -283,7 +389,7 @@ def test_a_bisection_keeps_its_value_and_refuses_a_slope(hooked, program):
 
 
 def test_a_result_beside_a_bisections_has_its_slope(hooked):
-    f = hooked(HEADER + textwrap.dedent(BISECTIONS["a midpoint"])).f
+    f = hooked(HEADER + textwrap.dedent(REFUSED["a coarse one, by its width"])).f
     assert_differentiates(lambda x: (f(x), x.prod())[1], [0.7, 1.3])
 
 

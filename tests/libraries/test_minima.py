@@ -106,9 +106,9 @@ def test_a_minimum_at_an_end_moves_with_that_end(search):
     assert float(at.grad(lambda x: search(cost(x), x, 4.0))(1.7)) == pytest.approx(1, 1e-6)
 
 
-def test_a_second_derivative_is_refused(search):
-    with pytest.raises(at.errors.CutGradientError, match=r"__init__.py:\d+"):
-        at.grad(at.grad(lambda x: cost(x)(search(cost(x), 0.0, 3.0))))(1.7)
+def test_a_second_derivative_converges_too(search):
+    curvature = at.grad(at.grad(lambda x: search(cost(x), 0.0, 3.0)))(1.7)
+    assert float(curvature) == pytest.approx(-1 / 1.7**2, 1e-4)
 
 
 def test_a_minimum_at_a_kink_is_right_or_refused(search):

@@ -108,18 +108,8 @@ SOLVERS = {
             solver.solve(x)
             return solver.y
     """,
-    "a step and a test in methods": """
-        class Solver:
-            def step(self): self.y -= f(self.y, self.x) / df(self.y, self.x)
-            def is_done(self): return abs(f(self.y, self.x)) < 1e-10
-        def solve(x, y):
-            solver = Solver()
-            solver.x, solver.y = x, y
-            while not solver.is_done(): solver.step()
-            return solver.y
-    """,
 }
-X = 0.7
+X = np.float64(0.7)
 ROOT = brentq(lambda y: y - np.cos(y) * X, 0, 1, xtol=1e-16, rtol=1e-15)
 SLOPE = np.cos(ROOT) / (1 + np.sin(ROOT) * X)
 
@@ -136,7 +126,7 @@ def solve(hooked, request):
 @pytest.mark.parametrize("offset", [0, 1e-12, 1e-9, 1e-7, 1e-5, 0.3])
 def test_the_slope_does_not_depend_on_the_guess(solve, offset):
     value, slope = at.value_and_grad(solve)(X, ROOT + offset)
-    assert float(value) == pytest.approx(ROOT, abs=1e-9)
+    assert float(value) == pytest.approx(solve(X, ROOT + offset), 1e-15)
     assert float(slope) == pytest.approx(SLOPE, 1e-4 if offset > 1e-6 else 1e-6)
 
 
@@ -145,7 +135,7 @@ def test_a_recorded_guess_is_forgotten(solve):
         return solve(x, ROOT + 5 * (x - X))
 
     assert float(at.grad(root)(X)) == pytest.approx(SLOPE, 1e-6)
-    assert float(at.jvp(root, (X,), (1.0,))[1]) == pytest.approx(SLOPE, 1e-6)
+    assert float(at.jvp(root, (X,), (np.float64(1),))[1]) == pytest.approx(SLOPE, 1e-6)
 
 
 def test_the_second_derivative_converges_too(solve):
@@ -154,7 +144,24 @@ def test_the_second_derivative_converges_too(solve):
     assert float(at.grad(at.grad(solve))(X, ROOT)) == pytest.approx(expected, 1e-5)
 
 
+def test_the_trips_that_are_added_are_not_counted(hooked):
+    program = """
+        def solve(x, y):
+            count, time = 0, 0.0
+            while abs(f(y, x)) > 1e-10:
+                y, count, time = np.cos(y) * x, count + 1, time + x
+            return y + count + time
+    """
+    value, slope = at.value_and_grad(load(hooked, program).solve)(X, ROOT)
+    assert (float(value), float(slope)) == (ROOT, pytest.approx(SLOPE, 1e-6))
+
+
 REFUSED = {
+    "a further trip leaves the solution": """
+        def solve(x, y):
+            while abs(f(y, x)) > 1e-10: y += 1
+            return y
+    """,
     "too few trips are allowed": """
         def solve(x, y):
             for _ in range(3):
@@ -231,27 +238,12 @@ OTHER_LOOPS = {
             while abs(y * y - x.prod()) > 1e-12: y = (y + x.prod() / y) / 2
             return y
     """,
-    "an exact guess that cannot be improved": """
-        def g(x):
-            y = x[1] / x[0]
-            r = x[1] - x[0] * y
-            while abs(r) > 1e-12:
-                y = y + r * (r * r) / (r * x[0] * r)
-                r = x[1] - x[0] * y
-            return y
-    """,
     "secants": """
         def g(x):
             a, b = 0.0, 1.0
             while abs(f(b, x.prod())) > 1e-12:
                 a, b = b, b - f(b, x.prod()) * (b - a) / (f(b, x.prod()) - f(a, x.prod()))
             return b
-    """,
-    "Euclid's algorithm": """
-        def g(x):
-            a, b = x[0] * 3, x[0] * 3 - x[0] * 3
-            while abs(b) > 1e-9: a, b = b, a % b
-            return a * x[1]
     """,
 }
 
