@@ -66,8 +66,8 @@ class Brackets:
         self.unseen: list[Any] = []  # The operands of this trip's comparisons that have no values
         self._line, self._trips = line, 0
         self._widths, self._decisions = Widths(), dict[Site, _Decision]()
-        self._dismissed: set[Width] = set()
-        self._failure = ""
+        self._dismissed: set[tuple] = set()
+        self._failure, self._epsilon = "", 0.0
         # The rest is about the bracket that the probe is on.
         self._width: Width
         self._positions: list[Hashable] = []
@@ -96,6 +96,8 @@ class Brackets:
         self.unseen = []
         with np.errstate(all="ignore"):
             self._measure(variables)
+            if self.probe and not anywhere(self._width.count):  # Another method has taken over.
+                self.close()
             if not self.probe:
                 self.is_watching = bool(self._widths.shrinking) or self._trips < _PATIENCE
                 return self._probed(variables)
@@ -112,7 +114,9 @@ class Brackets:
 
     def _probed(self, variables: Values) -> Values:
         """Adds the probe to a bracket, if there is one and recorded values may steer it."""
-        found = [x for x in self._widths.shrinking if x not in self._dismissed and x.is_bracket()]
+        found = [
+            x for x in self._widths.shrinking if x.keys not in self._dismissed and x.is_bracket()
+        ]
         flipped = [x for x in self._decisions.values() if x.flips] if found else []
         found.sort(key=lambda width: (-len(width.keys), -np.nanmax(width.size)))
         for width in found if flipped else ():
@@ -151,7 +155,7 @@ class Brackets:
             # An iteration that converges by itself forgets where it was, and a search does not.
             memory = probe.slope([variables[self._positions[0]]])
             if not anywhere(abs(memory - 1) < 0.1) or self._trips > self._due + _PERIOD:
-                self._dismissed.add(width)
+                self._dismissed.add(width.keys)
                 self.close()
                 return {}
             if not decisions:
@@ -226,7 +230,7 @@ class Brackets:
     def close(self) -> None:
         if self.probe:
             self.probe.close()
-            self.probe = None
+            self.probe, self._widths = None, Widths()
 
 
 def _moved(probe: Probe, x: Any, shift: Any) -> Any:

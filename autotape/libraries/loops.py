@@ -1,13 +1,14 @@
 """Finds, from its syntax, what a loop carries from one trip to the next, and what ends it."""
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from autotape.libraries.sources import FUNCTION_SCOPES
+from autotape.libraries.sources import FUNCTION_SCOPES, parameters
 
 ORDERINGS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
 MAGNITUDES = frozenset({"abs", "absolute", "fabs", "norm"})
+_REPORTS = frozenset("debug error filterwarnings info print simplefilter warn warning".split())
 CLOSENESS = frozenset({"allclose", "isclose"})
 
 
@@ -49,6 +50,13 @@ def _reads(node: ast.AST) -> set[str]:
     return found
 
 
+def _appended_to(statement: ast.AST) -> str:
+    match statement:
+        case ast.Expr(ast.Call(ast.Attribute(owner, "append"))):
+            return _place(owner)
+    return ""
+
+
 def _is_part(place: str, whole: str) -> bool:
     return place.startswith((f"{whole}.", f"{whole}["))
 
@@ -60,22 +68,37 @@ def _overlap(place: str, others: Iterable[str]) -> bool:
 class Loop:
     """A `for`, a `while`, or a function that ends by calling itself."""
 
-    def __init__(self, node: Any, parameters: Iterable[str] = ()) -> None:
+    def __init__(self, node: Any, calls: Iterable[ast.Call] = ()) -> None:
         self._head = [node.test] if isinstance(node, ast.While) else []
-        self._body = node.body
-        self._sources: dict[str, set[str]] = {name: {name} for name in parameters}
+        self._node, self._body = node, node.body
+        self._sources: dict[str, set[str]] = {}
         self._values: dict[str, list[ast.expr]] = {}  # What is assigned to each place
-        self._read_first = set(parameters).union(*map(_reads, self._head))
+        self._read_first = set().union(*map(_reads, self._head))
         self.filled: set[str] = set()  # Arrays that it writes into, and never replaces
+        self.updated: set[str] = set()  # By `+=` and its kin, or by `append`
+        self._scaled: set[str] = set()
         self.tested: set[str] = set()  # Attributes that only its calls can write
         own = {_place(x) for x in ast.walk(node.target)} if isinstance(node, ast.For) else set()
         self._follow(node.body, set(own))
+        for call in calls:
+            self._pass_on(parameters(node), call)
         self.filled -= self._values.keys()
         self._note_updates()
         # What belongs to this trip's item, as `item.size` does, is not carried to the next.
         places = [x for x in self._sources if x.replace("[", ".").partition(".")[0] not in own]
         self.carried = [x for x in places if _overlap(x, self._read_first)]
         self.places = self.carried + [x for x in places if x not in self.carried]
+        self.tests = self._tests_of_convergence()
+        self.can_repeat = bool(self.tests) and self._can_repeat()
+
+    def _pass_on(self, names: list[str], call: ast.Call) -> None:
+        """Each argument of a function's call of itself is assigned to a parameter."""
+        given = dict(zip(names[isinstance(call.func, ast.Attribute) :], call.args, strict=False))
+        for name, value in (given | {x.arg: x.value for x in call.keywords}).items():
+            if name in names and _place(value) != name:
+                self._sources.setdefault(name, set()).update(_reads(value))
+                self._values.setdefault(name, []).append(value)
+                self._read_first.add(name)
 
     def _note_updates(self) -> None:
         """A statement such as `self.step()` may write the attributes that a `while` tests."""
@@ -95,6 +118,10 @@ class Loop:
                 written = branches[0] & branches[1]
             elif isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign):
                 self._assign(node, written)
+            elif history := _appended_to(node):
+                self._read({history, *_reads(node)}, written)
+                self._sources.setdefault(history, set()).update(_reads(node))
+                self.updated.add(history)
             elif not isinstance(node, (*FUNCTION_SCOPES, ast.ClassDef)):
                 inner = set(written)
                 for part in ast.iter_child_nodes(node):
@@ -115,6 +142,9 @@ class Loop:
         targets, reads = getattr(node, "targets", None) or [node.target], _reads(node)
         if isinstance(node, ast.AugAssign):
             reads.add(_place(node.target))
+            self.updated.add(_place(node.target))
+            if not isinstance(node.op, ast.Add | ast.Sub):
+                self._scaled.add(_place(node.target))
         self._read(reads, written)
         for target in in_scope(targets):
             if not isinstance(getattr(target, "ctx", None), ast.Store):
@@ -127,32 +157,30 @@ class Loop:
             if place:
                 self._sources.setdefault(place, set()).update(reads)
 
-    def _behind(self, places: set[str]) -> set[str]:
-        """They, and all that the loop computes them from."""
+    def _behind(self, places: set[str], ends: Sequence[str] = ()) -> set[str]:
+        """They, and all that the loop computes them from, as far back as the `ends`."""
         found = list(places)
         for place in found:
-            found += (
-                set()
-                .union(*(v for k, v in self._sources.items() if _overlap(k, [place])))
-                .difference(found)
-            )
+            for written, sources in self._sources.items():
+                if written not in ends and _overlap(written, [place]):
+                    found += sources.difference(found)
         return set(found)
 
-    def tests_of_convergence(self) -> dict[ast.AST, bool]:
-        """The comparisons that end it by what it carries, and whether each only sets a flag."""
+    def _tests_of_convergence(self) -> dict[ast.AST, bool]:
+        """The comparisons that end it by what it carries, and whether each is in its head."""
         nodes = list(in_scope(self._body))
         if not self.carried or any(isinstance(x, ast.Yield | ast.YieldFrom) for x in nodes):
             return {}
         inner = {y for x in nodes if isinstance(x, ast.For | ast.While) for y in in_scope(x.body)}
         flags = set().union(*map(_reads, self._head))
         choices = [x for x in nodes if isinstance(x, ast.If) and x not in inner]
-        tests = dict.fromkeys(self._head, False)
-        tests |= {x.test: not _leaves(x) for x in choices if _leaves(x) or _sets_flag(x, flags)}
+        tests = dict.fromkeys(self._head, True)
+        tests |= {x.test: False for x in choices if _leaves(x) or _sets_flag(x, flags)}
         for flag in sorted(set().union(*map(_reads, tests))):
-            tests |= dict.fromkeys(self._values.get(flag, ()), True)
+            tests |= dict.fromkeys(self._values.get(flag, ()), False)
         return {
-            x: is_flag
-            for test, is_flag in tests.items()
+            x: is_head
+            for test, is_head in tests.items()
             for x in in_scope([test])
             if x not in inner and self._measures_progress(x)
         }
@@ -170,14 +198,46 @@ class Loop:
         values = self._values.get(_residual(test), [])
         return any(_is_call_at(value, place) for value in values for place in self.carried)
 
+    def iteration(self) -> tuple:
+        """The fields of `warm_starts.Iteration`."""
+        behind = self._behind(set().union(*map(_reads, self.tests)))
+        own = [x for x in self.carried if _overlap(x, self._behind(self._sources[x], self.carried))]
+        unknowns = [x for x in own if _overlap(x, behind) and not self._is_counter(x)]
+        feeding = self._behind(set(unknowns))
+        stale = [x for x in self.carried if x not in own and _overlap(x, feeding)]
+        numbers = [tuple(map(self.carried.index, places)) for places in (unknowns, stale)]
+        return *numbers, self.can_repeat
+
+    def _is_counter(self, place: str) -> bool:
+        """Whether it only counts by constants, or only lists results."""
+        values = self._values.get(place, ())
+        is_fixed = all(isinstance(x, ast.Constant) for x in values)
+        return is_fixed and place in self.updated and place not in self._scaled
+
+    def _can_repeat(self) -> bool:
+        """Whether putting its variables back surely undoes a run of it."""
+        node = self._node
+        if isinstance(node, ast.For) and last_name(getattr(node.iter, "func", None)) != "range":
+            return False
+        if any(
+            isinstance(x, ast.Break | ast.Continue) for x in in_scope(getattr(node, "orelse", ()))
+        ):
+            return False
+        calls = [
+            x.value for x in in_scope(self._body) if isinstance(x, ast.Expr) and not _appended_to(x)
+        ]
+        return all(
+            last_name(getattr(x, "func", None)) in _REPORTS or isinstance(x, ast.Constant)
+            for x in calls
+        )
+
     def may_hold_a_bracket(self) -> bool:
         """Whether it carries two variables, or one that may be a pair."""
-        if len(self.carried) != 1:
-            return bool(self.carried)
-        values = self._values.get(self.carried[0], ())
-        is_unpacked = any(
-            x.endswith("[1]") for x in self._read_first if _is_part(x, self.carried[0])
-        )
+        carried = [x for x in self.carried if not self._is_counter(x)]
+        if len(carried) != 1:
+            return bool(carried)
+        values = self._values.get(carried[0], ())
+        is_unpacked = any(x.endswith("[1]") for x in self._read_first if _is_part(x, carried[0]))
         return is_unpacked or any(isinstance(x, ast.Tuple | ast.List | ast.IfExp) for x in values)
 
     def selects_midpoints(self) -> bool:
@@ -227,26 +287,44 @@ def _is_call_at(value: ast.expr, place: str) -> bool:
     return any(_place(x.args[0]) == place for x in calls)
 
 
-def lucky_guesses(function: Any) -> Iterator[tuple[ast.Return, str]]:
-    """Each `return x` and its `r`, where `r = f(x)` is found to be zero in or before a loop."""
+def lucky_guesses(function: Any) -> Iterator[tuple[ast.Return, str, str, ast.expr]]:
+    """Each `return x` of a solver that has found `r = f(x)` to be zero, with `r`, `x` and `f(x)`.
+
+    A solver is a function that also calls `f` in a loop. If the loop carries `x`, it is no guess.
+    """
     nodes = list(in_scope(function.body))
-    if not any(isinstance(x, ast.For | ast.While) for x in nodes):
-        return
-    assigned = [(_place(x.targets[0]), x.value) for x in nodes if isinstance(x, ast.Assign)]
-    for node in nodes:
+    loops = {x: set(in_scope(x.body)) for x in nodes if isinstance(x, ast.For | ast.While)}
+    repeated = {_place(x.func) for body in loops.values() for x in body if isinstance(x, ast.Call)}
+    assignments = [x for x in nodes if isinstance(x, ast.Assign)] if repeated else []
+    for node in nodes if assignments else ():
         match node:
             case ast.If(test, [ast.Return(ast.Name(guess)) as leaving]):
-                for name in sorted(set(map(_residual, ast.walk(test))) - {""}):
-                    if any(x == name and _is_call_at(value, guess) for x, value in assigned):
-                        yield leaving, name
+                names = set(map(_residual, ast.walk(test))) - {""}
+                if not names or any(guess in Loop(x).carried for x in loops if node in loops[x]):
+                    continue
+                earlier = sorted(
+                    (x for x in assignments if x.lineno < node.lineno), key=lambda x: -x.lineno
+                )
+                copies = {
+                    guess,
+                    *(_place(x.targets[0]) for x in earlier if _place(x.value) == guess),
+                }
+                for each in earlier:
+                    match each:
+                        case ast.Assign([ast.Name(name)], ast.Call(f, [ast.Name(at), *_]) as call):
+                            if name in names and at in copies and _place(f) in repeated:
+                                yield leaving, name, at, call
+                                break
 
 
-def tail_calls(function: Any, name: str) -> list[ast.Return]:
+def tail_calls(function: Any, name: str) -> dict[ast.Return, list[ast.Call]]:
     """The statements with which it ends by calling itself."""
-    found = []
+    found = {}
     for node in in_scope(function.body):
         if isinstance(node, ast.Return) and (value := node.value):
             results = [value.body, value.orelse] if isinstance(value, ast.IfExp) else [value]
-            if any(isinstance(x, ast.Call) and last_name(x.func) == name for x in results):
-                found.append(node)
+            if calls := [
+                x for x in results if isinstance(x, ast.Call) and last_name(x.func) == name
+            ]:
+                found[node] = calls
     return found

@@ -29,6 +29,13 @@ def reals(x: Any) -> Any:
     return None
 
 
+def size_of(x: Any) -> float:
+    """Of its largest element, or NaN if it has no real values."""
+    if (values := reals(x)) is None:
+        return np.nan
+    return float(abs(values).max()) if shape_of(values) else abs(values)
+
+
 def is_real(x: Any) -> bool:
     """Whether it holds floats, so that adding a zero leaves it what it is."""
     if type(x) is np.ndarray or issubclass(type(x), Operand | np.generic):
@@ -71,10 +78,11 @@ class Probe:
         self._source = as_tensor(np.zeros(shape))._alias()
         self._tape.__enter__()
         self._tape._watch(self._source)
+        self.recording = self._tape._recording
         self.zero = of_tensor(self._source, is_scalar=False)
 
     def reaches(self, x: Any) -> bool:
-        return issubclass(type(x), Operand) and self._tape._recording.tracks(as_tensor(x))
+        return issubclass(type(x), Operand) and self.recording.tracks(as_tensor(x))
 
     def slope(self, values: Sequence[Any]) -> Any:
         """Of the sum of their elements."""
@@ -87,15 +95,15 @@ class Probe:
             )
 
     def slopes(self, x: Any) -> Any:
-        """Of each element, if the probe is a scalar."""
+        """The Jacobian."""
         with recording_only(()), np.errstate(all="ignore"):
             return in_64_bits(
                 lambda: self._tape._jacobian(as_tensor(x), self._source, "zero").numpy()
             )
 
     def looking_away(self) -> Any:
-        return recording_only([x for x in active_recorders() if x is not self._tape._recording])
+        return recording_only([x for x in active_recorders() if x is not self.recording])
 
     def close(self) -> None:
         self._tape.__exit__(None, None, None)
-        self._tape._recording.release()
+        self.recording.release()

@@ -12,13 +12,13 @@ from typing import Any, Self
 import numpy as np
 
 from autotape.libraries.brackets import NO_SLOPE, Brackets
-from autotape.libraries.probes import is_moving, is_real, plus, reals, refusing_zero, shape_of
-from autotape.libraries.refusals import refusal_in
-from autotape.libraries.values import is_recorded
-from autotape.libraries.warm_starts import FINE, STARTS_THERE, WarmStart, size_of
+from autotape.libraries.probes import is_moving, is_real, plus, reals, refusing_zero, size_of
+from autotape.libraries.warm_starts import Again, Iteration, WarmStart, copied, solved_at
 from autotape.libraries.widths import Values
+from autotape.numpy._arrays.array import ndarray
 from autotape.runtime.tensor import Operand
-from autotape.support.location import user_location
+
+Reader = Callable[[], Any]
 
 _OPERATORS = {name: getattr(operator, name) for name in ("lt", "le", "gt", "ge")}
 _TRACED_TRIPS = 5  # Fewer may only prepare for another method.
@@ -56,45 +56,44 @@ def _tell(site: int, answer: Any, x: Any, y: Any) -> None:
                 x = y = None
 
 
-def guessed(guess: Any, residual: Callable[[], Any]) -> Any:
-    """A solver's result. A constant that solves a recorded equation lacks the root's slope."""
-    if (is_real(guess) or type(guess) is int) and is_moving(gap := _read(residual)):
-        if size_of(gap) <= FINE and not is_recorded(guess):
-            return plus(guess, refusing_zero(gap, STARTS_THERE.format(user_location())))
-    return guess
+def guessed(guess: Any, residual: Reader, function: Callable[[Any], Any]) -> Any:
+    return solved_at(guess, _read(residual), function)
 
 
-def _read(variable: Callable[[], Any]) -> Any:
+def _read(reader: Reader) -> Any:
     try:
-        return variable()
+        return reader()
     except (NameError, AttributeError, LookupError, TypeError):  # It has no value yet.
         return None
 
 
 class Search:
-    """One run of a loop. `readers` give what it writes, and first the `carried` variables."""
+    """One loop, from its start. `readers` give what it writes, and first what it `carries`."""
 
-    def __init__(self, carried: int, selects: bool, *readers: Callable[[], Any]) -> None:
-        self._readers, self._carried, self._selects = readers, carried, selects
-        self._code, self._trips = readers[0].__code__, 0
+    def __init__(self, carries: int, selects: bool, iteration: Any, *readers: Reader) -> None:
+        self._readers, self._carries, self._selects = readers, carries, selects
+        self._iteration, self._first_readers = iteration, readers
+        self._trips = self._depth = 0
         self._brackets: Brackets | None = None
         self._warm_start: WarmStart | None = None
         self._open = _running.searches
+        self._is_due = True
         self.changes: Values = {}  # By the readers' positions
 
     def __enter__(self) -> Self:
-        if self not in self._open:
+        if not self._depth:
             self._open.append(self)
+        self._depth += 1
         return self
 
-    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> bool:
+        self._depth -= 1
         if _running.handed_on is self:
             _running.handed_on = None
-        start = self._warm_start
-        was_prolonged = start is not None and start.is_prolonged
         self._close()
-        if start and was_prolonged and isinstance(error, Exception) and not refusal_in(error):
-            raise start.error() from error
+        is_own = kind is Again and error.args == (self._warm_start,)
+        self._is_due = is_own and not self._depth
+        return self._is_due
 
     def _close(self) -> None:
         if self in self._open:
@@ -102,28 +101,42 @@ class Search:
         for watcher in (self._brackets, self._warm_start):
             if watcher:
                 watcher.close()
-        self._brackets = self._warm_start = None
+        self._brackets = None
 
     def hand_on(self) -> None:
         _running.handed_on = self
 
     def _line(self) -> str:
-        return f"{self._code.co_filename}:{self._code.co_firstlineno}"
+        code = self._readers[0].__code__
+        return f"{code.co_filename}:{code.co_firstlineno}"
+
+    def is_due(self) -> bool:
+        """Whether the loop is to run, for the first time or again. An inner call runs once."""
+        return self._is_due or self._depth > 0
+
+    def begin(self) -> Values:
+        """Before each run of a loop that has a test of convergence."""
+        if self._depth > 1:
+            return {}
+        if self._warm_start:
+            self._readers, self._trips = self._first_readers, 0
+            return self._take(self._warm_start.restart())
+        start = copied(self._variables(False))
+        self._warm_start = WarmStart(self._line(), Iteration(*self._iteration), start)
+        return {}
 
     def advance(self) -> Values:
         """At the start of each trip."""
         self._trips += 1
-        start, changes = self._warm_start, {}
-        if start and start.is_prolonged:
-            changes = start.advance()
-        if self._brackets or self._trips == 1:
-            variables = self._variables(False) | changes
-            brackets = self._brackets = self._brackets or Brackets(self._line())
-            if self._selects and self._trips == _TRACED_TRIPS and brackets.unseen:
-                changes |= self._refused(variables, brackets.unseen)
-            changes |= brackets.advance(variables)
-            if not brackets.is_watching or len(variables) < 2:
-                self._brackets = None
+        if not (self._brackets or self._trips == 1):
+            return {}
+        variables, changes = self._variables(False), {}
+        brackets = self._brackets = self._brackets or Brackets(self._line())
+        if self._selects and self._trips == _TRACED_TRIPS and brackets.unseen:
+            changes = self._refused(variables, brackets.unseen)
+        changes |= brackets.advance(variables)
+        if not brackets.is_watching or len(variables) < 2:
+            self._brackets = None
         return self._take(changes)
 
     def _refused(self, variables: Values, operands: list[Any]) -> Values:
@@ -132,49 +145,43 @@ class Search:
         zero = refusing_zero(sum(x.sum() for x in operands), message)
         return {key: plus(x, zero) for key, x in variables.items() if is_real(x)}
 
-    def converges(self, site: int, name: str, x: Any, y: Any, is_flag: bool) -> Any:
+    def converges(self, site: int, name: str, x: Any, y: Any, is_head: bool) -> Any:
         """`ordered` or `==`, in a test that ends the loop."""
-        answer = x == y if name == "eq" else ordered(site, name, x, y)
-        if not (isinstance(x, Operand) or isinstance(y, Operand)):
-            return answer
-        # The tolerance is the side that is constant, or else the one on the right.
-        is_left = isinstance(x, Operand) and (is_moving(x) or not is_moving(y))
-        gap, tolerance = (x, y) if is_left else (y, x)
-        if not self._must_go_on(site, gap, size_of(tolerance), is_flag):
-            return answer
-        return _filled(answer, name != "eq" and (name in ("gt", "ge")) == is_left)
+        if self._warm_start and (isinstance(x, Operand) or isinstance(y, Operand)):
+            # The tolerance is the side that is constant, or else the one on the right.
+            is_left = not isinstance(y, Operand) or is_moving(x)
+            gap, tolerance = (x, y) if is_left else (y, x)
+            self._warm_start.note(site, gap, size_of(tolerance), self._trips, is_head)
+        return x == y if name == "eq" else ordered(site, name, x, y)
 
-    def closeness(self, site: int, function: Any, is_flag: bool) -> Callable[..., Any]:
+    def closeness(self, site: int, function: Any, is_head: bool) -> Callable[..., Any]:
         """`isclose` or `allclose`, in a test that ends the loop."""
 
-        def compare(x: Any, y: Any, /, *args: Any, **kwargs: Any) -> Any:
-            answer = function(x, y, *args, **kwargs)
-            if not (is_real(x) and is_real(y) and (is_moving(x) or is_moving(y))):
-                return answer
-            gap = (x - y) / max(1.0, size_of(y))
-            limit = size_of(gap) if np.all(reals(answer)) else -1.0
-            return _filled(answer, False) if self._must_go_on(site, gap, limit, is_flag) else answer
+        def compare(*args: Any, **kwargs: Any) -> Any:
+            answer, pair = function(*args, **kwargs), args[:2]
+            are_numbers = len(pair) == 2 and all(is_real(x) or type(x) is int for x in pair)
+            if self._warm_start and are_numbers and any(map(is_moving, pair)):
+                gap = (pair[0] - pair[1]) / max(1.0, size_of(pair[1]))
+                limit = size_of(gap) if np.all(reals(answer)) else -1.0
+                self._warm_start.note(site, gap, limit, self._trips, is_head)
+            return answer
 
         return compare
-
-    def _must_go_on(self, site: int, gap: Any, limit: float, is_flag: bool) -> bool:
-        self._warm_start = self._warm_start or WarmStart(self._line(), self._variables)
-        return self._warm_start.must_go_on(site, gap, limit, self._trips <= 1, is_flag)
 
     def finish(self) -> Values:
         """After the last trip."""
         changes = {}
         if self._brackets and self._brackets.probe:
             changes = self._brackets.finish(self._brackets.probe, self._variables(True))
-        elif self._warm_start:
-            changes = self._warm_start.finish()
+        elif self._warm_start and self in self._open:
+            changes = self._warm_start.finish(self._trips, lambda: self._variables(True))
         self._close()
         return self._take(changes)
 
     def _variables(self, are_all: bool) -> Values:
         """By a reader's position, and for an item of a pair also by the item's."""
         found: Values = {}
-        for i, reader in enumerate(self._readers if are_all else self._readers[: self._carried]):
+        for i, reader in enumerate(self._readers if are_all else self._readers[: self._carries]):
             if type(x := _read(reader)) in (tuple, list) and len(x) == 2:
                 found[i, 0], found[i, 1] = x
             else:
@@ -192,15 +199,22 @@ class Search:
                 self.changes[key[0]] = (pair[0], x) if key[1] else (x, pair[1])
         return self.changes
 
+    def written(self, number: int) -> Any:
+        """The change of a variable that the loop updates in place, so that others may share it."""
+        old, new = _read(self._readers[number]), self.changes[number]
+        if type(old) is list and type(new) is list:
+            old[:] = new
+        elif type(old) is ndarray and old.shape == np.shape(new) and is_real(old):
+            old[...] = new
+        else:
+            return new
+        return old
 
-def _filled(answer: Any, value: bool) -> Any:
-    return value if type(answer) is bool else np.full(shape_of(answer), value)[()]
 
-
-def resumed_search(carried: int, selects: bool, *readers: Callable[[], Any]) -> Search:
+def resumed_search(carries: int, selects: bool, iteration: Any, *readers: Reader) -> Search:
     """For a function that ends by calling itself, so that each call is a trip."""
     search, _running.handed_on = _running.handed_on, None
-    if search is None or search._code is not readers[0].__code__:
-        return Search(carried, selects, *readers)
+    if search is None or search._readers[0].__code__ is not readers[0].__code__:
+        return Search(carries, selects, iteration, *readers)
     search._readers = readers
     return search

@@ -1,150 +1,249 @@
-"""Keeps an iteration that starts at its solution running until its slope has converged too.
+"""Gives an iteration that starts at its solution the solution's slope, or refuses one.
 
-Its slope starts as that of the guess, and converges as fast as its value would. At any nearby input
-the loop would go on, so its test is made to fail until its variables have forgotten the guess. They
-then get back the values with which the loop would have ended, and keep their new slopes.
+Its slope starts as that of the guess, and converges as fast as its value would. So a loop that ends
+at once, or after too few trips, has the right value and the wrong slope. Such a loop is run again
+with a probe on its guess, and then once more, from the guess shifted by
+
+    -(the last residual's slope by the guess)^-1 (that residual - its value)
+
+This is zero, so each run takes the same path to the same values. For the derivatives it is a step
+of Newton's method, and one more run gains each further order.
 """
 
-from collections.abc import Callable, Hashable
-from typing import Any
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotape.errors import CutGradientError
+from autotape.errors import FailedPreconditionError
 from autotape.libraries.probes import (
     Probe,
     is_moving,
     is_real,
     plus,
     reals,
+    refusing_zero,
     shape_of,
+    size_of,
     uneven_weights,
 )
+from autotape.libraries.residuals import moves_faster_than, residuals
 from autotape.libraries.widths import Values
+from autotape.numpy._arrays.conversion import asarray
 from autotape.scipy._scientific.rules import highest_order
 
 FINE = 1e-5  # A loop with a wider tolerance also stops early at nearby inputs.
-_NEAR = 1e-3  # A first gap above this is that of an ordinary start.
-_CONVERGED = 1e-5  # A gap that has shrunk by this factor has taken the slope's error with it.
+_NEAR = 1e-3  # A gap above this is that of an ordinary start.
+_CONVERGED = 1e-6  # A gap that has shrunk by this factor has taken the slope's error with it.
 _SUDDEN = 1e-3  # So has one that shrank by this in its last trip, as under Newton's method.
-_FORGOTTEN = 1e-9
-_MOST_TRIPS = 1000
+_MOST_COUPLED = 1000  # Unknowns, for which a dense Jacobian is taken
 STARTS_THERE = (
     "At {}, a solver's guess is already its solution, so the result has the slope of the guess. "
     "Start it from another guess, or solve the same equation with brentq or root of "
     "autotape.scipy.optimize on the library's forward function."
 )
 
+Step = Callable[[list[Any]], Any]  # From the residuals, to the shift of all the unknowns' elements
 
-def size_of(x: Any) -> float:
-    """Of its largest element, or NaN if it has no real values."""
-    if (values := reals(x)) is None:
-        return np.nan
-    return float(abs(values).max()) if shape_of(values) else abs(values)
+
+class Again(FailedPreconditionError):
+    """Leaves a loop that is to run again. As one of autotape's errors, it passes any `except`."""
+
+
+class Iteration(NamedTuple):
+    """What its syntax says of a loop with a test of convergence. Variables are given by number."""
+
+    unknowns: tuple[int, ...]  # Those that it improves, and that its test depends on
+    stale: tuple[int, ...]  # Others that feed those, and would not follow a shift of them
+    can_repeat: bool
+
+
+class _Test(NamedTuple):
+    gap: Any
+    limit: float
+    trip: int
+    sizes: list[float]  # Of the gap, since the first trip began
+    is_head: bool  # Whether it is that of a `while`, and so follows its trip
 
 
 class WarmStart:
-    """Watches one run of a loop. `variables` gives what it carries, or with True all it writes."""
+    """Watches the runs of a loop. `start` has what it carries, as that was before the first."""
 
-    def __init__(self, line: str, variables: Callable[[bool], Values]) -> None:
-        self.is_prolonged = self._is_done = False
-        self._line, self._variables = line, variables
-        self._gaps: dict[Hashable, tuple[float, float]] = {}  # The first and the last of each test
+    def __init__(self, line: str, iteration: Iteration, start: Values) -> None:
+        self._line, self._iteration, self._start = line, iteration, start
+        self._tests: dict[int, _Test] = {}
+        self._unknowns = [
+            k for k, x in start.items() if _is_in(k, iteration.unknowns) and _is_number(x)
+        ]
         self._probe: Probe | None = None
-        self._slopes: list[float] = []  # Of the variables by the probe, at the start of each trip
-        self._ending: Values = {}  # The variables as the loop would have left them
-        self._least_trips, self._limit, self._is_flag = 0, 0.0, False
+        self._runs_left: int | None = None
 
-    def must_go_on(
-        self, site: Hashable, gap: Any, limit: float, is_first_trip: bool, is_flag: bool
-    ) -> bool:
-        """Whether a test that `gap` is within `limit` has to fail, although it is.
+    def note(self, site: int, gap: Any, limit: float, trip: int, is_head: bool) -> None:
+        """A test of whether `gap` is within `limit`."""
+        if site in self._tests or is_moving(gap):
+            sizes = self._tests[site].sizes if site in self._tests else []
+            if trip:
+                sizes.append(size_of(gap))
+            self._tests[site] = _Test(gap, limit, trip, sizes, is_head)
 
-        A test that sets a flag lets its trip run to the end.
-        """
-        is_new = site not in self._gaps
-        if self._is_done or (is_new and not is_moving(gap)):
-            return False
-        size = size_of(gap)
-        first, last = self._gaps.get(site, (size, size))
-        self._gaps[site] = first, size
-        if not size <= limit <= FINE:
-            return False
-        is_early = first < _NEAR and size > max(_CONVERGED * first, _SUDDEN * last)
-        if not self.is_prolonged and (is_first_trip if is_new else is_early):
-            # A gap that is as large as the variables is one of them, in small units.
-            if any(1e3 * size <= size_of(x) for x in self._variables(False).values() if is_real(x)):
-                self.is_prolonged, self._least_trips = True, highest_order()
-                self._limit, self._is_flag = limit, is_flag
-                self._ending = {} if is_flag else _copied(self._variables(True))
-        return self.is_prolonged
+    def restart(self) -> Values:
+        """The variables for another run."""
+        start, self._tests = copied(self._start), {}
+        if self._runs_left:  # The probe also tells the residuals from their sizes.
+            self._probe = Probe((sum(np.size(start[key]) for key in self._unknowns),))
+            start |= self._shifted(start, self._probe.zero)
+        return start
 
-    def advance(self) -> Values:
-        """At the start of a trip of a prolonged loop. Gives new values for its variables."""
-        if self._probe is None:
-            self._ending = self._ending or _copied(self._variables(True))
-            probe = self._probe = Probe()
-            probed = {k: plus(x, probe.zero * uneven_weights(x)) for k, x in self._floats().items()}
-            self._slopes.append(_slope(probe, probed))
-            return probed
-        if self._has_converged(self._probe):
-            self.close()
-        elif len(self._slopes) > _MOST_TRIPS:
-            raise self.error()
-        return {}
+    def _shifted(self, start: Values, shift: Any) -> Values:
+        changes, offset = {}, 0
+        for key in self._unknowns:
+            x = start[key]
+            part = shift[offset : (offset := offset + np.size(x))].reshape(shape_of(x))
+            changes[key] = plus(x, part)
+        return changes
 
-    def _floats(self) -> Values:
-        return {k: x for k, x in self._variables(False).items() if is_real(x)}
+    def finish(self, trips: int, variables: Callable[[], Values]) -> Values:
+        """After a run's last trip. It raises `Again`, or gives new values for the variables."""
+        last = [x for x in self._tests.values() if x.trip == trips and x.limit <= FINE]
+        passed = [x for x in last if size_of(x.gap) <= x.limit]
+        if not passed or not self._unknowns:
+            return {}
+        if self._runs_left is None:
+            return self._after_first_run(passed, trips, variables)
+        if (probe := self._probe) is None:
+            return {}
+        parts = [x for test in passed for x in residuals(probe.recording, test.gap)]
+        with np.errstate(all="ignore"):
+            step, is_unknown = self._newton_step(probe, parts, passed, variables())
+        self.close()
+        if step is None:
+            is_stuck = is_unknown and all(_has_stalled(x.sizes) for x in passed)
+            is_idle = not trips and not parts
+            return self._refused(passed, variables()) if is_stuck or is_idle else {}
+        self._start |= self._shifted(self._start, step(_flat(parts) - _flat_values(parts)))
+        self._runs_left -= 1
+        raise Again(self)
 
-    def _has_converged(self, probe: Probe) -> bool:
-        """A sum never forgets its start, so it is enough that the slope no longer changes."""
-        floats = self._floats()
-        was_finite = [k for k in floats if np.isfinite(size_of(self._ending.get(k)))]
-        has_left = all(last > 1e3 * max(self._limit, FINE) for _, last in self._gaps.values())
-        if has_left or not all(np.isfinite(size_of(floats[k])) for k in was_finite):
-            raise self.error()
-        self._slopes.append(_slope(probe, floats))
-        steps = abs(np.diff(self._slopes))
-        if len(steps) < self._least_trips:
-            return False
-        is_forgotten = abs(self._slopes[-1]) <= _FORGOTTEN * abs(self._slopes[0])
-        return is_forgotten or (len(steps) > 1 and steps[-1] <= _FORGOTTEN * steps.max())
+    def _after_first_run(
+        self, passed: list[_Test], trips: int, variables: Callable[[], Values]
+    ) -> Values:
+        histories = [x.sizes for x in self._tests.values() if len(x.sizes) > 1]
+        if trips > 1 and not (histories and all(map(_is_early, histories))):
+            return {}
+        stale = [x for key, x in self._start.items() if _is_in(key, self._iteration.stale)]
+        if self._iteration.can_repeat and not any(map(is_moving, stale)):
+            self._runs_left = highest_order()
+            raise Again(self)
+        is_stuck = not trips or (trips > 1 and all(map(_has_stalled, histories)))
+        return self._refused(passed, variables()) if is_stuck else {}
 
-    def finish(self) -> Values:
-        """After the last trip."""
-        if self.is_prolonged:  # The loop has run out of trips, or has another way to end.
-            if self._is_flag or (self._probe and not self._has_converged(self._probe)):
-                raise self.error()
-            if not self._probe:
-                return {}
-        ending, self._ending = self._ending, {}
-        now = self._variables(True) if ending else {}
-        return {k: self._restored(now[k], old) for k, old in ending.items() if k in now}
-
-    def _restored(self, new: Any, old: Any) -> Any:
-        """The old value. It keeps its old slope too if it counts the trips, as a time does."""
-        before, after = reals(old), reals(new)
-        if not (is_real(old) and is_moving(new)) or shape_of(before) != shape_of(after):
-            return old
-        if not size_of(after - before) <= _NEAR * max(size_of(before), _NEAR):
-            return old
-        return (new - (after.astype(new.dtype) if shape_of(after) else after)) + (
-            before.astype(new.dtype) if shape_of(before) else before
+    def _newton_step(
+        self, probe: Probe, parts: list[Any], passed: list[_Test], now: Values
+    ) -> tuple[Step | None, bool]:
+        """The step if one is needed, and otherwise whether that is for want of equations."""
+        if not parts or not all(is_real(x) for x in parts):
+            return None, bool(parts)
+        # A trip of Newton's method forgets the guess in first derivatives. The probe counts as one.
+        ends = [
+            now[key] * uneven_weights(now[key]) for key in self._unknowns if is_real(now.get(key))
+        ]
+        if highest_order() <= 2 or any(x.is_head and x.trip for x in passed):
+            if size_of(probe.slope(ends)) < 1e-7:
+                return None, False
+        step, is_unknown = _inverse(probe, _flat(parts))
+        if step is None:
+            return None, is_unknown
+        # The residual must vanish right by the guess. One that only decays does so far away.
+        distance, guess = (
+            step(_flat_values(parts)),
+            _flat_values([self._start[k] for k in self._unknowns]),
         )
+        is_near = size_of(distance) <= max(_NEAR * size_of(guess), 0 if size_of(guess) else FINE)
+        return step if is_near else None, False
 
-    def error(self) -> Exception:
-        return CutGradientError(STARTS_THERE.format(self._line))
+    def _refused(self, passed: list[_Test], now: Values) -> Values:
+        """Unless the guess has come with the right slope, as a formula's does."""
+        for test in passed:
+            if moves_faster_than(test.gap, max(10 * test.limit, 1e-12)):
+                zero = refusing_zero(test.gap, STARTS_THERE.format(self._line))
+                return {k: plus(now[k], zero) for k in self._unknowns if _is_number(now.get(k))}
+        return {}
 
     def close(self) -> None:
         if self._probe:
             self._probe.close()
-        self.is_prolonged, self._is_done, self._probe = False, True, None
+            self._probe = None
 
 
-def _copied(variables: Values) -> Values:
-    numbers = {k: x for k, x in variables.items() if type(x) is int or is_real(x)}
-    return {k: x.copy() if shape_of(x) else x for k, x in numbers.items() if reals(x) is not None}
+def _is_early(sizes: Sequence[float]) -> bool:
+    return sizes[0] < _NEAR and sizes[-1] > max(_CONVERGED * sizes[0], _SUDDEN * sizes[-2])
 
 
-def _slope(probe: Probe, floats: Values) -> float:
-    return float(probe.slope([x * uneven_weights(x) for x in floats.values()]))
+def _has_stalled(sizes: Sequence[float]) -> bool:
+    """Whether the slope's error is surely large, since the gap has hardly shrunk."""
+    return not sizes or sizes[-1] >= _SUDDEN * sizes[0]
+
+
+def _inverse(probe: Probe, residual: Any) -> tuple[Step | None, bool]:
+    """The step that cancels a change of the residual, or whether there are too few equations."""
+    count = probe.zero.size
+    if residual.size == count:  # Each element may have an equation of its own.
+        weights, slope = uneven_weights(residual), probe.slope([residual])
+        if count == 1 or np.allclose(probe.slope([residual * weights]), weights * slope, 1e-9, 0):
+            factors = np.where(np.isfinite(1 / slope), -1 / slope, 0)
+            return (lambda change: factors * change) if factors.any() else None, False
+    if max(residual.size, count) > _MOST_COUPLED:
+        return None, True
+    jacobian = probe.slopes(residual)
+    if not np.isfinite(jacobian).all() or not jacobian.any():
+        return None, False
+    rows = abs(jacobian).max(1, keepdims=True)
+    rows[rows == 0] = 1
+    columns = abs(jacobian / rows).max(0)
+    scaled = jacobian / rows / np.where(columns, columns, 1)
+    if np.linalg.matrix_rank(scaled, 1e-9) < np.count_nonzero(columns):
+        return None, True
+    inverse = -np.linalg.pinv(scaled) / rows.T * np.where(columns, 1 / columns, 0)[:, None]
+    return lambda change: inverse @ change, False
+
+
+def _flat(parts: list[Any]) -> Any:
+    return np.concatenate([asarray(x).reshape(-1) for x in parts])
+
+
+def _flat_values(parts: list[Any]) -> Any:
+    return np.concatenate([np.ravel(reals(x)) for x in parts])
+
+
+def _is_in(key: Any, numbers: tuple[int, ...]) -> bool:
+    return (key if type(key) is int else key[0]) in numbers
+
+
+def _is_number(x: Any) -> bool:
+    """A guess may be one of Python's integers."""
+    return type(x) is int or (is_real(x) and reals(x) is not None)
+
+
+def copied(variables: Values) -> Values:
+    """A loop may write into its arrays and lists."""
+    is_mutable = {
+        k for k, x in variables.items() if type(x) is list or (is_real(x) and shape_of(x))
+    }
+    return {key: x.copy() if key in is_mutable else x for key, x in variables.items()}
+
+
+def solved_at(guess: Any, residual: Any, function: Callable[[Any], Any]) -> Any:
+    """A solver's result, where it has found by luck that `function(guess)` is zero."""
+    if not (_is_number(guess) and is_moving(residual) and size_of(residual) <= FINE):
+        return guess
+    if shape_of(residual) != shape_of(guess):
+        return guess
+    with contextlib.closing(Probe((np.size(guess),))) as probe, np.errstate(all="ignore"):
+        residual = function(plus(guess, probe.zero.reshape(shape_of(guess))))
+        step = _inverse(probe, _flat([residual]))[0] if is_real(residual) else None
+    for _ in range(highest_order() if step else 0):
+        shift = step(_flat([residual]) - _flat_values([residual]))  # type: ignore[misc]
+        guess = plus(guess, shift.reshape(shape_of(guess)))
+        residual = function(guess)  # It may also store results of its own.
+    return guess

@@ -11,12 +11,13 @@ It runs before `rewriting.py`, which then treats these assignments as it does th
 """
 
 import ast
+import copy
 import itertools
 from typing import Any
 
 from autotape.libraries.loops import ORDERINGS, Loop, last_name, lucky_guesses, tail_calls
 from autotape.libraries.nodes import HIDDEN, LOAD, STORE, Builder
-from autotape.libraries.sources import FUNCTION_SCOPES, parameters
+from autotape.libraries.sources import FUNCTION_SCOPES
 
 _SIGNS = frozenset({"copysign", "sign", "signbit"})
 _sites = itertools.count()
@@ -29,26 +30,39 @@ def watch_searches(function: ast.FunctionDef, name: str) -> None:
 class _Watcher(ast.NodeTransformer):
     def __init__(self) -> None:
         self._open: list[tuple[str, Loop]] = []  # The searches around the statement
-        self._tests: dict[ast.AST, tuple[str, bool]] = {}  # See `tests_of_convergence`.
+        self._tests: dict[ast.AST, tuple[str, bool]] = {}  # See `Loop.tests`.
         self._tail_calls: dict[ast.AST, str] = {}
-        self._guesses: dict[ast.AST, str] = {}  # Each `return` with the name of its residual
+        self._guesses: dict[ast.AST, tuple[ast.expr, ast.expr]] = {}  # See `lucky_guesses`.
 
     def function(self, node: Any, name: str) -> Any:
-        self._guesses.update(lucky_guesses(node))
+        make = Builder(node, is_point=True)
+        for leaving, residual, guess, call in lucky_guesses(node):
+            again = ast.Lambda(make.parameters([guess]), copy.deepcopy(call), **make.place)
+            self._guesses[leaving] = _reader(make, residual), again
         outer, self._open = self._open, []
-        if len(parameters(node)) > 1 and (calls := tail_calls(node, name)):
-            make, loop = Builder(node, is_point=True), Loop(node, parameters(node))
-            search = f"{HIDDEN}recursion__"
+        calls = tail_calls(node, name)
+        loop = Loop(node, itertools.chain(*calls.values())) if calls else None
+        search = f"{HIDDEN}recursion__"
+        if loop and loop.carried:
             self._tail_calls |= dict.fromkeys(calls, search)
-            self._tests |= {x: (search, y) for x, y in loop.tests_of_convergence().items()}
-            self._open.append((search, loop))
-            self.generic_visit(node)
-            body = [_told(make, search, loop, "advance"), *node.body]
-            node.body = [_within(make, "resumed_search", search, loop, body)]
+            start = self._watched(node, "resumed_search", search, loop)
+            node.body = _within(make, search, loop, start, node.body)
         else:
             self.generic_visit(node)
         self._open = outer
         return node
+
+    def _watched(self, node: Any, kind: str, search: str, loop: Loop) -> ast.Call:
+        """Rewrites its body, and gives the call that makes its search."""
+        make, tests = Builder(node, is_point=True), loop.tests
+        facts = len(loop.carried), loop.selects_midpoints(), loop.iteration() if tests else None
+        self._tests |= {x: (search, is_head) for x, is_head in tests.items()}
+        self._open.append((search, loop))
+        self.generic_visit(node)
+        self._open.pop()
+        node.body.insert(0, _told(make, search, loop, "advance"))
+        readers = [_reader(make, _stored(x) if x in loop.tested else x) for x in loop.places]
+        return make.support(kind, *map(make.constant, facts), *readers)
 
     def visit_FunctionDef(self, node: Any) -> Any:
         return self.function(node, node.name)
@@ -65,38 +79,34 @@ class _Watcher(ast.NodeTransformer):
 
     def visit_While(self, node: Any) -> Any:
         make, loop = Builder(node, is_point=True), Loop(node)
-        tests, search = loop.tests_of_convergence(), f"{HIDDEN}search_{node.lineno}__"
-        if not (tests or loop.may_hold_a_bracket()):
+        if not (loop.tests or loop.may_hold_a_bracket()):
             return self.generic_visit(node)
-        self._tests |= {x: (search, is_flag) for x, is_flag in tests.items()}
-        self._open.append((search, loop))
-        self.generic_visit(node)
-        self._open.pop()
-        node.body.insert(0, _told(make, search, loop, "advance"))
+        search = f"{HIDDEN}search_{node.lineno}__"
+        start = self._watched(node, "Search", search, loop)
         if node.orelse:
             node.orelse.insert(0, _told(make, search, loop, "finish"))
-        return _within(make, "Search", search, loop, [node, _told(make, search, loop, "finish")])
+        return _within(make, search, loop, start, [node, _told(make, search, loop, "finish")])
 
     visit_For = visit_While
 
     def visit_Return(self, node: Any) -> Any:
         make = Builder(node, is_point=True)
         self.generic_visit(node)
-        if residual := self._guesses.get(node):
-            node.value = make.support("guessed", node.value, _reader(make, residual))
+        if functions := self._guesses.get(node):
+            node.value = make.support("guessed", node.value, *functions)
         if search := self._tail_calls.get(node):
             return [ast.Expr(_method(make, search, "hand_on"), **make.place), node]
         return [*(_told(make, *each, "finish") for each in reversed(self._open)), node]
 
     def visit_Compare(self, node: Any) -> Any:
-        make, (search, is_flag) = Builder(node), self._tests.get(node, ("", False))
+        make, (search, is_head) = Builder(node), self._tests.get(node, ("", False))
         self.generic_visit(node)
         name = ORDERINGS.get(type(node.ops[0]), "eq" if search else "")
         if not name or len(node.ops) > 1:
             return node
         args = make.constant(next(_sites)), make.constant(name), node.left, node.comparators[0]
         return (
-            _method(make, search, "converges", *args, make.constant(is_flag))
+            _method(make, search, "converges", *args, make.constant(is_head))
             if search
             else make.support("ordered", *args)
         )
@@ -104,9 +114,9 @@ class _Watcher(ast.NodeTransformer):
     def visit_Call(self, node: Any) -> Any:
         self.generic_visit(node)
         if node in self._tests:
-            make, (search, is_flag) = Builder(node), self._tests[node]
+            make, (search, is_head) = Builder(node), self._tests[node]
             site, function = make.constant(next(_sites)), make.support("redirected", node.func)
-            node.func = _method(make, search, "closeness", site, function, make.constant(is_flag))
+            node.func = _method(make, search, "closeness", site, function, make.constant(is_head))
         elif (
             last_name(node.func) in _SIGNS and node.args and type(node.args[-1]) is not ast.Starred
         ):
@@ -137,18 +147,20 @@ def _stored(attribute: str) -> str:
     return f"{owner}.__dict__[{name!r}]"
 
 
-def _within(make: Builder, kind: str, search: str, loop: Loop, body: list[Any]) -> ast.stmt:
-    facts = map(make.constant, (len(loop.carried), loop.selects_midpoints()))
-    start = make.support(
-        kind, *facts, *(_reader(make, _stored(x) if x in loop.tested else x) for x in loop.places)
-    )
-    return ast.With([ast.withitem(start, make.name(search, STORE))], body, **make.place)
+def _within(make: Builder, search: str, loop: Loop, start: ast.Call, body: list[Any]) -> list[Any]:
+    if loop.tests:
+        body = [_told(make, search, loop, "begin"), *body]
+    block: Any = ast.With([ast.withitem(make.name(search))], body, **make.place)
+    if loop.tests and loop.can_repeat:
+        block = ast.While(_method(make, search, "is_due"), [block], [], **make.place)
+    return [make.assign(make.name(search, STORE), start), block]
 
 
 def _told(make: Builder, search: str, loop: Loop, event: str) -> ast.stmt:
     """Tells the search of an event, and takes its changes."""
     lines = [f"if {search}.{event}():"]
-    for i, place in enumerate(loop.carried if event == "advance" else loop.places):
-        target = f"{place}[...]" if place in loop.filled else place
-        lines.append(f"    if {i} in {search}.changes: {target} = {search}.changes[{i}]")
+    for i, place in enumerate(loop.places if event == "finish" else loop.carried):
+        new = f"{search}.written({i})" if place in loop.updated else f"{search}.changes[{i}]"
+        target = f"{place}[:]" if place in loop.filled else place
+        lines.append(f"    if {i} in {search}.changes: {target} = {new}")
     return _parsed(make, "\n".join(lines))

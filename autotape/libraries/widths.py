@@ -34,7 +34,9 @@ class Width:
         size, noise = abs(a - b), 4 * epsilon * (abs(a) + abs(b))
         is_steady = abs(size - self.factor * self.size) <= 1e-2 * size + noise
         shrinks = is_steady & (size < 0.9 * self.size)
-        rests = (size == self.size) | (size <= 16 * noise)  # Rounding may hide the factor.
+        rests = (size == self.size) | (
+            size + self.size <= 64 * noise
+        )  # Rounding may hide the factor.
         self.count = (self.count + shrinks) * (shrinks | rests)
         keeps = shrinks | rests
         if type(size) is float:
@@ -104,17 +106,14 @@ class Widths:
     def positions(self, width: Width) -> list[Hashable]:
         """The bracket's, and the trial points that keep their places in it."""
         found = width.positions()
-        for key in found:
-            others = [x.keys for x in self.shrinking if len(x.keys) == 2 and key in x.keys]
-            twins = [k for k, x in self._values.items() if _are_equal(x, self._values[key])]
-            found += dict.fromkeys(k for k in itertools.chain(*others, twins) if k not in found)
+        pairs = [x.keys for x in self.shrinking if len(x.keys) == 2 and x.is_bracket()]
+        for key in found if len(width.keys) == 2 else ():
+            found += dict.fromkeys(
+                k for keys in pairs if key in keys for k in keys if k not in found
+            )
         return found
 
 
 def _moves(before: Values, after: Values) -> Values:
     alike = [k for k, x in before.items() if k in after and shape_of(x) in ((), shape_of(after[k]))]
     return {key: after[key] - before[key] for key in alike}
-
-
-def _are_equal(x: Any, y: Any) -> bool:
-    return shape_of(x) == shape_of(y) and not anywhere(x != y)

@@ -202,6 +202,20 @@ BISECTIONS = {
                 a, b = (a, c) if c * c > x[0] else (c, b)
             return state.sum()
     """,
+    "a shot that stops once it is too high": """
+        def overshoots(speed, x):
+            height = 0.0
+            while speed > 0:
+                height, speed = height + 0.05 * speed, speed - 0.05 * x[0]
+                if height > x[1]: return True
+            return False
+        def f(x):
+            a, b = 0.0, 3.0
+            for _ in range(40):
+                c = (a + b) / 2
+                a, b = (a, c) if overshoots(c, x) else (c, b)
+            return a
+    """,
 }
 REFUSED = {
     "a coarse one, by its width": """
@@ -220,20 +234,6 @@ REFUSED = {
                 above = middle**3 + middle[0] * np.array([0, 1]) > x
                 low, high = np.where(above, low, middle), np.where(above, middle, high)
             return low.sum()
-    """,
-    "a shot that stops once it is too high": """
-        def overshoots(speed, x):
-            height = 0.0
-            while speed > 0:
-                height, speed = height + 0.05 * speed, speed - 0.05 * x[0]
-                if height > x[1]: return True
-            return False
-        def f(x):
-            a, b = 0.0, 3.0
-            for _ in range(40):
-                c = (a + b) / 2
-                a, b = (a, c) if overshoots(c, x) else (c, b)
-            return a
     """,
     "many conditions at once": """
         def f(x):
@@ -269,7 +269,7 @@ OTHER_LOOPS = {
             t, y, h = 0.0, 1.0, 8.0
             while 1 - t > 1e-12:
                 h = min(h, 1 - t)
-                if abs(h * h * x[0] ** 2 * y) > 1e-3: h /= 2
+                if abs(h * h * x[0] ** 2 * y) > 1.3e-3: h /= 2
                 else: t, y, h = t + h, y - h * x[0] * y, h * 2
             return y * x[1]
     """,

@@ -22,13 +22,31 @@ SOLVERS = {
                 y = y - f(y, x) / df(y, x)
             return y
     """,
-    "Newton's, with a residual that it carries": """
+    "Newton's, with a history": """
         def solve(x, y):
-            r, count = f(y, x), 0
-            while count < 50 and 1e-10 < abs(r):
-                y = y - r / df(y, x)
-                r, count = f(y, x), count + 1
+            steps = []
+            while len(steps) < 50:
+                step = f(y, x) / df(y, x)
+                steps.append(step)
+                y = y - step
+                if 1e-10 > abs(step): break
+            return y + 1e-3 * (len(steps) - 1) * (abs(steps[0]) < 1e-10)
+    """,
+    "one that tries its guess first": """
+        def solve(x, y):
+            r = f(y, x)
+            if abs(r) < 1e-10: return y
+            for _ in range(50): y = y - f(y, x) / df(y, x)
             return y
+    """,
+    "a bisection whose midpoint is the guess": """
+        def solve(x, y):
+            low, high = 0.0, 4 * y
+            for _ in range(60):
+                middle = (low + high) / 2
+                r = f(middle, x)
+                if abs(r) < 1e-12: return middle
+                low, high = (low, middle) if r > 0 else (middle, high)
     """,
     "Newton's, by its step": """
         def solve(x, y):
@@ -144,7 +162,7 @@ def test_the_second_derivative_converges_too(solve):
     assert float(at.grad(at.grad(solve))(X, ROOT)) == pytest.approx(expected, 1e-5)
 
 
-def test_the_trips_that_are_added_are_not_counted(hooked):
+def test_a_loop_that_is_run_again_counts_its_trips_once(hooked):
     program = """
         def solve(x, y):
             count, time = 0, 0.0
@@ -157,40 +175,30 @@ def test_the_trips_that_are_added_are_not_counted(hooked):
 
 
 REFUSED = {
-    "a further trip leaves the solution": """
-        def solve(x, y):
-            while abs(f(y, x)) > 1e-10: y += 1
-            return y
-    """,
-    "too few trips are allowed": """
-        def solve(x, y):
-            for _ in range(3):
-                if abs(f(y, x)) < 1e-10: break
-                y = np.cos(y) * x
-            return y
-    """,
-    "a further trip fails": """
-        def solve(x, y):
-            for _ in range(3):
-                if abs(f(y, x)) < 1e-10: return y
-                y = np.cos(y) * x
-            raise RuntimeError("It has not converged.")
-    """,
-    "the guess is returned before the loop": """
+    "the residual is from before the loop": """
         def solve(x, y):
             r = f(y, x)
-            if abs(r) < 1e-10: return y
-            for _ in range(50): y = np.cos(y) * x
+            while abs(r) > 1e-10:
+                y = y - r / df(y, x)
+                r = f(y, x)
             return y
     """,
-    "a midpoint is the root": """
+    "a method takes the steps": """
+        class Solver:
+            def step(self):
+                self.y -= f(self.y, self.x) / df(self.y, self.x)
         def solve(x, y):
-            low, high = 0.0, 4 * y
-            for _ in range(50):
-                middle = (low + high) / 2
-                r = f(middle, x)
-                if abs(r) < 1e-10: return middle
-                low, high = (low, middle) if r > 0 else (middle, high)
+            solver = Solver()
+            solver.x, solver.y = x, y
+            while abs(f(solver.y, x)) > 1e-10: solver.step()
+            return solver.y
+    """,
+    "only one of two unknowns is tested": """
+        def solve(x, y):
+            z = y
+            while abs(y - np.cos(z) * x) > 1e-10:
+                y, z = (y + np.cos(z) * x) / 2, (y + z) / 2
+            return y
     """,
 }
 
@@ -238,6 +246,21 @@ OTHER_LOOPS = {
             while abs(y * y - x.prod()) > 1e-12: y = (y + x.prod() / y) / 2
             return y
     """,
+    "an exact guess, with a residual from before the loop": """
+        def g(x):
+            y = x[1] / x[0]
+            r = x[1] - x[0] * y
+            while abs(r) > 1e-12:
+                y = y + r / x[0]
+                r = x[1] - x[0] * y
+            return y
+    """,
+    "Euclid's algorithm": """
+        def g(x):
+            a, b = x[0] * 3, x[0] - x[0]
+            while abs(b) > 1e-9: a, b = b, a % b
+            return a * x[1]
+    """,
     "secants": """
         def g(x):
             a, b = 0.0, 1.0
@@ -251,3 +274,29 @@ OTHER_LOOPS = {
 @pytest.mark.parametrize("program", OTHER_LOOPS.values(), ids=OTHER_LOOPS)
 def test_another_loop_with_a_tolerance_is_differentiated(hooked, program):
     assert_differentiates(load(hooked, program).g, [0.7, 1.3])
+
+
+SERIES = {
+    "exp": """
+        def g(x):
+            total, term = 1.0, 1.0
+            for n in range(1, 99):
+                term *= x / n
+                total += term
+                if abs(term) < 1e-16: return total
+    """,
+    "sin": """
+        def g(x):
+            total, term, n = x, x, 1.0
+            while abs(term) > 1e-16:
+                term *= -x * x / ((n + 1) * (n + 2))
+                total, n = total + term, n + 2
+            return total
+    """,
+}
+
+
+@pytest.mark.parametrize("x", [0.0, 1e-20, 1e-9])
+@pytest.mark.parametrize("program", SERIES.values(), ids=SERIES)
+def test_a_series_that_ends_at_once_keeps_its_slope(hooked, program, x):
+    assert float(at.grad(load(hooked, program).g)(np.float64(x))) == pytest.approx(1)

@@ -1,0 +1,87 @@
+"""What a test of convergence measures, and whether that moves with the inputs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from autotape import core
+from autotape.errors import AutotapeError
+from autotape.gradients.backward import BackwardPass
+from autotape.gradients.core_ops import ones_for
+from autotape.gradients.plan import LEAF, Guards, PassOptions
+from autotape.gradients.recording import Recording
+from autotape.gradients.tracker import Tracker
+from autotape.ir.settings import in_64_bits
+from autotape.libraries.probes import size_of
+from autotape.numpy._arrays.array import of_tensor
+from autotape.runtime.state import active_recorders, recording_only
+from autotape.runtime.tensor import Tensor, spec_of
+from autotape.scipy._scientific.rules import as_tensor
+
+# Ops whose slope is lost at zero, and which save their operands first
+_SIZES = {"Abs": 1, "Hypot": 2, "IntegerPow": 1, "PNorm": 1, "Pow": 1, "Square": 1}
+_PRODUCTS = frozenset({"MatMul", "Mul"})
+# Ops that combine or scale sizes
+_PASSING = frozenset(
+    "Add AsNumber Cast Div Gather Identity Max Maximum Mean Mul NanMax Reshape Sqrt Stack Sum".split()
+)
+
+
+def residuals(recording: Recording, gap: Any) -> list[Any]:
+    """The `r` of `max(abs(r))` and its kin, which keeps its sign, its elements and its slope."""
+    tensor = as_tensor(gap)  # A node lasts only as long as its tensor.
+    if (node := recording.node_of(tensor)) is None:
+        return []
+    found = list(_measured(node, 0))
+    if not found or any(x is None or not spec_of(x).inexact for x in found):
+        return [gap]
+    return [of_tensor(x, is_scalar=False) for x in found]
+
+
+def _measured(node: core.Node, depth: int) -> Iterator[Any]:
+    """It gives None for a part that is no size."""
+    name, parents = node.plan.name, node.parents
+    if name in _SIZES:
+        yield from node.saved[: _SIZES[name]]
+    elif name in _PRODUCTS and parents[0] == parents[1]:
+        yield node.saved[0]
+    elif name not in _PASSING or depth > 16 or (name == "Mul" and min(parents) >= 0):
+        yield None
+    else:
+        for position in range(1 if name == "Div" else len(parents)):
+            if (parent := node.parent(position)) is not None:
+                yield from _measured(parent, depth + 1)
+
+
+def moves_faster_than(gap: Any, limit: float) -> bool:
+    """Whether a slope of its residual exceeds the limit. This takes a pass over each open tape."""
+    tensor = as_tensor(gap)
+    for tracker in active_recorders():
+        if isinstance(tracker, Recording):
+            parts = [as_tensor(x) for x in residuals(tracker, gap)]
+            with recording_only(()):
+                if not all(size_of(x) <= limit for x in in_64_bits(_slopes, tracker, parts)):
+                    return True
+        elif isinstance(tracker, Tracker) and tracker.tracks(tensor):
+            # Forward mode has kept only the size's tangent, which says nothing at exactly zero.
+            tangent = getattr(tracker.node_of(tensor).saved, "value", None)  # type: ignore[union-attr]
+            if not size_of(gap) or not size_of(tangent) <= limit:
+                return True
+    return False
+
+
+def _slopes(recording: Recording, parts: list[Tensor]) -> list[Any]:
+    """By each leaf, of an uneven sum of their elements."""
+    seeds = []
+    for x in parts:
+        if (node := recording.node_of(x)) is not None:
+            weights = 2 + np.cos(len(seeds) + np.arange(x.size)).reshape(x.shape)
+            seeds.append((node.index, ones_for(spec_of(x)) * weights.astype(x.dtype)))
+    skeleton = recording.skeleton(parts)
+    leaves = [index for plan, index, *_ in skeleton.keys() if plan is LEAF]
+    rules = BackwardPass(recording, PassOptions(recording.registry, guards=Guards.OFF))
+    try:
+        return list(core.sweep(recording, skeleton, seeds, leaves, rules, False).values())
+    except AutotapeError:  # The gradient that is asked for may not need the rule that raised.
+        return [np.inf]
