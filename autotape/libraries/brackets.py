@@ -35,7 +35,8 @@ from autotape.scipy._scientific.rules import with_rule
 Site = tuple[int, int]  # How many inner loops a comparison is in, and its number
 
 _PATIENCE = 32  # Trips, after which a loop in which nothing shrinks is no longer watched
-_PERIOD = 4  # Trips from one shift to the next
+_PERIOD = 1 / 16  # How much a bracket shrinks from one shift to the next
+_GRACE = 4  # Trips for which the probe waits to reach a comparison
 _COARSE = 1 / 20  # A bracket that has shrunk by less is a line search's, and is left alone.
 _FINE = 2e-4  # Above this, halvings may pick a cell of a grid, which does not move.
 NO_SLOPE = (
@@ -120,7 +121,8 @@ class Brackets:
         flipped = [x for x in self._decisions.values() if x.flips] if found else []
         found.sort(key=lambda width: (-len(width.keys), -np.nanmax(width.size)))
         for width in found if flipped else ():
-            positions = self._widths.positions(width)
+            if not (positions := self._widths.positions(width)):
+                continue
             shape = shape_of(variables[positions[0]])
             if not all(is_real(x := variables[k]) and shape_of(x) == shape for k in positions):
                 continue
@@ -154,7 +156,7 @@ class Brackets:
         if self._steering is None:
             # An iteration that converges by itself forgets where it was, and a search does not.
             memory = probe.slope([variables[self._positions[0]]])
-            if not anywhere(abs(memory - 1) < 0.1) or self._trips > self._due + _PERIOD:
+            if not anywhere(abs(memory - 1) < 0.1) or self._trips > self._due + _GRACE:
                 self._dismissed.add(width.keys)
                 self.close()
                 return {}
@@ -178,10 +180,14 @@ class Brackets:
                     shift, missing = term if shift is None else shift + term, missing & ~is_tied
         if shift is None:
             return {}
-        self._due = self._trips + (_PERIOD if self._epsilon < 1e-10 else 1)
+        factor = float(np.nanmin(np.where(width.count > 0, width.factor, np.nan)))
+        self._due = self._trips + max(1, round(np.log(_PERIOD) / np.log(factor)))
+        # One pass shows that the positions all move as the probe does, and saves one for each.
+        total = probe.slope([variables[key] for key in self._positions]) / len(self._positions)
+        rigid = self._positions if not anywhere(abs(total - 1) > 1e-9) else []
         changes = {}
         for key, x in variables.items():
-            if key in self._positions:
+            if key in rigid:
                 changes[key] = plus(x, shift)
             elif is_real(x) and probe.reaches(x):
                 changes[key] = _moved(probe, x, shift)
@@ -221,7 +227,7 @@ class Brackets:
         if width.has_rested:
             return ""
         is_fine = self._shifted_at <= _FINE * width.first
-        is_recent = self._shifted_at <= width.last / width.factor**_PERIOD
+        is_recent = self._shifted_at <= 2 * width.last / _PERIOD
         if anywhere(is_search & ~np.array(is_fine | is_recent)):
             return _NO_TIE
         is_halving = abs(width.factor - 0.5) < 1e-2

@@ -104,13 +104,19 @@ class Widths:
                 self.shrinking.append(width)
 
     def positions(self, width: Width) -> list[Hashable]:
-        """The bracket's, and the trial points that keep their places in it."""
+        """The bracket's, and the trial points that keep their places in it.
+
+        There are none if it is only a part of a bracket whose ends have not both moved.
+        """
         found = width.positions()
-        pairs = [x.keys for x in self.shrinking if len(x.keys) == 2 and x.is_bracket()]
-        for key in found if len(width.keys) == 2 else ():
-            found += dict.fromkeys(
-                k for keys in pairs if key in keys for k in keys if k not in found
-            )
+        if len(width.keys) == 1:
+            return found
+        pairs = [x for x in self.shrinking if len(x.keys) == 2 and anywhere(x.count >= _ENOUGH)]
+        for key in found:
+            linked = [x for x in pairs if key in x.keys]
+            if any(np.nanmax(x.size) > 1.01 * np.nanmax(width.size) for x in linked):
+                return []
+            found += dict.fromkeys(k for x in linked for k in x.keys if k not in found)
         return found
 
 
