@@ -19,6 +19,7 @@ from autotape.errors import CutGradientError
 from autotape.gradients.forward import forward_errors_postponed
 from autotape.libraries.probes import (
     Probe,
+    Values,
     anywhere,
     is_moving,
     is_real,
@@ -28,13 +29,14 @@ from autotape.libraries.probes import (
     shape_of,
     uneven_weights,
 )
-from autotape.libraries.widths import Values, Width, Widths
+from autotape.libraries.widths import Width, Widths
 from autotape.numpy._arrays.conversion import asarray
 from autotape.scipy._scientific.rules import with_rule
 
 Site = tuple[int, int]  # How many inner loops a comparison is in, and its number
 
 _PATIENCE = 32  # Trips, after which a loop in which nothing shrinks is no longer watched
+_SOONEST = 5  # Trips, before which no bracket could have shown its factor
 _PERIOD = 1 / 16  # How much a bracket shrinks from one shift to the next
 _GRACE = 4  # Trips for which the probe waits to reach a comparison
 _COARSE = 1 / 20  # A bracket that has shrunk by less is a line search's, and is left alone.
@@ -68,7 +70,7 @@ class Brackets:
         self._line, self._trips = line, 0
         self._widths, self._decisions = Widths(), dict[Site, _Decision]()
         self._dismissed: set[tuple] = set()
-        self._failure, self._epsilon = "", 0.0
+        self._failure = ""
         # The rest is about the bracket that the probe is on.
         self._width: Width
         self._positions: list[Hashable] = []
@@ -95,8 +97,12 @@ class Brackets:
         """At the start of a trip, given what the loop carries. Gives their new values."""
         self._trips += 1
         self.unseen = []
+        self._widths.note(variables)
+        if self._trips < _SOONEST or not any(x.flips for x in self._decisions.values()):
+            self.is_watching = self._trips < _PATIENCE
+            return {}
         with np.errstate(all="ignore"):
-            self._measure(variables)
+            self._widths.measure(self._width if self.probe else None)
             if self.probe and not anywhere(self._width.count):  # Another method has taken over.
                 self.close()
             if not self.probe:
@@ -106,12 +112,6 @@ class Brackets:
         for decision in self._decisions.values():
             decision.margin = None
         return changes
-
-    def _measure(self, variables: Values) -> None:
-        values = {key: x for key, each in variables.items() if (x := reals(each)) is not None}
-        is_narrow = any(getattr(x, "itemsize", 8) == 4 for x in variables.values() if is_real(x))
-        self._epsilon = 1.2e-7 if is_narrow else 2.3e-16
-        self._widths.note(values, self._epsilon, self._width if self.probe else None)
 
     def _probed(self, variables: Values) -> Values:
         """Adds the probe to a bracket, if there is one and recorded values may steer it."""
@@ -167,7 +167,9 @@ class Brackets:
         place = reals(variables[self._positions[0]])
         if place is None or shape_of(place) != shape:
             return {}
-        is_resolved = (width.size < self._epsilon**0.5 * abs(place)) & (self._shifted_at < np.inf)
+        is_resolved = (width.size < self._widths.epsilon**0.5 * abs(place)) & (
+            self._shifted_at < np.inf
+        )
         missing = np.broadcast_to(width.is_inside() & (width.count > 0), shape) & ~np.array(
             is_resolved
         )

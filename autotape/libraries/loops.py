@@ -9,6 +9,8 @@ from autotape.libraries.sources import FUNCTION_SCOPES, parameters
 ORDERINGS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
 MAGNITUDES = frozenset({"abs", "absolute", "fabs", "norm"})
 _REPORTS = frozenset("debug error filterwarnings info print simplefilter warn warning".split())
+# NumPy's functions and methods that write into their first argument
+WRITING = frozenset("at copyto fill fill_diagonal place put put_along_axis putmask".split())
 CLOSENESS = frozenset({"allclose", "isclose"})
 
 
@@ -26,14 +28,15 @@ def in_scope(roots: Iterable[ast.AST]) -> Iterator[Any]:
 
 
 def _place(node: Any) -> str:
-    """The text of a variable, or of an attribute or a fixed item of one. Otherwise it is empty."""
+    """The text of a variable, or of an attribute or an item of one. Otherwise it is empty."""
     match node:
         case ast.Name(name):
             return name
         case ast.Attribute(owner, name) if path := _place(owner):
             return f"{path}.{name}"
-        case ast.Subscript(owner, ast.Constant(int() | str() as key)) if path := _place(owner):
-            return f"{path}[{key!r}]"
+        case ast.Subscript(owner, key) if path := _place(owner):
+            if all(isinstance(x, ast.Name | ast.Constant) for x in getattr(key, "elts", [key])):
+                return f"{path}[{ast.unparse(key)}]"
     return ""
 
 
@@ -46,8 +49,24 @@ def _reads(node: ast.AST) -> set[str]:
         elif not (place := _place(part)):
             nodes += ast.iter_child_nodes(part)
         elif isinstance(part.ctx, ast.Load):  # type: ignore[attr-defined]
-            found.add(place)
+            found |= {place, *_indices(part)}
     return found
+
+
+def _indices(place: ast.AST) -> set[str]:
+    keys = [x.slice for x in ast.walk(place) if isinstance(x, ast.Subscript)]
+    return {x.id for key in keys for x in ast.walk(key) if isinstance(x, ast.Name)}
+
+
+def _filled_by(statement: ast.AST) -> str:
+    """The array that a call of `copyto` or its kin, or with `out`, writes into."""
+    match statement:
+        case ast.Expr(ast.Call(function, args, keywords)):
+            outs = [x.value for x in keywords if x.arg == "out"]
+            if last_name(function) in WRITING and last_name(function) != "fill":
+                outs += args[:1]
+            return _place(outs[0]) if outs else ""
+    return ""
 
 
 def _appended_to(statement: ast.AST) -> str:
@@ -77,12 +96,19 @@ class Loop:
         self.filled: set[str] = set()  # Arrays that it writes into, and never replaces
         self.updated: set[str] = set()  # By `+=` and its kin, or by `append`
         self._scaled: set[str] = set()
+        stores = [
+            x
+            for x in in_scope([*node.body, getattr(node, "target", node)])
+            if isinstance(x, ast.Name)
+        ]
+        self._assigned = {x.id for x in stores if isinstance(x.ctx, ast.Store)}
         self.tested: set[str] = set()  # Attributes that only its calls can write
         own = {_place(x) for x in ast.walk(node.target)} if isinstance(node, ast.For) else set()
         self._follow(node.body, set(own))
         for call in calls:
             self._pass_on(parameters(node), call)
         self.filled -= self._values.keys()
+        self._read_first |= self.filled  # A write into a part keeps the rest.
         self._note_updates()
         # What belongs to this trip's item, as `item.size` does, is not carried to the next.
         places = [x for x in self._sources if x.replace("[", ".").partition(".")[0] not in own]
@@ -118,6 +144,10 @@ class Loop:
                 written = branches[0] & branches[1]
             elif isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign):
                 self._assign(node, written)
+            elif array := _filled_by(node):
+                self._read(_reads(node), written)
+                self._sources.setdefault(array, set()).update(_reads(node))
+                self.filled.add(array)
             elif history := _appended_to(node):
                 self._read({history, *_reads(node)}, written)
                 self._sources.setdefault(history, set()).update(_reads(node))
@@ -149,11 +179,16 @@ class Loop:
         for target in in_scope(targets):
             if not isinstance(getattr(target, "ctx", None), ast.Store):
                 continue
-            if place := _place(target):
+            is_moving = not self._assigned.isdisjoint(_indices(target))
+            if not is_moving and (place := _place(target)):
                 self._values.setdefault(place, []).append(node.value)
                 written.add(place)
-            elif isinstance(target, ast.Subscript) and (place := _place(target.value)):
-                self.filled.add(place)
+            else:
+                while not self._assigned.isdisjoint(_indices(target)) or not _place(target):
+                    if (target := getattr(target, "value", None)) is None:
+                        break
+                if place := _place(target):
+                    self.filled.add(place)
             if place:
                 self._sources.setdefault(place, set()).update(reads)
 
@@ -212,7 +247,12 @@ class Loop:
         """Whether it only counts by constants, or only lists results."""
         values = self._values.get(place, ())
         is_fixed = all(isinstance(x, ast.Constant) for x in values)
-        return is_fixed and place in self.updated and place not in self._scaled
+        return (
+            is_fixed
+            and place not in self.filled
+            and place in self.updated
+            and place not in self._scaled
+        )
 
     def _can_repeat(self) -> bool:
         """Whether putting its variables back surely undoes a run of it."""
@@ -224,7 +264,9 @@ class Loop:
         ):
             return False
         calls = [
-            x.value for x in in_scope(self._body) if isinstance(x, ast.Expr) and not _appended_to(x)
+            x.value
+            for x in in_scope(self._body)
+            if isinstance(x, ast.Expr) and not (_appended_to(x) or _filled_by(x))
         ]
         return all(
             last_name(getattr(x, "func", None)) in _REPORTS or isinstance(x, ast.Constant)
@@ -237,7 +279,9 @@ class Loop:
         if len(carried) != 1:
             return bool(carried)
         values = self._values.get(carried[0], ())
-        is_unpacked = any(x.endswith("[1]") for x in self._read_first if _is_part(x, carried[0]))
+        is_unpacked = carried[0] in self.filled or any(
+            x.endswith("[1]") for x in self._read_first if _is_part(x, carried[0])
+        )
         return is_unpacked or any(isinstance(x, ast.Tuple | ast.List | ast.IfExp) for x in values)
 
     def selects_midpoints(self) -> bool:

@@ -9,12 +9,15 @@ from autotape.errors import CutGradientError
 from autotape.gradients.bare_tape import BareTape
 from autotape.ir.settings import in_64_bits
 from autotape.libraries.values import is_recorded
-from autotape.numpy._arrays.array import of_tensor, unproxied
+from autotape.numpy._arrays.array import Proxy, ndarray, of_tensor, unproxied
 from autotape.numpy._arrays.host import can_be_read, value_of
 from autotape.numpy._arrays.python_numbers import as_float
 from autotape.runtime.state import active_recorders, recording_only
 from autotape.runtime.tensor import Operand
 from autotape.scipy._scientific.rules import as_tensor, refusing
+
+_ARRAYS = (np.ndarray, ndarray, Proxy)
+Values = dict[Any, Any]  # A loop's variables, by their keys
 
 
 def reals(x: Any) -> Any:
@@ -41,6 +44,11 @@ def is_real(x: Any) -> bool:
     if type(x) is np.ndarray or issubclass(type(x), Operand | np.generic):
         return x.dtype.kind == "f"
     return type(x) is float
+
+
+def copied(variables: Values) -> Values:
+    """As they are now, although the loop may write into their arrays."""
+    return {k: x.copy() if type(x) in _ARRAYS and x.ndim else x for k, x in variables.items()}
 
 
 def is_moving(x: Any) -> bool:

@@ -18,7 +18,7 @@ import ast
 import copy
 from typing import Any
 
-from autotape.libraries.loops import MAGNITUDES, last_name
+from autotape.libraries.loops import MAGNITUDES, WRITING, last_name
 from autotape.libraries.memory import Memory
 from autotape.libraries.nodes import HIDDEN, LOAD, STORE, Builder
 from autotape.libraries.sources import names_in, parameters
@@ -31,8 +31,6 @@ _IN_PLACE = {
     ast.MatMult: "imatmul", ast.Mod: "imod", ast.FloorDiv: "ifloordiv",
 }  # fmt: skip
 _UNCHANGED = frozenset({ast.Name, ast.Constant, ast.Load, ast.Store})
-# NumPy's functions and methods that write into their first argument
-WRITING = frozenset("at copyto fill fill_diagonal place put put_along_axis putmask".split())
 _INDEXED_FUNCTIONS = frozenset({"r_", "c_", "mgrid", "ogrid"})
 _REDUCTIONS = {("all", ast.Eq): "equal_throughout", ("any", ast.NotEq): "unequal_anywhere"}
 

@@ -12,9 +12,16 @@ from typing import Any, Self
 import numpy as np
 
 from autotape.libraries.brackets import NO_SLOPE, Brackets
-from autotape.libraries.probes import is_moving, is_real, plus, reals, refusing_zero, size_of
-from autotape.libraries.warm_starts import Again, Iteration, WarmStart, copied, solved_at
-from autotape.libraries.widths import Values
+from autotape.libraries.probes import (
+    Values,
+    is_moving,
+    is_real,
+    plus,
+    reals,
+    refusing_zero,
+    size_of,
+)
+from autotape.libraries.warm_starts import Again, Iteration, WarmStart, solved_at
 from autotape.numpy._arrays.array import ndarray
 from autotape.runtime.tensor import Operand
 
@@ -121,7 +128,7 @@ class Search:
         if self._warm_start:
             self._readers, self._trips = self._first_readers, 0
             return self._take(self._warm_start.restart())
-        start = copied(self._variables(False))
+        start = self._variables(False)
         self._warm_start = WarmStart(self._line(), Iteration(*self._iteration), start)
         return {}
 

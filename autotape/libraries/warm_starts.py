@@ -19,6 +19,8 @@ import numpy as np
 from autotape.errors import FailedPreconditionError
 from autotape.libraries.probes import (
     Probe,
+    Values,
+    copied,
     is_moving,
     is_real,
     plus,
@@ -29,7 +31,6 @@ from autotape.libraries.probes import (
     uneven_weights,
 )
 from autotape.libraries.residuals import moves_faster_than, residuals
-from autotape.libraries.widths import Values
 from autotape.numpy._arrays.conversion import asarray
 from autotape.scipy._scientific.rules import highest_order
 
@@ -71,7 +72,7 @@ class WarmStart:
     """Watches the runs of a loop. `start` has what it carries, as that was before the first."""
 
     def __init__(self, line: str, iteration: Iteration, start: Values) -> None:
-        self._line, self._iteration, self._start = line, iteration, start
+        self._line, self._iteration, self._start = line, iteration, _kept(start)
         self._tests: dict[int, _Test] = {}
         self._unknowns = [
             k for k, x in start.items() if _is_in(k, iteration.unknowns) and _is_number(x)
@@ -89,7 +90,7 @@ class WarmStart:
 
     def restart(self) -> Values:
         """The variables for another run."""
-        start, self._tests = copied(self._start), {}
+        start, self._tests = _kept(self._start), {}
         if self._runs_left:  # The probe also tells the residuals from their sizes.
             self._probe = Probe((sum(np.size(start[key]) for key in self._unknowns),))
             start |= self._shifted(start, self._probe.zero)
@@ -216,6 +217,11 @@ def _flat_values(parts: list[Any]) -> Any:
     return np.concatenate([np.ravel(reals(x)) for x in parts])
 
 
+def _kept(variables: Values) -> Values:
+    """With copies of their lists too, to which a run may append."""
+    return {k: x.copy() if type(x) is list else x for k, x in copied(variables).items()}
+
+
 def _is_in(key: Any, numbers: tuple[int, ...]) -> bool:
     return (key if type(key) is int else key[0]) in numbers
 
@@ -223,14 +229,6 @@ def _is_in(key: Any, numbers: tuple[int, ...]) -> bool:
 def _is_number(x: Any) -> bool:
     """A guess may be one of Python's integers."""
     return type(x) is int or (is_real(x) and reals(x) is not None)
-
-
-def copied(variables: Values) -> Values:
-    """A loop may write into its arrays and lists."""
-    is_mutable = {
-        k for k, x in variables.items() if type(x) is list or (is_real(x) and shape_of(x))
-    }
-    return {key: x.copy() if key in is_mutable else x for key, x in variables.items()}
 
 
 def solved_at(guess: Any, residual: Any, function: Callable[[Any], Any]) -> Any:

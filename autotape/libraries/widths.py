@@ -5,14 +5,12 @@ element of an array has its own counts.
 """
 
 import itertools
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
 
-from autotape.libraries.probes import anywhere, shape_of
-
-Values = dict[Any, Any]  # By the variables' keys
+from autotape.libraries.probes import Values, anywhere, copied, is_real, reals, shape_of
 
 _ENOUGH = 3  # Trips in a row that shrink a width by the factor of the one before
 _ENOUGH_WITH_RESTS = 10  # An integrator may also halve its step now and then.
@@ -49,17 +47,18 @@ class Width:
             self.has_rested = anywhere(self.count) and (self.has_rested or not anywhere(shrinks))
         self.a, self._b, self.size = a, b, size
 
-    def note_moves(self, moves: Values) -> None:
+    def note_moves(self, before: Values, after: Values) -> None:
         if not anywhere(self.count):
             self._walkers.clear()
             return
-        for key, move in moves.items():
-            if key not in self.keys and shape_of(self.size) in ((), shape_of(move)):
-                steps = np.divide(move, self.size * self.factor)
+        for key in before.keys() & after.keys() - {*self.keys}:
+            shapes = {shape_of(self.size), shape_of(before[key])}
+            if shapes <= {(), shape_of(after[key])}:
+                steps = np.divide(after[key] - before[key], self.size * self.factor)
                 is_whole = (abs(steps - np.rint(steps)) < 1e-3) & (abs(steps) * self.factor**2 < 20)
                 moved = np.where(is_whole, abs(steps) > 0.5, np.nan)
-                before = self._walkers.get(key, 0)
-                self._walkers[key] = moved + (before if shape_of(before) == moved.shape else 0)
+                count = self._walkers.get(key, 0)
+                self._walkers[key] = moved + (count if shape_of(count) == moved.shape else 0)
 
     def positions(self) -> list[Hashable]:
         if len(self.keys) == 2:
@@ -76,32 +75,72 @@ class Width:
 
 
 class Widths:
-    """All those of a loop."""
+    """All those of a loop. Most loops have none, so it does little until it is asked."""
 
     def __init__(self) -> None:
         self.shrinking: list[Width] = []
-        self._all: dict[tuple, Width] = {}
-        self._values: Values = {}
+        self._trips: list[Values] = []  # The variables at the start of each
+        self._read = 0  # How many of those have been replaced by their values
+        self._followed: dict[
+            tuple, tuple[Width | None, int]
+        ] = {}  # Each with the trips that it has seen
+        self.epsilon = 2.3e-16
 
-    def note(self, values: Values, epsilon: float, only: Width | None = None) -> None:
-        some = list(values)[:_MOST_VARIABLES]
-        groups: Any = (
-            [only.keys] if only else [*itertools.combinations(some, 2), *zip(some, strict=True)]
+    def note(self, variables: Values) -> None:
+        self._trips.append(copied(variables))
+
+    def measure(self, only: Width | None = None) -> None:
+        """Finds those that are shrinking now."""
+        trips = self._trips
+        if len(trips) <= _ENOUGH + 1:
+            return
+        for at in range(self._read, len(trips)):
+            if any(getattr(x, "itemsize", 8) == 4 and is_real(x) for x in trips[at].values()):
+                self.epsilon = 1.2e-7
+            trips[at] = {k: value for k, x in trips[at].items() if (value := reals(x)) is not None}
+        self._read = len(trips)
+        groups = (
+            [only.keys]
+            if only
+            else dict.fromkeys([*(x.keys for x in self.shrinking), *self._candidates()])
         )
-        before, self._values, self.shrinking = self._values, values, []
-        for keys in groups:
+        self.shrinking = [x for x in map(self._follow, groups) if x and anywhere(x.count)]
+
+    def _candidates(self) -> Iterator[tuple]:
+        """The variables and the pairs of them whose last two trips may have been a bracket's."""
+        a, b, c = self._trips[-3:]
+        keys = [k for k in c if k in a and k in b and shape_of(a[k]) == shape_of(c[k])]
+        paths = [
+            ((k,), a[k], b[k], c[k])
+            for k in keys[:_MOST_VARIABLES]
+            if shape_of(b[k]) == shape_of(c[k])
+        ]
+        for key, _, y, z in paths:
+            if anywhere(abs(z) < 0.9 * abs(y)) and len(paths) > 1:
+                yield key
+        for (first, x, y, z), (second, u, v, w) in itertools.combinations(paths, 2):
+            if type(z) is type(w) and (type(z) is float or z.shape == w.shape):
+                middle, last = abs(y - v), abs(z - w)
+                if anywhere(
+                    abs(abs(x - u) * last - middle * middle) < 0.1 * middle * (middle - last)
+                ):
+                    yield first + second
+
+    def _follow(self, keys: tuple) -> Width | None:
+        width, seen = self._followed.get(keys, (None, 0))
+        for at in range(seen, len(self._trips)):
+            values = self._trips[at]
             a, b = values.get(keys[0]), values.get(keys[1]) if len(keys) == 2 else 0.0
             if a is None or b is None or (shape_of(a) and shape_of(b) not in ((), a.shape)):
-                continue
-            width = self._all.get(keys)
-            if width is None or shape_of(width.size) not in ((), shape_of(a) or shape_of(b)):
-                self._all[keys] = Width(keys, a, b)
-                continue
-            width.note(a, b, epsilon)
-            if len(keys) == 1 and not only:
-                width.note_moves(_moves(before, values) if anywhere(width.count) else {})
-            if anywhere(width.count):
-                self.shrinking.append(width)
+                width = None
+            elif width is None or shape_of(width.size) not in ((), shape_of(a) or shape_of(b)):
+                width = Width(keys, a, b)
+            else:
+                width.note(a, b, self.epsilon)
+                if len(keys) == 1:
+                    width.note_moves(self._trips[at - 1], values)
+        self._followed[keys] = width, len(self._trips)
+        return width
 
     def positions(self, width: Width) -> list[Hashable]:
         """The bracket's, and the trial points that keep their places in it.
@@ -118,8 +157,3 @@ class Widths:
                 return []
             found += dict.fromkeys(k for x in linked for k in x.keys if k not in found)
         return found
-
-
-def _moves(before: Values, after: Values) -> Values:
-    alike = [k for k, x in before.items() if k in after and shape_of(x) in ((), shape_of(after[k]))]
-    return {key: after[key] - before[key] for key in alike}

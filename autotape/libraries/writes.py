@@ -9,9 +9,9 @@ import numpy as np
 
 from autotape.libraries.calls import redirected
 from autotape.libraries.compiled import call_compiled, is_compiled, module_of
+from autotape.libraries.loops import WRITING
 from autotape.libraries.operators import check_divisor
 from autotape.libraries.replacing import replace
-from autotape.libraries.rewriting import WRITING
 from autotape.libraries.values import is_recorded
 from autotape.numpy._arrays.array import ndarray, scalar
 from autotape.numpy._arrays.array_likes import array_in

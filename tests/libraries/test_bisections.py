@@ -109,6 +109,33 @@ BISECTIONS = {
                 low[~above] = middle[~above]
             return low.sum()
     """,
+    "writes by copyto": """
+        def f(x):
+            low, high, middle = np.zeros(2), x + 1, np.ones(2)
+            while (high - low > 1e-13).any():
+                np.copyto(middle, (low + high) / 2)
+                np.copyto(high, middle, where=middle**3 > x)
+                np.copyto(low, middle, where=middle**3 <= x)
+            return middle.sum()
+    """,
+    "one element after another": """
+        def f(x):
+            ends = np.array([[0.0, 3.0], [0.0, 3.0]])
+            for i in range(2):
+                for _ in range(50):
+                    middle = (ends[i, 0] + ends[i][1]) / 2
+                    if middle**3 > x[i]: ends[i][1] = middle
+                    else: ends[i, 0] = middle
+            return ends.sum()
+    """,
+    "an end that is picked by its index": """
+        def f(x):
+            ends = [0.0, 3.0]
+            for _ in range(50):
+                middle = sum(ends) / 2
+                ends[int(middle**2 > x[0])] = middle
+            return middle * x[1]
+    """,
     "a geometric mean": """
         def f(x):
             low, high = 1e-6, 1e6
