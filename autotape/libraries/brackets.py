@@ -10,7 +10,9 @@ This is zero, and for the derivatives it is a step of Newton's method. So the sl
 converge as the value does, and so do those of whatever the loop's function stores on the side.
 """
 
-from collections.abc import Hashable
+import functools
+import operator
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,12 +31,14 @@ from autotape.libraries.probes import (
     shape_of,
     uneven_weights,
 )
+from autotape.libraries.residuals import residuals
 from autotape.libraries.widths import Width, Widths
 from autotape.numpy._arrays.conversion import asarray
 from autotape.scipy._scientific.rules import with_rule
 
 Site = tuple[int, int]  # How many inner loops a comparison is in, and its number
 
+_BOOLS = (bool, np.bool_)
 _PATIENCE = 32  # Trips, after which a loop in which nothing shrinks is no longer watched
 _SOONEST = 5  # Trips, before which no bracket could have shown its factor
 _PERIOD = 1 / 16  # How much a bracket shrinks from one shift to the next
@@ -51,12 +55,11 @@ _NO_TIE = "it does not close on a point where a smooth comparison is a tie"
 
 
 class _Decision:
-    """One comparison of recorded values."""
+    """One comparison in the code."""
 
-    def __init__(self, steering: Any) -> None:
-        self.steering = steering
-        self.answer: Any = None
-        self.flips = 0
+    def __init__(self, answer: Any) -> None:
+        self.answer = answer
+        self.steering: Any = None  # A recorded operand, once the answer has changed
         self.margin: Any = None  # In this trip, if it depends on the bracket's position
 
 
@@ -70,35 +73,44 @@ class Brackets:
         self._line, self._trips = line, 0
         self._widths, self._decisions = Widths(), dict[Site, _Decision]()
         self._dismissed: set[tuple] = set()
-        self._failure = ""
+        self._failure, self._is_steered = "", False
         # The rest is about the bracket that the probe is on.
         self._width: Width
         self._positions: list[Hashable] = []
         self._steering: Any = None  # Known once a comparison is seen to depend on the bracket
         self._shifted_at: Any = np.inf  # For each element, the width at its last shift
+        self._is_exact: Any = False  # For each, whether a further shift could not improve it
         self._due = 0
 
     def decide(self, site: Site, answer: Any, x: Any, y: Any) -> None:
         """Notes a comparison."""
-        if (decision := self._decisions.get(site)) is None:
-            if self.probe or not (steering := list(filter(is_moving, (x, y)))):
-                return
-            decision = self._decisions[site] = _Decision(steering[0])
-        if (answer := reals(answer)) is None:
+        if type(answer) not in _BOOLS and (answer := reals(answer)) is None:
             self.unseen += filter(is_moving, (x, y))
             return
-        if decision.answer is not None and shape_of(decision.answer) == shape_of(answer):
-            decision.flips += anywhere(answer != decision.answer)
-        decision.answer = answer
-        if self.probe and decision.flips:
+        if (decision := self._decisions.get(site)) is None:
+            if not self.probe:  # Once there is one, constants look recorded too.
+                self._decisions[site] = _Decision(answer)
+            return
+        if decision.steering is None and not self.probe:
+            if shape_of(decision.answer) == shape_of(answer) and anywhere(
+                answer != decision.answer
+            ):
+                decision.steering = next(filter(is_moving, (x, y)), None)
+                self._is_steered |= decision.steering is not None
+            decision.answer = answer
+        if self.probe and decision.steering is not None:
             decision.margin = x - y if self.probe.reaches(x) or self.probe.reaches(y) else None
+
+    def has_heard(self) -> bool:
+        """Whether it has been told of a comparison. The first trip may only prepare."""
+        return bool(self._decisions or self.unseen) or self._trips < 2
 
     def advance(self, variables: Values) -> Values:
         """At the start of a trip, given what the loop carries. Gives their new values."""
         self._trips += 1
         self.unseen = []
         self._widths.note(variables)
-        if self._trips < _SOONEST or not any(x.flips for x in self._decisions.values()):
+        if self._trips < _SOONEST or not self._is_steered:
             self.is_watching = self._trips < _PATIENCE
             return {}
         with np.errstate(all="ignore"):
@@ -118,7 +130,7 @@ class Brackets:
         found = [
             x for x in self._widths.shrinking if x.keys not in self._dismissed and x.is_bracket()
         ]
-        flipped = [x for x in self._decisions.values() if x.flips] if found else []
+        flipped = [x for x in self._decisions.values() if x.steering is not None] if found else []
         found.sort(key=lambda width: (-len(width.keys), -np.nanmax(width.size)))
         for width in found if flipped else ():
             if not (positions := self._widths.positions(width)):
@@ -134,6 +146,7 @@ class Brackets:
             refusal = self._refusal(flipped)
             self.probe, self._width, self._positions = Probe(shape), width, positions
             self._steering, self._shifted_at, self._due = None, np.inf, self._trips + 2
+            self._is_exact = np.zeros(shape, bool)
             return {key: plus(plus(variables[key], refusal), self.probe.zero) for key in positions}
         return {}
 
@@ -150,56 +163,58 @@ class Brackets:
                 0
             ]
 
-    def _shifted(self, probe: Probe, variables: Values) -> Values:
-        width, shape = self._width, probe.zero.shape
+    def _shifted(self, probe: Probe, variables: Values, exits: Sequence[Any] = ()) -> Values:
+        """`exits` are the residuals that have ended the loop, which are the closest of ties."""
         decisions = [x for _, x in sorted(self._decisions.items()) if x.margin is not None]
-        if self._steering is None:
-            # An iteration that converges by itself forgets where it was, and a search does not.
-            memory = probe.slope([variables[self._positions[0]]])
-            if not anywhere(abs(memory - 1) < 0.1) or self._trips > self._due + _GRACE:
-                self._dismissed.add(width.keys)
-                self.close()
-                return {}
-            if not decisions:
-                return {}
-            self._steering = decisions[0].steering
-        # Closer than this, rounding spoils a difference of two trial values, and its slope.
+        if self._steering is None and not self._is_confirmed(
+            probe, variables, bool(decisions or exits)
+        ):
+            return {}
+        width, shape = self._width, probe.zero.shape
         place = reals(variables[self._positions[0]])
         if place is None or shape_of(place) != shape:
             return {}
-        is_resolved = (width.size < self._widths.epsilon**0.5 * abs(place)) & (
-            self._shifted_at < np.inf
-        )
-        missing = np.broadcast_to(width.is_inside() & (width.count > 0), shape) & ~np.array(
-            is_resolved
-        )
-        shift = None
-        for decision in decisions:
-            if missing.any() and shape_of(decision.margin) == shape:
-                term, is_tied = self._newton_step(probe, decision.margin, missing)
-                if term is not None:
-                    self._shifted_at = np.where(is_tied, width.size, self._shifted_at)
-                    shift, missing = term if shift is None else shift + term, missing & ~is_tied
-        if shift is None:
+        # Any closer, rounding would spoil a difference of two trial values, and its slope.
+        self._is_exact |= self._shifted_at < self._widths.epsilon**0.5 * abs(place)
+        missing = width.is_inside() & (width.count > 0) & ~self._is_exact
+        terms = []
+        for at, margin in enumerate([*exits, *(x.margin for x in decisions)]):
+            if missing.any() and shape_of(margin) == shape:
+                term, is_tied = self._newton_step(probe, margin, missing, at < len(exits))
+                self._shifted_at = np.where(is_tied, width.size, self._shifted_at)
+                self._is_exact |= is_tied & (at < len(exits))
+                terms, missing = [*terms, term] if is_tied.any() else terms, missing & ~is_tied
+        if not terms:
             return {}
         factor = float(np.nanmin(np.where(width.count > 0, width.factor, np.nan)))
         self._due = self._trips + max(1, round(np.log(_PERIOD) / np.log(factor)))
         # One pass shows that the positions all move as the probe does, and saves one for each.
         total = probe.slope([variables[key] for key in self._positions]) / len(self._positions)
         rigid = self._positions if not anywhere(abs(total - 1) > 1e-9) else []
-        changes = {}
-        for key, x in variables.items():
-            if key in rigid:
-                changes[key] = plus(x, shift)
-            elif is_real(x) and probe.reaches(x):
-                changes[key] = _moved(probe, x, shift)
-        return changes
+        shift = functools.reduce(operator.add, terms)
+        return {
+            key: plus(x, shift) if key in rigid else _moved(probe, x, shift)
+            for key, x in variables.items()
+            if is_real(x) and probe.reaches(x)
+        }
 
-    def _newton_step(self, probe: Probe, margin: Any, wanted: Any) -> tuple[Any, Any]:
+    def _is_confirmed(self, probe: Probe, variables: Values, is_reached: bool) -> bool:
+        """An iteration that converges by itself forgets where it was, and a search does not."""
+        memory = probe.slope([variables[self._positions[0]]])
+        if not anywhere(abs(memory - 1) < 0.1) or self._trips > self._due + _GRACE:
+            self._dismissed.add(self._width.keys)
+            self.close()
+        elif is_reached:
+            self._steering = next(
+                x.steering for x in self._decisions.values() if x.steering is not None
+            )
+        return self._steering is not None
+
+    def _newton_step(self, probe: Probe, margin: Any, wanted: Any, is_exit: bool) -> tuple:
         """The shift, and where there is one: where the margin's tie lies within the bracket."""
         value, slope = reals(margin), probe.slope([margin])
-        is_tied = wanted & (value != 0) & (abs(value) < 2 * self._width.last * abs(slope))
-        is_tied &= np.isfinite(slope)
+        is_tied = wanted & np.isfinite(slope) & (abs(value) < 2 * self._width.last * abs(slope))
+        is_tied &= (value != 0) | is_exit  # Two trial values may be equal only by rounding.
         if slope.size > 1 and is_tied.any():  # Each element must have a search of its own.
             weights = uneven_weights(margin)
             is_tied &= abs(probe.slope([margin * weights]) / (weights * slope) - 1) < 1e-3
@@ -209,11 +224,13 @@ class Brackets:
             step = (margin - value) * np.where(is_tied, -1 / slope, 0)
             return asarray(step if is_tied.all() else np.where(is_tied, step, 0)), is_tied
 
-    def finish(self, probe: Probe, variables: Values) -> Values:
-        """After the last trip, given all that the loop has written."""
-        self._due = self._trips
+    def finish(self, variables: Values, gaps: list[Any]) -> Values:
+        """After the last trip, given all that the loop has written, and the gaps that ended it."""
+        probe, self._due = self.probe, self._trips
+        assert probe is not None
+        exits = [x for gap in gaps for x in residuals(probe.recording, gap) if is_real(x)]
         with np.errstate(all="ignore"):
-            changes = self._shifted(probe, variables)
+            changes = self._shifted(probe, variables, exits)
             reason = self._verdict() if self.probe and self._steering is not None else ""
         if not reason:
             return changes
@@ -228,7 +245,7 @@ class Brackets:
         is_search = width.is_inside() & (width.count > 0) & (width.size < _COARSE * width.first)
         if width.has_rested:
             return ""
-        is_fine = self._shifted_at <= _FINE * width.first
+        is_fine = self._is_exact | (self._shifted_at <= _FINE * width.first)
         is_recent = self._shifted_at <= 2 * width.last / _PERIOD
         if anywhere(is_search & ~np.array(is_fine | is_recent)):
             return _NO_TIE

@@ -237,7 +237,8 @@ class Loop:
         """The fields of `warm_starts.Iteration`."""
         behind = self._behind(set().union(*map(_reads, self.tests)))
         own = [x for x in self.carried if _overlap(x, self._behind(self._sources[x], self.carried))]
-        unknowns = [x for x in own if _overlap(x, behind) and not self._is_counter(x)]
+        # What depends on itself alone is a count or a schedule.
+        unknowns = [x for x in own if _overlap(x, behind) and self._sources[x] != {x}]
         feeding = self._behind(set(unknowns))
         stale = [x for x in self.carried if x not in own and _overlap(x, feeding)]
         numbers = [tuple(map(self.carried.index, places)) for places in (unknowns, stale)]
@@ -274,7 +275,9 @@ class Loop:
         )
 
     def may_hold_a_bracket(self) -> bool:
-        """Whether it carries two variables, or one that may be a pair."""
+        """Whether it may compare, and carries two variables, or one that may be a pair."""
+        if not any(isinstance(x, ast.Compare | ast.Call) for x in in_scope(self._body)):
+            return False
         carried = [x for x in self.carried if not self._is_counter(x)]
         if len(carried) != 1:
             return bool(carried)

@@ -5,26 +5,33 @@ from typing import Any
 
 import numpy as np
 
+from autotape import core
 from autotape.errors import CutGradientError
 from autotape.gradients.bare_tape import BareTape
 from autotape.ir.settings import in_64_bits
 from autotape.libraries.values import is_recorded
-from autotape.numpy._arrays.array import Proxy, ndarray, of_tensor, unproxied
-from autotape.numpy._arrays.host import can_be_read, value_of
+from autotape.numpy._arrays.array import Proxy, ndarray, of_tensor, scalar, unproxied
 from autotape.numpy._arrays.python_numbers import as_float
 from autotape.runtime.state import active_recorders, recording_only
 from autotape.runtime.tensor import Operand
 from autotape.scipy._scientific.rules import as_tensor, refusing
 
-_ARRAYS = (np.ndarray, ndarray, Proxy)
+_storage_of = vars(core.ArrayFields)["_storage"].__get__  # A scalar's attributes are slow to read.
+_ARRAYS = frozenset({np.ndarray, ndarray, Proxy})
 Values = dict[Any, Any]  # A loop's variables, by their keys
 
 
 def reals(x: Any) -> Any:
     """A float, or an array of its own, or None if it has no real values now."""
-    if issubclass(type(x), Operand):
-        x = value_of(unproxied(x)) if can_be_read(x) else None
     kind = type(x)
+    if kind is float:
+        return x
+    if issubclass(kind, Operand):
+        # It is read with no recorder told, since no result is computed from what is read.
+        tensor = _storage_of(x).tensor if kind is scalar else as_tensor(x)
+        if tensor is not None and not tensor._is_readable():
+            return None
+        kind = type(x := np.asarray(scalar._values(x) if tensor is None else tensor._stored()))
     if issubclass(kind, float | int | np.floating | np.bool_):
         return float(x)
     if kind is np.ndarray and x.dtype.kind in "biuf" and x.size:
@@ -48,7 +55,9 @@ def is_real(x: Any) -> bool:
 
 def copied(variables: Values) -> Values:
     """As they are now, although the loop may write into their arrays."""
-    return {k: x.copy() if type(x) in _ARRAYS and x.ndim else x for k, x in variables.items()}
+    return {
+        k: x.copy() if type(x) in _ARRAYS and unproxied(x).ndim else x for k, x in variables.items()
+    }
 
 
 def is_moving(x: Any) -> bool:
@@ -60,7 +69,7 @@ def anywhere(x: Any) -> bool:
 
 
 def shape_of(x: Any) -> tuple[int, ...]:
-    return getattr(x, "shape", ())
+    return () if type(x) is scalar else getattr(x, "shape", ())
 
 
 def plus(x: Any, zero: Any) -> Any:

@@ -24,7 +24,8 @@ _SIZES = {"Abs": 1, "Hypot": 2, "IntegerPow": 1, "PNorm": 1, "Pow": 1, "Square":
 _PRODUCTS = frozenset({"MatMul", "Mul"})
 # Ops that combine or scale sizes
 _PASSING = frozenset(
-    "Add AsNumber Cast Div Gather Identity Max Maximum Mean Mul NanMax Reshape Sqrt Stack Sum".split()
+    """Add AsNumber Cast Div Gather Identity Max Maximum Mean Mul NanMax Reshape Sqrt Stack
+    Sum""".split()
 )
 
 
@@ -73,7 +74,7 @@ def moves_faster_than(gap: Any, limit: float) -> bool:
 
 def _slopes(recording: Recording, parts: list[Tensor]) -> list[Any]:
     """By each leaf, of an uneven sum of their elements."""
-    seeds = []
+    seeds: list[tuple[int, Any]] = []
     for x in parts:
         if (node := recording.node_of(x)) is not None:
             weights = 2 + np.cos(len(seeds) + np.arange(x.size)).reshape(x.shape)

@@ -43,7 +43,7 @@ _running = _Running()
 def ordered(site: int, name: str, x: Any, y: Any) -> Any:
     """`x < y` or its kin, anywhere in a twin, since a search may compare in another function."""
     answer = _OPERATORS[name](x, y)
-    if _running.searches and (isinstance(x, Operand) or isinstance(y, Operand)):
+    if _running.searches and (issubclass(type(x), Operand) or issubclass(type(y), Operand)):
         _tell(site, answer, x, y)
     return answer
 
@@ -137,6 +137,9 @@ class Search:
         self._trips += 1
         if not (self._brackets or self._trips == 1):
             return {}
+        if self._brackets and not self._brackets.has_heard():  # A search compares on each trip.
+            self._brackets = None
+            return {}
         variables, changes = self._variables(False), {}
         brackets = self._brackets = self._brackets or Brackets(self._line())
         if self._selects and self._trips == _TRACED_TRIPS and brackets.unseen:
@@ -154,11 +157,11 @@ class Search:
 
     def converges(self, site: int, name: str, x: Any, y: Any, is_head: bool) -> Any:
         """`ordered` or `==`, in a test that ends the loop."""
-        if self._warm_start and (isinstance(x, Operand) or isinstance(y, Operand)):
+        if self._warm_start and (issubclass(type(x), Operand) or issubclass(type(y), Operand)):
             # The tolerance is the side that is constant, or else the one on the right.
-            is_left = not isinstance(y, Operand) or is_moving(x)
+            is_left = type(y) is float or (type(x) is not float and is_moving(x))
             gap, tolerance = (x, y) if is_left else (y, x)
-            self._warm_start.note(site, gap, size_of(tolerance), self._trips, is_head)
+            self._warm_start.note(site, gap, tolerance, self._trips, is_head)
         return x == y if name == "eq" else ordered(site, name, x, y)
 
     def closeness(self, site: int, function: Any, is_head: bool) -> Callable[..., Any]:
@@ -169,18 +172,19 @@ class Search:
             are_numbers = len(pair) == 2 and all(is_real(x) or type(x) is int for x in pair)
             if self._warm_start and are_numbers and any(map(is_moving, pair)):
                 gap = (pair[0] - pair[1]) / max(1.0, size_of(pair[1]))
-                limit = size_of(gap) if np.all(reals(answer)) else -1.0
+                limit = size_of(gap) if np.all(reals(answer)) else np.nan
                 self._warm_start.note(site, gap, limit, self._trips, is_head)
             return answer
 
         return compare
 
-    def finish(self) -> Values:
-        """After the last trip."""
+    def finish(self, is_guessed: bool = False) -> Values:
+        """After the last trip. `guessed` sees to a result that it is given."""
         changes = {}
         if self._brackets and self._brackets.probe:
-            changes = self._brackets.finish(self._brackets.probe, self._variables(True))
-        elif self._warm_start and self in self._open:
+            passed = self._warm_start.passed(self._trips) if self._warm_start else []
+            changes = self._brackets.finish(self._variables(True), [x.gap for x in passed])
+        elif self._warm_start and self in self._open and not is_guessed:
             changes = self._warm_start.finish(self._trips, lambda: self._variables(True))
         self._close()
         return self._take(changes)

@@ -11,7 +11,7 @@ of Newton's method, and one more run gains each further order.
 """
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +38,8 @@ FINE = 1e-5  # A loop with a wider tolerance also stops early at nearby inputs.
 _NEAR = 1e-3  # A gap above this is that of an ordinary start.
 _CONVERGED = 1e-6  # A gap that has shrunk by this factor has taken the slope's error with it.
 _SUDDEN = 1e-3  # So has one that shrank by this in its last trip, as under Newton's method.
+_FORGOTTEN = 1e-7  # A variable's slope by the guess, below which the guess does not matter
+_LUCKY = 8  # Trips, after which `brackets.py` has found a bisection
 _MOST_COUPLED = 1000  # Unknowns, for which a dense Jacobian is taken
 STARTS_THERE = (
     "At {}, a solver's guess is already its solution, so the result has the slope of the guess. "
@@ -60,12 +62,28 @@ class Iteration(NamedTuple):
     can_repeat: bool
 
 
-class _Test(NamedTuple):
-    gap: Any
-    limit: float
-    trip: int
-    sizes: list[float]  # Of the gap, since the first trip began
-    is_head: bool  # Whether it is that of a `while`, and so follows its trip
+class _Test:
+    """One of convergence. Its values are read only once the loop has ended."""
+
+    def __init__(self, is_head: bool) -> None:
+        self.is_head = is_head  # Whether it is that of a `while`, and so follows its trip
+        self.gap: Any = None
+        self.tolerance: Any = None
+        self.trip = 0
+        self.gaps: list[Any] = []  # The first and the last two, since the first trip began
+
+    def has_passed(self) -> bool:
+        return size_of(self.gap) <= size_of(self.tolerance) <= FINE and is_moving(self.gap)
+
+    def is_early(self) -> bool:
+        first = size_of(self.gaps[0])
+        if not first < _NEAR:
+            return False
+        return size_of(self.gap) > max(_CONVERGED * first, _SUDDEN * size_of(self.gaps[-2]))
+
+    def has_stalled(self) -> bool:
+        """Whether the slope's error is surely large, since the gap has hardly shrunk."""
+        return not self.gaps or size_of(self.gap) >= _SUDDEN * size_of(self.gaps[0])
 
 
 class WarmStart:
@@ -74,24 +92,22 @@ class WarmStart:
     def __init__(self, line: str, iteration: Iteration, start: Values) -> None:
         self._line, self._iteration, self._start = line, iteration, _kept(start)
         self._tests: dict[int, _Test] = {}
-        self._unknowns = [
-            k for k, x in start.items() if _is_in(k, iteration.unknowns) and _is_number(x)
-        ]
         self._probe: Probe | None = None
+        self._unknowns: list[Any] = []
         self._runs_left: int | None = None
 
-    def note(self, site: int, gap: Any, limit: float, trip: int, is_head: bool) -> None:
-        """A test of whether `gap` is within `limit`."""
-        if site in self._tests or is_moving(gap):
-            sizes = self._tests[site].sizes if site in self._tests else []
-            if trip:
-                sizes.append(size_of(gap))
-            self._tests[site] = _Test(gap, limit, trip, sizes, is_head)
+    def note(self, site: int, gap: Any, tolerance: Any, trip: int, is_head: bool) -> None:
+        """A test of whether `gap` is within the tolerance."""
+        test = self._tests.get(site) or self._tests.setdefault(site, _Test(is_head))
+        test.gap, test.tolerance, test.trip = gap, tolerance, trip
+        if trip:
+            test.gaps[1:] = test.gaps[1:][-1:]
+            test.gaps.append(gap)
 
     def restart(self) -> Values:
         """The variables for another run."""
         start, self._tests = _kept(self._start), {}
-        if self._runs_left:  # The probe also tells the residuals from their sizes.
+        if self._runs_left:
             self._probe = Probe((sum(np.size(start[key]) for key in self._unknowns),))
             start |= self._shifted(start, self._probe.zero)
         return start
@@ -104,40 +120,59 @@ class WarmStart:
             changes[key] = plus(x, part)
         return changes
 
+    def passed(self, trips: int) -> list[_Test]:
+        """The tests that have ended the loop."""
+        return [x for x in self._tests.values() if x.trip == trips and x.has_passed()]
+
     def finish(self, trips: int, variables: Callable[[], Values]) -> Values:
         """After a run's last trip. It raises `Again`, or gives new values for the variables."""
-        last = [x for x in self._tests.values() if x.trip == trips and x.limit <= FINE]
-        passed = [x for x in last if size_of(x.gap) <= x.limit]
-        if not passed or not self._unknowns:
-            return {}
         if self._runs_left is None:
-            return self._after_first_run(passed, trips, variables)
-        if (probe := self._probe) is None:
+            return self._after_first_run(trips, variables)
+        if (probe := self._probe) is None or not (passed := self.passed(trips)):
             return {}
         parts = [x for test in passed for x in residuals(probe.recording, test.gap)]
         with np.errstate(all="ignore"):
             step, is_unknown = self._newton_step(probe, parts, passed, variables())
-        self.close()
         if step is None:
-            is_stuck = is_unknown and all(_has_stalled(x.sizes) for x in passed)
-            is_idle = not trips and not parts
-            return self._refused(passed, variables()) if is_stuck or is_idle else {}
+            # Either there are too few equations, or the residual is from before the loop.
+            is_stuck = all(x.has_stalled() for x in passed) if is_unknown else not (trips or parts)
+            now = variables() if is_stuck else {}
+            left = {
+                k: x
+                for k, x in now.items()
+                if is_real(x) and size_of(probe.slope([x])) > _FORGOTTEN
+            }
+            self.close()
+            return self._refused(passed, left)
+        self.close()
         self._start |= self._shifted(self._start, step(_flat(parts) - _flat_values(parts)))
         self._runs_left -= 1
         raise Again(self)
 
-    def _after_first_run(
-        self, passed: list[_Test], trips: int, variables: Callable[[], Values]
-    ) -> Values:
-        histories = [x.sizes for x in self._tests.values() if len(x.sizes) > 1]
-        if trips > 1 and not (histories and all(map(_is_early, histories))):
+    def _after_first_run(self, trips: int, variables: Callable[[], Values]) -> Values:
+        histories = [x for x in self._tests.values() if len(x.gaps) > 1]
+        is_early = trips <= 1 or (bool(histories) and all(x.is_early() for x in histories))
+        if not (is_early or trips <= _LUCKY):
             return {}
-        stale = [x for key, x in self._start.items() if _is_in(key, self._iteration.stale)]
-        if self._iteration.can_repeat and not any(map(is_moving, stale)):
+        now, iteration = variables(), self._iteration
+        unknowns = {k: x for k, x in now.items() if _is_in(k, iteration.unknowns)}
+        is_constant = not any(map(is_moving, unknowns.values()))
+        if not (is_early or is_constant) or not (passed := self.passed(trips)):
+            return {}
+        # A guess may be an integer, but then a trip makes a float of it.
+        unknowns = {
+            k: x for k, x in unknowns.items() if is_real(x) or (_is_number(x) and not trips)
+        }
+        self._unknowns = [key for key in unknowns if _is_number(self._start.get(key))]
+        is_stale = any(is_moving(x) for k, x in self._start.items() if _is_in(k, iteration.stale))
+        if is_early and self._unknowns and iteration.can_repeat and not is_stale:
             self._runs_left = highest_order()
             raise Again(self)
-        is_stuck = not trips or (trips > 1 and all(map(_has_stalled, histories)))
-        return self._refused(passed, variables()) if is_stuck else {}
+        if is_constant:  # As when a midpoint happens to be the root
+            constants = {k: x for k, x in now.items() if is_real(x) and not is_moving(x)}
+            return self._refused(passed, unknowns | constants)
+        is_stuck = not trips or (trips > 1 and all(x.has_stalled() for x in passed))
+        return self._refused(passed, unknowns if is_stuck else {})
 
     def _newton_step(
         self, probe: Probe, parts: list[Any], passed: list[_Test], now: Values
@@ -150,40 +185,28 @@ class WarmStart:
             now[key] * uneven_weights(now[key]) for key in self._unknowns if is_real(now.get(key))
         ]
         if highest_order() <= 2 or any(x.is_head and x.trip for x in passed):
-            if size_of(probe.slope(ends)) < 1e-7:
+            if size_of(probe.slope(ends)) < _FORGOTTEN:
                 return None, False
         step, is_unknown = _inverse(probe, _flat(parts))
         if step is None:
             return None, is_unknown
         # The residual must vanish right by the guess. One that only decays does so far away.
-        distance, guess = (
-            step(_flat_values(parts)),
-            _flat_values([self._start[k] for k in self._unknowns]),
-        )
-        is_near = size_of(distance) <= max(_NEAR * size_of(guess), 0 if size_of(guess) else FINE)
+        guess = size_of(_flat_values([self._start[key] for key in self._unknowns]))
+        is_near = size_of(step(_flat_values(parts))) <= (_NEAR * guess or FINE)
         return step if is_near else None, False
 
-    def _refused(self, passed: list[_Test], now: Values) -> Values:
+    def _refused(self, passed: list[_Test], variables: Values) -> Values:
         """Unless the guess has come with the right slope, as a formula's does."""
-        for test in passed:
-            if moves_faster_than(test.gap, max(10 * test.limit, 1e-12)):
+        for test in passed if variables else ():
+            if moves_faster_than(test.gap, max(10 * size_of(test.tolerance), 1e-12)):
                 zero = refusing_zero(test.gap, STARTS_THERE.format(self._line))
-                return {k: plus(now[k], zero) for k in self._unknowns if _is_number(now.get(k))}
+                return {key: plus(x, zero) for key, x in variables.items()}
         return {}
 
     def close(self) -> None:
         if self._probe:
             self._probe.close()
             self._probe = None
-
-
-def _is_early(sizes: Sequence[float]) -> bool:
-    return sizes[0] < _NEAR and sizes[-1] > max(_CONVERGED * sizes[0], _SUDDEN * sizes[-2])
-
-
-def _has_stalled(sizes: Sequence[float]) -> bool:
-    """Whether the slope's error is surely large, since the gap has hardly shrunk."""
-    return not sizes or sizes[-1] >= _SUDDEN * sizes[0]
 
 
 def _inverse(probe: Probe, residual: Any) -> tuple[Step | None, bool]:

@@ -96,7 +96,10 @@ class _Watcher(ast.NodeTransformer):
             node.value = make.support("guessed", node.value, *functions)
         if search := self._tail_calls.get(node):
             return [ast.Expr(_method(make, search, "hand_on"), **make.place), node]
-        return [*(_told(make, *each, "finish") for each in reversed(self._open)), node]
+        return [
+            *(_told(make, *each, "finish", bool(functions)) for each in reversed(self._open)),
+            node,
+        ]
 
     def visit_Compare(self, node: Any) -> Any:
         make, (search, is_head) = Builder(node), self._tests.get(node, ("", False))
@@ -156,9 +159,9 @@ def _within(make: Builder, search: str, loop: Loop, start: ast.Call, body: list[
     return [make.assign(make.name(search, STORE), start), block]
 
 
-def _told(make: Builder, search: str, loop: Loop, event: str) -> ast.stmt:
+def _told(make: Builder, search: str, loop: Loop, event: str, *args: bool) -> ast.stmt:
     """Tells the search of an event, and takes its changes."""
-    lines = [f"if {search}.{event}():"]
+    lines = [f"if {search}.{event}({', '.join(map(str, args))}):"]
     for i, place in enumerate(loop.places if event == "finish" else loop.carried):
         new = f"{search}.written({i})" if place in loop.updated else f"{search}.changes[{i}]"
         target = f"{place}[:]" if place in loop.filled else place

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import autotape as at
+from autotape.runtime.state import active_recorders
+from autotape.scipy.optimize import brentq
 from tests.libraries.differences import assert_differentiates, differences
 
 HEADER = "import math\nimport numpy as np\n"
@@ -135,6 +137,15 @@ BISECTIONS = {
                 middle = sum(ends) / 2
                 ends[int(middle**2 > x[0])] = middle
             return middle * x[1]
+    """,
+    "a generator of midpoints": """
+        def midpoints(x):
+            low, high = 0.0, 3.0
+            while True:
+                middle = (low + high) / 2
+                yield middle
+                low, high = (low, middle) if middle**2 > x[0] else (middle, high)
+        def f(x): return [y for _, y in zip(range(50), midpoints(x))][-1] * x[1]
     """,
     "a geometric mean": """
         def f(x):
@@ -272,6 +283,16 @@ REFUSED = {
     """,
 }
 OTHER_LOOPS = {
+    "a break in the else of a loop": """
+        def f(x):
+            y = 1.0
+            for outer in range(3):
+                for _ in range(40):
+                    y = np.cos(y) * x[0] / x[1]
+                    if abs(y - 9) < 1e-9: break
+                else: break
+            return y + outer
+    """,
     "octaves of noise": """
         def f(x):
             total, amplitude, frequency = 0.0, 1.0, x[1]
@@ -398,6 +419,63 @@ def test_a_bisection_keeps_its_value_and_has_its_slope(hooked, program, x):
     assert float(value) == pytest.approx(f(x), 1e-14)
     np.testing.assert_allclose(gradient, expected, 1e-5, 1e-5)
     assert float(at.jvp(f, (x,), (x,))[1]) == pytest.approx(expected @ x, 1e-5)
+
+
+@pytest.mark.parametrize("name", ["a midpoint", "a product of signs", "a step with a sign"])
+@pytest.mark.parametrize("x", [[1.0, 2.0], [0.5625, 1.5]])
+def test_a_root_that_is_a_midpoint_has_its_slope(hooked, name, x):
+    f, x = load(hooked, BISECTIONS[name]), np.array(x)
+    np.testing.assert_allclose(at.grad(f)(x), differences(f, x, 1e-3), 1e-5, 1e-5)
+
+
+BY_ITS_RESIDUAL = """
+    def f(x):
+        low, high = 0.0, 4.0
+        guess = (low + high) / 2
+        value = guess**2
+        while math.fabs(value - x) / x > 1e-6:
+            if value > x: high = guess
+            else: low = guess
+            guess = (low + high) / 2
+            value = guess**2
+        return guess
+"""
+
+
+@pytest.mark.parametrize("trips", range(14))
+def test_a_bisection_that_is_lucky_is_right_or_refused(hooked, trips):
+    root = np.float64(2 + sum((-0.5) ** k for k in range(trips)))
+    try:
+        slope = at.grad(load(hooked, BY_ITS_RESIDUAL))(root**2)
+    except at.errors.CutGradientError as error:
+        assert trips < 7 and "__init__.py:" in str(error)
+    else:
+        assert float(slope) == pytest.approx(0.5 / root, 1e-5)
+
+
+@pytest.mark.parametrize("convert", [np.float32, at.asarray])
+@pytest.mark.parametrize("name", ["a midpoint", "arrays"])
+def test_a_bisection_in_single_precision_has_its_slope(hooked, name, convert):
+    f, x = load(hooked, BISECTIONS[name]), np.array([0.7, 1.3])
+    np.testing.assert_allclose(at.grad(f)(convert(x)), differences(f, x, 1e-3), 1e-3, 1e-3)
+
+
+def test_a_bisection_inside_a_solver_has_its_slope(hooked):
+    f = load(hooked, BISECTIONS["a product of signs"])
+
+    def square(x):  # f is the square root of its first element, times the second.
+        return brentq(lambda y: f([y, 1.0]) - x, 0.1, 5, xtol=1e-10)
+
+    assert float(at.grad(square)(np.float64(1.2))) == pytest.approx(2.4, 1e-6)
+
+
+def test_a_search_that_raises_leaves_no_tape_open(hooked):
+    source = BISECTIONS["a midpoint"].replace(
+        "if middle**2", "assert _ < 20\n                if middle**2"
+    )
+    with pytest.raises(AssertionError):
+        at.grad(load(hooked, source))(np.array([0.7, 1.3]))
+    assert not active_recorders()
 
 
 def test_a_bisection_has_its_second_derivative(hooked):

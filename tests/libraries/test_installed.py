@@ -10,7 +10,7 @@ import pytest
 
 import autotape as at
 from benchmarks.library_models import MODELS
-from tests.libraries.differences import assert_differentiates
+from tests.libraries.differences import assert_differentiates, differences
 
 
 def hook(*packages):
@@ -89,3 +89,45 @@ sys.exit(status)
 """
     result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
     assert result.returncode == 0 and b" passed" in result.stdout, result.stdout.decode()
+
+
+def test_the_voltage_that_a_golden_section_search_finds_has_its_slope():
+    pvlib = hook("pvlib")
+    names = "photocurrent saturation_current resistance_series resistance_shunt nNsVth".split()
+    x = np.array([5.1, 1e-9, 0.5, 300, 1.6])
+
+    def searched(p):
+        diode = dict(zip(names, p, strict=True)) | {"photocurrent": p[0] * np.array([1, 0.1])}
+        power = pvlib.singlediode._pwr_optfcn
+        return [y.sum() for y in pvlib.tools._golden_sect_DataFrame(diode, 0.0, 40.0, power)]
+
+    def solved(p):
+        point = pvlib.pvsystem.max_power_point(p[0] * np.array([1, 0.1]), *p[1:], method="newton")
+        return point["p_mp"].sum(), point["v_mp"].sum()
+
+    for i in range(2):
+        expected = differences(lambda p, i=i: solved(p)[i], x, 1e-4)
+        np.testing.assert_allclose(at.grad(lambda p, i=i: searched(p)[i])(x), expected, 1e-4)
+
+
+SOLVERS = {
+    "bisect": lambda m, f, df, guess: m.bisect(f, 0.0, 2 * guess + 1),
+    "bisect at a midpoint": lambda m, f, df, guess: m.bisect(f, 0.0, 4 * guess),
+    "brenth at an end": lambda m, f, df, guess: m.brenth(f, guess, 4.0),
+    "secant": lambda m, f, df, guess: m.secant(f, guess),
+    "newton": lambda m, f, df, guess: m.newton(f, guess, df),
+    "newton in a bracket": lambda m, f, df, guess: m.newton(f, guess + 1e-12, df, bisection=True),
+    "newton by its residual": lambda m, f, df, guess: m.newton(
+        f, guess + 1e-12, df, ytol=1e-9, xtol=None, require_eval=True
+    ),
+}
+
+
+@pytest.mark.parametrize("solver", SOLVERS.values(), ids=SOLVERS)
+def test_a_librarys_solver_has_the_roots_slope_from_the_root_itself(solver):
+    numerics = hook("fluids").numerics
+
+    def root(x):
+        return solver(numerics, lambda y: y**3 + y - x, lambda y: 3 * y**2 + 1, 1.0)
+
+    assert float(at.grad(root)(np.float64(2))) == pytest.approx(1 / 4, 1e-6)

@@ -174,6 +174,43 @@ def test_a_loop_that_is_run_again_counts_its_trips_once(hooked):
     assert (float(value), float(slope)) == (ROOT, pytest.approx(SLOPE, 1e-6))
 
 
+@pytest.mark.parametrize("size", [3, 2000])
+def test_each_element_forgets_its_guess(hooked, size):
+    solve = load(hooked, SOLVERS["a fixed point, with a flag"]).solve
+    slopes = at.grad(lambda x: solve(x, np.full(size, ROOT)).sum())(np.full(size, X))
+    np.testing.assert_allclose(slopes, SLOPE, 1e-6)
+
+
+def test_an_object_that_keeps_its_last_solution_has_the_same_slope_each_time(hooked):
+    program = """
+        class Solver:
+            y = 0.0
+            def solve(self, x):
+                while abs(f(self.y, x)) > 1e-10:
+                    try: self.y = np.cos(self.y) * x
+                    except: raise RuntimeError
+                return self.y
+    """
+    solver = load(hooked, program).Solver()
+    for _ in range(3):
+        assert float(at.grad(solver.solve)(X)) == pytest.approx(SLOPE, 1e-6)
+
+
+def test_a_steady_state_keeps_its_slope_through_many_steps(hooked):
+    program = """
+        def step(old, x):
+            y = old
+            while abs(y - old + 0.5 * f(y, x)) > 1e-12:
+                y = y - (y - old + 0.5 * f(y, x)) / (1 + 0.5 * df(y, x))
+            return y
+        def solve(x, y):
+            for _ in range(5): y = step(y, x)
+            return y
+    """
+    solve = load(hooked, program).solve
+    assert_differentiates(lambda p: solve(*p), [X, ROOT], rtol=1e-5)
+
+
 REFUSED = {
     "the residual is from before the loop": """
         def solve(x, y):
@@ -261,6 +298,21 @@ OTHER_LOOPS = {
             while abs(b) > 1e-9: a, b = b, a % b
             return a * x[1]
     """,
+    "a refined grid that is exact at once": """
+        def g(x):
+            n, old = 2, x[1] * x[0] / 2
+            while True:
+                n *= 2
+                new = sum(x[0] * (i + 0.5) / n for i in range(n)) / n * x[1]
+                if abs(new - old) < 1e-10: return new
+                old = new
+    """,
+    "a clock that meets its end": """
+        def g(x):
+            t, y = 0.0, x[1]
+            while abs(t - (x[0] - x[0] + 1)) > 1e-9: t, y = t + 0.25, y * x[0] + t
+            return y * t
+    """,
     "secants": """
         def g(x):
             a, b = 0.0, 1.0
@@ -274,6 +326,11 @@ OTHER_LOOPS = {
 @pytest.mark.parametrize("program", OTHER_LOOPS.values(), ids=OTHER_LOOPS)
 def test_another_loop_with_a_tolerance_is_differentiated(hooked, program):
     assert_differentiates(load(hooked, program).g, [0.7, 1.3])
+
+
+def test_a_guess_may_be_an_integer(hooked):
+    solve = load(hooked, SOLVERS["Newton's, by its residual"]).solve
+    assert float(at.grad(solve)(np.float64(0), 0)) == pytest.approx(1)
 
 
 SERIES = {
