@@ -51,6 +51,7 @@ NO_SLOPE = (
     "autotape.scipy.optimize on the library's forward function."
 )
 _TOO_WIDE = "it stops at a wide bracket, which a smaller tolerance would mend"
+_YIELDS = "it is in a generator"
 _NO_TIE = "it does not close on a point where a smooth comparison is a tie"
 
 
@@ -66,8 +67,8 @@ class _Decision:
 class Brackets:
     """Watches one run of a loop."""
 
-    def __init__(self, line: str) -> None:
-        self.is_watching = True
+    def __init__(self, line: str, yields: bool) -> None:
+        self.is_watching, self._yields = True, yields
         self.probe: Probe | None = None
         self.unseen: list[Any] = []  # The operands of this trip's comparisons that have no values
         self._line, self._trips = line, 0
@@ -118,9 +119,10 @@ class Brackets:
             if self.probe and not anywhere(self._width.count):  # Another method has taken over.
                 self.close()
             if not self.probe:
-                self.is_watching = bool(self._widths.shrinking) or self._trips < _PATIENCE
+                self.is_watching = self._trips < _PATIENCE * (16 if self._widths.shrinking else 1)
                 return self._probed(variables)
-            changes = self._shifted(self.probe, variables) if self._trips >= self._due else {}
+            is_due = self._trips >= self._due and (self._width.has_shrunk or self._steering is None)
+            changes = self._shifted(self.probe, variables) if is_due else {}
         for decision in self._decisions.values():
             decision.margin = None
         return changes
@@ -143,6 +145,12 @@ class Brackets:
                 and len({np.sum(reals(variables[k])) for k in width.positions()}) > 1
             ):
                 continue  # It searches in several dimensions.
+            if self._yields:  # A probe's tape would stay open for as long as the generator waits.
+                if width.has_rested or not anywhere(abs(width.factor - 0.5) < 1e-2):
+                    continue
+                self._failure, self.is_watching = NO_SLOPE.format(self._line, _YIELDS), False
+                refusal = self._refusal(flipped)
+                return {key: plus(variables[key], refusal) for key in positions}
             refusal = self._refusal(flipped)
             self.probe, self._width, self._positions = Probe(shape), width, positions
             self._steering, self._shifted_at, self._due = None, np.inf, self._trips + 2
@@ -177,7 +185,7 @@ class Brackets:
         # Any closer, rounding would spoil a difference of two trial values, and its slope.
         self._is_exact |= self._shifted_at < self._widths.epsilon**0.5 * abs(place)
         missing = width.is_inside() & (width.count > 0) & ~self._is_exact
-        terms = []
+        terms: list[Any] = []
         for at, margin in enumerate([*exits, *(x.margin for x in decisions)]):
             if missing.any() and shape_of(margin) == shape:
                 term, is_tied = self._newton_step(probe, margin, missing, at < len(exits))

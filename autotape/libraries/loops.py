@@ -114,6 +114,7 @@ class Loop:
         places = [x for x in self._sources if x.replace("[", ".").partition(".")[0] not in own]
         self.carried = [x for x in places if _overlap(x, self._read_first)]
         self.places = self.carried + [x for x in places if x not in self.carried]
+        self.yields = any(isinstance(x, ast.Yield | ast.YieldFrom) for x in in_scope(node.body))
         self.tests = self._tests_of_convergence()
         self.can_repeat = bool(self.tests) and self._can_repeat()
 
@@ -204,7 +205,7 @@ class Loop:
     def _tests_of_convergence(self) -> dict[ast.AST, bool]:
         """The comparisons that end it by what it carries, and whether each is in its head."""
         nodes = list(in_scope(self._body))
-        if not self.carried or any(isinstance(x, ast.Yield | ast.YieldFrom) for x in nodes):
+        if not self.carried or self.yields:
             return {}
         inner = {y for x in nodes if isinstance(x, ast.For | ast.While) for y in in_scope(x.body)}
         flags = set().union(*map(_reads, self._head))

@@ -1,4 +1,4 @@
-"""What a test of convergence measures, and whether that moves with the inputs."""
+"""What a test of convergence measures, and how fast that moves with the inputs."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -55,21 +55,19 @@ def _measured(node: core.Node, depth: int) -> Iterator[Any]:
                 yield from _measured(parent, depth + 1)
 
 
-def moves_faster_than(gap: Any, limit: float) -> bool:
-    """Whether a slope of its residual exceeds the limit. This takes a pass over each open tape."""
-    tensor = as_tensor(gap)
+def largest_slope(x: Any, is_gap: bool = False) -> float:
+    """By any input, of it or of the residuals behind a gap. This takes a pass over each tape."""
+    tensor, found = as_tensor(x), [0.0]
     for tracker in active_recorders():
         if isinstance(tracker, Recording):
-            parts = [as_tensor(x) for x in residuals(tracker, gap)]
+            parts = list(map(as_tensor, residuals(tracker, x))) if is_gap else [tensor]
             with recording_only(()):
-                if not all(size_of(x) <= limit for x in in_64_bits(_slopes, tracker, parts)):
-                    return True
-        elif isinstance(tracker, Tracker) and tracker.tracks(tensor):
+                found += map(size_of, in_64_bits(_slopes, tracker, parts))
+        elif isinstance(tracker, Tracker) and (node := tracker.node_of(tensor)) is not None:
             # Forward mode has kept only the size's tangent, which says nothing at exactly zero.
-            tangent = getattr(tracker.node_of(tensor).saved, "value", None)  # type: ignore[union-attr]
-            if not size_of(gap) or not size_of(tangent) <= limit:
-                return True
-    return False
+            is_lost = is_gap and not size_of(x)
+            found.append(np.inf if is_lost else size_of(getattr(node.saved, "value", None)))
+    return float(np.max(found))
 
 
 def _slopes(recording: Recording, parts: list[Tensor]) -> list[Any]:

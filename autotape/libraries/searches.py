@@ -7,11 +7,12 @@ equal the old ones, and differ in their slopes. `brackets.py` and `warm_starts.p
 import operator
 import threading
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from autotape.libraries.brackets import NO_SLOPE, Brackets
+from autotape.libraries.operators import item
 from autotape.libraries.probes import (
     Values,
     is_moving,
@@ -28,7 +29,14 @@ from autotape.runtime.tensor import Operand
 Reader = Callable[[], Any]
 
 _OPERATORS = {name: getattr(operator, name) for name in ("lt", "le", "gt", "ge")}
+_UNSET = object()
 _TRACED_TRIPS = 5  # Fewer may only prepare for another method.
+
+
+class _Form(NamedTuple):
+    carries: int  # How many variables, from one trip to the next
+    selects: bool  # Whether it picks its ends with `where`
+    yields: bool
 
 
 class _Running(threading.local):
@@ -70,15 +78,22 @@ def guessed(guess: Any, residual: Reader, function: Callable[[Any], Any]) -> Any
 def _read(reader: Reader) -> Any:
     try:
         return reader()
-    except (NameError, AttributeError, LookupError, TypeError):  # It has no value yet.
-        return None
+    except Exception:  # A property that has no value yet may raise anything.
+        return _UNSET
+
+
+def peeked(container: Any, key: Any) -> Any:
+    """An item, for a reader. It must not add one to a `defaultdict`."""
+    if isinstance(container, dict) and key not in container:
+        raise KeyError(key)
+    return item(container, key)
 
 
 class Search:
-    """One loop, from its start. `readers` give what it writes, and first what it `carries`."""
+    """One loop, from its start. `readers` give what it writes, and first what it carries."""
 
-    def __init__(self, carries: int, selects: bool, iteration: Any, *readers: Reader) -> None:
-        self._readers, self._carries, self._selects = readers, carries, selects
+    def __init__(self, form: tuple, iteration: Any, *readers: Reader) -> None:
+        self._readers, self._form = readers, _Form(*form)
         self._iteration, self._first_readers = iteration, readers
         self._trips = self._depth = 0
         self._brackets: Brackets | None = None
@@ -127,7 +142,8 @@ class Search:
             return {}
         if self._warm_start:
             self._readers, self._trips = self._first_readers, 0
-            return self._take(self._warm_start.restart())
+            now, start = self._variables(False), self._warm_start.restart()
+            return self._take({k: x for k, x in start.items() if now.get(k, _UNSET) is not x})
         start = self._variables(False)
         self._warm_start = WarmStart(self._line(), Iteration(*self._iteration), start)
         return {}
@@ -141,8 +157,8 @@ class Search:
             self._brackets = None
             return {}
         variables, changes = self._variables(False), {}
-        brackets = self._brackets = self._brackets or Brackets(self._line())
-        if self._selects and self._trips == _TRACED_TRIPS and brackets.unseen:
+        brackets = self._brackets = self._brackets or Brackets(self._line(), self._form.yields)
+        if self._form.selects and self._trips == _TRACED_TRIPS and brackets.unseen:
             changes = self._refused(variables, brackets.unseen)
         changes |= brackets.advance(variables)
         if not brackets.is_watching or len(variables) < 2:
@@ -192,10 +208,12 @@ class Search:
     def _variables(self, are_all: bool) -> Values:
         """By a reader's position, and for an item of a pair also by the item's."""
         found: Values = {}
-        for i, reader in enumerate(self._readers if are_all else self._readers[: self._carries]):
+        for i, reader in enumerate(
+            self._readers if are_all else self._readers[: self._form.carries]
+        ):
             if type(x := _read(reader)) in (tuple, list) and len(x) == 2:
                 found[i, 0], found[i, 1] = x
-            else:
+            elif x is not _UNSET:
                 found[i] = x
         return found
 
@@ -206,6 +224,7 @@ class Search:
                 self.changes[key] = x
             elif type(pair := self.changes.get(key[0]) or self._readers[key[0]]()) is list:
                 pair[key[1]] = x
+                del pair[2:]  # A run that is undone may have appended to it.
             else:
                 self.changes[key[0]] = (pair[0], x) if key[1] else (x, pair[1])
         return self.changes
@@ -222,10 +241,10 @@ class Search:
         return old
 
 
-def resumed_search(carries: int, selects: bool, iteration: Any, *readers: Reader) -> Search:
+def resumed_search(form: tuple, iteration: Any, *readers: Reader) -> Search:
     """For a function that ends by calling itself, so that each call is a trip."""
     search, _running.handed_on = _running.handed_on, None
     if search is None or search._readers[0].__code__ is not readers[0].__code__:
-        return Search(carries, selects, iteration, *readers)
+        return Search(form, iteration, *readers)
     search._readers = readers
     return search

@@ -27,6 +27,7 @@ from autotape.libraries.searches import (
     Search as Search,
     guessed as guessed,
     ordered as ordered,
+    peeked as peeked,
     resumed_search as resumed_search,
     signed as signed,
 )

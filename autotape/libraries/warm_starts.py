@@ -30,7 +30,7 @@ from autotape.libraries.probes import (
     size_of,
     uneven_weights,
 )
-from autotape.libraries.residuals import moves_faster_than, residuals
+from autotape.libraries.residuals import largest_slope, residuals
 from autotape.numpy._arrays.conversion import asarray
 from autotape.scipy._scientific.rules import highest_order
 
@@ -142,8 +142,9 @@ class WarmStart:
                 for k, x in now.items()
                 if is_real(x) and size_of(probe.slope([x])) > _FORGOTTEN
             }
+            gain = size_of(probe.slope(parts)) if left else 0.0
             self.close()
-            return self._refused(passed, left)
+            return self._refused(passed, left, gain)
         self.close()
         self._start |= self._shifted(self._start, step(_flat(parts) - _flat_values(parts)))
         self._runs_left -= 1
@@ -195,10 +196,17 @@ class WarmStart:
         is_near = size_of(step(_flat_values(parts))) <= (_NEAR * guess or FINE)
         return step if is_near else None, False
 
-    def _refused(self, passed: list[_Test], variables: Values) -> Values:
-        """Unless the guess has come with the right slope, as a formula's does."""
+    def _refused(self, passed: list[_Test], variables: Values, gain: float = 1e-3) -> Values:
+        """Unless the guess has come with the right slope, as a formula's does.
+
+        `gain` is the residual's slope by the guess. Where that is unknown, it is taken to be low.
+        """
         for test in passed if variables else ():
-            if moves_faster_than(test.gap, max(10 * size_of(test.tolerance), 1e-12)):
+            slope = largest_slope(test.gap, is_gap=True)
+            if slope <= max(10 * size_of(test.tolerance), 1e-12):
+                continue
+            guesses = [x for key in self._unknowns if is_moving(x := self._start[key])]
+            if not slope < _CONVERGED * gain * max(map(largest_slope, guesses), default=0):
                 zero = refusing_zero(test.gap, STARTS_THERE.format(self._line))
                 return {key: plus(x, zero) for key, x in variables.items()}
         return {}

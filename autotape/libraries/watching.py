@@ -1,11 +1,14 @@
 """Adds to a twin what tells a `Search` of a loop:
 
-    with A.Search(2, False, lambda: low, lambda: high, lambda: middle) as search:
-        while search.converges(site, "gt", abs(high - low), tolerance):
-            if search.advance():
-                if 0 in search.changes: low = search.changes[0] ...
-            ...
-        if search.finish(): ...
+    search = A.Search(..., lambda: low, lambda: high, lambda: middle)
+    while search.is_due():
+        with search:
+            if search.begin(): ...
+            while search.converges(site, "gt", abs(high - low), tolerance, True):
+                if search.advance():
+                    if 0 in search.changes: low = search.changes[0] ...
+                if A.ordered(site, "gt", f(middle), 0): ...
+            if search.finish(): ...
 
 It runs before `rewriting.py`, which then treats these assignments as it does the library's.
 """
@@ -55,7 +58,8 @@ class _Watcher(ast.NodeTransformer):
     def _watched(self, node: Any, kind: str, search: str, loop: Loop) -> ast.Call:
         """Rewrites its body, and gives the call that makes its search."""
         make, tests = Builder(node, is_point=True), loop.tests
-        facts = len(loop.carried), loop.selects_midpoints(), loop.iteration() if tests else None
+        form = len(loop.carried), loop.selects_midpoints(), loop.yields
+        facts = form, loop.iteration() if tests else None
         self._tests |= {x: (search, is_head) for x, is_head in tests.items()}
         self._open.append((search, loop))
         self.generic_visit(node)
@@ -141,7 +145,17 @@ def _parsed(make: Builder, text: str) -> Any:
 
 
 def _reader(make: Builder, place: str) -> ast.expr:
-    return _parsed(make, f"lambda: {place}").value
+    reader = _parsed(make, f"lambda: {place}").value
+    reader.body = _peeking(make, reader.body)
+    return reader
+
+
+def _peeking(make: Builder, place: Any) -> ast.expr:
+    if isinstance(place, ast.Name):
+        return place
+    place.value = _peeking(make, place.value)
+    is_item = isinstance(place, ast.Subscript)
+    return make.support("peeked", place.value, place.slice) if is_item else place
 
 
 def _stored(attribute: str) -> str:

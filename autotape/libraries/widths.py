@@ -25,6 +25,7 @@ class Width:
         self.first = self.size = self.last = abs(a - b)  # `last` is before it last shrank.
         self.factor: Any = np.nan
         self.count: Any = 0
+        self.has_shrunk = False  # In the last trip
         self.has_rested = False  # Whether a step has stayed as it was, since it began to shrink
         self._walkers: dict[Hashable, Any] = {}  # How often each has moved by it. NaN if otherwise.
 
@@ -36,7 +37,7 @@ class Width:
             size + self.size <= 64 * noise
         )  # Rounding may hide the factor.
         self.count = (self.count + shrinks) * (shrinks | rests)
-        keeps = shrinks | rests
+        keeps, self.has_shrunk = shrinks | rests, anywhere(shrinks)
         if type(size) is float:
             self.factor = self.factor if keeps or not self.size else size / self.size
             self.last = self.last if rests else self.size
@@ -44,7 +45,7 @@ class Width:
             self.factor = np.where(keeps, self.factor, size / self.size)
             self.last = np.where(rests, self.last, self.size)
         if len(self.keys) == 1:
-            self.has_rested = anywhere(self.count) and (self.has_rested or not anywhere(shrinks))
+            self.has_rested = anywhere(self.count) and (self.has_rested or not self.has_shrunk)
         self.a, self._b, self.size = a, b, size
 
     def note_moves(self, before: Values, after: Values) -> None:
@@ -99,6 +100,8 @@ class Widths:
                 self.epsilon = 1.2e-7
             trips[at] = {k: value for k, x in trips[at].items() if (value := reals(x)) is not None}
         self._read = len(trips)
+        if only:  # The earlier trips are needed only to follow another width.
+            trips[-3] = {}
         groups = (
             [only.keys]
             if only

@@ -138,15 +138,6 @@ BISECTIONS = {
                 ends[int(middle**2 > x[0])] = middle
             return middle * x[1]
     """,
-    "a generator of midpoints": """
-        def midpoints(x):
-            low, high = 0.0, 3.0
-            while True:
-                middle = (low + high) / 2
-                yield middle
-                low, high = (low, middle) if middle**2 > x[0] else (middle, high)
-        def f(x): return [y for _, y in zip(range(50), midpoints(x))][-1] * x[1]
-    """,
     "a geometric mean": """
         def f(x):
             low, high = 1e-6, 1e6
@@ -256,6 +247,23 @@ BISECTIONS = {
     """,
 }
 REFUSED = {
+    "a generator of midpoints": """
+        def midpoints(x):
+            low, high = 0.0, 3.0
+            while True:
+                middle = (low + high) / 2
+                yield middle
+                low, high = (low, middle) if middle**2 > x[0] else (middle, high)
+        def f(x): return [y for _, y in zip(range(50), midpoints(x))][-1] * x[1]
+    """,
+    "two ends that are points": """
+        def f(x):
+            a, b = np.zeros(2), np.array([2.0, 3.0])
+            for _ in range(40):
+                c = (a + b) / 2
+                a, b = (a, c) if c @ c > x[0] else (c, b)
+            return a.sum()
+    """,
     "a coarse one, by its width": """
         def f(x):
             low, high = 0.0, 3.0
@@ -292,6 +300,15 @@ OTHER_LOOPS = {
                     if abs(y - 9) < 1e-9: break
                 else: break
             return y + outer
+    """,
+    "a table with defaults": """
+        import collections
+        def f(x):
+            y, z, seen = x[0], x[1], collections.defaultdict(float)
+            for _ in range(9):
+                y, z = math.cos(z), math.sin(y)
+                if y > 5: seen["large"] += y
+            return y + z + len(seen)
     """,
     "octaves of noise": """
         def f(x):

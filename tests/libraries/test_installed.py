@@ -110,6 +110,20 @@ def test_the_voltage_that_a_golden_section_search_finds_has_its_slope():
         np.testing.assert_allclose(at.grad(lambda p, i=i: searched(p)[i])(x), expected, 1e-4)
 
 
+def test_a_short_geodesic_whose_first_guess_is_good_enough_is_not_refused():
+    hook("geographiclib")
+    from geographiclib.geodesic import Geodesic
+
+    for latitude in range(-60, 61, 10):
+        start = np.array([latitude, 10, latitude, 10])
+
+        def azimuth(p, start=start):
+            return Geodesic.WGS84.Inverse(*(start + 1e-4 * p))["azi1"]
+
+        x = np.array([1.0, 1.0, 1.7, 1.9])
+        np.testing.assert_allclose(at.grad(azimuth)(x), differences(azimuth, x, 1e-3), 1e-4)
+
+
 SOLVERS = {
     "bisect": lambda m, f, df, guess: m.bisect(f, 0.0, 2 * guess + 1),
     "bisect at a midpoint": lambda m, f, df, guess: m.bisect(f, 0.0, 4 * guess),

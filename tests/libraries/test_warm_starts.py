@@ -110,6 +110,14 @@ SOLVERS = {
             else: raise RuntimeError
             return v[0]
     """,
+    "one that notes its trips in a table": """
+        def solve(x, y):
+            notes = {}
+            for trip in range(200):
+                old, y = y, np.cos(y) * x
+                notes[trip] = y
+                if abs(y - old) < 1e-10: return y
+    """,
     "a sum of squares": """
         def solve(x, y):
             while f(y, x) ** 2 > 1e-20: y = y - f(y, x) / df(y, x)
