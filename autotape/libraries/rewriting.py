@@ -18,7 +18,8 @@ import ast
 import copy
 from typing import Any
 
-from autotape.libraries.loops import MAGNITUDES, WRITING, last_name
+from autotape.libraries.flows import WRITING, last_name
+from autotape.libraries.loops import MAGNITUDES
 from autotape.libraries.memory import Memory
 from autotape.libraries.nodes import HIDDEN, LOAD, STORE, Builder
 from autotape.libraries.sources import names_in, parameters

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotape.errors import FailedPreconditionError
+from autotape.errors import CutGradientError, FailedPreconditionError
 from autotape.libraries.probes import (
     Probe,
     Values,
@@ -95,6 +95,7 @@ class WarmStart:
         self._probe: Probe | None = None
         self._unknowns: list[Any] = []
         self._runs_left: int | None = None
+        self._trips = 0  # Of the first run
 
     def note(self, site: int, gap: Any, tolerance: Any, trip: int, is_head: bool) -> None:
         """A test of whether `gap` is within the tolerance."""
@@ -128,6 +129,8 @@ class WarmStart:
         """After a run's last trip. It raises `Again`, or gives new values for the variables."""
         if self._runs_left is None:
             return self._after_first_run(trips, variables)
+        if trips != self._trips:  # It has a state that its variables do not hold.
+            raise CutGradientError(STARTS_THERE.format(self._line))
         if (probe := self._probe) is None or not (passed := self.passed(trips)):
             return {}
         parts = [x for test in passed for x in residuals(probe.recording, test.gap)]
@@ -167,7 +170,7 @@ class WarmStart:
         self._unknowns = [key for key in unknowns if _is_number(self._start.get(key))]
         is_stale = any(is_moving(x) for k, x in self._start.items() if _is_in(k, iteration.stale))
         if is_early and self._unknowns and iteration.can_repeat and not is_stale:
-            self._runs_left = highest_order()
+            self._runs_left, self._trips = highest_order(), trips
             raise Again(self)
         if is_constant:  # As when a midpoint happens to be the root
             constants = {k: x for k, x in now.items() if is_real(x) and not is_moving(x)}

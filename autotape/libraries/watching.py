@@ -18,7 +18,8 @@ import copy
 import itertools
 from typing import Any
 
-from autotape.libraries.loops import ORDERINGS, Loop, last_name, lucky_guesses, tail_calls
+from autotape.libraries.flows import last_name
+from autotape.libraries.loops import ORDERINGS, Loop, lucky_guesses, tail_calls
 from autotape.libraries.nodes import HIDDEN, LOAD, STORE, Builder
 from autotape.libraries.sources import FUNCTION_SCOPES
 

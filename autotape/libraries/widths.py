@@ -33,9 +33,8 @@ class Width:
         size, noise = abs(a - b), 4 * epsilon * (abs(a) + abs(b))
         is_steady = abs(size - self.factor * self.size) <= 1e-2 * size + noise
         shrinks = is_steady & (size < 0.9 * self.size)
-        rests = (size == self.size) | (
-            size + self.size <= 64 * noise
-        )  # Rounding may hide the factor.
+        is_lost = size + self.size <= 64 * noise  # Rounding hides the factor.
+        rests = (size == self.size) | is_lost
         self.count = (self.count + shrinks) * (shrinks | rests)
         keeps, self.has_shrunk = shrinks | rests, anywhere(shrinks)
         if type(size) is float:
@@ -82,9 +81,7 @@ class Widths:
         self.shrinking: list[Width] = []
         self._trips: list[Values] = []  # The variables at the start of each
         self._read = 0  # How many of those have been replaced by their values
-        self._followed: dict[
-            tuple, tuple[Width | None, int]
-        ] = {}  # Each with the trips that it has seen
+        self._followed: dict[tuple, tuple[Width | None, int]] = {}  # And the trips it has seen
         self.epsilon = 2.3e-16
 
     def note(self, variables: Values) -> None:
@@ -102,12 +99,9 @@ class Widths:
         self._read = len(trips)
         if only:  # The earlier trips are needed only to follow another width.
             trips[-3] = {}
-        groups = (
-            [only.keys]
-            if only
-            else dict.fromkeys([*(x.keys for x in self.shrinking), *self._candidates()])
-        )
-        self.shrinking = [x for x in map(self._follow, groups) if x and anywhere(x.count)]
+        keys = [only.keys] if only else [*(x.keys for x in self.shrinking), *self._candidates()]
+        widths = map(self._follow, dict.fromkeys(keys))
+        self.shrinking = [x for x in widths if x and anywhere(x.count)]
 
     def _candidates(self) -> Iterator[tuple]:
         """The variables and the pairs of them whose last two trips may have been a bracket's."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from autotape.libraries.calls import redirected
 from autotape.libraries.compiled import call_compiled, is_compiled, module_of
-from autotape.libraries.loops import WRITING
+from autotape.libraries.flows import WRITING
 from autotape.libraries.operators import check_divisor
 from autotape.libraries.replacing import replace
 from autotape.libraries.values import is_recorded

@@ -220,6 +220,13 @@ def test_a_steady_state_keeps_its_slope_through_many_steps(hooked):
 
 
 REFUSED = {
+    "another run takes another path": """
+        def solve(x, y):
+            kicks = iter([0, 0.1])
+            for _ in range(200):
+                old, y = y, np.cos(y) * x + next(kicks, 0)
+                if abs(y - old) < 1e-10: return y
+    """,
     "the residual is from before the loop": """
         def solve(x, y):
             r = f(y, x)
