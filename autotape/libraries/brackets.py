@@ -11,6 +11,7 @@ converge as the value does, and so do those of whatever the loop's function stor
 """
 
 import functools
+import math
 import operator
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -20,6 +21,7 @@ import numpy as np
 from autotape.errors import CutGradientError
 from autotape.gradients.forward import forward_errors_postponed
 from autotape.libraries.probes import (
+    ARRAYS,
     Probe,
     Values,
     anywhere,
@@ -40,6 +42,7 @@ Site = tuple[int, int]  # How many inner loops a comparison is in, and its numbe
 
 _BOOLS = (bool, np.bool_)
 _PATIENCE = 32  # Trips, after which a loop in which nothing shrinks is no longer watched
+_SMALL = 16  # Elements, as of a point that is one end of a bracket
 _SOONEST = 5  # Trips, before which no bracket could have shown its factor
 _PERIOD = 1 / 16  # How much a bracket shrinks from one shift to the next
 _GRACE = 4  # Trips for which the probe waits to reach a comparison
@@ -73,6 +76,7 @@ class Brackets:
         self.unseen: list[Any] = []  # The operands of this trip's comparisons that have no values
         self._line, self._trips = line, 0
         self._widths, self._decisions = Widths(), dict[Site, _Decision]()
+        self._shapes: set[tuple] = {()}  # Of the comparisons
         self._dismissed: set[tuple] = set()
         self._failure, self._is_steered = "", False
         # The rest is about the bracket that the probe is on.
@@ -88,6 +92,7 @@ class Brackets:
         if type(answer) not in _BOOLS and (answer := reals(answer)) is None:
             self.unseen += filter(is_moving, (x, y))
             return
+        self._shapes.add(shape_of(answer))
         if (decision := self._decisions.get(site)) is None:
             if not self.probe:  # Once there is one, constants look recorded too.
                 self._decisions[site] = _Decision(answer)
@@ -110,7 +115,7 @@ class Brackets:
         """At the start of a trip, given what the loop carries. Gives their new values."""
         self._trips += 1
         self.unseen = []
-        self._widths.note(variables)
+        self._widths.note({k: x for k, x in variables.items() if self._may_be_steered(x)})
         if self._trips < _SOONEST or not self._is_steered:
             self.is_watching = self._trips < _PATIENCE
             return {}
@@ -126,6 +131,11 @@ class Brackets:
         for decision in self._decisions.values():
             decision.margin = None
         return changes
+
+    def _may_be_steered(self, x: Any) -> bool:
+        """A large array needs a comparison for each element. Reading the others would be slow."""
+        shape = shape_of(x) if type(x) in ARRAYS else ()
+        return self._trips == 1 or shape in self._shapes or math.prod(shape) <= _SMALL
 
     def _probed(self, variables: Values) -> Values:
         """Adds the probe to a bracket, if there is one and recorded values may steer it."""

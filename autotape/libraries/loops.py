@@ -15,6 +15,7 @@ from autotape.libraries.flows import (
     place_of,
     reads_of,
 )
+from autotape.libraries.sources import parameters
 
 ORDERINGS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
 MAGNITUDES = frozenset({"abs", "absolute", "fabs", "norm"})
@@ -184,12 +185,10 @@ def lucky_guesses(function: Any) -> Iterator[tuple[ast.Return, str, str, ast.exp
 
 def tail_calls(function: Any, name: str) -> dict[ast.Return, list[ast.Call]]:
     """The statements with which it ends by calling itself."""
-    found = {}
+    found, own = {}, {name, *(f"{first}.{name}" for first in parameters(function)[:1])}
     for node in in_scope(function.body):
         if isinstance(node, ast.Return) and (value := node.value):
             results = [value.body, value.orelse] if isinstance(value, ast.IfExp) else [value]
-            if calls := [
-                x for x in results if isinstance(x, ast.Call) and last_name(x.func) == name
-            ]:
+            if calls := [x for x in results if isinstance(x, ast.Call) and place_of(x.func) in own]:
                 found[node] = calls
     return found

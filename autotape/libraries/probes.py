@@ -17,7 +17,7 @@ from autotape.runtime.tensor import Operand
 from autotape.scipy._scientific.rules import as_tensor, refusing
 
 _storage_of = vars(core.ArrayFields)["_storage"].__get__  # A scalar's attributes are slow to read.
-_ARRAYS = frozenset({np.ndarray, ndarray, Proxy})
+ARRAYS = frozenset({np.ndarray, ndarray, Proxy})
 Values = dict[Any, Any]  # A loop's variables, by their keys
 
 
@@ -56,7 +56,7 @@ def is_real(x: Any) -> bool:
 def copied(variables: Values) -> Values:
     """As they are now, although the loop may write into their arrays."""
     return {
-        k: x.copy() if type(x) in _ARRAYS and unproxied(x).ndim else x for k, x in variables.items()
+        k: x.copy() if type(x) in ARRAYS and unproxied(x).ndim else x for k, x in variables.items()
     }
 
 

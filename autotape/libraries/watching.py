@@ -44,7 +44,7 @@ class _Watcher(ast.NodeTransformer):
             again = ast.Lambda(make.parameters([guess]), copy.deepcopy(call), **make.place)
             self._guesses[leaving] = _reader(make, residual), again
         outer, self._open = self._open, []
-        calls = tail_calls(node, name)
+        calls = tail_calls(node, name) if name else {}
         loop = Loop(node, itertools.chain(*calls.values())) if calls else None
         search = f"{HIDDEN}recursion__"
         if loop and loop.carried:

@@ -495,6 +495,11 @@ def test_a_search_that_raises_leaves_no_tape_open(hooked):
     assert not active_recorders()
 
 
+def test_each_element_of_a_long_array_has_its_slope(hooked):
+    f, x = load(hooked, UNSEEN), np.linspace(0.1, 20, 300)
+    np.testing.assert_allclose(at.grad(lambda x: f(x).sum())(x), 4 / 3 * x ** (1 / 3), 1e-6)
+
+
 def test_a_bisection_has_its_second_derivative(hooked):
     hessian = at.hessian(load(hooked, BISECTIONS["a midpoint"]))(np.array([0.7, 1.3]))
     np.testing.assert_allclose(hessian, [[-(0.7**-1.5) / 4, 0], [0, 0]], 1e-5, 1e-6)
