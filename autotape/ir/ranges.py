@@ -20,6 +20,7 @@ from autotape.ir.call import Call
 from autotape.ir.forms import families, rules
 from autotape.ir.forms.recipes import Recipe
 from autotape.ir.op import Op
+from autotape.ir.settings import with_x64
 
 _REMEDY = 'To ignore such entries in x.at[i] updates and segment ops, pass mode="drop".'
 NARROWED = "Narrowed integer"  # The subject of a check that an integer fits in a narrower dtype
@@ -70,9 +71,8 @@ def mark(failed: Any) -> None:
     """Inside a kernel: makes `flagged` report a failure if the boolean scalar is true."""
     from jax.experimental import checkify
 
-    is_on = jax.enable_x64.value  # The outer block is as in `in_64_bits`.
-    with jax.enable_x64(is_on), jax.enable_x64(_flagged_with_x64.get(is_on)):
-        checkify.debug_check(~failed, "An index, label or segment id is out of range.")
+    message = "An index, label or segment id is out of range."
+    with_x64(_flagged_with_x64.get(jax.enable_x64.value), checkify.debug_check, ~failed, message)
 
 
 def flagged(call: Call, *arrays: Any) -> tuple[Sequence[Any], Any]:

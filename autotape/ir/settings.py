@@ -1,6 +1,7 @@
 """JAX's settings that change results, as they were when an op was called."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -50,10 +51,8 @@ class Settings:
         values = (x64, self.values[1], matmul_precision, *self.values[3:])
         if values == self.values:
             return self
-        # New settings ask JAX for the types of Python's numbers. The outer block is as in
-        # `in_64_bits`.
-        with jax.enable_x64(_x64.value), jax.enable_x64(x64):
-            return _settings_for(values)
+        # New settings ask JAX for the types of Python's numbers.
+        return with_x64(x64, _settings_for, values)
 
     def applied(self) -> contextlib.AbstractContextManager:
         return _UNCHANGED if current_settings() is self else self._switched()
@@ -74,7 +73,7 @@ class Settings:
         yield stack.close
         for flag, value in zip(FLAGS, self.values, strict=True):
             if flag.value != value:
-                stack.enter_context(flag(flag.value))  # As in `in_64_bits`
+                stack.enter_context(flag(flag.value))  # As in `with_x64`
                 stack.enter_context(flag(value))
 
 
@@ -119,15 +118,16 @@ def wide_enough(specs: Iterable[Spec]) -> contextlib.AbstractContextManager:
     return _UNCHANGED
 
 
-def in_64_bits(function: Callable[..., Any], *args: Any) -> Any:
-    """`function(*args)`, with x64 on."""
-    if _x64.value:
+def with_x64(is_on: bool, function: Callable[..., Any], *args: Any) -> Any:
+    """`function(*args)`, with x64 on or off."""
+    if _x64.value == is_on:
         return function(*args)
-    # An interrupt inside the second `__enter__` or `__exit__` would otherwise leave x64 on.
-    with jax.enable_x64(False), jax.enable_x64(True):
+    # An interrupt inside the second `__enter__` or `__exit__` would otherwise leave it switched.
+    with jax.enable_x64(not is_on), jax.enable_x64(is_on):
         return function(*args)
 
 
+in_64_bits = functools.partial(with_x64, True)
 core.hooks.in_64_bits = in_64_bits
 
 

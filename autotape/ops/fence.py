@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from autotape.ir.settings import in_64_bits
+
 _FENCE = Primitive("autotape_fence")
 
 
@@ -28,11 +30,13 @@ def _through_bits(x: Any) -> Any:
         return jax.lax.complex(_through_bits(x.real), _through_bits(x.imag))
     if not jnp.issubdtype(x.dtype, jnp.floating) or x.dtype.itemsize == 1:  # Some have no -0.
         return x
-    # Lowering may come after the block that turned x64 on. The outer block is as in `in_64_bits`.
-    with jax.enable_x64(jax.enable_x64.value), jax.enable_x64(True):
-        width = jnp.finfo(x.dtype).bits
-        bits = jax.lax.bitcast_convert_type(x, f"uint{width}")
-        return -jax.lax.bitcast_convert_type(bits ^ bits.dtype.type(1 << width - 1), x.dtype)
+    return in_64_bits(_negated_twice, x)  # Lowering may come after the block that turned x64 on.
+
+
+def _negated_twice(x: Any) -> Any:
+    width = jnp.finfo(x.dtype).bits
+    bits = jax.lax.bitcast_convert_type(x, f"uint{width}")
+    return -jax.lax.bitcast_convert_type(bits ^ bits.dtype.type(1 << width - 1), x.dtype)
 
 
 _FENCE.def_impl(jnp.asarray)

@@ -22,7 +22,7 @@ from autotape.backends.xla.meshes import Meshes, MeshProgram, is_on_mesh
 from autotape.backends.xla.numbers import Numbers, PackedNumbers
 from autotape.ir.graph import Graph
 from autotape.ir.ranges import error_inside
-from autotape.ir.settings import default_device
+from autotape.ir.settings import default_device, in_64_bits
 
 # Overwriting inputs takes a second compilation, which a short run should not pay for.
 RUNS_BEFORE_REUSE = 20
@@ -36,15 +36,8 @@ def new_program(graph: Graph) -> Runner:
     program = Program(graph) if across is None else across.program(graph)
     if not any(call.settings.x64 for call in graph.calls()):
         return program
-
-    def in_64_bits(inputs: Sequence[Any], handover: Handover | None = None) -> list[Any]:
-        """Traced code may have turned x64 on for a while. Without it, JAX narrows arguments."""
-        if jax.enable_x64.value:
-            return program(inputs, handover)
-        with jax.enable_x64(jax.enable_x64.value), jax.enable_x64(True):  # As in `in_64_bits`
-            return program(inputs, handover)
-
-    return in_64_bits
+    # Traced code may have turned x64 on for a while. Without it, JAX narrows arguments.
+    return lambda inputs, handover=None: in_64_bits(program, inputs, handover)
 
 
 class Program:

@@ -42,6 +42,7 @@ from autotape.ir.forms.rules import (
     require,
 )
 from autotape.ir.op import Attrs, Form, ShapeRule
+from autotape.ir.settings import with_x64
 from autotape.ir.spec import ElementType, Spec, make_spec
 
 _KERNEL_PASSES = 6  # Typical of a kernel that is written out in NumPy calls
@@ -177,9 +178,8 @@ def _elementwise(function: Function | None, kinds: str, dtypes: Dtypes, passes: 
 
 @memoized("dtypes of elementwise ops", 4096)
 def _typed(dtypes: Dtypes, kinds: str, x64: bool, *types: ElementType) -> Any:
-    with jax.enable_x64(jax.enable_x64.value), jax.enable_x64(x64):  # As in `in_64_bits`
-        require(kind_of(promoted(types)[0]) in kinds)
-        return dtypes(types)
+    require(kind_of(with_x64(x64, promoted, types)[0]) in kinds)
+    return with_x64(x64, dtypes, types)
 
 
 def arithmetic(function: Function | None = None, kinds: str = "iufc", *, passes: int = 0) -> Form:
