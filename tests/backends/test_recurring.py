@@ -1,7 +1,7 @@
 import threading
 import warnings
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 import pytest
 
@@ -20,7 +20,7 @@ def not_yet_warned(monkeypatch):
 
 @pytest.mark.parametrize("mode", ["deferred", "compiled"])
 def test_shape_that_keeps_changing_is_named_once_at_the_users_line(mode):
-    sort = at.define_op("AlwaysCompiled", jnp.sort)
+    sort = at.define_op("AlwaysCompiled", lambda x: jax.lax.top_k(x, len(x))[0])
     with at.execution_mode(mode), pytest.warns(RuntimeWarning) as seen:
         for size in range(2, 10):
             sort(np.ones(size, np.float32)).numpy()  # read

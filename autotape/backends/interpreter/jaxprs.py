@@ -145,6 +145,11 @@ class _Listing:
         name = equation.primitive.name
         if name in CALLS:
             return self.splice(equation.params[CALLS[name]], operands)
+        if name == "custom_linear_solve":  # Its other jaxprs, and their constants, are for rules.
+            counts = equation.params["const_lengths"]
+            start = counts.matvec + counts.vecmat
+            used = operands[start : start + counts.solve] + operands[sum(counts) :]
+            return self.splice(equation.params["jaxprs"].solve, used)
         if name in _IDENTITIES:
             return operands
         if name == "check" and equation.params["debug"]:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import scipy.special
 from jax.dtypes import float0
+from jax.lax import RoundingMethod
 
 from autotape.backends import costs
-from autotape.backends.interpreter import indexing
+from autotape.backends.interpreter import factorisations, indexing
 from autotape.ir.caches import memoized
 from autotape.ir.forms.contraction import contraction
 from autotape.ir.forms.conversion import Function, caster
@@ -25,7 +26,7 @@ def _sign(x: Any) -> Any:
     return np.where(x == 0, x, np.sign(x))
 
 
-def _on_usual_values(ufunc: np.ufunc, has_cut: bool = False) -> Function:
+def _on_usual_values(ufunc: Function, has_cut: bool = False) -> Function:
     """XLA and NumPy differ on complex infinities and on a cut, so there the kernel must decide."""
 
     def function(x: Any, *others: Any) -> Any:
@@ -46,6 +47,42 @@ def _complex(real: Any, imag: Any) -> Any:
 def _quotient(x: Any, y: Any) -> Any:
     """Of integers. XLA rounds towards 0, and sets every bit where the divisor is 0."""
     return np.where(y == 0, ~y, (x - np.fmod(x, y)) // y)
+
+
+def _of_positive_first(ufunc: np.ufunc) -> Function:
+    """XLA and SciPy differ at poles and outside the domain, so there the kernel must decide."""
+    usual = _on_usual_values(ufunc)
+
+    def function(x: Any, *others: Any) -> Any:
+        require((x > 0).all())
+        return usual(x, *others)
+
+    return function
+
+
+def _rounded_away_from_zero(x: Any) -> Any:
+    whole = np.trunc(x)
+    return np.where(abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
+def _shift(ufunc: np.ufunc, kind: str) -> Function:
+    """The primitive, not the dtype, says whether the sign is kept."""
+
+    def function(x: Any, by: Any) -> Any:
+        dtype = f"{kind}{x.itemsize}"
+        return ufunc(x.view(dtype), by.view(dtype)).view(x.dtype)
+
+    return function
+
+
+def _rank(x: Any) -> Any:
+    """Integers in the total order of floats, in which -0 is below 0 and a NaN lies at an end."""
+    bits = x.view(f"i{x.itemsize}")
+    return np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+
+
+def _in_total_order(ufunc: np.ufunc) -> Function:
+    return lambda x, y: ufunc(_rank(x), _rank(y)) if x.dtype.kind == "f" else ufunc(x, y)
 
 
 # By the kinds of operand on which NumPy gives what XLA does
@@ -72,6 +109,8 @@ _ELEMENTWISE: dict[str, dict[str, Any]] = {
         "atan2": np.arctan2, "asinh": np.arcsinh, "acosh": np.arccosh, "atanh": np.arctanh,
         "floor": np.floor, "ceil": np.ceil, "is_finite": np.isfinite, "erf": scipy.special.erf,
         "erfc": scipy.special.erfc, "erf_inv": scipy.special.erfinv, "complex": _complex,
+        "bessel_i0e": scipy.special.i0e, "bessel_i1e": scipy.special.i1e,
+        "lgamma": lambda x: scipy.special.gammaln(np.where(x == -np.inf, -x, x)),
     },
     "c": {
         "real": np.real, "imag": np.imag, "conj": np.conj, "div": _on_usual_values(np.divide),
@@ -80,6 +119,24 @@ _ELEMENTWISE: dict[str, dict[str, Any]] = {
         "sqrt": _on_usual_values(np.sqrt, True), "sign": _on_usual_values(np.sign),
     },
 }  # fmt: skip
+# Likewise. These look at their operands' values or bits, so they cannot be part of a formula.
+_UNFUSED: dict[str, tuple[str, Function]] = {
+    "digamma": ("f", _of_positive_first(scipy.special.digamma)),
+    "igamma": ("f", _of_positive_first(scipy.special.gammainc)),
+    "igammac": ("f", _of_positive_first(scipy.special.gammaincc)),
+    "shift_left": ("iu", _shift(np.left_shift, "u")),
+    "shift_right_arithmetic": ("iu", _shift(np.right_shift, "i")),
+    "shift_right_logical": ("iu", _shift(np.right_shift, "u")),
+    "eq_to": ("biuf", _in_total_order(np.equal)),
+    "le_to": ("biuf", _in_total_order(np.less_equal)),
+    "lt_to": ("biuf", _in_total_order(np.less)),
+}
+_CUMULATIVE: dict[str, tuple[str, np.ufunc]] = {
+    "cumsum": ("iufc", np.add),
+    "cumprod": ("iuf", np.multiply),
+    "cummax": ("iu", np.maximum),
+    "cummin": ("iu", np.minimum),
+}
 _REDUCTIONS: dict[str, tuple[str, np.ufunc]] = {
     "reduce_sum": ("iufc", np.add),
     "reduce_prod": ("iuf", np.multiply),
@@ -163,6 +220,10 @@ def numpy_function(equation: Any) -> Function:
         return lambda x: np.split(x, cuts, params["axis"])
     if name == "unstack":
         return lambda x: list(np.moveaxis(x, params["axis"], 0))
+    if name == "sort" and all([dtype.kind in "biuf" for dtype in dtypes[: params["num_keys"]]]):
+        return functools.partial(_sorted, params["dimension"], params["num_keys"])
+    if name in factorisations.FACTORISATIONS and (found := factorisations.factorisation(equation)):
+        return found
     if equation.primitive.multiple_results:
         raise Unsupported
     out = avals[-1]
@@ -181,12 +242,17 @@ def numpy_function(equation: Any) -> Function:
 
 
 def _arithmetic(name: str, kind: str, inputs: list[Any], out: Any, params: dict) -> Function:
+    if name == "dot_general" and out.dtype.kind == "c":  # One factor may be real.
+        product = _dot_general(inputs[0], inputs[1], params["dimension_numbers"])
+        return lambda *xs: product(*[x.astype(out.dtype, copy=False) for x in xs])
     if any(aval.dtype != inputs[0].dtype for aval in inputs) and name != "pow":
         raise Unsupported
     if name in ("mul", "dot_general") and out.dtype != inputs[0].dtype and kind != "f":
         raise Unsupported  # It multiplies in a wider dtype.
     if function := _elementwise(name, kind):
         return function
+    if name in _UNFUSED and kind in _UNFUSED[name][0]:
+        return _UNFUSED[name][1]
     if name in _REDUCTIONS and kind in _REDUCTIONS[name][0] and inputs[0].size:
         ufunc = _REDUCTIONS[name][1]
         dtype = FLOAT64 if ufunc is np.add and kind == "f" else None
@@ -195,10 +261,15 @@ def _arithmetic(name: str, kind: str, inputs: list[Any], out: Any, params: dict)
         return operator.methodcaller(name, *params["axes"])
     if name == "integer_pow" and (kind == "f" or kind in "iu" and params["y"] >= 0):
         return lambda x: x ** params["y"]
-    if name == "cumsum" and kind in "iufc":
+    if name == "reduce_prod" and kind == "c":
+        return _on_usual_values(functools.partial(np.prod, axis=tuple(params["axes"])))
+    if name == "round":
+        is_to_even = params["rounding_method"] == RoundingMethod.TO_NEAREST_EVEN
+        return np.rint if is_to_even else _rounded_away_from_zero
+    if name in _CUMULATIVE and kind in _CUMULATIVE[name][0]:
         axis, step = params["axis"], -1 if params["reverse"] else 1
         order = (*[slice(None)] * axis, slice(None, None, step))
-        return lambda x: np.cumsum(x[order], axis)[order]
+        return lambda x: _CUMULATIVE[name][1].accumulate(x[order], axis)[order]
     if name == "fft" and inputs[0].size and params["fft_lengths"]:
         transform, lengths = (
             getattr(scipy.fft, f"{params['fft_type'].name.lower()}n"),
@@ -207,9 +278,14 @@ def _arithmetic(name: str, kind: str, inputs: list[Any], out: Any, params: dict)
         return lambda x: transform(x, lengths)
     if name == "empty":
         return lambda: np.zeros(params["shape"], params["dtype"])
-    if name == "dot_general" and kind in "iufc":
+    if name == "dot_general" and kind in "iuf":
         return _dot_general(inputs[0], inputs[1], params["dimension_numbers"])
     raise Unsupported
+
+
+def _sorted(axis: int, keys: int, *operands: Any) -> list[Any]:
+    order = np.lexsort(operands[:keys][::-1], axis)
+    return [np.take_along_axis(x, order, axis) for x in operands]
 
 
 def _dot_general(x: Any, y: Any, numbers: Any) -> Function:
@@ -224,6 +300,21 @@ def _reshape(inputs: list[Any], out: Any, *, dimensions: Any, **_: Any) -> Funct
     if dimensions is not None:
         return lambda x: x.transpose(dimensions).reshape(out.shape)
     return lambda x: x.reshape(out.shape)
+
+
+def _bitcast(inputs: list[Any], out: Any, **_: Any) -> Function:
+    if inputs[0].shape != out.shape:
+        raise Unsupported
+    return lambda x: x.view(out.dtype)
+
+
+def _platform_index(inputs: list[Any], out: Any, *, platforms: Any) -> Function:
+    """None stands for every platform that is not named."""
+    named = [at for at, names in enumerate(platforms) if names and "cpu" in names]
+    if not named and None not in platforms:
+        raise Unsupported
+    index = np.asarray(named[0] if named else platforms.index(None), out.dtype)
+    return index.copy
 
 
 def _select(inputs: list[Any], out: Any) -> Function:
@@ -278,12 +369,15 @@ def _iota(inputs: list[Any], out: Any, *, dimension: int, **_: Any) -> Function:
 
 # Primitives that do no arithmetic. Each makes a function from the avals and the parameters.
 _MOVES: dict[str, Callable[..., Function]] = {
+    "bitcast_convert_type": _bitcast,
     "concatenate": lambda _, out, dimension: lambda *parts: np.concatenate(parts, dimension),
     "convert_element_type": lambda inputs, out, **_: caster(inputs[0].dtype, out.dtype),
     "dynamic_slice": lambda _, out, **params: lambda x, *at: x[_box(x.shape, at, out.shape)],
     "dynamic_update_slice": lambda _, out: _updated,
     "iota": _iota,
+    "lu_pivots_to_permutation": factorisations.permutations,
     "pad": _pad,
+    "platform_index": _platform_index,
     "reshape": _reshape,
     "rev": lambda _, out, dimensions: functools.partial(np.flip, axis=tuple(dimensions)),
     "select_n": _select,
@@ -302,6 +396,8 @@ _INDEXING: dict[str, Callable[..., Function]] = {
 
 
 def saving_on(equation: Any) -> float:
+    if equation.primitive.name in factorisations.FACTORISATIONS:
+        return factorisations.saving(equation)
     is_indexing = equation.primitive.name in _INDEXING
     return costs.of_primitive(equation) + (indexing.saving(equation) if is_indexing else 0)
 

@@ -1,8 +1,4 @@
-"""The shape rules and NumPy versions of the factorisations, mostly for real matrices.
-
-They call the LAPACK routines that JAX's kernels call, so that signs and pivots agree. On a matrix
-that is not finite, or that a routine refuses, they raise, and the kernel gives the result.
-"""
+"""The shape rules and NumPy versions of the factorisations, mostly for real matrices."""
 
 import functools
 import math
@@ -10,56 +6,30 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.linalg import blas, cython_lapack, lapack
+from scipy.linalg import cython_lapack
 
 from autotape.ir.call import Call
-from autotape.ir.forms import rules
+from autotape.ir.forms import lapack, rules
 from autotape.ir.forms.recipes import Instruction, Native, Recipe
 from autotape.ir.forms.rules import FLOAT64, NotCovered, require
 from autotape.ir.op import Form, ShapeRule
 from autotape.ir.spec import Spec, make_spec
 
-_MAX_MATRICES = 4096  # Each costs a Python call, so a larger batch is quicker compiled.
-_ONE_THREAD = 1023  # OpenBLAS solves for this many elements without waking its threads.
-_PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
 _INT32 = np.dtype(np.int32)
-
-
-def _routine(library: Any, name: str, a: Any) -> Any:
-    return getattr(library, _PREFIXES[a.dtype.char] + name)
-
-
-def _succeeding(name: str, a: Any, *arguments: Any, **options: Any) -> list[Any]:
-    *results, status = _routine(lapack, name, a)(a, *arguments, **options)
-    require(status == 0)
-    return results
 
 
 def _for_each_matrix(
     shape_rule: ShapeRule, function: Callable[..., Any], native: Native | None = None
 ) -> Form:
-    """`function` takes the part of each operand that belongs to one of the first's matrices."""
-
     def covered(a: Spec, *others: Spec, **attrs: Any) -> Any:
         batch = a.shape[:-2]
-        require(a.dtype.char in _PREFIXES and a.size and not a.weak)
-        require(a.ndim >= 2 and math.prod(batch) <= _MAX_MATRICES)
+        require(lapack.takes(a.shape, a.dtype) and not a.weak)
         require(all([other.shape[: len(batch)] == batch for other in others]))
         return shape_rule(a, *others, **attrs)
 
     def numpy(call: Call) -> Callable[..., Any]:
-        batch = call.inputs[0].shape[:-2]
-
-        def looped(*operands: Any) -> Any:
-            require(np.isfinite(operands[0]).all())
-            results = [np.empty(spec.shape, spec.dtype) for spec in call.outputs]
-            for index in np.ndindex(batch) if batch else [()]:
-                parts = function(*[x[index] for x in operands], **call.attrs)
-                for result, part in zip(results, parts if call.multiple else [parts], strict=True):
-                    result[index] = part
-            return results if call.multiple else results[0]
-
-        return looped
+        bound = functools.partial(function, **call.attrs)
+        return lapack.for_each_matrix(bound, call.outputs, call.multiple)
 
     return Form(covered, numpy, passes=4, batched=lambda attrs, _: attrs, native=native)
 
@@ -98,14 +68,9 @@ def _per_matrix(a: Spec) -> Spec:
     return rules.real(_square(a), shape=a.shape[:-2])
 
 
-def _lu(a: Any) -> tuple[Any, Any]:
-    return tuple(_succeeding("getrf", a))
-
-
 def _lu_solved(a: Any, b: Any, *factors: Any, transposed: bool) -> Any:
-    if (
-        not factors
-    ):  # NumPy's LAPACK, unlike SciPy's, shares its threads with the products around it.
+    if not factors:
+        # NumPy's LAPACK, unlike SciPy's, shares its threads with the products around it.
         try:
             return np.linalg.solve(a.T if transposed else a, b)
         except np.linalg.LinAlgError:
@@ -113,31 +78,15 @@ def _lu_solved(a: Any, b: Any, *factors: Any, transposed: bool) -> Any:
     lu, pivots = factors
     require(lu.diagonal().all())
     # SciPy changes the pivots while it runs.
-    return _succeeding("getrs", lu, pivots.copy(), b, trans=int(transposed))[0]
+    return lapack.succeeding("getrs", lu, pivots.copy(), b, trans=int(transposed))[0]
 
 
 def _inverse(a: Any) -> Any:
     return _lu_solved(a, np.eye(len(a), dtype=a.dtype), transposed=False)
 
 
-def _triangle_solved(a: Any, b: Any, *, lower: bool, transposed: bool, unit: bool) -> Any:
-    solve = functools.partial(
-        _routine(blas, "trsm", a),
-        1.0,
-        np.asfortranarray(a),
-        lower=lower,
-        trans_a=transposed,
-        diag=unit,
-    )
-    if b.size <= _ONE_THREAD or len(a) > _ONE_THREAD // 4:
-        return solve(b)
-    # SciPy's BLAS has threads of its own, which would wait for the cores that NumPy's spin on.
-    width = _ONE_THREAD // len(a)
-    return np.hstack([solve(b[:, at : at + width]) for at in range(0, b.shape[1], width)])
-
-
 def _sign_and_factors(a: Any) -> tuple[Any, Any]:
-    lu, pivots = _lu(a)
+    lu, pivots = lapack.lu(a)
     flips = np.count_nonzero(pivots != np.arange(len(a))) + np.count_nonzero(lu.diagonal() < 0)
     return -1 if flips % 2 else 1, np.abs(lu.diagonal())
 
@@ -167,22 +116,16 @@ def _thin_factors(a: Spec) -> tuple[Spec, Spec, Spec]:
     return rules.real(a, shape=u), rules.real(a, shape=values), rules.real(a, shape=vh)
 
 
-def _qr(a: Any) -> tuple[Any, Any]:
-    packed, scales, _ = _succeeding("geqrf", a, lwork=64 * a.shape[1])
-    q = _succeeding("orgqr", packed[:, : len(scales)], scales, lwork=64 * a.shape[1])[0]
-    return q, np.triu(packed[: len(scales)])
-
-
-LU = _for_each_matrix(lambda a: (_system(a), make_spec(a.shape[:-1], _INT32)), _lu)
+LU = _for_each_matrix(lambda a: (_system(a), make_spec(a.shape[:-1], _INT32)), lapack.lu)
 SOLVE = _for_each_matrix(_system, _lu_solved, _by_factors("solution", 2))
 INVERSE = _for_each_matrix(_system, _inverse, _by_factors("inverse"))
-SOLVE_TRIANGULAR = _for_each_matrix(_solution, _triangle_solved)
-CHOLESKY = _for_each_matrix(_square, lambda a: _succeeding("potrf", (a + a.T) / 2, lower=True)[0])
+SOLVE_TRIANGULAR = _for_each_matrix(_solution, lapack.triangle_solved)
+CHOLESKY = _for_each_matrix(_square, lambda a: lapack.cholesky((a + a.T) / 2))
 DET = _for_each_matrix(_per_matrix, _det, _by_factors("determinant"))
 SLOGDET = _for_each_matrix(lambda a: (_per_matrix(a),) * 2, _slogdet)
 COFACTORS = _for_each_matrix(_square, _cofactors, _by_factors("cofactors"))
 EIGH = _for_each_matrix(
-    lambda a: _thin_factors(_square(a))[1:], lambda a: _succeeding("syevd", (a + a.T) / 2, lower=1)
+    lambda a: _thin_factors(_square(a))[1:], lambda a: lapack.eigh((a + a.T) / 2)
 )
-SVD = _for_each_matrix(_thin_factors, lambda a: _succeeding("gesdd", a, full_matrices=False))
-QR = _for_each_matrix(lambda a: _thin_factors(a)[::2], _qr)
+SVD = _for_each_matrix(_thin_factors, lambda a: lapack.succeeding("gesdd", a, full_matrices=False))
+QR = _for_each_matrix(lambda a: _thin_factors(a)[::2], lapack.qr)

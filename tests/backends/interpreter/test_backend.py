@@ -4,7 +4,6 @@ import collections
 import tracemalloc
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -107,7 +106,7 @@ def test_numpy_warns_of_nothing(recwarn):
 
 
 def test_op_that_only_xla_can_run_shares_a_log_with_the_others():
-    sort = at.define_op("UsersSort", jnp.sort)
+    sort = at.define_op("UsersSort", lambda x: jax.lax.top_k(x, len(x))[0][::-1])
     before = all_counts()
     assert (sort(at.asarray([3.0, 1.0, 2.0]) * 2.0) + 1.0).tolist() == [3, 5, 7]
     assert all_counts() - before == {"interpreted_ops": 2, "kernel_compilations": 1}

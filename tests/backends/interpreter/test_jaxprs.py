@@ -8,25 +8,11 @@ import pytest
 from jax import lax
 
 import autotape as at
-from autotape.backends.interface import counts
-from autotape.runtime.control import in_mode
+from tests.backends.interpreter.conftest import compilations
 
 pytestmark = pytest.mark.skipif("jax.default_backend() != 'cpu'")
 X = np.linspace(-1, 2, 12, dtype=np.float32).reshape(4, 3)
 ROWS = np.array([2, 0, 2, -1])
-
-
-def compilations():
-    return counts["compilations"] + counts["kernel_compilations"]
-
-
-@pytest.fixture
-def nothing_compiles():
-    at.sync()
-    before = compilations(), counts["careful_runs"]
-    with in_mode("interpreted"):
-        yield
-    assert (compilations(), counts["careful_runs"]) == before
 
 
 def long_chain(xp, x):
