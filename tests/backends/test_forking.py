@@ -12,7 +12,7 @@ pytestmark = [
     pytest.mark.skipif(not hasattr(os, "fork"), reason="This platform cannot fork."),
     pytest.mark.filterwarnings("ignore:.*fork"),
 ]
-only_compiled = at.define_op("SortedTotals", lambda x: jax.lax.top_k(x, len(x))[0].cumsum())
+only_compiled = at.define_op("SortedTotals", lambda x: jax.lax.top_k(x, len(x))[0].cumsum()[::-1])
 
 
 def in_a_child(function):

@@ -117,6 +117,17 @@ def _constant(given: Any, aval: Any) -> Value:
     return Value(make_spec(array.shape, dtype), array)
 
 
+def _expanded(equation: Any) -> Any:
+    """The jaxpr of a primitive that JAX defines by others, as it does `frexp` from 0.12 on."""
+    avals = [x.aval for x in (*equation.invars, *equation.outvars)]
+    types = [(numpy_dtype(aval), aval.shape) for aval in avals]
+    bound = jax.jit(lambda *xs: equation.primitive.bind(*xs, **equation.params))
+    closed = bound.trace(*avals[: len(equation.invars)]).lojax.jaxpr
+    if [(x.dtype, x.shape) for x in (*closed.in_avals, *closed.out_avals)] != types:
+        raise Unsupported  # It was first traced under other settings.
+    return closed
+
+
 class _Listing:
     """The primitives of a jaxpr, with its inner calls spliced in."""
 
@@ -145,6 +156,8 @@ class _Listing:
         name = equation.primitive.name
         if name in CALLS:
             return self.splice(equation.params[CALLS[name]], operands)
+        if name == "call_hi_primitive":
+            return self.splice(_expanded(equation), operands)
         if name == "custom_linear_solve":  # Its other jaxprs, and their constants, are for rules.
             counts = equation.params["const_lengths"]
             start = counts.matvec + counts.vecmat

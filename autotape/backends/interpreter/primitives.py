@@ -111,6 +111,7 @@ _ELEMENTWISE: dict[str, dict[str, Any]] = {
         "erfc": scipy.special.erfc, "erf_inv": scipy.special.erfinv, "complex": _complex,
         "bessel_i0e": scipy.special.i0e, "bessel_i1e": scipy.special.i1e,
         "lgamma": lambda x: scipy.special.gammaln(np.where(x == -np.inf, -x, x)),
+        "log2": np.log2, "one_minus_square": lambda x: (1 + x) * (1 - x),
     },
     "c": {
         "real": np.real, "imag": np.imag, "conj": np.conj, "div": _on_usual_values(np.divide),

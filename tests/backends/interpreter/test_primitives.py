@@ -32,6 +32,7 @@ def assert_same_bits(function, *inputs):
         jnp.round,
         lax.round,
         jnp.signbit,
+        jnp.frexp,
         jnp.sort,
         jnp.argsort,
         lambda x: jnp.argsort(x.reshape(7, 2), 0, descending=True),
@@ -62,7 +63,10 @@ def test_integers(function, dtype, nothing_compiles):
     assert_same_bits(function, *np.meshgrid(*[INTEGERS.astype(dtype)] * 2))
 
 
-@pytest.mark.parametrize("function", [lax.lgamma, lax.bessel_i0e, lax.bessel_i1e])
+@pytest.mark.parametrize(
+    "function",
+    [lax.lgamma, lax.bessel_i0e, lax.bessel_i1e, jnp.log2, jax.vmap(jax.grad(jnp.arctanh))],
+)
 def test_special_functions(function, nothing_compiles):
     np.testing.assert_allclose(at.lift(function)(FLOATS), function(FLOATS), rtol=1e-5, atol=1e-6)
 
