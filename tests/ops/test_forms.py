@@ -44,8 +44,8 @@ INTEGERS = [0, 1, -1, 2, 3, -2, -7, 40, 100]
 TOLERANCES = {2: 3e-2, 4: 2e-5, 8: 1e-12}
 MAX_EXAMPLES = 3
 LEAVE_ODD_VALUES_TO_THE_KERNEL = set(
-    "Cholesky Cofactors Det Eigh Inv LuFactor Qr RandomChoice Slogdet Solve".split()
-    + ["SolveTriangular", "Svd"]
+    """Cholesky Cofactors Complement Defects Det Eig Eigh Expm GammaPeak Gammainc Gammaincc Inv
+    LogGammaSlope LuFactor Qr RandomChoice Slogdet Solve SolveTriangular Svd""".split()
 )
 # Each way of convolving pads in its own places, and such a zero times inf is NaN.
 PADDED = {"Conv", "ConvTranspose", "ConvWeightGradient"}

@@ -38,9 +38,9 @@ def sum_of_powers(s: Any, x: Any, power: Callable[[Any, Any], Any], integral: An
     for j, number in enumerate(BERNOULLI, 1):
         total += number / math.factorial(2 * j) * rising * power(z, s + 2 * j - 1)
         rising = rising * (capped + 2 * j - 1) * (capped + 2 * j)
-    for k in reversed(range(ASYMPTOTIC_FROM)):
+    for k in reversed(range(1, ASYMPTOTIC_FROM)):
         total += power(x + k, s)
-    return total
+    return total + power(x, s)  # Adding 0 to x would lose the sign of -0.
 
 
 def sum_over_negatives(s: Any, x: Any, positive_sum: Callable[[Any], Any]) -> Any:
