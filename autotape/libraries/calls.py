@@ -22,10 +22,16 @@ from autotape.libraries.compiled import call_compiled, is_compiled, module_of
 from autotape.libraries.generated import for_generated, is_generated
 from autotape.libraries.lookup import mirror_of
 from autotape.libraries.mirrors import for_function, for_method, indexed as indexed
-from autotape.libraries.replacements import parent as parent, replacements, taking_a_function
+from autotape.libraries.replacements import (
+    new_number,
+    parent as parent,
+    replacements,
+    taking_a_function,
+)
 from autotape.libraries.rounding import rounding
 from autotape.libraries.values import holds_ours, is_recorded
 from autotape.numpy._arrays.array import Proxy, ndarray, scalar
+from autotape.numpy._arrays.conversion import asarray
 from autotape.numpy._arrays.counterparts import class_for
 from autotape.runtime.tensor import Operand
 from autotape.support.location import HOOK_GLOBAL
@@ -84,6 +90,8 @@ def _chosen(function: Any) -> Any:
         return lambda *args, **kwargs: (
             class_for(function) if is_recorded(args, kwargs) else function
         )(*args, **kwargs)
+    if isinstance(function, type) and function.__new__ is float.__new__:
+        return new_number(function)
     if is_generated(function):
         return for_generated(function, redirected)
     if is_compiled(function):
@@ -106,7 +114,16 @@ def _rounding_method(method: Any) -> Function:
     return functools.partial(rounding(lambda _, *args, **kw: method(*args, **kw)), method.__self__)
 
 
-_METHODS = texts.METHODS | {(kind, "round"): _rounding_method for kind in (ndarray, scalar, Proxy)}
+def _array_method(method: Any) -> Function:
+    """`x.__array__()`, by which a library asks for an array as it does by `np.asarray`."""
+    return functools.partial(asarray, method.__self__)
+
+
+_METHODS = texts.METHODS | {
+    (kind, name): own
+    for kind in (ndarray, scalar, Proxy)
+    for name, own in {"round": _rounding_method, "__array__": _array_method}.items()
+}
 _REPLACED = {id(real): own for real, own in replacements(redirected).items()}
 
 

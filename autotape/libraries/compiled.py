@@ -5,6 +5,7 @@ the values, in case its result is only indices, through which no gradient passes
 """
 
 import functools
+import inspect
 import sys
 from collections.abc import Callable
 from types import FunctionType, MethodType
@@ -30,6 +31,20 @@ _EXACT = (int, range, slice, np.integer, np.bool_)
 # Python's own modules that ask for exactly a float. The others only pass their arguments on.
 _TAKING_FLOATS = frozenset(
     "_decimal _struct array datetime decimal fractions json statistics struct time".split()
+)
+_NO_VERSION = (
+    "Use an option or a function of the library that avoids it, or write that step with "
+    "autotape's functions."
+)
+_REMEDIES = {
+    "numpy": _NO_VERSION,
+    "scipy": _NO_VERSION,
+    "pandas": "Give the library NumPy's arrays in place of pandas objects.",
+    "numba": "Of Numba's functions, autotape follows a hooked package's `jit` and `vectorize`.",
+}
+_OTHER_REMEDY = (
+    "If it is written in Python, give its package to install_import_hook too. Otherwise use an "
+    "option of the library that avoids it."
 )
 
 
@@ -174,28 +189,27 @@ class _Refusal:
         function = function.args[0] if type(function) is functools.partial else function
         self.name = getattr(function, "__qualname__", type(function).__name__)
         self.inputs, self._line = inputs, user_location()
+        home = module_of(inspect.unwrap(getattr(function, "__func__", function)))
+        self._remedy = _REMEDIES.get(home.partition(".")[0], _OTHER_REMEDY)
         refusal = refusal_in(cause)
         self._reason = f" ({refusal})" if isinstance(refusal, NotImplementedError) else ""
 
     def error(self) -> Exception:
         return CutGradientError(
             f"At {self._line}, a recorded value goes to {self.name}, which passes no gradient"
-            f"{self._reason}. If it is written in Python, give its package to install_import_hook "
-            "too. Otherwise use an option of the library that avoids it, such as NumPy's arrays in "
-            "place of pandas objects, or NUMBA_DISABLE_JIT=1 in the environment. If no gradient is "
-            "meant, pass x.numpy()."
+            f"{self._reason}. {self._remedy} If no gradient is meant, pass x.numpy()."
         )
 
     def checked(self, result: Any) -> Any:
         """Indices stay as they are. Floats beside them raise if a gradient reaches them."""
-        if _is_exact(result):
+        if is_exact(result):
             return result
-        if not (isinstance(result, tuple) and any(map(_is_exact, result))):
+        if not (isinstance(result, tuple) and any(map(is_exact, result))):
             raise self.error()
         return getattr(result, "_make", tuple)(map(self._refusing, result))
 
     def _refusing(self, value: Any) -> Any:
-        if _is_exact(value):
+        if is_exact(value):
             return value
         if type(value) is dict:
             return {key: self._refusing(item) for key, item in value.items()}
@@ -205,12 +219,12 @@ class _Refusal:
         return array if type(value) is np.ndarray else array[()]
 
 
-def _is_exact(value: Any) -> bool:
+def is_exact(value: Any) -> bool:
     if value is None or isinstance(value, _EXACT):
         return True
     if isinstance(value, np.ndarray):
-        return value.dtype.kind in "biu" or (value.dtype.hasobject and _is_exact(value.tolist()))
-    return isinstance(value, list | tuple | set) and all(map(_is_exact, value))
+        return value.dtype.kind in "biu" or (value.dtype.hasobject and is_exact(value.tolist()))
+    return isinstance(value, list | tuple | set) and all(map(is_exact, value))
 
 
 class _Derived:

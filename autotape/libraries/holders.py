@@ -24,7 +24,8 @@ class _Holder(weakref.ref):
 def note_holder(instance: Any) -> None:
     key, holders = id(instance), core.holders
     holder = holders.get(key)
-    if holder is None and type(instance).__weakrefoffset__ and not isinstance(instance, type):
+    # `isinstance` would call a library's `__getattribute__`, whose twin calls this.
+    if holder is None and type(instance).__weakrefoffset__ and not issubclass(type(instance), type):
         holder = holders[key] = _Holder(instance, lambda _: holders.pop(key, None))
     if holder is not None:
         holder.is_searched = False

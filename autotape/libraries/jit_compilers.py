@@ -2,6 +2,7 @@
 
 It compiles a function's bytecode, and could not compile the statement that the hook adds. So where
 a hooked module imports it, its decorators are replaced by ones that take that statement out.
+A copy that keeps it serves for recorded values (`jitted.py`).
 """
 
 import ast
@@ -10,8 +11,10 @@ import sys
 from types import FunctionType, ModuleType
 from typing import Any
 
+from autotape.libraries.jitted import differentiable
 from autotape.libraries.nodes import STORE, Builder
 from autotape.libraries.sources import inner_codes, source_at
+from autotape.numpy._arrays.counterparts import copy_of
 from autotape.support.location import HOOK_GLOBAL
 
 PACKAGE = "numba"
@@ -19,6 +22,8 @@ _DECORATORS = frozenset(
     """cfunc guvectorize intrinsic jit jitclass njit overload overload_attribute
     overload_classmethod overload_method register_jitable stencil vectorize""".split()
 )
+# The classes of what `jit` and `vectorize` give, and whether their Python takes single elements
+_DIFFERENTIABLE = {"CPUDispatcher": False, "DUFunc": True}
 
 
 def after_import(node: ast.Import | ast.ImportFrom) -> list[ast.stmt]:
@@ -59,12 +64,20 @@ def _is_turned_off(decorator: Any) -> bool:
 def _decorator(real: Any) -> Any:
     @functools.wraps(real)
     def decorate(*args: Any, **kwargs: Any) -> Any:
+        python = copy_of(args[0], args[0].__globals__, {}) if args and _is_hooked(args[0]) else None
         given = list(map(_unhooked, args))
         result = real(*given, **kwargs)
+        is_compiled = type(result).__name__ in _DIFFERENTIABLE
+        if python is not None and is_compiled:
+            differentiable(result, python, _DIFFERENTIABLE[type(result).__name__])
         is_factory = type(result) is FunctionType and not any(result is x for x in given)
         return _decorator(result) if is_factory else result
 
     return decorate
+
+
+def _is_hooked(value: Any) -> bool:
+    return type(value) is FunctionType and HOOK_GLOBAL in value.__code__.co_names
 
 
 def _unhooked(value: Any) -> Any:
@@ -73,7 +86,7 @@ def _unhooked(value: Any) -> Any:
         for member in vars(value).values():
             for part in (member, *(getattr(member, x, None) for x in ("fget", "fset", "__func__"))):
                 _unhooked(part) if type(part) is FunctionType else None
-    elif type(value) is FunctionType and HOOK_GLOBAL in value.__code__.co_names:
+    elif _is_hooked(value):
         code = value.__code__
         for plain in inner_codes(source_at(code.co_filename).code):
             if (plain.co_qualname, plain.co_firstlineno) == (code.co_qualname, code.co_firstlineno):

@@ -20,13 +20,17 @@ from autotape.libraries.texts import Text, refuse_parsing
 from autotape.libraries.values import holds_ours, is_ours, is_recorded, leaves
 from autotape.numpy._arrays import namespace
 from autotape.numpy._arrays.array import Proxy, ndarray, of_numpy, scalar
+from autotape.numpy._arrays.array_likes import is_hooked_for
+from autotape.numpy._arrays.conversion import array
 from autotape.numpy._arrays.drawing import drawing
 from autotape.numpy._arrays.functions import function_for
 from autotape.numpy._arrays.mapping import vectorize
+from autotape.numpy._arrays.objects import holds_recorded
 from autotape.numpy._arrays.stand_ins import StandIn
 from autotape.numpy._arrays.subclasses import base_method, require_no_init
 from autotape.runtime.mutable import nothing_records
 from autotape.runtime.state import current_trace, open_axes
+from autotape.scipy._scientific.sparse.array import make_writable
 
 Function = Callable[..., Any]
 Redirect = Callable[[Any], Any]
@@ -36,6 +40,7 @@ _MAKERS = frozenset(
     zeros_like astype flatten""".split()
 )
 _COMPARISONS = (np.allclose, np.array_equal, np.array_equiv)
+_PROTOCOLS: dict[type, str] = {np.ufunc: "__array_ufunc__", type(np.sum): "__array_function__"}
 _SOLVERS = ("scipy.integrate", "scipy.optimize")
 _GENERATORS = (np.random.Generator, np.random.RandomState)
 
@@ -63,6 +68,7 @@ def for_function(real: Any, redirect: Redirect) -> Function:
     plain: Any = {id(np.empty): np.zeros, id(np.empty_like): np.zeros_like}.get(id(real), real)
     # To any other function, an object that can be called, such as a `poly1d`, is data.
     is_solver = real is np.vectorize or str(getattr(real, "__module__", "")).startswith(_SOLVERS)
+    protocol = _PROTOCOLS.get(type(real))
     is_code = _is_callable if is_solver else _is_routine
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -76,16 +82,24 @@ def for_function(real: Any, redirect: Redirect) -> Function:
             if any(map(is_code, found)) and is_transforming():
                 args = tuple(redirect(x) if is_code(x) else x for x in args)
             elif not any(map(is_ours, found)):
-                if not (is_maker and is_transforming()):
-                    return real(*args, **kwargs)
-                result = plain(*args, **kwargs)
-                return result if "copy" in kwargs else _adopted(result)
+                is_adopted = is_maker and is_transforming()
+                try:
+                    result = (plain if is_adopted else real)(*args, **kwargs)
+                    return _adopted(result) if is_adopted and "copy" not in kwargs else result
+                except (TypeError, ValueError) as error:
+                    # NumPy has tried to make floats of the objects in an array.
+                    if refusal_in(error) is None or not any(map(holds_recorded, args)):
+                        raise
+                args = tuple(x.tolist() if holds_recorded(x) else x for x in args)
         try:
             return mirror(*args, **kwargs)
         except Exception as error:
             if refusal_in(error) is None:
                 raise
-            return after_failure(real, args, kwargs, error)
+            if not (protocol and any(is_hooked_for(x, protocol) for x in leaves((args, kwargs)))):
+                return after_failure(real, args, kwargs, error)
+        # NumPy gives that operand its turn, outside the handler, or its own would see the refusal.
+        return real(*args, **kwargs)
 
     return call
 
@@ -130,6 +144,8 @@ def for_method(owner: Any, name: str, real: Function, redirect: Redirect) -> Fun
     def call(*args: Any, **kwargs: Any) -> Any:
         if isinstance(owner, np.vectorize) and is_transforming():
             return _vectorized(owner, redirect)(*args, **kwargs)
+        if name == "astype" and holds_recorded(owner):
+            return array(owner, args[0] if args else kwargs["dtype"])
         if not holds_ours(args, kwargs):
             result = real(*args, **kwargs)
             is_maker = type(owner) is np.ndarray and name in _MAKERS and result is not owner
@@ -153,11 +169,15 @@ def _method_of_stand_in(owner: Any, name: str, real: Function) -> Any:
         return getattr(function_for(owner), name)
     if isinstance(owner, _GENERATORS):
         return drawing(real)
+    if isinstance(owner, type):  # As in `Polynomial.fit`
+        return getattr(mirror_of(owner), name, None)
     if type(owner) is np.ndarray or isinstance(owner, np.generic):
         copy = of_numpy(owner.copy())
         if type(copy) is ndarray:
             copy.setflags(write=False)  # A method such as `fill` must not write into a copy.
         return getattr(copy, name)
+    if name == "setdiag" and make_writable(owner):
+        return owner.setdiag
     return getattr(stand_in_of(owner), name, None)
 
 

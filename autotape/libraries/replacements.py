@@ -20,7 +20,8 @@ import numpy as np
 
 import autotape.cmath
 import autotape.math
-from autotape.libraries import classes, refusals, texts
+from autotape.errors import CutGradientError
+from autotape.libraries import classes, digests, refusals, texts
 from autotape.libraries.compiled import call_compiled
 from autotape.libraries.mirrors import Redirect, for_function
 from autotape.libraries.rounding import rounding
@@ -29,6 +30,7 @@ from autotape.numpy._arrays.conversion import array
 from autotape.numpy._arrays.python_numbers import as_complex, as_float
 from autotape.numpy._arrays.stand_ins import StandIn
 from autotape.numpy._arrays.subclasses import super_of
+from autotape.support.location import user_location
 
 Function = Callable[..., Any]
 _ARITHMETIC = "add divmod floordiv mod mul pow sub truediv".split()
@@ -88,9 +90,25 @@ def _statistic(real: Function, function: Function, **options: int) -> tuple[Func
     return real, call
 
 
+def new_number(real: Function) -> Function:
+    """For what makes an instance of a subclass of `float`."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if is_recorded(args[-1:]):
+            raise CutGradientError(
+                f"At {user_location()}, a recorded value goes into a subclass of float, which can "
+                "hold only a plain number. Use the library's functions that work on plain floats "
+                "or arrays, or pass x.numpy() if no gradient is meant."
+            )
+        return real(*args, **kwargs)
+
+    return call
+
+
 def replacements(redirect: Redirect) -> dict[Any, Any]:
     return {
         float: as_float,
+        float.__new__: new_number(float.__new__),
         complex: as_complex,
         isinstance: classes.is_instance,
         type: classes.type_of,
@@ -117,6 +135,7 @@ def replacements(redirect: Redirect) -> dict[Any, Any]:
             real: taking_a_function(real, redirect)
             for real in (map, functools.reduce, itertools.starmap)
         },
+        **digests.REPLACEMENTS,
         **_mirrored(math, autotape.math),
         **_mirrored(cmath, autotape.cmath),
     }

@@ -10,6 +10,7 @@ from typing import Any
 
 from autotape.errors import CutGradientError
 from autotape.libraries.classes import type_of
+from autotape.libraries.texts import FINE_PLACES
 from autotape.libraries.values import is_recorded
 from autotape.numpy._arrays.array import ndarray, unproxied
 from autotape.numpy._arrays.python_numbers import as_float
@@ -18,7 +19,6 @@ from autotape.scipy._scientific.rules import refusing, with_rule
 from autotape.support.location import user_location
 
 _COARSE = 4  # Up to as many places, the usual finite differences fall within one step.
-_FINE = 8  # With as many places, no usual finite difference sees the steps.
 
 
 def rounding(real: Callable[..., Any]) -> Callable[..., Any]:
@@ -42,11 +42,11 @@ def rounding(real: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _with_slope(x: Any, result: Any, places: int) -> Any:
-    if places >= _FINE:
+    if places >= FINE_PLACES:
         return with_rule("round", [x], [result], lambda gradients, *_: gradients)[0]
     error = CutGradientError(
         f"At {user_location()}, a recorded value is rounded to {places} decimal places, so its "
         f"slope may be meant as 0 or as 1. Use a result that the library does not round, or ask "
-        f"it for {_FINE} places or more. If no gradient is meant, pass x.numpy()."
+        f"it for {FINE_PLACES} places or more. If no gradient is meant, pass x.numpy()."
     )
     return refusing("round", [x], result, error)

@@ -1,7 +1,7 @@
 """Text that a twin makes of recorded numbers, which remembers them.
 
 Printing it does no harm. But a number that is parsed from it has no gradient, and nor has what a
-cache holds under it.
+cache holds under it. Only `float` of one number's own text, with many places, keeps the slope.
 """
 
 import functools
@@ -12,27 +12,54 @@ import numpy as np
 
 from autotape.errors import CutGradientError
 from autotape.libraries.values import is_recorded, leaves, recorded_in
+from autotape.numpy._arrays.host import value_of
 from autotape.runtime.tensor import Operand
+from autotape.scipy._scientific.formulas import with_value
 from autotape.support.location import user_location
 
 _CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("a"): ascii, ord("r"): repr, ord("s"): str}
+FINE_PLACES = 8  # With as many places, no usual finite difference sees the steps of rounding.
+_PROBE = -0.123456789012345  # What becomes of it tells how many places a format keeps.
+
+
+class Bytes(bytes):
+    _sources: list[Any]
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return bytes, (bytes(self),)
 
 
 class Text(str):
-    __slots__ = ("_sources",)
+    __slots__ = ("_sources", "_write")
     _sources: list[Any]
+    _write: Callable[[float], str] | None  # Of another number, if this is the text of just one
+
+    def encode(self, *args: Any, **kwargs: Any) -> bytes:
+        encoded = Bytes(str.encode(self, *args, **kwargs))
+        encoded._sources = self._sources
+        return encoded
+
+    def _autotape_number(self) -> Any:
+        """A twin's `float`. A library rounds in this way, and the rule is that of `round`."""
+        number = float(str.__str__(self))
+        if self._write and holds_text(self):
+            (source,) = self._sources
+            pairs = (number, float(value_of(source))), (float(self._write(_PROBE)), _PROBE)
+            if all(abs(new - old) <= 10**-FINE_PLACES * max(1, abs(old)) for new, old in pairs):
+                return with_value("float", source, number)
+        return float(self)
 
     def __float__(self) -> float:
         refuse_parsing(self)
         return float(str.__str__(self))
 
     def __radd__(self, other: Any) -> Any:
-        return _marked("".join([other, self]), self) if isinstance(other, str) else NotImplemented
+        return marked("".join([other, self]), self) if isinstance(other, str) else NotImplemented
 
     def __add__(self, other: Any) -> Any:
         if not isinstance(other, str):
             return NotImplemented
-        return _marked("".join([self, other]), self, other)
+        return marked("".join([self, other]), self, other)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return str, (str.__str__(self),)
@@ -43,19 +70,27 @@ def _sources_of(*items: Any) -> list[Any]:
     return list(recorded_in(found)) if found else []
 
 
-def _marked(result: Any, *items: Any) -> Any:
+def marked(result: Any, *items: Any) -> Any:
     if type(result) is list:
-        return [_marked(part, *items) for part in result]
+        return [marked(part, *items) for part in result]
     if type(result) is not str or not (sources := _sources_of(*items)):
         return result
     text = Text(result)
-    text._sources = sources
+    text._sources, text._write = sources, None
     return text
 
 
 def writing_text(real: Callable[..., Any]) -> Callable[..., Any]:
     """For `str`, `format` and the like."""
-    return lambda *args, **kwargs: _marked(real(*args, **kwargs), args, kwargs)
+
+    def write(*args: Any, **kwargs: Any) -> Any:
+        text: Any = marked(real(*args, **kwargs), args, kwargs)
+        if type(text) is Text and len(text._sources) == 1 and args:
+            if (source := text._sources[0]) is args[0] and not source.ndim:
+                text._write = lambda number: real(number, *args[1:], **kwargs)
+        return text
+
+    return write
 
 
 for _name in "__getitem__ lower lstrip replace rstrip split strip upper".split():
@@ -64,19 +99,20 @@ for _name in "__getitem__ lower lstrip replace rstrip split strip upper".split()
 
 def join(separator: str, parts: Any) -> str:
     parts = list(parts)
-    return _marked(separator.join(parts), parts)
+    if len(parts) == 1 and type(parts[0]) is Text:
+        return parts[0]
+    return marked(separator.join(parts), parts)
 
 
 def formatted(value: Any, conversion: int, spec: str) -> str:
     """A field of an f-string."""
-    return _marked(
-        format(value if conversion < 0 else _CONVERSIONS[conversion](value), spec), value
-    )
+    convert = _CONVERSIONS.get(conversion, lambda x: x)
+    return writing_text(lambda x: format(convert(x), spec))(value)
 
 
 def interpolated(template: str, values: Any) -> str:
     """`template % values`."""
-    return _marked(template % values, values)
+    return writing_text(lambda x: template % x)(values)
 
 
 def holds_text(*items: Any) -> bool:

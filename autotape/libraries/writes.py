@@ -6,6 +6,7 @@ from types import FunctionType
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from autotape.libraries.calls import redirected
 from autotape.libraries.compiled import call_compiled, is_compiled, module_of
@@ -15,6 +16,8 @@ from autotape.libraries.rewriting import WRITING
 from autotape.libraries.values import is_recorded
 from autotape.numpy._arrays.array import ndarray, scalar
 from autotape.numpy._arrays.array_likes import array_in
+from autotape.numpy._arrays.objects import array_of_objects, refuse_records
+from autotape.scipy._scientific.sparse.array import make_writable
 
 _ORDINARY = frozenset({ndarray, scalar, list, dict, float, int})
 
@@ -38,6 +41,12 @@ class _Target:
         box = self._box
         if needs_replacing(box[0], value):
             replace(box, self._scope)
+        elif issparse(box[0]) and is_recorded(value):
+            make_writable(box[0])
+        elif isinstance(box[0], np.ndarray) and box[0].dtype.kind in "OV" and is_recorded(value):
+            refuse_records(box[0].dtype)
+            if np.broadcast_to(False, box[0].shape)[index].ndim:  # One element takes it whole.
+                value = array_of_objects(value)
         if isinstance(box[0], np.ndarray | np.generic) or not is_compiled(type(box[0])):
             box[0][index] = value
         else:
@@ -79,4 +88,6 @@ def in_place(name: str, x: Any, y: Any, scope: FunctionType) -> Any:
         box, x = [x], None  # Nothing but the box may refer to it.
         replace(box, scope)
         x, y = box[0], array_in(y)
+    elif type(x) not in _ORDINARY and issparse(x) and is_recorded(y):
+        make_writable(x)
     return getattr(operator, name)(x, y)

@@ -7,6 +7,7 @@ from autotape.scipy._scientific.solvers import (  # noqa: F401  Importing them r
     calling as _calling,
     elementwise as _elementwise,
     minima as _minima,
+    older_minimisers as _older_minimisers,
     roots as _roots,
 )
 

@@ -1,4 +1,4 @@
-"""`scipy.signal`, with differentiable convolutions, filters and linear systems."""
+"""`scipy.signal`, with differentiable convolutions, filters, spectra and linear systems."""
 
 import scipy.signal as _real
 
@@ -6,6 +6,7 @@ from autotape.scipy._scientific import (  # noqa: F401  Importing them registers
     convolutions as _convolutions,
     linear_systems as _linear_systems,
     signal_filters as _filters,
+    spectra as _spectra,
 )
 from autotape.scipy._scientific.modules import mirror as _mirror
 

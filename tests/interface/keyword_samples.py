@@ -233,6 +233,7 @@ CALLS = {
     "scipy.linalg.inv": "q | assume_a='pos', 'sym', 'upper triangular'; lower=given(True, assume_a='sym')",
     "scipy.linalg.solve": "q, v | assume_a='pos', 'her', 'diagonal', 'tridiagonal'; lower=given(True, assume_a='sym'); transposed=True",
     "scipy.linalg.solve_triangular": "q, v | trans=1, 'C'; unit_diagonal=True",
+    "scipy.linalg.solveh_banded": "m[:2] + [[0], [4]], u | overwrite_ab=True; lower=True",
     "scipy.linalg.solve_banded": "(1, 1), q[::-1], v | overwrite_ab=True",
     "scipy.linalg.cho_solve": "(q, True), v",
     "scipy.linalg.lu_solve": "sl.lu_factor(q[::-1]), v | trans=1, 2",
@@ -302,6 +303,14 @@ CALLS = {
     _in("fftpack", "tilbert itilbert shift"): "u, 0.4 | period=k; _cache={}",
     _in("fftpack", "cs_diff sc_diff ss_diff cc_diff"): "u, 0.4, 0.7 | period=k; _cache={}",
     "scipy.signal.lfilter": "v, w, q | zi=r[:, :2], r[:1, :2], r",
+    "scipy.signal.lfilter_zi": "v, w",
+    "scipy.signal.filtfilt": "v, q[0], m, padlen=2 | axis=0; padtype='even', 'constant', None; padlen=1; method='gust'; irlen=given(1, method='gust')",
+    "scipy.signal.sosfilt": "[[0.3, 0.2, 0.1, 1, -0.5, 0.2]], q | zi=r[None, :, :2]",
+    "scipy.signal.sosfiltfilt": "[[0.3, 0.2, 0.1, 1, -0.5, 0.2]], m, padlen=2 | axis=0; padtype='even', None; padlen=1",
+    "scipy.signal.freqz": "v, worN=4 | a=w; worN=3, line; whole=True; plot=None; fs=3.0; include_nyquist=True",
+    "scipy.signal.hilbert": "m | N=3, 5",
+    "scipy.signal.detrend": "m | type='constant'; bp=1; overwrite_data=True",
+    "scipy.signal.welch scipy.signal.periodogram": "m | fs=k; window='hamming', u; nperseg=3; noverlap=given(2, nperseg=3); nfft=5; detrend='linear', False; return_onesided=False; scaling='spectrum'; average='median'",
     "scipy.signal.savgol_filter": "m, 3, 1 | deriv=1; delta=given(k, deriv=1); mode='wrap'; cval=given(k, mode='constant')",
     # Images and distances
     _in("ndimage", "correlate convolve"): f"m, q | axes=(1, 0); {_IMAGE}",
@@ -325,7 +334,8 @@ CALLS = {
     "scipy.sparse.diags scipy.sparse.diags_array": "v | offsets=1; shape=(3, 4)",
     "scipy.sparse.hstack scipy.sparse.vstack scipy.sparse.block_diag": "[csc(q), csc(r)]",
     "scipy.sparse.block_array scipy.sparse.bmat": "[[csc(q), None], [None, csc(r)]]",
-    "scipy.sparse.tril scipy.sparse.triu scipy.sparse.issparse": "csc(m)",
+    "scipy.sparse.tril scipy.sparse.triu scipy.sparse.issparse scipy.sparse.find": "csc(m)",
+    "scipy.sparse.spdiags": "m[:2], [0, 1], 3, 4 | m=4; n=3",
     "scipy.sparse.kron": "csc(q), csc(m)",
     "scipy.sparse.linalg.spsolve": "csc(q), v | permc_spec='NATURAL'; use_umfpack=False",
     "scipy.sparse.linalg.factorized scipy.sparse.linalg.splu": "csc(q) | permc_spec='NATURAL'; diag_pivot_thresh=0.1; relax=2; panel_size=2; options={'Equil': False}",
@@ -352,6 +362,11 @@ CALLS = {
     "scipy.optimize.minimize": "bowl, v, args=(k,) | method='CG'; jac=lambda x, k: 2 * (x - k), '3-point'; "
     "hess=given(lambda x, k: 2 * np.eye(3), jac=lambda x, k: 2 * (x - k), method='trust-ncg'); hessp=given(lambda x, p, k: 2 * p, jac=lambda x, k: 2 * (x - k), method='trust-ncg'); "
     "bounds=[(0, 0.5)] * 3; constraints={'type': 'ineq', 'fun': lambda x: x[0] - 1}; options={'maxiter': 1}",
+    "scipy.optimize.leastsq": "cubic, v, args=(k,) | Dfun=lambda x, k: np.diag(slope(x, k)); col_deriv=1; ftol=1e-3; gtol=1e-3; maxfev=900; epsfcn=1e-9; factor=10; diag=[1, 2, 3]",
+    _in("optimize", "fmin fmin_bfgs fmin_cg fmin_powell"): "bowl, v, args=(k,), disp=0 | fprime=lambda x, k: 2 * (x - k); ftol=1e-6; gtol=1e-4; norm=2; epsilon=1e-7; maxfun=9; disp=0; retall=1; "
+    "initial_simplex=m.T; direc=q; xrtol=1e-9; c1=1e-3; c2=0.5; hess_inv0=np.eye(3)",
+    "scipy.optimize.fminbound": "bowl, 0, 1, args=(k,) | maxfun=2; disp=0",
+    "scipy.optimize.brent scipy.optimize.golden": "bowl, args=(k,) | brack=(0, 2)",
     "scipy.optimize.minimize_scalar": "bowl, args=(k,) | bracket=(0, 2); bounds=(0, 0.5); method=given('golden', tol=0.1); options={'maxiter': 2}",
     "scipy.optimize.least_squares": "cubic, v, args=(k,) | jac='3-point'; bounds=(0, 2); method='lm'; ftol=1e-3; gtol=1e-3; x_scale='jac'; loss='soft_l1'; f_scale=given(0.1, loss='huber'); "
     "diff_step=1e-4; tr_solver='lsmr'; tr_options=given({'regularize': False}, tr_solver='lsmr'); jac_sparsity=np.eye(3, dtype=int); max_nfev=2; verbose=0; kwargs=given({'k': k}, args=()); workers=map",
@@ -359,6 +374,7 @@ CALLS = {
     "jac=given('3-point', method='trf'); full_output=True; nan_policy='raise'; ftol=1e-3",
     "scipy.integrate.quad": "cubic, 0, 1, args=(k,) | epsabs=1e-3; epsrel=1e-3; limit=9; points=[0.5]; weight=given('cos', wvar=2); wvar=given(0.5, weight='cauchy'); "
     "wopts=None; maxp1=given(9, weight='sin', wvar=2); limlst=9; complex_func=True",
+    "scipy.integrate.dblquad": "lambda y, x, k: k * x * y, 0, 1, 0, lambda x: x, args=(k,) | epsabs=1e-3; epsrel=1e-3",
     "scipy.integrate.solve_ivp": "decay, (0, 1), v, args=(k,) | method='RK23', 'LSODA'; t_eval=[0.5, 1]; dense_output=True; events=lambda t, y, k: t - 0.5; vectorized=True; rtol=1e-2; max_step=0.3",
     "scipy.integrate.odeint": "lambda y, t, k: -k * y + t, v, line[:2], args=(k,) | Dfun=lambda y, t, k: -k * np.eye(3); col_deriv=1; ml=0; mu=0; atol=1e-3; tcrit=[0.5]; h0=0.01; hmax=0.1; "
     "hmin=1e-9; ixpr=0; mxstep=900; mxhnil=2; mxordn=2; mxords=2; printmessg=0; tfirst=True",

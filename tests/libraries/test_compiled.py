@@ -56,17 +56,68 @@ NUMBA = """
 
 
 @needs("numba")
-def test_numba_compiles_as_usual_and_refuses_all_but_indices(hooked):
+def test_numba_compiles_as_usual_and_its_python_is_differentiated(hooked):
     library, x = hooked(NUMBA), np.array([0.7, 1.3])
     assert library.through_result(x) == pytest.approx(np.exp(x).sum() + 0.7)
     assert library.through_argument(anp.array(x)) == pytest.approx(4.7)
     assert_differentiates(library.scaled, x)
     assert at.grad(lambda x: library.through_thread(x, [1.0, 2.0]))(x).tolist() == [2, 4]
-    with pytest.raises(at.errors.CutGradientError):
+    with pytest.raises((at.errors.CutGradientError, at.errors.FailedPreconditionError)):
         at.grad(lambda x: library.through_thread(x, x))(x)
-    for f, line in ((library.through_result, 28), (library.through_argument, 32)):
-        with pytest.raises(at.errors.CutGradientError, match=f"__init__.py:{line}"):
-            at.grad(f)(x)
+    for f in (library.through_result, library.through_argument, library.total):
+        assert_differentiates(f, x)
+
+
+@needs("numba")
+def test_a_function_of_elements_and_a_cached_one_are_differentiated(hooked):
+    library = hooked("""
+        import numba, numpy as np
+
+        @numba.vectorize(["f8(f8, f8)"], cache=True)
+        def ramp(x, k):
+            return 0 if x < 1 else k * x**2
+
+        def make(inner):
+            @numba.njit(cache=True)
+            def outer(x):
+                return inner(x) + ramp(x, x[0]).sum()
+            return outer
+
+        f = make(numba.njit(lambda x: x[0] * x[1]))
+    """)
+    assert_differentiates(library.f, [0.7, 1.3])
+    assert_differentiates(lambda x: library.ramp(x[1], x[0]), [0.7, 1.3])
+
+
+@needs("numba")
+def test_numba_refuses_where_its_python_would_give_another_result(hooked):
+    library = hooked("""
+        import numba, numpy as np
+        SCALE = 2.0
+
+        @numba.njit
+        def frozen(x): return SCALE * x
+
+        @numba.njit
+        def noisy(x, out): out[0] = x * np.random.random()
+
+        def written(x):
+            noisy(x, out := np.zeros(1))
+            return out[0]
+    """)
+    library.frozen(1.0)
+    library.SCALE = 3.0
+    for f in (library.frozen, library.written):
+        with pytest.raises(at.errors.CutGradientError, match="another result.*NUMBA_DISABLE_JIT"):
+            at.grad(f)(1.0)
+
+
+@needs("numba")
+def test_a_function_that_numba_compiles_outside_the_hook_names_a_remedy():
+    import numba
+
+    with pytest.raises(at.errors.UnimplementedError, match="install_import_hook"):
+        at.grad(numba.njit(lambda x: x.sum()))(np.ones(2))
 
 
 @needs("numba")

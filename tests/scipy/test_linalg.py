@@ -9,6 +9,7 @@ import autotape as at
 import autotape.numpy as anp
 from autotape.scipy import linalg
 from tests.ops.record import complex_uniform, uniform
+from tests.scipy import same_call
 from tests.scipy.against_scipy import assert_close, check, recorded
 
 # No matrix is symmetric, so that reading the wrong triangle shows.
@@ -236,3 +237,16 @@ def test_expm_of_a_badly_scaled_or_stiff_matrix(dtype, rtol):
     )
     rates = np.array([-1e17, -1, -10])
     np.testing.assert_allclose(expm_and_slope(np.diag(rates))[0], np.diag(np.exp(rates)), rtol)
+
+
+@pytest.mark.parametrize("lower", [False, True])
+@pytest.mark.parametrize("unit", [1, 1 + 0.5j])
+def test_solveh_banded(lower, unit):
+    band = same_call.noise(3, 5) * unit
+    band[0 if lower else -1] = 5 + same_call.noise(5)
+
+    def call(sp, band, b):
+        return sp.linalg.solveh_banded(band, b, lower=lower)
+
+    same_call.check_slope(call, band, same_call.noise(5, 2))
+    same_call.check_formula(call, band, same_call.noise(5, 2))

@@ -6,6 +6,8 @@ NumPy accepts only its own arrays from that method, so its result depends on who
 import threading
 from typing import Any
 
+import numpy as np
+
 from autotape.runtime.tensor import Operand
 from autotape.support.location import HOOK_GLOBAL
 
@@ -30,6 +32,13 @@ def array_in(value: Any) -> Any:
     finally:
         _thread.is_asking = was_asking
     return array if isinstance(array, Operand) else value
+
+
+def is_hooked_for(value: Any, protocol: str) -> bool:
+    """Whether it wraps arrays, as a quantity does, and answers NumPy's protocol in hooked code."""
+    method = getattr(type(value), protocol, None)
+    is_hooked = HOOK_GLOBAL in getattr(method, "__globals__", ())
+    return is_hooked and not issubclass(type(value), Operand | np.ndarray)
 
 
 def for_the_caller(array: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from autotape.errors import InvalidArgumentError
 from autotape.gradients.core_ops import broadcast_to, cast, with_shape
 from autotape.ir.forms.rules import Shape
 from autotape.ir.settings import in_64_bits
@@ -23,7 +24,13 @@ from autotape.numpy._arrays.array import (
 )
 from autotape.numpy._arrays.array_likes import array_in
 from autotape.numpy._arrays.error_state import checked, must_check
-from autotape.numpy._arrays.host import is_plain, values_of
+from autotape.numpy._arrays.host import is_plain, substituted, values_of
+from autotape.numpy._arrays.objects import (
+    array_of_objects,
+    as_numbers,
+    holds_recorded,
+    refuse_records,
+)
 from autotape.ops.elementwise.casts import identity
 from autotape.ops.shaping.joining import stack
 from autotape.runtime.convert import check_depth, checked_dtype, from_data
@@ -36,7 +43,7 @@ from autotape.support.location import warn_user
 
 def tensor_of(value: Any, dtype: Any = None, depth: int = 0) -> Tensor:
     """A strongly typed tensor. It needs x64 on."""
-    value = array_in(value)
+    value = as_numbers(array_in(value))
     if isinstance(value, Operand) or isinstance(value, jax.Array):
         tensor = to_tensor(value)
         own = tensor.dtype
@@ -124,6 +131,8 @@ def array(
     object, order = unproxied(array_in(object)), (order or "K").upper()
     if type(object) is not ndarray and isinstance(object, Subclassed):
         object = object._as_data()
+    if dtype is not None and holds_recorded(object) and np.dtype(dtype).kind in "fc":
+        object = object.tolist()
     if type(object) is ndarray and not copy and (dtype is None or object.dtype == dtype):
         if order in "KA" or object._layout().flags[order]:
             return object if ndmin <= object.ndim else object[(None,) * (ndmin - object.ndim)]
@@ -131,7 +140,18 @@ def array(
         raise ValueError("This array cannot be made without a copy. Leave out copy=False.")
     if is_plain(object) and not isinstance(object, Tensor | Variable):
         return of_numpy(np.array(values_of(object), dtype, order=order, ndmin=ndmin, subok=subok))
-    return in_64_bits(_recorded_copy, object, dtype, order, ndmin)
+    if dtype is not None and dtype is not float:
+        refuse_records(np.dtype(dtype))
+        if np.dtype(dtype).kind == "O":
+            return array_of_objects(object, order=order, ndmin=ndmin)
+    try:
+        return in_64_bits(_recorded_copy, object, dtype, order, ndmin)
+    except InvalidArgumentError:
+        # Beside None or the like, NumPy chooses the dtype of objects by itself.
+        shapes = substituted(object, lambda x: np.zeros(x.shape)[()])
+        if dtype is not None or not np.array(shapes).dtype.hasobject:
+            raise
+        return array_of_objects(object, order=order, ndmin=ndmin)
 
 
 def _recorded_copy(source: Any, dtype: Any, order: Any, ndmin: int) -> Any:

@@ -11,6 +11,7 @@ from autotape.numpy._arrays.buffer import address
 from autotape.numpy._arrays.conversion import asarray, fitted, store, tensor_of, writing_into
 from autotape.numpy._arrays.host import can_be_read, is_plain, substituted, value_of, values_of
 from autotape.numpy._arrays.memory_order import gathered_in_numpys_order
+from autotape.numpy._arrays.objects import holds_recorded
 from autotape.numpy._arrays.windows import element_box
 from autotape.ops.elementwise.selection import where
 from autotape.ops.indexing import subscripts as indexing
@@ -27,6 +28,8 @@ def _parsed(index: Any) -> tuple[tuple, bool]:
     if _BASIC.issuperset(map(type, items)):
         return items, True
     items = substituted(items, lambda x: _known(x) if can_be_read(x) else x)
+    # NumPy reads only the data of an index, whatever its class.
+    items = tuple([np.asarray(x) if issubclass(type(x), np.ndarray) else x for x in items])
     return items, all(type(item) in _BASIC or isinstance(item, np.integer) for item in items)
 
 
@@ -88,6 +91,7 @@ def _gathered(array: Array, items: tuple) -> Any:
 
 def setitem(array: Array, index: Any, value: Any) -> None:
     array._require_writable()
+    value = value.tolist() if holds_recorded(value) else value
     if _is_whole_mask(array, index, value) and not (
         is_plain(index) and is_plain(array) and is_plain(value)
     ):

@@ -19,6 +19,7 @@ from autotape.numpy._arrays.array import (
     of_numpy,
     scalar,
 )
+from autotape.numpy._arrays.array_likes import is_hooked_for
 from autotape.numpy._arrays.error_state import checked, must_check
 from autotape.numpy._arrays.host import (
     adopted,
@@ -78,6 +79,8 @@ def _binary(name: str, real: Any, is_reflected: bool = False) -> Function:
                 )
             if opts_out(other) and not is_plain(self) and (own := stand_in_for(other)) is not None:
                 return in_numpy(own, self) if is_reflected else in_numpy(self, own)
+            if is_hooked_for(other, "__array_ufunc__"):
+                return real(other, self) if is_reflected else real(self, other)
             if opts_out(other) or is_foreign(other, answer) or has_priority(other):
                 return NotImplemented
             if other is None or isinstance(other, str):
@@ -161,6 +164,7 @@ _MEMBERS: dict[str, Any] = {
     "__setitem__": setitem,
     "__array__": _array,
 }
+_array.__name__ = "__array__"  # The import hook knows a method by its name.
 
 for _name, _member in _MEMBERS.items():
     setattr(Array, _name, _member)

@@ -10,9 +10,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from autotape.errors import UnimplementedError
 from autotape.interface.foreign import is_foreign, opts_out
 from autotape.interface.numpy_dispatch import as_op_call, op_for
 from autotape.numpy._arrays.array import Array, Proxy, ndarray, scalar
+from autotape.numpy._arrays.array_likes import is_hooked_for
 from autotape.numpy._arrays.functions import function_for, is_registered
 from autotape.numpy._arrays.host import (
     can_be_read,
@@ -22,6 +24,7 @@ from autotape.numpy._arrays.host import (
     needs_stand_ins,
     substituted,
 )
+from autotape.numpy._arrays.objects import is_of_objects
 from autotape.numpy._arrays.proxies import proxied
 from autotape.runtime.mutable import Mutable, lowered, nothing_records
 from autotape.runtime.tensor import Operand
@@ -46,6 +49,8 @@ def _array_function(self: Operand, real: Any, types: Any, args: tuple, kwargs: d
         for x in jax.tree.leaves((args, kwargs), is_leaf=lambda x: type(x) in types):
             if type(x) in types and _answers_for_itself(x, "__array_function__"):
                 return NotImplemented
+    if args and is_of_objects(args[0]) and any(x is self for x in args[0].flat):
+        args = (args[0].tolist(), *args[1:])  # As for `concatenate`, which looked inside it
     if real in _CONVERSIONS and nothing_records() and all(map(_may_leave, args)):
         return real(*substituted(args, _converted))
     return _dispatch(real, "__call__", types, args, kwargs, [kwargs.get("out")])
@@ -79,7 +84,9 @@ def _may_leave(value: Any) -> bool:
 
 
 def _answers_for_itself(value: Any, protocol: str) -> bool:
-    return not isinstance(value, Operand) and (opts_out(value) or is_foreign(value, protocol))
+    if isinstance(value, Operand):
+        return False
+    return opts_out(value) or is_hooked_for(value, protocol) or is_foreign(value, protocol)
 
 
 def _dispatch(real: Any, method: str, types: Any, args: tuple, kwargs: dict, written: Any) -> Any:
@@ -121,5 +128,17 @@ def _on_values(real: Any, name: str, args: tuple, kwargs: dict) -> Any:
     return real(*substituted(args, value), **substituted(kwargs, value))
 
 
+def _numba_type(self: Operand) -> Any:
+    """Numba asks for this, and its own error would name neither the cause nor a remedy."""
+    if is_plain(self) or not needs_ops(self._current()):
+        raise AttributeError("_numba_type_")
+    raise UnimplementedError(  # Numba would catch a `ValueError`.
+        "A value that is being recorded cannot go to a function that Numba compiles. Put the "
+        "function in a module that is given to at.install_import_hook, or set NUMBA_DISABLE_JIT=1 "
+        "in the environment. If no gradient is meant, pass x.numpy()."
+    )
+
+
+Operand._numba_type_ = property(_numba_type)  # type: ignore[attr-defined]
 Operand.__array_ufunc__ = _array_ufunc  # type: ignore[attr-defined]
 Operand.__array_function__ = _array_function  # type: ignore[attr-defined]

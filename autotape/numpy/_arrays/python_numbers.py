@@ -20,7 +20,8 @@ from autotape.runtime.dispatch import to_tensor
 from autotape.runtime.mutable import Mutable
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 
-_CONVERSIONS = {float: ("__float__",), complex: ("__complex__", "__float__")}
+# The first is for a class whose `__float__` must give one of Python's floats to other callers.
+_CONVERSIONS = {float: ("_autotape_number", "__float__"), complex: ("__complex__", "__float__")}
 _PLAIN = frozenset({float, int, bool, complex, str})
 
 

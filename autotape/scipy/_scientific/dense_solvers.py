@@ -12,6 +12,7 @@ from autotape.ops.linalg.banded import banded_solve
 from autotape.ops.linalg.cholesky import cho_solve as solve_with_factor, hermitian_from_lower
 from autotape.ops.linalg.lu import row_order
 from autotape.ops.linalg.matrices import check_matrices
+from autotape.scipy._scientific.formulas import formula_of
 from autotape.scipy._scientific.versions import (
     checked_version,
     from_scipy,
@@ -161,6 +162,24 @@ def solve_banded(
         )
     x = run(banded_solve, ab, columns, upper=upper, transposed=False)
     return x[..., 0] if b.ndim == 1 else x
+
+
+@formula_of(scipy.linalg.solveh_banded)
+def solveh_banded(
+    ab: Any,
+    b: Any,
+    overwrite_ab: bool = False,
+    overwrite_b: bool = False,
+    lower: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    ab, b = inexact(ab, b)
+    if ab.ndim != 2:
+        raise unsupported("solveh_banded", "a stack of matrices")
+    rows, width = list(ab if lower else ab[::-1]), len(ab) - 1
+    others = [np.roll(rows[k].conj(), k if lower else -k) for k in range(1, len(rows))]
+    above, below = (others, rows[1:]) if lower else (rows[1:], others)
+    return solve_banded((width, width), np.stack([*above[::-1], rows[0].real, *below]), b)
 
 
 @checked_version(scipy.linalg.pinv)

@@ -1,4 +1,4 @@
-"""`scipy.signal`'s `lfilter` and `savgol_filter`."""
+"""`scipy.signal`'s filters."""
 
 import dataclasses
 from typing import Any
@@ -13,10 +13,11 @@ from autotape.ops.linalg.linear_maps import LinearMap, linear_map
 from autotape.ops.shaping.joining import stack
 from autotape.ops.shaping.padding import pad
 from autotape.runtime.tensor import Tensor
-from autotape.scipy._scientific.formulas import floating, formula_of, mapped
+from autotape.scipy._scientific.formulas import floating, formula_of, mapped, require_known
 from autotape.scipy._scientific.images.filters import convolve1d
+from autotape.scipy._scientific.rules import numbers
 from autotape.scipy._scientific.sliding import Sliding, slide
-from autotape.scipy._scientific.versions import in_double
+from autotape.scipy._scientific.versions import in_double, unsupported
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,3 +104,74 @@ def savgol_filter(
         last = x[..., -window_length:] @ fit @ basis[:, -half:]
         y = np.concatenate([first, y[..., half:-half], last], -1)
     return asarray(np.moveaxis(y, -1, axis) / delta**deriv, dtype)
+
+
+@formula_of(scipy.signal.lfilter_zi)
+def lfilter_zi(b: Any, a: Any) -> Any:
+    b, a = floating(b).reshape(-1), floating(a).reshape(-1)
+    b, a = (_padded(each / a[0], 0, max(len(a), len(b)) - len(each)) for each in (b, a))
+    # Under a constant input of 1, the output is the gain, and each delay holds what is to come.
+    return np.cumsum((b - a * b.sum() / a.sum())[:0:-1])[::-1]
+
+
+@formula_of(scipy.signal.sosfilt)
+def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
+    sections, states = asarray(sos).reshape(-1, 6), []
+    for at, section in enumerate(sections):
+        # SciPy requires a leading 1, and does not read it.
+        b, a = section[:3], np.concatenate([np.ones(1, sections.dtype), section[4:]])
+        if zi is None:
+            x = lfilter(b, a, x, axis)
+        else:
+            x, state = lfilter(b, a, x, axis, asarray(zi)[at])
+            states.append(state)
+    return x if zi is None else (x, np.stack(states))
+
+
+def _both_ways(stages: list[Any], x: Any, axis: int, padtype: str | None, edge: int) -> Any:
+    """Through these pairs `b, a`, forward and then backward, each time from a steady state."""
+    x = np.moveaxis(floating(x), axis, -1)
+    if edge := edge if padtype else 0:
+        first, last = x[..., :1], x[..., -1:]
+        before, after = x[..., edge:0:-1], x[..., -2 : -edge - 2 : -1]
+        if padtype != "even":
+            weight = 1 if padtype == "odd" else 0
+            before, after = first + weight * (first - before), last + weight * (last - after)
+        x = np.concatenate([before, x, after], -1)
+    for _ in range(2):
+        level = x[..., :1]
+        for b, a in stages:
+            x = lfilter(b, a, x, -1, lfilter_zi(b, a) * level)[0]
+            level = level * b.sum() / a.sum()
+        x = x[..., ::-1]
+    return np.moveaxis(x[..., edge : x.shape[-1] - edge], -1, axis)
+
+
+@formula_of(scipy.signal.filtfilt)
+def filtfilt(
+    b: Any,
+    a: Any,
+    x: Any,
+    axis: int = -1,
+    padtype: str | None = "odd",
+    padlen: int | None = None,
+    method: str = "pad",
+    irlen: int | None = None,
+) -> Any:
+    if method != "pad":
+        raise unsupported("filtfilt", f"method={method!r}")
+    b, a = asarray(b).reshape(-1), asarray(a).reshape(-1)
+    edge = 3 * max(len(a), len(b)) if padlen is None else padlen
+    return _both_ways([(b, a)], x, axis, padtype, edge)
+
+
+@formula_of(scipy.signal.sosfiltfilt)
+def sosfiltfilt(
+    sos: Any, x: Any, axis: int = -1, padtype: str | None = "odd", padlen: int | None = None
+) -> Any:
+    sections = asarray(sos).reshape(-1, 6)
+    if padlen is None:
+        require_known("sosfiltfilt", sections)
+        unused = (numbers(sections)[:, [2, 5]] == 0).sum(0).min()
+        padlen = 3 * (2 * len(sections) + 1 - unused)
+    return _both_ways([(row[:3], row[3:]) for row in sections], x, axis, padtype, padlen)

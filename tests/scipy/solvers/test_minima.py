@@ -173,3 +173,50 @@ def test_curve_fit(options):
     assert np.isclose(value, fitted(scipy.optimize, numpy, p))
     expected = differences(lambda p: fitted(scipy.optimize, numpy, p), p, 1e-2)
     assert np.allclose(actual, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "solve",
+    [
+        lambda p: optimize.fmin(bowl, [1, 1], (p,), 1e-9, 1e-15, full_output=True, disp=0),
+        lambda p: optimize.fmin_powell(bowl, [1, 1], (p,), 1e-9, 1e-15, full_output=True, disp=0),
+        lambda p: optimize.fmin_bfgs(
+            bowl, [1, 1], at.grad(bowl), (p,), 1e-7, full_output=1, disp=0
+        ),
+        lambda p: optimize.fmin_cg(bowl, [1, 1], at.grad(bowl), (p,), 1e-7, full_output=1, disp=0),
+    ],
+)
+def test_the_older_minimisers(solve):
+    def f(p):
+        x, lowest, *_ = solve(p)
+        return x.prod() + lowest
+
+    check(f, closed_form, [2.0, 3.0])
+
+
+def test_the_older_minimisers_of_one_variable():
+    def f(p):
+        free = optimize.brent(bowl, (p[0],)) * optimize.golden(bowl, (p[1],))
+        return free + optimize.fminbound(bowl, p[0], 5, (p[1],), 1e-9)
+
+    check(f, lambda p: numpy.log(p).prod() + p[0], [2.0, 3.0])
+
+
+def test_an_older_minimiser_that_stops_early_has_no_derivative():
+    with pytest.raises(at.errors.FailedPreconditionError, match="did not converge"):
+        at.grad(lambda p: optimize.fmin(bowl, [0.1], (p,), maxiter=2, disp=0)[0])(2.0)
+
+
+def test_leastsq():
+    def f(p):
+        data = p[0] * NOISE + p[1] ** 2 * TIMES
+        x, _, info, *_ = optimize.leastsq(
+            lambda x: x[0] * TIMES + x[1] - data, [1, 1], full_output=True, epsfcn=1e-6
+        )
+        return x.prod() + info["fvec"] @ info["fvec"]
+
+    def expected(p):
+        x, (squares,), *_ = numpy.polyfit(TIMES, p[0] * NOISE + p[1] ** 2 * TIMES, 1, full=True)
+        return x.prod() + squares
+
+    check(f, expected, [2.0, 3.0])

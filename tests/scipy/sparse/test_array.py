@@ -189,12 +189,11 @@ def test_keywords_are_honoured():
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: sparse.lil_array((2, 2)),
-        lambda: sparse.csr_array((2, 2)).tolil(),
+        lambda: sparse.dok_array((2, 2)),
         lambda: sparse.csr_matrix((2, 2)).todok(),
     ],
 )
-def test_a_list_of_lists_holds_only_constants(make):
+def test_a_dictionary_of_keys_holds_only_constants(make):
     def f(x):
         matrix = make()
         matrix[0, 1] = x

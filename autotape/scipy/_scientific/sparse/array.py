@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import operator
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -240,6 +241,10 @@ class Sparse(StandIn):
         """In that format. Going to CSR or CSC adds up repeated entries."""
         if format in (None, self.format):
             return self.copy() if copy else self
+        if format == "lil" and not is_plain(self._data) and is_recorded(self._data):
+            made = object.__new__(_RECORDED_LISTS[self._is_matrix])
+            vars(made).update(vars(self.tocsr().copy()))
+            return made
         if format not in FORMATS:
             return self._in_scipy("asformat", format)
         if format == "coo":
@@ -263,6 +268,7 @@ class Sparse(StandIn):
     tocoo = functools.partialmethod(asformat, "coo")
     tocsr = functools.partialmethod(asformat, "csr")
     tocsc = functools.partialmethod(asformat, "csc")
+    tolil = functools.partialmethod(asformat, "lil")
 
     def _canonical(self) -> "Sparse":
         """With no repeated entries."""
@@ -552,6 +558,77 @@ def _public_class(name: str) -> Any:
 CLASSES = {name: _public_class(name) for f in FORMATS for name in (f"{f}_array", f"{f}_matrix")}
 
 
+class _Lists:
+    """A LIL array that holds recorded values. It keeps them as CSR."""
+
+    @property
+    def _stands_for(self: Any) -> type:
+        return scipy.sparse.lil_matrix if self._is_matrix else scipy.sparse.lil_array
+
+    @property
+    def data(self) -> Any:
+        raise UnimplementedError(
+            "A LIL array that holds recorded values has no lists `data` and `rows`. Index it, or "
+            "convert it with tocsr()."
+        )
+
+    rows = data
+
+    def _exported(self: Any) -> Any:
+        return self.to_scipy().tolil()
+
+    def _change(self: Any, write: Callable[[Any, Any], None], value: Any) -> None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", scipy.sparse.SparseEfficiencyWarning)
+            Sparse._change(self, write, value)
+
+    def __iadd__(self: Any, other: Any) -> Any:
+        total = self + other
+        total = total if isinstance(total, Sparse) else asarray(total.view(np.ndarray))
+        vars(self).update(vars(_classes[self._real](total, dtype=self.dtype)))
+        return self
+
+    def __isub__(self, other: Any) -> Any:
+        return self.__iadd__(-operand(other))
+
+    def asformat(self: Any, format: str | None, copy: bool = False) -> Any:
+        if format in (None, "lil") and not copy:
+            return self
+        # SciPy's stores no zeros, and shares no values with another format.
+        return self.copy()._without_zeros().asformat(format or "lil")
+
+    tocoo = functools.partialmethod(asformat, "coo")
+    tocsr = functools.partialmethod(asformat, "csr")
+    tocsc = functools.partialmethod(asformat, "csc")
+    tolil = functools.partialmethod(asformat, "lil")
+
+
+def _recorded_lists(kind: str) -> Any:
+    # Python changes an object's class only to one that adds its `__dict__` to the same base.
+    base = getattr(scipy.sparse, f"lil_{kind}")
+    while base.__dictoffset__:
+        base = base.__base__
+    layout = type(base)("Layout", (base,), {})
+    return type(base)(f"lil_{kind}", (layout, _Lists, CLASSES[f"csr_{kind}"]), {})
+
+
+_RECORDED_LISTS = [_recorded_lists("array"), _recorded_lists("matrix")]  # By `_is_matrix`
+
+
+def make_writable(real: Any) -> bool:
+    """Lets one of SciPy's own LIL arrays take recorded values, and tells whether it is one.
+
+    Its class changes, so that every reference to it sees what is written.
+    """
+    if type(real) not in _SCIPYS or real.format != "lil":
+        return False
+    made = operand(real)
+    vars(real).clear()
+    real.__class__ = _RECORDED_LISTS[made._is_matrix]
+    vars(real).update(vars(made))
+    return True
+
+
 def _for_constants(real: Any) -> type:
     """SciPy would take a recorded element for a Python float."""
 
@@ -559,13 +636,27 @@ def _for_constants(real: Any) -> type:
         if not is_plain(
             data := value._data if isinstance(value, Sparse) else value
         ) and is_recorded(data):
+            if make_writable(self):
+                return self.__setitem__(index, value)
             raise InvalidArgumentError(
                 f"A {real.__name__} cannot hold a value that is being recorded. Collect "
                 "the entries in lists, and build coo_array((values, (rows, columns)))."
             )
         real.__setitem__(self, index, exported(value))
 
-    members = {"__setitem__": __setitem__, "__module__": "autotape.scipy.sparse"}
+    def __new__(cls: Any, arg1: Any = None, *args: Any, **kwargs: Any) -> Any:
+        data = arg1._data if isinstance(arg1, Sparse) else arg1
+        if real.__name__.startswith("lil") and not is_plain(data) and is_recorded(data):
+            return CLASSES[f"csr{real.__name__[3:]}"](arg1, *args, **kwargs).tolil()
+        return real.__new__(cls)
+
+    def __init__(self: Any, arg1: Any, *args: Any, **kwargs: Any) -> None:
+        if isinstance(arg1, Sparse):
+            require_unrecorded(real.__name__, arg1._data, "to_scipy()")
+        real.__init__(self, exported(arg1) if isinstance(arg1, Sparse) else arg1, *args, **kwargs)
+
+    members: dict[str, Any] = {f.__name__: f for f in (__new__, __init__, __setitem__)}
+    members["__module__"] = "autotape.scipy.sparse"
     return type(real.__name__, (real,), members)
 
 
@@ -585,6 +676,10 @@ def _made(layout: Any, data: Any, hidden: Any = None) -> Sparse:
     made = object.__new__(_classes[type(layout)])
     vars(made).update(_layout=layout, data=data, _hidden=hidden)
     return made
+
+
+def _is_dense_matrix(value: Any) -> bool:
+    return issubclass(value._stands_for if isinstance(value, StandIn) else type(value), np.matrix)
 
 
 def _pruned(real: Any, dropped: np.ndarray) -> Any:
@@ -704,6 +799,7 @@ class _Numbering:
 
     def __call__(self, value: Any, as_stored: bool = False) -> Any:
         """Repeated entries are added up first, unless it is to be `as_stored`."""
+        value = value.view(np.ndarray) if _is_dense_matrix(value) else value
         value, first = operand(value), sum(part.size for part in self._values)
         if isinstance(value, Sparse):
             value = value if as_stored else value._canonical()

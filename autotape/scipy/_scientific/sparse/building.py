@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from autotape.numpy._arrays.array import of_numpy
 from autotape.numpy._arrays.host import require_unrecorded
 from autotape.numpy._arrays.views import atleast_2d
 from autotape.scipy._scientific.sparse.array import (
@@ -123,6 +124,25 @@ def kron(A: Any, B: Any, format: str | None = None) -> Any:
     return model._assembled(data, rows, columns, shape, format or "csr", hidden)
 
 
+@functools.wraps(scipy.sparse.spdiags, updated=())
+def spdiags(data: Any, diags: Any, m: Any = None, n: Any = None, format: Any = None) -> Any:
+    result = rearranged(lambda number: scipy.sparse.spdiags(number(data), exported(diags), m, n))
+    return (result if format in (None, "dia") else result._without_zeros()).asformat(format)
+
+
+def find(A: Any) -> tuple[Any, Any, Any]:
+    """The rows, the columns and the values of the entries that are not 0."""
+    entries = _as_sparse(A).tocsr()._canonical()._without_zeros().tocoo()
+    data = entries.data  # This refuses a recorded 0, whose gradient would be lost.
+    rows, columns, _ = scipy.sparse.find(exported(A))  # For their order and dtype
+    own, theirs = (
+        np.ravel_multi_index(places, entries.shape)
+        for places in (entries._coordinates(), (rows, columns))
+    )
+    order = np.argsort(own)
+    return of_numpy(rows), of_numpy(columns), data[order[np.searchsorted(own[order], theirs)]]
+
+
 def issparse(x: Any) -> bool:
     """Whether it is a sparse array, of this module's or of SciPy's own."""
     return is_sparse(x)
@@ -138,6 +158,8 @@ VERSIONS: dict[str, Any] = {
     **{name: _triangle(_real[name]) for name in ("tril", "triu")},
     **{real.__name__: guarded for real, guarded in FOR_CONSTANTS.items()},
     "block_diag": block_diag,
+    "find": find,
     "issparse": issparse,
     "kron": kron,
+    "spdiags": spdiags,
 }
