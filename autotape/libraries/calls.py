@@ -20,6 +20,7 @@ from autotape.ir.caches import memoized
 from autotape.libraries import classes, texts
 from autotape.libraries.compiled import call_compiled, is_compiled, module_of
 from autotape.libraries.generated import for_generated, is_generated
+from autotape.libraries.jit_compilers import hooked_copies
 from autotape.libraries.lookup import mirror_of
 from autotape.libraries.mirrors import for_function, for_method, indexed as indexed
 from autotape.libraries.replacements import (
@@ -46,7 +47,7 @@ def redirected(function: Any) -> Any:
     kind = type(function)
     if kind is FunctionType:
         if HOOK_GLOBAL in function.__globals__:
-            return function
+            return hooked_copies.get(function, function)
         if "<locals>" not in function.__qualname__ and "dispatch" not in vars(function):
             return _lasting(function)
     elif kind is MethodType or kind is BuiltinFunctionType:

@@ -40,7 +40,10 @@ _REMEDIES = {
     "numpy": _NO_VERSION,
     "scipy": _NO_VERSION,
     "pandas": "Give the library NumPy's arrays in place of pandas objects.",
-    "numba": "Of Numba's functions, autotape follows a hooked package's `jit` and `vectorize`.",
+    "numba": (
+        "Of Numba's functions, autotape follows a hooked package's `jit` and `vectorize`, on "
+        "arrays and numbers. Use an option of the library that avoids this one."
+    ),
 }
 _OTHER_REMEDY = (
     "If it is written in Python, give its package to install_import_hook too. Otherwise use an "
@@ -85,7 +88,13 @@ def call_compiled(function: Function, args: Any, kwargs: Any, version: Any = Non
     if any(type(x) is _Derived for x in found):
         return _on_values(function, args, kwargs, None)
     if not holds_ours(found):
-        return function(*args, **kwargs)
+        try:
+            return function(*args, **kwargs)
+        except ValueError as error:
+            # NumPy's error for a recorded value among the objects in an array names no cause.
+            if refusal_in(error) in (None, error):
+                raise
+            raise _Refusal(function, [], error).error() from error
     if not is_recorded(found):
         return _lending(function, args, kwargs)
     try:
@@ -189,7 +198,9 @@ class _Refusal:
         function = function.args[0] if type(function) is functools.partial else function
         self.name = getattr(function, "__qualname__", type(function).__name__)
         self.inputs, self._line = inputs, user_location()
-        home = module_of(inspect.unwrap(getattr(function, "__func__", function)))
+        home = module_of(function)
+        if home.startswith("autotape."):  # As for the wrappers of SciPy's sparse operators
+            home = module_of(inspect.unwrap(getattr(function, "__func__", function)))
         self._remedy = _REMEDIES.get(home.partition(".")[0], _OTHER_REMEDY)
         refusal = refusal_in(cause)
         self._reason = f" ({refusal})" if isinstance(refusal, NotImplementedError) else ""

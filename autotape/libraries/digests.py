@@ -6,6 +6,7 @@ under each tape, and the library computes them again.
 
 import hashlib
 import os
+import random
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -90,8 +91,18 @@ def _int(*args: Any, **kwargs: Any) -> int:
     return int(*args, **kwargs)
 
 
+def _seeding(real: Callable[..., Any]) -> Callable[..., Any]:
+    def seed(*args: Any, **kwargs: Any) -> Any:
+        if holds_text(args, kwargs):
+            raise _refusal("a seed is made of a digest or the text of a recorded number")
+        return real(*args, **kwargs)
+
+    return seed
+
+
 REPLACEMENTS: dict[Any, Any] = {
     **{real: _hashing(real, 0) for real in map(vars(hashlib).get, hashlib.algorithms_guaranteed)},
     hashlib.new: _hashing(hashlib.new, 1),
     int: _int,
+    **{real: _seeding(real) for real in (random.seed, random.Random)},
 }

@@ -24,6 +24,7 @@ _DECORATORS = frozenset(
 )
 # The classes of what `jit` and `vectorize` give, and whether their Python takes single elements
 _DIFFERENTIABLE = {"CPUDispatcher": False, "DUFunc": True}
+hooked_copies: dict[FunctionType, FunctionType] = {}  # Of the functions that Numba was given
 
 
 def after_import(node: ast.Import | ast.ImportFrom) -> list[ast.stmt]:
@@ -64,7 +65,7 @@ def _is_turned_off(decorator: Any) -> bool:
 def _decorator(real: Any) -> Any:
     @functools.wraps(real)
     def decorate(*args: Any, **kwargs: Any) -> Any:
-        python = copy_of(args[0], args[0].__globals__, {}) if args and _is_hooked(args[0]) else None
+        python = _hooked_copy(args[0]) if args else None
         given = list(map(_unhooked, args))
         result = real(*given, **kwargs)
         is_compiled = type(result).__name__ in _DIFFERENTIABLE
@@ -76,8 +77,11 @@ def _decorator(real: Any) -> Any:
     return decorate
 
 
-def _is_hooked(value: Any) -> bool:
-    return type(value) is FunctionType and HOOK_GLOBAL in value.__code__.co_names
+def _hooked_copy(value: Any) -> Any:
+    """A function may be compiled again, when it has already lost its statement."""
+    if type(value) is not FunctionType or HOOK_GLOBAL not in value.__globals__:
+        return None
+    return hooked_copies.setdefault(value, copy_of(value, value.__globals__, {}))
 
 
 def _unhooked(value: Any) -> Any:
@@ -86,7 +90,7 @@ def _unhooked(value: Any) -> Any:
         for member in vars(value).values():
             for part in (member, *(getattr(member, x, None) for x in ("fget", "fset", "__func__"))):
                 _unhooked(part) if type(part) is FunctionType else None
-    elif _is_hooked(value):
+    elif type(value) is FunctionType and HOOK_GLOBAL in value.__code__.co_names:
         code = value.__code__
         for plain in inner_codes(source_at(code.co_filename).code):
             if (plain.co_qualname, plain.co_firstlineno) == (code.co_qualname, code.co_firstlineno):

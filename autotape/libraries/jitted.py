@@ -15,7 +15,7 @@ from autotape.errors import CutGradientError
 from autotape.ir.caches import UNBOUNDED, memoized
 from autotape.libraries.compiled import call_compiled, is_exact
 from autotape.libraries.refusals import refusal_in
-from autotape.libraries.values import holds_ours, recorded_in
+from autotape.libraries.values import holds_ours, is_recorded, recorded_in
 from autotape.numpy._arrays.conversion import unwrapped
 from autotape.numpy._arrays.host import can_be_read, value_of
 from autotape.numpy._arrays.mapping import vectorize
@@ -46,7 +46,8 @@ def _subclass(base: Any) -> type:
     def __call__(self: Any, *args: Any, **kwargs: Any) -> Any:
         if not holds_ours(args, kwargs):
             return base.__call__(self, *args, **kwargs)
-        return _call(base.__call__.__get__(self), *self._autotape_source, args, kwargs)
+        python, is_elementwise = self._autotape_source
+        return _call(base.__call__.__get__(self), python, is_elementwise, args, kwargs)
 
     # Numba's cache pickles a function as an instance of the class that `_reduce_class` names.
     members = {"__call__": __call__, "_reduce_class": lambda _: base, "__slots__": ()}
@@ -64,8 +65,9 @@ def _call(compiled: Function, python: Any, is_elementwise: bool, args: Any, kwar
         return python(*args, **kwargs)
     given = _copies((args, kwargs))
     expected = compiled(*given[0], **given[1])
-    if is_exact(expected) and _agree((args, kwargs), given, 0) and expected is not None:
-        return expected
+    if expected is not None and is_exact(expected) and _agree((args, kwargs), given, 0):
+        if not _writes_nearby(compiled, args, kwargs):
+            return expected  # Indices, for which the Python would only be slow
     try:
         with overriding(_thread, is_checked=True):
             if is_elementwise:
@@ -79,6 +81,26 @@ def _call(compiled: Function, python: Any, is_elementwise: bool, args: Any, kwar
     if not _agree((result, args, kwargs), (expected, *given), _TOLERANCE):
         raise _refusal(python, "gives another result")
     return result
+
+
+def _writes_nearby(compiled: Function, args: Any, kwargs: Any) -> bool:
+    """A write of a recorded value over an equal one shows only when the inputs are moved."""
+    rng = np.random.default_rng(0)
+
+    def moved(x: Any) -> Any:
+        if not is_recorded(x):
+            return x
+        value = value_of(x)
+        step = (abs(value) + 1e-30) * 1e-6 * rng.uniform(1, 2, x.shape)
+        return (value + step).astype(x.dtype)
+
+    before = jax.tree.map(moved, (args, kwargs))
+    after = _copies(before)
+    try:
+        compiled(*after[0], **after[1])
+    except Exception:
+        return True
+    return not _agree(before, after, 0)
 
 
 def _copies(nest: Any) -> Any:

@@ -16,7 +16,7 @@ from autotape.libraries.rewriting import WRITING
 from autotape.libraries.values import is_recorded
 from autotape.numpy._arrays.array import ndarray, scalar
 from autotape.numpy._arrays.array_likes import array_in
-from autotape.numpy._arrays.objects import array_of_objects, refuse_records
+from autotape.numpy._arrays.objects import array_of_objects, is_of_objects, refuse_records
 from autotape.scipy._scientific.sparse.array import make_writable
 
 _ORDINARY = frozenset({ndarray, scalar, list, dict, float, int})
@@ -90,4 +90,6 @@ def in_place(name: str, x: Any, y: Any, scope: FunctionType) -> Any:
         x, y = box[0], array_in(y)
     elif type(x) not in _ORDINARY and issparse(x) and is_recorded(y):
         make_writable(x)
+    elif is_of_objects(x) and is_recorded(y):
+        y = array_of_objects(y)
     return getattr(operator, name)(x, y)

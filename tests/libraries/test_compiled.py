@@ -77,15 +77,33 @@ def test_a_function_of_elements_and_a_cached_one_are_differentiated(hooked):
         def ramp(x, k):
             return 0 if x < 1 else k * x**2
 
+        @numba.extending.register_jitable
+        def helper(x):
+            out = np.zeros(1)
+            out[0] = x[0] * x[1]
+            return out[0]
+
         def make(inner):
             @numba.njit(cache=True)
             def outer(x):
                 return inner(x) + ramp(x, x[0]).sum()
             return outer
 
-        f = make(numba.njit(lambda x: x[0] * x[1]))
+        f = make(numba.njit(lambda x: helper(x)))
+        again = numba.njit(f.py_func)
+
+        @numba.njit
+        def copy_first(x, out):
+            out[0] = x[0]
+            return 1
+
+        def overwritten(x):
+            copy_first(x, out := np.full(1, 0.7))
+            return out[0] * x[1]
     """)
     assert_differentiates(library.f, [0.7, 1.3])
+    assert_differentiates(library.again, [0.7, 1.3])
+    assert_differentiates(library.overwritten, [0.7, 1.3])
     assert_differentiates(lambda x: library.ramp(x[1], x[0]), [0.7, 1.3])
 
 
@@ -143,10 +161,13 @@ def test_pandas_takes_what_is_not_recorded(hooked):
 
         def f(x): return weights() @ x**2 + pd.isna(x).sum()
         def g(x): return pd.Series(x).sum()
+        def h(x): return pd.Series(x.astype(object)).astype(float)
     """)
     assert_differentiates(library.f, [1, 2, 3])
     with pytest.raises(at.errors.CutGradientError, match="__init__.py:14, .* Series"):
         at.grad(library.g)(np.ones(3))
+    with pytest.raises(at.errors.CutGradientError, match="in place of pandas objects"):
+        at.grad(library.h)(np.ones(3))
 
 
 def test_an_array_that_compiled_code_keeps_takes_no_recorded_value(hooked):

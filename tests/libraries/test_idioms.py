@@ -9,7 +9,7 @@ import autotape as at
 from tests.libraries.differences import assert_differentiates
 
 HEADER = """
-import hashlib
+import hashlib, random
 import numpy as np
 from scipy import integrate, sparse
 from scipy.sparse.linalg import spsolve
@@ -62,6 +62,7 @@ RIGHT = {
         def f(x):
             held = np.empty(2, object)
             held[:] = x
+            held += x
             made = np.array([x[0], x[1]], dtype=object)
             assert made.dtype == x.astype(object).dtype == object
             return (held * made * x.astype(object)).sum() + np.array([x[0], None])[0]
@@ -135,6 +136,7 @@ REFUSED = {
         "def f(x): return int(hashlib.md5(str(x[0]).encode()).hexdigest()[:4], 16) * x[1]",
         "integer is made of a digest",
     ),
+    "a seed of text": ("def f(x): random.seed(str(x[0]))", "seed is made of"),
     "a binary digest": ("def f(x): return hashlib.md5(str(x[0]).encode()).digest()", "binary"),
     "a subclass of float": ("class A(float): pass\ndef f(x): return A(x[0])", "subclass of float"),
     "float.__new__": ("def f(x): return float.__new__(float, x[0])", "subclass of float"),

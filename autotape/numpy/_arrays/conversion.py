@@ -131,7 +131,7 @@ def array(
     object, order = unproxied(array_in(object)), (order or "K").upper()
     if type(object) is not ndarray and isinstance(object, Subclassed):
         object = object._as_data()
-    if dtype is not None and holds_recorded(object) and np.dtype(dtype).kind in "fc":
+    if dtype is not None and holds_recorded(object) and np.dtype(dtype).kind in "fcSU":
         object = object.tolist()
     if type(object) is ndarray and not copy and (dtype is None or object.dtype == dtype):
         if order in "KA" or object._layout().flags[order]:
