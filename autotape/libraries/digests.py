@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from autotape.errors import CutGradientError
-from autotape.libraries.texts import Bytes, holds_text, marked
+from autotape.libraries.texts import Bytes, Text, holds_text, marked
 from autotape.libraries.values import is_recorded, recorded_in
 from autotape.numpy._arrays.conversion import asarray
 from autotape.runtime.mutable import Mutable
@@ -66,7 +66,10 @@ class _Hasher:
         return other
 
     def hexdigest(self, *length: int) -> str:
-        return marked(self._real.hexdigest(*length), self._sources)
+        text = marked(self._real.hexdigest(*length), self._sources)
+        if type(text) is Text:
+            text._is_digest = True
+        return text
 
     def digest(self, *length: int) -> bytes:
         if self._sources:  # Bytes may become a seed, which must be that of a plain run.

@@ -30,9 +30,19 @@ class Bytes(bytes):
 
 
 class Text(str):
-    __slots__ = ("_sources", "_write")
+    __slots__ = ("_is_digest", "_sources", "_write")
     _sources: list[Any]
+    _is_digest: bool  # Whether it holds one from `digests.py`, and so differs from a plain run's
     _write: Callable[[float], str] | None  # Of another number, if this is the text of just one
+
+    def __hash__(self) -> int:
+        if self._is_digest and holds_text(self):
+            raise CutGradientError(
+                f"At {user_location()}, a digest of a recorded number is a key, and what is stored "
+                "under it would have no gradient. Turn that cache off, or pass x.numpy() if no "
+                "gradient is meant."
+            )
+        return str.__hash__(self)
 
     def encode(self, *args: Any, **kwargs: Any) -> bytes:
         encoded = Bytes(str.encode(self, *args, **kwargs))
@@ -77,6 +87,7 @@ def marked(result: Any, *items: Any) -> Any:
         return result
     text = Text(result)
     text._sources, text._write = sources, None
+    text._is_digest = any(type(x) is Text and x._is_digest for x in leaves(items))
     return text
 
 

@@ -78,13 +78,14 @@ RIGHT = {
             return first * float(str(x[1])) * float("{:.18f}".format(x[1]))
     """,
     "a cache by a digest": """
-        STORE = {}
+        last = square = None
         def f(x):
+            global last, square
             key = hashlib.md5(("a_%r" % float(x[0])).encode()).hexdigest()[:16] + ".dat"
-            if key not in STORE:
-                STORE[key] = [lambda square=x[0] ** 2: square]
+            if key != last:
+                last, square = key, x[0] ** 2
             assert key[:16] in hashlib.new("md5", f"a_{float(x[0])!r}".encode()).hexdigest()
-            return STORE[key][0]() * x[1]
+            return square * x[1]
     """,
     "digests of constants": """
         def f(x):
@@ -135,6 +136,10 @@ REFUSED = {
     "a seed": (
         "def f(x): return int(hashlib.md5(str(x[0]).encode()).hexdigest()[:4], 16) * x[1]",
         "integer is made of a digest",
+    ),
+    "a digest as a key": (
+        "def f(x): return {}.get('a' + hashlib.md5(str(x[0]).encode()).hexdigest(), x[1])",
+        "digest of a recorded number is a key",
     ),
     "a seed of text": ("def f(x): random.seed(str(x[0]))", "seed is made of"),
     "a binary digest": ("def f(x): return hashlib.md5(str(x[0]).encode()).digest()", "binary"),
