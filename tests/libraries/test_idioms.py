@@ -100,7 +100,7 @@ RIGHT = {
                 matrix[np.ix_([i, i + 1], [i, i + 1])] += (x[0] + i * x[1]) * (2 * np.eye(2) - 1)
             matrix[0, :] = 0
             matrix[0, 0] = 1
-            return spsolve(matrix.tocsr(), np.ones(4)).sum()
+            return spsolve(matrix.tocsr(), np.ones(4)).sum() + matrix.nnz
     """,
     "a LIL matrix that another name refers to": """
         def f(x):

@@ -581,6 +581,7 @@ class _Lists:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", scipy.sparse.SparseEfficiencyWarning)
             Sparse._change(self, write, value)
+        vars(self).update(vars(self._without_zeros()))  # SciPy's stores none.
 
     def __iadd__(self: Any, other: Any) -> Any:
         total = self + other
