@@ -140,7 +140,7 @@ def test_scipys_array_times_a_variable():
 
 
 @pytest.mark.parametrize(
-    "use", [lambda a: a.max(), lambda a: a.tolil(), sparse.linalg.norm, sparse.linalg.inv]
+    "use", [lambda a: a.max(), lambda a: a.todok(), sparse.linalg.norm, sparse.linalg.inv]
 )
 def test_what_has_no_version_runs_on_values_and_refuses_recorded_ones(use):
     use(sparse.diags_array(np.array([1.0, 2.0]), format="csc"))
