@@ -45,6 +45,14 @@ Mask = Sequence[bool]
 Gradients = Sequence[Tensor | None]
 
 
+class StandsForModel:
+    """An argument in whose place a lifted function gets a Flax or an Equinox model."""
+
+    def _autotape_pass_to(self, function: Callable[..., Any], args: tuple, kwargs: dict) -> Any:
+        """Calls `function` as one op, and keeps what it changes in the models among `args`."""
+        raise NotImplementedError
+
+
 class FlatFunction:
     """A JAX function from arrays to a tuple of arrays. Hashes by identity."""
 
@@ -339,7 +347,8 @@ def lift(jax_function: Callable[..., Any]) -> Callable[..., Any]:
     Tensors, Variables, arrays, random keys and Python floats among the arguments are run-time
     values. Everything else is static, and so is a float in a field of an Equinox model. The
     function is traced once for each signature, and again after a change in a global, a closure
-    variable or an attribute that it reads.
+    variable or an attribute that it reads. For a Module from `lift_model` it gets the library's
+    own model, and what it changes there is kept.
 
     Args:
         jax_function: It gets JAX arrays in place of the run-time values.
@@ -372,6 +381,8 @@ def lift(jax_function: Callable[..., Any]) -> Callable[..., Any]:
                 converted[i] = to_tensor(without_key(leaf))
                 if (kind := key_kind(leaf)) is not None:
                     keys.append((i, kind))
+            elif isinstance(leaf, StandsForModel):
+                return leaf._autotape_pass_to(jax_function, args, kwargs)
             else:
                 run_time[i] = False
                 static.append(leaf)

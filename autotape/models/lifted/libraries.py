@@ -64,6 +64,9 @@ class Library:
         """Gives a mutable model the values of another."""
         raise NotImplementedError
 
+    def separate(self, model: Any, others: Sequence[Any]) -> None:
+        """Copies each array of a new model that would not follow a change to those of `others`."""
+
 
 def _dotted(keys: Sequence[Any]) -> list[str]:
     return [jax.tree_util.keystr((key,), simple=True) for key in keys]
@@ -111,6 +114,18 @@ class Flax(Library):
 
     def update(self, model: Any, like: Any) -> None:
         self._nnx.update(model, self._nnx.state(like, graph=True))
+
+    def separate(self, model: Any, others: Sequence[Any]) -> None:
+        def boxes(node: Any) -> list[Any]:
+            return [x for _, x in self._nnx.iter_graph(node, graph=True) if self.is_box(x)]
+
+        def copied(x: Any) -> Any:
+            return x.copy() if isinstance(x, jax.Array) else x
+
+        shared = set(map(id, boxes(list(others))))
+        for box in boxes(model):
+            if id(box) not in shared:  # As after nnx.clone
+                box.set_raw_value(jax.tree.map(copied, box.get_raw_value()))
 
 
 class Equinox(Library):

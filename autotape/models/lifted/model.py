@@ -12,16 +12,28 @@ import jax
 
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.gradients.keys import without_key
+from autotape.gradients.lift import StandsForModel
 from autotape.ir.attributes import freeze_any
 from autotape.ir.caches import memoized
 from autotape.models.lifted.blueprint import Path, Slot, is_users, parts_by_path, take_apart
 from autotape.models.lifted.libraries import Equinox, library_of
-from autotape.models.lifted.program import Batching, Fixed, Part, switch
+from autotape.models.lifted.program import Batching, Fixed, Part, apply, is_storing, switch
 from autotape.models.lifted.store import Borrowed, Store, call, new_variable
 from autotape.models.module import Module
 from autotape.runtime.module import Parts
 from autotape.runtime.tensor import Operand, Tensor
 from autotape.runtime.variable import Variable
+
+_FREEZING = (
+    "would freeze nothing. Write `for v in model.trainable_variables().values(): v.trainable = "
+    "False`"
+)
+# In other libraries, setting these does something.
+_IDLE_ATTRIBUTES = {
+    "trainable": _FREEZING,
+    "requires_grad": _FREEZING,
+    "training": "would not change its mode. Call model.train() or model.eval()",
+}
 
 
 def lift_model(model: Any, state: Any = None) -> "LiftedModel":
@@ -72,7 +84,7 @@ def lift_model(model: Any, state: Any = None) -> "LiftedModel":
     return _module(Store(blueprint, variables), (), None)
 
 
-class LiftedModel(Module):
+class LiftedModel(Module, StandsForModel):
     """What `lift_model` returns, and each submodule of that."""
 
     _autotape_data = ("_store",)  # What a traced function's guard watches
@@ -141,6 +153,20 @@ class LiftedModel(Module):
         self._template()
         return self._store.variables(self._path).copy()
 
+    def trainable_variables(self) -> dict[str, Variable]:
+        """Those of `variables()` whose `trainable` is true."""
+        own = super().trainable_variables()
+        if (path := self._store.computed_parameter(self._path)) is not None:
+            raise FailedPreconditionError(
+                f"Lifted code computed this model's parameter {path!r}, so that is a tensor, and "
+                "would not be trained. Differentiate by the model that it came from, or give it "
+                "Variables of its own with at.lift_model(model.unwrap())."
+            )
+        return own
+
+    def _autotape_pass_to(self, function: Callable[..., Any], args: tuple, kwargs: dict) -> Any:
+        return self._call(apply, (function, *args), kwargs)
+
     def _autotape_parts(self) -> Parts:
         own, store = self.variables(), self._store
         tied = {name: store.values[i] for name, i in store.blueprint.aliases(self._path).items()}
@@ -173,6 +199,11 @@ class LiftedModel(Module):
         def as_part(leaf: Any) -> Any:
             if isinstance(leaf, LiftedModel):
                 leaf._template()
+                if leaf._batching is not None and batching is None and not is_storing(action):
+                    raise InvalidArgumentError(
+                        "Lifted code gets the library's own model, which vmap() has not mapped. "
+                        "Pass the model that vmap() was taken from, and map it there with jax.vmap."
+                    )
                 store, path = leaf._store, leaf._path
             elif _is_mutable_model(leaf):
                 if id(leaf) not in borrowed:
@@ -232,11 +263,8 @@ class LiftedModel(Module):
 
     def __setattr__(self, name: str, value: Any) -> None:
         self._refuse_if_frozen(name)
-        if name in ("trainable", "requires_grad") and not hasattr(self._template(), name):
-            raise InvalidArgumentError(
-                f"Setting {name!r} on a model would freeze nothing. Write "
-                "`for v in model.trainable_variables().values(): v.trainable = False`."
-            )
+        if name in _IDLE_ATTRIBUTES and not hasattr(self._template(), name):
+            raise InvalidArgumentError(f"Setting {name!r} on a model {_IDLE_ATTRIBUTES[name]}.")
         old = vars(self._template()).get(name)
         self._call(setattr, (name, self._in_place_of(old, value, f"model.{name}")), {})
 

@@ -73,6 +73,15 @@ def switch() -> None:
     """As an action, it is `Library.switched`, with the mode and the attributes as arguments."""
 
 
+def apply(_: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """The action of a lifted function. As an argument, it is told apart as `lift` tells it."""
+    return function(*args, **kwargs)
+
+
+def is_storing(action: Any) -> bool:
+    return action in (setattr, operator.setitem)
+
+
 class Program:
     """One method of one part, for models of certain blueprints. The first model is its owner.
 
@@ -99,6 +108,8 @@ class Program:
         self.has_keys = any(blueprints[n].leaves[i].key_kind is not None for n, i in self.places)
         cls = type(blueprints[0].parts[self._owner.path])
         self.name = f"{cls.__name__}.{getattr(action, '__name__', action)}"
+        if action is apply:
+            self.name = f"A lifted function of {cls.__name__}"
         method = getattr(cls, action, None) if isinstance(action, str) else action
         self.code = (*filter(is_users, [method]), *(b.code for b in blueprints))
         self.model_count, self.takes_floats_as_arrays = len(blueprints), True
@@ -148,6 +159,7 @@ class Program:
                 return leaf.get_value()
             if (own := library_of(leaf)) is not None and id(leaf) not in known:
                 known[id(leaf)] = Part(len(models), ())
+                own.separate(leaf, models)
                 models.append(leaf)
                 libraries.append(own)
             return known.get(id(leaf), leaf)
@@ -197,11 +209,10 @@ class Program:
         """An array keeps the Variable that was at its path. A new path may share another's."""
         before = self._blueprints[number].leaves if number < len(self._blueprints) else ()
         earlier = {leaf: (number, i) for i, leaf in enumerate(before)}
-        is_storing = self._action in (setattr, operator.setitem)
         origins: list[Place | None] = []
         for leaf, value in zip(blueprint.leaves, values, strict=True):
             source = (number, value.number) if type(value) is Slot else sources.get(id(value))
-            is_moved = type(value) is Slot or (is_storing and source is not None)
+            is_moved = type(value) is Slot or (is_storing(self._action) and source is not None)
             origins.append(source if is_moved or not before else earlier.get(leaf))
         written = [
             i

@@ -69,6 +69,14 @@ class Store:
             self._variables[path] = {name: v for name, v in held.items() if isinstance(v, Variable)}
         return self._variables[path]
 
+    def computed_parameter(self, path: Path) -> str | None:
+        """The path of a parameter of this part that is a tensor, if it has one."""
+        contents, variables = self.blueprint.contents(path), self.variables(path)
+        for name, i in contents.items() if len(variables) < len(contents) else ():
+            if name not in variables and self.blueprint.leaves[i].role is Role.PARAMETER:
+                return name
+        return None
+
     def note_use(self) -> None:
         """Tells a trace that it depends on the model, which its guard may not have found."""
         if (trace := current_trace()) is not None:
