@@ -242,10 +242,25 @@ def _interned(new: Blueprint) -> Blueprint:
     return known or new
 
 
-def take_apart(library: Library, model: Any) -> tuple[Blueprint, list[Any]]:
-    """Its blueprint, and its arrays as they are: keys stay keys, and slots stay slots."""
+def _at_precision(leaf: Leaf, like: Leaf | None) -> Leaf:
+    """With the dtype of `like`, if both are real floats or both are complex."""
+    for kind in jnp.floating, jnp.complexfloating:
+        if like is not None and all(jnp.issubdtype(x.dtype, kind) for x in (leaf, like)):
+            return leaf._replace(dtype=like.dtype)
+    return leaf
+
+
+def take_apart(
+    library: Library, model: Any, precisions: Sequence[Leaf] = ()
+) -> tuple[Blueprint, list[Any]]:
+    """Its blueprint, and its arrays as they are: keys stay keys, and slots stay slots.
+
+    In the blueprint, a float array has the precision of the one in `precisions` at its path.
+    """
     structure, entries = library.flatten(model)
     arrays = [entry for entry in entries if _is_array(entry.value)]
     others = {i: entry.value for i, entry in enumerate(entries) if not _is_array(entry.value)}
-    blueprint = Blueprint(library, structure, others, [_leaf(*entry) for entry in arrays])
+    like = {leaf.path: leaf for leaf in precisions}
+    leaves = [_at_precision(_leaf(*entry), like.get(entry.path)) for entry in arrays]
+    blueprint = Blueprint(library, structure, others, leaves)
     return _interned(blueprint), [entry.value for entry in arrays]

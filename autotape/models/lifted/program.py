@@ -16,6 +16,7 @@ from autotape.gradients.lift import lift
 from autotape.ir.attributes import freeze_any
 from autotape.models.lifted.blueprint import (
     Blueprint,
+    Leaf,
     Path,
     Slot,
     is_users,
@@ -168,11 +169,23 @@ class Program:
             returned, result, is_leaf=lambda x: library.is_box(x) or bool(library_of(x))
         )
         sources, updates, changes = {id(x): place for place, x in given.items()}, [], []
+        precisions = self._precisions_to_keep(given)
         for number, model in enumerate(models):
-            blueprint, values = take_apart(libraries[number], model)
+            blueprint, values = take_apart(libraries[number], model, precisions.get(number, ()))
             changes.append(change := self._change(number, blueprint, values, given, sources))
-            updates += [without_key(values[i]) for i in change.written]
+            for i in change.written:
+                data, dtype = without_key(values[i]), blueprint.leaves[i].dtype
+                updates.append(data.astype(dtype) if precisions else data)
         return result, updates, changes
+
+    def _precisions_to_keep(self, given: dict[Place, Any]) -> dict[int, Sequence[Leaf]]:
+        """By model. An array of a new dtype gets a new Variable, but only if the method cast it.
+
+        Under `functional_call`, the arrays may have come in with another precision.
+        """
+        leaves = {number: blueprint.leaves for number, blueprint in enumerate(self._blueprints)}
+        is_usual = all(without_key(x).dtype == leaves[n][i].dtype for (n, i), x in given.items())
+        return {} if is_usual else dict(leaves)
 
     def _parts(self, models: list[Any]) -> dict[Part, Any]:
         return {

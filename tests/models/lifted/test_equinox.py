@@ -155,3 +155,34 @@ def test_parts_and_copies(tmp_path):
     for each in copies:
         np.testing.assert_allclose(each.mlp.vmap()(X), expected, rtol=1e-5)
         assert each.norm.inference
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, at.function])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_call_on_values_of_another_precision_leaves_the_variables(dtype, wrap):
+    layer = eqx.nn.Linear(3, 1, use_bias=False, key=KEY)
+    model = at.lift_model(layer)
+    weight = model.weight
+    run = wrap(at.value_and_grad(lambda w: at.functional_call(model, {"weight": w}, X[0])[0]))
+    for value in 1, 2:
+        y, gradient = run(at.full((1, 3), value, dtype))
+        np.testing.assert_allclose(y, value * X[0].sum(), rtol=1e-5)
+        np.testing.assert_allclose(gradient.numpy().astype(float), X[:1], rtol=1e-2)
+    assert model.weight is weight
+    np.testing.assert_array_equal(weight, layer.weight)
+
+
+def test_check_gradients_finds_a_wrong_rule_for_a_parameter():
+    doubled = jax.custom_jvp(jnp.sin)
+    doubled.defjvps(lambda t, _, w: 2 * t * jnp.cos(w))
+
+    class Wrong(eqx.Module):
+        w: jax.Array
+
+        def __call__(self, x):
+            return doubled(self.w) * x
+
+    model = at.lift_model(Wrong(jnp.asarray(X[0])))
+    with pytest.raises(at.errors.GradientCheckError, match=r"input 0\.w"):
+        at.testing.check_gradients(lambda model: model(X[1]), [model], order=1)
+    assert model.w.dtype == np.float32
