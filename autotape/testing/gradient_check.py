@@ -6,7 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from autotape.errors import GradientCheckError, InvalidArgumentError, UnimplementedError
+from autotape.errors import (
+    FailedPreconditionError,
+    GradientCheckError,
+    InvalidArgumentError,
+    UnimplementedError,
+)
 from autotape.gradients.registry import GradientRegistry
 from autotape.models.functional_call import replacing
 from autotape.ops.elementwise.casts import asarray
@@ -16,6 +21,7 @@ from autotape.runtime.mutable import Mutable
 from autotape.runtime.tensor import Operand, Tensor, spec_of
 from autotape.runtime.variable import Variable
 from autotape.tape import Tape
+from autotape.testing.assignments import WithoutAssignments
 from autotape.transforms.array_calls import as_argument
 from autotape.transforms.functional import jvp, vjp
 from autotape.transforms.vmap import vmap
@@ -41,7 +47,8 @@ def check_gradients(
     mode, all in float64.
 
     Args:
-        f: Must be smooth at `args`, and give the same result on every call.
+        f: Must be smooth at `args`, and give the same result on every call. What it assigns to
+            Variables that are not trainable, such as statistics, is undone after each.
         args: A list of arguments. Every float or complex leaf is differentiated, and so are the
             trainable Variables of a Module, and any others that `f` reads.
         order: The highest derivative to check.
@@ -56,6 +63,7 @@ def check_gradients(
         )
     # `f` may narrow to float32, whose products an accelerator would round much further.
     with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+        f = WithoutAssignments(f)
         function, inputs, names = _flattened(f, tuple(args), registry)
         rng = np.random.default_rng(0)
         for level in range(1, order + 1):
@@ -68,7 +76,7 @@ def check_gradients(
             if level == 1 and forward:
                 check.forward()
             if level == 1:
-                check.batched()
+                check.batched(f.has_state)
             function = check.gradient_function
 
 
@@ -77,8 +85,8 @@ def _require_repeatable(function: FlatFunction, inputs: list) -> None:
     for first, second in zip(function(*inputs), function(*inputs), strict=True):
         if not np.array_equal(first.numpy(), second.numpy(), equal_nan=True):
             raise GradientCheckError(
-                "f gives another result on each call, so it cannot be checked. Call a model's "
-                "eval() first, or make a generator with a fixed seed inside f."
+                "f gives another result on each call, so it cannot be checked. Make its "
+                "generator, with a fixed seed, inside f."
             ) from None
 
 
@@ -245,13 +253,17 @@ class _Check:
                     "in its gradient."
                 )
 
-    def batched(self) -> None:
+    def batched(self, has_state: bool) -> None:
         nearby = [x * (1 + 1e-4) for x in self._inputs]
         batch = [np.stack(pair) for pair in zip(self._inputs, nearby, strict=True)]
         try:
             results = vmap(self.gradient_function, randomness="same")(*batch)
         except UnimplementedError:
             return  # It reads values, so Jacobians loop over it and vmap refuses it.
+        except (FailedPreconditionError, InvalidArgumentError):
+            if has_state:
+                return  # A Variable cannot take a value for each element.
+            raise
         looped = zip(self._gradients, self.gradient_function(*nearby), strict=True)
         for name, result, (first, second) in zip(self._names, results, looped, strict=True):
             got, want = result.numpy(), np.stack([first, second.numpy()])

@@ -93,3 +93,22 @@ def test_only_lasting_variables_count_as_inputs():
     at.testing.check_gradients(lambda: weight**3, [])
     with pytest.raises(at.errors.InvalidArgumentError, match="needs a float argument"):
         at.testing.check_gradients(lambda: at.Variable(2.0) ** 3, [])
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, at.function])
+def test_every_call_begins_from_the_same_state_which_is_left_as_it_was(wrap):
+    total, rng = at.Variable(np.float32(1), trainable=False), at.random.default_rng(0)
+
+    def f(x):
+        y = at.sin(x) * total * rng.normal()
+        total.assign_add(at.astype(at.stop_gradient(x), "float32"))
+        return y
+
+    at.testing.check_gradients(wrap(f), [0.5], order=1)
+    assert total == 1 and rng.normal() == at.random.default_rng(0).normal()
+
+
+def test_the_rules_are_not_blamed_for_state_that_cannot_be_put_back():
+    rng = np.random.default_rng(0)
+    with pytest.raises(at.errors.GradientCheckError, match="another result on each call"):
+        at.testing.check_gradients(lambda x: x * rng.normal(), [1.0], order=1)

@@ -345,10 +345,14 @@ def test_surgery_keeps_variables_or_says_why_not():
         model.layers[0].trainable = False
 
 
-def test_check_gradients_does_not_blame_the_rules_for_changing_state():
-    model = at.lift_model(Recurrent())
-    with pytest.raises(at.errors.GradientCheckError, match="another result on each call"):
-        at.testing.check_gradients(lambda x: x * model.calls.assign_add(1), [1.0], order=1)
+@pytest.mark.filterwarnings("ignore:scatter inputs:FutureWarning")  # Flax's float32 statistics
+def test_check_gradients_in_training_mode_leaves_the_model_as_it_was(net):
+    model = at.lift_model(net)
+    variables = model.variables()
+    at.testing.check_gradients(lambda model, x: model(x), [model, X], order=1)
+    assert all(model.variables()[path] is v for path, v in variables.items())
+    np.testing.assert_allclose(model(X), net(X), rtol=1e-4)
+    np.testing.assert_allclose(model.norm.mean, net.norm.mean[...], rtol=1e-4)
 
 
 @sows
