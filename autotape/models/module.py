@@ -1,10 +1,9 @@
 """The base class of models and layers."""
 
-import sys
 from typing import Any
 
 from autotape.models.contents import Contents
-from autotape.models.foreign_use import refuse_library
+from autotape.models.foreign_use import class_of_module
 from autotape.runtime.module import ModuleBase, Parts
 from autotape.runtime.variable import Variable
 from autotape.transforms.holdings import attributes_of
@@ -31,14 +30,7 @@ class Module(ModuleBase):
         [[3.0], [4.0]]
     """
 
-    @property
-    def __class__(self) -> type:
-        refuse_library(self, sys._getframe().f_back)  # A failing `isinstance` comes here.
-        return type(self)
-
-    @__class__.setter
-    def __class__(self, cls: type) -> None:
-        vars(object)["__class__"].__set__(self, cls)
+    __class__: Any = class_of_module
 
     def variables(self) -> dict[str, Variable]:
         """Every Variable by its attribute path, sorted. A shared one has only its first path.

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError
 from autotape.ir.caches import UNBOUNDED, memoized
+from autotape.models.foreign_use import watch_for
 
 
 class Role(enum.Enum):
@@ -76,8 +77,10 @@ class Flax(Library):
     is_mutable = True
 
     def __init__(self) -> None:
+        import flax
         from flax import nnx
 
+        watch_for(flax)
         self._nnx: Any = nnx
 
     def is_model(self, item: Any) -> bool:
@@ -136,6 +139,7 @@ class Equinox(Library):
     def __init__(self) -> None:
         import equinox
 
+        watch_for(equinox)
         self._eqx: Any = equinox
 
     def is_model(self, item: Any) -> bool:

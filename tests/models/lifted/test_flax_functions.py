@@ -1,9 +1,7 @@
-"""A library's own function works on a lifted model through `lift`, and raises without it.
+"""A function of Flax's works on a lifted model through `lift`, and raises without it.
 
-The same function on the library's own model gives the expected values.
+The same function on Flax's own model gives the expected values.
 """
-
-import io
 
 import jax
 import jax.numpy as jnp
@@ -12,13 +10,11 @@ import optax
 import pytest
 
 import autotape as at
-from autotape.errors import FailedPreconditionError, InvalidArgumentError
+from autotape.errors import InvalidArgumentError
 
 nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
-eqx = pytest.importorskip("equinox")
 
 X = np.random.default_rng(0).normal(size=(4, 3)).astype(np.float32)
-KEY = jax.random.key(0)
 
 
 class Penalty(nnx.Variable):
@@ -38,22 +34,13 @@ class Noisy(nnx.Module):
         return self(x)
 
 
-class Scaled(eqx.Module):
-    w: jax.Array = eqx.field(default_factory=lambda: jnp.asarray(X[0]))
-    b: jax.Array = eqx.field(default_factory=lambda: jnp.asarray(X[1]))
-    dropout: eqx.nn.Dropout = eqx.field(default_factory=eqx.nn.Dropout)
-
-    def __call__(self, x, key=None):
-        return self.dropout(x * self.w + self.b, key=key)
-
-
 def inside_a_module(model):
     holder = at.Module()
     holder.model = model
     return holder
 
 
-FLAX_USES = {
+USES = {
     "reseed": lambda m: nnx.reseed(m, dropout=1),
     "update": lambda m: nnx.update(m, nnx.state(Noisy())),
     "state": nnx.state,
@@ -66,40 +53,13 @@ FLAX_USES = {
     "Optimizer": lambda m: nnx.Optimizer(m, optax.sgd(1.0), wrt=nnx.Param),
     "eval of a parent": lambda m: nnx.Sequential(m).eval(),
 }
-EQUINOX_USES = {
-    "inference_mode": eqx.nn.inference_mode,
-    "filter": lambda m: eqx.filter(m, eqx.is_array),
-    "filter_grad": eqx.filter_grad(lambda m: 0.0),
-    "serialise": lambda m: eqx.tree_serialise_leaves(io.BytesIO(), m),
-    "deserialise": lambda m: eqx.tree_deserialise_leaves(io.BytesIO(), m),
-    "State": eqx.nn.State,
-}
 
 
 @pytest.mark.parametrize("held", [lambda m: m, lambda m: {"m": m}, inside_a_module])
-@pytest.mark.parametrize("name", [*FLAX_USES, *EQUINOX_USES])
+@pytest.mark.parametrize("name", USES)
 def test_a_function_that_would_skip_the_model_raises(name, held):
-    model = at.lift_model(Noisy() if name in FLAX_USES else Scaled())
-    with pytest.raises((InvalidArgumentError, RuntimeError)) as raised:
-        (FLAX_USES | EQUINOX_USES)[name](held(model))
-    error = raised.value
-    while error.__cause__:  # Equinox's serialisation adds the path.
-        error = error.__cause__
-    assert "at.lift(nnx.reseed)" in str(error)
-
-
-def test_so_does_tree_at():
-    with pytest.raises(InvalidArgumentError, match=r"model\.unwrap\(\)"):
-        eqx.tree_at(lambda m: m.w, at.lift_model(Scaled()), X[2])
-
-
-def test_a_module_still_has_a_class_that_can_be_set():
-    class Other(at.Module):
-        pass
-
-    module = at.Module()
-    module.__class__ = Other
-    assert module.__class__ is type(module) is Other
+    with pytest.raises(InvalidArgumentError, match=r"at\.lift\(nnx.reseed"):
+        USES[name](held(at.lift_model(Noisy())))
 
 
 def test_reseeding_gives_flaxs_draws():
@@ -136,14 +96,6 @@ def test_a_loss_written_for_flax_has_its_values_gradients_and_draws(wrap):
         np.testing.assert_allclose(found["w"], gradients["w"][...], rtol=1e-5)
 
 
-def test_so_has_one_written_for_equinox():
-    def loss(model, x, key):
-        return jnp.sum(jax.vmap(model)(x, jax.random.split(key, len(x))) ** 2)
-
-    found = at.grad(at.lift(loss))(at.lift_model(Scaled()), X, KEY)
-    np.testing.assert_allclose(found["w"], eqx.filter_grad(loss)(Scaled(), X, KEY).w, rtol=1e-5)
-
-
 def test_a_new_lambda_is_traced_again_only_for_other_values_in_its_closure():
     model = at.lift_model(Noisy()).eval()
     for factor in 1, 2, 2, 1:
@@ -158,20 +110,6 @@ def test_a_view_follows_the_model_and_a_clone_does_not():
     np.testing.assert_allclose(view(X), X * X[1], rtol=1e-6)
     np.testing.assert_array_equal(clone(X), Noisy()(X))
     assert not model.dropout.deterministic and model.dropout.rngs.count == 0
-
-
-def test_inference_mode_gives_a_model_with_the_same_variables():
-    model = at.lift_model(Scaled())
-    quiet = at.lift(eqx.nn.inference_mode)(model)
-    np.testing.assert_allclose(quiet(X), X * X[0] + X[1], rtol=1e-5)
-    assert quiet.w is model.w and not model.dropout.inference
-
-
-def test_a_parameter_that_is_no_variable_is_not_left_out_of_training():
-    edited = at.lift(eqx.tree_at)(lambda m: m.w, at.lift_model(Scaled()), X[2])
-    with pytest.raises(FailedPreconditionError, match=r"'w'.*lift_model\(model.unwrap"):
-        at.Optimizer(optax.sgd(1.0), edited)
-    assert list(at.lift_model(edited.unwrap()).trainable_variables()) == ["b", "w"]
 
 
 def test_a_mapped_model_would_lose_its_mapping():
