@@ -4,7 +4,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autotape.errors import InvalidArgumentError
+import jax
+
+from autotape.errors import InvalidArgumentError, UnimplementedError
 from autotape.ir.op import Op, Traits
 from autotape.ir.surroundings import Guard
 from autotape.runtime.convert import DATA_TYPES
@@ -60,11 +62,26 @@ class _Version:
         @functools.wraps(kernel, updated=())
         def traced(*arrays: Any, **attrs: Any) -> Any:
             before = Guard((kernel,))
-            results = watched(*arrays, **attrs)
+            results = watched(*map(_closed_to_jax(name), arrays), **attrs)
             self.is_spent |= not before.survived_tracing()
             return results
 
         self.function = as_function(Op(name, traced, traits=Traits(traced_once=True)))
+
+
+def _closed_to_jax(name: str) -> Callable[[Any], Any]:
+    """An identity for a kernel's inputs, through which JAX's derivatives raise."""
+    identity = jax.custom_jvp(lambda x: x)
+
+    @identity.defjvp
+    def refuse(primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
+        raise UnimplementedError(
+            f"JAX is differentiating the kernel of {name}, and would ignore the op's rule. Call "
+            "the op under at.grad or a tape, outside any lifted function or model, as in an "
+            "at.Module that holds the lifted layers. For JAX's derivative, call the plain kernel."
+        )
+
+    return lambda x: identity(x) if jax.dtypes.issubdtype(x.dtype, jax.numpy.inexact) else x
 
 
 def classes_in(structure: Any) -> list[type]:

@@ -52,3 +52,15 @@ def test_jax_grad_is_refused_but_a_tape_under_jax_jit_is_not(wrap):
     with pytest.raises(errors.UnimplementedError, match="custom_gradient"):
         at.grad(at.lift(lambda a: rounded(a).jax()))(1.3)
     assert jax.jit(lambda a: at.grad(rounded)(at.asarray(a)).jax())(1.3) == 1
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, at.function, at.checkpoint])
+@pytest.mark.parametrize("kernel", [lambda x: x, jax.numpy.round, lambda x: x**3])
+def test_the_rule_of_a_new_op_is_not_ignored_inside_lifted_code(kernel, wrap):
+    op, registry = wrap(at.define_op("Reversed", kernel)), at.GradientRegistry(at.default_registry)
+    registry.register("Reversed", lambda op: lambda g: -g)
+    f = at.lift(lambda w, x: w * op(x).jax())
+    assert at.grad(op, registry=registry)(2.0) == -1
+    assert f(1.0, 2.0) == at.grad(f, registry=registry)(1.0, 2.0) == kernel(2.0)
+    with pytest.raises(errors.UnimplementedError, match="kernel of Reversed"):
+        at.grad(f, 1, registry=registry)(1.0, 2.0)
