@@ -47,7 +47,7 @@ GRAPHS_WHILE_NEW = 3
 # A user's kernel that costs this much to compile is a whole model, or its gradient. Its loop would
 # later compile it again inside a program. So the program comes first, if the kernels alone would
 # cost one part in MODELS_SHARE of it.
-MIN_MODEL_PRICE, MODELS_SHARE = 300_000, 3
+MIN_MODEL_PRICE, MODELS_SHARE = 300_000, 5
 _MIN_WEIGHT, _PROGRAM_WEIGHT = 100, 2000  # Of an account, in steps
 
 _accounts: Cache["_Account"] = Cache("accounts of graphs", 256 * _PROGRAM_WEIGHT)
