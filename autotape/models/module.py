@@ -3,7 +3,6 @@
 from typing import Any
 
 from autotape.models.contents import Contents
-from autotape.models.foreign_use import class_of_module
 from autotape.runtime.module import ModuleBase, Parts
 from autotape.runtime.variable import Variable
 from autotape.transforms.holdings import attributes_of
@@ -29,8 +28,6 @@ class Module(ModuleBase):
         >>> tape.gradient(y, layer)["w"].tolist()
         [[3.0], [4.0]]
     """
-
-    __class__: Any = class_of_module
 
     def variables(self) -> dict[str, Variable]:
         """Every Variable by its attribute path, sorted. A shared one has only its first path.

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 
 from autotape.errors import InvalidArgumentError
 from autotape.ir.caches import UNBOUNDED, memoized
-from autotape.models.foreign_use import watch_for
 
 
 class Role(enum.Enum):
@@ -68,6 +67,9 @@ class Library:
     def separate(self, model: Any, others: Sequence[Any]) -> None:
         """Copies each array of a new model that would not follow a change to those of `others`."""
 
+    def fail_on(self, cls: type, refuse: Callable[..., Any]) -> None:
+        """Makes the library's functions call `refuse` on an instance, if it has a way to."""
+
 
 def _dotted(keys: Sequence[Any]) -> list[str]:
     return [jax.tree_util.keystr((key,), simple=True) for key in keys]
@@ -77,10 +79,8 @@ class Flax(Library):
     is_mutable = True
 
     def __init__(self) -> None:
-        import flax
         from flax import nnx
 
-        watch_for(flax)
         self._nnx: Any = nnx
 
     def is_model(self, item: Any) -> bool:
@@ -118,6 +118,10 @@ class Flax(Library):
     def update(self, model: Any, like: Any) -> None:
         self._nnx.update(model, self._nnx.state(like, graph=True))
 
+    def fail_on(self, cls: type, refuse: Callable[..., Any]) -> None:
+        if not self._nnx.graphlib.is_node_type(cls):
+            self._nnx.graphlib.register_graph_node_type(cls, *[refuse] * 6)
+
     def separate(self, model: Any, others: Sequence[Any]) -> None:
         def boxes(node: Any) -> list[Any]:
             return [x for _, x in self._nnx.iter_graph(node, graph=True) if self.is_box(x)]
@@ -139,7 +143,6 @@ class Equinox(Library):
     def __init__(self) -> None:
         import equinox
 
-        watch_for(equinox)
         self._eqx: Any = equinox
 
     def is_model(self, item: Any) -> bool:

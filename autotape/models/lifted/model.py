@@ -6,7 +6,7 @@ import inspect
 import operator
 import types
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 
@@ -230,6 +230,8 @@ class LiftedModel(Module, StandsForModel):
         return jax.tree.map(as_module, result)
 
     def __getattr__(self, name: str) -> Any:
+        if name == "__jax_array__":  # Equinox asks each leaf for this before it saves or loads it.
+            _refuse_foreign_use()
         if name.startswith(("__", "_autotape")) or "_store" not in vars(self):
             raise AttributeError(name)
         part = self._template()
@@ -335,8 +337,19 @@ def _module(store: Store, path: Path, batching: Batching | None) -> LiftedModel:
     """One for each part, since a traced function knows the Modules that it gets by identity."""
     key = path, freeze_any(batching)
     if (known := store.modules.get(key)) is None:
+        store.blueprint.library.fail_on(LiftedModel, _refuse_foreign_use)
         known = store.modules[key] = LiftedModel(store, path, batching)
     return known
+
+
+def _refuse_foreign_use(*_: Any) -> NoReturn:
+    """The function would find nothing to reseed, switch or save, and report no error."""
+    raise InvalidArgumentError(
+        "The functions of Flax, Equinox and JAX cannot see inside a lifted model. To run one on "
+        "it, lift that too, as in at.lift(nnx.reseed)(model, dropout=1). To edit, nest or "
+        "serialise the library's own model, take model.unwrap(), and lift the result again. For "
+        "files, there are at.save and at.restore."
+    )
 
 
 def _is_mutable_model(item: Any) -> bool:

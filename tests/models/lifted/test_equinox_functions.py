@@ -1,4 +1,4 @@
-"""A function of Equinox's works on a lifted model through `lift`, and raises without it."""
+"""A function of Equinox's works on a lifted model through `lift`."""
 
 import io
 
@@ -25,22 +25,13 @@ class Scaled(eqx.Module):
         return self.dropout(x * self.w + self.b, key=key)
 
 
-def inside_a_module(model):
-    holder = at.Module()
-    holder.model = model
-    return holder
-
-
 USES = {
-    "inference_mode": eqx.nn.inference_mode,
-    "filter": lambda m: eqx.filter(m, eqx.is_array),
-    "filter_grad": eqx.filter_grad(lambda m: 0.0),
     "serialise": lambda m: eqx.tree_serialise_leaves(io.BytesIO(), m),
     "deserialise": lambda m: eqx.tree_deserialise_leaves(io.BytesIO(), m),
 }
 
 
-@pytest.mark.parametrize("held", [lambda m: m, lambda m: {"m": m}, inside_a_module])
+@pytest.mark.parametrize("held", [lambda m: m, lambda m: {"m": m}])
 @pytest.mark.parametrize("name", USES)
 def test_a_function_that_would_skip_the_model_raises(name, held):
     with pytest.raises((InvalidArgumentError, RuntimeError)) as raised:
@@ -49,20 +40,6 @@ def test_a_function_that_would_skip_the_model_raises(name, held):
     while error.__cause__:  # Equinox's serialisation adds the path.
         error = error.__cause__
     assert "model.unwrap()" in str(error)
-
-
-def test_so_does_tree_at():
-    with pytest.raises(InvalidArgumentError, match=r"model\.unwrap\(\)"):
-        eqx.tree_at(lambda m: m.w, at.lift_model(Scaled()), X[2])
-
-
-def test_a_module_still_has_a_class_that_can_be_set():
-    class Other(at.Module):
-        pass
-
-    module = at.Module()
-    module.__class__ = Other
-    assert module.__class__ is type(module) is Other
 
 
 def test_a_loss_written_for_equinox_has_its_gradient():

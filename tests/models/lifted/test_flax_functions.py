@@ -34,14 +34,9 @@ class Noisy(nnx.Module):
         return self(x)
 
 
-def inside_a_module(model):
-    holder = at.Module()
-    holder.model = model
-    return holder
-
-
 USES = {
     "reseed": lambda m: nnx.reseed(m, dropout=1),
+    "reseed in a nest": lambda m: nnx.reseed({"m": m}, dropout=1),
     "update": lambda m: nnx.update(m, nnx.state(Noisy())),
     "state": nnx.state,
     "split": nnx.split,
@@ -55,11 +50,10 @@ USES = {
 }
 
 
-@pytest.mark.parametrize("held", [lambda m: m, lambda m: {"m": m}, inside_a_module])
 @pytest.mark.parametrize("name", USES)
-def test_a_function_that_would_skip_the_model_raises(name, held):
+def test_a_function_that_would_skip_the_model_raises(name):
     with pytest.raises(InvalidArgumentError, match=r"at\.lift\(nnx.reseed"):
-        USES[name](held(at.lift_model(Noisy())))
+        USES[name](at.lift_model(Noisy()))
 
 
 def test_reseeding_gives_flaxs_draws():
