@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from autotape.errors import CutGradientError
+from autotape.libraries.texts import holds_text
 from autotape.libraries.values import is_recorded
 from autotape.numpy._arrays.array import ndarray
 from autotape.numpy._arrays.array_likes import array_in
@@ -87,6 +88,8 @@ def _refuse_if_stored(x: Any, y: Any, are_state: tuple[bool, bool], also_arrays:
 
 
 def _is_stored(given: Any, stored: Any) -> bool:
+    if isinstance(given, str) and isinstance(stored, str):
+        return holds_text(given) and not holds_text(stored) and given == stored
     if isinstance(given, tuple | list):
         is_alike = type(stored) is type(given) and len(stored) == len(given)
         return is_alike and any(map(_is_stored, given, stored)) and bool(given == stored)

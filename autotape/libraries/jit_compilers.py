@@ -2,6 +2,7 @@
 
 It compiles a function's bytecode, and could not compile the statement that the hook adds. So where
 a hooked module imports it, its decorators are replaced by ones that take that statement out.
+A copy that keeps it serves for recorded values (`jitted.py`).
 """
 
 import ast
@@ -10,8 +11,10 @@ import sys
 from types import FunctionType, ModuleType
 from typing import Any
 
+from autotape.libraries.jitted import differentiable
 from autotape.libraries.nodes import STORE, Builder
 from autotape.libraries.sources import inner_codes, source_at
+from autotape.numpy._arrays.counterparts import copy_of
 from autotape.support.location import HOOK_GLOBAL
 
 PACKAGE = "numba"
@@ -19,6 +22,9 @@ _DECORATORS = frozenset(
     """cfunc guvectorize intrinsic jit jitclass njit overload overload_attribute
     overload_classmethod overload_method register_jitable stencil vectorize""".split()
 )
+# The classes of what `jit` and `vectorize` give, and whether their Python takes single elements
+_DIFFERENTIABLE = {"CPUDispatcher": False, "DUFunc": True}
+hooked_copies: dict[FunctionType, FunctionType] = {}  # Of the functions that Numba was given
 
 
 def after_import(node: ast.Import | ast.ImportFrom) -> list[ast.stmt]:
@@ -59,12 +65,23 @@ def _is_turned_off(decorator: Any) -> bool:
 def _decorator(real: Any) -> Any:
     @functools.wraps(real)
     def decorate(*args: Any, **kwargs: Any) -> Any:
+        python = _hooked_copy(args[0]) if args else None
         given = list(map(_unhooked, args))
         result = real(*given, **kwargs)
+        is_compiled = type(result).__name__ in _DIFFERENTIABLE
+        if python is not None and is_compiled:
+            differentiable(result, python, _DIFFERENTIABLE[type(result).__name__])
         is_factory = type(result) is FunctionType and not any(result is x for x in given)
         return _decorator(result) if is_factory else result
 
     return decorate
+
+
+def _hooked_copy(value: Any) -> Any:
+    """A function may be compiled again, when it has already lost its statement."""
+    if type(value) is not FunctionType or HOOK_GLOBAL not in value.__globals__:
+        return None
+    return hooked_copies.setdefault(value, copy_of(value, value.__globals__, {}))
 
 
 def _unhooked(value: Any) -> Any:

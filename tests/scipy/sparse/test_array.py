@@ -140,7 +140,7 @@ def test_scipys_array_times_a_variable():
 
 
 @pytest.mark.parametrize(
-    "use", [lambda a: a.max(), lambda a: a.tolil(), sparse.linalg.norm, sparse.linalg.inv]
+    "use", [lambda a: a.max(), lambda a: a.todok(), sparse.linalg.norm, sparse.linalg.inv]
 )
 def test_what_has_no_version_runs_on_values_and_refuses_recorded_ones(use):
     use(sparse.diags_array(np.array([1.0, 2.0]), format="csc"))
@@ -189,12 +189,11 @@ def test_keywords_are_honoured():
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: sparse.lil_array((2, 2)),
-        lambda: sparse.csr_array((2, 2)).tolil(),
+        lambda: sparse.dok_array((2, 2)),
         lambda: sparse.csr_matrix((2, 2)).todok(),
     ],
 )
-def test_a_list_of_lists_holds_only_constants(make):
+def test_a_dictionary_of_keys_holds_only_constants(make):
     def f(x):
         matrix = make()
         matrix[0, 1] = x
