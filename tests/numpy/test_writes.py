@@ -216,3 +216,45 @@ def test_a_tensor_points_to_these_arrays():
         at.zeros(2)[0] = 1
     with pytest.raises(at.errors.InvalidArgumentError, match="autotape.numpy"):
         at.grad(lambda x: x * float(x))(at.asarray(1.0))
+
+
+ROWS = numpy.array([3, 0, 2])
+
+
+@pytest.mark.parametrize("part", [lambda a: a, lambda a: a.T, lambda a: a[::-1], lambda a: a[1]])
+@pytest.mark.parametrize(
+    "index",
+    [
+        ROWS,
+        numpy.sort(ROWS).astype("u1"),
+        numpy.array([1, -3, 2]),  # One row, by two names
+        numpy.array([[0, 1], [3, -2]]),
+        numpy.array([2, 2]),
+        [1, 0],
+        numpy.array([True, False, True, True]),
+        (..., ROWS),
+        (None, ROWS),
+        numpy.ix_(ROWS, [1, 0]),
+        (ROWS * 0, [1, 2, 1]),
+    ],
+)
+def test_a_write_at_integers(index, part):
+    def f(np, a):
+        b = part(a)
+        b = b if b.ndim > 1 or not isinstance(index, tuple) else b.reshape(4, 1) * a[0]
+        old = b[index]
+        b[index] = old**2 * np.arange(old.size).reshape(old.shape)
+        b[index] += np.sin(old)
+        return a, b
+
+    check(f, uniform(4, 4))
+
+
+def test_a_write_past_the_end_changes_nothing():
+    def f(a):
+        a = a * 2
+        with pytest.raises(IndexError):
+            a[ROWS + 1] = a[:3] * 5
+        return a.sum()
+
+    assert at.grad(f)(anp.ones(4)).tolist() == [2] * 4

@@ -188,7 +188,7 @@ cdef bint set_item(ArrayFields array, index, value, ThreadFields state) except -
     if not state.recorders or not computes_at_once(state):
         return False
     if kind == ADVANCED:
-        return set_masked(array, index, value, state)
+        return scatter_rows(array, index, value, state)
     if kind == INTEGERS and write_element(array, &integers, value, state):
         return True
     view = layout_of(array)[index]

@@ -48,24 +48,41 @@ cdef int flatten(ThreadFields state, int* slot, Flags flags) except -1:
 cdef object NUMBERS = np.arange(4096, dtype=np.int64)
 
 
-cdef object gather_rows(ArrayFields array, index, ThreadFields state):
-    cdef Flags flags = recording_flags(state)
-    cdef int operands[2]
+cdef object chosen_positions(ArrayFields array, index, bint* is_flat):
+    """Of rows, or if `is_flat` of elements in C order. None leaves the index to the Python."""
     cdef tuple shape = array.shape
-    if flags is None or not shape or 0 in shape:
-        return DECLINED
-    cdef bint is_flat = True
+    is_flat[0] = True
+    if not shape or 0 in shape:
+        return None
     if type(index) is not cnp.ndarray or not index.ndim:
         size = array.size
         positions = NUMBERS[:size].reshape(shape)[index] if size <= len(NUMBERS) else None
-        positions = np.array(positions, order="C") if type(positions) is cnp.ndarray else None
-    elif index.dtype.kind == "b" and index.shape in (shape, shape[:1]):
-        is_flat, positions = index.ndim > 1, np.flatnonzero(index)
-    elif index.dtype.kind in "iu" and index.dtype != np.uint64:
-        is_flat, positions = False, checked_positions(index, shape[0])
-    else:
-        return DECLINED
-    if positions is None:
+        return np.array(positions, order="C") if type(positions) is cnp.ndarray else None
+    if index.dtype.kind == "b" and index.shape in (shape, shape[:1]):
+        is_flat[0] = index.ndim > 1
+        return np.flatnonzero(index)
+    if index.dtype.kind in "iu" and index.dtype != np.uint64:
+        is_flat[0] = False
+        return checked_positions(index, shape[0])
+    return None
+
+
+cdef bint are_distinct(cnp.ndarray positions, npy_intp rows) except -1:
+    """Those in order need no sorting, and a mask's always are."""
+    cdef int64_t* chosen = <int64_t*>cnp.PyArray_DATA(positions)
+    cdef npy_intp at
+    for at in range(cnp.PyArray_SIZE(positions)):
+        if chosen[at] < 0 or (at and chosen[at] <= chosen[at - 1]):
+            ordered = np.sort(positions % rows, None)
+            return not np.count_nonzero(ordered[1:] == ordered[: len(ordered) - 1])
+    return True
+
+
+cdef object gather_rows(ArrayFields array, index, ThreadFields state):
+    cdef Flags flags = recording_flags(state)
+    cdef int operands[2]
+    cdef bint is_flat
+    if flags is None or (positions := chosen_positions(array, index, &is_flat)) is None:
         return DECLINED
     operands[0], operands[1] = 0, positions_slot(positions)
     try:
@@ -81,18 +98,21 @@ cdef object gather_rows(ArrayFields array, index, ThreadFields state):
     return gathered_in_numpys_order(result, array, index, state, flags)
 
 
-cdef bint set_masked(ArrayFields array, mask, value, ThreadFields state) except -1:
-    """A mask names no element twice, so the writes need no order."""
+cdef bint scatter_rows(ArrayFields array, index, value, ThreadFields state) except -1:
+    """For an index that names no element twice, so that the writes need no order."""
     cdef Flags flags = recording_flags(state)
     cdef int operands[3]
     cdef Shape shape
-    if flags is None or type(value) is not lent.array_type:
+    cdef bint is_flat
+    if flags is None or type(value) is not lent.array_type or value.dtype != array.dtype:
         return False
-    mask = index_for_numpy(mask, state)
-    if type(mask) is not cnp.ndarray or mask.dtype.kind != "b" or mask.shape != array.shape:
+    if (index := index_for_numpy(index, state)) is DECLINED:
         return False
-    positions = np.flatnonzero(mask)
-    if not len(positions) or value.shape != positions.shape or value.dtype != array.dtype:
+    if (positions := chosen_positions(array, index, &is_flat)) is None or not positions.size:
+        return False
+    if value.shape != positions.shape + (() if is_flat else array.shape[1:]):
+        return False
+    if not are_distinct(positions, array.size if is_flat else array.shape[0]):
         return False
     operands[0], operands[1], operands[2] = 0, 0, positions_slot(positions)
     try:
@@ -102,7 +122,8 @@ cdef bint set_masked(ArrayFields array, mask, value, ThreadFields state) except 
             return False
         frame = <SpecFields>spec_in(step_at(operands[0]))
         shape = shape_of(frame.dims, frame.ndim)
-        flatten(state, operands, flags)
+        if is_flat:
+            flatten(state, operands, flags)
         call = call_on(lent.array_ops["scatter_set"], operands, 3, None, flags)
         result = applied(state, call, operands, 3)
         let_go(operands[0])
