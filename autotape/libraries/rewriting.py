@@ -10,6 +10,7 @@
     except E:         except E: A.reraise_refusal()
     f"{x}", "%g" % x  A.formatted(x, ...), A.interpolated("%g", x)
     a < b, a loop     See `watching.py`.
+    if x == 0: ...    See `special_cases.py`.
 
 `scope` carries the function's variables, so that a write can replace the array that they refer to.
 """
@@ -23,6 +24,7 @@ from autotape.libraries.loops import MAGNITUDES
 from autotape.libraries.memory import Memory
 from autotape.libraries.nodes import HIDDEN, LOAD, STORE, Builder
 from autotape.libraries.sources import names_in, parameters
+from autotape.libraries.special_cases import SpecialCases
 from autotape.libraries.watching import watch_searches
 from autotape.support.location import HOOK_GLOBAL
 
@@ -50,10 +52,12 @@ class _Rewriter(ast.NodeTransformer):
         self._first: list[str] = []  # The first parameter of the innermost function, if it has one
         self._writes = 0
         self._memory: Any = None  # Of the innermost function
+        self._cases: Any = None  # Of the innermost function
         self._gaps: set[ast.AST] = set()  # The operands of `abs` and its kin, in comparisons
 
     def visit(self, node: Any) -> Any:
-        return node if type(node) in _UNCHANGED else super().visit(node)
+        new = node if type(node) in _UNCHANGED else super().visit(node)
+        return self._cases.watched(node, new) if self._cases else new
 
     def _scope(self, make: Builder) -> ast.expr:
         self._writes += 1
@@ -63,8 +67,10 @@ class _Rewriter(ast.NodeTransformer):
         make, names = Builder(node, is_point=True), parameters(node)
         outer, self._first, writes = self._first, names[:1], self._writes
         memory, self._memory = self._memory, Memory(node)
+        cases, self._cases = self._cases, SpecialCases(node)
         self.generic_visit(node)
-        self._first, self._memory = outer, memory
+        self._cases.complete(node)
+        self._first, self._memory, self._cases = outer, memory, cases
         node.decorator_list = [make.support("redirected", x) for x in node.decorator_list]
         if self._writes > writes:
             variables = {*names, *names_in(node)} - {_SCOPE, HOOK_GLOBAL}

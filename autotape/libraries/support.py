@@ -1,6 +1,7 @@
 """What the code that the hook adds calls. A hooked module has this module as `__autotape__`."""
 
 import sys
+from operator import eq as eq, ne as ne
 from types import CodeType
 from typing import Any
 
@@ -13,10 +14,16 @@ from autotape.libraries.calls import (
 )
 from autotape.libraries.classes import class_of as class_of, matching as matching
 from autotape.libraries.equality import (
+    asked as asked,
     beside_state as beside_state,
+    compared as compared,
     compared_with_state as compared_with_state,
+    decided as decided,
     equal_throughout as equal_throughout,
+    listen as listen,
+    truth as truth,
     unequal_anywhere as unequal_anywhere,
+    unless_special as unless_special,
 )
 from autotape.libraries.holders import note_method_call as note_method_call
 from autotape.libraries.jit_compilers import unhooking as unhooking
@@ -41,6 +48,8 @@ from autotape.libraries.writes import in_place as in_place, target as target, wr
 from autotape.numpy._arrays.array_likes import for_the_caller as for_the_caller
 from autotape.runtime.state import outside_transforms
 from autotape.support.location import HOOK_GLOBAL
+
+count = len  # A library may give the name another meaning.
 
 
 def run_module(code: CodeType, namespace: dict[str, Any]) -> None:
