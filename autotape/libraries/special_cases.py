@@ -3,7 +3,7 @@
     if x == 0:      if A.compared(ties, case, A.eq, 0, x, 0):
         return 1        return A.unless_special(ties, 1)
 
-`equality.py` sees which of them are ties, and refuses what the function then returns.
+`ties.py` sees which of them are ties, and refuses what the function then returns.
 """
 
 import ast
@@ -24,7 +24,7 @@ class SpecialCases:
 
     def __init__(self, function: Any) -> None:
         nodes: list[Any] = list(own_nodes(function))
-        self._cases: dict[ast.AST, tuple[str, tuple]] = {}  # A kind, and an `equality.Case`
+        self._cases: dict[ast.AST, tuple[str, tuple]] = {}  # A kind, and a `ties.Case`
         assignments = [x for x in nodes if isinstance(x, ast.Assign)]
         self._values = {getattr(x.targets[0], "id", ""): x.value for x in assignments}
         if any(isinstance(x, ast.Yield | ast.YieldFrom) for x in nodes):

@@ -14,16 +14,10 @@ from autotape.libraries.calls import (
 )
 from autotape.libraries.classes import class_of as class_of, matching as matching
 from autotape.libraries.equality import (
-    asked as asked,
     beside_state as beside_state,
-    compared as compared,
     compared_with_state as compared_with_state,
-    decided as decided,
     equal_throughout as equal_throughout,
-    listen as listen,
-    truth as truth,
     unequal_anywhere as unequal_anywhere,
-    unless_special as unless_special,
 )
 from autotape.libraries.holders import note_method_call as note_method_call
 from autotape.libraries.jit_compilers import unhooking as unhooking
@@ -42,6 +36,14 @@ from autotape.libraries.texts import (
     formatted as formatted,
     interpolated as interpolated,
     join as join,
+)
+from autotape.libraries.ties import (
+    asked as asked,
+    compared as compared,
+    decided as decided,
+    listen as listen,
+    truth as truth,
+    unless_special as unless_special,
 )
 from autotape.libraries.twins import twin as twin
 from autotape.libraries.writes import in_place as in_place, target as target, writing as writing
