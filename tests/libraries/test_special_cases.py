@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import autotape as at
-from autotape.libraries import equality
+from autotape.libraries import ties
 from tests.libraries.differences import assert_differentiates, differences
 
 HEADER = "import math, warnings\nimport numpy as np\n"
@@ -165,8 +165,8 @@ def f(x):
     for _ in range(500): x = x + step(x[1]) / 500
     return x.prod()
 """
-    passes, real = [], equality.largest_slope
-    monkeypatch.setattr(equality, "largest_slope", lambda x: passes.append(1) or real(x))
+    passes, real = [], ties.largest_slope
+    monkeypatch.setattr(ties, "largest_slope", lambda x: passes.append(1) or real(x))
     assert_differentiates(hooked(HEADER + source).f, POINT)
     assert 0 < len(passes) < 30
 
