@@ -55,6 +55,7 @@ NO_SLOPE = (
 )
 _TOO_WIDE = "it stops at a wide bracket, which a smaller tolerance would mend"
 _YIELDS = "it is in a generator"
+_APART = "it also moves other variables, which it does not compute from its bracket"
 _NO_TIE = "it does not close on a point where a smooth comparison is a tie"
 
 
@@ -70,15 +71,16 @@ class _Decision:
 class Brackets:
     """Watches one run of a loop."""
 
-    def __init__(self, line: str, yields: bool) -> None:
-        self.is_watching, self._yields = True, yields
+    def __init__(self, line: str, states: tuple[int, ...], yields: bool) -> None:
+        self.is_watching, self._states, self._yields = True, states, yields
+        self.unreached: list[Width] = []  # Brackets on which no comparison has depended
         self.probe: Probe | None = None
         self.unseen: list[Any] = []  # The operands of this trip's comparisons that have no values
         self._line, self._trips = line, 0
-        self._widths, self._decisions = Widths(), dict[Site, _Decision]()
+        self._widths, self.decisions = Widths(), dict[Site, _Decision]()
         self._shapes: set[tuple] = {()}  # Of the comparisons
         self._dismissed: set[tuple] = set()
-        self._failure, self._is_steered = "", False
+        self._failure, self._is_steered, self._is_asleep = "", False, False
         # The rest is about the bracket that the probe is on.
         self._width: Width
         self._positions: list[Hashable] = []
@@ -93,9 +95,9 @@ class Brackets:
             self.unseen += filter(is_moving, (x, y))
             return
         self._shapes.add(shape_of(answer))
-        if (decision := self._decisions.get(site)) is None:
+        if (decision := self.decisions.get(site)) is None:
             if not self.probe:  # Once there is one, constants look recorded too.
-                self._decisions[site] = _Decision(answer)
+                self.decisions[site] = _Decision(answer)
             return
         if decision.steering is None and not self.probe:
             if shape_of(decision.answer) == shape_of(answer) and anywhere(
@@ -109,7 +111,15 @@ class Brackets:
 
     def has_heard(self) -> bool:
         """Whether it has been told of a comparison. The first trip may only prepare."""
-        return bool(self._decisions or self.unseen) or self._trips < 2
+        return bool(self.decisions or self.unseen) or self._trips < 2
+
+    def sleeps(self) -> bool:
+        """Until an answer changes, which is late if the root is very near an end of the bracket."""
+        if not self._is_steered and self._trips >= _PATIENCE:
+            self._is_asleep, self._trips, self._widths = True, 0, Widths()
+        if self._is_asleep:
+            self._is_asleep, self.unseen = not self._is_steered, []
+        return self._is_asleep
 
     def advance(self, variables: Values) -> Values:
         """At the start of a trip, given what the loop carries. Gives their new values."""
@@ -117,18 +127,18 @@ class Brackets:
         self.unseen = []
         self._widths.note({k: x for k, x in variables.items() if self._may_be_steered(x)})
         if self._trips < _SOONEST or not self._is_steered:
-            self.is_watching = self._trips < _PATIENCE
             return {}
         with np.errstate(all="ignore"):
             self._widths.measure(self._width if self.probe else None)
             if self.probe and not anywhere(self._width.count):  # Another method has taken over.
                 self.close()
             if not self.probe:
-                self.is_watching = self._trips < _PATIENCE * (16 if self._widths.shrinking else 1)
+                is_promising = self._widths.shrinking or self.unreached
+                self.is_watching = self._trips < _PATIENCE * (16 if is_promising else 1)
                 return self._probed(variables)
             is_due = self._trips >= self._due and (self._width.has_shrunk or self._steering is None)
             changes = self._shifted(self.probe, variables) if is_due else {}
-        for decision in self._decisions.values():
+        for decision in self.decisions.values():
             decision.margin = None
         return changes
 
@@ -142,7 +152,7 @@ class Brackets:
         found = [
             x for x in self._widths.shrinking if x.keys not in self._dismissed and x.is_bracket()
         ]
-        flipped = [x for x in self._decisions.values() if x.steering is not None] if found else []
+        flipped = [x for x in self.decisions.values() if x.steering is not None] if found else []
         found.sort(key=lambda width: (-len(width.keys), -np.nanmax(width.size)))
         for width in found if flipped else ():
             if not (positions := self._widths.positions(width)):
@@ -183,7 +193,7 @@ class Brackets:
 
     def _shifted(self, probe: Probe, variables: Values, exits: Sequence[Any] = ()) -> Values:
         """`exits` are the residuals that have ended the loop, which are the closest of ties."""
-        decisions = [x for _, x in sorted(self._decisions.items()) if x.margin is not None]
+        decisions = [x for _, x in sorted(self.decisions.items()) if x.margin is not None]
         if self._steering is None and not self._is_confirmed(
             probe, variables, bool(decisions or exits)
         ):
@@ -193,7 +203,8 @@ class Brackets:
         if place is None or shape_of(place) != shape:
             return {}
         # Any closer, rounding would spoil a difference of two trial values, and its slope.
-        self._is_exact |= self._shifted_at < self._widths.epsilon**0.5 * abs(place)
+        scale = abs(place) * np.minimum(abs(place), width.first)
+        self._is_exact |= self._shifted_at < np.sqrt(self._widths.epsilon * scale)
         missing = width.is_inside() & (width.count > 0) & ~self._is_exact
         terms: list[Any] = []
         for at, margin in enumerate([*exits, *(x.margin for x in decisions)]):
@@ -219,12 +230,14 @@ class Brackets:
     def _is_confirmed(self, probe: Probe, variables: Values, is_reached: bool) -> bool:
         """An iteration that converges by itself forgets where it was, and a search does not."""
         memory = probe.slope([variables[self._positions[0]]])
-        if not anywhere(abs(memory - 1) < 0.1) or self._trips > self._due + _GRACE:
+        remembers = anywhere(abs(memory - 1) < 0.1)
+        if not remembers or self._trips > self._due + _GRACE:
+            self.unreached += [self._width] * remembers
             self._dismissed.add(self._width.keys)
             self.close()
         elif is_reached:
             self._steering = next(
-                x.steering for x in self._decisions.values() if x.steering is not None
+                x.steering for x in self.decisions.values() if x.steering is not None
             )
         return self._steering is not None
 
@@ -244,23 +257,35 @@ class Brackets:
 
     def finish(self, variables: Values, gaps: list[Any]) -> Values:
         """After the last trip, given all that the loop has written, and the gaps that ended it."""
-        probe, self._due = self.probe, self._trips
-        assert probe is not None
-        exits = [x for gap in gaps for x in residuals(probe.recording, gap) if is_real(x)]
+        probe, self._due, changes = self.probe, self._trips, {}
         with np.errstate(all="ignore"):
-            changes = self._shifted(probe, variables, exits)
-            reason = self._verdict() if self.probe and self._steering is not None else ""
+            if probe:
+                exits = [x for gap in gaps for x in residuals(probe.recording, gap) if is_real(x)]
+                changes = self._shifted(probe, variables, exits)
+            if self.probe and self._steering is not None:
+                reason = self._verdict(self.probe, variables)
+            else:
+                reason = _APART if any(_is_closed(x, variables) for x in self.unreached) else ""
         if not reason:
             return changes
         # The first refusal serves a tape. Forward mode has long passed it.
         self._failure = NO_SLOPE.format(self._line, reason)
-        zero = refusing_zero(self._steering, self._failure)
-        return {k: plus(x, zero) for k, x in variables.items() if is_real(x) and probe.reaches(x)}
+        steering = next(x.steering for x in self.decisions.values() if x.steering is not None)
+        zero = refusing_zero(steering, self._failure)
+        return {
+            key: plus(x, zero)
+            for key, x in variables.items()
+            if is_real(x) and (reason is _APART or (probe and probe.reaches(x)))
+        }
 
-    def _verdict(self) -> str:
+    def _verdict(self, probe: Probe, variables: Values) -> str:
         """Why the result has no slope, if so. It has one if another method has taken over."""
         width = self._width
         is_search = width.is_inside() & (width.count > 0) & (width.size < _COARSE * width.first)
+        # A state that advances with the bracket, as an integrator's does, would miss its shifts.
+        states = [variables.get(key) for key in self._states if key not in width.keys]
+        if anywhere(is_search) and any(is_real(x) and not probe.reaches(x) for x in states):
+            return _APART
         if width.has_rested:
             return ""
         is_fine = self._is_exact | (self._shifted_at <= _FINE * width.first)
@@ -274,6 +299,11 @@ class Brackets:
         if self.probe:
             self.probe.close()
             self.probe, self._widths = None, Widths()
+
+
+def _is_closed(width: Width, variables: Values) -> bool:
+    a, b, *_ = *(reals(variables.get(key)) for key in width.keys), 0.0
+    return a is not None and b is not None and np.max(abs(a - b)) < _FINE * np.max(width.first)
 
 
 def _moved(probe: Probe, x: Any, shift: Any) -> Any:

@@ -88,11 +88,10 @@ class Flow:
         self._node, self._body = node, node.body
         self._sources: dict[str, set[str]] = {}
         self._values: dict[str, list[ast.expr]] = {}  # What is assigned to each place
+        self._augmented: dict[ast.AST, ast.operator] = {}  # The values of `+=` and its kin
         self._read_first = set().union(*map(reads_of, self._head))
-        self._scaled: set[str] = set()  # By `*=` and its kin
         self.filled: set[str] = set()  # Arrays that it writes into, and never replaces
         self.updated: set[str] = set()  # By `+=` and its kin, or by `append`
-        self.tested: set[str] = set()  # Attributes that only its calls can write
         targets = [node.target] if isinstance(node, ast.For) else []
         names = [x for x in in_scope([*node.body, *targets]) if isinstance(x, ast.Name)]
         self._assigned = {x.id for x in names if isinstance(x.ctx, ast.Store)}
@@ -124,7 +123,6 @@ class Flow:
         for place in sorted(set().union(*map(reads_of, self._head)) - self._sources.keys()):
             if "." in place and place.rpartition(".")[0] in changed and place[-1] != "]":
                 self._sources[place] = {place}
-                self.tested.add(place)
 
     def _follow(self, statements: list[Any], written: set[str]) -> set[str]:
         """Gives the places that are surely written once the statements have run."""
@@ -164,15 +162,25 @@ class Flow:
         if isinstance(node, ast.AugAssign):
             reads.add(place_of(node.target))
             self.updated.add(place_of(node.target))
-            if not isinstance(node.op, ast.Add | ast.Sub):
-                self._scaled.add(place_of(node.target))
+            self._augmented[node.value] = node.op
         self._read(reads, written)
+        match targets, node.value:
+            case _, ast.IfExp(_, body, other) if not isinstance(node, ast.AugAssign):
+                # As with a statement, what chooses a value is no source of it.
+                self._store(targets, node.value, reads_of(body) | reads_of(other), written)
+            case [ast.Tuple(parts)], ast.Tuple(values) if len(parts) == len(values):
+                for part, value in zip(parts, values, strict=True):
+                    self._store([part], value, reads_of(part) | reads_of(value), written)
+            case _:
+                self._store(targets, node.value, reads, written)
+
+    def _store(self, targets: list[Any], value: Any, reads: set[str], written: set[str]) -> None:
         for target in in_scope(targets):
             if not isinstance(getattr(target, "ctx", None), ast.Store):
                 continue
             is_moving = not self._assigned.isdisjoint(_indices(target))
             if not is_moving and (place := place_of(target)):
-                self._values.setdefault(place, []).append(node.value)
+                self._values.setdefault(place, []).append(value)
                 written.add(place)
             else:
                 while not self._assigned.isdisjoint(_indices(target)) or not place_of(target):

@@ -6,8 +6,6 @@ from typing import Any
 
 from autotape.libraries.flows import (
     Flow,
-    appended_to,
-    filled_by,
     in_scope,
     is_part,
     last_name,
@@ -19,8 +17,8 @@ from autotape.libraries.sources import parameters
 
 ORDERINGS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
 MAGNITUDES = frozenset({"abs", "absolute", "fabs", "norm"})
-_REPORTS = frozenset("debug error filterwarnings info print simplefilter warn warning".split())
 CLOSENESS = frozenset({"allclose", "isclose"})
+_SUMS, _PRODUCTS = (ast.Add, ast.Sub), (ast.Mult, ast.Div)
 
 
 class Loop(Flow):
@@ -28,26 +26,21 @@ class Loop(Flow):
         super().__init__(node, calls)
         self.yields = any(isinstance(x, ast.Yield | ast.YieldFrom) for x in in_scope(node.body))
         self.tests = self._tests_of_convergence()
-        self.can_repeat = bool(self.tests) and self._can_repeat()
 
-    def _tests_of_convergence(self) -> dict[ast.AST, bool]:
-        """The comparisons that end it by what it carries, and whether each is in its head."""
+    def _tests_of_convergence(self) -> set[Any]:
+        """The comparisons that end it by what it carries."""
         nodes = list(in_scope(self._body))
         if not self.carried or self.yields:
-            return {}
+            return set()
         inner = {y for x in nodes if isinstance(x, ast.For | ast.While) for y in in_scope(x.body)}
         flags = set().union(*map(reads_of, self._head))
         choices = [x for x in nodes if isinstance(x, ast.If) and x not in inner]
-        tests = dict.fromkeys(self._head, True)
-        tests |= {x.test: False for x in choices if _leaves(x) or _sets_flag(x, flags)}
-        for flag in sorted(set().union(*map(reads_of, tests))):
-            tests |= dict.fromkeys(self._values.get(flag, ()), False)
-        return {
-            x: is_head
-            for test, is_head in tests.items()
-            for x in in_scope([test])
-            if x not in inner and self._measures_progress(x)
-        }
+        tests = self._head + [x.test for x in choices if _leaves(x) or _sets_flag(x, flags)]
+        tests += [x for flag in set().union(*map(reads_of, tests)) for x in self._of(flag)]
+        return {x for x in in_scope(tests) if x not in inner and self._measures_progress(x)}
+
+    def _of(self, place: str) -> list[ast.expr]:
+        return self._values.get(place, [])
 
     def _measures_progress(self, test: ast.AST) -> bool:
         is_closeness = isinstance(test, ast.Call) and last_name(test.func) in CLOSENESS
@@ -60,36 +53,83 @@ class Loop(Flow):
             is_size = any(isinstance(x, ast.Call | ast.Pow) for x in parts)
             return is_size and any(overlaps(x, behind) for x in self.carried)
         values = self._values.get(_residual(test), [])
-        return any(_is_call_at(value, place) for value in values for place in self.carried)
+        return any(_is_call_at(value, place) for value in values for place in self.places)
 
-    def iteration(self) -> tuple:
-        """The fields of `warm_starts.Iteration`."""
+    def _feeds(self, place: str, reads: set[str]) -> bool:
+        """Whether they are computed from it within one trip."""
+        return overlaps(place, self._behind(reads, self.carried))
+
+    def states(self) -> tuple[int, ...]:
+        """Those that it computes from themselves and from others that it carries."""
+        return tuple(
+            i
+            for i, place in enumerate(self.carried)
+            if self._feeds(place, self._sources[place])
+            and any(self._feeds(x, self._sources[place]) for x in self.carried if x != place)
+        )
+
+    def iteration(self) -> tuple[tuple, set[ast.AST]]:
+        """The fields of `warm_starts.Iteration`, and the tests that follow a step of Newton's."""
         behind = self._behind(set().union(*map(reads_of, self.tests)))
-        own = [x for x in self.carried if overlaps(x, self._behind(self._sources[x], self.carried))]
-        # What depends on itself alone is a count or a schedule.
-        unknowns = [x for x in own if overlaps(x, behind) and self._sources[x] != {x}]
-        feeding = self._behind(set(unknowns))
-        stale = [x for x in self.carried if x not in own and overlaps(x, feeding)]
-        numbers = [tuple(map(self.carried.index, places)) for places in (unknowns, stale)]
-        return *numbers, self.can_repeat
+        own = [x for x in self.carried if overlaps(x, self._behind(self._sources[x]))]
+        tested = [x for x in own if overlaps(x, behind)]
+        unknowns = [x for x in tested if not self._only_gathers(x)]
+        steps = [step for x in unknowns for op, step in self._steps(x) if type(op) in _SUMS]
+        steps = [x for x in steps if isinstance(x, ast.Call) or self._divides(x)]
+        lines = [x.lineno for x in in_scope(steps) if hasattr(x, "lineno")]
+        head = set(in_scope(self._head))
+        later = {x for x in self.tests if lines and (x in head or x.lineno >= min(lines))}
+        numbers = [tuple(map(self.carried.index, places)) for places in (tested, unknowns)]
+        is_steered = len(tested) > 1 and self._behind(set(tested)) <= {*self.places}
+        return (*numbers, bool(steps), is_steered), later
+
+    def _resolved(self, value: ast.expr) -> list[ast.expr]:
+        """What the loop assigns to it, if it is a variable that lasts only for a trip."""
+        place = place_of(value)
+        return (place not in self.carried and self._of(place)) or [value]
+
+    def _steps(self, place: str) -> Iterator[tuple[ast.operator | None, ast.expr]]:
+        """The operator and the `step` of each `place = place - step` and its kin, or else None."""
+        for value in self._of(place):
+            if op := self._augmented.get(value):
+                yield from ((op, x) for x in self._resolved(value))
+                continue
+            for x in self._resolved(value):
+                while isinstance(x, ast.BinOp) and isinstance(x.left, ast.BinOp) and _is_chain(x):
+                    x = ast.BinOp(x.left.left, x.op, ast.BinOp(x.left.right, x.op, x.right))
+                if isinstance(x, ast.BinOp) and place in map(place_of, self._resolved(x.left)):
+                    yield from ((x.op, step) for step in self._resolved(x.right))
+                else:
+                    yield None, x
+
+    def _only_gathers(self, place: str) -> bool:
+        """Whether it is a sum or a product of terms that do not depend on it."""
+        steps = list(self._steps(place))
+        return bool(steps) and all(
+            type(op) in _SUMS + _PRODUCTS and not overlaps(place, self._behind(reads_of(step)))
+            for op, step in steps
+        )
+
+    def _divides(self, step: ast.expr) -> bool:
+        """Whether it divides by what may be a derivative, or solves a system."""
+        values = [
+            step,
+            *(x for k in self._behind(reads_of(step), self.carried) for x in self._of(k)),
+        ]
+        for x in in_scope(values):
+            if isinstance(x, ast.BinOp) and isinstance(x.op, ast.Div):
+                if any(self._feeds(place, reads_of(x.right)) for place in self.carried):
+                    return True
+            elif isinstance(x, ast.Call) and "solve" in last_name(x.func):
+                return True
+        return False
 
     def _is_counter(self, place: str) -> bool:
         """Whether it only counts by constants, or only lists results."""
-        values = self._values.get(place, ())
-        is_fixed = all(isinstance(x, ast.Constant) for x in values)
-        return is_fixed and place in self.updated - self.filled - self._scaled
-
-    def _can_repeat(self) -> bool:
-        """Whether putting its variables back undoes all that its own statements do."""
-        node = self._node
-        if isinstance(node, ast.For) and last_name(getattr(node.iter, "func", None)) != "range":
-            return False
-        after = in_scope(getattr(node, "orelse", ()))
-        if any(isinstance(x, ast.Break | ast.Continue) for x in after):
-            return False  # These would leave the loop that repeats it.
-        statements = [x for x in in_scope(self._body) if isinstance(x, ast.Expr)]
-        others = [x.value for x in statements if not (appended_to(x) or filled_by(x))]
-        return all(last_name(x.func) in _REPORTS for x in others if isinstance(x, ast.Call))
+        return place in self.updated - self.filled and all(
+            isinstance(x, ast.Constant) and type(self._augmented.get(x, ast.Add())) in _SUMS
+            for x in self._of(place)
+        )
 
     def may_hold_a_bracket(self) -> bool:
         """Whether it may compare, and carries two variables, or one that may be a pair."""
@@ -117,6 +157,12 @@ class Loop(Flow):
             if len(ends) > 1 and all(_is_mean(x, ends, self._values.keys()) for x in values):
                 return True
         return False
+
+
+def _is_chain(x: ast.BinOp) -> bool:
+    """Whether it is `a + b - c` or `a * b / c`."""
+    kinds = {type(x.op), type(getattr(x.left, "op", None))}
+    return kinds <= {*_SUMS} or kinds <= {*_PRODUCTS}
 
 
 def _is_mean(value: ast.expr, ends: set[str], changing: Iterable[str]) -> bool:
@@ -151,10 +197,10 @@ def _is_call_at(value: ast.expr, place: str) -> bool:
     return any(place_of(x.args[0]) == place for x in calls)
 
 
-def lucky_guesses(function: Any) -> Iterator[tuple[ast.Return, str, str, ast.expr]]:
-    """Each `return x` of a solver that has found `r = f(x)` to be zero, with `r`, `x` and `f(x)`.
+def lucky_guesses(function: Any) -> Iterator[tuple[ast.Return, str]]:
+    """Each `return x` of a solver that has found `r = f(x)` to be zero, with `r`.
 
-    A solver is a function that also calls `f` in a loop. If the loop carries `x`, it is no guess.
+    A solver is a function that also calls `f` in a loop. The `Search` sees to returns from that.
     """
     nodes = list(in_scope(function.body))
     loops = {x: set(in_scope(x.body)) for x in nodes if isinstance(x, ast.For | ast.While)}
@@ -166,7 +212,7 @@ def lucky_guesses(function: Any) -> Iterator[tuple[ast.Return, str, str, ast.exp
         match node:
             case ast.If(test, [ast.Return(ast.Name(guess)) as leaving]):
                 names = set(map(_residual, ast.walk(test))) - {""}
-                if not names or any(guess in Flow(x).carried for x in loops if node in loops[x]):
+                if not names or any(node in body for body in loops.values()):
                     continue
                 earlier = sorted(
                     (x for x in assignments if x.lineno < node.lineno), key=lambda x: -x.lineno
@@ -177,9 +223,9 @@ def lucky_guesses(function: Any) -> Iterator[tuple[ast.Return, str, str, ast.exp
                 }
                 for each in earlier:
                     match each:
-                        case ast.Assign([ast.Name(name)], ast.Call(f, [ast.Name(at), *_]) as call):
+                        case ast.Assign([ast.Name(name)], ast.Call(f, [ast.Name(at), *_])):
                             if name in names and at in copies and place_of(f) in repeated:
-                                yield leaving, name, at, call
+                                yield leaving, name
                                 break
 
 

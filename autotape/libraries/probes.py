@@ -60,6 +60,11 @@ def copied(variables: Values) -> Values:
     }
 
 
+def contents(x: Any) -> Any:
+    """An object that stays the same until `x` is replaced or written into."""
+    return _storage_of(x).tensor if type(x) is ndarray else x
+
+
 def is_moving(x: Any) -> bool:
     return issubclass(type(x), Operand) and is_recorded(x)
 

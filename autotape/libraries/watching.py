@@ -1,20 +1,17 @@
 """Adds to a twin what tells a `Search` of a loop:
 
     search = A.Search(..., lambda: low, lambda: high, lambda: middle)
-    while search.is_due():
-        with search:
-            if search.begin(): ...
-            while search.converges(site, "gt", abs(high - low), tolerance, True):
-                if search.advance():
-                    if 0 in search.changes: low = search.changes[0] ...
-                if A.ordered(site, "gt", f(middle), 0): ...
-            if search.finish(): ...
+    with search:
+        while search.converges(site, "gt", abs(high - low), tolerance, False):
+            if search.advance():
+                if 0 in search.changes: low = search.changes[0] ...
+            if A.ordered(site, "gt", f(middle), 0): ...
+        if search.finish(): ...
 
 It runs before `rewriting.py`, which then treats these assignments as it does the library's.
 """
 
 import ast
-import copy
 import itertools
 from typing import Any
 
@@ -34,15 +31,13 @@ def watch_searches(function: ast.FunctionDef, name: str) -> None:
 class _Watcher(ast.NodeTransformer):
     def __init__(self) -> None:
         self._open: list[tuple[str, Loop]] = []  # The searches around the statement
-        self._tests: dict[ast.AST, tuple[str, bool]] = {}  # See `Loop.tests`.
+        self._tests: dict[ast.AST, tuple[str, bool]] = {}  # See `Loop.iteration`.
         self._tail_calls: dict[ast.AST, str] = {}
-        self._guesses: dict[ast.AST, tuple[ast.expr, ast.expr]] = {}  # See `lucky_guesses`.
+        self._guesses: dict[ast.AST, str] = {}  # See `lucky_guesses`.
 
     def function(self, node: Any, name: str) -> Any:
         make = Builder(node, is_point=True)
-        for leaving, residual, guess, call in lucky_guesses(node):
-            again = ast.Lambda(make.parameters([guess]), copy.deepcopy(call), **make.place)
-            self._guesses[leaving] = _reader(make, residual), again
+        self._guesses.update(lucky_guesses(node))
         outer, self._open = self._open, []
         calls = tail_calls(node, name) if name else {}
         loop = Loop(node, itertools.chain(*calls.values())) if calls else None
@@ -50,7 +45,7 @@ class _Watcher(ast.NodeTransformer):
         if loop and loop.carried:
             self._tail_calls |= dict.fromkeys(calls, search)
             start = self._watched(node, "resumed_search", search, loop)
-            node.body = _within(make, search, loop, start, node.body)
+            node.body = _within(make, search, start, node.body)
         else:
             self.generic_visit(node)
         self._open = outer
@@ -59,14 +54,15 @@ class _Watcher(ast.NodeTransformer):
     def _watched(self, node: Any, kind: str, search: str, loop: Loop) -> ast.Call:
         """Rewrites its body, and gives the call that makes its search."""
         make, tests = Builder(node, is_point=True), loop.tests
-        form = len(loop.carried), loop.selects_midpoints(), loop.yields
-        facts = form, loop.iteration() if tests else None
-        self._tests |= {x: (search, is_head) for x, is_head in tests.items()}
+        form = len(loop.carried), loop.states(), loop.selects_midpoints(), loop.yields
+        iteration, later = loop.iteration() if tests else (None, set())
+        facts = form, iteration
+        self._tests |= {x: (search, x in later) for x in tests}
         self._open.append((search, loop))
         self.generic_visit(node)
         self._open.pop()
         node.body.insert(0, _told(make, search, loop, "advance"))
-        readers = [_reader(make, _stored(x) if x in loop.tested else x) for x in loop.places]
+        readers = [_reader(make, x) for x in loop.places]
         return make.support(kind, *map(make.constant, facts), *readers)
 
     def visit_FunctionDef(self, node: Any) -> Any:
@@ -90,41 +86,36 @@ class _Watcher(ast.NodeTransformer):
         start = self._watched(node, "Search", search, loop)
         if node.orelse:
             node.orelse.insert(0, _told(make, search, loop, "finish"))
-        return _within(make, search, loop, start, [node, _told(make, search, loop, "finish")])
+        return _within(make, search, start, [node, _told(make, search, loop, "finish")])
 
     visit_For = visit_While
 
     def visit_Return(self, node: Any) -> Any:
         make = Builder(node, is_point=True)
         self.generic_visit(node)
-        if functions := self._guesses.get(node):
-            node.value = make.support("guessed", node.value, *functions)
+        if residual := self._guesses.get(node):
+            node.value = make.support("guessed", node.value, _reader(make, residual))
         if search := self._tail_calls.get(node):
             return [ast.Expr(_method(make, search, "hand_on"), **make.place), node]
-        return [
-            *(_told(make, *each, "finish", bool(functions)) for each in reversed(self._open)),
-            node,
-        ]
+        return [*(_told(make, *each, "finish") for each in reversed(self._open)), node]
 
     def visit_Compare(self, node: Any) -> Any:
-        make, (search, is_head) = Builder(node), self._tests.get(node, ("", False))
+        make, (search, is_later) = Builder(node), self._tests.get(node, ("", False))
         self.generic_visit(node)
         name = ORDERINGS.get(type(node.ops[0]), "eq" if search else "")
         if not name or len(node.ops) > 1:
             return node
         args = make.constant(next(_sites)), make.constant(name), node.left, node.comparators[0]
-        return (
-            _method(make, search, "converges", *args, make.constant(is_head))
-            if search
-            else make.support("ordered", *args)
-        )
+        if search:
+            return _method(make, search, "converges", *args, make.constant(is_later))
+        return make.support("ordered", *args)
 
     def visit_Call(self, node: Any) -> Any:
         self.generic_visit(node)
         if node in self._tests:
-            make, (search, is_head) = Builder(node), self._tests[node]
+            make, (search, is_later) = Builder(node), self._tests[node]
             site, function = make.constant(next(_sites)), make.support("redirected", node.func)
-            node.func = _method(make, search, "closeness", site, function, make.constant(is_head))
+            node.func = _method(make, search, "closeness", site, function, make.constant(is_later))
         elif (
             last_name(node.func) in _SIGNS and node.args and type(node.args[-1]) is not ast.Starred
         ):
@@ -155,28 +146,22 @@ def _peeking(make: Builder, place: Any) -> ast.expr:
     if isinstance(place, ast.Name):
         return place
     place.value = _peeking(make, place.value)
-    is_item = isinstance(place, ast.Subscript)
-    return make.support("peeked", place.value, place.slice) if is_item else place
+    if isinstance(place, ast.Subscript):
+        return make.support("peeked", place.value, place.slice)
+    place.value = make.support(
+        "peeked", place.value, make.constant(place.attr), make.constant(True)
+    )
+    return place
 
 
-def _stored(attribute: str) -> str:
-    """It reads no property, which could be slow, and could not be written."""
-    owner, _, name = attribute.rpartition(".")
-    return f"{owner}.__dict__[{name!r}]"
-
-
-def _within(make: Builder, search: str, loop: Loop, start: ast.Call, body: list[Any]) -> list[Any]:
-    if loop.tests:
-        body = [_told(make, search, loop, "begin"), *body]
-    block: Any = ast.With([ast.withitem(make.name(search))], body, **make.place)
-    if loop.tests and loop.can_repeat:
-        block = ast.While(_method(make, search, "is_due"), [block], [], **make.place)
+def _within(make: Builder, search: str, start: ast.Call, body: list[Any]) -> list[Any]:
+    block = ast.With([ast.withitem(make.name(search))], body, **make.place)
     return [make.assign(make.name(search, STORE), start), block]
 
 
-def _told(make: Builder, search: str, loop: Loop, event: str, *args: bool) -> ast.stmt:
+def _told(make: Builder, search: str, loop: Loop, event: str) -> ast.stmt:
     """Tells the search of an event, and takes its changes."""
-    lines = [f"if {search}.{event}({', '.join(map(str, args))}):"]
+    lines = [f"if {search}.{event}():"]
     for i, place in enumerate(loop.places if event == "finish" else loop.carried):
         new = f"{search}.written({i})" if place in loop.updated else f"{search}.changes[{i}]"
         target = f"{place}[:]" if place in loop.filled else place

@@ -27,7 +27,9 @@ class Width:
         self.count: Any = 0
         self.has_shrunk = False  # In the last trip
         self.has_rested = False  # Whether a step has stayed as it was, since it began to shrink
-        self._walkers: dict[Hashable, Any] = {}  # How often each has moved by it. NaN if otherwise.
+        self._walkers: dict[
+            Hashable, Any
+        ] = {}  # How often each has moved by it, and by nothing else
 
     def note(self, a: Any, b: Any, epsilon: float) -> None:
         size, noise = abs(a - b), 4 * epsilon * (abs(a) + abs(b))
@@ -56,9 +58,9 @@ class Width:
             if shapes <= {(), shape_of(after[key])}:
                 steps = np.divide(after[key] - before[key], self.size * self.factor)
                 is_whole = (abs(steps - np.rint(steps)) < 1e-3) & (abs(steps) * self.factor**2 < 20)
-                moved = np.where(is_whole, abs(steps) > 0.5, np.nan)
                 count = self._walkers.get(key, 0)
-                self._walkers[key] = moved + (count if shape_of(count) == moved.shape else 0)
+                count = count if shape_of(count) == steps.shape else 0
+                self._walkers[key] = np.where(is_whole, count + (abs(steps) > 0.5), -_ENOUGH)
 
     def positions(self) -> list[Hashable]:
         if len(self.keys) == 2:

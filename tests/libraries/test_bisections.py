@@ -245,8 +245,58 @@ BISECTIONS = {
                 a, b = (a, c) if overshoots(c, x) else (c, b)
             return a
     """,
+    "a root very near an end": """
+        def f(x):
+            a, b = 0.0, 3.0
+            for _ in range(95):
+                c = (a + b) / 2
+                a, b = (a, c) if c * c > 1e-24 * x[0] else (c, b)
+            return 1e12 * a * x[1]
+    """,
+    "a function that is a constant on one side": """
+        def f(x):
+            a, b = 0.0, 3.0
+            for _ in range(50):
+                c = (a + b) / 2
+                a, b = (a, c) if max(c * c - x[0], 0.0) > 0 else (c, b)
+            return a * x[1]
+    """,
 }
 REFUSED = {
+    "two brackets in one loop": """
+        def f(x):
+            a, b, c, d = 0.0, 3.0, 0.0, 4.0
+            for _ in range(50):
+                m, n = (a + b) / 2, (c + d) / 2
+                a, b = (a, m) if m * m > x[0] else (m, b)
+                c, d = (c, n) if n * n > x[1] else (n, d)
+            return a + c
+    """,
+    "an event that halved time steps find": """
+        def f(x):
+            t, y, v, h = 0.0, x[1], 0.0, 0.1
+            while h > 1e-11:
+                new = y + h * v - h * h * x[0] / 2
+                if new < 0: h /= 2
+                else: t, y, v = t + h, new, v - h * x[0]
+            return t + v
+    """,
+    "halved time steps up to an end": """
+        def f(x):
+            t, y, h = 0.0, 1.0, 1.0
+            while h > 1e-6:
+                if t + h > x[0]: h /= 2
+                else: t, y = t + h, y * math.exp(-h * x[1])
+            return y * math.exp((t - x[0]) * x[1])
+    """,
+    "CORDIC": """
+        def f(x):
+            c, s, z, p = 0.607252935, 0.0, x[0], 1.0
+            for _ in range(45):
+                d = 1 if z > 0 else -1
+                c, s, z, p = c - d * s * p, s + d * c * p, z - d * math.atan(p), p / 2
+            return s * x[1]
+    """,
     "a generator of midpoints": """
         def midpoints(x):
             low, high = 0.0, 3.0
@@ -291,6 +341,36 @@ REFUSED = {
     """,
 }
 OTHER_LOOPS = {
+    "a property that keeps its first result": """
+        class Lazy:
+            kept, seed = None, 0.0
+            @property
+            def y(self):
+                if self.kept is None: self.kept = self.seed
+                return self.kept
+            @y.setter
+            def y(self, y): self.kept = y
+        def f(x):
+            lazy, total = Lazy(), 0.0
+            for _ in range(9):
+                lazy.seed = x[0]
+                if lazy.y > 9: break
+                lazy.y, total = lazy.y * x[1], total + lazy.y
+            return total
+    """,
+    "a list that counts its reads": """
+        class Counted(list):
+            reads = 0
+            def __getitem__(self, i):
+                self.reads += 1
+                return super().__getitem__(i)
+        def f(x):
+            sums, z = Counted([0.0, 0.0, 0.0]), 1.0
+            for _ in range(9):
+                if z > 99: break
+                sums[0], z = sums[0] + z, z * x[0]
+            return sums[0] * x[1] + sums.reads
+    """,
     "a break in the else of a loop": """
         def f(x):
             y = 1.0
@@ -443,6 +523,20 @@ def test_a_bisection_keeps_its_value_and_has_its_slope(hooked, program, x):
 def test_a_root_that_is_a_midpoint_has_its_slope(hooked, name, x):
     f, x = load(hooked, BISECTIONS[name]), np.array(x)
     np.testing.assert_allclose(at.grad(f)(x), differences(f, x, 1e-3), 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("start", [2451545.0, 1.7e9])
+def test_a_bracket_far_from_zero_has_its_slope(hooked, start):
+    program = """
+        def f(x, start):
+            a, b = start, start + 2
+            for _ in range(22):
+                c = (a + b) / 2
+                a, b = (a, c) if math.exp(5 * (c - start)) > x else (c, b)
+            return a
+    """
+    slope = at.grad(load(hooked, program))(np.float64(6.3), start)
+    assert float(slope) == pytest.approx(0.2 / 6.3, 2e-3)
 
 
 BY_ITS_RESIDUAL = """

@@ -137,11 +137,15 @@ SOLVERS = {
 }
 
 
-@pytest.mark.parametrize("solver", SOLVERS.values(), ids=SOLVERS)
-def test_a_librarys_solver_has_the_roots_slope_from_the_root_itself(solver):
+@pytest.mark.parametrize("name", SOLVERS)
+def test_a_librarys_solver_that_starts_at_the_root_takes_a_step_or_is_refused(name):
     numerics = hook("fluids").numerics
 
     def root(x):
-        return solver(numerics, lambda y: y**3 + y - x, lambda y: 3 * y**2 + 1, 1.0)
+        return SOLVERS[name](numerics, lambda y: y**3 + y - x, lambda y: 3 * y**2 + 1, 1.0)
 
-    assert float(at.grad(root)(np.float64(2))) == pytest.approx(1 / 4, 1e-6)
+    if name in ("bisect", "newton in a bracket"):
+        assert float(at.grad(root)(np.float64(2))) == pytest.approx(1 / 4, 1e-6)
+    else:
+        with pytest.raises(at.errors.CutGradientError, match="another guess"):
+            at.grad(root)(np.float64(2))
