@@ -10,12 +10,13 @@ import ast
 from typing import Any
 
 from autotape.libraries.flows import in_scope, last_name, reads_of
-from autotape.libraries.loops import _REPORTS, CLOSENESS, MAGNITUDES
+from autotape.libraries.loops import CLOSENESS, MAGNITUDES
 from autotape.libraries.nodes import HIDDEN, LOAD, STORE, Builder
 from autotape.libraries.sources import own_nodes
 
 _TIES = f"{HIDDEN}ties__"
 _SOLVING = frozenset({"closeness", "converges"})
+_REPORTS = frozenset("debug error filterwarnings info print simplefilter warn warning".split())
 _COUNTS = frozenset("callable hasattr isinstance len ndim shape size type".split())
 
 
