@@ -16,6 +16,7 @@ from autotape.libraries.texts import holds_text
 from autotape.libraries.values import is_recorded
 from autotape.numpy._arrays.array import ndarray
 from autotape.numpy._arrays.array_likes import array_in
+from autotape.numpy._arrays.conversion import array
 from autotape.numpy._arrays.host import can_be_read, value_of, values_of
 from autotape.runtime.tensor import Operand
 from autotape.support.location import user_location
@@ -40,10 +41,21 @@ def comparing(function: Callable[..., Any]) -> Callable[..., Any]:
     """For `array_equal`, `array_equiv` and `allclose`."""
 
     def compare(*args: Any, **kwargs: Any) -> Any:
-        are_distinct = len(args) > 1 and differ_only_in_derivative(*args[:2])
-        return False if are_distinct else function(*args, **kwargs)
+        answer, pair = function(*args, **kwargs), args[:2]
+        is_known = not isinstance(answer, Operand) or can_be_read(answer)
+        if not (is_known and answer and len(pair) == 2 and is_recorded(pair)):
+            return answer
+        # Single numbers count too, unless a tolerance suggests a special case and no setting.
+        ndmin = int(function.__name__ != "allclose")
+        pair = tuple(x if getattr(x, "shape", ()) else _array(x, ndmin) for x in pair)
+        return False if differ_only_in_derivative(*pair) else answer
 
     return compare
+
+
+def _array(x: Any, ndmin: int) -> Any:
+    """Of a number or a list. A constant is NumPy's own, and so does not look new."""
+    return array(x, ndmin=ndmin) if is_recorded(x) else np.array(values_of(x), ndmin=ndmin)
 
 
 def equal_throughout(x: Any, y: Any) -> Any:

@@ -89,6 +89,11 @@ def active_recorders() -> tuple[Any, ...]:
     return local.state.recorders
 
 
+def highest_order() -> int:
+    """Of a derivative that the open tapes and accumulators can take, if each takes one."""
+    return sum(recorder.differentiates for recorder in active_recorders())
+
+
 def recorders_elsewhere() -> list[Any]:
     """Those that are active in other threads."""
     return local.state.recorders_elsewhere()

@@ -45,6 +45,21 @@ def test_the_gradient_of_an_energy_is_minus_the_librarys_own_forces(name):
         np.testing.assert_allclose(at.grad(energy)(start), -forces, atol=1e-10)
 
 
+def test_a_parameter_at_its_default_value():
+    ase, lj = hook("ase"), importlib.import_module("ase.calculators.lj")
+
+    def energy(p):  # The calculator keeps only the parameters that differ from its own.
+        atoms = ase.Atoms("Ar2", [[0, 0, 0], [0, 0, 1.1]])
+        atoms.calc = lj.LennardJones(sigma=p[0], epsilon=p[1])
+        return atoms.get_potential_energy()
+
+    assert_differentiates(energy, [1, 1])
+
+
+def test_the_rate_of_return_by_a_last_payment_of_zero():
+    assert_differentiates(hook("numpy_financial").irr, [-100, 50, 60, 0], rtol=1e-4)
+
+
 def smoothed(simdkalman, p):
     kf = simdkalman.KalmanFilter([[1, 1], [0, 1]], np.eye(2) * p[0], np.array([[1, 0]]), p[1])
     return kf.smooth(np.array([[0.0, 1.2, 1.9, 3.3]])).states.mean[0, 1].sum()

@@ -183,3 +183,28 @@ class Square:
     square(np.float64(0.7))
     with pytest.raises(at.errors.CutGradientError, match="equals one that the library has kept"):
         at.grad(square)(np.float64(0.7))
+
+
+@pytest.mark.parametrize(
+    ("same", "default", "given"),
+    [
+        ("array_equal", "1.0", "x[0]"),
+        ("array_equiv", "1", "float(x[0])"),
+        ("array_equal", "[1, 1]", "[x[0], 1.0]"),
+        ("allclose", "(1.0, 1.0)", "list(x)"),
+    ],
+)
+def test_a_setting_that_equals_its_default_is_taken(hooked, same, default, given):
+    library = hooked(f"""
+        import numpy as np
+
+        def equal(a, b): return np.{same}(a, b)
+
+        def f(x):
+            settings = dict(size={default})
+            for key, value in dict(size={given}).items():
+                if not equal(value, settings[key]):
+                    settings[key] = value
+            return np.ravel(settings["size"])[0] ** 3 + x[1]
+    """)
+    assert at.grad(library.f)(np.ones(2)).tolist() == [3, 1]

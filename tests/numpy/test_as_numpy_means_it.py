@@ -120,3 +120,15 @@ def test_threads_that_share_a_generator_all_get_these_arrays():
     rng = anp.random.default_rng(0)
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         assert set(pool.map(lambda _: type(rng.normal(size=50_000)), range(20))) == {anp.ndarray}
+
+
+def test_roots_move_with_a_leading_coefficient_of_zero():
+    def root(a):  # Of a z^2 + z - 2, which is 2 - 4a + 16a^2 - ...
+        (found,) = anp.roots([0, a, 1, -2])
+        return found
+
+    assert root(0.0) == 2
+    assert at.grad(root)(0.0) == pytest.approx(-4)
+    assert at.grad(at.grad(root))(0.0) == pytest.approx(32)
+    value, gradient = at.value_and_grad(lambda a: anp.roots([a, 1, 0, 0]).sum())(0.0)
+    assert [value, gradient] == pytest.approx([0, 0])

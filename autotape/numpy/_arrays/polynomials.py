@@ -10,6 +10,7 @@ from autotape.numpy._arrays.functions import version_of
 from autotape.numpy._arrays.host import can_be_read, values_of
 from autotape.numpy._arrays.linear_algebra import is_real, precise_product
 from autotape.numpy._arrays.views import atleast_1d
+from autotape.runtime.state import highest_order
 
 
 def _coefficients(p: Any) -> Any:
@@ -96,14 +97,29 @@ def _poly(seq_of_zeros: Any) -> Any:
 
 @version_of(np.roots)
 def _roots(p: Any) -> Any:
-    p = _coefficients(p)
+    p = whole = _coefficients(p)
     p = np.trim_zeros(p, "f") if can_be_read(p) else p
     if len(p) < 2:
         return of_numpy(np.zeros(0))
     companion = of_numpy(np.eye(len(p) - 1, k=-1, dtype=np.result_type(p, 0.0)))
     companion[0] = -p[1:] / p[0]
     roots = np.linalg.eigvals(companion)
-    return roots.real.copy() if is_real(companion, roots) else roots
+    roots = roots.real.copy() if is_real(companion, roots) else roots
+    return _following(whole, roots) if len(p) < len(whole) else roots
+
+
+def _following(p: Any, roots: Any) -> Any:
+    """The same roots, which also move with the leading zeros that `np.roots` drops.
+
+    Each step of Newton's method is zero here, and makes one more order of derivatives right.
+    """
+    with np.errstate(all="ignore"):
+        factors = 1 / np.polyval(np.polyder(values_of(p)), values_of(roots))
+        is_simple = np.isfinite(factors * np.polyval(values_of(p), values_of(roots)))
+    for _ in range(highest_order() + 1):  # One more, for a persistent tape that records its own
+        residuals = np.polyval(p, np.where(is_simple, roots, 0))
+        roots = roots - (residuals - values_of(residuals)) * np.where(is_simple, factors, 0)
+    return roots
 
 
 @version_of(np.polyfit)

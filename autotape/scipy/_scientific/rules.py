@@ -49,11 +49,6 @@ def is_unwatched() -> bool:
     return nothing_records() and not recorders_elsewhere()
 
 
-def highest_order() -> int:
-    """Of a derivative that the open tapes and accumulators can take, if each takes one."""
-    return sum(recorder.differentiates for recorder in active_recorders())
-
-
 def open_registries() -> list[GradientRegistry]:
     """Those of the open tapes and accumulators, once each."""
     found = {id(r.registry): r.registry for r in active_recorders() if isinstance(r, Tracker)}

@@ -15,9 +15,8 @@ import scipy.sparse
 from autotape.errors import AutotapeError
 from autotape.gradients.registry import GradientRegistry
 from autotape.numpy._arrays.conversion import asarray
-from autotape.runtime.state import recording_only
+from autotape.runtime.state import highest_order, recording_only
 from autotape.scipy._scientific.rules import (
-    highest_order,
     is_recorded,
     is_unwatched,
     numbers,

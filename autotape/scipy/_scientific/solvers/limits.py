@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from autotape.scipy._scientific.rules import highest_order, is_recorded, numbers, remainder
+from autotape.runtime.state import highest_order
+from autotape.scipy._scientific.rules import is_recorded, numbers, remainder
 from autotape.scipy._scientific.solvers.function import Function, Points
 
 

@@ -10,8 +10,8 @@ import scipy.integrate
 from autotape.numpy._arrays.conversion import array, asarray
 from autotape.numpy._arrays.host import adopted
 from autotape.numpy._arrays.views import atleast_1d
+from autotape.runtime.state import highest_order
 from autotape.scipy._scientific.rules import (
-    highest_order,
     is_recorded,
     is_unwatched,
     numbers,

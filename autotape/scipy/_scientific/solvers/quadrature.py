@@ -14,10 +14,9 @@ import scipy.integrate
 from autotape.errors import AutotapeError, FailedPreconditionError
 from autotape.numpy._arrays.conversion import asarray
 from autotape.numpy._arrays.functions import function_for, replaces
-from autotape.runtime.state import recording_only
+from autotape.runtime.state import highest_order, recording_only
 from autotape.scipy._scientific.rules import (
     as_tensor,
-    highest_order,
     is_recorded,
     is_unwatched,
     numbers,
