@@ -189,6 +189,9 @@ class Square:
     ("same", "default", "given"),
     [
         ("array_equal", "1.0", "x[0]"),
+        ("array_equal", "None", "x[0]"),
+        ("array_equal", "'auto'", "x[0]"),
+        ("array_equal", "{}", "x"),
         ("array_equiv", "1", "float(x[0])"),
         ("array_equal", "[1, 1]", "[x[0], 1.0]"),
         ("allclose", "(1.0, 1.0)", "list(x)"),

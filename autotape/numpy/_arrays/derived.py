@@ -10,7 +10,7 @@ import numpy as np
 from autotape.numpy._arrays.array import Array, of_numpy
 from autotape.numpy._arrays.conversion import array, asarray
 from autotape.numpy._arrays.functions import as_op, function_for, replaces, version_of
-from autotape.numpy._arrays.host import can_be_read, run_numpy, values_of
+from autotape.numpy._arrays.host import can_be_read, is_plain, run_numpy, values_of
 
 Function = Callable[..., Any]
 
@@ -131,12 +131,19 @@ if hasattr(np, "minmax"):  # Only the newest releases have it.
         return tuple(results)
 
 
+def _may_be_numbers(x: Any) -> bool:
+    """A setting may be compared with one that is None, text or a dict."""
+    return not is_plain(x) or np.asarray(values_of(x)).dtype.kind not in "OSU"
+
+
 def _verdict(real: Any) -> None:
     """For a function that gives Python's own bool."""
     op = as_op(real)
 
     @version_of(real)
     def version(*args: Any, **kwargs: Any) -> Any:
+        if not all(map(_may_be_numbers, args[:2])):
+            return run_numpy(real, args, kwargs)
         result = op(*args, **kwargs)
         return bool(result) if isinstance(result, Array) and can_be_read(result) else result
 
