@@ -12,16 +12,6 @@ from autotape.ir.forms.families import namespace
 from autotape.ops.fence import fence
 
 
-def vectors_for(x: Any) -> Any:
-    """The core's kernels, if it has them and they can take this array."""
-    return core.vectors if type(x) is np.ndarray and x.dtype == np.float32 and x.size else None
-
-
-def product(x: Any, y: Any) -> Any:
-    """`x @ y`, for matrices of one dtype. BLAS would wake threads that compete with the core's."""
-    return vectors.matmul(x, y) if (vectors := vectors_for(x)) else x @ y
-
-
 def vectorized(name: str, general: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """A NumPy function of one array, with the core's loop of that name in its place for float32."""
     if core.vectors is None:

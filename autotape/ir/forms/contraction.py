@@ -8,6 +8,7 @@ import numpy as np
 
 from autotape.ir.forms.conversion import Function
 from autotape.ir.forms.rules import Shape
+from autotape.ir.forms.vectors import product
 
 Labels = Sequence[Hashable]
 
@@ -26,7 +27,7 @@ def contraction(x: Shape, y: Shape, left: Labels, right: Labels, result: Labels)
     y_order = list(map(right.index, batch + summed + columns))
     labels = batch + rows + columns
     shape, order = [sizes[label] for label in labels], list(map(labels.index, result))
-    multiply = np.multiply if k == 1 else np.matmul  # BLAS is slow with nothing to sum.
+    multiply = np.multiply if k == 1 else product  # BLAS is slow with nothing to sum.
 
     def function(x: Any, y: Any) -> Any:
         x, y = x.transpose(x_order).reshape(b, m, k), y.transpose(y_order).reshape(b, k, n)

@@ -20,9 +20,9 @@ from autotape.gradients.declare import elementwise, op
 from autotape.ir.forms import families, rules
 from autotape.ir.forms.families import namespace
 from autotape.ir.forms.recipes import Symbol, moving
+from autotape.ir.forms.vectors import product, vectors_for
 from autotape.ir.op import Form
 from autotape.ir.spec import Spec
-from autotape.ops.either_library import product, vectors_for
 from autotape.ops.elementwise.absorbing import weighted
 from autotape.ops.elementwise.comparison import isfinite
 from autotape.ops.elementwise.selection import where

@@ -14,9 +14,10 @@ from autotape.gradients.core_ops import broadcast_to, ones, sum_over, with_shape
 from autotape.gradients.declare import op
 from autotape.ir.forms import families, rules
 from autotape.ir.forms.families import namespace
+from autotape.ir.forms.vectors import vectors_for
 from autotape.ir.spec import Spec
 from autotape.ops.arguments import integer
-from autotape.ops.either_library import barrier, inverse_root, vectors_for
+from autotape.ops.either_library import barrier, inverse_root
 from autotape.ops.elementwise import selection
 from autotape.ops.elementwise.absorbing import ignorable_product
 from autotape.ops.elementwise.arithmetic import abs, rsqrt, sqrt

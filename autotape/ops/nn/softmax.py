@@ -12,9 +12,10 @@ from autotape.gradients.core_ops import broadcast_to, reshape, sum_over
 from autotape.gradients.declare import elementwise, op
 from autotape.ir.forms import families, rules
 from autotape.ir.forms.families import namespace
+from autotape.ir.forms.vectors import vectors_for
 from autotape.ir.spec import Spec
 from autotape.ops.arguments import in_range, integer, on_host
-from autotape.ops.either_library import log_normalized_exp, normalized_exp, vectors_for
+from autotape.ops.either_library import log_normalized_exp, normalized_exp
 from autotape.ops.elementwise.absorbing import ignorable_product, weighted
 from autotape.ops.elementwise.casts import astype, like, real_floats, widened
 from autotape.ops.elementwise.selection import where

@@ -15,8 +15,8 @@ from numpy.lib.stride_tricks import as_strided
 
 from autotape import core
 from autotape.ir.forms import families, rules
+from autotape.ir.forms.vectors import vectors_for
 from autotape.ir.spec import Spec
-from autotape.ops.either_library import vectors_for
 from autotape.ops.nn.window_geometry import Padding, Sizes, Window
 
 _MAX_COPIED_ELEMENTS = 2**20
