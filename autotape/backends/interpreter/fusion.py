@@ -21,7 +21,7 @@ from autotape.ir.settings import Settings
 from autotape.ir.spec import Spec, make_spec
 
 # What fits in one of the core's formulas. A primitive may take several of its instructions.
-_MAX_OPERANDS, _MAX_PRIMITIVES = 4, 16
+_MAX_OPERANDS, _MAX_PRIMITIVES = 6, 16
 
 
 class Value:

@@ -19,6 +19,7 @@ from autotape.backends.interpreter.primitives import (
     numpy_dtype,
     numpy_function,
     saving_on,
+    transposed_product,
 )
 from autotape.ir.call import Call
 from autotape.ir.forms.rules import Shape, broadcast_shape
@@ -134,6 +135,7 @@ class _Listing:
     def __init__(self, settings: Settings, allowance: Allowance) -> None:
         self._settings, self._allowance = settings, allowance
         self._broadcasts: dict[_Spread, Value] = {}
+        self._products: dict[Value, tuple[int, Any]] = {}  # The place of its node, and its equation
         self.nodes: list[Node] = []
         self.checks: list[Value] = []  # Each is true where a check has failed.
         self.has_control_flow = False
@@ -181,10 +183,20 @@ class _Listing:
         else:
             function, saving = numpy_function(equation), saving_on(equation)
         values = list(map(self.in_full, operands))
+        if name == "dot_general":
+            self._products[results[0]] = len(self.nodes), equation
+        elif name == "transpose" and values[0] in self._products:
+            self._lay_out_product(values[0], equation.params["permutation"])
         self.nodes.append(
             Node(function, values, results, saving, equation.primitive.multiple_results)
         )
         return list(map(_whole, results))
+
+    def _lay_out_product(self, value: Value, permutation: Sequence[int]) -> None:
+        """`vmap` makes `(w @ x.T).T` of `w @ x`. Later steps are slow on a transposed result."""
+        at, product = self._products.pop(value)
+        if function := transposed_product(product, permutation):
+            self.nodes[at] = self.nodes[at]._replace(action=function)
 
     def _inner(self, closed: Any) -> _Code:
         return _Code(closed, self._settings, self._allowance)

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -232,6 +232,8 @@ def numpy_function(equation: Any) -> Function:
         return _INDEXING[name](avals[:-1], out, **params)
     if name in _MOVES:
         return _MOVES[name](avals[:-1], out, **params)
+    if name == "reduce_sum" and avals[0].size == out.size > 0:  # As in the gradient of a bias
+        return operator.methodcaller("reshape", out.shape)
     kind = kind_of(avals[0].dtype)
     function = _arithmetic(name, kind, avals[:-1], out, params)
     if any(dtype in HALF_PRECISION for dtype in dtypes[:-1]):
@@ -295,6 +297,18 @@ def _dot_general(x: Any, y: Any, numbers: Any) -> Function:
     left, right = tuple(range(x.ndim)), tuple(pairs.get(i, x.ndim + i) for i in range(y.ndim))
     free = [label for label in left + right if label not in pairs.values()]
     return contraction(x.shape, y.shape, left, right, (*x_batch, *free))
+
+
+def transposed_product(equation: Any, permutation: Sequence[int]) -> Function | None:
+    """A `dot_general` whose result is contiguous once permuted, if swapping its factors does so."""
+    (summed, batch), (x, y) = equation.params["dimension_numbers"], equation.invars
+    start, middle, end = len(batch[0]), x.aval.ndim - len(summed[0]), len(permutation)
+    if list(permutation) != [*range(start), *range(middle, end), *range(start, middle)]:
+        return None
+    params = equation.params | {"dimension_numbers": (summed[::-1], batch[::-1])}
+    swapped = numpy_function(equation.replace(invars=[y, x], params=params))
+    inverse = np.argsort(permutation).tolist()
+    return lambda x, y: swapped(y, x).transpose(inverse)
 
 
 def _reshape(inputs: list[Any], out: Any, *, dimensions: Any, **_: Any) -> Function:

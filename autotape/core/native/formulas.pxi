@@ -9,7 +9,7 @@ cdef inline bint run_formula(CallFields call, int* operands, Result* result) exc
     cdef Kernel kernel = call.kernel
     cdef SpecFields spec = <SpecFields>call.outputs[0]
     cdef int at, arity = len(call.inputs)
-    cdef View registers[MAX_OPERANDS + MAX_INSTRUCTIONS]
+    cdef View registers[MAX_FORMULA_OPERANDS + MAX_INSTRUCTIONS]
     cdef View out
     cdef View* inputs[3]
     cdef Instruction* first = kernel.instructions
@@ -118,7 +118,7 @@ cdef void write_count(Instruction* instruction, View* x, View* target) noexcept 
 cdef struct Blocks:
     Instruction* instructions
     int length, arity, parts
-    View whole[MAX_OPERANDS + 1]  # The operands, and then the result
+    View whole[MAX_FORMULA_OPERANDS + 1]  # The operands, and then the result
     npy_intp rows, count  # Of the first axis in one block; and how many blocks there are
     char* scratch
     npy_intp temporary_bytes
@@ -165,7 +165,7 @@ cdef int evaluate_in_blocks(Kernel kernel, View* operands, int arity, View* out)
 
 cdef void evaluate_part(void* context, int part, int worker) noexcept nogil:
     cdef Blocks* blocks = <Blocks*>context
-    cdef View registers[MAX_OPERANDS + MAX_INSTRUCTIONS]
+    cdef View registers[MAX_FORMULA_OPERANDS + MAX_INSTRUCTIONS]
     cdef View out
     cdef View* view
     cdef View* inputs[3]

@@ -17,6 +17,7 @@ cdef enum Action:
 
 cdef enum:
     MAX_OPERANDS = 4
+    MAX_FORMULA_OPERANDS = 6  # The last step of Adam has five.
     MAX_INSTRUCTIONS = 48
     MAX_FAMILIES = 4096
 
@@ -55,7 +56,7 @@ cdef object family_of(op, tuple specs, tuple key):
     cdef list family = [op]
     cdef SpecFields spec
     cdef int at, code, last = -1
-    cdef bint are_alike = len(specs) > MAX_OPERANDS
+    cdef bint are_alike = len(specs) > MAX_FORMULA_OPERANDS
     for spec in specs:
         if spec is None or not spec.is_plain:
             return None
@@ -113,7 +114,7 @@ cdef bint read_instructions(Kernel kernel, instructions, int inputs) except -1:
     cdef Instruction* instruction
     cdef cnp.ndarray constant
     cdef bint is_formula = kernel.kind == ELEMENTWISE or kernel.kind == REDUCTION
-    if len(instructions) > MAX_INSTRUCTIONS or is_formula and inputs > MAX_OPERANDS:
+    if len(instructions) > MAX_INSTRUCTIONS or is_formula and inputs > MAX_FORMULA_OPERANDS:
         return False
     kernel.instructions = <Instruction*>allocate_zeros(len(instructions) * sizeof(Instruction))
     for action, subject, dtypes, operands, axes in instructions:

@@ -255,7 +255,8 @@ cdef class Vectors:
         left, right = (<object>x).shape, (<object>y).shape
         if min(x.ndim, y.ndim) < 2 or left[x.ndim - 1] != right[y.ndim - 2]:
             raise ValueError("These are not matrices that can be multiplied.")
-        batch = np.broadcast_shapes(left[: x.ndim - 2], right[: y.ndim - 2])
+        if (batch := left[: x.ndim - 2]) != right[: y.ndim - 2]:
+            batch = np.broadcast_shapes(batch, right[: y.ndim - 2])
         result = pooled_floats((*batch, left[x.ndim - 2], right[y.ndim - 1]))
         lay_over_floats(views, x)
         lay_over_floats(views + 1, y)

@@ -1,5 +1,8 @@
 """A JAX function runs in the interpreter with nothing compiled, and gives what NumPy does."""
 
+import functools
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -47,6 +50,41 @@ def test_elementwise_runs_and_broadcasts(function, size, nothing_compiles):
     result = at.lift(lambda x: function(jnp, x))(x)
     assert result.shape == function(np, x).shape
     np.testing.assert_allclose(result, function(np, x), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [1, 3000])
+@pytest.mark.parametrize("count", range(4, 9))
+def test_run_of_many_operands(count, size, nothing_compiles):
+    def folded(scale, *terms):
+        return functools.reduce(lambda total, term: total * scale + term, terms)
+
+    operands = [np.float32(0.5), *(np.tile(X + i, (size, 1)) for i in range(count - 1))]
+    np.testing.assert_allclose(at.lift(folded)(*operands), folded(*operands), rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i4", "c8", "f2"])
+@pytest.mark.parametrize("order", list(itertools.permutations(range(4))))
+def test_transposed_product_that_is_also_read_as_it_is(order, dtype, nothing_compiles):
+    def products(x, y):
+        product = lax.dot_general(x, y, (((0,), (2,)), ((2,), (1,))))
+        return product.transpose(order), product + 1, product.T
+
+    rng = np.random.default_rng(0)
+    x, y = (rng.integers(-3, 4, shape).astype(dtype) for shape in [(6, 3, 2), (4, 2, 6, 5)])
+    product = np.einsum("kib,jbkl->bijl", x, y)
+    expected = product.transpose(order), product + 1, product.T
+    for result, value in zip(at.lift(products)(x, y), expected, strict=True):
+        np.testing.assert_array_equal(result.numpy(), value, strict=True)
+
+
+def test_mapped_layer_and_its_gradient(nothing_compiles):
+    rng = np.random.default_rng(0)
+    w, b, x, g = (rng.normal(size=s).astype("f4") for s in [(40, 50), 40, (64, 50), (64, 40)])
+    layer = at.lift(jax.vmap(lambda w, b, x: w @ x + b, (None, None, 0)))
+    np.testing.assert_allclose(layer(w, b, x), x @ w.T + b, atol=1e-4)
+    gradients = at.grad(lambda p: at.sum(layer(*p) * g))(tuple(map(at.asarray, (w, b, x))))
+    for gradient, expected in zip(gradients, [g.T @ x, g.sum(0), g @ w], strict=True):
+        np.testing.assert_allclose(gradient, expected, atol=1e-4)
 
 
 def added(x, index, values):
