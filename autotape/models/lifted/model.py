@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NoReturn
 
 import jax
+import numpy as np
 
 from autotape.errors import FailedPreconditionError, InvalidArgumentError
 from autotape.gradients.keys import without_key
@@ -24,6 +25,7 @@ from autotape.runtime.module import Parts
 from autotape.runtime.tensor import Operand, Tensor
 from autotape.runtime.variable import Variable
 
+_PLAIN_TYPES = frozenset({Tensor, np.ndarray, bool, int, float, type(None)})  # That hold no model
 _FREEZING = (
     "would freeze nothing. Write `for v in model.trainable_variables().values(): v.trainable = "
     "False`"
@@ -216,7 +218,7 @@ class LiftedModel(Module, StandsForModel):
             used.append(Part(stores.index(store), path))
             return used[-1]
 
-        if kwargs or not all([type(x) is Tensor for x in args]):
+        if not _PLAIN_TYPES.issuperset(map(type, (*args, *kwargs.values()))):
             args, kwargs = jax.tree.map(as_part, (args, kwargs), is_leaf=_is_mutable_model)
         result = call(action, stores, used, batching, args, kwargs)
         if type(result) is Tensor:

@@ -164,8 +164,7 @@ def call(
     key = action, batching and freeze_any(batching), *blueprints, *used
     program = _programs.get(key) or _programs.put(key, Program(action, blueprints, used, batching))
     data = [stores[number].values[i] for number, i in program.places]
-    given = jax.tree.leaves((args, kwargs))
-    salt = _salt([*data, *given]) if program.has_keys else None
+    salt = _salt([*data, *jax.tree.leaves((args, kwargs))]) if program.has_keys else None
     (result, updates, changes), arguments = _run(program, data, salt, args, kwargs)
     updates = [x if type(x) is Tensor else to_tensor(x) for x in updates]
     if updates and spec_of(updates[0]).axes:
